@@ -1,0 +1,44 @@
+# Defines `libtorch` and, where that LibTorch has CUDA, `libtorch_cuda` and TESSERA_CUDA.
+#
+# TorchConfig.cmake is not used: it demands nvcc, and it puts LibTorch's old Protobuf headers in
+# front of the system's.
+set(TESSERA_TORCH_DIR "" CACHE PATH "LibTorch, or the `torch` folder of an installed PyTorch wheel")
+if(NOT EXISTS ${TESSERA_TORCH_DIR}/lib/libtorch_cpu.so)
+  message(FATAL_ERROR "No LibTorch in TESSERA_TORCH_DIR ('${TESSERA_TORCH_DIR}'). "
+                      "Set it, or run ./run build, which installs one.")
+endif()
+set(torch_lib ${TESSERA_TORCH_DIR}/lib)
+
+add_library(libtorch INTERFACE)
+target_compile_options(libtorch INTERFACE
+  -idirafter${TESSERA_TORCH_DIR}/include
+  -idirafter${TESSERA_TORCH_DIR}/include/torch/csrc/api/include)
+target_compile_definitions(libtorch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
+target_link_libraries(libtorch INTERFACE ${torch_lib}/libtorch_cpu.so ${torch_lib}/libc10.so)
+set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
+
+if(NOT EXISTS ${torch_lib}/libtorch_cuda.so)
+  set(TESSERA_CUDA OFF)
+  message(STATUS "This LibTorch has no CUDA: building for CPUs only")
+  return()
+endif()
+set(TESSERA_CUDA ON)
+
+add_library(libtorch_cuda INTERFACE)
+target_compile_definitions(libtorch_cuda INTERFACE USE_C10D_NCCL)
+target_link_libraries(libtorch_cuda INTERFACE
+  libtorch ${torch_lib}/libtorch_cuda.so ${torch_lib}/libc10_cuda.so)
+
+cmake_path(SET nvidia_wheels NORMALIZE ${TESSERA_TORCH_DIR}/../nvidia)
+if(EXISTS ${nvidia_wheels}/cu13/include/crt)
+  # NVIDIA's wheels beside PyTorch's hold the very toolkit and NCCL that it was built with.
+  target_include_directories(libtorch_cuda SYSTEM INTERFACE
+    ${nvidia_wheels}/cu13/include ${nvidia_wheels}/cu13/include/cccl ${nvidia_wheels}/nccl/include)
+  target_link_libraries(libtorch_cuda INTERFACE ${nvidia_wheels}/cu13/lib/libcudart.so.13)
+else()
+  find_package(CUDAToolkit REQUIRED)
+  find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nvidia_wheels}/nccl/include ${CUDAToolkit_INCLUDE_DIRS}
+            REQUIRED)
+  target_include_directories(libtorch_cuda SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
+  target_link_libraries(libtorch_cuda INTERFACE CUDA::cudart)
+endif()

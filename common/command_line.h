@@ -1,0 +1,83 @@
+// CLI11, made to read values as people mean them: left to itself it takes 010 for 8, wraps -1
+// around, and treats an empty text as a flag that was not given.
+#pragma once
+
+#include <algorithm>
+#include <limits>
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <vector>
+
+#include <CLI/CLI.hpp>
+#include <absl/status/statusor.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+#include "common/choices.h"
+
+namespace tessera {
+
+inline CLI::Option* AddText(CLI::App& app, const std::string& flag,
+                            std::optional<std::string>& target, const std::string& help) {
+  return app.add_option_function<std::string>(
+      flag, [&target](const std::string& text) { target = text; }, help);
+}
+
+// `target` is a Number or an optional one.
+template <typename Number, typename Target>
+CLI::Option* AddNumber(CLI::App& app, const std::string& flag, Target& target,
+                       const std::string& help,
+                       Number least = std::numeric_limits<Number>::lowest(),
+                       Number most = std::numeric_limits<Number>::max()) {
+  const auto read = [=, &target](const std::string& text) {
+    const std::string given = flag + " " + text;
+    Number value = 0;
+    if constexpr (std::is_integral_v<Number>) {
+      if (!absl::SimpleAtoi(text, &value))
+        throw CLI::ValidationError(
+            given,
+            "must be a whole number" + std::string(std::is_signed_v<Number> ? "" : ", 0 or more"));
+    } else if (!absl::SimpleAtof(text, &value)) {
+      throw CLI::ValidationError(given, "must be a number, such as 7.5");
+    }
+    if (value < least || value > most) {
+      throw CLI::ValidationError(given, absl::StrCat("must be from ", least, " to ", most));
+    }
+    target = value;
+  };
+  return app.add_option_function<std::string>(flag, read, help)
+      ->type_name(std::is_integral_v<Number> ? "N" : "X");
+}
+
+// `target` is an Enum or an optional one.
+template <typename Enum, typename Target>
+CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Target& target,
+                       const Spellings<Enum>& spellings, const std::string& help) {
+  const std::string names = absl::StrJoin(
+      spellings, "|", [](std::string* out, const auto& entry) { out->append(entry.first); });
+  const auto read = [=, &target](const std::string& text) {
+    if (!spellings.contains(text))
+      throw CLI::ValidationError(flag + " " + text, "must be " + names);
+    target = spellings.at(text);
+  };
+  return app.add_option_function<std::string>(flag, read, help)->type_name(names);
+}
+
+// Returns false if help or the version was asked for, and has been printed.
+inline absl::StatusOr<bool> ParseCommandLine(CLI::App& app, std::vector<std::string> arguments) {
+  app.set_version_flag("--version", TESSERA_VERSION);
+  std::reverse(arguments.begin(), arguments.end());  // As CLI11 wants them.
+  try {
+    app.parse(arguments);
+    return true;
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return false;
+  } catch (const CLI::ParseError& error) {
+    return absl::InvalidArgumentError(error.what());
+  }
+}
+
+}  // namespace tessera

@@ -1,0 +1,51 @@
+#include "common/files.h"
+
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdio>
+#include <fstream>
+#include <system_error>
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+absl::Status CannotWrite(const fs::path& file, int error) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot write ", file.string(), ": ", std::generic_category().message(error)));
+}
+
+bool IsWrittenThrough(const fs::path& file) {
+  std::error_code ignored;
+  const fs::file_status status = fs::symlink_status(file, ignored);
+  return fs::exists(status) && !fs::is_regular_file(status);
+}
+
+}  // namespace
+
+absl::Status CheckWritable(const fs::path& file) {
+  std::error_code ignored;
+  if (!file.has_filename() || fs::is_directory(file, ignored)) return CannotWrite(file, EISDIR);
+  if (access(file.c_str(), W_OK) != 0 && errno != ENOENT) return CannotWrite(file, errno);
+  const fs::path folder = file.parent_path() / ".";
+  if (!IsWrittenThrough(file) && access(folder.c_str(), W_OK) != 0) return CannotWrite(file, errno);
+  return absl::OkStatus();
+}
+
+absl::Status WriteWhole(const fs::path& file, const std::string& bytes) {
+  const bool through = IsWrittenThrough(file);
+  const fs::path draft = through ? file : file.parent_path() / absl::StrCat(".tessera-", getpid());
+  std::ofstream out(draft, std::ios::binary);
+  out << bytes;
+  out.close();
+  if (out && (through || std::rename(draft.c_str(), file.c_str()) == 0)) return absl::OkStatus();
+  const int error = errno;
+  if (!through) std::remove(draft.c_str());
+  return CannotWrite(file, error);
+}
+
+}  // namespace tessera

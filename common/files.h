@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include <absl/status/status.h>
+
+namespace tessera {
+
+// Tells early whether WriteWhole can be expected to succeed. Changes nothing.
+absl::Status CheckWritable(const std::filesystem::path& file);
+
+// Replaces a file in one move: a reader, or a failure, leaves either the old one or the new one.
+// What is not a regular file, such as a link or /dev/stdout, is written through.
+absl::Status WriteWhole(const std::filesystem::path& file, const std::string& bytes);
+
+}  // namespace tessera

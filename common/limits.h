@@ -1,0 +1,15 @@
+// The most that a request may ask for. A model may allow less.
+#pragma once
+
+#include <cstdint>
+
+namespace tessera {
+
+inline constexpr int32_t kMaxSide = 8192;
+inline constexpr int64_t kMaxPixels = int64_t{4096} * 4096;
+inline constexpr int32_t kMaxSteps = 1000;
+inline constexpr float kMaxGuidance = 100;
+inline constexpr int32_t kMaxCount = 64;
+inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
+
+}  // namespace tessera

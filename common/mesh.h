@@ -1,0 +1,43 @@
+#pragma once
+
+#include <string>
+
+#include <absl/status/statusor.h>
+
+namespace tessera {
+
+// A worker's place along each axis of a mesh.
+struct Coordinates {
+  int replica = 0;
+  int cfg = 0;
+  int pipeline = 0;
+  int patch = 0;
+};
+
+// How many ways the workers split the work along each axis. A replica's workers are a "group".
+struct Mesh {
+  static constexpr int kMaxWorkers = 256;
+
+  int replica = 1;
+  int cfg = 1;
+  int pipeline = 1;
+  int patch = 1;
+
+  // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
+  static absl::StatusOr<Mesh> Parse(const std::string& layout);
+
+  // The layout for `devices` devices that changes no picture: pairs share a request where the
+  // count is even, and the rest are replicas.
+  static Mesh ForDevices(int devices);
+
+  int group_size() const { return cfg * pipeline * patch; }
+  int size() const { return replica * group_size(); }
+
+  // Later axes vary faster, so that the ranks that talk most have neighbouring devices.
+  Coordinates Locate(int rank) const;
+
+  // The inverse of Parse.
+  std::string ToString() const;
+};
+
+}  // namespace tessera

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+namespace tessera {
+
+// Protobuf refuses a string field that is not UTF-8, and file names and arguments need not be.
+// Replaces what is not with U+FFFD.
+std::string AsUtf8(const std::string& bytes);
+
+// As AsUtf8, with each control character turned into a space, for a message that quotes its input.
+std::string OneLine(const std::string& bytes);
+
+}  // namespace tessera
