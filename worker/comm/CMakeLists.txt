@@ -1,0 +1,7 @@
+tessera_library(comm ATEN SOURCES c10d.cc communicator.cc gloo.cc in_process.cc DEPS tessera_common)
+
+if(TESSERA_CUDA)
+  # Without the precompiled header, which was built without CUDA's definitions.
+  tessera_library(comm_nccl SOURCES nccl.cc DEPS tessera_comm)
+  target_link_libraries(tessera_comm_nccl PRIVATE libtorch_cuda)
+endif()

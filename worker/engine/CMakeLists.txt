@@ -1,0 +1,11 @@
+if(TESSERA_CUDA)
+  # Without the precompiled header, which was built without CUDA's definitions.
+  tessera_library(engine_cuda SOURCES cuda_device.cc DEPS tessera_comm_nccl)
+  target_link_libraries(tessera_engine_cuda PRIVATE libtorch_cuda)
+else()
+  tessera_library(engine_cuda ATEN SOURCES no_cuda_device.cc)
+endif()
+
+tessera_library(engine ATEN
+  SOURCES cpu_device.cc engine.cc graph_cache.cc step_loop.cc
+  DEPS tessera_engine_cuda tessera_parallel tessera_tasks)

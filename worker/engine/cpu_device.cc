@@ -1,0 +1,61 @@
+#include <malloc.h>
+
+#include <chrono>
+#include <fstream>
+#include <limits>
+#include <string>
+
+#include "worker/comm/transports.h"
+#include "worker/engine/device.h"
+
+namespace tessera::engine {
+namespace {
+
+// The CPU does its work as it is issued, so it has always reached a marker.
+class ClockMarker final : public Marker {
+ public:
+  double AwaitSecondsSince(const Marker& earlier) const override {
+    const auto elapsed = time_ - dynamic_cast<const ClockMarker&>(earlier).time_;
+    return std::chrono::duration<double>(elapsed).count();
+  }
+
+ private:
+  std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
+};
+
+class CpuDevice final : public Device {
+ public:
+  CpuDevice() {
+    // Each step frees and allocates the same activations. Keep their pages rather than fault them
+    // in again, as glibc by default would have it.
+    constexpr int kLargestMmapThreshold = 32 << 20;
+    mallopt(M_MMAP_THRESHOLD, kLargestMmapThreshold);
+    mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
+  }
+
+  at::Device id() const override { return at::kCPU; }
+  MarkerPtr Mark() override { return std::make_shared<ClockMarker>(); }
+
+  Memory memory() const override {
+    const struct mallinfo2 heap = mallinfo2();
+    Memory memory = {.allocated_bytes = static_cast<int64_t>(heap.uordblks + heap.hblkhd)};
+    std::ifstream status("/proc/self/status");
+    for (std::string word; status >> word;) {
+      if (word == "VmRSS:" && status >> memory.reserved_bytes) memory.reserved_bytes *= 1024;
+      if (word == "VmHWM:" && status >> memory.peak_bytes) memory.peak_bytes *= 1024;
+    }
+    return memory;
+  }
+
+  comm::Connector Connect(const std::filesystem::path& rendezvous_file) const override {
+    return comm::GlooConnector(rendezvous_file);
+  }
+  Recorder recorder() override { return nullptr; }
+  void ReleaseUnusedMemory() override { malloc_trim(0); }
+};
+
+}  // namespace
+
+std::unique_ptr<Device> OpenCpu() { return std::make_unique<CpuDevice>(); }
+
+}  // namespace tessera::engine

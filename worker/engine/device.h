@@ -1,0 +1,48 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+
+#include <ATen/ATen.h>
+
+#include "worker/comm/communicator.h"
+#include "worker/engine/messages.h"
+
+namespace tessera::engine {
+
+// A point in the device's queue of work. Any thread may use it.
+class Marker {
+ public:
+  virtual ~Marker() = default;
+
+  // Waits until the device has reached this point. Returns the device's time since `earlier`.
+  virtual double AwaitSecondsSince(const Marker& earlier) const = 0;
+};
+using MarkerPtr = std::shared_ptr<const Marker>;
+
+// Records the device work that `work` issues, and returns a function that issues it again, on the
+// same memory. `work` may be called more than once. Its results mean nothing until a replay.
+using Recorder = std::function<std::function<void()>(const std::function<void()>& work)>;
+
+// All that differs between a CPU and a GPU. Open and use it on the thread that issues the work;
+// only memory() may be called from others.
+class Device {
+ public:
+  virtual ~Device() = default;
+
+  virtual at::Device id() const = 0;
+  virtual MarkerPtr Mark() = 0;
+  virtual Memory memory() const = 0;
+  virtual comm::Connector Connect(const std::filesystem::path& rendezvous_file) const = 0;
+  // Null if the device cannot record.
+  virtual Recorder recorder() = 0;
+  // Gives back the memory that loading used on the way.
+  virtual void ReleaseUnusedMemory() = 0;
+};
+
+std::unique_ptr<Device> OpenCpu();
+// Throws, with the reason, if there is no such GPU.
+std::unique_ptr<Device> OpenCuda(int index, Dtype dtype);
+
+}  // namespace tessera::engine

@@ -1,0 +1,163 @@
+#include "worker/engine/engine.h"
+
+#include <chrono>
+#include <new>
+#include <utility>
+
+#include <ATen/Parallel.h>
+#include <absl/functional/bind_front.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_format.h>
+#include <c10/core/InferenceMode.h>
+
+#include "common/log.h"
+#include "common/serial_executor.h"
+#include "worker/engine/graph_cache.h"
+#include "worker/engine/step_loop.h"
+#include "worker/tasks/png.h"
+
+namespace tessera::engine {
+namespace {
+
+// Each holds a copy of its inputs, which for SDXL is some 26 MB a row.
+constexpr size_t kCachedGraphs = 16;
+
+absl::Status Guarded(const std::function<void()>& work) {
+  try {
+    const c10::InferenceMode no_autograd;
+    work();
+    return absl::OkStatus();
+  } catch (const c10::OutOfMemoryError& error) {
+    return absl::ResourceExhaustedError(error.what_without_backtrace());
+  } catch (const c10::Error& error) {
+    // The CPU allocator has no exception class of its own.
+    const bool no_memory = absl::StrContains(error.msg(), "can't allocate memory");
+    return {no_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
+            error.what_without_backtrace()};
+  } catch (const std::bad_alloc&) {
+    return absl::ResourceExhaustedError("out of memory");
+  } catch (const std::exception& error) {
+    return absl::InternalError(error.what());
+  }
+}
+
+at::ScalarType ScalarTypeOf(Dtype dtype) {
+  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
+}
+
+Picture Encode(const StepLoop::Decoded& decoded) {
+  Picture picture = {.job = decoded.job,
+                     .decode_seconds = decoded.end->AwaitSecondsSince(*decoded.start)};
+  if (!decoded.pixels.finite.item<bool>()) {
+    picture.error =
+        "the model's output is not finite: lower the guidance, or serve with --dtype bf16 or fp32";
+    return picture;
+  }
+  const auto start = std::chrono::steady_clock::now();
+  picture.png = tasks::EncodePng(decoded.pixels.rgb);
+  picture.image_encode_seconds =
+      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return picture;
+}
+
+}  // namespace
+
+class Engine::Impl {
+ public:
+  // The order of the members matters: the model is found sound before the device is touched.
+  Impl(const Setup& setup, const models::ImageModel& model, Reporter& reporter)
+      : reporter_(reporter),
+        place_(setup.mesh.Locate(setup.rank)),
+        description_(tasks::Describe(model)),
+        device_(setup.device == DeviceKind::kCuda ? OpenCuda(setup.device_index, setup.dtype)
+                                                  : OpenCpu()),
+        options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
+        graphs_(device_->recorder(), kCachedGraphs),
+        split_(model.denoiser, model.denoiser_weights,
+               {.mesh = setup.mesh,
+                .place = place_,
+                .patch = {setup.patch_mode, setup.warmup_steps},
+                .tensor_options = options_,
+                .connect = device_->Connect(setup.rendezvous_file),
+                .replay = setup.cuda_graphs && device_->recorder()
+                              ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_))
+                              : nullptr}),
+        task_(model, options_,
+              {.starts = split_.pipeline().is_first(), .finishes = split_.pipeline().is_last()}),
+        loop_(*device_, task_, split_, setup.mesh, place_) {
+    device_->ReleaseUnusedMemory();
+    Log(absl::StrFormat("rank %d on %s: %s from %s", setup.rank, device_->id().str(),
+                        split_.summary(), model.denoiser_weights->origin()));
+  }
+
+  const tasks::ModelDescription& description() const { return description_; }
+
+  Usage usage() const {
+    return {.memory = device_->memory(),
+            .weight_bytes = split_.weight_bytes() + task_.weight_bytes()};
+  }
+
+  void Run(const Plan& plan) {
+    StepLoop::Issued issued = loop_.Issue(plan);
+    for (StepLoop::Decoded& decoded : std::exchange(issued.pictures, {})) {
+      Post(encoder_,
+           [this, decoded = std::move(decoded)] { reporter_.OnPicture(Encode(decoded)); });
+    }
+    Post(completions_, [this, issued = std::move(issued)] { ReportWhenDone(issued); });
+  }
+
+ private:
+  void Post(SerialExecutor& executor, std::function<void()> work) {
+    executor.Post([this, work = std::move(work)] {
+      if (const absl::Status status = Guarded(work); !status.ok()) reporter_.OnFailure(status);
+    });
+  }
+
+  void ReportWhenDone(const StepLoop::Issued& issued) {
+    PlanDone report = issued.report;
+    issued.end->AwaitSecondsSince(*issued.start);
+    report.text_encode_seconds = issued.admitted->AwaitSecondsSince(*issued.start);
+    report.step_seconds = issued.stepped->AwaitSecondsSince(*issued.admitted);
+    report.usage = usage();
+    report.usage.sent_bytes = issued.report.usage.sent_bytes;
+    reporter_.OnPlanDone(report);
+  }
+
+  Reporter& reporter_;
+  Coordinates place_;
+  tasks::ModelDescription description_;
+  std::unique_ptr<Device> device_;
+  at::TensorOptions options_;
+  GraphCache graphs_;
+  parallel::SplitDenoiser split_;
+  tasks::ImageTask task_;
+  StepLoop loop_;
+  SerialExecutor completions_;
+  SerialExecutor encoder_;
+};
+
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Setup& setup, Reporter& reporter) {
+  std::unique_ptr<Impl> impl;
+  const absl::Status status = Guarded([&] {
+    at::set_num_threads(setup.threads);
+    const models::ImageModel model =
+        models::OpenImageModel({.path = setup.model,
+                                .random_weights = setup.random_weights,
+                                .prefer_fp16 = setup.dtype == Dtype::kFp16});
+    impl = std::make_unique<Impl>(setup, model, reporter);
+  });
+  if (!status.ok()) return status;
+  return std::unique_ptr<Engine>(new Engine(std::move(impl)));
+}
+
+Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+Engine::~Engine() = default;
+
+const tasks::ModelDescription& Engine::description() const { return impl_->description(); }
+Usage Engine::usage() const { return impl_->usage(); }
+
+absl::Status Engine::Run(const Plan& plan) {
+  return Guarded([&] { impl_->Run(plan); });
+}
+
+}  // namespace tessera::engine

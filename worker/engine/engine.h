@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+
+#include <absl/status/statusor.h>
+
+#include "worker/engine/messages.h"
+
+namespace tessera::engine {
+
+// Where an engine's results go. Called from the engine's own threads, perhaps at the same time.
+class Reporter {
+ public:
+  virtual ~Reporter() = default;
+
+  // In the order of the plans.
+  virtual void OnPlanDone(const PlanDone& report) = 0;
+  virtual void OnPicture(Picture picture) = 0;
+  // The device failed after Run had returned.
+  virtual void OnFailure(const absl::Status& status) = 0;
+};
+
+// One rank: its share of the model, on its device. Tensor code throws; this is where that becomes a
+// status. Create it and call it on one thread, which then issues all of the device's work.
+class Engine {
+ public:
+  // Checks the whole model, joins the other ranks of the group and loads this rank's weights.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(const Setup& setup, Reporter& reporter);
+  ~Engine();
+
+  const tasks::ModelDescription& description() const;
+  Usage usage() const;
+
+  // Returns once the plan's work is queued on the device. After a failure the rank is out of step
+  // with its group, which must be ended.
+  absl::Status Run(const Plan& plan);
+
+ private:
+  class Impl;
+  explicit Engine(std::unique_ptr<Impl> impl);
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace tessera::engine

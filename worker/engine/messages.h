@@ -1,0 +1,81 @@
+// The worker protocol as plain structs, since gRPC and LibTorch cannot share a translation unit.
+// proto/tessera/worker/v1/worker.proto says what the fields mean.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/choices.h"
+#include "common/mesh.h"
+#include "worker/tasks/image_request.h"
+
+namespace tessera::engine {
+
+using JobId = uint64_t;
+
+struct Setup {
+  int rank = 0;
+  std::string model;
+  bool random_weights = false;
+  DeviceKind device = DeviceKind::kCpu;
+  int device_index = 0;
+  Dtype dtype = Dtype::kFp32;
+  bool cuda_graphs = true;
+  int threads = 1;
+  Mesh mesh;
+  PatchMode patch_mode = PatchMode::kCorrectedAsyncGn;
+  int warmup_steps = 4;
+  std::string rendezvous_file;
+};
+
+struct Admission {
+  JobId job = 0;
+  tasks::ImageRequest request;
+};
+
+struct Plan {
+  uint64_t sequence = 0;
+  std::vector<JobId> removals;
+  std::vector<Admission> admissions;
+  std::vector<std::vector<JobId>> micro_batches;
+};
+
+struct Memory {
+  int64_t allocated_bytes = 0;
+  int64_t reserved_bytes = 0;
+  int64_t peak_bytes = 0;
+};
+
+struct Usage {
+  Memory memory;
+  int64_t weight_bytes = 0;
+  std::map<std::string, int64_t> sent_bytes;
+};
+
+struct JobProgress {
+  JobId job = 0;
+  int completed_steps = 0;
+  int total_steps = 0;
+  std::vector<std::string> warnings;
+};
+
+struct PlanDone {
+  uint64_t sequence = 0;
+  double step_seconds = 0;
+  double text_encode_seconds = 0;
+  std::vector<JobProgress> progress;
+  std::vector<int> batch_sizes;
+  Usage usage;
+};
+
+struct Picture {
+  JobId job = 0;
+  std::string png;
+  std::string error;
+  double decode_seconds = 0;
+  double image_encode_seconds = 0;
+};
+
+}  // namespace tessera::engine

@@ -1,0 +1,13 @@
+// Stands in for cuda_device.cc where LibTorch has no CUDA.
+#include <stdexcept>
+
+#include "worker/engine/device.h"
+
+namespace tessera::engine {
+
+std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/) {
+  throw std::invalid_argument(
+      "--device cuda: Tessera was built with a LibTorch that has no CUDA (use --device cpu)");
+}
+
+}  // namespace tessera::engine

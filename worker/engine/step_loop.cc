@@ -1,0 +1,120 @@
+#include "worker/engine/step_loop.h"
+
+#include <utility>
+
+namespace tessera::engine {
+
+StepLoop::StepLoop(Device& device, const tasks::ImageTask& task, parallel::SplitDenoiser& split,
+                   const Mesh& mesh, const Coordinates& place)
+    : device_(device), task_(task), split_(split), mesh_(mesh), place_(place) {}
+
+StepLoop::Issued StepLoop::Issue(const Plan& plan) {
+  Issued issued = {.report = {.sequence = plan.sequence}};
+  for (const JobId id : plan.removals) {
+    if (const auto job = jobs_.find(id); job != jobs_.end()) {
+      FinishStepOf(job->second);
+      jobs_.erase(job);
+    }
+  }
+
+  issued.start = device_.Mark();
+  for (const Admission& admission : plan.admissions) Admit(admission);
+  issued.admitted = device_.Mark();
+
+  const int batches = static_cast<int>(plan.micro_batches.size());
+  for (const std::vector<JobId>& ids : plan.micro_batches) {
+    std::vector<Job*> jobs;
+    for (const JobId id : ids) {
+      const auto entry = jobs_.find(id);
+      if (entry == jobs_.end()) continue;  // It finished in a plan that was not yet reported.
+      Job& job = entry->second;
+      jobs.push_back(&job);
+      issued.report.progress.push_back(
+          {id, job.started_steps + 1, job.image.total_steps(), std::exchange(job.warnings, {})});
+    }
+    if (jobs.empty()) continue;
+    StartStep(jobs, /*pieces=*/(mesh_.pipeline + batches - 1) / batches);
+    issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
+  }
+  issued.stepped = device_.Mark();
+
+  for (const JobProgress& progress : issued.report.progress) {
+    if (progress.completed_steps < progress.total_steps) continue;
+    const Job& job = jobs_.at(progress.job);
+    FinishStepOf(job);
+    if (auto picture = Decode(progress.job, job)) issued.pictures.push_back(*std::move(picture));
+    jobs_.erase(progress.job);
+  }
+  issued.end = device_.Mark();
+  issued.report.usage.sent_bytes = split_.TakeSentBytes();
+  return issued;
+}
+
+void StepLoop::Admit(const Admission& admission) {
+  const tasks::ImageRequest& request = admission.request;
+  Job& job = jobs_.emplace(admission.job, Job{task_.NewJob(request)}).first->second;
+  if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
+  job.rows.resize(job.image.branches());
+  for (int branch = 0; branch < job.image.branches(); ++branch) {
+    parallel::Row& row = job.rows[branch];
+    // Pictures with one branch take the two lanes in turn.
+    row.lane = job.image.branches() == 2 ? branch : (unguided_admissions_ ^= 1);
+    split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch); });
+  }
+}
+
+void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
+  const bool holds_latents = split_.pipeline().is_first();
+  std::vector<parallel::Row*> rows;
+  for (Job* job : jobs) {
+    FinishStepOf(*job);
+    const int step = job->started_steps++;
+    const at::Tensor input = holds_latents ? job->image.DenoiserInput(step) : at::Tensor();
+    for (parallel::Row& row : job->rows) {
+      row.step = step;
+      row.timestep = job->image.Timestep(step);
+      row.input = input;
+      rows.push_back(&row);
+    }
+  }
+  parallel::Prediction prediction =
+      split_.denoiser().Start({rows, jobs[0]->image.latent_shape().extent}, pieces);
+  if (!holds_latents) return;
+
+  for (Job* job : jobs) job->in_flight = true;
+  in_flight_.push_back({jobs, std::move(prediction)});
+  // Each later stage may be busy with one micro-batch while this one starts the next.
+  if (std::ssize(in_flight_) == mesh_.pipeline) FinishOldestStep();
+}
+
+void StepLoop::FinishOldestStep() {
+  const InFlight step = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  const nn::Tensors rows = step.prediction().split(1);
+  size_t first_row = 0;
+  for (Job* job : step.jobs) {
+    job->image.Advance(at::TensorList(rows).slice(first_row, job->rows.size()),
+                       job->started_steps - 1);
+    job->in_flight = false;
+    first_row += job->rows.size();
+  }
+}
+
+void StepLoop::FinishStepOf(const Job& job) {
+  while (job.in_flight) FinishOldestStep();
+}
+
+std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job) {
+  // Every pipeline of the group has the latents, so they take turns.
+  const int turn = std::exchange(decodes_, (decodes_ + 1) % (mesh_.cfg * mesh_.patch));
+  if (turn != place_.cfg * mesh_.patch + place_.patch) return std::nullopt;
+
+  const auto& [extent, channels] = job.image.latent_shape();
+  const at::Tensor latents = split_.pipeline().PassToLastStage(
+      job.image.latents(), {1, extent.height, extent.width, channels});
+  if (!split_.pipeline().is_last()) return std::nullopt;
+  const MarkerPtr start = device_.Mark();
+  return Decoded{.job = id, .pixels = task_.Decode(latents), .start = start, .end = device_.Mark()};
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <deque>
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "common/mesh.h"
+#include "worker/engine/device.h"
+#include "worker/engine/messages.h"
+#include "worker/parallel/split_denoiser.h"
+#include "worker/tasks/image_task.h"
+
+namespace tessera::engine {
+
+// Holds a rank's jobs and issues each plan's work to the device. What it does depends on the plans
+// alone, never on timing, so the ranks of a group stay in step without talking.
+class StepLoop {
+ public:
+  struct Decoded {
+    JobId job;
+    tasks::Pixels pixels;
+    MarkerPtr start, end;
+  };
+
+  // A plan whose work is queued on the device, but perhaps not done.
+  struct Issued {
+    PlanDone report;  // Without its times and memory.
+    MarkerPtr start, admitted, stepped, end;
+    std::vector<Decoded> pictures;
+  };
+
+  StepLoop(Device& device, const tasks::ImageTask& task, parallel::SplitDenoiser& split,
+           const Mesh& mesh, const Coordinates& place);
+
+  Issued Issue(const Plan& plan);
+
+ private:
+  struct Job {
+    tasks::ImageJob image;
+    std::vector<parallel::Row> rows;  // One for each branch.
+    std::vector<std::string> warnings;
+    int started_steps = 0;
+    bool in_flight = false;  // The sampler has not had the latest step's prediction.
+  };
+
+  // A micro-batch that is still in the later stages of the pipeline.
+  struct InFlight {
+    std::vector<Job*> jobs;
+    parallel::Prediction prediction;
+  };
+
+  void Admit(const Admission& admission);
+  void StartStep(const std::vector<Job*>& jobs, int pieces);
+  void FinishOldestStep();
+  void FinishStepOf(const Job& job);
+  std::optional<Decoded> Decode(JobId id, const Job& job);
+
+  Device& device_;
+  const tasks::ImageTask& task_;
+  parallel::SplitDenoiser& split_;
+  Mesh mesh_;
+  Coordinates place_;
+  std::map<JobId, Job> jobs_;
+  std::deque<InFlight> in_flight_;
+  int unguided_admissions_ = 0;
+  int decodes_ = 0;
+};
+
+}  // namespace tessera::engine

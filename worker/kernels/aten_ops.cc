@@ -1,0 +1,108 @@
+// The operations in plain ATen: differentiable, and the reference for any fused kernel.
+#include <vector>
+
+#include "worker/kernels/ops.h"
+
+namespace tessera::kernels {
+namespace {
+
+// Both are views: ATen calls this memory layout "channels last".
+at::Tensor ChannelsFirst(const at::Tensor& x) { return x.permute({0, 3, 1, 2}); }
+at::Tensor ChannelsLast(const at::Tensor& x) { return x.permute({0, 2, 3, 1}); }
+
+// [batch, channels] to [batch, 1, 1, channels].
+at::Tensor PerPixel(const at::Tensor& values) { return values.unsqueeze(1).unsqueeze(1); }
+
+at::Tensor Shifted(const at::Tensor& x, const at::Tensor& shift) {
+  return shift.defined() ? x + PerPixel(shift) : x;
+}
+
+at::Tensor Activate(at::Tensor x, Activation activation) {
+  switch (activation) {
+    case Activation::kNone:
+      return x;
+    case Activation::kSilu:
+      return at::silu_(x);
+    case Activation::kGelu:
+      return at::gelu(x);
+    case Activation::kQuickGelu:
+      return x * at::sigmoid(1.702 * x);
+    case Activation::kGeglu: {
+      const std::vector<at::Tensor> halves = x.chunk(2, -1);
+      return halves[0] * at::gelu(halves[1]);
+    }
+  }
+  TORCH_CHECK(false, "unknown activation");
+}
+
+// [batch, ..., heads * head_size] to [batch, heads, tokens, head_size], without a copy.
+at::Tensor SplitHeads(const at::Tensor& x, int64_t head_size) {
+  return x.flatten(1, -2).unflatten(-1, {-1, head_size}).transpose(1, 2);
+}
+
+}  // namespace
+
+at::Tensor Upload(const at::Tensor& host, at::Device device) {
+  return device.is_cpu()
+             ? host
+             : host.pin_memory().to(host.options().device(device), /*non_blocking=*/true);
+}
+
+at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation, const at::Tensor& residual) {
+  // As a matrix, so that the bias always goes into the product's epilogue.
+  const at::Tensor product = at::linear(x.flatten(0, -2), weight, bias);
+  const at::Tensor y = Activate(product, activation).unflatten(0, x.sizes().slice(0, x.dim() - 1));
+  return residual.defined() ? y.add_(residual) : y;
+}
+
+at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  int64_t stride, at::IntArrayRef padding, const at::Tensor& residual) {
+  const at::Tensor y =
+      ChannelsLast(at::conv2d(ChannelsFirst(x), weight, bias, stride, padding)).contiguous();
+  return residual.defined() ? y.add_(residual) : y;
+}
+
+at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width) {
+  return ChannelsLast(at::upsample_nearest2d(ChannelsFirst(x), {height, width})).contiguous();
+}
+
+at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
+                     bool causal) {
+  const std::vector<at::Tensor> halves = key_value.chunk(2, -1);
+  const at::Tensor mixed = at::scaled_dot_product_attention(
+      SplitHeads(query, head_size), SplitHeads(halves[0], head_size),
+      SplitHeads(halves[1], head_size), /*attn_mask=*/{}, /*dropout_p=*/0, causal);
+  return mixed.transpose(1, 2).reshape(query.sizes());
+}
+
+at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
+                     const GroupNormParameters& parameters, bool silu) {
+  const at::Tensor normal = at::group_norm(ChannelsFirst(Shifted(x, shift)), parameters.groups,
+                                           parameters.weight, parameters.bias, parameters.epsilon);
+  return Activate(ChannelsLast(normal).contiguous(), silu ? Activation::kSilu : Activation::kNone);
+}
+
+at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
+  const at::Tensor pixels = Shifted(x, shift).flatten(1, 2).to(at::kFloat);
+  const at::Tensor per_channel = at::stack({pixels.mean(1), pixels.square().mean(1)}, 1);
+  return per_channel.unflatten(2, {groups, -1}).mean(3);
+}
+
+at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
+                          const at::Tensor& variance, const GroupNormParameters& parameters,
+                          bool silu) {
+  const auto grouped = [&](const at::Tensor& channels) {
+    return channels.unflatten(-1, {parameters.groups, -1});
+  };
+  // Everything folds into one fp32 scale and offset for each sample and channel.
+  const at::Tensor scale = (variance.clamp_min(0) + parameters.epsilon).rsqrt().unsqueeze(2) *
+                           grouped(parameters.weight);
+  const at::Tensor centre =
+      shift.defined() ? mean.unsqueeze(2) - grouped(shift) : mean.unsqueeze(2);
+  const at::Tensor offset = grouped(parameters.bias) - centre * scale;
+  const at::Tensor y = at::addcmul(PerPixel(offset.flatten(1)), x, PerPixel(scale.flatten(1)));
+  return Activate(y.to(x.scalar_type()), silu ? Activation::kSilu : Activation::kNone);
+}
+
+}  // namespace tessera::kernels

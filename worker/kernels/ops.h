@@ -1,0 +1,58 @@
+// The operations that layers are made of, cut where a kernel can fuse them. Pictures are
+// channels-last throughout: contiguous [batch, height, width, channels]. An undefined tensor
+// stands for an operand that is left out.
+#pragma once
+
+#include <cstdint>
+
+#include <ATen/ATen.h>
+
+namespace tessera::kernels {
+
+enum class Activation : uint8_t {
+  kNone,
+  kSilu,
+  kGelu,
+  kQuickGelu,
+  kGeglu,  // The first half of the channels times GELU of the second.
+};
+
+// Copies a CPU tensor to `device` without waiting for the work that is queued there.
+at::Tensor Upload(const at::Tensor& host, at::Device device);
+
+// activation(x weight' + bias) + residual. x: [..., in]; weight: [out, in].
+at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  Activation activation, const at::Tensor& residual);
+
+// weight: [out, in, rows, columns], in channels-last memory. padding: {rows, columns}, each side.
+at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                  int64_t stride, at::IntArrayRef padding, const at::Tensor& residual);
+
+// Doubles a picture by repeating pixels, less the last row or column where the target is odd.
+at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width);
+
+// query: [batch, ..., channels]; key_value: [batch, ..., 2 * channels], keys first. Either may be a
+// slice of wider channels. Scores are kept in fp32. Returns the shape of `query`.
+at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
+                     bool causal);
+
+struct GroupNormParameters {
+  int64_t groups = 0;
+  double epsilon = 0;
+  at::Tensor weight;  // [channels]
+  at::Tensor bias;    // [channels]
+};
+
+// Normalises x + shift, where shift is [batch, channels], and applies SiLU if asked.
+at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
+                     const GroupNormParameters& parameters, bool silu);
+
+// GroupNorm in two halves, so that the statistics can come from more than x.
+// Returns the means of x + shift and of its square: [batch, 2, groups], fp32.
+at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups);
+// mean, variance: [batch, groups], fp32. A negative variance counts as zero.
+at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
+                          const at::Tensor& variance, const GroupNormParameters& parameters,
+                          bool silu);
+
+}  // namespace tessera::kernels

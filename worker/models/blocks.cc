@@ -1,0 +1,88 @@
+#include "worker/models/blocks.h"
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera::models {
+
+std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups) {
+  constexpr size_t kMaxBlocks = 12;
+  const std::string key = "block_out_channels";
+  const size_t blocks = config.Get<std::vector<int64_t>>(key).size();
+  if (blocks == 0 || blocks > kMaxBlocks) {
+    config.Refuse(key, absl::StrCat("must list from 1 to ", kMaxBlocks, " widths"));
+  }
+  std::vector<int64_t> widths = config.Sizes(key, blocks, 1);
+  for (const int64_t width : widths) {
+    if (width % groups != 0) config.Refuse("norm_num_groups", absl::StrCat("must divide ", width));
+  }
+  return widths;
+}
+
+ConvSegment::ConvSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+    : conv_(factory.MakeConv(weights, spec)) {}
+
+at::Tensor ConvSegment::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+  return conv_->Forward(x, step);
+}
+
+LinearSegment::LinearSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+    : linear_(factory.MakeLinear(weights, spec)) {}
+
+at::Tensor LinearSegment::Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const {
+  return linear_->Forward(x, step, {.residual = skip});
+}
+
+Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+    : conv_(factory.MakeConv(weights.Scope("conv"), {.in = spec.channels, .out = spec.channels})) {}
+
+at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+  const nn::Extent target = step.extent.AtLevel(step.level);
+  return conv_->Forward(kernels::UpsampleNearest(x, target.height, target.width), step);
+}
+
+Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+    : norm1_(factory.MakeGroupNorm(weights.Scope("norm1"), {spec.in, spec.groups, spec.epsilon})),
+      conv1_(factory.MakeConv(weights.Scope("conv1"),
+                              {.in = spec.in, .out = spec.out, .role = nn::Role::kExpanding})),
+      norm2_(factory.MakeGroupNorm(weights.Scope("norm2"), {spec.out, spec.groups, spec.epsilon})),
+      conv2_(factory.MakeConv(weights.Scope("conv2"),
+                              {.in = spec.out, .out = spec.out, .role = nn::Role::kContracting})) {
+  if (spec.time_channels > 0) {
+    time_projection_ = factory.MakeLinear(
+        weights.Scope("time_emb_proj"),
+        {.in = spec.time_channels, .out = spec.out, .role = nn::Role::kExpanding});
+  }
+  if (spec.in != spec.out) {
+    shortcut_ =
+        factory.MakeLinear(weights.Scope("conv_shortcut"), {.in = spec.in, .out = spec.out});
+  }
+}
+
+at::Tensor Resnet::Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const {
+  const at::Tensor input = skip.defined() ? at::cat({x, skip}, -1) : x;
+  const at::Tensor time_bias =
+      time_projection_ ? time_projection_->Forward(step.time, step) : at::Tensor();
+  at::Tensor h = conv1_->Forward(norm1_->Forward(input, step, {.silu = true}), step);
+  h = norm2_->Forward(h, step, {.shift = time_bias, .silu = true});
+  return conv2_->Forward(h, step,
+                         {.residual = shortcut_ ? shortcut_->Forward(input, step) : input});
+}
+
+void OutputHead::AddTo(nn::Network& network, const std::string& prefix, const Spec& spec) {
+  const auto build = [prefix, spec](const LayerFactory& factory, const Weights& weights) {
+    return std::make_unique<OutputHead>(factory, weights.Scope(prefix + "conv_norm_out"),
+                                        weights.Scope(prefix + "conv_out"), spec);
+  };
+  network.segments.push_back({.name = prefix + "conv_out", .output = {spec.out}, .build = build});
+}
+
+OutputHead::OutputHead(const LayerFactory& factory, const Weights& norm_weights,
+                       const Weights& conv_weights, const Spec& spec)
+    : norm_(factory.MakeGroupNorm(norm_weights, spec.norm)),
+      conv_(factory.MakeConv(conv_weights, {.in = spec.norm.channels, .out = spec.out})) {}
+
+at::Tensor OutputHead::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+  return conv_->Forward(norm_->Forward(x, step, {.silu = true}), step);
+}
+
+}  // namespace tessera::models

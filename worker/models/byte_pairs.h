@@ -1,0 +1,43 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+
+namespace tessera::models {
+
+// Byte-level byte-pair encoding of single words, from vocab.json and merges.txt.
+class BytePairs {
+ public:
+  // `word_end` is the suffix that marks a word's last symbol. Throws ModelError.
+  BytePairs(const std::filesystem::path& folder, const std::string& word_end);
+
+  // Appends the ids of a word that is not empty. Takes O(n log n) for n bytes.
+  void Encode(const std::string& word, std::vector<int64_t>& ids) const;
+
+  // Throws ModelError if the vocabulary lacks the token.
+  int64_t IdOf(const std::string& token) const;
+  int64_t largest_id() const { return largest_id_; }
+
+ private:
+  struct Merge {
+    size_t rank;
+    int64_t result;
+  };
+
+  void ReadMerges(const std::filesystem::path& file);
+
+  std::filesystem::path vocabulary_file_;
+  absl::flat_hash_map<std::string, int64_t> ids_;
+  int64_t largest_id_ = 0;
+  std::array<int64_t, 256> inner_byte_ids_{};
+  std::array<int64_t, 256> last_byte_ids_{};
+  absl::flat_hash_map<std::pair<int64_t, int64_t>, Merge> merges_;
+};
+
+}  // namespace tessera::models

@@ -1,0 +1,88 @@
+#include "worker/models/clip_text.h"
+
+#include "worker/models/transformer.h"
+
+namespace tessera::models {
+
+class ClipTextEncoder::Layer {
+ public:
+  Layer(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : norm1_(factory.MakeLayerNorm(weights.Scope("layer_norm1"), {spec.channels, spec.epsilon})),
+        attention_(factory, weights.Scope("self_attn"),
+                   {.channels = spec.channels,
+                    .attention = {spec.channels / spec.heads, nn::Attention::Keys::kEarlierTokens},
+                    .names = {"q_proj", "k_proj", "v_proj", "out_proj"}}),
+        norm2_(factory.MakeLayerNorm(weights.Scope("layer_norm2"), {spec.channels, spec.epsilon})),
+        expand_(factory.MakeLinear(weights.Scope("mlp.fc1"), {.in = spec.channels,
+                                                              .out = spec.hidden_channels,
+                                                              .activation = spec.activation,
+                                                              .role = nn::Role::kExpanding})),
+        contract_(factory.MakeLinear(
+            weights.Scope("mlp.fc2"),
+            {.in = spec.hidden_channels, .out = spec.channels, .role = nn::Role::kContracting})) {}
+
+  at::Tensor Forward(const at::Tensor& x, Step& step) const {
+    const at::Tensor h = attention_.Forward(norm1_->Forward(x), step, {.residual = x});
+    return contract_->Forward(expand_->Forward(norm2_->Forward(h), step), step, {.residual = h});
+  }
+
+ private:
+  std::unique_ptr<nn::LayerNorm> norm1_;
+  SelfAttention attention_;
+  std::unique_ptr<nn::LayerNorm> norm2_;
+  std::unique_ptr<nn::Linear> expand_, contract_;
+};
+
+ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, bool pooled) {
+  config.Choice("model_type", {"clip_text_model"});
+  const bool quick = config.Choice("hidden_act", {"quick_gelu", "gelu"}) == "quick_gelu";
+  const Spec spec = {.vocabulary = config.Size("vocab_size", 49408),
+                     .positions = config.Size("max_position_embeddings", 77),
+                     .channels = config.Size("hidden_size", 512),
+                     .hidden_channels = config.Size("intermediate_size", 2048),
+                     .heads = config.Size("num_attention_heads", 8),
+                     .layers = config.Size("num_hidden_layers", 12),
+                     .epsilon = config.Get("layer_norm_eps", 1e-5),
+                     .activation = quick ? nn::Activation::kQuickGelu : nn::Activation::kGelu,
+                     .pooled_channels = pooled ? config.Size("projection_dim", 512) : 0};
+  if (spec.channels % spec.heads != 0) {
+    config.Refuse("num_attention_heads", "must divide hidden_size");
+  }
+  return spec;
+}
+
+ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& weights,
+                                 const Spec& spec) {
+  const Weights model = weights.Scope("text_model");
+  token_embedding_ =
+      model.Get("embeddings.token_embedding.weight", {spec.vocabulary, spec.channels});
+  position_embedding_ =
+      model.Get("embeddings.position_embedding.weight", {spec.positions, spec.channels});
+  for (int64_t i = 0; i < spec.layers - 1; ++i) {
+    layers_.emplace_back(factory, model.Scope("encoder.layers", i), spec);
+  }
+  if (spec.pooled_channels == 0) return;
+  last_layer_ =
+      std::make_unique<Layer>(factory, model.Scope("encoder.layers", spec.layers - 1), spec);
+  final_norm_ =
+      factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
+  projection_ =
+      factory.MakeLinear(weights.Scope("text_projection"),
+                         {.in = spec.channels, .out = spec.pooled_channels, .bias = false});
+}
+
+ClipTextEncoder::~ClipTextEncoder() = default;
+
+ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids,
+                                                 int64_t end_position) const {
+  Step step;
+  const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
+  at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0)) +
+                 position_embedding_.narrow(0, 0, tokens.size(0));
+  for (const Layer& layer : layers_) h = layer.Forward(h, step);
+  if (!last_layer_) return {.penultimate = h};
+  const at::Tensor end = last_layer_->Forward(h, step).select(1, end_position);
+  return {.penultimate = h, .pooled = projection_->Forward(final_norm_->Forward(end), step)};
+}
+
+}  // namespace tessera::models

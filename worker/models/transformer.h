@@ -1,0 +1,44 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "worker/models/blocks.h"
+
+namespace tessera::models {
+
+// Self-attention with its projections, those of Q, K and V in one product.
+class SelfAttention {
+ public:
+  struct Spec {
+    int64_t channels = 0;
+    nn::Attention::Spec attention;
+    bool qkv_bias = true;
+    // The scopes of Q, K, V and the output.
+    std::array<const char*, 4> names = {"to_q", "to_k", "to_v", "to_out.0"};
+  };
+
+  SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Forward(const at::Tensor& x, Step& step, const nn::Epilogue& epilogue) const;
+
+ private:
+  std::unique_ptr<nn::Linear> qkv_;
+  std::unique_ptr<nn::Attention> attention_;
+  std::unique_ptr<nn::Linear> out_;
+};
+
+struct SpatialTransformerSpec {
+  int64_t heads = 0;
+  int64_t depth = 0;
+  int64_t groups = 0;
+  int64_t context_tokens = 0;
+  int64_t context_channels = 0;
+};
+
+// Appends diffusers' Transformer2DModel: a segment for each block, and one for each projection.
+void AddSpatialTransformer(nn::Network& network, const std::string& scope,
+                           const SpatialTransformerSpec& spec);
+
+}  // namespace tessera::models

@@ -1,0 +1,1 @@
+tessera_library(nn ATEN SOURCES layer_factory.cc stage.cc DEPS tessera_kernels tessera_weights)

@@ -1,0 +1,133 @@
+#include "worker/nn/layer_factory.h"
+
+#include <string>
+#include <utility>
+
+namespace tessera::nn {
+namespace {
+
+class DeviceLinear final : public Linear {
+ public:
+  DeviceLinear(const std::vector<Weights>& sections, const Spec& spec)
+      : activation_(spec.activation) {
+    const auto fuse = [&](const std::string& name, at::IntArrayRef shape) {
+      std::vector<at::Tensor> parts;
+      parts.reserve(sections.size());
+      for (const Weights& section : sections) parts.push_back(section.Get(name, shape));
+      return parts.size() == 1 ? parts[0] : at::cat(parts);
+    };
+    weight_ = fuse("weight", {spec.out, spec.in});
+    if (spec.bias) bias_ = fuse("bias", {spec.out});
+  }
+
+  at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Epilogue& epilogue) const override {
+    return kernels::Linear(x, weight_, bias_, activation_, epilogue.residual);
+  }
+
+ private:
+  at::Tensor weight_;
+  at::Tensor bias_;
+  Activation activation_;
+};
+
+class DeviceConv final : public Conv {
+ public:
+  DeviceConv(const Weights& weights, const Spec& spec)
+      : weight_(weights.Get("weight", {spec.out, spec.in, spec.kernel, spec.kernel})
+                    .contiguous(at::MemoryFormat::ChannelsLast)),
+        bias_(weights.Get("bias", {spec.out})),
+        spec_(spec) {}
+
+  at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Epilogue& epilogue) const override {
+    const auto [top, bottom, left, right] = spec_.padding;
+    if (top == bottom && left == right) {
+      return kernels::Conv2d(x, weight_, bias_, spec_.stride, {top, left}, epilogue.residual);
+    }
+    const at::Tensor padded = at::constant_pad_nd(x, {0, 0, left, right, top, bottom});
+    return kernels::Conv2d(padded, weight_, bias_, spec_.stride, {0, 0}, epilogue.residual);
+  }
+
+ private:
+  at::Tensor weight_;
+  at::Tensor bias_;
+  Spec spec_;
+};
+
+class DeviceGroupNorm final : public GroupNorm {
+ public:
+  explicit DeviceGroupNorm(kernels::GroupNormParameters parameters)
+      : parameters_(std::move(parameters)) {}
+
+  at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Fused& fused) const override {
+    return kernels::GroupNorm(x, fused.shift, parameters_, fused.silu);
+  }
+
+ private:
+  kernels::GroupNormParameters parameters_;
+};
+
+class DeviceLayerNorm final : public LayerNorm {
+ public:
+  DeviceLayerNorm(const Weights& weights, const Spec& spec)
+      : weight_(weights.Get("weight", {spec.channels})),
+        bias_(weights.Get("bias", {spec.channels})),
+        epsilon_(spec.epsilon) {}
+
+  at::Tensor Forward(const at::Tensor& x) const override {
+    return at::layer_norm(x, weight_.sizes(), weight_, bias_, epsilon_);
+  }
+
+ private:
+  at::Tensor weight_;
+  at::Tensor bias_;
+  double epsilon_;
+};
+
+class DeviceAttention final : public Attention {
+ public:
+  explicit DeviceAttention(const Spec& spec) : spec_(spec) {}
+
+  at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
+                     Step& /*step*/) const override {
+    return kernels::Attention(query, key_value, spec_.head_size,
+                              /*causal=*/spec_.keys == Keys::kEarlierTokens);
+  }
+
+ private:
+  Spec spec_;
+};
+
+}  // namespace
+
+std::unique_ptr<Linear> LayerFactory::MakeFusedLinear(const std::vector<Weights>& sections,
+                                                      const Linear::Spec& spec) const {
+  return std::make_unique<DeviceLinear>(sections, spec);
+}
+
+std::unique_ptr<Conv> LayerFactory::MakeConv(const Weights& weights, const Conv::Spec& spec) const {
+  return std::make_unique<DeviceConv>(weights, spec);
+}
+
+std::unique_ptr<GroupNorm> LayerFactory::MakeGroupNorm(const Weights& weights,
+                                                       const GroupNorm::Spec& spec) const {
+  return std::make_unique<DeviceGroupNorm>(ReadGroupNorm(weights, spec));
+}
+
+std::unique_ptr<LayerNorm> LayerFactory::MakeLayerNorm(const Weights& weights,
+                                                       const LayerNorm::Spec& spec) const {
+  return std::make_unique<DeviceLayerNorm>(weights, spec);
+}
+
+std::unique_ptr<Attention> LayerFactory::MakeAttention(const Attention::Spec& spec) const {
+  return std::make_unique<DeviceAttention>(spec);
+}
+
+kernels::GroupNormParameters LayerFactory::ReadGroupNorm(const Weights& weights,
+                                                         const GroupNorm::Spec& spec) {
+  return {.groups = spec.groups,
+          .epsilon = spec.epsilon,
+          .weight = weights.Get("weight", {spec.channels}),
+          .bias = weights.Get("bias", {spec.channels})};
+}
+
+}  // namespace tessera::nn

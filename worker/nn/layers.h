@@ -1,0 +1,112 @@
+// The layers that models are written in. Pictures are [batch, height, width, channels]. What a
+// kernel may fuse with a layer is an argument of it; a tensor that is left out is undefined.
+#pragma once
+
+#include <cstdint>
+
+#include <ATen/ATen.h>
+
+#include "worker/kernels/ops.h"
+#include "worker/nn/step.h"
+
+namespace tessera::nn {
+
+using kernels::Activation;
+
+// What a layer does for its model, which tells a parallel mode how it may be split.
+enum class Role : uint8_t {
+  kPlain,
+  kInput,        // Reads the network's input, which every rank holds whole.
+  kExpanding,    // Its output channels are treated apart, up to the next contracting layer...
+  kContracting,  // ...which sums over them.
+};
+
+struct Epilogue {
+  at::Tensor residual;  // Added last.
+};
+
+class Linear {
+ public:
+  struct Spec {
+    int64_t in = 0;
+    int64_t out = 0;
+    bool bias = true;
+    Activation activation = Activation::kNone;
+    Role role = Role::kPlain;
+  };
+
+  virtual ~Linear() = default;
+  // x: [batch, ..., in].
+  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const = 0;
+  at::Tensor Forward(const at::Tensor& x, Step& step) const { return Forward(x, step, {}); }
+};
+
+class Conv {
+ public:
+  struct Padding {
+    int64_t top = 1;
+    int64_t bottom = 1;
+    int64_t left = 1;
+    int64_t right = 1;
+  };
+  struct Spec {
+    int64_t in = 0;
+    int64_t out = 0;
+    int64_t kernel = 3;
+    int64_t stride = 1;
+    Padding padding;
+    Role role = Role::kPlain;
+  };
+
+  virtual ~Conv() = default;
+  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const = 0;
+  at::Tensor Forward(const at::Tensor& x, Step& step) const { return Forward(x, step, {}); }
+};
+
+class GroupNorm {
+ public:
+  struct Spec {
+    int64_t channels = 0;
+    int64_t groups = 0;
+    double epsilon = 0;
+  };
+  struct Fused {
+    at::Tensor shift;  // [batch, channels], added before the statistics are taken.
+    bool silu = false;
+  };
+
+  virtual ~GroupNorm() = default;
+  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Fused& fused) const = 0;
+};
+
+class LayerNorm {
+ public:
+  struct Spec {
+    int64_t channels = 0;
+    double epsilon = 1e-5;
+  };
+
+  virtual ~LayerNorm() = default;
+  virtual at::Tensor Forward(const at::Tensor& x) const = 0;
+};
+
+// Scaled dot-product attention, between a model's own projections.
+class Attention {
+ public:
+  enum class Keys : uint8_t {
+    kOwnPixels,      // Self-attention over a picture.
+    kEarlierTokens,  // Causal self-attention over text.
+    kContext,        // Cross-attention.
+  };
+  struct Spec {
+    int64_t head_size = 0;
+    Keys keys = Keys::kOwnPixels;
+  };
+
+  virtual ~Attention() = default;
+  // query: [batch, ..., channels]; key_value: [batch, ..., 2 * channels], keys first.
+  virtual at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
+                             Step& step) const = 0;
+};
+
+}  // namespace tessera::nn

@@ -1,0 +1,90 @@
+// A model's structure, apart from its weights: all that a parallel mode may know of it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "worker/nn/layer_factory.h"
+
+namespace tessera::nn {
+
+// What one row of a batch is conditioned on, for all its steps.
+struct Conditioning {
+  at::Tensor context;  // [1, tokens, channels], in the network's dtype: what is attended to.
+  at::Tensor vector;   // [1, n], fp32: what joins the timestep.
+};
+
+// The smallest part of a network that can be placed on a rank.
+class Segment {
+ public:
+  virtual ~Segment() = default;
+
+  // Work on a row's context that is the same at every step. The result, [1, n], comes back in
+  // Step::memory. Undefined if there is none.
+  virtual at::Tensor Remember(const at::Tensor& /*context*/) const { return {}; }
+
+  // `skip` is the earlier value that the segment's spec names, if it names one.
+  virtual at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const = 0;
+};
+
+// Makes Step::time. It is small, so every pipeline stage has its own.
+class TimeEmbedder {
+ public:
+  virtual ~TimeEmbedder() = default;
+
+  // The share of Conditioning::vector, which is the same at every step: [1, n].
+  virtual at::Tensor Remember(const at::Tensor& vector) const = 0;
+  // timesteps: [batch], fp32; memory: [batch, n].
+  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory) const = 0;
+};
+
+template <typename Module>
+using Builder = std::function<std::unique_ptr<Module>(const LayerFactory&, const Weights&)>;
+
+// Activations are numbered: value 0 is the network's input, and value i + 1 is segment i's output.
+using ValueId = int;
+inline constexpr ValueId kNoValue = -1;
+
+struct ValueSpec {
+  int64_t channels = 0;
+  int level = 0;  // See Extent::AtLevel.
+};
+
+// Segment i reads value i and, optionally, one earlier value.
+struct SegmentSpec {
+  std::string name;  // The scope of its weights in the checkpoint.
+  ValueSpec output;
+  ValueId skip = kNoValue;
+  Builder<Segment> build;
+};
+
+struct Network {
+  ValueSpec input;
+  std::vector<SegmentSpec> segments;
+
+  // For a conditioned network only.
+  Builder<TimeEmbedder> build_time_embedder;
+  int64_t context_tokens = 0;
+  int64_t context_channels = 0;
+  int64_t vector_size = 0;
+
+  ValueId output_id() const { return static_cast<ValueId>(segments.size()); }
+  const ValueSpec& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
+  const ValueSpec& output() const { return value(output_id()); }
+
+  // Appends a segment that is built as Module(factory, weights.Scope(scope), spec).
+  template <typename Module>
+  void Add(const std::string& scope, const typename Module::Spec& spec, ValueSpec output,
+           ValueId skip = kNoValue) {
+    const auto build = [scope, spec](const LayerFactory& factory, const Weights& weights) {
+      return std::make_unique<Module>(factory, weights.Scope(scope), spec);
+    };
+    segments.push_back({scope, output, skip, build});
+  }
+};
+
+}  // namespace tessera::nn

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "worker/nn/network.h"
+
+namespace tessera::nn {
+
+using Tensors = std::vector<at::Tensor>;
+
+// The segments [begin, end) of a network.
+struct SegmentRange {
+  int begin = 0;
+  int end = 0;
+
+  bool Makes(ValueId value) const { return begin < value && value <= end; }
+};
+
+// The values that a range reads but does not make, in rising order.
+std::vector<ValueId> InputsOf(const Network& network, SegmentRange range);
+// The values that a range makes for later segments or as the network's output, in rising order.
+std::vector<ValueId> OutputsOf(const Network& network, SegmentRange range);
+
+// The number of parameters in each segment. Checks every weight of the network, loading none.
+std::vector<int64_t> CountParameters(const Network& network,
+                                     const std::shared_ptr<const weights::Checkpoint>& checkpoint);
+
+// A range of a network, built: the whole of it, or one rank's share of a pipeline.
+class Stage {
+ public:
+  Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
+        const Weights& weights);
+
+  // Does the work on one row's conditioning that is the same at every step, such as the text's
+  // keys and values. Returns it packed as [1, n], so that the rows of a batch join in one copy.
+  at::Tensor Remember(const Conditioning& conditioning);
+
+  // Maps InputsOf() to OutputsOf(). timesteps: [batch], fp32; memory: [batch, n], from Remember.
+  // Both are undefined for a network without conditioning.
+  Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
+                  Step& step) const;
+
+ private:
+  struct Part {
+    std::unique_ptr<Segment> segment;
+    int level;
+    ValueId skip;
+  };
+
+  SegmentRange range_;
+  std::vector<ValueId> inputs_;
+  std::vector<ValueId> outputs_;
+  std::vector<int> last_reader_;  // For each value; past the range for an output.
+  std::unique_ptr<TimeEmbedder> time_embedder_;
+  std::vector<Part> parts_;
+  // How Remember packs: the time embedder's share, then each segment's. The same for every row.
+  std::vector<int64_t> memory_sizes_;
+};
+
+}  // namespace tessera::nn

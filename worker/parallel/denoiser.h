@@ -1,0 +1,65 @@
+// The denoiser as the engine sees it, however it is split. All ranks of a group make the same
+// calls in the same order.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+
+#include "worker/nn/stage.h"
+
+namespace tessera::parallel {
+
+using nn::Tensors;
+
+class TradeRecord;
+
+// One guidance branch of one picture. All that the denoiser keeps between steps is here, so rows
+// may change company from one step to the next.
+struct Row {
+  // 0 or 1, for the row's life: which rank of a guidance split computes it.
+  int lane = 0;
+
+  // Set by the caller before each step.
+  int step = 0;
+  at::Tensor timestep;  // [1], fp32.
+  at::Tensor input;     // [1, height, width, channels]; on the first pipeline stage only.
+
+  // Kept by the denoiser.
+  at::Tensor memory;                    // See nn::Stage::Remember.
+  std::shared_ptr<TradeRecord> traded;  // What the other bands sent in the previous step...
+  int64_t traded_index = 0;             // ...and this row's place in that step's batch.
+};
+
+// Rows of one extent and, under displaced patches, on the same side of the end of warm-up.
+struct Batch {
+  std::span<Row* const> rows;
+  nn::Extent extent;
+
+  int64_t size() const { return std::ssize(rows); }
+  // Joins one tensor of every row along dimension 0.
+  at::Tensor Join(at::Tensor Row::*field) const {
+    Tensors parts;
+    for (const Row* row : rows) parts.push_back(row->*field);
+    return parts.size() == 1 ? parts[0] : at::cat(parts);
+  }
+};
+
+// Waits for a batch's output, [rows, height, width, channels]. Call it once, on the first pipeline
+// stage only, and in the order that the batches were started.
+using Prediction = std::function<at::Tensor()>;
+
+class Denoiser {
+ public:
+  virtual ~Denoiser() = default;
+
+  // Prepares a new row. `encode` is called only where this rank has to encode the row's text.
+  virtual void Admit(Row& row, const std::function<nn::Conditioning()>& encode) = 0;
+
+  // Does this rank's share of a step. A pipeline cuts the batch into at most `pieces`, so that its
+  // stages overlap even when there is no other batch.
+  virtual Prediction Start(const Batch& batch, int pieces) = 0;
+};
+
+}  // namespace tessera::parallel

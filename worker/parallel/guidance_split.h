@@ -1,0 +1,25 @@
+#pragma once
+
+#include "worker/comm/communicator.h"
+#include "worker/parallel/denoiser.h"
+
+namespace tessera::parallel {
+
+// `cfg=2`: each of two ranks computes the rows of its lane, and both get every prediction.
+class GuidanceSplit final : public Denoiser {
+ public:
+  // `no_rows` is an empty tensor of the denoiser's output: [0, 1, 1, channels]. `pair` is null on
+  // later pipeline stages, which never ask for a prediction.
+  GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair, at::Tensor no_rows);
+
+  void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
+  Prediction Start(const Batch& batch, int pieces) override;
+
+ private:
+  Denoiser& inner_;
+  int lane_;
+  comm::Communicator* pair_;
+  at::Tensor no_rows_;
+};
+
+}  // namespace tessera::parallel

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/nn/layer_factory.h"
+#include "worker/parallel/band_exchange.h"
+
+namespace tessera::parallel {
+
+// Makes the layers that look beyond their own pixel work on one band of a picture. They need a
+// BandExchange as Step::mode.
+class PatchLayerFactory final : public nn::LayerFactory {
+ public:
+  std::unique_ptr<nn::Conv> MakeConv(const nn::Weights& weights,
+                                     const nn::Conv::Spec& spec) const override;
+  std::unique_ptr<nn::GroupNorm> MakeGroupNorm(const nn::Weights& weights,
+                                               const nn::GroupNorm::Spec& spec) const override;
+  std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
+
+ private:
+  mutable Site next_site_ = 0;
+};
+
+}  // namespace tessera::parallel

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <deque>
+#include <vector>
+
+#include "worker/comm/communicator.h"
+#include "worker/parallel/denoiser.h"
+#include "worker/parallel/stage_runner.h"
+
+namespace tessera::parallel {
+
+// `pipeline=P`: this rank runs one range of the network's segments. Each value goes from the stage
+// that makes it straight to those that read it, and the output goes back to the first stage. With
+// one stage, nothing travels.
+class Pipeline final : public Denoiser {
+ public:
+  // Rank s of each communicator is stage s. There are two because NCCL runs a communicator's
+  // transfers in order, and the first stage's wait for an output must not hold up its next send.
+  struct Links {
+    comm::Communicator* forward = nullptr;
+    comm::Communicator* back = nullptr;
+  };
+
+  // `options` are those of the activations. `links` are null for one stage.
+  Pipeline(const nn::Network& network, const std::vector<nn::SegmentRange>& ranges, int stage,
+           StageRunner& runner, Links links, const at::TensorOptions& options);
+
+  void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
+  Prediction Start(const Batch& batch, int pieces) override;
+
+  // Hands finished latents, fp32, from the first stage to the last, where it returns them.
+  at::Tensor PassToLastStage(const at::Tensor& latents, at::IntArrayRef shape);
+
+  bool is_first() const { return stage_ == 0; }
+  bool is_last() const { return stage_ == last_stage_; }
+
+ private:
+  // A value that crosses this stage's border: its place among the stage's inputs or outputs, and
+  // the stage at the other end.
+  struct Crossing {
+    size_t index;
+    int stage;
+    nn::ValueSpec value;
+  };
+
+  Prediction StartPiece(const Batch& piece);
+  Tensors ReceiveInputs(const Batch& piece);
+  void Send(comm::Communicator& link, comm::Transfers transfers);
+
+  int stage_;
+  int last_stage_;
+  StageRunner& runner_;
+  Links links_;
+  at::TensorOptions options_;
+  std::vector<int64_t> context_shape_;
+  int64_t vector_size_;
+  int64_t output_channels_;
+  std::vector<Crossing> incoming_;
+  std::vector<Crossing> outgoing_;
+  std::deque<comm::Pending> sends_;
+};
+
+}  // namespace tessera::parallel

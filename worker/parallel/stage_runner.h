@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <utility>
+#include <vector>
+
+#include "worker/nn/stage.h"
+#include "worker/parallel/denoiser.h"
+
+namespace tessera::parallel {
+
+// How a rank computes its pipeline stage: over the whole picture, or over a part of it.
+class StageRunner {
+ public:
+  virtual ~StageRunner() = default;
+
+  virtual nn::Stage& stage() = 0;
+  // The part of a picture whose activations this rank holds. It may have no rows.
+  virtual nn::Extent PartOf(nn::Extent whole) const = 0;
+  // nn::Stage::Forward for a batch. The network's input and output are whole; every other value is
+  // this rank's part.
+  virtual Tensors Run(const Tensors& inputs, const Batch& batch) = 0;
+};
+
+// Tensors in, tensors out, and no other effect.
+using Computation = std::function<Tensors(const Tensors&)>;
+// Returns computation(inputs), perhaps by replaying an earlier call that had the same key. The key
+// must settle the inputs' shapes and all else that the computation depends on.
+using Replay = std::function<Tensors(const std::vector<int64_t>& key, const Tensors& inputs,
+                                     const Computation& computation)>;
+
+class WholePictureRunner final : public StageRunner {
+ public:
+  // `replay` may be null.
+  WholePictureRunner(nn::Stage stage, Replay replay)
+      : stage_(std::move(stage)), replay_(std::move(replay)) {}
+
+  nn::Stage& stage() override { return stage_; }
+  nn::Extent PartOf(nn::Extent whole) const override { return whole; }
+  Tensors Run(const Tensors& inputs, const Batch& batch) override;
+
+ private:
+  nn::Stage stage_;
+  Replay replay_;
+};
+
+}  // namespace tessera::parallel

@@ -1,0 +1,114 @@
+#include "worker/rpc/conversions.h"
+
+#include <string>
+#include <utility>
+
+#include "common/text.h"
+
+namespace tessera::rpc {
+namespace {
+
+void Fill(const engine::Usage& usage, wire::Usage& out) {
+  v1::Memory& memory = *out.mutable_memory();
+  memory.set_allocated_bytes(usage.memory.allocated_bytes);
+  memory.set_reserved_bytes(usage.memory.reserved_bytes);
+  memory.set_peak_bytes(usage.memory.peak_bytes);
+  memory.set_weight_bytes(usage.weight_bytes);
+  out.mutable_sent_bytes()->insert(usage.sent_bytes.begin(), usage.sent_bytes.end());
+}
+
+}  // namespace
+
+absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
+  const absl::StatusOr<Mesh> mesh = Mesh::Parse(setup.layout());
+  if (!mesh.ok()) return mesh.status();
+  return engine::Setup{.rank = rank,
+                       .model = setup.model(),
+                       .random_weights = setup.random_weights(),
+                       .device = kDeviceKinds.at(setup.device()),
+                       .device_index = setup.device_index(),
+                       .dtype = kDtypes.at(setup.dtype()),
+                       .cuda_graphs = setup.cuda_graphs(),
+                       .threads = setup.threads(),
+                       .mesh = *mesh,
+                       .patch_mode = kPatchModes.at(setup.patch_mode()),
+                       .warmup_steps = setup.warmup_steps(),
+                       .rendezvous_file = setup.rendezvous_file()};
+}
+
+engine::Plan FromWire(const wire::Plan& plan) {
+  engine::Plan out = {.sequence = plan.sequence(),
+                      .removals = {plan.removals().begin(), plan.removals().end()}};
+  for (const wire::Admission& admission : plan.admissions()) {
+    const v1::Settings& settings = admission.settings();
+    tasks::ImageRequest request = {.prompt = admission.prompt(),
+                                   .seed = admission.seed(),
+                                   .settings = {.width = settings.width(),
+                                                .height = settings.height(),
+                                                .steps = settings.steps(),
+                                                .guidance = settings.guidance(),
+                                                .scheduler = settings.scheduler()}};
+    if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
+    out.admissions.push_back({admission.job(), std::move(request)});
+  }
+  for (const wire::MicroBatch& batch : plan.micro_batches()) {
+    out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
+  }
+  return out;
+}
+
+wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage) {
+  wire::WorkerMessage message;
+  Fill(usage, *message.mutable_ready()->mutable_usage());
+  v1::ModelInfo& info = *message.mutable_ready()->mutable_model();
+  info.set_pipeline(model.pipeline);
+  info.set_denoiser_parameters(model.denoiser_parameters);
+  info.mutable_schedulers()->Add(model.schedulers.begin(), model.schedulers.end());
+  v1::Settings& defaults = *info.mutable_defaults();
+  defaults.set_width(model.defaults.width);
+  defaults.set_height(model.defaults.height);
+  defaults.set_steps(model.defaults.steps);
+  defaults.set_guidance(model.defaults.guidance);
+  defaults.set_scheduler(model.defaults.scheduler);
+  info.mutable_limits()->set_size_multiple(model.size_multiple);
+  info.mutable_limits()->set_max_steps(model.max_steps);
+  return message;
+}
+
+wire::WorkerMessage ToWire(const engine::PlanDone& report) {
+  wire::WorkerMessage message;
+  wire::PlanDone& done = *message.mutable_plan_done();
+  done.set_sequence(report.sequence);
+  done.set_step_seconds(report.step_seconds);
+  done.set_text_encode_seconds(report.text_encode_seconds);
+  for (const engine::JobProgress& progress : report.progress) {
+    wire::JobProgress& out = *done.add_progress();
+    out.set_job(progress.job);
+    out.set_completed_steps(progress.completed_steps);
+    out.set_total_steps(progress.total_steps);
+    out.mutable_warnings()->Add(progress.warnings.begin(), progress.warnings.end());
+  }
+  done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
+  Fill(report.usage, *done.mutable_usage());
+  return message;
+}
+
+wire::WorkerMessage ToWire(engine::Picture picture) {
+  wire::WorkerMessage message;
+  wire::Picture& out = *message.mutable_picture();
+  out.set_job(picture.job);
+  out.set_png(std::move(picture.png));
+  out.set_error(picture.error);
+  out.set_decode_seconds(picture.decode_seconds);
+  out.set_image_encode_seconds(picture.image_encode_seconds);
+  return message;
+}
+
+wire::WorkerMessage ToWire(const absl::Status& failure) {
+  wire::WorkerMessage message;
+  message.mutable_failure()->set_code(failure.raw_code());
+  message.mutable_failure()->set_message(OneLine(std::string(failure.message())));
+  return message;
+}
+
+}  // namespace tessera::rpc

@@ -1,0 +1,21 @@
+// Between the worker protocol's messages and the engine's plain structs.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "tessera/worker/v1/worker.pb.h"
+#include "worker/engine/messages.h"
+
+namespace tessera::rpc {
+
+namespace wire = ::tessera::worker::v1;
+
+absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank);
+engine::Plan FromWire(const wire::Plan& plan);
+
+wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage);
+wire::WorkerMessage ToWire(const engine::PlanDone& report);
+wire::WorkerMessage ToWire(engine::Picture picture);
+wire::WorkerMessage ToWire(const absl::Status& failure);
+
+}  // namespace tessera::rpc

@@ -1,0 +1,39 @@
+#include "worker/tasks/image_job.h"
+
+#include <utility>
+
+#include <ATen/CPUGeneratorImpl.h>
+
+#include "worker/kernels/ops.h"
+
+namespace tessera::tasks {
+
+ImageJob::ImageJob(const ImageRequest& request, Shape latent, std::unique_ptr<Sampler> sampler,
+                   const at::TensorOptions& denoiser_options, bool holds_latents)
+    : latent_(latent),
+      sampler_(std::move(sampler)),
+      settings_(request.settings),
+      denoiser_dtype_(denoiser_options.dtype().toScalarType()),
+      timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {
+  if (!holds_latents) return;
+  // Drawn on the CPU and channels first, as diffusers draws it: the seed names the picture.
+  const at::Tensor noise =
+      at::randn({1, latent.channels, latent.extent.height, latent.extent.width},
+                at::detail::createCPUGenerator(request.seed), at::kFloat);
+  latents_ = sampler_->InitialLatents(
+      kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), denoiser_options.device()));
+}
+
+at::Tensor ImageJob::DenoiserInput(int step) const {
+  return sampler_->DenoiserInput(latents_, step).to(denoiser_dtype_);
+}
+
+void ImageJob::Advance(at::TensorList predictions, int step) {
+  at::Tensor prediction = predictions[0].to(at::kFloat);
+  if (branches() == 2) {
+    prediction = at::lerp(predictions[1].to(at::kFloat), prediction, settings_.guidance);
+  }
+  latents_ = sampler_->Advance(latents_, prediction, step);
+}
+
+}  // namespace tessera::tasks

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+
+#include <ATen/ATen.h>
+
+namespace tessera::weights {
+
+// The parameters of one of a model's components, by their names in diffusers or transformers.
+class Checkpoint {
+ public:
+  // Maps the weights in a component's folder: STEM.safetensors, its fp16 variant, or the shards
+  // that an index of either lists. `prefer_fp16` settles a folder that has both variants.
+  static std::shared_ptr<const Checkpoint> Open(const std::filesystem::path& folder,
+                                                const std::string& stem, bool prefer_fp16);
+
+  // Has every parameter, drawn from its name, so that all ranks get the same model. The values
+  // keep activations finite, as timings on a GPU require.
+  static std::shared_ptr<const Checkpoint> Random();
+
+  virtual ~Checkpoint() = default;
+
+  // Returns a copy of a parameter, made with `options`; on the meta device it only checks it. A
+  // 1x1 convolution's weight may be asked for as a matrix. Throws ModelError if it is missing or
+  // has another shape.
+  virtual at::Tensor Read(const std::string& name, at::IntArrayRef shape,
+                          const at::TensorOptions& options) const = 0;
+
+  // Where the parameters come from, for the log.
+  virtual std::string origin() const = 0;
+};
+
+}  // namespace tessera::weights

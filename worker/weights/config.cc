@@ -1,0 +1,159 @@
+#include "worker/weights/config.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <nlohmann/json.hpp>
+
+#include "worker/weights/mapped_file.h"
+#include "worker/weights/model_error.h"
+
+namespace tessera::weights {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr int64_t kMaxSize = 1 << 20;
+constexpr size_t kMaxQuotedBytes = 120;
+
+bool IsSize(int64_t value) { return value >= 1 && value <= kMaxSize; }
+
+// The library would also turn 1.5 or true into an integer.
+template <typename T>
+bool Holds(const Json& value) {
+  if constexpr (std::is_same_v<T, bool>) {
+    return value.is_boolean();
+  } else if constexpr (std::is_same_v<T, int64_t>) {
+    return value.is_number() && value == value.get<int64_t>();
+  } else if constexpr (std::is_same_v<T, double>) {
+    return value.is_number();
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    return value.is_string();
+  } else {
+    return value.is_array() &&
+           std::all_of(value.begin(), value.end(), Holds<typename T::value_type>);
+  }
+}
+
+template <typename T>
+constexpr const char* kExpected = nullptr;
+template <>
+constexpr const char* kExpected<bool> = "true or false";
+template <>
+constexpr const char* kExpected<int64_t> = "a whole number";
+template <>
+constexpr const char* kExpected<double> = "a number";
+template <>
+constexpr const char* kExpected<std::string> = "text";
+template <>
+constexpr const char* kExpected<std::vector<int64_t>> = "a list of whole numbers";
+template <>
+constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
+
+}  // namespace
+
+Config Config::Read(const std::filesystem::path& file) {
+  const MappedFile text(file);
+  std::shared_ptr<const Json> json;
+  try {
+    json = std::make_shared<const Json>(Json::parse(text.bytes()));
+  } catch (const Json::exception& error) {
+    throw ModelError(file, absl::StrCat("is not valid JSON in UTF-8: ", error.what()));
+  }
+  if (!json->is_object()) throw ModelError(file, "must hold a JSON object");
+  return {file, json};
+}
+
+bool Config::Has(const std::string& key) const {
+  const auto entry = json_->find(key);
+  return entry != json_->end() && !entry->is_null();
+}
+
+bool Config::IsObject(const std::string& key) const { return Has(key) && At(key).is_object(); }
+
+const Json& Config::At(const std::string& key) const {
+  if (!Has(key)) throw ModelError(file_, key + " is missing");
+  return json_->at(key);
+}
+
+std::vector<std::string> Config::Keys() const {
+  std::vector<std::string> keys;
+  for (const auto& item : json_->items()) keys.push_back(item.key());
+  return keys;
+}
+
+Config Config::Child(const std::string& key) const {
+  if (!At(key).is_object()) Refuse(key, "must be an object");
+  return {file_, {json_, &At(key)}};
+}
+
+std::vector<Config> Config::Children(const std::string& key) const {
+  std::vector<Config> children;
+  if (!Has(key)) return children;
+  for (const Json& child : At(key)) {
+    if (!child.is_object()) Refuse(key, "must be a list of objects");
+    children.push_back({file_, {json_, &child}});
+  }
+  return children;
+}
+
+template <typename T>
+T Config::Get(const std::string& key) const {
+  if (!Holds<T>(At(key))) Refuse(key, absl::StrCat("must be ", kExpected<T>));
+  return At(key).get<T>();
+}
+
+template bool Config::Get(const std::string&) const;
+template int64_t Config::Get(const std::string&) const;
+template double Config::Get(const std::string&) const;
+template std::string Config::Get(const std::string&) const;
+template std::vector<int64_t> Config::Get(const std::string&) const;
+template std::vector<std::string> Config::Get(const std::string&) const;
+
+int64_t Config::Size(const std::string& key, int64_t fallback) const {
+  const auto size = Get<int64_t>(key, fallback);
+  if (!IsSize(size)) Refuse(key, absl::StrCat("must be from 1 to ", kMaxSize));
+  return size;
+}
+
+std::vector<int64_t> Config::Sizes(const std::string& key, size_t count, int64_t fallback) const {
+  std::vector<int64_t> sizes;
+  if (Has(key) && At(key).is_array()) {
+    sizes = Get<std::vector<int64_t>>(key);
+  } else {
+    sizes.assign(count, Size(key, fallback));
+  }
+  if (sizes.size() != count || !std::all_of(sizes.begin(), sizes.end(), IsSize)) {
+    Refuse(key, absl::StrCat("must list ", count, " numbers from 1 to ", kMaxSize));
+  }
+  return sizes;
+}
+
+std::string Config::Choice(const std::string& key,
+                           const std::vector<std::string>& implemented) const {
+  std::string value = Get(key, implemented.front());
+  if (std::find(implemented.begin(), implemented.end(), value) == implemented.end()) {
+    Refuse(key, absl::StrCat("is not implemented (only ", absl::StrJoin(implemented, ", "), ")"));
+  }
+  return value;
+}
+
+void Config::RequireIfPresent(
+    std::initializer_list<std::pair<const char*, const char*>> values) const {
+  for (const auto& [key, implemented] : values) {
+    if (Has(key) && At(key) != Json::parse(implemented)) {
+      Refuse(key, absl::StrCat("is not implemented (only ", implemented, ")"));
+    }
+  }
+}
+
+void Config::Refuse(const std::string& key, const std::string& reason) const {
+  std::string value = "(default)";
+  if (Has(key)) value = At(key).dump(/*indent=*/-1, ' ', /*ensure_ascii=*/true);
+  if (value.size() > kMaxQuotedBytes) value = value.substr(0, kMaxQuotedBytes) + "...";
+  throw ModelError(file_, absl::StrCat(key, " = ", value, " ", reason));
+}
+
+}  // namespace tessera::weights

@@ -1,0 +1,88 @@
+#include "worker/weights/safetensors.h"
+
+#include <array>
+#include <cstring>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+#include <c10/util/safe_numerics.h>
+#include <nlohmann/json.hpp>
+
+#include "worker/weights/mapped_file.h"
+#include "worker/weights/model_error.h"
+
+namespace tessera::weights {
+namespace {
+
+using Json = nlohmann::json;
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
+
+const std::map<std::string, at::ScalarType> kScalarTypes = {
+    {"F64", at::kDouble}, {"F32", at::kFloat}, {"F16", at::kHalf},  {"BF16", at::kBFloat16},
+    {"I64", at::kLong},   {"I32", at::kInt},   {"I16", at::kShort}, {"I8", at::kChar},
+    {"U8", at::kByte},    {"BOOL", at::kBool}};
+
+ModelError Truncated(const std::filesystem::path& path, uint64_t missing_bytes) {
+  return {path, absl::StrCat("is truncated, at least ", missing_bytes,
+                             " bytes short: download it again")};
+}
+
+// `data` is what follows the header in `file`.
+at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::string_view data,
+                const std::string& name, const Json& entry) {
+  const auto dtype = entry.at("dtype").get<std::string>();
+  const auto type = kScalarTypes.find(dtype);
+  if (type == kScalarTypes.end()) {
+    throw ModelError(path, absl::StrCat(name, " has the type ", dtype, ", which is not supported"));
+  }
+  const auto shape = entry.at("shape").get<std::vector<int64_t>>();
+  const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
+  uint64_t bytes = at::elementSize(type->second);
+  bool sound = begin <= end;
+  for (const int64_t size : shape) {
+    sound = sound && size >= 0 && !c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes);
+  }
+  if (!sound || bytes != end - begin) {
+    throw ModelError(path,
+                     absl::StrCat("is corrupt: the shape of ", name, " contradicts its size"));
+  }
+  if (end > data.size()) throw Truncated(path, end - data.size());
+
+  const char* first = data.data() + begin;
+  // Early writers did not pad the header, and ATen's kernels need aligned elements.
+  if (reinterpret_cast<uintptr_t>(first) % at::elementSize(type->second) != 0) {
+    at::Tensor aligned = at::empty(shape, type->second);
+    std::memcpy(aligned.data_ptr(), first, bytes);
+    return aligned;
+  }
+  return at::from_blob(
+      const_cast<char*>(first), shape, [file](void*) {}, type->second);
+}
+
+}  // namespace
+
+TensorMap MapSafetensors(const std::filesystem::path& path) {
+  const MappedFile file(path);
+  std::string_view rest = file.bytes();
+  uint64_t header_bytes = 0;
+  if (rest.size() < sizeof header_bytes) throw Truncated(path, sizeof header_bytes - rest.size());
+  std::memcpy(&header_bytes, rest.data(), sizeof header_bytes);
+  rest.remove_prefix(sizeof header_bytes);
+  if (header_bytes > kMaxHeaderBytes) throw ModelError(path, "is not a safetensors file");
+  if (header_bytes > rest.size()) throw Truncated(path, header_bytes - rest.size());
+
+  try {
+    const Json header = Json::parse(rest.substr(0, header_bytes));
+    rest.remove_prefix(header_bytes);
+    TensorMap tensors;
+    for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
+      if (name != "__metadata__") tensors[name] = View(path, file, rest, name, entry);
+    }
+    return tensors;
+  } catch (const Json::exception& error) {
+    throw ModelError(path, absl::StrCat("has a corrupt header: ", error.what()));
+  }
+}
+
+}  // namespace tessera::weights

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+
+#include <ATen/ATen.h>
+
+namespace tessera::weights {
+
+using TensorMap = std::map<std::string, at::Tensor>;
+
+// Returns the tensors of a safetensors file as read-only views of its mapping, which lasts as long
+// as any of them does. Only the header is read. Throws ModelError if the file is not whole.
+TensorMap MapSafetensors(const std::filesystem::path& path);
+
+}  // namespace tessera::weights

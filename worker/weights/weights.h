@@ -1,0 +1,40 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include <ATen/ATen.h>
+
+#include "worker/weights/checkpoint.h"
+
+namespace tessera::weights {
+
+// A checkpoint seen through a name prefix, so that a model reads like its checkpoint:
+//
+//   weights.Scope("resnets", 0).Scope("conv1").Get("bias", {320})
+//
+// Cheap to copy. Parameters land on the device, and in the dtype, of `options`.
+class Weights {
+ public:
+  Weights(std::shared_ptr<const Checkpoint> checkpoint, const at::TensorOptions& options);
+
+  Weights Scope(const std::string& name) const;
+  Weights Scope(const std::string& name, int64_t index) const;
+
+  at::Tensor Get(const std::string& name, at::IntArrayRef shape) const;
+
+  const at::TensorOptions& options() const { return options_; }
+
+  // What this object, its copies and its scopes have handed out so far.
+  int64_t parameters_read() const { return *parameters_read_; }
+  int64_t bytes_read() const;
+
+ private:
+  std::shared_ptr<const Checkpoint> checkpoint_;
+  at::TensorOptions options_;
+  std::string prefix_;
+  std::shared_ptr<int64_t> parameters_read_ = std::make_shared<int64_t>(0);
+};
+
+}  // namespace tessera::weights
