@@ -1,0 +1,37 @@
+#include "client/cli/progress_bar.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <iostream>
+#include <string>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
+
+namespace tessera::cli {
+
+ProgressBar::ProgressBar() : on_terminal_(isatty(STDERR_FILENO) == 1), start_(absl::Now()) {}
+
+void ProgressBar::Update(int done, int total) {
+  constexpr int kWidth = 30;
+  if (total <= 0) return;
+  const int filled = std::clamp(done * kWidth / total, 0, kWidth);
+  const std::string line = absl::StrFormat("[%s%s] %d/%d steps, %.1f s", std::string(filled, '#'),
+                                           std::string(kWidth - filled, '.'), done, total,
+                                           absl::ToDoubleSeconds(absl::Now() - start_));
+  if (on_terminal_) {
+    std::cerr << '\r' << line;
+    line_open_ = true;
+  } else if (const int quarters = done * 4 / total; quarters > printed_quarters_) {
+    printed_quarters_ = quarters;
+    std::cerr << line << '\n';
+  }
+}
+
+void ProgressBar::EndLine() {
+  if (std::exchange(line_open_, false)) std::cerr << '\n';
+}
+
+}  // namespace tessera::cli

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <absl/time/time.h>
+
+namespace tessera::cli {
+
+// One line on standard error, redrawn in place. Where that is no terminal, as in a log, it prints
+// a new line for each quarter of the work instead.
+class ProgressBar {
+ public:
+  ProgressBar();
+  ~ProgressBar() { EndLine(); }
+
+  void Update(int done, int total);
+  // Leaves the bar as it stands, so that other output starts on a line of its own.
+  void EndLine();
+
+ private:
+  bool on_terminal_;
+  absl::Time start_;
+  bool line_open_ = false;
+  int printed_quarters_ = 0;
+};
+
+}  // namespace tessera::cli

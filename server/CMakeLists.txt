@@ -1,0 +1,13 @@
+add_subdirectory(runtime)
+add_subdirectory(scheduler)
+add_subdirectory(metrics)
+add_subdirectory(cluster)
+add_subdirectory(api)
+
+tessera_library(server_options SOURCES options.cc DEPS tessera_common CLI11::CLI11)
+
+add_executable(tessera-server main.cc ready_file.cc server.cc)
+# Nothing calls into the health descriptors; reflection finds them only if they are linked anyway.
+target_link_libraries(tessera-server PRIVATE
+  tessera_api tessera_server_options nlohmann_json::nlohmann_json gRPC::grpc++_reflection
+  $<LINK_LIBRARY:WHOLE_ARCHIVE,tessera_health_proto>)

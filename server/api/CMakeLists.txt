@@ -1,0 +1,3 @@
+tessera_library(api
+  SOURCES http_endpoints.cc inference_service.cc validation.cc
+  DEPS tessera_cluster absl::random_random PkgConfig::httplib)

@@ -1,0 +1,94 @@
+#include "server/api/validation.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+
+#include <absl/random/random.h>
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+
+namespace tessera::server {
+namespace {
+
+template <typename... Words>
+absl::Status Invalid(const Words&... words) {
+  return absl::InvalidArgumentError(absl::StrCat(words...));
+}
+
+template <typename Number>
+absl::Status CheckRange(const std::string& field, Number value, Number least, Number most) {
+  if (value >= least && value <= most) return absl::OkStatus();
+  return Invalid(field, " ", value, ": must be from ", least, " to ", most, " (try ",
+                 value > most ? most : least, ")");
+}
+
+absl::Status CheckSize(const v1::Settings& settings, const v1::Limits& limits) {
+  const std::string size = absl::StrCat("size ", settings.width(), "x", settings.height(), ": ");
+  const int32_t multiple = limits.size_multiple();
+  for (const auto& [field, side] :
+       {std::pair("width", settings.width()), std::pair("height", settings.height())}) {
+    if (side < multiple || side > limits.max_side()) {
+      return Invalid(size, field, " must be from ", multiple, " to ", limits.max_side(), " (try ",
+                     std::clamp(side, multiple, limits.max_side()), ")");
+    }
+    if (const int32_t below = side - side % multiple; below != side) {
+      return Invalid(size, field, " must be a multiple of ", multiple, " (try ", below, " or ",
+                     below + multiple, ")");
+    }
+  }
+  const int64_t pixels = int64_t{settings.width()} * settings.height();
+  if (pixels <= limits.max_pixels()) return absl::OkStatus();
+  const double scale =
+      std::sqrt(static_cast<double>(limits.max_pixels()) / static_cast<double>(pixels));
+  const auto shrink = [&](int32_t side) {
+    return static_cast<int>(side * scale) / multiple * multiple;
+  };
+  return Invalid(size, "width times height must be at most ", limits.max_pixels(), " (try ",
+                 shrink(settings.width()), "x", shrink(settings.height()), ")");
+}
+
+absl::Status CheckText(const std::string& field, const std::string& text, int64_t most_bytes) {
+  if (std::ssize(text) <= most_bytes) return absl::OkStatus();
+  return Invalid(field, " of ", text.size(), " bytes: must be at most ", most_bytes, " bytes");
+}
+
+absl::Status CheckScheduler(const std::string& name, const v1::ModelInfo& model) {
+  const auto& known = model.schedulers();
+  if (std::find(known.begin(), known.end(), name) != known.end()) return absl::OkStatus();
+  // A status travels in a header, which has little room.
+  constexpr size_t kQuotedBytes = 40;
+  return Invalid("scheduler \"", absl::CHexEscape(name.substr(0, kQuotedBytes)),
+                 "\": must be one of ", absl::StrJoin(known, ", "));
+}
+
+}  // namespace
+
+absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
+  Order order = {.prompt = request.prompt(),
+                 .count = request.has_count() ? request.count() : 1,
+                 .settings = model.defaults()};
+  if (request.has_negative_prompt()) order.negative_prompt = request.negative_prompt();
+  // 32 bits are all that PyTorch's CPU generator uses, and they survive JSON and JavaScript.
+  order.seed = request.has_seed() ? request.seed() : absl::Uniform<uint32_t>(absl::BitGen());
+  v1::Settings& settings = order.settings;
+  if (request.has_width()) settings.set_width(request.width());
+  if (request.has_height()) settings.set_height(request.height());
+  if (request.has_steps()) settings.set_steps(request.steps());
+  if (request.has_guidance()) settings.set_guidance(request.guidance());
+  if (request.has_scheduler()) settings.set_scheduler(request.scheduler());
+
+  const v1::Limits& limits = model.limits();
+  absl::Status status = CheckSize(settings, limits);
+  status.Update(CheckRange("steps", settings.steps(), 1, limits.max_steps()));
+  status.Update(CheckRange("guidance", settings.guidance(), 0.0F, limits.max_guidance()));
+  status.Update(CheckRange("count", order.count, 1, limits.max_count()));
+  status.Update(CheckText("prompt", request.prompt(), limits.max_prompt_bytes()));
+  status.Update(CheckText("negative_prompt", request.negative_prompt(), limits.max_prompt_bytes()));
+  status.Update(CheckScheduler(settings.scheduler(), model));
+  if (!status.ok()) return status;
+  return order;
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "server/cluster/generation.h"
+#include "tessera/v1/tessera.pb.h"
+
+namespace tessera::server {
+
+// The one check behind every front door. Fills in the model's defaults and, if there is none, a
+// random seed. An INVALID_ARGUMENT names the field, its value and the limit.
+absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model);
+
+}  // namespace tessera::server

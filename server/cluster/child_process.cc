@@ -1,0 +1,74 @@
+#include "server/cluster/child_process.h"
+
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <cerrno>
+#include <csignal>
+#include <system_error>
+#include <utility>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+namespace tessera::server {
+
+absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
+    const std::filesystem::path& program, std::map<std::string, std::string> environment,
+    std::function<void(const std::string&)> on_exit) {
+  for (char** inherited = environ; *inherited != nullptr; ++inherited) {
+    environment.insert(
+        std::pair<std::string, std::string>(absl::StrSplit(*inherited, absl::MaxSplits('=', 1))));
+  }
+  std::vector<char*> variables;
+  for (auto& [name, value] : environment) {
+    value = absl::StrCat(name, "=", value);
+    variables.push_back(value.data());
+  }
+  variables.push_back(nullptr);
+  std::string name = program.string();
+  const std::array<char*, 2> arguments = {name.data(), nullptr};
+
+  posix_spawn_file_actions_t files;
+  posix_spawn_file_actions_init(&files);
+  posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
+  posix_spawnattr_t attributes;
+  posix_spawnattr_init(&attributes);
+  sigset_t none;
+  sigemptyset(&none);
+  posix_spawnattr_setsigmask(&attributes, &none);
+  posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
+  pid_t pid = 0;
+  const int error =
+      posix_spawn(&pid, name.c_str(), &files, &attributes, arguments.data(), variables.data());
+  posix_spawnattr_destroy(&attributes);
+  posix_spawn_file_actions_destroy(&files);
+  if (error != 0) {
+    return absl::InternalError(
+        absl::StrCat("cannot start ", name, ": ", std::generic_category().message(error)));
+  }
+  return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(on_exit)));
+}
+
+ChildProcess::ChildProcess(pid_t pid, std::function<void(const std::string&)> on_exit)
+    : pid_(pid), watcher_([pid, on_exit = std::move(on_exit)] {
+        siginfo_t end = {};
+        while (waitid(P_PID, pid, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+        }
+        on_exit(absl::StrCat(
+            end.si_code == CLD_EXITED ? "exited with status " : "was killed by signal ",
+            end.si_status));
+      }) {}
+
+ChildProcess::~ChildProcess() {
+  Kill();
+  watcher_.join();
+  waitpid(pid_, nullptr, 0);
+}
+
+void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
+
+}  // namespace tessera::server

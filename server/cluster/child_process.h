@@ -1,0 +1,37 @@
+#pragma once
+
+#include <sys/types.h>
+
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+#include <thread>
+
+#include <absl/status/statusor.h>
+
+namespace tessera::server {
+
+// A process in a session of its own, so that Ctrl-C reaches only its parent. Its id stays its own
+// until this object is destroyed, which kills it and waits.
+class ChildProcess {
+ public:
+  // `environment` is added to this process's. `on_exit` is called once, from another thread, with
+  // words such as "was killed by signal 9".
+  static absl::StatusOr<std::unique_ptr<ChildProcess>> Spawn(
+      const std::filesystem::path& program, std::map<std::string, std::string> environment,
+      std::function<void(const std::string& how)> on_exit);
+  ~ChildProcess();
+
+  pid_t pid() const { return pid_; }
+  void Kill() const;
+
+ private:
+  ChildProcess(pid_t pid, std::function<void(const std::string&)> on_exit);
+
+  pid_t pid_;
+  std::thread watcher_;
+};
+
+}  // namespace tessera::server

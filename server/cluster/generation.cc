@@ -1,0 +1,104 @@
+#include "server/cluster/generation.h"
+
+#include <algorithm>
+#include <utility>
+
+namespace tessera::server {
+namespace {
+
+constexpr size_t kChunkBytes = 1 << 20;  // Well below gRPC's default limit on a message, 4 MiB.
+
+}  // namespace
+
+Generation::Generation(Order order, ReplyOutbox reply, absl::Time arrival)
+    : order_(std::move(order)),
+      reply_(std::move(reply)),
+      arrival_(arrival),
+      slots_(order_.count),
+      steps_per_picture_(order_.settings.steps()) {}
+
+worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
+  Slot& slot = slots_[index];
+  const double queue_seconds = slot.timings.queue_seconds() + absl::ToDoubleSeconds(waited);
+  slot = {.completed_steps = slot.completed_steps};
+  slot.timings.set_queue_seconds(queue_seconds);
+
+  worker::v1::Admission admission;
+  admission.set_prompt(order_.prompt);
+  if (order_.negative_prompt) admission.set_negative_prompt(*order_.negative_prompt);
+  admission.set_seed(order_.seed + index);
+  *admission.mutable_settings() = order_.settings;
+  return admission;
+}
+
+void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
+                            const worker::v1::PlanDone& plan) {
+  Slot& slot = slots_[index];
+  steps_per_picture_ = progress.total_steps();
+  slot.completed_steps = std::max(slot.completed_steps, progress.completed_steps());
+  slot.denoised = progress.completed_steps() == progress.total_steps();
+  slot.timings.set_denoise_seconds(slot.timings.denoise_seconds() + plan.step_seconds());
+  if (progress.completed_steps() == 1) {
+    slot.timings.set_text_encode_seconds(plan.text_encode_seconds());
+    // They are the same for each picture.
+    warnings_.assign(progress.warnings().begin(), progress.warnings().end());
+  }
+}
+
+void Generation::SendProgress(double step_seconds) {
+  v1::GenerateResponse response;
+  v1::Progress& progress = *response.mutable_progress();
+  for (const Slot& slot : slots_) {
+    progress.set_completed_steps(progress.completed_steps() + slot.completed_steps);
+  }
+  progress.set_total_steps(steps_per_picture_ * order_.count);
+  progress.set_step_seconds(step_seconds);
+  reply_->Send(std::move(response));
+}
+
+void Generation::RecordPicture(int index, worker::v1::Picture picture) {
+  Slot& slot = slots_[index];
+  slot.png = std::move(*picture.mutable_png());
+  slot.timings.set_decode_seconds(picture.decode_seconds());
+  slot.timings.set_image_encode_seconds(picture.image_encode_seconds());
+}
+
+std::optional<v1::Timings> Generation::TryDeliver(int index) {
+  Slot& slot = slots_[index];
+  if (!slot.denoised || !slot.png) return std::nullopt;
+  const std::string png = *std::move(slot.png);
+  slot.png.reset();
+
+  v1::GenerateResponse announcement;
+  v1::Image& image = *announcement.mutable_image();
+  image.set_index(index);
+  image.set_seed(order_.seed + index);
+  image.set_width(order_.settings.width());
+  image.set_height(order_.settings.height());
+  image.set_mime_type("image/png");
+  image.set_byte_count(png.size());
+  *image.mutable_timings() = slot.timings;
+  reply_->Send(std::move(announcement));
+  for (size_t offset = 0; offset < png.size(); offset += kChunkBytes) {
+    v1::GenerateResponse response;
+    response.mutable_chunk()->set_index(index);
+    response.mutable_chunk()->set_data(png.substr(offset, kChunkBytes));
+    reply_->Send(std::move(response));
+  }
+  ++delivered_;
+  return slot.timings;
+}
+
+void Generation::Finish(const absl::Status& status, absl::Time now) {
+  if (status.ok()) {
+    v1::GenerateResponse response;
+    v1::Summary& summary = *response.mutable_summary();
+    summary.mutable_warnings()->Add(warnings_.begin(), warnings_.end());
+    summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival_));
+    *summary.mutable_settings() = order_.settings;
+    reply_->Send(std::move(response));
+  }
+  reply_->Finish(status);
+}
+
+}  // namespace tessera::server

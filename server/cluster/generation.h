@@ -1,0 +1,68 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/time/time.h>
+
+#include "server/runtime/outbox.h"
+#include "tessera/worker/v1/worker.pb.h"
+
+namespace tessera::server {
+
+// A request that has been checked, with every default filled in.
+struct Order {
+  std::string prompt;
+  std::optional<std::string> negative_prompt;
+  uint64_t seed = 0;
+  int count = 1;
+  v1::Settings settings;
+};
+
+using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
+
+// One request under way. Turns what the workers report of its pictures, by index, into the client's
+// stream. A picture may be admitted again after a failure, which the client does not notice.
+class Generation {
+ public:
+  Generation(Order order, ReplyOutbox reply, absl::Time arrival);
+
+  const Order& order() const { return order_; }
+  absl::Time arrival() const { return arrival_; }
+  const ReplyOutbox& reply() const { return reply_; }
+
+  worker::v1::Admission Admit(int index, absl::Duration waited);
+  void RecordStep(int index, const worker::v1::JobProgress& progress,
+                  const worker::v1::PlanDone& plan);
+  void SendProgress(double step_seconds);
+  void RecordPicture(int index, worker::v1::Picture picture);
+
+  // Sends the picture if it has come and every rank has reported its last step, so that metrics
+  // are current when the reply ends. Returns its timings if it was sent.
+  std::optional<v1::Timings> TryDeliver(int index);
+  bool all_delivered() const { return delivered_ == order_.count; }
+
+  // Ends the stream, with the summary if `status` is OK.
+  void Finish(const absl::Status& status, absl::Time now);
+
+ private:
+  struct Slot {
+    int completed_steps = 0;  // The most ever reported, so that a replay shows no step back.
+    bool denoised = false;
+    std::optional<std::string> png;
+    v1::Timings timings;
+  };
+
+  Order order_;
+  ReplyOutbox reply_;
+  absl::Time arrival_;
+  std::vector<Slot> slots_;
+  int steps_per_picture_;
+  int delivered_ = 0;
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace tessera::server

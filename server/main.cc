@@ -1,0 +1,58 @@
+// tessera-server: the coordinator.
+#include <csignal>
+#include <exception>
+#include <iostream>
+#include <memory>
+#include <thread>
+
+#include "server/server.h"
+
+namespace tessera::server {
+namespace {
+
+constexpr int kUsageError = 2;
+
+// Must run before any other thread starts, so that all of them inherit the blocked signals.
+void StopOnSignal(const std::shared_ptr<BlockingQueue<absl::Status>>& stop) {
+  sigset_t signals;
+  sigemptyset(&signals);
+  sigaddset(&signals, SIGINT);
+  sigaddset(&signals, SIGTERM);
+  // A blocked signal is taken even if it is ignored, which would defeat nohup.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) sigaddset(&signals, SIGHUP);
+  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::thread([signals, stop] {
+    int signal = 0;
+    sigwait(&signals, &signal);
+    stop->Push(absl::OkStatus());
+  }).detach();
+}
+
+int Fail(const absl::Status& status, int exit_code) {
+  std::cerr << "tessera-server: " << status.message() << '\n';
+  return exit_code;
+}
+
+int Main(const std::vector<std::string>& arguments) {
+  const auto options = ParseOptions(arguments, Machine::Detect());
+  if (!options.ok()) return Fail(options.status(), kUsageError);
+  const std::optional<ServerOptions>& to_serve = *options;
+  if (!to_serve) return EXIT_SUCCESS;
+
+  const auto stop = std::make_shared<BlockingQueue<absl::Status>>();
+  StopOnSignal(stop);
+  const absl::Status status = Serve(*to_serve, *stop);
+  return status.ok() ? EXIT_SUCCESS : Fail(status, EXIT_FAILURE);
+}
+
+}  // namespace
+}  // namespace tessera::server
+
+int main(int argc, char** argv) {
+  try {
+    return tessera::server::Main({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    return tessera::server::Fail(absl::InternalError(error.what()), EXIT_FAILURE);
+  }
+}

@@ -1,0 +1,132 @@
+#include "server/metrics/metrics.h"
+
+#include <map>
+
+#include <prometheus/text_serializer.h>
+
+namespace tessera::server {
+namespace {
+
+using prometheus::Counter;
+using prometheus::Gauge;
+using prometheus::Histogram;
+
+// From a small model's step on a GPU to a large request on a CPU.
+const Histogram::BucketBoundaries kSeconds = {0.001, 0.0025, 0.005, 0.01, 0.015, 0.02, 0.03, 0.05,
+                                              0.075, 0.1,    0.25,  0.5,  0.75,  1,    1.5,  2.5,
+                                              5,     10,     20,    30,   60,    120,  300,  600};
+const Histogram::BucketBoundaries kBatchSizes = {1, 2, 3, 4, 6, 8, 12, 16, 32, 64};
+
+constexpr const char* kFailed = "failed";
+const std::map<absl::StatusCode, const char*> kOutcomes = {
+    {absl::StatusCode::kOk, "ok"},
+    {absl::StatusCode::kInvalidArgument, "invalid"},
+    {absl::StatusCode::kCancelled, "cancelled"},
+    {absl::StatusCode::kResourceExhausted, "exhausted"},
+    {absl::StatusCode::kUnavailable, "unavailable"},
+    {absl::StatusCode::kInternal, kFailed}};
+
+template <typename Kind>
+prometheus::Family<Kind>& Define(prometheus::Registry& registry, const char* name,
+                                 const char* help) {
+  return prometheus::detail::Builder<Kind>().Name(name).Help(help).Register(registry);
+}
+
+}  // namespace
+
+Metrics::Metrics()
+    : requests_(Define<Counter>(registry_, "tessera_requests_total",
+                                "Generate calls that have ended, by outcome.")),
+      request_seconds_(Define<Histogram>(registry_, "tessera_request_duration_seconds",
+                                         "From a successful request's arrival to its summary.")
+                           .Add({}, kSeconds)),
+      queue_seconds_(Define<Histogram>(registry_, "tessera_queue_duration_seconds",
+                                       "How long a picture waited for workers.")
+                         .Add({}, kSeconds)),
+      step_seconds_(Define<Histogram>(registry_, "tessera_step_duration_seconds",
+                                      "One denoising step of all that a group is running.")
+                        .Add({}, kSeconds)),
+      stage_seconds_(Define<Histogram>(registry_, "tessera_stage_duration_seconds",
+                                       "A picture's time in each stage of its making.")),
+      rank_step_seconds_(Define<Histogram>(registry_, "tessera_worker_step_duration_seconds",
+                                           "A step on one rank, its waits for others included.")),
+      batch_size_(
+          Define<Histogram>(registry_, "tessera_batch_size_images", "Pictures in each micro-batch.")
+              .Add({}, kBatchSizes)),
+      queued_(Define<Gauge>(registry_, "tessera_queued_images", "Pictures waiting for workers.")
+                  .Add({})),
+      running_(Define<Gauge>(registry_, "tessera_running_images", "Pictures being made.").Add({})),
+      restarts_(Define<Counter>(registry_, "tessera_group_restarts_total",
+                                "Times that a group of workers failed and was started again.")
+                    .Add({})),
+      allocated_bytes_(
+          Define<Gauge>(registry_, "tessera_worker_allocated_bytes", "Device memory in use.")),
+      reserved_bytes_(Define<Gauge>(registry_, "tessera_worker_reserved_bytes",
+                                    "Device memory held, in use or cached.")),
+      peak_bytes_(Define<Gauge>(registry_, "tessera_worker_peak_bytes",
+                                "The most device memory held since the worker started.")),
+      weight_bytes_(Define<Gauge>(registry_, "tessera_worker_weight_bytes",
+                                  "Device memory that holds the model's weights.")),
+      comm_bytes_(Define<Counter>(registry_, "tessera_comm_bytes_total",
+                                  "Bytes that a rank has sent to others, by parallel mode.")) {
+  // A rate over a series that appears with its first event misses that event.
+  for (const auto& [code, outcome] : kOutcomes) requests_.Add({{"outcome", outcome}});
+}
+
+std::string Metrics::Render() const {
+  return prometheus::TextSerializer().Serialize(registry_.Collect());
+}
+
+void Metrics::RecordRequest(const absl::Status& outcome, absl::Duration duration) {
+  const auto known = kOutcomes.find(outcome.code());
+  requests_.Add({{"outcome", known == kOutcomes.end() ? kFailed : known->second}}).Increment();
+  if (outcome.ok()) request_seconds_.Observe(absl::ToDoubleSeconds(duration));
+}
+
+void Metrics::RecordAdmission(absl::Duration waited) {
+  queue_seconds_.Observe(absl::ToDoubleSeconds(waited));
+}
+
+void Metrics::RecordPicture(const v1::Timings& timings) {
+  const auto observe = [&](const char* stage, double seconds) {
+    stage_seconds_.Add({{"stage", stage}}, kSeconds).Observe(seconds);
+  };
+  observe("text_encode", timings.text_encode_seconds());
+  observe("denoise", timings.denoise_seconds());
+  observe("decode", timings.decode_seconds());
+  observe("image_encode", timings.image_encode_seconds());
+}
+
+void Metrics::RecordPlan(const worker::v1::PlanDone& report) {
+  if (!report.batch_sizes().empty()) step_seconds_.Observe(report.step_seconds());
+  for (const int size : report.batch_sizes()) batch_size_.Observe(size);
+}
+
+void Metrics::RecordRankStep(int rank, int pipeline_stage, double seconds) {
+  const prometheus::Labels labels = {{"rank", std::to_string(rank)},
+                                     {"pipeline_stage", std::to_string(pipeline_stage)}};
+  rank_step_seconds_.Add(labels, kSeconds).Observe(seconds);
+}
+
+void Metrics::RecordUsage(int rank, const worker::v1::Usage& usage) {
+  const std::string label = std::to_string(rank);
+  const auto set = [&](prometheus::Family<Gauge>& family, int64_t bytes) {
+    family.Add({{"rank", label}}).Set(static_cast<double>(bytes));
+  };
+  set(allocated_bytes_, usage.memory().allocated_bytes());
+  set(reserved_bytes_, usage.memory().reserved_bytes());
+  set(peak_bytes_, usage.memory().peak_bytes());
+  set(weight_bytes_, usage.memory().weight_bytes());
+  for (const auto& [mode, bytes] : usage.sent_bytes()) {
+    comm_bytes_.Add({{"rank", label}, {"mode", mode}}).Increment(static_cast<double>(bytes));
+  }
+}
+
+void Metrics::RecordRestart() { restarts_.Increment(); }
+
+void Metrics::SetLoad(int queued, int running) {
+  queued_.Set(queued);
+  running_.Set(running);
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+#include <prometheus/counter.h>
+#include <prometheus/gauge.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+
+#include "tessera/worker/v1/worker.pb.h"
+
+namespace tessera::server {
+
+// Every series that the server exports; docs/reference.md lists them. Thread-safe.
+class Metrics {
+ public:
+  Metrics();
+
+  // In Prometheus's text format.
+  std::string Render() const;
+
+  void RecordRequest(const absl::Status& outcome, absl::Duration duration);
+  void RecordAdmission(absl::Duration waited);
+  void RecordPicture(const v1::Timings& timings);
+  // A group's plan, as its first rank reports it.
+  void RecordPlan(const worker::v1::PlanDone& report);
+  void RecordRankStep(int rank, int pipeline_stage, double seconds);
+  void RecordUsage(int rank, const worker::v1::Usage& usage);
+  void RecordRestart();
+  void SetLoad(int queued, int running);
+
+ private:
+  prometheus::Registry registry_;
+  prometheus::Family<prometheus::Counter>& requests_;
+  prometheus::Histogram& request_seconds_;
+  prometheus::Histogram& queue_seconds_;
+  prometheus::Histogram& step_seconds_;
+  prometheus::Family<prometheus::Histogram>& stage_seconds_;
+  prometheus::Family<prometheus::Histogram>& rank_step_seconds_;
+  prometheus::Histogram& batch_size_;
+  prometheus::Gauge& queued_;
+  prometheus::Gauge& running_;
+  prometheus::Counter& restarts_;
+  prometheus::Family<prometheus::Gauge>& allocated_bytes_;
+  prometheus::Family<prometheus::Gauge>& reserved_bytes_;
+  prometheus::Family<prometheus::Gauge>& peak_bytes_;
+  prometheus::Family<prometheus::Gauge>& weight_bytes_;
+  prometheus::Family<prometheus::Counter>& comm_bytes_;
+};
+
+}  // namespace tessera::server

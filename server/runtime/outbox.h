@@ -1,0 +1,75 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <utility>
+
+#include <absl/status/status.h>
+#include <grpcpp/support/status.h>
+
+#include "common/grpc_status.h"
+
+namespace tessera::server {
+
+// The sending half of a gRPC callback stream, which takes one write at a time. Any thread may send
+// without blocking, so a peer that never reads holds up nobody else. It may outlive its reactor.
+template <typename Message>
+class Outbox {
+ public:
+  // The reactor must pass its OnWriteDone on to this object.
+  template <typename Reactor>
+  explicit Outbox(Reactor* reactor)
+      : write_([reactor](const Message* message) { reactor->StartWrite(message); }),
+        finish_([reactor](const grpc::Status& status) { reactor->Finish(status); }) {}
+
+  // Does nothing once the stream is finishing.
+  void Send(Message message) {
+    std::unique_lock lock(mutex_);
+    if (status_) return;
+    queue_.push_back(std::move(message));
+    Pump(std::move(lock));
+  }
+
+  // Ends the stream after the messages already sent. The first status counts.
+  void Finish(const absl::Status& status) {
+    std::unique_lock lock(mutex_);
+    if (!status_) status_ = status;
+    Pump(std::move(lock));
+  }
+
+  void OnWriteDone(bool ok) {
+    std::unique_lock lock(mutex_);
+    queue_.pop_front();
+    if (!ok) queue_.clear();  // The peer is gone; the reactor hears of that separately.
+    busy_ = false;
+    Pump(std::move(lock));
+  }
+
+ private:
+  // Unlocks before it calls gRPC, which may call back at once.
+  void Pump(std::unique_lock<std::mutex> lock) {
+    if (busy_) return;
+    if (!queue_.empty()) {
+      busy_ = true;
+      const Message* next = &queue_.front();
+      lock.unlock();
+      write_(next);
+    } else if (status_) {
+      busy_ = true;  // For good: the reactor may be deleted from here on.
+      const grpc::Status status = ToGrpc(*status_);
+      lock.unlock();
+      finish_(status);
+    }
+  }
+
+  const std::function<void(const Message*)> write_;
+  const std::function<void(const grpc::Status&)> finish_;
+  std::mutex mutex_;
+  std::deque<Message> queue_;  // The front one is being written while busy_.
+  std::optional<absl::Status> status_;
+  bool busy_ = false;
+};
+
+}  // namespace tessera::server

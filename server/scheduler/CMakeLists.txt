@@ -1,0 +1,1 @@
+tessera_library(scheduler SOURCES scheduler.cc DEPS absl::time)
