@@ -10,7 +10,8 @@ endif()
 set(torch_lib ${TESSERA_TORCH_DIR}/lib)
 
 add_library(libtorch INTERFACE)
-target_compile_options(libtorch INTERFACE
+# -pthread here, or the precompiled header would not serve targets that get it from elsewhere.
+target_compile_options(libtorch INTERFACE -pthread
   -idirafter${TESSERA_TORCH_DIR}/include
   -idirafter${TESSERA_TORCH_DIR}/include/torch/csrc/api/include)
 target_compile_definitions(libtorch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)

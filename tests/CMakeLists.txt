@@ -1,0 +1,35 @@
+find_package(GTest CONFIG REQUIRED)
+include(GoogleTest)
+
+tessera_library(test_support SOURCES support/files.cc DEPS GTest::gmock tessera_common)
+
+# Few programs, since each link is slow.
+function(tessera_test name)
+  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  add_executable(${name} ${arg_SOURCES})
+  target_link_libraries(${name} PRIVATE tessera_test_support GTest::gmock_main ${arg_DEPS})
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} PROPERTIES TIMEOUT 300)
+endfunction()
+
+tessera_test(coordinator_tests
+  SOURCES client/output_names_test.cc common/files_test.cc common/mesh_test.cc
+          server/api/validation_test.cc server/cluster/generation_test.cc server/options_test.cc
+          server/scheduler/scheduler_test.cc
+  DEPS tessera_api tessera_cli tessera_server_options)
+
+tessera_test(worker_tests
+  SOURCES support/tensors.cc worker/comm/communicator_test.cc worker/engine/graph_cache_test.cc
+          worker/kernels/ops_test.cc worker/models/clip_tokenizer_test.cc
+          worker/models/image_model_test.cc worker/models/layers_test.cc
+          worker/parallel/partition_test.cc worker/parallel/split_denoiser_test.cc
+          worker/tasks/euler_test.cc worker/weights/checkpoint_test.cc
+  DEPS tessera_engine tessera_runtime)
+tessera_use_aten(worker_tests)
+
+tessera_test(serving_tests
+  SOURCES serving/command_line_test.cc serving/generate_test.cc serving/lifecycle_test.cc
+          serving/observability_test.cc support/pictures.cc support/test_server.cc
+  DEPS tessera_client tessera_health_proto tessera_runtime tessera_worker_proto
+       nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
+add_dependencies(serving_tests tessera tessera-server tessera-worker)

@@ -1,3 +1,3 @@
 tessera_library(cluster
-  SOURCES child_process.cc coordination_service.cc coordinator.cc generation.cc worker_group.cc
+  SOURCES coordination_service.cc coordinator.cc generation.cc worker_group.cc
   DEPS tessera_common tessera_metrics tessera_runtime tessera_scheduler tessera_worker_proto)

@@ -42,7 +42,7 @@ void WorkerGroup::Start() {
   token_ = NewToken();
   for (int member = 0; member < std::ssize(workers_); ++member) {
     auto process = ChildProcess::Spawn(
-        context_.options.worker_program, Environment(member), [this, member](const auto& how) {
+        {context_.options.worker_program}, Environment(member), [this, member](const auto& how) {
           context_.loop.Post([this, member, how] { OnExit(member, how); });
         });
     if (!process.ok()) return Fail(process.status());

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "server/cluster/child_process.h"
 #include "server/cluster/cluster_options.h"
 #include "server/metrics/metrics.h"
+#include "server/runtime/child_process.h"
 #include "server/runtime/event_loop.h"
 #include "server/runtime/outbox.h"
 #include "tessera/worker/v1/worker.pb.h"

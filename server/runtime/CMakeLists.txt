@@ -1,1 +1,3 @@
-tessera_library(runtime SOURCES event_loop.cc DEPS absl::synchronization absl::status gRPC::grpc++)
+tessera_library(runtime
+  SOURCES child_process.cc event_loop.cc
+  DEPS tessera_common absl::synchronization gRPC::grpc++)

@@ -1,10 +1,9 @@
-#include "server/cluster/child_process.h"
+#include "server/runtime/child_process.h"
 
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <array>
 #include <cerrno>
 #include <csignal>
 #include <system_error>
@@ -17,7 +16,7 @@
 namespace tessera::server {
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
-    const std::filesystem::path& program, std::map<std::string, std::string> environment,
+    std::vector<std::string> command, std::map<std::string, std::string> environment,
     std::function<void(const std::string&)> on_exit) {
   for (char** inherited = environ; *inherited != nullptr; ++inherited) {
     environment.insert(
@@ -29,8 +28,8 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
     variables.push_back(value.data());
   }
   variables.push_back(nullptr);
-  std::string name = program.string();
-  const std::array<char*, 2> arguments = {name.data(), nullptr};
+  std::vector<char*> arguments(command.size() + 1);
+  for (size_t i = 0; i < command.size(); ++i) arguments[i] = command[i].data();
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
@@ -43,12 +42,12 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
   posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGMASK);
   pid_t pid = 0;
   const int error =
-      posix_spawn(&pid, name.c_str(), &files, &attributes, arguments.data(), variables.data());
+      posix_spawn(&pid, arguments[0], &files, &attributes, arguments.data(), variables.data());
   posix_spawnattr_destroy(&attributes);
   posix_spawn_file_actions_destroy(&files);
   if (error != 0) {
     return absl::InternalError(
-        absl::StrCat("cannot start ", name, ": ", std::generic_category().message(error)));
+        absl::StrCat("cannot start ", command[0], ": ", std::generic_category().message(error)));
   }
   return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(on_exit)));
 }

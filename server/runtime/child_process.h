@@ -2,12 +2,12 @@
 
 #include <sys/types.h>
 
-#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
 #include <string>
 #include <thread>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
@@ -17,10 +17,10 @@ namespace tessera::server {
 // until this object is destroyed, which kills it and waits.
 class ChildProcess {
  public:
-  // `environment` is added to this process's. `on_exit` is called once, from another thread, with
-  // words such as "was killed by signal 9".
+  // `command` starts with the program's path. `environment` is added to this process's. `on_exit`
+  // is called once, from another thread, with words such as "was killed by signal 9".
   static absl::StatusOr<std::unique_ptr<ChildProcess>> Spawn(
-      const std::filesystem::path& program, std::map<std::string, std::string> environment,
+      std::vector<std::string> command, std::map<std::string, std::string> environment,
       std::function<void(const std::string& how)> on_exit);
   ~ChildProcess();
 

@@ -1,0 +1,33 @@
+#include "client/cli/output_names.h"
+
+#include <gtest/gtest.h>
+
+namespace tessera::cli {
+namespace {
+
+std::string NameOf(const std::string& pattern, int count, int index) {
+  return OutputNames::Parse(pattern, count).value().For(index);
+}
+
+TEST(OutputNames, FillsInTheIndex) {
+  EXPECT_EQ(NameOf("a/%03d.png", 1, 0), "a/000.png");
+  EXPECT_EQ(NameOf("sea%d.png", 20, 12), "sea12.png");
+}
+
+TEST(OutputNames, NumbersSeveralPicturesSoThatNoneIsOverwritten) {
+  EXPECT_EQ(NameOf("out.png", 1, 0), "out.png");
+  EXPECT_EQ(NameOf("out.png", 2, 1), "out-001.png");
+  EXPECT_EQ(NameOf("v1.2/out", 2, 1), "v1.2/out-001");
+}
+
+TEST(OutputNames, OtherPercentSignsAreText) {
+  EXPECT_EQ(NameOf("%s%n 5%.png", 1, 0), "%s%n 5%.png");
+}
+
+TEST(OutputNames, RefusesANameThatPromisesAnotherFormat) {
+  EXPECT_EQ(OutputNames::Parse("a.JPG", 1).status().message(),
+            "--out a.JPG: pictures are PNG, so end the name in .png");
+}
+
+}  // namespace
+}  // namespace tessera::cli

@@ -1,0 +1,60 @@
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/pictures.h"
+#include "tests/support/test_server.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+TEST(CommandLine, GenerateShowsProgressAndWritesEachPicture) {
+  const TestServer server;
+  const ScratchFolder scratch;
+  const TestProcess client(
+      "tessera", {"generate", "--server", server.address(), "--prompt", "blue sea", "--seed", "007",
+                  "--steps", "3", "--guidance", "0", "--size", "64×24", "--count", "2", "--out",
+                  scratch / "100%s-%03d.png"});
+  EXPECT_EQ(client.AwaitExit(), kExitedCleanly);
+  EXPECT_THAT(client.output(), HasSubstr("] 6/6 steps"));
+  EXPECT_THAT(client.output(), HasSubstr("100%s-000.png (64x24, seed 7)"));
+  EXPECT_GT(Psnr(ReadFile(scratch / "100%s-001.png"), GoldenPicture("strip")), kSamePicture);
+}
+
+TEST(CommandLine, GenerateNamesWhatIsWrongAndKeepsTheOldFile) {
+  const TestServer server;
+  const ScratchFolder scratch;
+  const std::string out = scratch / "old.png";
+  WriteFile(out, "old");
+  const std::vector<std::pair<std::vector<std::string>, std::string>> cases = {
+      {{"--out", out, "--steps", "0"}, "INVALID_ARGUMENT: steps 0: must be from 1 to 1000"},
+      {{"--out", out, "--guidance", "7,5"}, "--guidance 7,5: must be a number"},
+      {{"--out", out, "--seed", "-1"}, "--seed -1: must be a whole number"},
+      {{"--out", out, "--size", "512"}, "--size 512: must be WIDTHxHEIGHT"},
+      {{"--out", out, "--prompt", "caf\xE9"}, "prompt is not valid UTF-8"},
+      {{"--out", scratch / "none/a.png"}, "none/a.png: No such file or directory"}};
+  for (auto [arguments, message] : cases) {
+    arguments.insert(arguments.begin(), {"generate", "--server", server.address()});
+    const TestProcess client("tessera", arguments);
+    EXPECT_NE(client.AwaitExit(), kExitedCleanly);
+    EXPECT_THAT(client.output(), HasSubstr(message));
+  }
+  EXPECT_EQ(ReadFile(out), "old");
+  EXPECT_EQ(server.Metric("tessera_step_duration_seconds_count"), 0);
+}
+
+TEST(CommandLine, BenchReportsTimesAndMemory) {
+  const TestServer server;
+  const TestProcess client("tessera", {"bench", "--server", server.address(), "--size", "64x64",
+                                       "--steps", "2", "--requests", "3", "--json"});
+  ASSERT_EQ(client.AwaitExit(), kExitedCleanly);
+  const auto report = nlohmann::json::parse(client.output());
+  EXPECT_GT(report["milliseconds"]["step"]["p50"], 0);
+  EXPECT_GT(report["milliseconds"]["end_to_end"]["p50"], 0);
+  EXPECT_GT(report["workers"][0]["peak_bytes"], report["workers"][0]["weight_bytes"]);
+  EXPECT_EQ(server.Metric("tessera_requests_total"), 4);  // One of them to warm up.
+}
+
+}  // namespace
+}  // namespace tessera::testing

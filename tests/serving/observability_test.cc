@@ -1,0 +1,87 @@
+#include <csignal>
+
+#include <gmock/gmock.h>
+#include <grpcpp/grpcpp.h>
+
+#include "grpc/health/v1/health.grpc.pb.h"
+#include "tests/support/test_server.h"
+
+namespace tessera::testing {
+namespace {
+
+using grpc::health::v1::HealthCheckResponse;
+using ::testing::ElementsAre;
+
+HealthCheckResponse::ServingStatus Health(const TestServer& server, const std::string& service) {
+  const auto stub = grpc::health::v1::Health::NewStub(
+      grpc::CreateChannel(server.address(), grpc::InsecureChannelCredentials()));
+  grpc::ClientContext context;
+  grpc::health::v1::HealthCheckRequest request;
+  request.set_service(service);
+  HealthCheckResponse response;
+  EXPECT_TRUE(stub->Check(&context, request, &response).ok());
+  return response.status();
+}
+
+TEST(Observability, MetricsAreCurrentWhenTheReplyEnds) {
+  const TestServer server("--parallel cfg=2");
+  ASSERT_TRUE(server.Generate(GoldenRequest("odd")).status.ok());
+  server.Generate(Request("steps: 0"));
+
+  // Seven steps, each with one fp32 prediction of 13 x 17 x 4 from each rank.
+  EXPECT_EQ(server.Metric("tessera_comm_bytes_total{mode=\"cfg\",rank=\"1\"}"),
+            7 * 13 * 17 * 4 * 4);
+  EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"ok\"}"), 1);
+  EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"invalid\"}"), 1);
+  EXPECT_EQ(server.Metric("tessera_request_duration_seconds_count"), 1);
+  EXPECT_EQ(server.Metric("tessera_queue_duration_seconds_count"), 1);
+  EXPECT_EQ(server.Metric("tessera_step_duration_seconds_count"), 7);
+  EXPECT_EQ(server.Metric("tessera_worker_step_duration_seconds_count"), 14);
+  EXPECT_EQ(server.Metric("tessera_stage_duration_seconds_count"), 4);
+  EXPECT_EQ(server.Metric("tessera_batch_size_images_sum"), 7);
+  const double weights = server.Metric("tessera_worker_weight_bytes{rank=\"1\"}");
+  EXPECT_GT(weights, 4 * server.client().GetModelInfo()->denoiser_parameters());
+  EXPECT_GT(server.Metric("tessera_worker_allocated_bytes{rank=\"1\"}"), weights);
+  EXPECT_GT(server.Metric("tessera_worker_reserved_bytes{rank=\"1\"}"), weights);
+  EXPECT_GT(server.Metric("tessera_worker_peak_bytes{rank=\"1\"}"), weights);
+}
+
+TEST(Observability, DescribesTheModelAndTheCluster) {
+  const TestServer server("--parallel pipeline=2 --model models/postcard/");
+  const v1::ModelInfo model = server.client().GetModelInfo().value();
+  EXPECT_EQ(model.name(), "postcard");
+  EXPECT_EQ(model.defaults().ShortDebugString(),
+            R"(width: 256 height: 256 steps: 20 guidance: 3 scheduler: "euler")");
+  EXPECT_EQ(model.limits().size_multiple(), 8);
+
+  const v1::ClusterInfo cluster = server.client().GetClusterInfo().value();
+  EXPECT_EQ(cluster.layout(), "pipeline=2");
+  ASSERT_EQ(cluster.workers_size(), 2);
+  EXPECT_THAT(server.worker_pids(),
+              ElementsAre(cluster.workers(0).pid(), cluster.workers(1).pid()));
+  for (const v1::WorkerInfo& worker : cluster.workers()) {
+    EXPECT_LT(worker.memory().weight_bytes(), 4 * model.denoiser_parameters());
+  }
+}
+
+TEST(Observability, ReadinessFollowsTheWorkers) {
+  const ScratchFolder scratch;
+  const auto model = scratch.CopyPostcard();
+  const TestServer server("--model " + model.string());
+  EXPECT_EQ(Health(server, ""), HealthCheckResponse::SERVING);
+  EXPECT_EQ(server.HttpGet("/readyz").first, 200);
+
+  // Without its model, the group stays down for as long as the test needs.
+  std::filesystem::rename(model, scratch / "away");
+  kill(server.worker_pids()[0], SIGKILL);
+  ASSERT_TRUE(Eventually([&] { return server.Metric("tessera_group_restarts_total") > 0; }));
+  EXPECT_EQ(server.HttpGet("/readyz").first, 503);
+  EXPECT_EQ(Health(server, "tessera.v1.Inference"), HealthCheckResponse::NOT_SERVING);
+  EXPECT_EQ(server.HttpGet("/healthz").first, 200);
+
+  std::filesystem::rename(scratch / "away", model);
+  EXPECT_TRUE(Eventually([&] { return Health(server, "") == HealthCheckResponse::SERVING; }));
+}
+
+}  // namespace
+}  // namespace tessera::testing

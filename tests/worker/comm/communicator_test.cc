@@ -1,0 +1,116 @@
+// One suite for every transport.
+#include "worker/comm/communicator.h"
+
+#include <cstdlib>
+#include <future>
+
+#include <absl/strings/str_cat.h>
+
+#include "server/runtime/child_process.h"
+#include "tests/support/files.h"
+#include "tests/support/tensors.h"
+#include "worker/comm/transports.h"
+#include "worker/engine/device.h"
+
+namespace tessera::testing {
+namespace {
+
+using comm::Communicator;
+
+class CommunicatorTest : public ::testing::TestWithParam<std::string> {
+ protected:
+  void SetUp() override {
+    if (GetParam() == "Nccl" && !at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
+  }
+
+  // Runs `body` on each rank: on threads, or in copies of this process that run this same test.
+  void OnRanks(int ranks, const std::function<void(Communicator&)>& body) {
+    if (GetParam() == "InProcess") {
+      const comm::Connector connect = comm::InProcessConnector();
+      RunOnThreads(ranks, [&](int rank) { body(*connect("test", rank, ranks)); });
+    } else if (const char* rank = std::getenv("TESSERA_TEST_RANK")) {
+      const auto device =
+          GetParam() == "Nccl" ? engine::OpenCuda(0, Dtype::kFp32) : engine::OpenCpu();
+      device_ = device->id();
+      const auto communicator =
+          device->Connect(std::getenv("TESSERA_TEST_RENDEZVOUS"))("test", std::stoi(rank), ranks);
+      body(*communicator);
+      // No rank leaves while another still needs it, and none runs destructors, like a worker.
+      communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1)).cpu();
+      std::fflush(stdout);
+      std::_Exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+    } else {
+      SpawnRanks(ranks);
+    }
+  }
+
+  at::Tensor Full(at::IntArrayRef shape, double value, at::ScalarType dtype = at::kFloat) const {
+    return at::full(shape, value, at::dtype(dtype).device(device_));
+  }
+
+ private:
+  static void SpawnRanks(int ranks) {
+    const ScratchFolder scratch;
+    const auto& test = *::testing::UnitTest::GetInstance()->current_test_info();
+    const std::string filter =
+        absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
+    std::vector<std::promise<std::string>> exits(ranks);
+    std::vector<std::unique_ptr<server::ChildProcess>> children(ranks);
+    for (int rank = 0; rank < ranks; ++rank) {
+      children[rank] = server::ChildProcess::Spawn(
+                           {Program("worker_tests"), filter, "--gtest_brief=1"},
+                           {{"TESSERA_TEST_RANK", std::to_string(rank)},
+                            {"TESSERA_TEST_RENDEZVOUS", scratch / "store"},
+                            {"NCCL_HOSTID", absl::StrCat("rank", rank)},
+                            {"NCCL_IB_DISABLE", "1"},
+                            {"NCCL_SOCKET_IFNAME", "lo"}},
+                           [&exits, rank](const std::string& how) { exits[rank].set_value(how); })
+                           .value();
+    }
+    for (auto& exit : exits) ASSERT_EQ(exit.get_future().get(), "exited with status 0");
+  }
+
+  at::Device device_ = at::kCPU;
+};
+
+TEST_P(CommunicatorTest, GathersUnevenAndEmptySharesInRankOrder) {
+  OnRanks(3, [&](Communicator& ranks) {
+    const std::vector<int64_t> lengths = {2, 0, 1};
+    const at::Tensor own = Full({2, lengths[ranks.rank()]}, ranks.rank(), at::kHalf);
+    EXPECT_TRUE(IsClose(ranks.AllGather(own, 1, lengths), at::tensor({0, 0, 2}).expand({2, 3}), 0));
+    EXPECT_EQ(ranks.TakeSentBytes(), 2 * own.nbytes());
+    EXPECT_EQ(ranks.TakeSentBytes(), 0);
+  });
+}
+
+TEST_P(CommunicatorTest, LargeTensorsCrossBothWaysWithoutDeadlock) {
+  OnRanks(2, [&](Communicator& ranks) {
+    const int peer = 1 - ranks.rank();
+    const at::Tensor received = Full({16 << 20}, -1);
+    ranks.Exchange({{peer, Full({16 << 20}, ranks.rank())}}, {{peer, received}}).Wait();
+    EXPECT_TRUE(received.eq(peer).all().item<bool>());
+  });
+}
+
+TEST_P(CommunicatorTest, TransfersMatchInOrderWhileOtherRanksStayOut) {
+  OnRanks(3, [&](Communicator& ranks) {
+    std::vector<comm::Pending> transfers;
+    const at::Tensor received = Full({20, 3}, -1);
+    for (int i = 0; i < 20 && ranks.rank() != 1; ++i) {
+      // The sender keeps no reference to its tensor, which is not contiguous either.
+      transfers.push_back(ranks.rank() == 0
+                              ? ranks.Exchange({{2, Full({3, 2}, i).select(1, 0)}}, {})
+                              : ranks.Exchange({}, {{0, received[i]}}));
+    }
+    while (!transfers.empty()) transfers.pop_back();
+    if (ranks.rank() != 2) return;
+    EXPECT_TRUE(IsClose(received, at::arange(20).unsqueeze(1).expand({20, 3}), 0));
+  });
+}
+
+INSTANTIATE_TEST_SUITE_P(Transport, CommunicatorTest,
+                         ::testing::Values("InProcess", "Gloo", "Nccl"),
+                         [](const auto& info) { return info.param; });
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,49 @@
+#include "worker/kernels/ops.h"
+
+#include "tests/support/tensors.h"
+
+namespace tessera::testing {
+namespace {
+
+at::Tensor NormalizeInHalves(const at::Tensor& x, const at::Tensor& shift,
+                             const kernels::GroupNormParameters& parameters) {
+  const at::Tensor moments = kernels::GroupMoments(x, shift, parameters.groups);
+  const at::Tensor mean = moments.select(1, 0);
+  return kernels::GroupNormApply(x, shift, mean, moments.select(1, 1) - mean.square(), parameters,
+                                 /*silu=*/true);
+}
+
+TEST(GroupNorm, HalvesEqualTheWhole) {
+  at::manual_seed(0);
+  const kernels::GroupNormParameters parameters = {3, 1e-5, at::randn({12}), at::randn({12})};
+  const at::Tensor x = at::randn({2, 5, 7, 12});
+  for (const at::Tensor& shift : {at::Tensor(), at::randn({2, 12})}) {
+    EXPECT_TRUE(IsClose(NormalizeInHalves(x, shift, parameters),
+                        kernels::GroupNorm(x, shift, parameters, /*silu=*/true)));
+  }
+}
+
+TEST(GroupNorm, MomentsOfFp16DoNotOverflow) {
+  const at::Tensor moments = kernels::GroupMoments(at::full({1, 2, 2, 4}, 1000, at::kHalf), {}, 1);
+  EXPECT_TRUE(IsClose(moments.flatten(), at::tensor({1e3, 1e6})));
+}
+
+TEST(GroupNorm, NegativeVarianceCountsAsZero) {
+  const at::Tensor y =
+      kernels::GroupNormApply(at::ones({1, 1, 1, 1}), {}, at::zeros({1, 1}), -at::ones({1, 1}),
+                              {1, 0.25, at::ones({1}), at::zeros({1})}, /*silu=*/false);
+  EXPECT_EQ(y.item<float>(), 2);
+}
+
+// Bands upsample on their own, which is right only if an odd target is a plain crop.
+TEST(UpsampleNearest, OddTargetDropsTheLastRow) {
+  for (int64_t rows = 1; rows <= 512; ++rows) {
+    const at::Tensor x = at::arange(rows, at::kFloat).view({1, rows, 1, 1});
+    ASSERT_TRUE(at::equal(kernels::UpsampleNearest(x, 2 * rows - 1, 1),
+                          x.repeat_interleave(2, 1).narrow(1, 0, 2 * rows - 1)))
+        << rows;
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing

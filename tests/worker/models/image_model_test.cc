@@ -1,0 +1,87 @@
+#include "worker/models/image_model.h"
+
+#include <gmock/gmock.h>
+
+#include "tests/support/files.h"
+#include "tests/support/tensors.h"
+#include "worker/models/unet.h"
+#include "worker/tasks/image_task.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+std::string ErrorOpening(const std::filesystem::path& folder) {
+  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({.path = folder})); });
+}
+
+TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
+  const ScratchFolder scratch;
+  WriteFile(scratch / "config.json", R"({
+    "block_out_channels": [320, 640, 1280], "attention_head_dim": [5, 10, 20],
+    "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D"],
+    "up_block_types": ["CrossAttnUpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"],
+    "transformer_layers_per_block": [1, 2, 10], "cross_attention_dim": 2048,
+    "addition_embed_type": "text_time", "addition_time_embed_dim": 256,
+    "projection_class_embeddings_input_dim": 2816})");
+  const nn::Network unet = models::DescribeUnet(weights::Config::Read(scratch / "config.json"), 77);
+  const auto counts = nn::CountParameters(unet, weights::Checkpoint::Random());
+  EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 2'567'463'684);
+}
+
+TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard();
+  std::filesystem::remove(folder / "tessera.json");
+  const tasks::ImageSettings defaults = tasks::Describe(models::OpenImageModel({folder})).defaults;
+  EXPECT_EQ(defaults.width, 256);
+  EXPECT_EQ(defaults.steps, 50);
+  EXPECT_EQ(defaults.guidance, 5);
+}
+
+TEST(ImageModel, NamesAFolderThatIsNoModel) {
+  const ScratchFolder scratch;
+  EXPECT_THAT(ErrorOpening(scratch / "none"), HasSubstr("none: there is no such model folder"));
+  EXPECT_THAT(ErrorOpening(kPostcard / "unet"), HasSubstr("unet: is not a diffusers folder"));
+}
+
+TEST(ImageModel, RefusesAConfigurationByFileKeyAndValue) {
+  struct Edit {
+    const char *file, *from, *to, *message;
+  };
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard();
+  for (const Edit& edit : std::initializer_list<Edit>{
+           {"model_index.json", "StableDiffusionXL", "Flux",
+            R"("FluxPipeline" is not implemented)"},
+           {"model_index.json", "}", "", "is not valid JSON"},
+           {"tessera.json", "steps", "step", "step = 20 is not a setting"},
+           {"tessera.json", "20", "0", "steps = 0 must be from 1 to 1000"},
+           {"tessera.json", "20", "2.5", "steps = 2.5 must be a whole number"},
+           {"unet/config.json", "silu", "mish", R"(act_fn = "mish" is not implemented)"},
+           {"unet/config.json", R"("DownBlock2D")", R"("KBlock")", "has KBlock, which is not"},
+           {"unet/config.json", R"(groups": 8)", R"(groups": 0)", "norm_num_groups = 0 must be"},
+           {"unet/config.json", R"(groups": 8)", R"(groups": 7)", "= 7 must divide 32"},
+           {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 9)", "= 9 does not fit"},
+           {"text_encoder/config.json", "614", "600", "vocab_size = 600 is too small"},
+           {"vae/config.json", R"(shift_factor": null)", R"(shift_factor": 1)", "shift_factor = 1"},
+           {"scheduler/scheduler_config.json", "EulerDiscrete", "DDIM", "\"DDIMScheduler\" is not"},
+           {"scheduler/scheduler_config.json", "false", "true", "= true is not implemented"}}) {
+    const std::string original = ReadFile(folder / edit.file);
+    ReplaceInFile(folder / edit.file, edit.from, edit.to);
+    EXPECT_THAT(ErrorOpening(folder), AllOf(HasSubstr(edit.file), HasSubstr(edit.message)));
+    WriteFile(folder / edit.file, original);
+  }
+}
+
+TEST(ImageModel, NamesAWeightThatTheConfigurationCallsFor) {
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard();
+  ReplaceInFile(folder / "text_encoder_2/config.json", R"(layers": 3)", R"(layers": 4)");
+  EXPECT_THAT(ErrorOpening(folder),
+              HasSubstr("model.safetensors: the weight text_model.encoder.layers.3."));
+}
+
+}  // namespace
+}  // namespace tessera::testing

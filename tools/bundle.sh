@@ -1,0 +1,24 @@
+#!/usr/bin/env bash
+# Packs the built programs and tests, with the system libraries that they need, for a host that has
+# the same PyTorch wheel and nothing else. See docs/development.md.
+set -euo pipefail
+root=$(dirname "$(readlink -f "$0")")/..
+out=${1:?usage: tools/bundle.sh FOLDER}
+
+mkdir -p "$out/bin" "$out/lib" "$out/share/tessera"
+for program in "$root"/build/bin/*; do
+  strip -o "$out/bin/$(basename "$program")" "$program"
+done
+# The host's own C and C++ runtimes and the wheel's libraries stay behind.
+ldd "$root"/build/bin/* |
+  awk '$3 ~ /^\/(usr\/)?lib/ && $1 !~ /^lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|cuda)\.so/ { print $3 }' |
+  sort -u | xargs cp -L -t "$out/lib"
+cp -r "$root/models" "$out/share/tessera/"
+
+cat >"$out/env.sh" <<'EOF'
+# Source this before running anything in bin/.
+bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+site=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')/..
+export LD_LIBRARY_PATH=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+EOF
+du -sh "$out"

@@ -1,0 +1,68 @@
+# shellcheck shell=bash
+# Installs what Tessera needs on Debian 12 or Ubuntu 24.04. Sourced; each function is quick when
+# there is nothing to do.
+
+tools=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+# Outside the checkout, so that several checkouts share the 5 GB of PyTorch and CUDA libraries.
+cache=${TESSERA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tessera}
+venv=$cache/venv
+clang_version=16 # Both systems have it, and versions format differently.
+
+build_packages=(
+  ca-certificates cmake g++ ninja-build pkg-config python3-venv
+  grpc-proto libabsl-dev libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
+  libcli11-dev libcpp-httplib-dev libgloo-dev libgmock-dev libgtest-dev libicu-dev libspng-dev
+  nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+)
+
+say() { echo "==> $*" >&2; }
+
+fail() {
+  echo "error: $*" >&2
+  exit 1
+}
+
+# install_system_packages PACKAGE...
+install_system_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian or Ubuntu: install the equivalents of $*"
+    return
+  fi
+  local package missing=() as_root=()
+  for package in "$@"; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] ||
+      missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || fail "as root, run: apt-get install ${missing[*]}"
+    as_root=(sudo)
+  fi
+  say "installing system packages: ${missing[*]}"
+  "${as_root[@]}" apt-get update -qq >&2
+  "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# install_python_packages NAME installs tools/requirements/NAME.txt.
+install_python_packages() {
+  local wanted=$tools/requirements/$1.txt installed=$venv/$1.installed
+  cmp -s "$wanted" "$installed" && return
+  say "installing into $venv: $(grep -v '^#' "$wanted" | paste -sd ' ')"
+  [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
+  "$venv/bin/pip" install --no-compile --disable-pip-version-check --requirement "$wanted" >&2
+  cp "$wanted" "$installed"
+}
+
+wheel_torch_dir() { echo "$venv"/lib/python3*/site-packages/torch; }
+
+set_up_build() {
+  install_system_packages "${build_packages[@]}"
+  [[ -n ${TESSERA_TORCH_DIR:-} ]] || install_python_packages libtorch
+}
+
+set_up_lint() {
+  install_system_packages "${build_packages[@]}" shellcheck \
+    "clang-format-$clang_version" "clang-tidy-$clang_version"
+  install_python_packages checks
+}

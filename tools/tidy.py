@@ -1,0 +1,82 @@
+"""Run clang-tidy on each source whose text, project headers or flags have not passed before."""
+
+import argparse
+import hashlib
+import json
+import os
+import re
+import shlex
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+FOLDERS = ("client", "common", "server", "tests", "worker")
+
+
+def compiler_flags(command: str) -> list[str]:
+    """GCC's flags for one file, less the output and the precompiled header, which is GCC's own."""
+    flags = []
+    words = iter(shlex.split(command)[1:])
+    for word in words:
+        if word in ("-o", "-c", "-include"):
+            next(words)
+        elif word != "-Winvalid-pch":
+            flags.append(word)
+    return flags
+
+
+def project_files(source: Path) -> list[Path]:
+    """The source and every file of this project that it includes, however indirectly."""
+    files = [source]
+    for file in files:
+        for name in re.findall(r'^(?:#include|import) "(.+)"', file.read_text(), re.MULTILINE):
+            proto = ROOT / "proto" / re.sub(r"(\.grpc)?\.pb\.h$", ".proto", name)
+            files += [f for f in (ROOT / name, proto) if f.is_file() and f not in files]
+    return files
+
+
+def fingerprint(source: Path, command: list[str]) -> str:
+    texts = [file.read_text() for file in [ROOT / ".clang-tidy", *project_files(source)]]
+    # The same in any checkout.
+    words = [word.replace(str(ROOT), "") for word in command]
+    return hashlib.sha256(json.dumps([words, texts]).encode()).hexdigest()
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("clang_tidy")
+    parser.add_argument("build", type=Path)
+    parser.add_argument("passed", type=Path, help="the folder that remembers what has passed")
+    parser.add_argument("--all", action="store_true", help="check what has passed before, too")
+    args = parser.parse_args()
+    args.passed.mkdir(parents=True, exist_ok=True)
+
+    def check(entry: dict[str, str]) -> bool:
+        source = Path(entry["file"])
+        command = [args.clang_tidy, "--quiet", f"--header-filter=/({'|'.join(FOLDERS)})/"]
+        command += [str(source), "--", *compiler_flags(entry["command"])]
+        stamp = args.passed / fingerprint(source, command)
+        if stamp.exists() and not args.all:
+            return True
+        done = subprocess.run(command, capture_output=True, text=True)
+        if done.returncode == 0:
+            stamp.touch()
+        else:
+            print(done.stdout or done.stderr, flush=True)
+        return done.returncode == 0
+
+    entries = [
+        entry
+        for entry in json.loads((args.build / "compile_commands.json").read_text())
+        if any(Path(entry["file"]).is_relative_to(ROOT / folder) for folder in FOLDERS)
+    ]
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        failed = list(pool.map(check, entries)).count(False)
+    print(f"clang-tidy: {len(entries) - failed} of {len(entries)} files are clean")
+    return int(failed > 0 or not entries)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
