@@ -69,7 +69,9 @@ def record_segments(model: torch.nn.Module, prefix: str, out: Tensors) -> None:
         else:
             continue
 
-        def store(_module: object, _inputs: object, output: Any, key: str = prefix + name) -> None:
+        def store(
+            _module: object, _inputs: object, output: object, key: str = prefix + name
+        ) -> None:
             out[key] = channels_last(output[0] if isinstance(output, tuple) else output)
 
         module.register_forward_hook(store)
