@@ -19,7 +19,17 @@ enum class PatchMode : uint8_t {
   kSeparateGn,
   kNoSync,
   kFullSync,
+  kNaive,
 };
+
+enum class SplitScheme : uint8_t { kRow, kColumn, kAlternate };
+
+// How activations travel between ranks. A quantised kind's value is its number of bits.
+enum class Wire : uint8_t { kNone = 0, kInt8 = 8, kInt4 = 4, kInt2 = 2 };
+
+inline Dtype DefaultDtype(DeviceKind device) {
+  return device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32;
+}
 
 template <typename Enum>
 using Spellings = std::map<std::string, Enum>;
@@ -34,7 +44,13 @@ inline const Spellings<PatchMode> kPatchModes = {
     {"sync_gn", PatchMode::kSyncGn},
     {"separate_gn", PatchMode::kSeparateGn},
     {"no_sync", PatchMode::kNoSync},
-    {"full_sync", PatchMode::kFullSync}};
+    {"full_sync", PatchMode::kFullSync},
+    {"naive", PatchMode::kNaive}};
+inline const Spellings<SplitScheme> kSplitSchemes = {{"row", SplitScheme::kRow},
+                                                     {"col", SplitScheme::kColumn},
+                                                     {"alternate", SplitScheme::kAlternate}};
+inline const Spellings<Wire> kWires = {
+    {"none", Wire::kNone}, {"int8", Wire::kInt8}, {"int4", Wire::kInt4}, {"int2", Wire::kInt2}};
 
 template <typename Enum>
 const std::string& Spell(Enum value, const Spellings<Enum>& spellings) {

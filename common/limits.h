@@ -3,6 +3,10 @@
 
 #include <cstdint>
 
+#include <absl/status/status.h>
+
+#include "common/extent.h"
+
 namespace tessera {
 
 inline constexpr int32_t kMaxSide = 8192;
@@ -11,5 +15,8 @@ inline constexpr int32_t kMaxSteps = 1000;
 inline constexpr float kMaxGuidance = 100;
 inline constexpr int32_t kMaxCount = 64;
 inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
+
+// Names the side, its limit and the nearest size that would do.
+absl::Status CheckSize(Extent size, int64_t multiple);
 
 }  // namespace tessera

@@ -16,18 +16,7 @@
 namespace tessera {
 namespace {
 
-struct Axis {
-  const char* name;
-  int Mesh::*size;
-  int Coordinates::*position;
-};
-
-constexpr std::array<Axis, 4> kAxes = {{
-    {"replica", &Mesh::replica, &Coordinates::replica},
-    {"cfg", &Mesh::cfg, &Coordinates::cfg},
-    {"pipeline", &Mesh::pipeline, &Coordinates::pipeline},
-    {"patch", &Mesh::patch, &Coordinates::patch},
-}};
+constexpr std::array kAxes = {kReplicaAxis, kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis};
 
 }  // namespace
 

@@ -12,6 +12,7 @@ struct Coordinates {
   int cfg = 0;
   int pipeline = 0;
   int patch = 0;
+  int tensor = 0;
 };
 
 // How many ways the workers split the work along each axis. A replica's workers are a "group".
@@ -22,6 +23,7 @@ struct Mesh {
   int cfg = 1;
   int pipeline = 1;
   int patch = 1;
+  int tensor = 1;
 
   // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
   static absl::StatusOr<Mesh> Parse(const std::string& layout);
@@ -30,7 +32,7 @@ struct Mesh {
   // count is even, and the rest are replicas.
   static Mesh ForDevices(int devices);
 
-  int group_size() const { return cfg * pipeline * patch; }
+  int group_size() const { return cfg * pipeline * patch * tensor; }
   int size() const { return replica * group_size(); }
 
   // Later axes vary faster, so that the ranks that talk most have neighbouring devices.
@@ -39,5 +41,17 @@ struct Mesh {
   // The inverse of Parse.
   std::string ToString() const;
 };
+
+struct Axis {
+  const char* name;
+  int Mesh::*size;
+  int Coordinates::*position;
+};
+
+inline constexpr Axis kReplicaAxis = {"replica", &Mesh::replica, &Coordinates::replica};
+inline constexpr Axis kCfgAxis = {"cfg", &Mesh::cfg, &Coordinates::cfg};
+inline constexpr Axis kPipelineAxis = {"pipeline", &Mesh::pipeline, &Coordinates::pipeline};
+inline constexpr Axis kPatchAxis = {"patch", &Mesh::patch, &Coordinates::patch};
+inline constexpr Axis kTensorAxis = {"tensor", &Mesh::tensor, &Coordinates::tensor};
 
 }  // namespace tessera

@@ -4,7 +4,7 @@ add_subdirectory(metrics)
 add_subdirectory(cluster)
 add_subdirectory(api)
 
-tessera_library(server_options SOURCES options.cc DEPS tessera_common CLI11::CLI11)
+tessera_library(server_options SOURCES options.cc DEPS tessera_planner CLI11::CLI11)
 
 add_executable(tessera-server main.cc ready_file.cc server.cc)
 # Nothing calls into the health descriptors; reflection finds them only if they are linked anyway.

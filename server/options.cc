@@ -10,13 +10,13 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-#include "common/command_line.h"
-#include "common/limits.h"
+#include "common/files.h"
+#include "common/layout_flags.h"
+#include "common/planner/search.h"
+#include "common/planner/structure_json.h"
 
 namespace tessera::server {
 namespace {
-
-namespace fs = std::filesystem;
 
 constexpr const char* kExamples = R"(Examples:
   tessera-server                                   the built-in model, on one device
@@ -54,36 +54,51 @@ std::vector<int> ParseDevices(const std::string& text) {
 struct Placement {
   std::optional<DeviceKind> device;
   std::optional<std::string> devices;
-  std::optional<std::string> layout;
+  LayoutFlags layout;
   std::optional<Dtype> dtype;
   std::optional<int> threads;
 };
 
+// For `--parallel auto`: the planner's choice for the model's default picture, on the listed
+// devices or else on all GPUs.
+Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
+  const auto model = planner::DescribeModel(cluster.worker_program, cluster.model);
+  ThrowIfError(model.status());
+  const std::vector<int64_t> gpus =
+      cluster.device == DeviceKind::kCuda ? model->gpu_memory_bytes : std::vector<int64_t>();
+  const size_t devices =
+      cluster.device_indices.empty() ? gpus.size() : cluster.device_indices.size();
+  planner::Hardware hardware = {.devices = std::max(1, static_cast<int>(devices))};
+  if (!gpus.empty())
+    hardware.memory_bytes = static_cast<double>(*std::min_element(gpus.begin(), gpus.end()));
+  const planner::Workload workload = {
+      {model->default_side, model->default_side}, model->default_steps, cluster.dtype};
+  const auto ranked = planner::RankLayouts(*model, base, workload, hardware);
+  ThrowIfError(ranked.status());
+  return ranked->front().layout;
+}
+
 void Place(const Placement& given, const Machine& machine, ClusterOptions& cluster) {
   const bool gpu_by_default = given.devices || machine.has_gpu;
   cluster.device = given.device.value_or(gpu_by_default ? DeviceKind::kCuda : DeviceKind::kCpu);
-  cluster.dtype =
-      given.dtype.value_or(cluster.device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32);
+  cluster.dtype = given.dtype.value_or(DefaultDtype(cluster.device));
 
   std::vector<int>& indices = cluster.device_indices;
   if (given.devices) indices = ParseDevices(*given.devices);
-  if (given.layout) {
-    const absl::StatusOr<Mesh> mesh = Mesh::Parse(*given.layout);
-    if (!mesh.ok()) throw CLI::ValidationError(std::string(mesh.status().message()));
-    cluster.mesh = *mesh;
-  } else if (given.devices) {
-    cluster.mesh = Mesh::ForDevices(static_cast<int>(indices.size()));
-  }
-  const int workers = cluster.mesh.size();
+  const int listed = static_cast<int>(indices.size());
+  cluster.layout = given.layout.is_auto()
+                       ? ChooseLayout(given.layout.Template(), cluster)
+                       : given.layout.Read(Mesh::ForDevices(std::max(1, listed)));
+  const Mesh& mesh = cluster.layout.mesh;
   if (!given.devices) {
-    indices.resize(workers);
+    indices.resize(mesh.size());
     std::iota(indices.begin(), indices.end(), 0);
-  } else if (std::ssize(indices) != workers) {
-    throw CLI::ValidationError(absl::StrCat(
-        "--devices ", *given.devices, " lists ", indices.size(), ", but --parallel ",
-        given.layout.value_or(""), " needs ", workers, "; a GPU may be repeated, as in 0,0"));
+  } else if (listed != mesh.size()) {
+    throw CLI::ValidationError(absl::StrCat("--devices ", *given.devices, " lists ", listed,
+                                            ", but --parallel ", mesh.ToString(), " needs ",
+                                            mesh.size(), "; a GPU may be repeated, as in 0,0"));
   }
-  cluster.threads = given.threads.value_or(std::max(1, machine.cores / workers));
+  cluster.threads = given.threads.value_or(std::max(1, machine.cores / mesh.size()));
 }
 
 }  // namespace
@@ -91,8 +106,8 @@ void Place(const Placement& given, const Machine& machine, ClusterOptions& clust
 Machine Machine::Detect() {
   cpu_set_t allowed;
   sched_getaffinity(0, sizeof allowed, &allowed);
-  return {.program_folder = fs::read_symlink("/proc/self/exe").parent_path(),
-          .has_gpu = fs::exists("/dev/nvidiactl"),
+  return {.installation = Installation::OfThisProgram(),
+          .has_gpu = HasGpu(),
           .cores = CPU_COUNT(&allowed)};
 }
 
@@ -100,11 +115,12 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(std::vector<std::strin
                                                           const Machine& machine) {
   ServerOptions options;
   ClusterOptions& cluster = options.cluster;
-  cluster.worker_program = machine.program_folder / "tessera-worker";
-  std::string model = machine.program_folder.parent_path() / "share/tessera/models/postcard";
+  cluster.worker_program = machine.installation.worker();
+  std::string model = machine.installation.built_in_model();
   std::string grpc = "127.0.0.1:50051";
   std::string http = "127.0.0.1:8000";
   std::string ready_file;
+  std::string trace_file;
   Placement placement;
 
   CLI::App app("Serves a diffusion model over gRPC, on one worker process for each device.",
@@ -118,12 +134,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(std::vector<std::strin
   AddText(app, "--devices", placement.devices, "The GPU of each worker (default: 0,1,...)")
       ->type_name("0,1");
   AddChoice(app, "--dtype", placement.dtype, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
-  AddText(app, "--parallel", placement.layout, "Any of replica=R,cfg=2,pipeline=P,patch=N")
-      ->type_name("LAYOUT");
-  AddChoice(app, "--patch-mode", cluster.patch_mode, kPatchModes,
-            "What bands know of each other after warm-up (default: corrected_async_gn)");
-  AddNumber<int>(app, "--warmup-steps", cluster.warmup_steps,
-                 "Bands wait for each other in steps 0 to N (default: 4)", 0, kMaxSteps);
+  placement.layout.AddTo(app);
   AddNumber<int>(app, "--max-batch", cluster.max_batch, "Pictures in a micro-batch (default: 4)", 1,
                  1024);
   AddNumber<int>(app, "--max-queue", cluster.max_queue, "Pictures that may wait (default: 4096)", 1,
@@ -138,13 +149,17 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(std::vector<std::strin
       ->type_name("HOST:PORT");
   app.add_option("--ready-file", ready_file, "Written, with the addresses, once it serves")
       ->type_name("FILE");
+  app.add_option("--trace", trace_file, "Write every rank's timeline, for Perfetto")
+      ->type_name("FILE");
   app.final_callback([&] {
-    Place(placement, machine, cluster);
     options.grpc = ParseAddress("--listen", grpc);
     options.http = ParseAddress("--http", http);
     options.ready_file = ready_file;
     if (model.empty()) throw CLI::ValidationError("--model", "must name a folder");
     cluster.model = model;
+    if (!trace_file.empty()) ThrowIfError(CheckWritable(trace_file));
+    cluster.trace_file = trace_file;
+    Place(placement, machine, cluster);
   });
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, std::move(arguments));

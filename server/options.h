@@ -7,6 +7,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/installation.h"
 #include "server/api/address.h"
 #include "server/cluster/cluster_options.h"
 
@@ -21,7 +22,7 @@ struct ServerOptions {
 
 // What the defaults depend on.
 struct Machine {
-  std::filesystem::path program_folder;
+  Installation installation;
   bool has_gpu = false;
   int cores = 1;
 

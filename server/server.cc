@@ -119,7 +119,7 @@ class Server {
     const auto ready = std::count_if(workers.begin(), workers.end(),
                                      [](const v1::WorkerInfo& worker) { return worker.ready(); });
     SetReady(ready > 0);
-    if (ready < options_.cluster.mesh.size()) return;
+    if (ready < options_.cluster.layout.mesh.size()) return;
 
     const std::string layout = cluster.layout().empty() ? "one worker" : cluster.layout();
     Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ", cluster.dtype(),

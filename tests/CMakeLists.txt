@@ -13,23 +13,27 @@ function(tessera_test name)
 endfunction()
 
 tessera_test(coordinator_tests
-  SOURCES client/output_names_test.cc common/files_test.cc common/mesh_test.cc
+  SOURCES client/output_names_test.cc common/files_test.cc common/layout_test.cc
+          common/mesh_test.cc
+          common/partition_test.cc
           server/api/validation_test.cc server/cluster/generation_test.cc server/options_test.cc
           server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_server_options)
 
 tessera_test(worker_tests
-  SOURCES support/tensors.cc worker/comm/communicator_test.cc worker/engine/graph_cache_test.cc
-          worker/kernels/ops_test.cc worker/models/clip_tokenizer_test.cc
-          worker/models/image_model_test.cc worker/models/layers_test.cc
-          worker/parallel/partition_test.cc worker/parallel/split_denoiser_test.cc
+  SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
+          worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
+          worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
+          worker/models/layers_test.cc worker/parallel/random_layouts_test.cc
+          worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/euler_test.cc worker/weights/checkpoint_test.cc
-  DEPS tessera_engine tessera_runtime)
+  DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
 tessera_test(serving_tests
   SOURCES serving/command_line_test.cc serving/generate_test.cc serving/lifecycle_test.cc
-          serving/observability_test.cc support/pictures.cc support/test_server.cc
-  DEPS tessera_client tessera_health_proto tessera_runtime tessera_worker_proto
+          serving/observability_test.cc serving/planner_test.cc support/pictures.cc
+          support/test_server.cc
+  DEPS tessera_client tessera_health_proto
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)

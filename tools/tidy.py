@@ -1,4 +1,8 @@
-"""Run clang-tidy on each source whose text, project headers or flags have not passed before."""
+"""Run clang-tidy on each target whose sources, project headers or flags have not passed before.
+
+Nearly all of clang-tidy's time goes into LibTorch's and gRPC's headers, so a target's sources are
+checked as one translation unit. Their file-local names must therefore differ.
+"""
 
 import argparse
 import hashlib
@@ -27,9 +31,9 @@ def compiler_flags(command: str) -> list[str]:
     return flags
 
 
-def project_files(source: Path) -> list[Path]:
-    """The source and every file of this project that it includes, however indirectly."""
-    files = [source]
+def project_files(sources: list[Path]) -> list[Path]:
+    """The sources and every file of this project that they include, however indirectly."""
+    files = sources.copy()
     for file in files:
         for name in re.findall(r'^(?:#include|import) "(.+)"', file.read_text(), re.MULTILINE):
             proto = ROOT / "proto" / re.sub(r"(\.grpc)?\.pb\.h$", ".proto", name)
@@ -37,8 +41,8 @@ def project_files(source: Path) -> list[Path]:
     return files
 
 
-def fingerprint(source: Path, command: list[str]) -> str:
-    texts = [file.read_text() for file in [ROOT / ".clang-tidy", *project_files(source)]]
+def fingerprint(sources: list[Path], command: list[str]) -> str:
+    texts = [file.read_text() for file in [ROOT / ".clang-tidy", *project_files(sources)]]
     # The same in any checkout.
     words = [word.replace(str(ROOT), "") for word in command]
     return hashlib.sha256(json.dumps([words, texts]).encode()).hexdigest()
@@ -53,11 +57,12 @@ def main() -> int:
     args = parser.parse_args()
     args.passed.mkdir(parents=True, exist_ok=True)
 
-    def check(entry: dict[str, str]) -> bool:
-        source = Path(entry["file"])
+    def check(entries: list[dict[str, str]]) -> bool:
+        sources = [Path(entry["file"]) for entry in entries]
         command = [args.clang_tidy, "--quiet", f"--header-filter=/({'|'.join(FOLDERS)})/"]
-        command += [str(source), "--", *compiler_flags(entry["command"])]
-        stamp = args.passed / fingerprint(source, command)
+        command += [str(sources[-1]), "--", *compiler_flags(entries[0]["command"])]
+        command += [f"--include={source}" for source in sources[:-1]]
+        stamp = args.passed / fingerprint(sources, command)
         if stamp.exists() and not args.all:
             return True
         done = subprocess.run(command, capture_output=True, text=True)
@@ -67,15 +72,15 @@ def main() -> int:
             print(done.stdout or done.stderr, flush=True)
         return done.returncode == 0
 
-    entries = [
-        entry
-        for entry in json.loads((args.build / "compile_commands.json").read_text())
-        if any(Path(entry["file"]).is_relative_to(ROOT / folder) for folder in FOLDERS)
-    ]
+    targets: dict[str, list[dict[str, str]]] = {}
+    for entry in json.loads((args.build / "compile_commands.json").read_text()):
+        if any(Path(entry["file"]).is_relative_to(ROOT / folder) for folder in FOLDERS):
+            target = re.findall(r"CMakeFiles/([^/]+)\.dir/\S+\.o ", entry["command"])[0]
+            targets.setdefault(target, []).append(entry)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failed = list(pool.map(check, entries)).count(False)
-    print(f"clang-tidy: {len(entries) - failed} of {len(entries)} files are clean")
-    return int(failed > 0 or not entries)
+        failed = list(pool.map(check, targets.values())).count(False)
+    print(f"clang-tidy: {len(targets) - failed} of {len(targets)} targets are clean")
+    return int(failed > 0 or not targets)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,18 @@
 // tessera: the command-line client.
+#include <unistd.h>
+
+#include <algorithm>
 #include <exception>
 #include <iostream>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <vector>
 
-#include <absl/strings/str_replace.h>
-#include <absl/strings/str_split.h>
-
 #include "client/cli/commands.h"
-#include "common/command_line.h"
+#include "client/cli/plan.h"
+#include "common/installation.h"
+#include "common/layout_flags.h"
 
 namespace tessera::cli {
 namespace {
@@ -26,10 +29,7 @@ class RequestFlags {
     AddNumber<uint64_t>(command, "--seed", seed_, "Of the first picture (default: random)");
     AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
     AddNumber<float>(command, "--guidance", guidance_, "1 or less is none (default: the model's)");
-    command
-        .add_option_function<std::string>(
-            "--size", [this](const std::string& text) { ReadSize(text); }, "Default: the model's")
-        ->type_name("WxH");
+    AddSizeFlag(command, size_);
     AddNumber<int32_t>(command, "--count", count_, "How many pictures (default: 1)");
     AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
   }
@@ -37,7 +37,11 @@ class RequestFlags {
   const std::string& server() const { return server_; }
 
   v1::GenerateRequest Request() const {
-    v1::GenerateRequest request = size_;
+    v1::GenerateRequest request;
+    if (size_) {
+      request.set_width(static_cast<int32_t>(size_->width));
+      request.set_height(static_cast<int32_t>(size_->height));
+    }
     request.set_prompt(prompt_);
     if (negative_prompt_) request.set_negative_prompt(*negative_prompt_);
     if (seed_) request.set_seed(*seed_);
@@ -49,29 +53,66 @@ class RequestFlags {
   }
 
  private:
-  void ReadSize(const std::string& text) {
-    const std::vector<std::string> sides =
-        absl::StrSplit(absl::StrReplaceAll(text, {{"X", "x"}, {"×", "x"}}), 'x');
-    int32_t width = 0;
-    int32_t height = 0;
-    if (sides.size() != 2 || !absl::SimpleAtoi(sides[0], &width) ||
-        !absl::SimpleAtoi(sides[1], &height)) {
-      throw CLI::ValidationError("--size " + text, "must be WIDTHxHEIGHT, as in 1024x768");
-    }
-    size_.set_width(width);
-    size_.set_height(height);
-  }
-
   std::string server_ = "127.0.0.1:50051";
   std::string prompt_;
   std::optional<std::string> negative_prompt_, scheduler_;
   std::optional<uint64_t> seed_;
   std::optional<int32_t> steps_, count_;
   std::optional<float> guidance_;
-  v1::GenerateRequest size_;
+  std::optional<Extent> size_;
 };
 
+class PlanFlags {
+ public:
+  void AddTo(CLI::App& command) {
+    command
+        .add_option("--model", options_.model,
+                    "Its configuration files suffice (default: postcard)")
+        ->type_name("DIR");
+    AddSizeFlag(command, options_.size);
+    AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
+    AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");
+    AddNumber<int>(command, "--gpus", options_.hardware.devices, "Default: 1", 1,
+                   Mesh::kMaxWorkers);
+    AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,
+                     1e6F);
+    AddNumber<float>(command, "--link", link_, "What a GPU can send, in GB/s (default: 200)", 1e-3F,
+                     1e6F);
+    AddNumber<float>(command, "--tflops", tflops_, "That a GPU sustains (default: 425)", 1e-3F,
+                     1e6F);
+    command.add_flag("--json", options_.json, "Print the layouts as JSON, the chosen one first");
+    layout_.AddTo(command);
+    command.final_callback([this] {
+      options_.search = !layout_.has_mesh() || layout_.is_auto();
+      options_.layout = options_.search ? layout_.Template() : layout_.Read();
+      if (gigabytes_) options_.hardware.memory_bytes = *gigabytes_ * 1e9;
+      if (link_) options_.hardware.link_bytes_per_second = *link_ * 1e9;
+      if (tflops_) options_.hardware.flops_per_second = *tflops_ * 1e12;
+    });
+  }
+
+  const PlanOptions& options() const { return options_; }
+
+ private:
+  PlanOptions options_ = {.model = Installation::OfThisProgram().built_in_model()};
+  LayoutFlags layout_;
+  std::optional<float> gigabytes_, link_, tflops_;
+};
+
+// `tessera bench --rank-alone` needs LibTorch, so the worker program takes over, with the flags.
+[[noreturn]] void BecomeWorker(std::vector<std::string> arguments) {
+  arguments[0] = Installation::OfThisProgram().worker();
+  std::vector<char*> pointers(arguments.size() + 1);
+  for (size_t i = 0; i < arguments.size(); ++i) pointers[i] = arguments[i].data();
+  execv(pointers[0], pointers.data());
+  throw std::system_error(errno, std::generic_category(), "cannot start " + arguments[0]);
+}
+
 int Main(const std::vector<std::string>& arguments) {
+  if (arguments.size() > 1 && arguments[0] == "bench" &&
+      std::find(arguments.begin(), arguments.end(), "--rank-alone") != arguments.end()) {
+    BecomeWorker(arguments);
+  }
   CLI::App app("The client of a Tessera server.", "tessera");
   app.require_subcommand(1);
   RequestFlags flags;
@@ -95,7 +136,17 @@ int Main(const std::vector<std::string>& arguments) {
   AddNumber<int>(bench, "--warmup", bench_options.warmup,
                  "Requests of each client that are not measured (default: 1)", 0, 1000);
   bench.add_flag("--json", bench_options.json, "Print the report as JSON");
-  bench.footer("Example:\n  tessera bench --size 1024x1024 --steps 30 --requests 10");
+  bench.add_flag("--rank-alone")
+      ->description("Time one rank with no server; add --help for its other flags");
+  bench.footer(R"(Examples:
+  tessera bench --size 1024x1024 --steps 30 --requests 10
+  tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4)");
+
+  CLI::App& plan = *app.add_subcommand("plan", "Compare the ways to split a model, and choose one");
+  PlanFlags plan_flags;
+  plan_flags.AddTo(plan);
+  plan.footer(
+      "Example:\n  tessera plan --model ./sdxl --gpus 4 --memory 24 --link 20 --size 2048x2048");
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   if (!proceed.ok()) {
@@ -104,9 +155,10 @@ int Main(const std::vector<std::string>& arguments) {
   }
   if (!*proceed) return EXIT_SUCCESS;
 
-  const Client client(flags.server());
-  const absl::Status status = generate.parsed() ? Generate(client, flags.Request(), out)
-                                                : Bench(client, flags.Request(), bench_options);
+  const absl::Status status = plan.parsed() ? Plan(plan_flags.options())
+                              : generate.parsed()
+                                  ? Generate(Client(flags.server()), flags.Request(), out)
+                                  : Bench(Client(flags.server()), flags.Request(), bench_options);
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "tessera: " << status << '\n';
   return EXIT_FAILURE;

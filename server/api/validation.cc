@@ -1,13 +1,15 @@
 #include "server/api/validation.h"
 
 #include <algorithm>
-#include <cmath>
 #include <string>
 
 #include <absl/random/random.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
+
+#include "common/limits.h"
 
 namespace tessera::server {
 namespace {
@@ -20,33 +22,9 @@ absl::Status Invalid(const Words&... words) {
 template <typename Number>
 absl::Status CheckRange(const std::string& field, Number value, Number least, Number most) {
   if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(field, " ", value, ": must be from ", least, " to ", most, " (try ",
-                 value > most ? most : least, ")");
-}
-
-absl::Status CheckSize(const v1::Settings& settings, const v1::Limits& limits) {
-  const std::string size = absl::StrCat("size ", settings.width(), "x", settings.height(), ": ");
-  const int32_t multiple = limits.size_multiple();
-  for (const auto& [field, side] :
-       {std::pair("width", settings.width()), std::pair("height", settings.height())}) {
-    if (side < multiple || side > limits.max_side()) {
-      return Invalid(size, field, " must be from ", multiple, " to ", limits.max_side(), " (try ",
-                     std::clamp(side, multiple, limits.max_side()), ")");
-    }
-    if (const int32_t below = side - side % multiple; below != side) {
-      return Invalid(size, field, " must be a multiple of ", multiple, " (try ", below, " or ",
-                     below + multiple, ")");
-    }
-  }
-  const int64_t pixels = int64_t{settings.width()} * settings.height();
-  if (pixels <= limits.max_pixels()) return absl::OkStatus();
-  const double scale =
-      std::sqrt(static_cast<double>(limits.max_pixels()) / static_cast<double>(pixels));
-  const auto shrink = [&](int32_t side) {
-    return static_cast<int>(side * scale) / multiple * multiple;
-  };
-  return Invalid(size, "width times height must be at most ", limits.max_pixels(), " (try ",
-                 shrink(settings.width()), "x", shrink(settings.height()), ")");
+  return Invalid(field, " ", absl::StrFormat("%.10g", static_cast<double>(value)),
+                 ": must be from ", least, " to ", most, " (try ", value > most ? most : least,
+                 ")");
 }
 
 absl::Status CheckText(const std::string& field, const std::string& text, int64_t most_bytes) {
@@ -80,7 +58,7 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   if (request.has_scheduler()) settings.set_scheduler(request.scheduler());
 
   const v1::Limits& limits = model.limits();
-  absl::Status status = CheckSize(settings, limits);
+  absl::Status status = CheckSize({settings.height(), settings.width()}, limits.size_multiple());
   status.Update(CheckRange("steps", settings.steps(), 1, limits.max_steps()));
   status.Update(CheckRange("guidance", settings.guidance(), 0.0F, limits.max_guidance()));
   status.Update(CheckRange("count", order.count, 1, limits.max_count()));

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "common/choices.h"
-#include "common/mesh.h"
+#include "common/layout.h"
 
 namespace tessera::server {
 
@@ -18,9 +18,8 @@ struct ClusterOptions {
   Dtype dtype = Dtype::kFp32;
   bool cuda_graphs = true;
   int threads = 1;  // For each worker.
-  Mesh mesh;
-  PatchMode patch_mode = PatchMode::kCorrectedAsyncGn;
-  int warmup_steps = 4;
+  Layout layout;
+  std::filesystem::path trace_file;  // Empty for none.
   int max_batch = 4;
   int max_queue = 4096;
 };

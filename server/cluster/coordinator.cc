@@ -25,13 +25,17 @@ Coordinator::Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metri
       loop_(loop),
       metrics_(metrics),
       hooks_(std::move(hooks)),
-      scheduler_({.groups = options_.mesh.replica,
-                  .stages = options_.mesh.pipeline,
+      scheduler_({.groups = options_.layout.mesh.replica,
+                  .stages = options_.layout.mesh.pipeline,
+                  .micro_batches = options_.layout.micro_batch_count(),
                   .max_batch = options_.max_batch}) {}
 
 void Coordinator::Start(const WorkerGroup::Rendezvous& rendezvous) {
-  const WorkerGroup::Context context = {options_, loop_, metrics_, *this};
-  for (int index = 0; index < options_.mesh.replica; ++index) {
+  if (!options_.trace_file.empty()) {
+    trace_ = std::make_unique<TraceFile>(options_.trace_file, options_.layout.mesh.size());
+  }
+  const WorkerGroup::Context context = {options_, loop_, metrics_, *this, trace_.get()};
+  for (int index = 0; index < options_.layout.mesh.replica; ++index) {
     groups_.push_back(std::make_unique<WorkerGroup>(index, context, rendezvous));
     groups_.back()->Start();
   }
@@ -84,7 +88,7 @@ void Coordinator::Cancel(const ReplyOutbox& reply) {
 v1::ClusterInfo Coordinator::Describe() const {
   v1::ClusterInfo info;
   info.set_version(TESSERA_VERSION);
-  info.set_layout(options_.mesh.ToString());
+  info.set_layout(options_.layout.mesh.ToString());
   info.set_dtype(Spell(options_.dtype, kDtypes));
   for (const auto& group : groups_) group->Describe(info);
   info.set_queued_images(scheduler_.queued());
@@ -162,12 +166,8 @@ Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
 }
 
 BatchKeys Coordinator::KeysFor(const v1::Settings& settings) const {
-  const std::string size = absl::StrCat(settings.width(), "x", settings.height());
-  BatchKeys keys = {{0, size}};
-  if (options_.mesh.patch > 1 && options_.patch_mode != PatchMode::kFullSync) {
-    keys[options_.warmup_steps + 1] = size + " displaced";
-  }
-  return keys;
+  return [&layout = options_.layout, size = absl::StrCat(settings.width(), "x", settings.height())](
+             int step) { return absl::StrCat(size, " ", layout.PhaseOf(step)); };
 }
 
 void Coordinator::TryDeliver(JobId job) {

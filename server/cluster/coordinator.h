@@ -62,6 +62,7 @@ class Coordinator final : private WorkerGroup::Listener {
   Metrics& metrics_;
   const Hooks hooks_;
   Scheduler scheduler_;
+  std::unique_ptr<TraceFile> trace_;
   std::vector<std::unique_ptr<WorkerGroup>> groups_;
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
   Requests requests_;

@@ -32,7 +32,7 @@ WorkerGroup::WorkerGroup(int index, const Context& context, Rendezvous rendezvou
     : index_(index),
       context_(context),
       rendezvous_(std::move(rendezvous)),
-      workers_(context.options.mesh.group_size()) {}
+      workers_(context.options.layout.mesh.group_size()) {}
 
 void WorkerGroup::Start() {
   if (state_ != State::kDown) return;
@@ -87,9 +87,17 @@ wire::Setup WorkerGroup::SetupFor(int member) const {
   setup.set_dtype(Spell(options.dtype, kDtypes));
   setup.set_cuda_graphs(options.cuda_graphs);
   setup.set_threads(options.threads);
-  setup.set_layout(options.mesh.ToString());
-  setup.set_patch_mode(Spell(options.patch_mode, kPatchModes));
-  setup.set_warmup_steps(options.warmup_steps);
+  setup.set_trace(context_.trace != nullptr);
+  wire::Layout& layout = *setup.mutable_layout();
+  layout.set_mesh(options.layout.mesh.ToString());
+  layout.set_patch_mode(Spell(options.layout.patch_mode, kPatchModes));
+  layout.set_split_scheme(Spell(options.layout.split_scheme, kSplitSchemes));
+  layout.set_warmup_steps(options.layout.warmup_steps);
+  layout.set_comm_checkpoint(options.layout.comm_checkpoint);
+  layout.set_partition(options.layout.partition);
+  layout.set_micro_batches(options.layout.micro_batches);
+  layout.set_wire(Spell(options.layout.wire, kWires));
+  layout.set_shard_weights(options.layout.shard_weights);
   setup.set_rendezvous_file(RendezvousFile());
   return setup;
 }
@@ -148,11 +156,9 @@ void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {
   OnUsage(member, report.usage());
-  if (!report.batch_sizes().empty()) {
-    const int rank = RankOf(member);
-    context_.metrics.RecordRankStep(rank, context_.options.mesh.Locate(rank).pipeline,
-                                    report.step_seconds());
-  }
+  const int rank = RankOf(member);
+  context_.metrics.RecordRankStep(rank, context_.options.layout.mesh.Locate(rank).pipeline, report);
+  if (context_.trace != nullptr) context_.trace->Add(rank, report);
   workers_[member].reports.push_back(std::move(report));
   const auto is_behind = [](const Worker& worker) { return worker.reports.empty(); };
   if (std::any_of(workers_.begin(), workers_.end(), is_behind)) return;

@@ -8,9 +8,10 @@
 #include <string>
 #include <vector>
 
+#include "common/child_process.h"
 #include "server/cluster/cluster_options.h"
 #include "server/metrics/metrics.h"
-#include "server/runtime/child_process.h"
+#include "server/metrics/trace_file.h"
 #include "server/runtime/event_loop.h"
 #include "server/runtime/outbox.h"
 #include "tessera/worker/v1/worker.pb.h"
@@ -47,6 +48,7 @@ class WorkerGroup {
     EventLoop& loop;
     Metrics& metrics;
     Listener& listener;
+    TraceFile* trace;  // May be null.
   };
 
   // Where workers find the coordinator and each other.
@@ -80,7 +82,9 @@ class WorkerGroup {
     std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
   };
 
-  int RankOf(int member) const { return index_ * context_.options.mesh.group_size() + member; }
+  int RankOf(int member) const {
+    return index_ * context_.options.layout.mesh.group_size() + member;
+  }
   std::filesystem::path RendezvousFile() const;
   std::map<std::string, std::string> Environment(int member) const;
   wire::Setup SetupFor(int member) const;

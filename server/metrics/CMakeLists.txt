@@ -1,3 +1,3 @@
 tessera_library(metrics
-  SOURCES metrics.cc
-  DEPS tessera_worker_proto absl::status absl::time PkgConfig::prometheus)
+  SOURCES metrics.cc trace_file.cc
+  DEPS tessera_worker_proto absl::status absl::str_format absl::time PkgConfig::prometheus)

@@ -68,7 +68,12 @@ Metrics::Metrics()
       weight_bytes_(Define<Gauge>(registry_, "tessera_worker_weight_bytes",
                                   "Device memory that holds the model's weights.")),
       comm_bytes_(Define<Counter>(registry_, "tessera_comm_bytes_total",
-                                  "Bytes that a rank has sent to others, by parallel mode.")) {
+                                  "Bytes that a rank has sent to others.")),
+      comm_calls_(Define<Counter>(registry_, "tessera_comm_calls_total",
+                                  "Collectives in which a rank has sent to others.")),
+      idle_seconds_(
+          Define<Counter>(registry_, "tessera_worker_idle_seconds_total",
+                          "The time within steps that a rank did not spend on its stage.")) {
   // A rate over a series that appears with its first event misses that event.
   for (const auto& [code, outcome] : kOutcomes) requests_.Add({{"outcome", outcome}});
 }
@@ -102,10 +107,12 @@ void Metrics::RecordPlan(const worker::v1::PlanDone& report) {
   for (const int size : report.batch_sizes()) batch_size_.Observe(size);
 }
 
-void Metrics::RecordRankStep(int rank, int pipeline_stage, double seconds) {
+void Metrics::RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report) {
+  if (report.batch_sizes().empty()) return;
   const prometheus::Labels labels = {{"rank", std::to_string(rank)},
                                      {"pipeline_stage", std::to_string(pipeline_stage)}};
-  rank_step_seconds_.Add(labels, kSeconds).Observe(seconds);
+  rank_step_seconds_.Add(labels, kSeconds).Observe(report.step_seconds());
+  idle_seconds_.Add(labels).Increment(report.step_seconds() - report.busy_seconds());
 }
 
 void Metrics::RecordUsage(int rank, const worker::v1::Usage& usage) {
@@ -117,8 +124,13 @@ void Metrics::RecordUsage(int rank, const worker::v1::Usage& usage) {
   set(reserved_bytes_, usage.memory().reserved_bytes());
   set(peak_bytes_, usage.memory().peak_bytes());
   set(weight_bytes_, usage.memory().weight_bytes());
-  for (const auto& [mode, bytes] : usage.sent_bytes()) {
-    comm_bytes_.Add({{"rank", label}, {"mode", mode}}).Increment(static_cast<double>(bytes));
+  for (const worker::v1::Traffic& traffic : usage.traffic()) {
+    const prometheus::Labels labels = {{"rank", label},
+                                       {"mode", traffic.mode()},
+                                       {"collective", traffic.collective()},
+                                       {"layer", traffic.layer()}};
+    comm_bytes_.Add(labels).Increment(static_cast<double>(traffic.bytes()));
+    comm_calls_.Add(labels).Increment(static_cast<double>(traffic.calls()));
   }
 }
 

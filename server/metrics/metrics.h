@@ -26,7 +26,7 @@ class Metrics {
   void RecordPicture(const v1::Timings& timings);
   // A group's plan, as its first rank reports it.
   void RecordPlan(const worker::v1::PlanDone& report);
-  void RecordRankStep(int rank, int pipeline_stage, double seconds);
+  void RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report);
   void RecordUsage(int rank, const worker::v1::Usage& usage);
   void RecordRestart();
   void SetLoad(int queued, int running);
@@ -48,6 +48,8 @@ class Metrics {
   prometheus::Family<prometheus::Gauge>& peak_bytes_;
   prometheus::Family<prometheus::Gauge>& weight_bytes_;
   prometheus::Family<prometheus::Counter>& comm_bytes_;
+  prometheus::Family<prometheus::Counter>& comm_calls_;
+  prometheus::Family<prometheus::Counter>& idle_seconds_;
 };
 
 }  // namespace tessera::server

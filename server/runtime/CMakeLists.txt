@@ -1,3 +1,3 @@
 tessera_library(runtime
-  SOURCES child_process.cc event_loop.cc
+  SOURCES event_loop.cc
   DEPS tessera_common absl::synchronization gRPC::grpc++)

@@ -91,7 +91,7 @@ bool Scheduler::HasRoom(const Group& group, const Job& job) const {
   if (!group.up) return false;
   if (group.jobs.empty()) return true;
   return !job.runs_alone && !jobs_.at(group.jobs.front()).runs_alone &&
-         std::ssize(Stepping(group)) < int64_t{options_.max_batch} * options_.stages;
+         std::ssize(Stepping(group)) < int64_t{options_.max_batch} * options_.micro_batches;
 }
 
 void Scheduler::AssignQueuedJobs() {
@@ -112,10 +112,10 @@ std::vector<std::vector<JobId>> Scheduler::FormMicroBatches(const std::vector<Jo
   std::map<std::string, std::vector<JobId>> by_key;
   for (const JobId id : jobs) {
     const Job& job = jobs_.at(id);
-    by_key[std::prev(job.keys.upper_bound(job.planned_steps))->second].push_back(id);
+    by_key[job.keys(job.planned_steps)].push_back(id);
   }
-  // As large as they can be while every stage has one. HasRoom keeps this within max_batch.
-  const int64_t largest = DivideRoundingUp(std::ssize(jobs), options_.stages);
+  // As large as they can be while there are enough of them. HasRoom keeps this within max_batch.
+  const int64_t largest = DivideRoundingUp(std::ssize(jobs), options_.micro_batches);
   std::vector<std::vector<JobId>> batches;
   for (const auto& [key, alike] : by_key) {
     const int64_t size = std::ssize(alike);

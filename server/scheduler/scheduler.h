@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <list>
 #include <map>
 #include <string>
@@ -12,9 +13,9 @@ namespace tessera::server {
 
 using JobId = uint64_t;
 
-// For each step, from the given one on, the key of the micro-batches that a job may be in. The
-// scheduler only compares keys. There is an entry for step 0.
-using BatchKeys = std::map<int, std::string>;
+// Gives, for each of a job's steps, the key of the micro-batches that it may be in. The scheduler
+// only compares keys.
+using BatchKeys = std::function<std::string(int step)>;
 
 // What one group of workers does next. Every running job takes one step in each plan.
 struct Plan {
@@ -36,8 +37,9 @@ class Scheduler {
  public:
   struct Options {
     int groups = 1;
-    int stages = 1;     // Of each group's pipeline, which needs as many micro-batches to be full.
-    int max_batch = 4;  // Jobs in a micro-batch. A group runs this many for each stage.
+    int stages = 1;         // Of each group's pipeline.
+    int micro_batches = 1;  // That a group's jobs are spread over, to keep its pipeline full.
+    int max_batch = 4;      // Jobs in a micro-batch.
   };
 
   explicit Scheduler(const Options& options);

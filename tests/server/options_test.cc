@@ -11,7 +11,7 @@ using ::testing::HasSubstr;
 
 absl::StatusOr<std::optional<ServerOptions>> Parse(const std::string& flags, bool has_gpu = false) {
   return ParseOptions(absl::StrSplit(flags, ' ', absl::SkipEmpty()),
-                      {.program_folder = "/opt/tessera/bin", .has_gpu = has_gpu, .cores = 8});
+                      {.installation = {"/opt/tessera/bin"}, .has_gpu = has_gpu, .cores = 8});
 }
 
 TEST(Options, ByDefaultServesTheBuiltInModelOnLoopback) {
@@ -32,8 +32,8 @@ TEST(Options, UsesGpusInFp16WhereThereAreAny) {
 }
 
 TEST(Options, EveryListedDeviceGetsAWorker) {
-  EXPECT_EQ(Parse("--devices 0,1,2,3").value()->cluster.mesh.ToString(), "replica=2,cfg=2");
-  EXPECT_EQ(Parse("--devices 0,1,2").value()->cluster.mesh.ToString(), "replica=3");
+  EXPECT_EQ(Parse("--devices 0,1,2,3").value()->cluster.layout.mesh.ToString(), "replica=2,cfg=2");
+  EXPECT_EQ(Parse("--devices 0,1,2").value()->cluster.layout.mesh.ToString(), "replica=3");
 }
 
 TEST(Options, ReadsAnIpv6Address) {

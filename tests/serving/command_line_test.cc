@@ -56,5 +56,12 @@ TEST(CommandLine, BenchReportsTimesAndMemory) {
   EXPECT_EQ(server.Metric("tessera_requests_total"), 4);  // One of them to warm up.
 }
 
+TEST(CommandLine, BenchTimesARankAloneWithNoServer) {
+  const TestProcess client("tessera", {"bench", "--rank-alone", "--device", "cpu", "--parallel",
+                                       "cfg=2,patch=4", "--size", "128x128", "--steps", "1"});
+  EXPECT_EQ(client.AwaitExit(), kExitedCleanly);
+  EXPECT_THAT(client.output(), HasSubstr("rank 2 of cfg=2,patch=4 at 128x128, transfers left out"));
+}
+
 }  // namespace
 }  // namespace tessera::testing

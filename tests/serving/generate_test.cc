@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
+#include "common/installation.h"
 #include "tests/support/pictures.h"
 #include "tests/support/test_server.h"
 
@@ -16,16 +17,16 @@ using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
-struct Layout {
+struct Case {
   const char* name;
   const char* flags;
   double least_psnr = kSamePicture;
 };
 
-class LayoutTest : public ::testing::TestWithParam<Layout> {
+class LayoutTest : public ::testing::TestWithParam<Case> {
  protected:
   void SetUp() override {
-    if (absl::StrContains(GetParam().flags, "cuda") && !std::filesystem::exists("/dev/nvidiactl")) {
+    if (absl::StrContains(GetParam().flags, "cuda") && !HasGpu()) {
       GTEST_SKIP() << "there is no GPU";
     }
   }
@@ -50,26 +51,41 @@ const auto kLayoutName = [](const auto& info) { return info.param.name; };
 
 INSTANTIATE_TEST_SUITE_P(
     Cpu, LayoutTest,
-    ::testing::Values(Layout{"OneWorker", ""}, Layout{"Fp16", "--dtype fp16", 40},
-                      Layout{"Replicas", "--parallel replica=2"}, Layout{"Cfg", "--parallel cfg=2"},
-                      Layout{"Pipeline", "--parallel pipeline=2"},
-                      Layout{"DeepPipeline", "--parallel pipeline=4 --max-batch 1"},
-                      Layout{"Patch", "--parallel patch=3 --patch-mode full_sync"},
-                      Layout{"Together",
-                             "--parallel cfg=2,pipeline=2,patch=2 --patch-mode full_sync"}),
+    ::testing::Values(
+        Case{"OneWorker", ""}, Case{"Fp16", "--dtype fp16", 40},
+        Case{"Replicas", "--parallel replica=2"}, Case{"Cfg", "--parallel cfg=2"},
+        Case{"Pipeline", "--parallel pipeline=2"},
+        Case{"DeepPipeline", "--parallel pipeline=4 --max-batch 1"},
+        Case{"Patch", "--parallel patch=3 --patch-mode full_sync"},
+        Case{"Tensor", "--parallel pipeline=2,tensor=3 --partition profile --micro-batches 3"},
+        Case{"Sharded", "--parallel cfg=2,patch=2 --patch-mode full_sync --shard-weights"},
+        Case{"Together", "--parallel cfg=2,pipeline=2,patch=2 --patch-mode full_sync"}),
     kLayoutName);
 
+// Every rank is on the first GPU.
 INSTANTIATE_TEST_SUITE_P(
     Cuda, LayoutTest,
     ::testing::Values(
-        Layout{"Fp32", "--device cuda --dtype fp32"}, Layout{"Fp16", "--device cuda", 40},
-        Layout{"NoGraphs", "--device cuda --dtype fp32 --no-cuda-graphs"},
-        Layout{"Cfg", "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2"},
-        Layout{"Pipeline", "--device cuda --dtype fp32 --devices 0,0 --parallel pipeline=2"},
-        Layout{"Patch",
-               "--device cuda --dtype fp32 --devices 0,0 --parallel patch=2 --patch-mode "
-               "full_sync"}),
+        Case{"Fp32", "--device cuda --dtype fp32"}, Case{"Fp16", "--device cuda", 40},
+        Case{"NoGraphs", "--device cuda --dtype fp32 --no-cuda-graphs"},
+        Case{"Cfg", "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2"},
+        Case{"CfgFp16", "--device cuda --devices 0,0 --parallel cfg=2", 40},
+        Case{"Pipeline", "--device cuda --dtype fp32 --devices 0,0,0 --parallel pipeline=3"},
+        Case{"Patch",
+             "--device cuda --dtype fp32 --devices 0,0 --parallel patch=2 --patch-mode full_sync"},
+        Case{"Tensor", "--device cuda --dtype fp32 --devices 0,0 --parallel tensor=2"},
+        Case{"Sharded",
+             "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2 --shard-weights"}),
     kLayoutName);
+
+TEST(Generate, DisplacedPatchesOverNcclGiveTheCpusPicture) {
+  if (!HasGpu()) GTEST_SKIP() << "there is no GPU";
+  const std::string flags = "--parallel patch=2 --dtype fp32";
+  Reply cpu = TestServer(flags).Generate(GoldenRequest("defaults"));
+  Reply gpu =
+      TestServer(flags + " --device cuda --devices 0,0").Generate(GoldenRequest("defaults"));
+  EXPECT_GT(Psnr(gpu.files[0], cpu.files[0]), kSamePicture);
+}
 
 TEST(Generate, DisplacedPictureDoesNotDependOnItsCompany) {
   const TestServer server("--parallel patch=2 --warmup-steps 1");

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 #include <grpcpp/grpcpp.h>
+#include <nlohmann/json.hpp>
 
 #include "grpc/health/v1/health.grpc.pb.h"
 #include "tests/support/test_server.h"
@@ -29,8 +30,12 @@ TEST(Observability, MetricsAreCurrentWhenTheReplyEnds) {
   server.Generate(Request("steps: 0"));
 
   // Seven steps, each with one fp32 prediction of 13 x 17 x 4 from each rank.
-  EXPECT_EQ(server.Metric("tessera_comm_bytes_total{mode=\"cfg\",rank=\"1\"}"),
-            7 * 13 * 17 * 4 * 4);
+  const std::string gather = R"({collective="all_gather",layer="output",mode="cfg",rank="1"})";
+  EXPECT_EQ(server.Metric("tessera_comm_bytes_total" + gather), 7 * 13 * 17 * 4 * 4);
+  EXPECT_EQ(server.Metric("tessera_comm_calls_total" + gather), 7);
+  EXPECT_GT(server.Metric("tessera_worker_idle_seconds_total"), 0);
+  EXPECT_LT(server.Metric("tessera_worker_idle_seconds_total"),
+            server.Metric("tessera_worker_step_duration_seconds_sum"));
   EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"ok\"}"), 1);
   EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"invalid\"}"), 1);
   EXPECT_EQ(server.Metric("tessera_request_duration_seconds_count"), 1);
@@ -61,6 +66,21 @@ TEST(Observability, DescribesTheModelAndTheCluster) {
               ElementsAre(cluster.workers(0).pid(), cluster.workers(1).pid()));
   for (const v1::WorkerInfo& worker : cluster.workers()) {
     EXPECT_LT(worker.memory().weight_bytes(), 4 * model.denoiser_parameters());
+  }
+}
+
+TEST(Observability, TraceHasEveryRanksWork) {
+  const ScratchFolder scratch;
+  const std::string file = scratch / "trace.json";
+  TestServer("--parallel pipeline=2 --trace " + file).Generate(GoldenRequest("odd"));
+  std::map<std::pair<int, std::string>, int> spans;
+  for (const auto& event : nlohmann::json::parse(ReadFile(file)))
+    ++spans[{event["pid"], event["name"]}];
+  for (const int rank : {0, 1}) {
+    EXPECT_EQ((spans[{rank, "step"}]), 7);
+    EXPECT_EQ((spans[{rank, "compute"}]), 14);  // Each guidance branch by itself.
+    EXPECT_GT((spans[{rank, "wait"}]), 0);
+    EXPECT_EQ((spans[{rank, "decode"}]), rank);
   }
 }
 

@@ -7,6 +7,8 @@
 #include <absl/strings/str_replace.h>
 #include <gtest/gtest.h>
 
+#include "common/installation.h"
+
 namespace tessera::testing {
 
 namespace fs = std::filesystem;
@@ -43,7 +45,7 @@ void ReplaceInFile(const fs::path& file, const std::string& from, const std::str
 }
 
 fs::path Program(const std::string& name) {
-  return fs::read_symlink("/proc/self/exe").parent_path() / name;
+  return Installation::OfThisProgram().program_folder / name;
 }
 
 }  // namespace tessera::testing

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tests/support/files.h"
+#include "worker/models/unet.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/safetensors.h"
 
@@ -19,6 +20,20 @@ at::Tensor Golden(const std::string& name) {
 const models::ImageModel& Postcard() {
   static const models::ImageModel kModel = models::OpenImageModel({.path = kPostcard});
   return kModel;
+}
+
+nn::Network SdxlSizedUnet() {
+  const ScratchFolder scratch;
+  WriteFile(scratch / "config.json", R"({
+    "block_out_channels": [320, 640, 1280], "attention_head_dim": [5, 10, 20],
+    "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D"],
+    "up_block_types": ["CrossAttnUpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"],
+    "transformer_layers_per_block": [1, 2, 10], "cross_attention_dim": 2048,
+    "addition_embed_type": "text_time", "addition_time_embed_dim": 256,
+    "projection_class_embeddings_input_dim": 2816})");
+  nn::Network unet = models::DescribeUnet(weights::Config::Read(scratch / "config.json"), 77);
+  nn::Measure(unet, weights::Checkpoint::Random());
+  return unet;
 }
 
 ::testing::AssertionResult IsClose(const at::Tensor& actual, const at::Tensor& expected,

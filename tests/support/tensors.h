@@ -14,6 +14,8 @@ namespace tessera::testing {
 at::Tensor Golden(const std::string& name);
 
 const models::ImageModel& Postcard();
+// A UNet of SDXL's dimensions, measured.
+nn::Network SdxlSizedUnet();
 
 // The largest difference, over the largest magnitude in `expected`, is at most `tolerance`. The
 // default allows for fp32 sums in another order, and nothing more.

@@ -33,10 +33,9 @@ TestProcess::TestProcess(const std::string& program, const std::vector<std::stri
                                       scratch_ / "output", Program(program)};
   command.insert(command.end(), arguments.begin(), arguments.end());
   // What a killed server leaves in TMPDIR then goes with the scratch folder.
-  process_ =
-      server::ChildProcess::Spawn(command, {{"TMPDIR", scratch_.path()}}, [this](const auto& how) {
-        exit_promise_.set_value(how);
-      }).value();
+  process_ = ChildProcess::Spawn(command, {{"TMPDIR", scratch_.path()}}, [this](const auto& how) {
+               exit_promise_.set_value(how);
+             }).value();
 }
 
 bool TestProcess::has_exited() const {

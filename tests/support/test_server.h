@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "client/client.h"
-#include "server/runtime/child_process.h"
+#include "common/child_process.h"
 #include "tests/support/files.h"
 
 namespace tessera::testing {
@@ -31,7 +31,7 @@ class TestProcess {
   ScratchFolder scratch_;
   std::promise<std::string> exit_promise_;
   std::shared_future<std::string> exit_ = exit_promise_.get_future();
-  std::unique_ptr<server::ChildProcess> process_;
+  std::unique_ptr<ChildProcess> process_;
 };
 
 // All that a Generate call streamed.

@@ -1,4 +1,6 @@
-tessera_library(comm ATEN SOURCES c10d.cc communicator.cc gloo.cc in_process.cc DEPS tessera_common)
+tessera_library(comm ATEN
+  SOURCES c10d.cc codec.cc communicator.cc gloo.cc in_process.cc solitary.cc
+  DEPS tessera_common)
 
 if(TESSERA_CUDA)
   # Without the precompiled header, which was built without CUDA's definitions.

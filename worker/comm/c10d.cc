@@ -35,6 +35,11 @@ class BackendCommunicator final : public Communicator {
     };
   }
 
+  void Sum(const at::Tensor& tensor) override {
+    std::vector<at::Tensor> tensors = {tensor};
+    backend_->allreduce(tensors)->wait();
+  }
+
  private:
   c10::intrusive_ptr<c10d::Backend> backend_;
 };

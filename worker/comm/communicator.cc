@@ -27,7 +27,7 @@ void Pending::Wait() {
   if (wait_) std::exchange(wait_, nullptr)();
 }
 
-Pending Communicator::Exchange(Transfers sends, Transfers receives) {
+Pending Communicator::Exchange(Transfers sends, Transfers receives, const char* collective) {
   const auto is_empty = [](const Transfer& transfer) { return transfer.tensor.numel() == 0; };
   std::erase_if(sends, is_empty);
   std::erase_if(receives, is_empty);
@@ -37,33 +37,64 @@ Pending Communicator::Exchange(Transfers sends, Transfers receives) {
     TORCH_CHECK(peer >= 0 && peer < size_ && peer != rank_, "Exchange: rank ", rank_, " of ", size_,
                 " has no peer ", peer);
   };
+  std::map<std::string, int64_t> bytes_by_layer;
   for (Transfer& send : sends) {
     check_peer(send.peer);
     send.tensor = send.tensor.contiguous();
-    sent_bytes_ += static_cast<int64_t>(send.tensor.nbytes());
+    bytes_by_layer[send.layer] += static_cast<int64_t>(send.tensor.nbytes());
   }
+  for (const auto& [layer, bytes] : bytes_by_layer) traffic_[{collective, layer}].Add(1, bytes);
   for (const Transfer& receive : receives) {
     check_peer(receive.peer);
     TORCH_CHECK(receive.tensor.is_contiguous(), "Exchange: cannot receive into strides ",
                 receive.tensor.strides());
   }
-  return Pending([wait = Start(sends, receives), sends, receives] { wait(); });
+  return Pending([wait = Start(sends, receives), sends, receives, timeline = timeline_] {
+    const Span span(timeline, "wait");
+    wait();
+  });
 }
 
-at::Tensor Communicator::AllGather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths) {
+at::Tensor Communicator::AllGather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths,
+                                   const char* layer) {
+  return GatherTo([](int) { return true; }, own, dim, lengths, "all_gather", layer);
+}
+
+at::Tensor Communicator::Gather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths,
+                                int root, const char* layer) {
+  return GatherTo([root](int rank) { return rank == root; }, own, dim, lengths, "gather", layer);
+}
+
+at::Tensor Communicator::GatherTo(const std::function<bool(int)>& is_target, const at::Tensor& own,
+                                  int64_t dim, at::IntArrayRef lengths, const char* collective,
+                                  const char* layer) {
   std::vector<at::Tensor> parts(size_, own.contiguous());
   Transfers sends;
   Transfers receives;
   for (int peer = 0; peer < size_; ++peer) {
     if (peer == rank_) continue;
+    if (is_target(peer)) sends.push_back({peer, parts[rank_], layer});
+    if (!is_target(rank_)) continue;
     std::vector<int64_t> shape = own.sizes().vec();
     shape[dim] = lengths[peer];
     parts[peer] = own.new_empty(shape);
-    sends.push_back({peer, parts[rank_]});
     receives.push_back({peer, parts[peer]});
   }
-  Exchange(std::move(sends), std::move(receives)).Wait();
-  return at::cat(parts, dim);
+  Exchange(std::move(sends), std::move(receives), collective).Wait();
+  return is_target(rank_) ? at::cat(parts, dim) : at::Tensor();
+}
+
+void Communicator::AllReduce(const at::Tensor& tensor, const char* layer) {
+  traffic_[{"all_reduce", layer}].Add(
+      1, static_cast<int64_t>(tensor.nbytes()) * 2 * (size_ - 1) / size_);
+  const Span span(timeline_, "all_reduce");
+  Sum(tensor);
+}
+
+void Communicator::Sum(const at::Tensor& tensor) {
+  const Traffic counted = traffic_;
+  tensor.copy_(AllGather(tensor.unsqueeze(0), 0, std::vector<int64_t>(size_, 1), "").sum(0));
+  traffic_ = counted;
 }
 
 }  // namespace tessera::comm

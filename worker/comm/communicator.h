@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <utility>
@@ -9,11 +10,14 @@
 
 #include <ATen/ATen.h>
 
+#include "worker/comm/timeline.h"
+
 namespace tessera::comm {
 
 struct Transfer {
   int peer = 0;
   at::Tensor tensor;
+  const char* layer = "";  // What kind of data is sent, for the metrics.
 };
 using Transfers = std::vector<Transfer>;
 
@@ -34,6 +38,18 @@ class Pending {
   std::function<void()> wait_;
 };
 
+// What a rank has sent, by collective and then by kind of layer.
+struct Volume {
+  int64_t calls = 0;
+  int64_t bytes = 0;
+
+  void Add(int64_t more_calls, int64_t more_bytes) {
+    calls += more_calls;
+    bytes += more_bytes;
+  }
+};
+using Traffic = std::map<std::pair<std::string, std::string>, Volume>;
+
 // A set of ranks that send each other tensors. Use it from one thread.
 class Communicator {
  public:
@@ -46,22 +62,38 @@ class Communicator {
   // Starts sends and receives together and returns at once, so ranks that send to each other
   // cannot deadlock. Between two ranks, sends match receives in order; ranks that are not named
   // take no part. A tensor to receive into is contiguous. Empty tensors do not travel.
-  [[nodiscard]] Pending Exchange(Transfers sends, Transfers receives);
+  [[nodiscard]] Pending Exchange(Transfers sends, Transfers receives,
+                                 const char* collective = "send");
 
   // Joins every rank's tensor along `dim`, in rank order. Rank r's has the length lengths[r] there.
-  at::Tensor AllGather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths);
+  at::Tensor AllGather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths,
+                       const char* layer);
+  // The same for `root` alone. The other ranks get an undefined tensor.
+  at::Tensor Gather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths, int root,
+                    const char* layer);
+  // Replaces a contiguous tensor by its sum over the ranks.
+  void AllReduce(const at::Tensor& tensor, const char* layer);
 
-  // The bytes that this rank has sent since the last call.
-  int64_t TakeSentBytes() { return std::exchange(sent_bytes_, 0); }
+  // Since the last call. An all-reduce counts as it does on a ring: 2 (n - 1) / n of the tensor.
+  Traffic TakeTraffic() { return std::exchange(traffic_, {}); }
+  // Has each wait for a transfer appear on the timeline.
+  void ShowWaitsOn(Timeline* timeline) { timeline_ = timeline; }
 
  protected:
   // Exchange, given tensors that are contiguous and not empty. Returns the function that waits.
   virtual std::function<void()> Start(const Transfers& sends, const Transfers& receives) = 0;
 
+  // AllReduce. Unless a transport has its own, every rank sends its tensor to every other.
+  virtual void Sum(const at::Tensor& tensor);
+
  private:
+  at::Tensor GatherTo(const std::function<bool(int)>& is_target, const at::Tensor& own, int64_t dim,
+                      at::IntArrayRef lengths, const char* collective, const char* layer);
+
   int rank_;
   int size_;
-  int64_t sent_bytes_ = 0;
+  Traffic traffic_;
+  Timeline* timeline_ = nullptr;
 };
 
 // Joins the communicator `name`, waiting for its other ranks. Ranks that share several

@@ -54,10 +54,10 @@ class InProcessCommunicator final : public Communicator {
  protected:
   std::function<void()> Start(const Transfers& sends, const Transfers& receives) override {
     std::vector<std::shared_future<void>> transfers;
-    for (const auto& [peer, tensor] : sends) {
+    for (const auto& [peer, tensor, layer] : sends) {
       transfers.push_back(board_->Post({name_, rank(), peer}, tensor, /*is_send=*/true));
     }
-    for (const auto& [peer, tensor] : receives) {
+    for (const auto& [peer, tensor, layer] : receives) {
       transfers.push_back(board_->Post({name_, peer, rank()}, tensor, /*is_send=*/false));
     }
     return [transfers] {

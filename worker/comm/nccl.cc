@@ -19,9 +19,9 @@ Connector NcclConnector(const std::filesystem::path& rendezvous_file, at::Device
     // NCCL sets up the communicator, and each link in it, at first use, blocking until the other
     // ranks do too. Later exchanges involve only some ranks, or must not block, so use them all
     // now.
-    communicator->AllGather(at::zeros({1}, device), 0, std::vector<int64_t>(size, 1));
+    communicator->AllGather(at::zeros({1}, device), 0, std::vector<int64_t>(size, 1), "");
     c10::cuda::getCurrentCUDAStream(device.index()).synchronize();
-    communicator->TakeSentBytes();
+    communicator->TakeTraffic();
     return communicator;
   };
 }

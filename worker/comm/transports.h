@@ -17,4 +17,7 @@ Connector NcclConnector(const std::filesystem::path& rendezvous_file, at::Device
 // For ranks that are threads of one process and share the returned connector, as in tests.
 Connector InProcessConnector();
 
+// For timing one rank by itself: nothing is sent, and what is received is zeros.
+Connector SolitaryConnector();
+
 }  // namespace tessera::comm

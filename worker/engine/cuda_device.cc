@@ -51,20 +51,21 @@ class CudaDevice final : public Device {
   }
 
   Recorder recorder() override {
-    return [this](const std::function<void()>& work) { return Capture(work); };
+    return [this](const auto& rehearsal, const auto& work) { return Capture(rehearsal, work); };
   }
 
   void ReleaseUnusedMemory() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
 
  private:
-  std::function<void()> Capture(const std::function<void()>& work) {
+  std::function<void()> Capture(const std::function<void()>& rehearsal,
+                                const std::function<void()>& work) {
     c10::cuda::getCurrentCUDAStream(index_).synchronize();
     const c10::cuda::CUDAStreamGuard on_capture_stream(capture_stream_);
-    // A first run lets cuDNN and cuBLAS pick algorithms and make workspaces, which a capture
-    // forbids.
-    work();
+    rehearsal();  // On this stream, since cuBLAS has a workspace for each.
     capture_stream_.synchronize();
     ReleaseUnusedMemory();
+    // Trying every algorithm takes memory that serving does not need.
+    c10::cuda::CUDACachingAllocator::resetPeakStats(index_);
 
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
     // Thread-local, since other threads go on waiting for events and NCCL goes on polling them.
@@ -101,6 +102,15 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype) {
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);
   return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index));
+}
+
+std::vector<int64_t> GpuMemoryBytes() {
+  std::vector<int64_t> memory;
+  cudaDeviceProp properties;
+  while (cudaGetDeviceProperties(&properties, static_cast<int>(memory.size())) == cudaSuccess) {
+    memory.push_back(static_cast<int64_t>(properties.totalGlobalMem));
+  }
+  return memory;
 }
 
 }  // namespace tessera::engine

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include <ATen/ATen.h>
 
@@ -21,9 +22,11 @@ class Marker {
 };
 using MarkerPtr = std::shared_ptr<const Marker>;
 
-// Records the device work that `work` issues, and returns a function that issues it again, on the
-// same memory. `work` may be called more than once. Its results mean nothing until a replay.
-using Recorder = std::function<std::function<void()>(const std::function<void()>& work)>;
+// Runs `rehearsal`, in which libraries pick algorithms and make workspaces. Then records the device
+// work that `work` issues, without doing it, and returns a function that does it, on the same
+// memory.
+using Recorder = std::function<std::function<void()>(const std::function<void()>& rehearsal,
+                                                     const std::function<void()>& work)>;
 
 // All that differs between a CPU and a GPU. Open and use it on the thread that issues the work;
 // only memory() may be called from others.
@@ -44,5 +47,7 @@ class Device {
 std::unique_ptr<Device> OpenCpu();
 // Throws, with the reason, if there is no such GPU.
 std::unique_ptr<Device> OpenCuda(int index, Dtype dtype);
+// The memory of each GPU; none if there is no driver.
+std::vector<int64_t> GpuMemoryBytes();
 
 }  // namespace tessera::engine

@@ -12,6 +12,7 @@
 
 #include "common/log.h"
 #include "common/serial_executor.h"
+#include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/step_loop.h"
 #include "worker/tasks/png.h"
@@ -67,24 +68,21 @@ class Engine::Impl {
   // The order of the members matters: the model is found sound before the device is touched.
   Impl(const Setup& setup, const models::ImageModel& model, Reporter& reporter)
       : reporter_(reporter),
-        place_(setup.mesh.Locate(setup.rank)),
+        trace_(setup.trace),
         description_(tasks::Describe(model)),
         device_(setup.device == DeviceKind::kCuda ? OpenCuda(setup.device_index, setup.dtype)
                                                   : OpenCpu()),
         options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
+        timeline_(*device_),
+        links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
+               setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous_file),
+               setup.trace ? &timeline_ : nullptr),
         graphs_(device_->recorder(), kCachedGraphs),
-        split_(model.denoiser, model.denoiser_weights,
-               {.mesh = setup.mesh,
-                .place = place_,
-                .patch = {setup.patch_mode, setup.warmup_steps},
-                .tensor_options = options_,
-                .connect = device_->Connect(setup.rendezvous_file),
-                .replay = setup.cuda_graphs && device_->recorder()
-                              ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_))
-                              : nullptr}),
-        task_(model, options_,
-              {.starts = split_.pipeline().is_first(), .finishes = split_.pipeline().is_last()}),
-        loop_(*device_, task_, split_, setup.mesh, place_) {
+        split_(model.denoiser, model.denoiser_weights, links_, SplitOptions(setup, model)),
+        task_(model, options_, /*starts=*/split_.pipeline().is_first()),
+        decoder_(split_.pipeline().is_last() ? LoadDecoder(model) : nullptr),
+        loop_(*device_, timeline_, task_, split_, decoder_.get(), setup.layout) {
+    timeline_.Take();
     device_->ReleaseUnusedMemory();
     Log(absl::StrFormat("rank %d on %s: %s from %s", setup.rank, device_->id().str(),
                         split_.summary(), model.denoiser_weights->origin()));
@@ -93,12 +91,19 @@ class Engine::Impl {
   const tasks::ModelDescription& description() const { return description_; }
 
   Usage usage() const {
+    const int64_t decoder_bytes = decoder_ ? decoder_->weight_bytes() : 0;
     return {.memory = device_->memory(),
-            .weight_bytes = split_.weight_bytes() + task_.weight_bytes()};
+            .weight_bytes = split_.weight_bytes() + task_.weight_bytes() + decoder_bytes};
   }
 
   void Run(const Plan& plan) {
     StepLoop::Issued issued = loop_.Issue(plan);
+    for (const auto& [mode, traffic] : links_.TakeTraffic()) {
+      for (const auto& [kind, volume] : traffic) {
+        issued.report.usage.traffic.push_back(
+            {mode, kind.first, kind.second, volume.calls, volume.bytes});
+      }
+    }
     for (StepLoop::Decoded& decoded : std::exchange(issued.pictures, {})) {
       Post(encoder_,
            [this, decoded = std::move(decoded)] { reporter_.OnPicture(Encode(decoded)); });
@@ -107,6 +112,26 @@ class Engine::Impl {
   }
 
  private:
+  parallel::SplitDenoiser::Options SplitOptions(const Setup& setup,
+                                                const models::ImageModel& model) {
+    const Extent picture = {description_.defaults.height, description_.defaults.width};
+    const bool replays = setup.cuda_graphs && device_->recorder();
+    return {.layout = setup.layout,
+            .tensor_options = options_,
+            .typical_extent = picture.AtLevel(model.decoder.network.input.level),
+            .replay =
+                replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
+            // A trace marks each wait, and markers inside a graph tell no time.
+            .replay_transfers = setup.graph_collectives && !setup.trace,
+            .timeline = &timeline_};
+  }
+
+  std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const models::ImageModel& model) {
+    const nn::Weights weights(model.decoder_weights,
+                              options_.dtype(tasks::DecoderDtype(model, options_)));
+    return std::make_unique<parallel::SplitDecoder>(model.decoder.network, weights, links_);
+  }
+
   void Post(SerialExecutor& executor, std::function<void()> work) {
     executor.Post([this, work = std::move(work)] {
       if (const absl::Status status = Guarded(work); !status.ok()) reporter_.OnFailure(status);
@@ -116,25 +141,55 @@ class Engine::Impl {
   void ReportWhenDone(const StepLoop::Issued& issued) {
     PlanDone report = issued.report;
     issued.end->AwaitSecondsSince(*issued.start);
+    // The device has only just got there, which ties its clock to the host's.
+    const double ended =
+        std::chrono::duration<double>(std::chrono::steady_clock::now().time_since_epoch()).count();
+    for (const auto& [name, begin, end] : issued.spans) {
+      const double seconds = end->AwaitSecondsSince(*begin);
+      if (name == std::string_view(parallel::Pipeline::kComputeSpan))
+        report.busy_seconds += seconds;
+      if (trace_)
+        report.spans.push_back({name, ended - issued.end->AwaitSecondsSince(*begin), seconds});
+    }
     report.text_encode_seconds = issued.admitted->AwaitSecondsSince(*issued.start);
     report.step_seconds = issued.stepped->AwaitSecondsSince(*issued.admitted);
     report.usage = usage();
-    report.usage.sent_bytes = issued.report.usage.sent_bytes;
+    report.usage.traffic = issued.report.usage.traffic;
     reporter_.OnPlanDone(report);
   }
 
   Reporter& reporter_;
-  Coordinates place_;
+  bool trace_;
   tasks::ModelDescription description_;
   std::unique_ptr<Device> device_;
   at::TensorOptions options_;
-  GraphCache graphs_;
+  MarkerTimeline timeline_;
+  parallel::Links links_;
+  GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
   parallel::SplitDenoiser split_;
   tasks::ImageTask task_;
+  std::unique_ptr<parallel::SplitDecoder> decoder_;
   StepLoop loop_;
   SerialExecutor completions_;
   SerialExecutor encoder_;
 };
+
+absl::StatusOr<ModelStructure> DescribeStructure(const std::string& model) {
+  ModelStructure structure;
+  const absl::Status status = Guarded([&] {
+    const auto opened = models::OpenImageModel({.path = model, .random_weights = true});
+    const tasks::ImageSettings defaults = tasks::Describe(opened).defaults;
+    structure = {.denoiser = static_cast<const NetworkShape&>(opened.denoiser),
+                 .decoder = static_cast<const NetworkShape&>(opened.decoder.network),
+                 .text_parameters = opened.text_parameters,
+                 .decoder_overflows_fp16 = opened.decoder.overflows_fp16,
+                 .default_side = defaults.width,
+                 .default_steps = defaults.steps,
+                 .gpu_memory_bytes = GpuMemoryBytes()};
+  });
+  if (!status.ok()) return status;
+  return structure;
+}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Setup& setup, Reporter& reporter) {
   std::unique_ptr<Impl> impl;

@@ -17,7 +17,9 @@ class GraphCache {
  public:
   GraphCache(Recorder record, size_t capacity) : record_(std::move(record)), capacity_(capacity) {}
 
-  // A parallel::Replay. The results are the caller's own: no later replay overwrites them.
+  // A parallel::Replay. The results are the caller's own: no later replay overwrites them. Each
+  // call does the work exactly once, recorded or not, so ranks whose caches differ still match
+  // their transfers.
   nn::Tensors Run(const std::vector<int64_t>& key, const nn::Tensors& inputs,
                   const parallel::Computation& computation);
 

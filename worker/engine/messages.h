@@ -3,12 +3,11 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <string>
 #include <vector>
 
 #include "common/choices.h"
-#include "common/mesh.h"
+#include "common/layout.h"
 #include "worker/tasks/image_request.h"
 
 namespace tessera::engine {
@@ -24,10 +23,11 @@ struct Setup {
   Dtype dtype = Dtype::kFp32;
   bool cuda_graphs = true;
   int threads = 1;
-  Mesh mesh;
-  PatchMode patch_mode = PatchMode::kCorrectedAsyncGn;
-  int warmup_steps = 4;
+  Layout layout;
   std::string rendezvous_file;
+  bool graph_collectives = false;
+  bool trace = false;
+  bool solitary = false;  // The other ranks do not exist, and transfers are left out.
 };
 
 struct Admission {
@@ -48,10 +48,18 @@ struct Memory {
   int64_t peak_bytes = 0;
 };
 
+struct Traffic {
+  std::string mode;
+  std::string collective;
+  std::string layer;
+  int64_t calls = 0;
+  int64_t bytes = 0;
+};
+
 struct Usage {
   Memory memory;
   int64_t weight_bytes = 0;
-  std::map<std::string, int64_t> sent_bytes;
+  std::vector<Traffic> traffic;
 };
 
 struct JobProgress {
@@ -61,12 +69,20 @@ struct JobProgress {
   std::vector<std::string> warnings;
 };
 
+struct Span {
+  std::string name;
+  double start_seconds = 0;
+  double seconds = 0;
+};
+
 struct PlanDone {
   uint64_t sequence = 0;
   double step_seconds = 0;
   double text_encode_seconds = 0;
   std::vector<JobProgress> progress;
   std::vector<int> batch_sizes;
+  double busy_seconds = 0;
+  std::vector<Span> spans;
   Usage usage;
 };
 

@@ -10,4 +10,6 @@ std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/) {
       "--device cuda: Tessera was built with a LibTorch that has no CUDA (use --device cpu)");
 }
 
+std::vector<int64_t> GpuMemoryBytes() { return {}; }
+
 }  // namespace tessera::engine

@@ -4,9 +4,16 @@
 
 namespace tessera::engine {
 
-StepLoop::StepLoop(Device& device, const tasks::ImageTask& task, parallel::SplitDenoiser& split,
-                   const Mesh& mesh, const Coordinates& place)
-    : device_(device), task_(task), split_(split), mesh_(mesh), place_(place) {}
+StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, const tasks::ImageTask& task,
+                   parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
+                   const Layout& layout)
+    : device_(device),
+      timeline_(timeline),
+      task_(task),
+      split_(split),
+      decoder_(decoder),
+      stages_(layout.mesh.pipeline),
+      micro_batches_(layout.micro_batch_count()) {}
 
 StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   Issued issued = {.report = {.sequence = plan.sequence}};
@@ -33,7 +40,7 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
           {id, job.started_steps + 1, job.image.total_steps(), std::exchange(job.warnings, {})});
     }
     if (jobs.empty()) continue;
-    StartStep(jobs, /*pieces=*/(mesh_.pipeline + batches - 1) / batches);
+    StartStep(jobs, /*pieces=*/(micro_batches_ + batches - 1) / batches);
     issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
   }
   issued.stepped = device_.Mark();
@@ -46,11 +53,12 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
     jobs_.erase(progress.job);
   }
   issued.end = device_.Mark();
-  issued.report.usage.sent_bytes = split_.TakeSentBytes();
+  issued.spans = timeline_.Take();
   return issued;
 }
 
 void StepLoop::Admit(const Admission& admission) {
+  const comm::Span span(&timeline_, "admit");
   const tasks::ImageRequest& request = admission.request;
   Job& job = jobs_.emplace(admission.job, Job{task_.NewJob(request)}).first->second;
   if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
@@ -64,6 +72,7 @@ void StepLoop::Admit(const Admission& admission) {
 }
 
 void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
+  const comm::Span span(&timeline_, "step");
   const bool holds_latents = split_.pipeline().is_first();
   std::vector<parallel::Row*> rows;
   for (Job* job : jobs) {
@@ -84,7 +93,7 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
   for (Job* job : jobs) job->in_flight = true;
   in_flight_.push_back({jobs, std::move(prediction)});
   // Each later stage may be busy with one micro-batch while this one starts the next.
-  if (std::ssize(in_flight_) == mesh_.pipeline) FinishOldestStep();
+  if (std::ssize(in_flight_) == stages_) FinishOldestStep();
 }
 
 void StepLoop::FinishOldestStep() {
@@ -105,16 +114,15 @@ void StepLoop::FinishStepOf(const Job& job) {
 }
 
 std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job) {
-  // Every pipeline of the group has the latents, so they take turns.
-  const int turn = std::exchange(decodes_, (decodes_ + 1) % (mesh_.cfg * mesh_.patch));
-  if (turn != place_.cfg * mesh_.patch + place_.patch) return std::nullopt;
-
   const auto& [extent, channels] = job.image.latent_shape();
   const at::Tensor latents = split_.pipeline().PassToLastStage(
       job.image.latents(), {1, extent.height, extent.width, channels});
-  if (!split_.pipeline().is_last()) return std::nullopt;
+  if (decoder_ == nullptr) return std::nullopt;
+  const comm::Span span(&timeline_, "decode");
   const MarkerPtr start = device_.Mark();
-  return Decoded{.job = id, .pixels = task_.Decode(latents), .start = start, .end = device_.Mark()};
+  const at::Tensor picture = decoder_->Decode(task_.DecoderInput(latents));
+  if (!picture.defined()) return std::nullopt;
+  return Decoded{id, tasks::ImageTask::ToPixels(picture), start, device_.Mark()};
 }
 
 }  // namespace tessera::engine

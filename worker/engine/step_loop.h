@@ -5,9 +5,11 @@
 #include <optional>
 #include <vector>
 
-#include "common/mesh.h"
+#include "common/layout.h"
 #include "worker/engine/device.h"
+#include "worker/engine/marker_timeline.h"
 #include "worker/engine/messages.h"
+#include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/image_task.h"
 
@@ -25,13 +27,15 @@ class StepLoop {
 
   // A plan whose work is queued on the device, but perhaps not done.
   struct Issued {
-    PlanDone report;  // Without its times and memory.
+    PlanDone report;  // Without its times and usage.
     MarkerPtr start, admitted, stepped, end;
     std::vector<Decoded> pictures;
+    std::vector<MarkerTimeline::Entry> spans;
   };
 
-  StepLoop(Device& device, const tasks::ImageTask& task, parallel::SplitDenoiser& split,
-           const Mesh& mesh, const Coordinates& place);
+  // `decoder` is null except on the last pipeline stage.
+  StepLoop(Device& device, MarkerTimeline& timeline, const tasks::ImageTask& task,
+           parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder, const Layout& layout);
 
   Issued Issue(const Plan& plan);
 
@@ -57,14 +61,15 @@ class StepLoop {
   std::optional<Decoded> Decode(JobId id, const Job& job);
 
   Device& device_;
+  MarkerTimeline& timeline_;
   const tasks::ImageTask& task_;
   parallel::SplitDenoiser& split_;
-  Mesh mesh_;
-  Coordinates place_;
+  parallel::SplitDecoder* decoder_;
+  int stages_;
+  int micro_batches_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
   int unguided_admissions_ = 0;
-  int decodes_ = 0;
 };
 
 }  // namespace tessera::engine

@@ -1,6 +1,8 @@
 // The operations in plain ATen: differentiable, and the reference for any fused kernel.
 #include <vector>
 
+#include <c10/core/GradMode.h>
+
 #include "worker/kernels/ops.h"
 
 namespace tessera::kernels {
@@ -13,8 +15,12 @@ at::Tensor ChannelsLast(const at::Tensor& x) { return x.permute({0, 2, 3, 1}); }
 // [batch, channels] to [batch, 1, 1, channels].
 at::Tensor PerPixel(const at::Tensor& values) { return values.unsqueeze(1).unsqueeze(1); }
 
-at::Tensor Shifted(const at::Tensor& x, const at::Tensor& shift) {
-  return shift.defined() ? x + PerPixel(shift) : x;
+// [batch, pixels, channels] to [batch, channels], fp32.
+at::Tensor MeanSquare(const at::Tensor& pixels) {
+  // On a GPU the norm needs no fp32 copy; on a CPU it is slow across rows.
+  if (pixels.is_cpu()) return pixels.to(at::kFloat).square().mean(1);
+  return at::linalg_vector_norm(pixels, 2, 1, /*keepdim=*/false, at::kFloat).square() /
+         pixels.size(1);
 }
 
 at::Tensor Activate(at::Tensor x, Activation activation) {
@@ -78,15 +84,32 @@ at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64
 
 at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
                      const GroupNormParameters& parameters, bool silu) {
-  const at::Tensor normal = at::group_norm(ChannelsFirst(Shifted(x, shift)), parameters.groups,
-                                           parameters.weight, parameters.bias, parameters.epsilon);
+  // Only on a CPU does ATen's own take channels last. Elsewhere it would transpose there and back.
+  if (!x.is_cpu()) {
+    const at::Tensor moments = GroupMoments(x, shift, parameters.groups);
+    return GroupNormApply(x, shift, moments.select(1, 0), VarianceOf(moments), parameters, silu);
+  }
+  const at::Tensor normal =
+      at::group_norm(ChannelsFirst(shift.defined() ? x + PerPixel(shift) : x), parameters.groups,
+                     parameters.weight, parameters.bias, parameters.epsilon);
   return Activate(ChannelsLast(normal).contiguous(), silu ? Activation::kSilu : Activation::kNone);
 }
 
 at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
-  const at::Tensor pixels = Shifted(x, shift).flatten(1, 2).to(at::kFloat);
-  const at::Tensor per_channel = at::stack({pixels.mean(1), pixels.square().mean(1)}, 1);
-  return per_channel.unflatten(2, {groups, -1}).mean(3);
+  const at::Tensor pixels = x.flatten(1, 2);
+  at::Tensor mean = pixels.mean(1, /*keepdim=*/false, at::kFloat);
+  at::Tensor mean_square = MeanSquare(pixels);
+  if (shift.defined()) {
+    const at::Tensor shifted_mean = mean + shift;
+    mean_square = at::addcmul(mean_square, shift, mean + shifted_mean);
+    mean = shifted_mean;
+  }
+  return at::stack({mean, mean_square}, 1).unflatten(2, {groups, -1}).mean(3);
+}
+
+at::Tensor VarianceOf(const at::Tensor& moments) {
+  const at::Tensor mean = moments.select(1, 0);
+  return at::addcmul(moments.select(1, 1), mean, mean, -1);
 }
 
 at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
@@ -101,8 +124,14 @@ at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at
   const at::Tensor centre =
       shift.defined() ? mean.unsqueeze(2) - grouped(shift) : mean.unsqueeze(2);
   const at::Tensor offset = grouped(parameters.bias) - centre * scale;
-  const at::Tensor y = at::addcmul(PerPixel(offset.flatten(1)), x, PerPixel(scale.flatten(1)));
-  return Activate(y.to(x.scalar_type()), silu ? Activation::kSilu : Activation::kNone);
+  at::Tensor y = at::empty_like(x);
+  if (c10::GradMode::is_enabled()) {
+    y.copy_(at::addcmul(PerPixel(offset.flatten(1)), x, PerPixel(scale.flatten(1))));
+  } else {
+    // The same with no fp32 result in between, which autograd cannot follow.
+    at::addcmul_out(y, PerPixel(offset.flatten(1)), x, PerPixel(scale.flatten(1)));
+  }
+  return Activate(y, silu ? Activation::kSilu : Activation::kNone);
 }
 
 }  // namespace tessera::kernels

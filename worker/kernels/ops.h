@@ -50,6 +50,8 @@ at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
 // GroupNorm in two halves, so that the statistics can come from more than x.
 // Returns the means of x + shift and of its square: [batch, 2, groups], fp32.
 at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups);
+// [batch, groups].
+at::Tensor VarianceOf(const at::Tensor& moments);
 // mean, variance: [batch, groups], fp32. A negative variance counts as zero.
 at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
                           const at::Tensor& variance, const GroupNormParameters& parameters,

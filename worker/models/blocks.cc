@@ -36,21 +36,27 @@ Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const 
     : conv_(factory.MakeConv(weights.Scope("conv"), {.in = spec.channels, .out = spec.channels})) {}
 
 at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
-  const nn::Extent target = step.extent.AtLevel(step.level);
+  const Extent target = step.extent.AtLevel(step.level);
   return conv_->Forward(kernels::UpsampleNearest(x, target.height, target.width), step);
 }
 
-Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-    : norm1_(factory.MakeGroupNorm(weights.Scope("norm1"), {spec.in, spec.groups, spec.epsilon})),
-      conv1_(factory.MakeConv(weights.Scope("conv1"),
-                              {.in = spec.in, .out = spec.out, .role = nn::Role::kExpanding})),
-      norm2_(factory.MakeGroupNorm(weights.Scope("norm2"), {spec.out, spec.groups, spec.epsilon})),
-      conv2_(factory.MakeConv(weights.Scope("conv2"),
-                              {.in = spec.out, .out = spec.out, .role = nn::Role::kContracting})) {
+// From the first convolution to the second, the norm groups have nothing to do with each other.
+Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
+  norm1_ = factory.MakeGroupNorm(weights.Scope("norm1"), {spec.in, spec.groups, spec.epsilon});
+  conv1_ = factory.MakeConv(
+      weights.Scope("conv1"),
+      {.in = spec.in, .out = spec.out, .role = Role::kExpanding, .units = spec.groups});
+  norm2_ = factory.MakeGroupNorm(weights.Scope("norm2"),
+                                 {spec.out, spec.groups, spec.epsilon, Role::kInner});
+  conv2_ = factory.MakeConv(
+      weights.Scope("conv2"),
+      {.in = spec.out, .out = spec.out, .role = Role::kContracting, .units = spec.groups});
   if (spec.time_channels > 0) {
-    time_projection_ = factory.MakeLinear(
-        weights.Scope("time_emb_proj"),
-        {.in = spec.time_channels, .out = spec.out, .role = nn::Role::kExpanding});
+    time_projection_ = factory.MakeLinear(weights.Scope("time_emb_proj"), {.in = spec.time_channels,
+                                                                           .out = spec.out,
+                                                                           .role = Role::kExpanding,
+                                                                           .units = spec.groups,
+                                                                           .per_pixel = false});
   }
   if (spec.in != spec.out) {
     shortcut_ =
@@ -73,7 +79,7 @@ void OutputHead::AddTo(nn::Network& network, const std::string& prefix, const Sp
     return std::make_unique<OutputHead>(factory, weights.Scope(prefix + "conv_norm_out"),
                                         weights.Scope(prefix + "conv_out"), spec);
   };
-  network.segments.push_back({.name = prefix + "conv_out", .output = {spec.out}, .build = build});
+  network.Add({.name = prefix + "conv_out", .output = {spec.out}}, build);
 }
 
 OutputHead::OutputHead(const LayerFactory& factory, const Weights& norm_weights,

@@ -9,17 +9,17 @@ class ClipTextEncoder::Layer {
   Layer(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : norm1_(factory.MakeLayerNorm(weights.Scope("layer_norm1"), {spec.channels, spec.epsilon})),
         attention_(factory, weights.Scope("self_attn"),
-                   {.channels = spec.channels,
-                    .attention = {spec.channels / spec.heads, nn::Attention::Keys::kEarlierTokens},
+                   {.attention = {spec.heads, spec.channels / spec.heads,
+                                  nn::Attention::Keys::kEarlierTokens},
                     .names = {"q_proj", "k_proj", "v_proj", "out_proj"}}),
         norm2_(factory.MakeLayerNorm(weights.Scope("layer_norm2"), {spec.channels, spec.epsilon})),
         expand_(factory.MakeLinear(weights.Scope("mlp.fc1"), {.in = spec.channels,
                                                               .out = spec.hidden_channels,
                                                               .activation = spec.activation,
-                                                              .role = nn::Role::kExpanding})),
+                                                              .role = Role::kExpanding})),
         contract_(factory.MakeLinear(
             weights.Scope("mlp.fc2"),
-            {.in = spec.hidden_channels, .out = spec.channels, .role = nn::Role::kContracting})) {}
+            {.in = spec.hidden_channels, .out = spec.channels, .role = Role::kContracting})) {}
 
   at::Tensor Forward(const at::Tensor& x, Step& step) const {
     const at::Tensor h = attention_.Forward(norm1_->Forward(x), step, {.residual = x});

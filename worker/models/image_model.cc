@@ -7,7 +7,6 @@
 
 #include "common/limits.h"
 #include "worker/models/sdxl.h"
-#include "worker/nn/stage.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
 
@@ -67,9 +66,9 @@ ImageModel OpenImageModel(const ModelFolder& folder) {
   const fs::path defaults = folder.path / "tessera.json";
   if (weights::IsListed(defaults)) ReadDefaults(defaults, model);
 
-  nn::CountParameters(model.denoiser, model.denoiser_weights);
-  nn::CountParameters(model.decoder.network, model.decoder_weights);
-  model.load_prompt_encoder(at::TensorOptions(at::kMeta));
+  nn::Measure(model.denoiser, model.denoiser_weights);
+  nn::Measure(model.decoder.network, model.decoder_weights);
+  model.text_parameters = model.load_prompt_encoder(at::TensorOptions(at::kMeta))->parameters();
   return model;
 }
 

@@ -22,11 +22,10 @@ class PromptEncoder {
   virtual ~PromptEncoder() = default;
 
   // No text means a negative prompt that was left out. `picture` is in pixels.
-  virtual nn::Conditioning Encode(const std::optional<std::string>& text,
-                                  nn::Extent picture) const = 0;
+  virtual nn::Conditioning Encode(const std::optional<std::string>& text, Extent picture) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
   virtual int64_t CountCutTokens(const std::string& text) const = 0;
-  virtual int64_t weight_bytes() const = 0;
+  virtual int64_t parameters() const = 0;
 };
 
 // Holds no weights, only the means to load each part, since a rank needs only some.
@@ -38,6 +37,7 @@ struct ImageModel {
   VaeDecoder decoder;
   CheckpointPtr decoder_weights;
   std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&)> load_prompt_encoder;
+  int64_t text_parameters = 0;
 
   // What a request gets if it does not say.
   int64_t default_side = 0;

@@ -40,19 +40,19 @@ class LoadedTower {
   LoadedTower(const TextTower& tower, const Weights& weights)
       : tokenizer_(tower.tokenizer),
         encoder_(LayerFactory(), weights, tower.spec),
-        weight_bytes_(weights.bytes_read()) {}
+        parameters_(weights.parameters_read()) {}
 
   ClipTextEncoder::Output Encode(const std::string& text) const {
     const ClipTokenizer::Tokens tokens = tokenizer_->Encode(text);
     return encoder_.Forward(tokens.ids, tokens.end_position);
   }
   int64_t CountCutTokens(const std::string& text) const { return tokenizer_->Encode(text).cut; }
-  int64_t weight_bytes() const { return weight_bytes_; }
+  int64_t parameters() const { return parameters_; }
 
  private:
   std::shared_ptr<const ClipTokenizer> tokenizer_;
   ClipTextEncoder encoder_;
-  int64_t weight_bytes_;
+  int64_t parameters_;
 };
 
 class SdxlPromptEncoder final : public PromptEncoder {
@@ -67,8 +67,7 @@ class SdxlPromptEncoder final : public PromptEncoder {
                 at::zeros({1, second.spec.pooled_channels}, options)};
   }
 
-  nn::Conditioning Encode(const std::optional<std::string>& text,
-                          nn::Extent picture) const override {
+  nn::Conditioning Encode(const std::optional<std::string>& text, Extent picture) const override {
     const auto [context, pooled] =
         !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""));
     // The picture is presented as uncropped, and as having had this size from the start.
@@ -82,7 +81,7 @@ class SdxlPromptEncoder final : public PromptEncoder {
     return std::max(first_.CountCutTokens(text), second_.CountCutTokens(text));
   }
 
-  int64_t weight_bytes() const override { return first_.weight_bytes() + second_.weight_bytes(); }
+  int64_t parameters() const override { return first_.parameters() + second_.parameters(); }
 
  private:
   ClipTextEncoder::Output EncodeText(const std::string& text) const {
@@ -115,7 +114,7 @@ ImageModel OpenSdxl(const ModelFolder& folder, const Config& index) {
       // As in diffusers.
       .default_steps = 50,
       .default_guidance = 5};
-  const nn::ValueSpec latent = model.decoder.network.input;
+  const ValueShape latent = model.decoder.network.input;
   model.default_side = unet.Size("sample_size", 128) << latent.level;
 
   const auto require = [&](bool fits, const std::string& key, const std::string& other_part) {

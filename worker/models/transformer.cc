@@ -1,11 +1,11 @@
 #include "worker/models/transformer.h"
 
+#include <numeric>
+
 #include <absl/strings/str_cat.h>
 
 namespace tessera::models {
 namespace {
-
-using nn::Role;
 
 class InputProjection final : public nn::Segment {
  public:
@@ -27,39 +27,47 @@ class InputProjection final : public nn::Segment {
 class TransformerBlock final : public nn::Segment {
  public:
   struct Spec {
-    int64_t channels = 0;
+    int64_t heads = 0;
     int64_t head_size = 0;
     int64_t context_tokens = 0;
     int64_t context_channels = 0;
   };
 
   TransformerBlock(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-      : self_attention_(
-            factory, weights.Scope("attn1"),
-            {.channels = spec.channels, .attention = {spec.head_size}, .qkv_bias = false}),
+      : self_attention_(factory, weights.Scope("attn1"),
+                        {.attention = {spec.heads, spec.head_size}, .qkv_bias = false}),
         context_tokens_(spec.context_tokens) {
-    const int64_t width = spec.channels;
+    const int64_t width = spec.heads * spec.head_size;
     norm1_ = factory.MakeLayerNorm(weights.Scope("norm1"), {width});
     norm2_ = factory.MakeLayerNorm(weights.Scope("norm2"), {width});
     norm3_ = factory.MakeLayerNorm(weights.Scope("norm3"), {width});
 
     const Weights cross = weights.Scope("attn2");
-    query_ = factory.MakeLinear(
-        cross.Scope("to_q"), {.in = width, .out = width, .bias = false, .role = Role::kExpanding});
-    context_key_value_ = factory.MakeFusedLinear(
-        {cross.Scope("to_k"), cross.Scope("to_v")},
-        {.in = spec.context_channels, .out = width, .bias = false, .role = Role::kExpanding});
-    cross_attention_ = factory.MakeAttention({spec.head_size, nn::Attention::Keys::kContext});
-    cross_out_ = factory.MakeLinear(cross.Scope("to_out.0"),
-                                    {.in = width, .out = width, .role = Role::kContracting});
+    nn::Linear::Spec by_heads = {
+        .in = width, .out = width, .bias = false, .role = Role::kExpanding, .units = spec.heads};
+    query_ = factory.MakeLinear(cross.Scope("to_q"), by_heads);
+    by_heads.in = spec.context_channels;
+    by_heads.per_pixel = false;
+    context_key_value_ =
+        factory.MakeFusedLinear({cross.Scope("to_k"), cross.Scope("to_v")}, by_heads);
+    cross_attention_ =
+        factory.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
+    cross_out_ = factory.MakeLinear(
+        cross.Scope("to_out.0"),
+        {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
 
+    // Any cut would do; these leave each part's width aligned for the GPU.
+    const int64_t hidden = 4 * width;
+    const int64_t units = std::gcd(hidden, 64);
     expand_ =
         factory.MakeLinear(weights.Scope("ff.net.0.proj"), {.in = width,
-                                                            .out = 8 * width,
+                                                            .out = 2 * hidden,
                                                             .activation = nn::Activation::kGeglu,
-                                                            .role = Role::kExpanding});
-    contract_ = factory.MakeLinear(weights.Scope("ff.net.2"),
-                                   {.in = 4 * width, .out = width, .role = Role::kContracting});
+                                                            .role = Role::kExpanding,
+                                                            .units = units});
+    contract_ = factory.MakeLinear(
+        weights.Scope("ff.net.2"),
+        {.in = hidden, .out = width, .role = Role::kContracting, .units = units});
   }
 
   at::Tensor Remember(const at::Tensor& context) const override {
@@ -88,12 +96,13 @@ class TransformerBlock final : public nn::Segment {
 SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec)
     : attention_(factory.MakeAttention(spec.attention)) {
   const auto [q, k, v, out] = spec.names;
-  const int64_t width = spec.channels;
+  const int64_t heads = spec.attention.heads;
+  const int64_t width = heads * spec.attention.head_size;
   qkv_ = factory.MakeFusedLinear(
       {weights.Scope(q), weights.Scope(k), weights.Scope(v)},
-      {.in = width, .out = width, .bias = spec.qkv_bias, .role = Role::kExpanding});
-  out_ = factory.MakeLinear(weights.Scope(out),
-                            {.in = width, .out = width, .role = Role::kContracting});
+      {.in = width, .out = width, .bias = spec.qkv_bias, .role = Role::kExpanding, .units = heads});
+  out_ = factory.MakeLinear(
+      weights.Scope(out), {.in = width, .out = width, .role = Role::kContracting, .units = heads});
 }
 
 at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
@@ -108,14 +117,14 @@ at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
 void AddSpatialTransformer(nn::Network& network, const std::string& scope,
                            const SpatialTransformerSpec& spec) {
   constexpr double kNormEpsilon = 1e-6;  // Fixed in diffusers, whatever the UNet's `norm_eps`.
-  const nn::ValueId residual = network.output_id();
-  const nn::ValueSpec value = network.output();
+  const ValueId residual = network.output_id();
+  const ValueShape value = network.output();
   const int64_t width = value.channels;
   network.Add<InputProjection>(scope, {width, spec.groups, kNormEpsilon}, value);
   for (int64_t block = 0; block < spec.depth; ++block) {
     network.Add<TransformerBlock>(
         absl::StrCat(scope, ".transformer_blocks.", block),
-        {width, width / spec.heads, spec.context_tokens, spec.context_channels}, value);
+        {spec.heads, width / spec.heads, spec.context_tokens, spec.context_channels}, value);
   }
   network.Add<LinearSegment>(scope + ".proj_out", {width, width}, value, residual);
 }

@@ -13,7 +13,6 @@ namespace tessera::models {
 class SelfAttention {
  public:
   struct Spec {
-    int64_t channels = 0;
     nn::Attention::Spec attention;
     bool qkv_bias = true;
     // The scopes of Q, K, V and the output.

@@ -183,7 +183,7 @@ class UnetLayout {
     const std::vector<bool> attends =
         ReadAttendingBlocks(config_, "down_block_types", widths_.size(), "DownBlock2D");
     network_.Add<ConvSegment>(
-        "conv_in", {.in = network_.input.channels, .out = widths_[0], .role = nn::Role::kInput},
+        "conv_in", {.in = network_.input.channels, .out = widths_[0], .role = Role::kInput},
         {widths_[0]});
     skips_.push_back(network_.output_id());
     for (int level = 0; level <= deepest_; ++level) {
@@ -218,9 +218,9 @@ class UnetLayout {
     }
   }
 
-  void AddResnet(const std::string& scope, int64_t out, nn::ValueId skip = nn::kNoValue) {
-    const nn::ValueSpec input = network_.output();
-    const int64_t in = input.channels + (skip == nn::kNoValue ? 0 : network_.value(skip).channels);
+  void AddResnet(const std::string& scope, int64_t out, ValueId skip = kNoValue) {
+    const ValueShape input = network_.output();
+    const int64_t in = input.channels + (skip == kNoValue ? 0 : network_.value(skip).channels);
     network_.Add<Resnet>(scope, {in, out, time_channels_, groups_, epsilon_}, {out, input.level},
                          skip);
   }
@@ -241,7 +241,7 @@ class UnetLayout {
   int64_t time_channels_;
   int deepest_;
   nn::Network network_;
-  std::vector<nn::ValueId> skips_;
+  std::vector<ValueId> skips_;
 };
 
 }  // namespace

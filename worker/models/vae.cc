@@ -20,7 +20,7 @@ class PixelAttention final : public nn::Segment {
 
   PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : norm_(factory.MakeGroupNorm(weights.Scope("group_norm"), spec)),
-        attention_(factory, weights, {.channels = spec.channels, .attention = {spec.channels}}) {}
+        attention_(factory, weights, {.attention = {1, spec.channels}}) {}
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
     return attention_.Forward(norm_->Forward(x, step, {}), step, {.residual = x});
@@ -43,7 +43,7 @@ nn::Network DescribeNetwork(const Config& config) {
 
   nn::Network network;
   const auto add_resnet = [&](const std::string& scope, int64_t out) {
-    const nn::ValueSpec input = network.output();
+    const ValueShape input = network.output();
     network.Add<Resnet>(scope,
                         {.in = input.channels, .out = out, .groups = groups, .epsilon = kEpsilon},
                         {out, input.level});
@@ -53,7 +53,7 @@ nn::Network DescribeNetwork(const Config& config) {
     network.Add<LinearSegment>("post_quant_conv", {latent, latent}, network.input);
   }
   network.Add<ConvSegment>("decoder.conv_in",
-                           {.in = latent, .out = widths.back(), .role = nn::Role::kInput},
+                           {.in = latent, .out = widths.back(), .role = Role::kInput},
                            {widths.back(), deepest});
   add_resnet("decoder.mid_block.resnets.0", widths.back());
   if (config.Get("mid_block_add_attention", true)) {

@@ -14,7 +14,7 @@ class DeviceLinear final : public Linear {
       std::vector<at::Tensor> parts;
       parts.reserve(sections.size());
       for (const Weights& section : sections) parts.push_back(section.Get(name, shape));
-      return parts.size() == 1 ? parts[0] : at::cat(parts);
+      return sections[0].Keep(parts.size() == 1 ? parts[0] : at::cat(parts));
     };
     weight_ = fuse("weight", {spec.out, spec.in});
     if (spec.bias) bias_ = fuse("bias", {spec.out});
@@ -32,11 +32,11 @@ class DeviceLinear final : public Linear {
 
 class DeviceConv final : public Conv {
  public:
-  DeviceConv(const Weights& weights, const Spec& spec)
-      : weight_(weights.Get("weight", {spec.out, spec.in, spec.kernel, spec.kernel})
-                    .contiguous(at::MemoryFormat::ChannelsLast)),
-        bias_(weights.Get("bias", {spec.out})),
-        spec_(spec) {}
+  DeviceConv(const Weights& weights, const Spec& spec) : spec_(spec) {
+    const at::Tensor weight = weights.Get("weight", {spec.out, spec.in, spec.kernel, spec.kernel});
+    weight_ = weights.Keep(weight.contiguous(at::MemoryFormat::ChannelsLast));
+    if (spec.bias) bias_ = weights.Keep(weights.Get("bias", {spec.out}));
+  }
 
   at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Epilogue& epilogue) const override {
     const auto [top, bottom, left, right] = spec_.padding;
@@ -69,8 +69,8 @@ class DeviceGroupNorm final : public GroupNorm {
 class DeviceLayerNorm final : public LayerNorm {
  public:
   DeviceLayerNorm(const Weights& weights, const Spec& spec)
-      : weight_(weights.Get("weight", {spec.channels})),
-        bias_(weights.Get("bias", {spec.channels})),
+      : weight_(weights.Keep(weights.Get("weight", {spec.channels}))),
+        bias_(weights.Keep(weights.Get("bias", {spec.channels}))),
         epsilon_(spec.epsilon) {}
 
   at::Tensor Forward(const at::Tensor& x) const override {
@@ -126,8 +126,8 @@ kernels::GroupNormParameters LayerFactory::ReadGroupNorm(const Weights& weights,
                                                          const GroupNorm::Spec& spec) {
   return {.groups = spec.groups,
           .epsilon = spec.epsilon,
-          .weight = weights.Get("weight", {spec.channels}),
-          .bias = weights.Get("bias", {spec.channels})};
+          .weight = weights.Keep(weights.Get("weight", {spec.channels})),
+          .bias = weights.Keep(weights.Get("bias", {spec.channels}))};
 }
 
 }  // namespace tessera::nn

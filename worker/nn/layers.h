@@ -6,20 +6,13 @@
 
 #include <ATen/ATen.h>
 
+#include "common/structure.h"
 #include "worker/kernels/ops.h"
 #include "worker/nn/step.h"
 
 namespace tessera::nn {
 
 using kernels::Activation;
-
-// What a layer does for its model, which tells a parallel mode how it may be split.
-enum class Role : uint8_t {
-  kPlain,
-  kInput,        // Reads the network's input, which every rank holds whole.
-  kExpanding,    // Its output channels are treated apart, up to the next contracting layer...
-  kContracting,  // ...which sums over them.
-};
 
 struct Epilogue {
   at::Tensor residual;  // Added last.
@@ -33,6 +26,8 @@ class Linear {
     bool bias = true;
     Activation activation = Activation::kNone;
     Role role = Role::kPlain;
+    int64_t units = 1;      // Into how many equal parts the role's channels may be cut.
+    bool per_pixel = true;  // False for a layer of the timestep or the text.
   };
 
   virtual ~Linear() = default;
@@ -55,7 +50,9 @@ class Conv {
     int64_t kernel = 3;
     int64_t stride = 1;
     Padding padding;
+    bool bias = true;
     Role role = Role::kPlain;
+    int64_t units = 1;  // As for Linear.
   };
 
   virtual ~Conv() = default;
@@ -69,6 +66,7 @@ class GroupNorm {
     int64_t channels = 0;
     int64_t groups = 0;
     double epsilon = 0;
+    Role role = Role::kPlain;
   };
   struct Fused {
     at::Tensor shift;  // [batch, channels], added before the statistics are taken.
@@ -99,6 +97,7 @@ class Attention {
     kContext,        // Cross-attention.
   };
   struct Spec {
+    int64_t heads = 0;
     int64_t head_size = 0;
     Keys keys = Keys::kOwnPixels;
   };

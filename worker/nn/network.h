@@ -45,46 +45,27 @@ class TimeEmbedder {
 template <typename Module>
 using Builder = std::function<std::unique_ptr<Module>(const LayerFactory&, const Weights&)>;
 
-// Activations are numbered: value 0 is the network's input, and value i + 1 is segment i's output.
-using ValueId = int;
-inline constexpr ValueId kNoValue = -1;
+struct Network : NetworkShape {
+  std::vector<Builder<Segment>> builders;     // One for each segment.
+  Builder<TimeEmbedder> build_time_embedder;  // For a conditioned network only.
 
-struct ValueSpec {
-  int64_t channels = 0;
-  int level = 0;  // See Extent::AtLevel.
-};
-
-// Segment i reads value i and, optionally, one earlier value.
-struct SegmentSpec {
-  std::string name;  // The scope of its weights in the checkpoint.
-  ValueSpec output;
-  ValueId skip = kNoValue;
-  Builder<Segment> build;
-};
-
-struct Network {
-  ValueSpec input;
-  std::vector<SegmentSpec> segments;
-
-  // For a conditioned network only.
-  Builder<TimeEmbedder> build_time_embedder;
-  int64_t context_tokens = 0;
-  int64_t context_channels = 0;
-  int64_t vector_size = 0;
-
-  ValueId output_id() const { return static_cast<ValueId>(segments.size()); }
-  const ValueSpec& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
-  const ValueSpec& output() const { return value(output_id()); }
+  void Add(SegmentShape shape, Builder<Segment> build) {
+    segments.push_back(std::move(shape));
+    builders.push_back(std::move(build));
+  }
 
   // Appends a segment that is built as Module(factory, weights.Scope(scope), spec).
   template <typename Module>
-  void Add(const std::string& scope, const typename Module::Spec& spec, ValueSpec output,
+  void Add(const std::string& scope, const typename Module::Spec& spec, ValueShape output,
            ValueId skip = kNoValue) {
-    const auto build = [scope, spec](const LayerFactory& factory, const Weights& weights) {
+    Add({scope, output, skip}, [scope, spec](const LayerFactory& factory, const Weights& weights) {
       return std::make_unique<Module>(factory, weights.Scope(scope), spec);
-    };
-    segments.push_back({scope, output, skip, build});
+    });
   }
 };
+
+// Builds the network on the meta device, which checks every weight and loads none, and fills in
+// the shapes of its layers.
+void Measure(Network& network, const std::shared_ptr<const weights::Checkpoint>& checkpoint);
 
 }  // namespace tessera::nn

@@ -1,50 +1,17 @@
 #include "worker/nn/stage.h"
 
-#include <set>
-
 namespace tessera::nn {
-
-std::vector<ValueId> InputsOf(const Network& network, SegmentRange range) {
-  std::set<ValueId> inputs = {range.begin};
-  for (int i = range.begin; i < range.end; ++i) {
-    const ValueId skip = network.segments[i].skip;
-    if (skip != kNoValue && !range.Makes(skip)) inputs.insert(skip);
-  }
-  return {inputs.begin(), inputs.end()};
-}
-
-std::vector<ValueId> OutputsOf(const Network& network, SegmentRange range) {
-  std::vector<ValueId> outputs = InputsOf(network, {range.end, network.output_id()});
-  std::erase_if(outputs, [&](ValueId value) { return !range.Makes(value); });
-  return outputs;
-}
-
-std::vector<int64_t> CountParameters(const Network& network,
-                                     const std::shared_ptr<const weights::Checkpoint>& checkpoint) {
-  const LayerFactory factory;
-  const Weights weights(checkpoint, at::TensorOptions(at::kMeta));
-  // The time embedder counts toward the first segment.
-  if (network.build_time_embedder) network.build_time_embedder(factory, weights);
-  std::vector<int64_t> counts;
-  int64_t counted = 0;
-  for (const SegmentSpec& segment : network.segments) {
-    segment.build(factory, weights);
-    counts.push_back(weights.parameters_read() - counted);
-    counted = weights.parameters_read();
-  }
-  return counts;
-}
 
 Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
              const Weights& weights)
     : range_(range),
-      inputs_(InputsOf(network, range)),
-      outputs_(OutputsOf(network, range)),
+      inputs_(network.InputsOf(range)),
+      outputs_(network.OutputsOf(range)),
       last_reader_(range.end + 1) {
   if (network.build_time_embedder) time_embedder_ = network.build_time_embedder(factory, weights);
   for (int i = range.begin; i < range.end; ++i) {
-    const SegmentSpec& spec = network.segments[i];
-    parts_.push_back({spec.build(factory, weights), spec.output.level, spec.skip});
+    const SegmentShape& spec = network.segments[i];
+    parts_.push_back({network.builders[i](factory, weights), spec.output.level, spec.skip});
     last_reader_[i] = i;
     if (spec.skip != kNoValue) last_reader_[spec.skip] = i;
   }

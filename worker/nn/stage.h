@@ -10,23 +10,6 @@ namespace tessera::nn {
 
 using Tensors = std::vector<at::Tensor>;
 
-// The segments [begin, end) of a network.
-struct SegmentRange {
-  int begin = 0;
-  int end = 0;
-
-  bool Makes(ValueId value) const { return begin < value && value <= end; }
-};
-
-// The values that a range reads but does not make, in rising order.
-std::vector<ValueId> InputsOf(const Network& network, SegmentRange range);
-// The values that a range makes for later segments or as the network's output, in rising order.
-std::vector<ValueId> OutputsOf(const Network& network, SegmentRange range);
-
-// The number of parameters in each segment. Checks every weight of the network, loading none.
-std::vector<int64_t> CountParameters(const Network& network,
-                                     const std::shared_ptr<const weights::Checkpoint>& checkpoint);
-
 // A range of a network, built: the whole of it, or one rank's share of a pipeline.
 class Stage {
  public:

@@ -1,23 +1,10 @@
 #pragma once
 
-#include <cstdint>
-
 #include <ATen/ATen.h>
 
+#include "common/extent.h"
+
 namespace tessera::nn {
-
-struct Extent {
-  int64_t height = 0;
-  int64_t width = 0;
-
-  // The extent after `level` halvings, each rounding up, as a strided convolution does.
-  Extent AtLevel(int level) const {
-    const int64_t scale = int64_t{1} << level;
-    return {(height + scale - 1) / scale, (width + scale - 1) / scale};
-  }
-
-  bool operator==(const Extent&) const = default;
-};
 
 // What a parallel mode's layers share during one pass. Only that mode knows what is in it.
 class ModeState {

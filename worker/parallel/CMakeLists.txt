@@ -1,4 +1,5 @@
 tessera_library(parallel ATEN
-  SOURCES band_exchange.cc guidance_split.cc partition.cc patch.cc patch_layers.cc pipeline.cc
-          split_denoiser.cc stage_runner.cc
+  SOURCES band_exchange.cc guidance_split.cc links.cc patch.cc patch_layers.cc pipeline.cc
+          profile.cc split_decoder.cc split_denoiser.cc stage_runner.cc tensor_layers.cc
+          weight_shards.cc
   DEPS tessera_comm tessera_nn)

@@ -1,5 +1,6 @@
 #include "worker/parallel/band_exchange.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <c10/util/accumulate.h>
@@ -7,157 +8,181 @@
 namespace tessera::parallel {
 namespace {
 
-// Few enough that most transfers start long before the step ends, and enough that a step of SDXL,
-// with some 150 sites, makes a handful.
-constexpr size_t kSitesPerTransfer = 32;
+const char* NameOf(Goods goods) {
+  return goods == Goods::kHalo ? "conv" : goods == Goods::kMoments ? "group_norm" : "attention";
+}
 
-// Lays many tensors end to end in one buffer for each peer and dtype.
-class FlatBuffers {
- public:
-  // Once Allocate has run, `*view` is a tensor of this shape in the peer's buffer.
-  void Reserve(int peer, at::IntArrayRef shape, const at::TensorOptions& options,
-               at::Tensor* view) {
-    Buffer& buffer = buffers_[{peer, options.dtype().toScalarType()}];
-    buffer.options = options;
-    buffer.slots.push_back({shape.vec(), buffer.size, view});
-    buffer.size += c10::multiply_integers(shape);
-  }
-
-  comm::Transfers Allocate() const {
-    comm::Transfers transfers;
-    for (const auto& [key, buffer] : buffers_) {
-      const at::Tensor flat = at::empty({buffer.size}, buffer.options);
-      for (const auto& [shape, offset, view] : buffer.slots) {
-        *view = flat.narrow(0, offset, c10::multiply_integers(shape)).view(shape);
-      }
-      transfers.push_back({key.first, flat});
-    }
-    return transfers;
-  }
-
- private:
-  struct Slot {
-    std::vector<int64_t> shape;
-    int64_t offset;
-    at::Tensor* view;
-  };
-  struct Buffer {
-    at::TensorOptions options;
-    int64_t size = 0;
-    std::vector<Slot> slots;
-  };
-
-  std::map<std::pair<int, at::ScalarType>, Buffer> buffers_;
-};
+// Whether `mode` lets these goods be a step old.
+bool MayBeStale(Goods goods, PatchMode mode) {
+  if (goods != Goods::kMoments) return mode != PatchMode::kFullSync;
+  return mode == PatchMode::kCorrectedAsyncGn || mode == PatchMode::kStaleGn;
+}
 
 }  // namespace
 
-void TradeRecord::Add(Site site, Tensors got, std::shared_ptr<comm::Pending> arrival) {
-  entries_[site] = {std::move(got), std::move(arrival)};
-}
-
-const Tensors& TradeRecord::Read(Site site) {
-  const Entry& entry = entries_.at(site);
-  if (entry.arrival) entry.arrival->Wait();
-  return entry.got;
-}
-
-BandExchange::BandExchange(const Batch& batch, const Bands& bands, Links links, Options options)
-    : batch_(batch), bands_(bands), links_(links) {
-  const auto is_warming_up = [&](const Row* row) { return row->step <= options.warmup_steps; };
-  const bool warming_up = is_warming_up(batch.rows[0]);
-  mode_ = warming_up ? PatchMode::kFullSync : options.mode;
-  if (options.mode == PatchMode::kFullSync) return;
-  for (const Row* row : batch.rows) {
-    TORCH_CHECK(is_warming_up(row) == warming_up, "a batch mixes warm-up with later steps");
+const Flats& TradeRecord::Open(size_t parcel) {
+  auto& [flats, arrival, encoded_changes] = parcels_.at(parcel);
+  arrival.Wait();
+  for (const auto& [stream, change] : std::exchange(encoded_changes, {})) {
+    at::Tensor& flat = flats.at(stream);
+    flat = flat + codec_.Decode(change, flat.sizes(), flat.scalar_type());
   }
-  if (mode_ != PatchMode::kNoSync) record_ = std::make_shared<TradeRecord>(batch.size());
+  return flats;
 }
 
-Tensors BandExchange::TradeFresh(Site site, const Offer& offer) {
-  Tensors got(bands_.count());
-  got[rank()] = offer.gives[rank()];
-  comm::Transfers sends;
-  comm::Transfers receives;
-  for (int peer = 0; peer < bands_.count(); ++peer) {
-    if (peer == rank()) continue;
-    if (offer.gives[peer].defined()) sends.push_back({peer, offer.gives[peer]});
-    if (offer.gets[peer].empty()) continue;
-    got[peer] = at::empty(offer.gets[peer], offer.options);
-    receives.push_back({peer, got[peer]});
+void Entrust(const std::shared_ptr<TradeRecord>& record, std::span<Row* const> rows) {
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    rows[i]->traded = record;
+    rows[i]->traded_index = i;
   }
-  links_.urgent->Exchange(std::move(sends), std::move(receives)).Wait();
-  if (record_) record_->Add(site, got, nullptr);
+}
+
+Flats OpenParcel(std::span<Row* const> rows, size_t parcel) {
+  TradeRecord& first = *rows[0]->traded;
+  bool same_batch = first.batch_size() == std::ssize(rows);
+  for (int64_t i = 0; i < std::ssize(rows); ++i) {
+    same_batch = same_batch && rows[i]->traded.get() == &first && rows[i]->traded_index == i;
+  }
+  Flats flats = first.Open(parcel);
+  if (same_batch) return flats;
+
+  for (auto& [stream, flat] : flats) {
+    Tensors parts;
+    for (const Row* row : rows) {
+      parts.push_back(row->traded->Open(parcel).at(stream).narrow(0, row->traded_index, 1));
+    }
+    flat = at::cat(parts);
+  }
+  return flats;
+}
+
+BandExchange::BandExchange(std::span<Row* const> rows, const Bands& bands, Channels channels,
+                           const Layout& layout)
+    : rows_(rows),
+      bands_(bands),
+      channels_(channels),
+      layout_(layout),
+      mode_(PatchMode::kFullSync),
+      codec_(layout.wire) {
+  if (!layout.is_displaced()) return;
+  if (!layout.IsWarmUp(rows[0]->step)) mode_ = layout.patch_mode;
+  const bool is_read_next_step = std::any_of(
+      rows.begin(), rows.end(), [&](const Row* row) { return !layout.IsWarmUp(row->step + 1); });
+  if (is_read_next_step && mode_ != PatchMode::kNoSync) {
+    record_ = std::make_shared<TradeRecord>(std::ssize(rows), codec_);
+  }
+}
+
+Tensors BandExchange::Trade(const Offer& offer) {
+  const comm::Codec exact(Wire::kNone);
+  if (!layout_.is_displaced() || !MayBeStale(offer.goods, layout_.patch_mode)) {
+    return TradeFresh(offer, offer.goods == Goods::kMoments ? exact : codec_);
+  }
+  // Warm-up is exact, so that the changes which follow it start from the truth.
+  const bool fresh = mode_ == PatchMode::kFullSync;
+  Tensors got = fresh ? TradeFresh(offer, exact) : ReadStale(offer);
+  if (record_) {
+    for (const auto& [to, tensor] : offer.gives) {
+      pieces_[{offer.goods, rank(), to}].push_back(tensor.flatten(1));
+    }
+    for (size_t i = 0; fresh && i < got.size(); ++i) {
+      const Offer::Request& request = offer.gets[i];
+      if (request.from == rank()) continue;
+      pieces_[{offer.goods, request.from, request.to}].push_back(got[i].flatten(1));
+    }
+  }
+  if (++trades_in_parcel_ == layout_.comm_checkpoint) CloseParcel();
   return got;
 }
 
-Tensors BandExchange::TradeStale(Site site, Offer offer) {
+Tensors BandExchange::TradeFresh(const Offer& offer, const comm::Codec& codec) {
+  comm::Transfers sends;
+  for (const auto& [to, tensor] : offer.gives) {
+    AddSends({offer.goods, rank(), to}, codec.Encode(tensor), sends);
+  }
+  comm::Transfers receives;
+  for (const Offer::Request& request : offer.gets) {
+    if (request.from == rank()) continue;
+    receives.push_back({request.from, codec.Buffer(request.shape, offer.options)});
+  }
+  channels_.urgent->Exchange(std::move(sends), receives).Wait();
+
+  Tensors got;
+  auto received = receives.begin();
+  for (const Offer::Request& request : offer.gets) {
+    got.push_back(request.from == rank() ? offer.gives.at(0).tensor
+                                         : codec.Decode((received++)->tensor, request.shape,
+                                                        offer.options.dtype().toScalarType()));
+  }
+  return got;
+}
+
+Tensors BandExchange::ReadStale(const Offer& offer) {
+  if (trades_in_parcel_ == 0) previous_ = OpenParcel(rows_, parcel_);
+  Tensors got;
+  for (const auto& [from, to, shape] : offer.gets) {
+    const Stream stream = {offer.goods, from, to};
+    const int64_t values = c10::multiply_integers(shape.begin() + 1, shape.end());
+    const int64_t first = std::exchange(read_so_far_[stream], read_so_far_[stream] + values);
+    got.push_back(previous_.at(stream).narrow(1, first, values).view(shape));
+  }
+  return got;
+}
+
+void BandExchange::CloseParcel() {
   if (record_) {
-    queued_.emplace(site, std::move(offer));
-    if (queued_.size() == kSitesPerTransfer) SendQueuedOffers();
+    TradeRecord::Parcel parcel;
+    for (const auto& [stream, pieces] : pieces_) parcel.flats[stream] = at::cat(pieces, 1);
+    if (mode_ != PatchMode::kFullSync) Send(parcel);
+    record_->Add(std::move(parcel));
   }
-  return ReadPrevious(site);
+  ++parcel_;
+  trades_in_parcel_ = 0;
+  previous_.clear();
+  read_so_far_.clear();
+  pieces_.clear();
 }
 
-Tensors BandExchange::ReadPrevious(Site site) const {
-  TradeRecord& first = *batch_.rows[0]->traded;
-  bool same_batch = first.batch_size() == batch_.size();
-  for (int64_t i = 0; i < batch_.size(); ++i) {
-    const Row& row = *batch_.rows[i];
-    same_batch = same_batch && row.traded.get() == &first && row.traded_index == i;
-  }
-  Tensors previous = first.Read(site);
-  if (same_batch) return previous;
-
-  for (size_t peer = 0; peer < previous.size(); ++peer) {
-    if (!previous[peer].defined()) continue;
-    Tensors rows;
-    for (const Row* row : batch_.rows) {
-      rows.push_back(row->traded->Read(site)[peer].narrow(0, row->traded_index, 1));
+// With a lossy codec a band sends the change from what the others hold, and then holds the same
+// as they do. So each step's rounding error is part of the next change, and never piles up.
+void BandExchange::Send(TradeRecord::Parcel& parcel) const {
+  comm::Transfers sends;
+  comm::Transfers receives;
+  for (const auto& [stream, previous] : previous_) {
+    const bool is_own = stream.from == rank();
+    at::Tensor& flat = parcel.flats[stream];
+    at::Tensor payload;
+    if (codec_.is_lossy() && stream.goods != Goods::kMoments) {
+      payload = is_own ? codec_.Encode(flat - previous)
+                       : codec_.Buffer(previous.sizes(), previous.options());
+      parcel.encoded_changes[stream] = payload;
+      flat = previous;
+    } else {
+      if (!is_own) flat = at::empty(previous.sizes(), previous.options());
+      payload = flat;
     }
-    previous[peer] = at::cat(rows);
+    if (is_own) {
+      AddSends(stream, payload, sends);
+    } else {
+      receives.push_back({stream.from, payload});
+    }
   }
-  return previous;
+  parcel.arrival =
+      channels_.background->Exchange(std::move(sends), std::move(receives), "async_send");
 }
 
-void BandExchange::SendQueuedOffers() {
-  FlatBuffers outgoing;
-  FlatBuffers incoming;
-  std::map<Site, Tensors> packed;
-  std::map<Site, Tensors> got;
-  for (const auto& [site, offer] : queued_) {
-    packed[site].resize(bands_.count());
-    got[site].resize(bands_.count());
-    got[site][rank()] = offer.gives[rank()];
-    for (int peer = 0; peer < bands_.count(); ++peer) {
-      if (peer == rank()) continue;
-      if (offer.gives[peer].defined()) {
-        outgoing.Reserve(peer, offer.gives[peer].sizes(), offer.options, &packed[site][peer]);
-      }
-      if (!offer.gets[peer].empty()) {
-        incoming.Reserve(peer, offer.gets[peer], offer.options, &got[site][peer]);
-      }
-    }
+void BandExchange::AddSends(const Stream& stream, const at::Tensor& payload,
+                            comm::Transfers& sends) const {
+  for (int peer = 0; peer < bands_.count(); ++peer) {
+    if (peer == rank() || (stream.to != peer && stream.to != Stream::kEveryone)) continue;
+    sends.push_back({peer, payload, NameOf(stream.goods)});
   }
-  comm::Transfers sends = outgoing.Allocate();
-  for (const auto& [site, views] : packed) {
-    for (int peer = 0; peer < bands_.count(); ++peer) {
-      if (views[peer].defined()) views[peer].copy_(queued_.at(site).gives[peer]);
-    }
-  }
-  const auto arrival = std::make_shared<comm::Pending>(
-      links_.background->Exchange(std::move(sends), incoming.Allocate()));
-  for (auto& [site, tensors] : got) record_->Add(site, std::move(tensors), arrival);
-  queued_.clear();
 }
 
 void BandExchange::Finish() {
   if (!record_) return;
-  SendQueuedOffers();
-  for (int64_t i = 0; i < batch_.size(); ++i) {
-    batch_.rows[i]->traded = record_;
-    batch_.rows[i]->traded_index = i;
-  }
+  if (trades_in_parcel_ > 0) CloseParcel();
+  Entrust(record_, rows_);
 }
 
 }  // namespace tessera::parallel

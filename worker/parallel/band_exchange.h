@@ -1,94 +1,132 @@
 // How the bands of a picture trade what their layers need of each other, at once or one step late.
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <span>
 #include <vector>
 
-#include "common/choices.h"
+#include "common/bands.h"
+#include "common/layout.h"
+#include "worker/comm/codec.h"
 #include "worker/comm/communicator.h"
-#include "worker/parallel/bands.h"
 #include "worker/parallel/denoiser.h"
 
 namespace tessera::parallel {
 
-// A layer that trades. Sites are numbered alike on every band.
-using Site = int;
+enum class Goods : uint8_t { kHalo, kKeysValues, kMoments };
 
-// What one band gives and gets at a site, by rank. Tensors have the batch as dimension 0.
-struct Offer {
-  explicit Offer(int ranks) : gives(ranks), gets(ranks) {}
+// One kind of goods from one band, to one other band or to all.
+struct Stream {
+  static constexpr int kEveryone = -1;
 
-  // Undefined for a rank that is given nothing. What a band gives itself, it gets back.
-  Tensors gives;
-  // The shape of what each other rank gives this one; empty if nothing. A band gets from just
-  // those ranks that it trades with, and in the dtype of `options`.
-  std::vector<std::vector<int64_t>> gets;
-  at::TensorOptions options;
+  Goods goods;
+  int from;
+  int to;
+
+  auto operator<=>(const Stream&) const = default;
 };
 
-// What a batch got at each site in one step, some of it perhaps still on its way. The batch's rows
-// share it until their next step.
-class TradeRecord {
- public:
-  explicit TradeRecord(int64_t batch_size) : batch_size_(batch_size) {}
-
-  int64_t batch_size() const { return batch_size_; }
-  // `arrival` is null if the tensors are there already.
-  void Add(Site site, Tensors got, std::shared_ptr<comm::Pending> arrival);
-  // Waits for the site's tensors, and returns them by rank.
-  const Tensors& Read(Site site);
-
- private:
-  struct Entry {
-    Tensors got;
-    std::shared_ptr<comm::Pending> arrival;
+// One layer's trade. Every band makes the same trades in the same order, and tensors have the batch
+// as dimension 0. A band may ask for what it gives.
+struct Offer {
+  struct Gift {
+    int to;
+    at::Tensor tensor;
+  };
+  struct Request {
+    int from;
+    int to;
+    std::vector<int64_t> shape;
   };
 
-  int64_t batch_size_;
-  std::map<Site, Entry> entries_;
+  Goods goods;
+  at::TensorOptions options;  // Of every tensor in the trade.
+  std::vector<Gift> gives;
+  std::vector<Request> gets;
 };
+
+// For each stream, what some consecutive trades of one step carried, as one [batch, n] tensor.
+using Flats = std::map<Stream, at::Tensor>;
+
+// The stale values that a batch's rows hold for their next step, some perhaps still on their way.
+class TradeRecord {
+ public:
+  struct Parcel {
+    Flats flats;
+    comm::Pending arrival;
+    Flats encoded_changes;  // With a lossy codec, these arrive, to be added to the flats.
+  };
+
+  TradeRecord(int64_t batch_size, comm::Codec codec) : batch_size_(batch_size), codec_(codec) {}
+
+  int64_t batch_size() const { return batch_size_; }
+  size_t parcels() const { return parcels_.size(); }
+  void Add(Parcel parcel) { parcels_.push_back(std::move(parcel)); }
+  // Waits for the parcel.
+  const Flats& Open(size_t parcel);
+
+ private:
+  int64_t batch_size_;
+  comm::Codec codec_;
+  std::vector<Parcel> parcels_;
+};
+
+// Leaves a record with the rows of its batch, in their order.
+void Entrust(const std::shared_ptr<TradeRecord>& record, std::span<Row* const> rows);
+// One parcel of the rows' records, as one batch. It copies only if their company has changed.
+Flats OpenParcel(std::span<Row* const> rows, size_t parcel);
 
 // The trades of one batch in one step.
 class BandExchange final : public nn::ModeState {
  public:
   // Rank r of each communicator has band r. There are two so that a layer that waits for a fresh
   // value does not queue behind the large transfers that nobody needs before the next step.
-  struct Links {
+  struct Channels {
     comm::Communicator* urgent = nullptr;
     comm::Communicator* background = nullptr;
   };
-  struct Options {
-    PatchMode mode = PatchMode::kCorrectedAsyncGn;
-    int warmup_steps = 4;
-  };
 
-  BandExchange(const Batch& batch, const Bands& bands, Links links, Options options);
+  // A layout that is not displaced needs no rows and no background channel.
+  BandExchange(std::span<Row* const> rows, const Bands& bands, Channels channels,
+               const Layout& layout);
 
-  int rank() const { return links_.urgent->rank(); }
+  int rank() const { return channels_.urgent->rank(); }
   const Bands& bands() const { return bands_; }
   // How this step trades: kFullSync during warm-up, then the chosen mode.
   PatchMode mode() const { return mode_; }
 
-  // Both return, by rank, what this band got. Fresh waits for the other bands. Stale returns what
-  // they gave in the previous step, and lets the offer travel while the step goes on.
-  Tensors TradeFresh(Site site, const Offer& offer);
-  Tensors TradeStale(Site site, Offer offer);
+  // Returns what the offer asks for, in its order. Where this step's mode wants such goods fresh,
+  // it waits for the other bands. Otherwise it returns what they gave in the previous step, and the
+  // gifts travel while the step goes on.
+  Tensors Trade(const Offer& offer);
 
-  // Sends the last offers, and leaves this step's record with the rows.
+  // Sends the last gifts, and leaves this step's record with the rows.
   void Finish();
 
  private:
-  Tensors ReadPrevious(Site site) const;
-  void SendQueuedOffers();
+  Tensors TradeFresh(const Offer& offer, const comm::Codec& codec);
+  Tensors ReadStale(const Offer& offer);
+  void CloseParcel();
+  void Send(TradeRecord::Parcel& parcel) const;
+  void AddSends(const Stream& stream, const at::Tensor& payload, comm::Transfers& sends) const;
 
-  Batch batch_;
+  std::span<Row* const> rows_;
   Bands bands_;
-  Links links_;
+  Channels channels_;
+  const Layout& layout_;
   PatchMode mode_;
-  std::shared_ptr<TradeRecord> record_;  // Null if the next step will not read this one's.
-  std::map<Site, Offer> queued_;
+  comm::Codec codec_;
+  std::shared_ptr<TradeRecord> record_;  // Null if no later step will read this one's.
+
+  // The parcel that is open: `--comm-checkpoint` trades that may be stale.
+  size_t parcel_ = 0;
+  int trades_in_parcel_ = 0;
+  Flats previous_;
+  std::map<Stream, int64_t> read_so_far_;
+  std::map<Stream, Tensors> pieces_;
 };
 
 }  // namespace tessera::parallel

@@ -32,10 +32,10 @@ struct Row {
   int64_t traded_index = 0;             // ...and this row's place in that step's batch.
 };
 
-// Rows of one extent and, under displaced patches, on the same side of the end of warm-up.
+// Rows of one extent, at steps of the same Layout::PhaseOf.
 struct Batch {
   std::span<Row* const> rows;
-  nn::Extent extent;
+  Extent extent;
 
   int64_t size() const { return std::ssize(rows); }
   // Joins one tensor of every row along dimension 0.

@@ -1,5 +1,6 @@
 #include "worker/parallel/guidance_split.h"
 
+#include <algorithm>
 #include <array>
 #include <utility>
 #include <vector>
@@ -7,11 +8,16 @@
 namespace tessera::parallel {
 
 GuidanceSplit::GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair,
-                             at::Tensor no_rows)
-    : inner_(inner), lane_(lane), pair_(pair), no_rows_(std::move(no_rows)) {}
+                             at::Tensor no_rows, std::function<void()> sit_out)
+    : inner_(inner),
+      lane_(lane),
+      pair_(pair),
+      no_rows_(std::move(no_rows)),
+      sit_out_(std::move(sit_out)) {}
 
 void GuidanceSplit::Admit(Row& row, const std::function<nn::Conditioning()>& encode) {
-  if (row.lane == lane_) inner_.Admit(row, encode);
+  if (row.lane != lane_) return sit_out_();
+  inner_.Admit(row, encode);
 }
 
 Prediction GuidanceSplit::Start(const Batch& batch, int pieces) {
@@ -26,10 +32,12 @@ Prediction GuidanceSplit::Start(const Batch& batch, int pieces) {
   // Unguided pictures have one row each, so a lane may be empty.
   const Prediction own =
       own_rows.empty() ? nullptr : inner_.Start({own_rows, batch.extent}, pieces);
+  const auto passes_of = [&](int lane) { return std::min<int64_t>(counts[lane], pieces); };
+  for (int64_t pass = passes_of(lane_); pass < passes_of(1 - lane_); ++pass) sit_out_();
 
   return [this, own, lanes, counts, extent = batch.extent] {
     const at::Tensor share = own ? own() : no_rows_.expand({0, extent.height, extent.width, -1});
-    const at::Tensor by_lane = pair_->AllGather(share, 0, counts);
+    const at::Tensor by_lane = pair_->AllGather(share, 0, counts, "output");
     std::array<int64_t, 2> next = {0, counts[0]};
     Tensors in_order;
     for (const int lane : lanes) in_order.push_back(by_lane.narrow(0, next[lane]++, 1));

@@ -9,8 +9,9 @@ namespace tessera::parallel {
 class GuidanceSplit final : public Denoiser {
  public:
   // `no_rows` is an empty tensor of the denoiser's output: [0, 1, 1, channels]. `pair` is null on
-  // later pipeline stages, which never ask for a prediction.
-  GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair, at::Tensor no_rows);
+  // later pipeline stages, which never ask for a prediction. For `sit_out` see StagePlan.
+  GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair, at::Tensor no_rows,
+                std::function<void()> sit_out);
 
   void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
   Prediction Start(const Batch& batch, int pieces) override;
@@ -20,6 +21,7 @@ class GuidanceSplit final : public Denoiser {
   int lane_;
   comm::Communicator* pair_;
   at::Tensor no_rows_;
+  std::function<void()> sit_out_;
 };
 
 }  // namespace tessera::parallel

@@ -1,33 +1,21 @@
+// `patch=N`: this rank computes one part of the picture. A picture with too few rows for every rank
+// leaves the last ranks out.
 #pragma once
 
-#include <vector>
+#include <memory>
 
+#include "common/layout.h"
 #include "worker/parallel/band_exchange.h"
 #include "worker/parallel/stage_runner.h"
 
 namespace tessera::parallel {
 
-// `patch=N`: this rank computes one horizontal band of every activation, after DistriFusion (Li et
-// al., CVPR 2024).
-class BandRunner final : public StageRunner {
- public:
-  BandRunner(const nn::Network& network, nn::SegmentRange range, const nn::Weights& weights,
-             BandExchange::Links links, BandExchange::Options options);
+// Horizontal bands that trade activations, after DistriFusion (Li et al., CVPR 2024).
+std::unique_ptr<StageRunner> MakeBandRunner(const StagePlan& plan, const Layout& layout,
+                                            BandExchange::Channels channels, Replay replay);
 
-  nn::Stage& stage() override { return stage_; }
-  nn::Extent PartOf(nn::Extent whole) const override;
-  Tensors Run(const Tensors& inputs, const Batch& batch) override;
-
- private:
-  Bands Cut(nn::Extent whole) const;
-
-  nn::Stage stage_;
-  BandExchange::Links links_;
-  BandExchange::Options options_;
-  int deepest_level_ = 0;
-  bool ends_network_;
-  // For an empty band: each of the stage's outputs as [1, 0, 1, channels], and its level.
-  std::vector<std::pair<at::Tensor, int>> empty_outputs_;
-};
+// Patches that know nothing of each other: a baseline, whose pictures show their seams.
+std::unique_ptr<StageRunner> MakeNaivePatchRunner(const StagePlan& plan, const Layout& layout,
+                                                  comm::Communicator& patches, Replay replay);
 
 }  // namespace tessera::parallel

@@ -1,6 +1,5 @@
 #include "worker/parallel/patch_layers.h"
 
-#include <algorithm>
 #include <utility>
 #include <vector>
 
@@ -10,12 +9,6 @@ namespace {
 constexpr int64_t kRows = 1;  // The dimension that bands cut.
 
 BandExchange& ExchangeOf(const nn::Step& step) { return dynamic_cast<BandExchange&>(*step.mode); }
-
-// For halos and K/V, which are fresh or stale together.
-Tensors TradeActivations(BandExchange& exchange, Site site, Offer offer) {
-  return exchange.mode() == PatchMode::kFullSync ? exchange.TradeFresh(site, offer)
-                                                 : exchange.TradeStale(site, std::move(offer));
-}
 
 std::vector<int64_t> WithRows(const at::Tensor& x, int64_t rows) {
   std::vector<int64_t> shape = x.sizes().vec();
@@ -27,17 +20,16 @@ std::vector<int64_t> WithRows(const at::Tensor& x, int64_t rows) {
 class BandConv final : public nn::Conv {
  public:
   // `unpadded` is the convolution of `spec` without its top and bottom padding.
-  BandConv(std::unique_ptr<Conv> unpadded, const Spec& spec, Site site)
+  BandConv(std::unique_ptr<Conv> unpadded, const Spec& spec)
       : unpadded_(std::move(unpadded)),
         spec_(spec),
         above_(spec.padding.top),
-        below_(spec.kernel - spec.stride - spec.padding.top),
-        site_(site) {}
+        below_(spec.kernel - spec.stride - spec.padding.top) {}
 
   at::Tensor Forward(const at::Tensor& x, nn::Step& step,
                      const nn::Epilogue& epilogue) const override {
     const at::Tensor padded =
-        spec_.role == nn::Role::kInput ? CutFromWhole(x, step) : WithHalos(x, ExchangeOf(step));
+        spec_.role == Role::kInput ? CutFromWhole(x, step) : WithHalos(x, ExchangeOf(step));
     return unpadded_->Forward(padded, step, epilogue);
   }
 
@@ -59,19 +51,18 @@ class BandConv final : public nn::Conv {
     const auto rows = [&](int64_t first, int64_t count) {
       return x.narrow(kRows, first, count).clone(at::MemoryFormat::Contiguous);
     };
-    Offer offer(exchange.bands().count());
-    offer.options = x.options();
+    Offer offer = {Goods::kHalo, x.options()};
     if (!is_top) {
-      offer.gives[rank - 1] = rows(0, below_);
-      offer.gets[rank - 1] = WithRows(x, above_);
+      offer.gives.push_back({rank - 1, rows(0, below_)});
+      offer.gets.push_back({rank - 1, rank, WithRows(x, above_)});
     }
     if (!is_bottom) {
-      offer.gives[rank + 1] = rows(x.size(kRows) - above_, above_);
-      offer.gets[rank + 1] = WithRows(x, below_);
+      offer.gives.push_back({rank + 1, rows(x.size(kRows) - above_, above_)});
+      offer.gets.push_back({rank + 1, rank, WithRows(x, below_)});
     }
-    const Tensors got = TradeActivations(exchange, site_, std::move(offer));
-    return at::cat({is_top ? x.new_zeros(WithRows(x, spec_.padding.top)) : got[rank - 1], x,
-                    is_bottom ? x.new_zeros(WithRows(x, spec_.padding.bottom)) : got[rank + 1]},
+    const Tensors got = exchange.Trade(offer);
+    return at::cat({is_top ? x.new_zeros(WithRows(x, spec_.padding.top)) : got.front(), x,
+                    is_bottom ? x.new_zeros(WithRows(x, spec_.padding.bottom)) : got.back()},
                    kRows);
   }
 
@@ -79,14 +70,13 @@ class BandConv final : public nn::Conv {
   Spec spec_;
   int64_t above_;  // The rows that a band needs from the band above it...
   int64_t below_;  // ...and from the one below.
-  Site site_;
 };
 
 // Normalises a band with the whole picture's statistics, or an estimate of them.
 class BandGroupNorm final : public nn::GroupNorm {
  public:
-  BandGroupNorm(kernels::GroupNormParameters parameters, Site site)
-      : parameters_(std::move(parameters)), site_(site) {}
+  explicit BandGroupNorm(kernels::GroupNormParameters parameters)
+      : parameters_(std::move(parameters)) {}
 
   at::Tensor Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
     BandExchange& exchange = ExchangeOf(step);
@@ -96,19 +86,15 @@ class BandGroupNorm final : public nn::GroupNorm {
     }
     const at::Tensor own = kernels::GroupMoments(x, fused.shift, parameters_.groups);
     const at::Tensor moments = PictureMoments(own, exchange, step.level);
-    at::Tensor variance = Variance(moments);
+    at::Tensor variance = kernels::VarianceOf(moments);
     if (mode == PatchMode::kCorrectedAsyncGn) {
-      variance = at::where(variance < 0, Variance(own), variance);
+      variance = at::where(variance < 0, kernels::VarianceOf(own), variance);
     }
     return kernels::GroupNormApply(x, fused.shift, moments.select(1, 0), variance, parameters_,
                                    fused.silu);
   }
 
  private:
-  static at::Tensor Variance(const at::Tensor& moments) {
-    return moments.select(1, 1) - moments.select(1, 0).square();
-  }
-
   at::Tensor PictureMoments(const at::Tensor& own, BandExchange& exchange, int level) const {
     const Bands& bands = exchange.bands();
     const auto average = [&](const Tensors& by_band) {
@@ -120,53 +106,45 @@ class BandGroupNorm final : public nn::GroupNorm {
       for (int band = 1; band < bands.count(); ++band) sum.add_(by_band[band], share(band));
       return sum;
     };
-    Offer offer(bands.count());
-    offer.options = own.options();
-    std::fill(offer.gives.begin(), offer.gives.end(), own);
-    std::fill(offer.gets.begin(), offer.gets.end(), own.sizes().vec());
-
-    if (exchange.mode() == PatchMode::kFullSync || exchange.mode() == PatchMode::kSyncGn) {
-      return average(exchange.TradeFresh(site_, offer));
+    Offer offer = {Goods::kMoments, own.options(), {{Stream::kEveryone, own}}};
+    for (int band = 0; band < bands.count(); ++band) {
+      offer.gets.push_back({band, Stream::kEveryone, own.sizes().vec()});
     }
-    Tensors previous = exchange.TradeStale(site_, std::move(offer));
+    Tensors by_band = exchange.Trade(offer);
     if (exchange.mode() == PatchMode::kCorrectedAsyncGn) {
       // The picture is taken to have moved as this band has.
-      return average(previous) + (own - previous[exchange.rank()]);
+      return average(by_band) + (own - by_band[exchange.rank()]);
     }
-    previous[exchange.rank()] = own;
-    return average(previous);
+    by_band[exchange.rank()] = own;
+    return average(by_band);
   }
 
   kernels::GroupNormParameters parameters_;
-  Site site_;
 };
 
 // A band's queries attend to the keys and values of every band. Its own are always fresh.
 class BandAttention final : public nn::Attention {
  public:
-  BandAttention(std::unique_ptr<Attention> inner, Site site)
-      : inner_(std::move(inner)), site_(site) {}
+  explicit BandAttention(std::unique_ptr<Attention> inner) : inner_(std::move(inner)) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
                      nn::Step& step) const override {
     BandExchange& exchange = ExchangeOf(step);
     const Bands& bands = exchange.bands();
     const at::Tensor own = key_value.contiguous();
-    Offer offer(bands.count());
-    offer.options = own.options();
+    Offer offer = {Goods::kKeysValues, own.options(), {{Stream::kEveryone, own}}};
     for (int band = 0; band < bands.count(); ++band) {
       if (band == exchange.rank()) continue;
-      offer.gives[band] = own;
-      offer.gets[band] = WithRows(own, bands.Of(band).AtLevel(step.level).height);
+      offer.gets.push_back(
+          {band, Stream::kEveryone, WithRows(own, bands.Of(band).AtLevel(step.level).height)});
     }
-    Tensors by_band = TradeActivations(exchange, site_, std::move(offer));
-    by_band[exchange.rank()] = own;
+    Tensors by_band = exchange.Trade(offer);
+    by_band.insert(by_band.begin() + exchange.rank(), own);
     return inner_->Forward(query, at::cat(by_band, kRows), step);
   }
 
  private:
   std::unique_ptr<Attention> inner_;
-  Site site_;
 };
 
 }  // namespace
@@ -175,19 +153,19 @@ std::unique_ptr<nn::Conv> PatchLayerFactory::MakeConv(const nn::Weights& weights
                                                       const nn::Conv::Spec& spec) const {
   nn::Conv::Spec unpadded = spec;
   unpadded.padding.top = unpadded.padding.bottom = 0;
-  return std::make_unique<BandConv>(LayerFactory::MakeConv(weights, unpadded), spec, next_site_++);
+  return std::make_unique<BandConv>(LayerFactory::MakeConv(weights, unpadded), spec);
 }
 
 std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
     const nn::Weights& weights, const nn::GroupNorm::Spec& spec) const {
-  return std::make_unique<BandGroupNorm>(ReadGroupNorm(weights, spec), next_site_++);
+  return std::make_unique<BandGroupNorm>(ReadGroupNorm(weights, spec));
 }
 
 std::unique_ptr<nn::Attention> PatchLayerFactory::MakeAttention(
     const nn::Attention::Spec& spec) const {
   std::unique_ptr<nn::Attention> attention = LayerFactory::MakeAttention(spec);
   if (spec.keys != nn::Attention::Keys::kOwnPixels) return attention;
-  return std::make_unique<BandAttention>(std::move(attention), next_site_++);
+  return std::make_unique<BandAttention>(std::move(attention));
 }
 
 }  // namespace tessera::parallel

@@ -16,9 +16,6 @@ class PatchLayerFactory final : public nn::LayerFactory {
   std::unique_ptr<nn::GroupNorm> MakeGroupNorm(const nn::Weights& weights,
                                                const nn::GroupNorm::Spec& spec) const override;
   std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
-
- private:
-  mutable Site next_site_ = 0;
 };
 
 }  // namespace tessera::parallel

@@ -6,25 +6,27 @@
 
 namespace tessera::parallel {
 
-Pipeline::Pipeline(const nn::Network& network, const std::vector<nn::SegmentRange>& ranges,
-                   int stage, StageRunner& runner, Links links, const at::TensorOptions& options)
-    : stage_(stage),
+Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
+                   StageRunner& runner, Channels channels, const Options& options)
+    : stage_(options.stage),
       last_stage_(static_cast<int>(ranges.size()) - 1),
       runner_(runner),
-      links_(links),
-      options_(options),
+      channels_(channels),
+      options_(options.activations),
+      codec_(options.wire),
+      timeline_(options.timeline),
       context_shape_({1, network.context_tokens, network.context_channels}),
       vector_size_(network.vector_size),
       output_channels_(network.output().channels) {
   for (int reader = 1; reader <= last_stage_; ++reader) {
-    const std::vector<nn::ValueId> inputs = nn::InputsOf(network, ranges[reader]);
+    const std::vector<ValueId> inputs = network.InputsOf(ranges[reader]);
     for (size_t input = 0; input < inputs.size(); ++input) {
-      const nn::ValueId value = inputs[input];
+      const ValueId value = inputs[input];
       int maker = 0;
       while (!ranges.at(maker).Makes(value)) ++maker;
-      if (reader == stage) incoming_.push_back({input, maker, network.value(value)});
-      if (maker != stage) continue;
-      const std::vector<nn::ValueId> outputs = nn::OutputsOf(network, ranges[stage]);
+      if (reader == stage_) incoming_.push_back({input, maker, network.value(value)});
+      if (maker != stage_) continue;
+      const std::vector<ValueId> outputs = network.OutputsOf(ranges[stage_]);
       const size_t output = std::find(outputs.begin(), outputs.end(), value) - outputs.begin();
       outgoing_.push_back({output, reader, network.value(value)});
     }
@@ -36,12 +38,13 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
   if (is_first()) {
     conditioning = encode();
     for (int stage = 1; stage <= last_stage_; ++stage) {
-      Send(*links_.forward, {{stage, conditioning.context}, {stage, conditioning.vector}});
+      Send(*channels_.forward,
+           {{stage, conditioning.context, "text"}, {stage, conditioning.vector, "text"}});
     }
   } else {
     conditioning = {at::empty(context_shape_, options_),
                     at::empty({1, vector_size_}, options_.dtype(at::kFloat))};
-    links_.forward->Exchange({}, {{0, conditioning.context}, {0, conditioning.vector}}).Wait();
+    channels_.forward->Exchange({}, {{0, conditioning.context}, {0, conditioning.vector}}).Wait();
   }
   row.memory = runner_.stage().Remember(conditioning);
 }
@@ -63,26 +66,30 @@ Prediction Pipeline::Start(const Batch& batch, int pieces) {
 }
 
 Prediction Pipeline::StartPiece(const Batch& piece) {
-  const Tensors outputs =
-      runner_.Run(is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveInputs(piece), piece);
+  const Tensors inputs = is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveInputs(piece);
+  Tensors outputs;
+  {
+    const comm::Span span(timeline_, kComputeSpan);
+    outputs = runner_.Run(inputs, piece);
+  }
   if (is_last()) {
     if (is_first()) return [output = outputs[0]] { return output; };
-    Send(*links_.back, {{0, outputs[0]}});
+    Send(*channels_.back, {{0, outputs[0], "output"}});
     return nullptr;
   }
 
   comm::Transfers transfers;
   for (const Crossing& crossing : outgoing_) {
-    transfers.push_back({crossing.stage, outputs[crossing.index]});
+    transfers.push_back({crossing.stage, codec_.Encode(outputs[crossing.index]), "activations"});
   }
-  Send(*links_.forward, std::move(transfers));
+  Send(*channels_.forward, std::move(transfers));
   if (!is_first()) return nullptr;
 
   // Started now and waited for later, so that the last stage never waits to be rid of it.
   const at::Tensor output = at::empty(
       {piece.size(), piece.extent.height, piece.extent.width, output_channels_}, options_);
   const auto arrival =
-      std::make_shared<comm::Pending>(links_.back->Exchange({}, {{last_stage_, output}}));
+      std::make_shared<comm::Pending>(channels_.back->Exchange({}, {{last_stage_, output}}));
   return [arrival, output] {
     arrival->Wait();
     return at::Tensor(output);
@@ -90,24 +97,28 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
 }
 
 Tensors Pipeline::ReceiveInputs(const Batch& piece) {
-  Tensors inputs;
+  std::vector<std::vector<int64_t>> shapes;
   comm::Transfers transfers;
   for (const Crossing& crossing : incoming_) {
-    const nn::Extent extent = runner_.PartOf(piece.extent).AtLevel(crossing.value.level);
-    inputs.push_back(
-        at::empty({piece.size(), extent.height, extent.width, crossing.value.channels}, options_));
-    transfers.push_back({crossing.stage, inputs.back()});
+    const Extent extent = runner_.PartOf(piece).AtLevel(crossing.value.level);
+    shapes.push_back({piece.size(), extent.height, extent.width, crossing.value.channels});
+    transfers.push_back({crossing.stage, codec_.Buffer(shapes.back(), options_)});
   }
-  links_.forward->Exchange({}, std::move(transfers)).Wait();
+  channels_.forward->Exchange({}, transfers).Wait();
+  Tensors inputs;
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    inputs.push_back(
+        codec_.Decode(transfers[i].tensor, shapes[i], options_.dtype().toScalarType()));
+  }
   return inputs;
 }
 
 at::Tensor Pipeline::PassToLastStage(const at::Tensor& latents, at::IntArrayRef shape) {
   if (is_first() && is_last()) return latents;
-  if (is_first()) Send(*links_.forward, {{last_stage_, latents}});
+  if (is_first()) Send(*channels_.forward, {{last_stage_, latents, "latents"}});
   if (!is_last()) return {};
   at::Tensor received = at::empty(shape, options_.dtype(at::kFloat));
-  links_.forward->Exchange({}, {{0, received}}).Wait();
+  channels_.forward->Exchange({}, {{0, received}}).Wait();
   return received;
 }
 

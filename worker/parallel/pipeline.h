@@ -3,6 +3,7 @@
 #include <deque>
 #include <vector>
 
+#include "worker/comm/codec.h"
 #include "worker/comm/communicator.h"
 #include "worker/parallel/denoiser.h"
 #include "worker/parallel/stage_runner.h"
@@ -16,14 +17,22 @@ class Pipeline final : public Denoiser {
  public:
   // Rank s of each communicator is stage s. There are two because NCCL runs a communicator's
   // transfers in order, and the first stage's wait for an output must not hold up its next send.
-  struct Links {
+  struct Channels {
     comm::Communicator* forward = nullptr;
     comm::Communicator* back = nullptr;
   };
 
-  // `options` are those of the activations. `links` are null for one stage.
-  Pipeline(const nn::Network& network, const std::vector<nn::SegmentRange>& ranges, int stage,
-           StageRunner& runner, Links links, const at::TensorOptions& options);
+  struct Options {
+    int stage = 0;
+    at::TensorOptions activations;
+    Wire wire = Wire::kNone;             // For the values between stages, but not the output.
+    comm::Timeline* timeline = nullptr;  // Gets a span, kComputeSpan, for each run of the stage.
+  };
+  static constexpr const char* kComputeSpan = "compute";
+
+  // `channels` are null for one stage.
+  Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
+           StageRunner& runner, Channels channels, const Options& options);
 
   void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
   Prediction Start(const Batch& batch, int pieces) override;
@@ -40,7 +49,7 @@ class Pipeline final : public Denoiser {
   struct Crossing {
     size_t index;
     int stage;
-    nn::ValueSpec value;
+    ValueShape value;
   };
 
   Prediction StartPiece(const Batch& piece);
@@ -50,8 +59,10 @@ class Pipeline final : public Denoiser {
   int stage_;
   int last_stage_;
   StageRunner& runner_;
-  Links links_;
+  Channels channels_;
   at::TensorOptions options_;
+  comm::Codec codec_;
+  comm::Timeline* timeline_;
   std::vector<int64_t> context_shape_;
   int64_t vector_size_;
   int64_t output_channels_;

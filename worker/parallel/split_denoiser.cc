@@ -1,75 +1,96 @@
 #include "worker/parallel/split_denoiser.h"
 
+#include <stdexcept>
+#include <vector>
+
 #include <absl/strings/str_format.h>
 
+#include "common/partition.h"
 #include "worker/parallel/guidance_split.h"
-#include "worker/parallel/partition.h"
 #include "worker/parallel/patch.h"
+#include "worker/parallel/profile.h"
+#include "worker/parallel/tensor_layers.h"
 
 namespace tessera::parallel {
+namespace {
+
+// One rank measures for all, since they must agree on the cuts.
+std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights& weights,
+                                   Extent extent, Links& links) {
+  comm::Communicator& group =
+      *links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "pipeline", "profile");
+  std::vector<int64_t> lengths(group.size());
+  lengths[0] = network.output_id();
+  const std::vector<int64_t> own =
+      group.rank() == 0 ? ProfileSegments(network, weights, extent) : std::vector<int64_t>();
+  const at::Tensor times =
+      group.AllGather(at::tensor(own).to(weights.options().device()), 0, lengths, "profile").cpu();
+  group.TakeTraffic();  // It belongs to no step.
+  return {times.data_ptr<int64_t>(), times.data_ptr<int64_t>() + times.numel()};
+}
+
+std::unique_ptr<StageRunner> MakeRunner(const StagePlan& plan, Links& links,
+                                        const SplitDenoiser::Options& options) {
+  const Layout& layout = options.layout;
+  const Replay with_transfers =
+      options.replay_transfers ? links.CountingTraffic(options.replay) : nullptr;
+  const Replay& replay = layout.shard_weights ? with_transfers : options.replay;
+  if (comm::Communicator* slices = links.Join({kTensorAxis}, "tensor")) {
+    return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices)),
+                                                with_transfers);
+  }
+  comm::Communicator* patches = links.Join({kPatchAxis}, "patch", "urgent");
+  if (patches == nullptr) {
+    return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
+  }
+  if (layout.patch_mode == PatchMode::kNaive) {
+    return MakeNaivePatchRunner(plan, layout, *patches, replay);
+  }
+  return MakeBandRunner(
+      plan, layout,
+      {patches, layout.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr},
+      with_transfers);
+}
+
+}  // namespace
 
 SplitDenoiser::SplitDenoiser(const nn::Network& network,
                              const std::shared_ptr<const weights::Checkpoint>& checkpoint,
-                             const Options& options) {
-  const Mesh& mesh = options.mesh;
-  const Coordinates& place = options.place;
-  const std::vector<nn::SegmentRange> ranges =
-      Partition(nn::CountParameters(network, checkpoint), mesh.pipeline);
-  const nn::SegmentRange range = ranges[place.pipeline];
-  const nn::Weights weights(checkpoint, options.tensor_options);
+                             Links& links, const Options& options) {
+  const Layout& layout = options.layout;
+  const Coordinates& place = links.place();
+  const auto ranges = ChooseStages(network, layout.partition, layout.mesh.pipeline, [&] {
+    return AgreedProfile(network, {checkpoint, options.tensor_options}, options.typical_extent,
+                         links);
+  });
+  if (!ranges.ok()) throw std::invalid_argument(std::string(ranges.status().message()));
 
-  if (mesh.patch > 1) {
-    const auto join = [&](const std::string& purpose) {
-      return Join(options, &Mesh::patch, &Coordinates::patch, "patch", purpose);
-    };
-    const BandExchange::Links links = {join("urgent"), join("background")};
-    runner_ = std::make_unique<BandRunner>(network, range, weights, links, options.patch);
-  } else {
-    runner_ = std::make_unique<WholePictureRunner>(
-        nn::Stage(network, range, nn::LayerFactory(), weights), options.replay);
+  StagePlan plan = {network, ranges->at(place.pipeline), {checkpoint, options.tensor_options}};
+  if (layout.shard_weights) {
+    shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, "shard"));
+    plan.network = shards_->Wrap(network);
+    plan.sit_out = [this] { shards_->SitOut(); };
   }
+  runner_ = MakeRunner(plan, links, options);
 
-  Pipeline::Links links;
-  if (mesh.pipeline > 1) {
-    const auto join = [&](const std::string& purpose) {
-      return Join(options, &Mesh::pipeline, &Coordinates::pipeline, "pipeline", purpose);
-    };
-    links = {join("forward"), join("back")};
-  }
-  pipeline_ = std::make_unique<Pipeline>(network, ranges, place.pipeline, *runner_, links,
-                                         options.tensor_options);
+  const Pipeline::Channels stages = {links.Join({kPipelineAxis}, "pipeline", "forward"),
+                                     links.Join({kPipelineAxis}, "pipeline", "back")};
+  pipeline_ = std::make_unique<Pipeline>(
+      network, *ranges, *runner_, stages,
+      Pipeline::Options{place.pipeline, options.tensor_options, layout.wire, options.timeline});
 
-  if (mesh.cfg > 1) {
-    comm::Communicator* pair = pipeline_->is_first()
-                                   ? Join(options, &Mesh::cfg, &Coordinates::cfg, "cfg", "pair")
-                                   : nullptr;
+  if (layout.mesh.cfg > 1) {
     guidance_split_ = std::make_unique<GuidanceSplit>(
-        *pipeline_, place.cfg, pair,
-        at::empty({0, 1, 1, network.output().channels}, options.tensor_options));
+        *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
+        at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out);
   }
 
-  weight_bytes_ = weights.bytes_read();
-  summary_ = absl::StrFormat("%s to %s (%.1f M parameters)", network.segments[range.begin].name,
-                             network.segments[range.end - 1].name,
-                             static_cast<double>(weights.parameters_read()) / 1e6);
-}
-
-comm::Communicator* SplitDenoiser::Join(const Options& options, int Mesh::*size,
-                                        int Coordinates::*position, const std::string& mode,
-                                        const std::string& purpose) {
-  Coordinates first = options.place;
-  first.*position = 0;
-  const std::string name =
-      absl::StrFormat("%s.%s.%d.%d.%d", mode, purpose, first.cfg, first.pipeline, first.patch);
-  links_by_mode_.emplace_back(mode,
-                              options.connect(name, options.place.*position, options.mesh.*size));
-  return links_by_mode_.back().second.get();
-}
-
-std::map<std::string, int64_t> SplitDenoiser::TakeSentBytes() {
-  std::map<std::string, int64_t> bytes;
-  for (const auto& [mode, link] : links_by_mode_) bytes[mode] += link->TakeSentBytes();
-  return bytes;
+  const int64_t parameters =
+      plan.weights.parameters_read() - (shards_ ? shards_->parameters_saved() : 0);
+  weight_bytes_ = parameters * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
+  summary_ = absl::StrFormat(
+      "%s to %s (%.1f M parameters)", network.segments[plan.range.begin].name,
+      network.segments[plan.range.end - 1].name, static_cast<double>(parameters) / 1e6);
 }
 
 }  // namespace tessera::parallel

@@ -10,14 +10,27 @@
 
 namespace tessera::parallel {
 
+// What a runner builds its stage from.
+struct StagePlan {
+  nn::Network network;
+  SegmentRange range;
+  nn::Weights weights;
+  // To be called in place of a pass over the stage that this rank skips and others make.
+  std::function<void()> sit_out = [] {};
+
+  nn::Stage Build(const nn::LayerFactory& factory) const {
+    return {network, range, factory, weights};
+  }
+};
+
 // How a rank computes its pipeline stage: over the whole picture, or over a part of it.
 class StageRunner {
  public:
   virtual ~StageRunner() = default;
 
   virtual nn::Stage& stage() = 0;
-  // The part of a picture whose activations this rank holds. It may have no rows.
-  virtual nn::Extent PartOf(nn::Extent whole) const = 0;
+  // The part of a picture whose activations this rank holds. It may be empty.
+  virtual Extent PartOf(const Batch& batch) const = 0;
   // nn::Stage::Forward for a batch. The network's input and output are whole; every other value is
   // this rank's part.
   virtual Tensors Run(const Tensors& inputs, const Batch& batch) = 0;
@@ -37,7 +50,7 @@ class WholePictureRunner final : public StageRunner {
       : stage_(std::move(stage)), replay_(std::move(replay)) {}
 
   nn::Stage& stage() override { return stage_; }
-  nn::Extent PartOf(nn::Extent whole) const override { return whole; }
+  Extent PartOf(const Batch& batch) const override { return batch.extent; }
   Tensors Run(const Tensors& inputs, const Batch& batch) override;
 
  private:

@@ -1,5 +1,6 @@
 #include "worker/rpc/conversions.h"
 
+#include <cstdlib>
 #include <string>
 #include <utility>
 
@@ -14,13 +15,21 @@ void Fill(const engine::Usage& usage, wire::Usage& out) {
   memory.set_reserved_bytes(usage.memory.reserved_bytes);
   memory.set_peak_bytes(usage.memory.peak_bytes);
   memory.set_weight_bytes(usage.weight_bytes);
-  out.mutable_sent_bytes()->insert(usage.sent_bytes.begin(), usage.sent_bytes.end());
+  for (const engine::Traffic& traffic : usage.traffic) {
+    wire::Traffic& sent = *out.add_traffic();
+    sent.set_mode(traffic.mode);
+    sent.set_collective(traffic.collective);
+    sent.set_layer(traffic.layer);
+    sent.set_calls(traffic.calls);
+    sent.set_bytes(traffic.bytes);
+  }
 }
 
 }  // namespace
 
 absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
-  const absl::StatusOr<Mesh> mesh = Mesh::Parse(setup.layout());
+  const wire::Layout& layout = setup.layout();
+  const absl::StatusOr<Mesh> mesh = Mesh::Parse(layout.mesh());
   if (!mesh.ok()) return mesh.status();
   return engine::Setup{.rank = rank,
                        .model = setup.model(),
@@ -30,10 +39,19 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                        .dtype = kDtypes.at(setup.dtype()),
                        .cuda_graphs = setup.cuda_graphs(),
                        .threads = setup.threads(),
-                       .mesh = *mesh,
-                       .patch_mode = kPatchModes.at(setup.patch_mode()),
-                       .warmup_steps = setup.warmup_steps(),
-                       .rendezvous_file = setup.rendezvous_file()};
+                       .layout = {.mesh = *mesh,
+                                  .patch_mode = kPatchModes.at(layout.patch_mode()),
+                                  .split_scheme = kSplitSchemes.at(layout.split_scheme()),
+                                  .warmup_steps = layout.warmup_steps(),
+                                  .comm_checkpoint = layout.comm_checkpoint(),
+                                  .partition = layout.partition(),
+                                  .micro_batches = layout.micro_batches(),
+                                  .wire = kWires.at(layout.wire()),
+                                  .shard_weights = layout.shard_weights()},
+                       .rendezvous_file = setup.rendezvous_file(),
+                       // Off by default until it has been seen to work on a GPU.
+                       .graph_collectives = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr,
+                       .trace = setup.trace()};
 }
 
 engine::Plan FromWire(const wire::Plan& plan) {
@@ -90,6 +108,13 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   }
   done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
   Fill(report.usage, *done.mutable_usage());
+  done.set_busy_seconds(report.busy_seconds);
+  for (const engine::Span& span : report.spans) {
+    wire::Span& out = *done.add_spans();
+    out.set_name(span.name);
+    out.set_start_seconds(span.start_seconds);
+    out.set_seconds(span.seconds);
+  }
   return message;
 }
 

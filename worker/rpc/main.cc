@@ -17,6 +17,7 @@
 #include "tessera/worker/v1/worker.grpc.pb.h"
 #include "worker/engine/engine.h"
 #include "worker/rpc/conversions.h"
+#include "worker/rpc/tools.h"
 
 namespace tessera::rpc {
 namespace {
@@ -87,14 +88,15 @@ class CoordinatorLink final : public engine::Reporter {
 }  // namespace
 }  // namespace tessera::rpc
 
-int main() {
+int main(int argc, char** argv) {
+  if (argc > 1) return tessera::rpc::RunTool({argv + 1, argv + argc});
   const char* coordinator = std::getenv(tessera::kCoordinatorVariable);
   const char* token = std::getenv(tessera::kTokenVariable);
   const char* rank_text = std::getenv(tessera::kRankVariable);
   int rank = 0;
   if (coordinator == nullptr || token == nullptr || rank_text == nullptr ||
       !absl::SimpleAtoi(rank_text, &rank)) {
-    std::fputs("tessera-worker is started by tessera-server: run that instead\n", stderr);
+    std::fputs("tessera-worker is started by tessera-server: run that, or see --help\n", stderr);
     return EXIT_FAILURE;
   }
   tessera::rpc::Work(coordinator, rank, token);

@@ -13,7 +13,7 @@ namespace tessera::tasks {
 class ImageJob {
  public:
   struct Shape {
-    nn::Extent extent;
+    Extent extent;
     int64_t channels = 0;
   };
 

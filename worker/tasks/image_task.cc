@@ -1,31 +1,28 @@
 #include "worker/tasks/image_task.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cmath>
 
 #include <absl/strings/str_cat.h>
 
 #include "common/limits.h"
 
 namespace tessera::tasks {
-namespace {
 
-at::ScalarType DecoderDtype(const models::VaeDecoder& decoder, const at::TensorOptions& options) {
+at::ScalarType DecoderDtype(const models::ImageModel& model, const at::TensorOptions& options) {
   const at::ScalarType dtype = options.dtype().toScalarType();
-  return dtype == at::kHalf && decoder.overflows_fp16 ? at::kFloat : dtype;
+  return dtype == at::kHalf && model.decoder.overflows_fp16 ? at::kFloat : dtype;
 }
-
-}  // namespace
 
 ModelDescription Describe(const models::ImageModel& model) {
   model.scheduler.Choice("_class_name", {"EulerDiscreteScheduler"});
   const int64_t max_steps =
       std::min<int64_t>(kMaxSteps, NoiseSchedule(model.scheduler).training_steps());
-  const std::vector<int64_t> parameters =
-      nn::CountParameters(model.denoiser, model.denoiser_weights);
-  const auto side = static_cast<int32_t>(std::min<int64_t>(model.default_side, kMaxSide));
+
+  const auto side = static_cast<int32_t>(
+      std::min(model.default_side, static_cast<int64_t>(std::sqrt(kMaxPixels))));
   return {.pipeline = model.pipeline,
-          .denoiser_parameters = std::reduce(parameters.begin(), parameters.end()),
+          .denoiser_parameters = model.denoiser.parameters(),
           .schedulers = {"euler"},
           .defaults = {.width = side,
                        .height = side,
@@ -36,28 +33,19 @@ ModelDescription Describe(const models::ImageModel& model) {
           .max_steps = static_cast<int32_t>(max_steps)};
 }
 
-ImageTask::ImageTask(const models::ImageModel& model, const at::TensorOptions& options,
-                     Duties duties)
+ImageTask::ImageTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts)
     : options_(options),
       schedule_(model.scheduler),
       latent_(model.decoder.network.input),
       scaling_factor_(model.decoder.scaling_factor),
-      decoder_dtype_(DecoderDtype(model.decoder, options)) {
-  if (duties.starts) {
-    prompt_encoder_ = model.load_prompt_encoder(options);
-    weight_bytes_ += prompt_encoder_->weight_bytes();
-  }
-  if (duties.finishes) {
-    const nn::Network& network = model.decoder.network;
-    const nn::Weights weights(model.decoder_weights, options.dtype(decoder_dtype_));
-    decoder_ = std::make_unique<nn::Stage>(network, nn::SegmentRange{0, network.output_id()},
-                                           nn::LayerFactory(), weights);
-    weight_bytes_ += weights.bytes_read();
-  }
+      decoder_dtype_(DecoderDtype(model, options)) {
+  if (!starts) return;
+  prompt_encoder_ = model.load_prompt_encoder(options);
+  weight_bytes_ = model.text_parameters * static_cast<int64_t>(options.dtype().itemsize());
 }
 
 ImageJob ImageTask::NewJob(const ImageRequest& request) const {
-  const nn::Extent picture = {request.settings.height, request.settings.width};
+  const Extent picture = {request.settings.height, request.settings.width};
   return {request,
           {picture.AtLevel(latent_.level), latent_.channels},
           MakeEulerSampler(schedule_, request.settings.steps),
@@ -87,10 +75,12 @@ std::vector<std::string> ImageTask::Warnings(const ImageRequest& request) const 
   return warnings;
 }
 
-Pixels ImageTask::Decode(const at::Tensor& latents) const {
-  nn::Step step = {.extent = {latents.size(1) << latent_.level, latents.size(2) << latent_.level}};
-  const at::Tensor input = (latents / scaling_factor_).to(decoder_dtype_);
-  const at::Tensor picture = decoder_->Forward({input}, {}, {}, step)[0][0].to(at::kFloat);
+at::Tensor ImageTask::DecoderInput(const at::Tensor& latents) const {
+  return (latents / scaling_factor_).to(decoder_dtype_);
+}
+
+Pixels ImageTask::ToPixels(const at::Tensor& decoder_output) {
+  const at::Tensor picture = decoder_output[0].to(at::kFloat);
   const at::Tensor rgb = ((picture / 2 + 0.5).clamp(0, 1) * 255).round().to(at::kByte);
   const auto download = [](const at::Tensor& tensor) {
     return tensor.to(tensor.options().device(at::kCPU), /*non_blocking=*/true);

@@ -19,13 +19,24 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// Touches only the selected elements.
+at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
+  if (selection.runs.empty()) return whole;
+  std::vector<at::Tensor> parts;
+  parts.reserve(selection.runs.size());
+  for (const auto [first, count] : selection.runs) {
+    parts.push_back(whole.narrow(selection.dim, first, count));
+  }
+  return at::cat(parts, selection.dim);
+}
+
 class FileCheckpoint final : public Checkpoint {
  public:
   FileCheckpoint(fs::path file, TensorMap tensors)
       : file_(std::move(file)), tensors_(std::move(tensors)) {}
 
-  at::Tensor Read(const std::string& name, at::IntArrayRef shape,
-                  const at::TensorOptions& options) const override {
+  at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
+                  const Selection& selection) const override {
     const auto entry = tensors_.find(name);
     if (entry == tensors_.end()) throw ModelError(file_, "the weight " + name + " is missing");
     at::Tensor stored = entry->second;
@@ -37,7 +48,7 @@ class FileCheckpoint final : public Checkpoint {
     if (!stored.is_floating_point()) {
       throw ModelError(file_, name + " holds integers: quantised weights are not supported");
     }
-    return stored.to(options, /*non_blocking=*/false, /*copy=*/true);
+    return Select(stored, selection).to(options, /*non_blocking=*/false, /*copy=*/true);
   }
 
   std::string origin() const override { return file_.string(); }
@@ -49,8 +60,8 @@ class FileCheckpoint final : public Checkpoint {
 
 class RandomCheckpoint final : public Checkpoint {
  public:
-  at::Tensor Read(const std::string& name, at::IntArrayRef shape,
-                  const at::TensorOptions& options) const override {
+  at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
+                  const Selection& selection) const override {
     at::Tensor values = at::empty(shape, options.dtype(at::kFloat));
     if (!values.is_meta()) {
       at::Generator generator = at::globalContext().defaultGenerator(values.device()).clone();
@@ -63,7 +74,7 @@ class RandomCheckpoint final : public Checkpoint {
         values.normal_(is_norm_scale ? 1 : 0, 0.02, generator);
       }
     }
-    return values.to(options);
+    return Select(values, selection).to(options);
   }
 
   std::string origin() const override { return "random weights"; }

@@ -3,10 +3,22 @@
 #include <filesystem>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <ATen/ATen.h>
 
 namespace tessera::weights {
+
+// Some runs of indices along one dimension, laid end to end. With no runs, everything.
+struct Selection {
+  struct Run {
+    int64_t first;
+    int64_t count;
+  };
+
+  int64_t dim = 0;
+  std::vector<Run> runs;
+};
 
 // The parameters of one of a model's components, by their names in diffusers or transformers.
 class Checkpoint {
@@ -22,11 +34,11 @@ class Checkpoint {
 
   virtual ~Checkpoint() = default;
 
-  // Returns a copy of a parameter, made with `options`; on the meta device it only checks it. A
-  // 1x1 convolution's weight may be asked for as a matrix. Throws ModelError if it is missing or
-  // has another shape.
+  // Returns a copy of the selected part of a parameter, made with `options`; on the meta device it
+  // only checks it. A 1x1 convolution's weight may be asked for as a matrix. Throws ModelError if
+  // it is missing or has another shape.
   virtual at::Tensor Read(const std::string& name, at::IntArrayRef shape,
-                          const at::TensorOptions& options) const = 0;
+                          const at::TensorOptions& options, const Selection& selection) const = 0;
 
   // Where the parameters come from, for the log.
   virtual std::string origin() const = 0;

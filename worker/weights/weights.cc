@@ -17,8 +17,30 @@ Weights Weights::Scope(const std::string& name, int64_t index) const {
   return Scope(name).Scope(std::to_string(index));
 }
 
+Weights Weights::Sliced(int64_t whole_size, Selection selection) const {
+  Weights slice = *this;
+  slice.whole_size_ = whole_size;
+  slice.selection_ = std::move(selection);
+  return slice;
+}
+
+at::Tensor Weights::Keep(at::Tensor parameter) const {
+  if (kept_ != nullptr) kept_->push_back(parameter);
+  return parameter;
+}
+
+Weights Weights::KeptIn(std::vector<at::Tensor>& kept) const {
+  Weights view = *this;
+  view.kept_ = &kept;
+  return view;
+}
+
 at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
-  at::Tensor parameter = checkpoint_->Read(prefix_ + name, shape, options_);
+  const bool sliced = !selection_.runs.empty() && selection_.dim < std::ssize(shape);
+  std::vector<int64_t> stored_shape = shape.vec();
+  if (sliced) stored_shape[selection_.dim] = whole_size_;
+  at::Tensor parameter =
+      checkpoint_->Read(prefix_ + name, stored_shape, options_, sliced ? selection_ : Selection());
   *parameters_read_ += parameter.numel();
   return parameter;
 }

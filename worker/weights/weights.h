@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include <ATen/ATen.h>
 
@@ -22,7 +23,16 @@ class Weights {
   Weights Scope(const std::string& name) const;
   Weights Scope(const std::string& name, int64_t index) const;
 
+  // A view in which parameters have only the selected part of the `whole_size` indices of a
+  // dimension, and are asked for by that smaller shape. Those without the dimension stay whole.
+  Weights Sliced(int64_t whole_size, Selection selection) const;
+
   at::Tensor Get(const std::string& name, at::IntArrayRef shape) const;
+
+  // A layer passes each tensor that it will hold, once in its final form, through Keep. A view made
+  // by KeptIn adds them to `kept`, for a caller that manages their memory.
+  at::Tensor Keep(at::Tensor parameter) const;
+  Weights KeptIn(std::vector<at::Tensor>& kept) const;
 
   const at::TensorOptions& options() const { return options_; }
 
@@ -34,6 +44,9 @@ class Weights {
   std::shared_ptr<const Checkpoint> checkpoint_;
   at::TensorOptions options_;
   std::string prefix_;
+  Selection selection_;
+  int64_t whole_size_ = 0;
+  std::vector<at::Tensor>* kept_ = nullptr;
   std::shared_ptr<int64_t> parameters_read_ = std::make_shared<int64_t>(0);
 };
 

@@ -50,6 +50,7 @@ TEST(Validate, NamesTheFieldTheValueAndTheLimit) {
            {"steps: 1001", "steps 1001: must be from 1 to 1000 (try 1000)"},
            {"guidance: nan", "guidance nan: must be from 0 to 100 (try 0)"},
            {"guidance: inf", "guidance inf: must be from 0 to 100 (try 100)"},
+           {"guidance: 100.00001", "guidance 100.0000076: must be from 0 to 100 (try 100)"},
            {"count: -1", "count -1: must be from 1 to 64 (try 1)"},
            {"prompt: '123456'", "prompt of 6 bytes: must be at most 5 bytes"},
            {"negative_prompt: '123456'", "negative_prompt of 6 bytes: must be at most 5 bytes"},

@@ -13,13 +13,17 @@ using Batches = std::vector<std::vector<JobId>>;
 
 auto Admits(JobId job) { return Field(&Plan::Admission::job, job); }
 
+BatchKeys Always(const char* key) {
+  return [key](int) { return key; };
+}
+
 class SchedulerTest : public ::testing::Test {
  protected:
   void Start(const Scheduler::Options& options) {
     scheduler = Scheduler(options);
     for (int group = 0; group < options.groups; ++group) scheduler.OnGroupUp(group);
   }
-  void Submit(std::initializer_list<JobId> jobs, const BatchKeys& keys = {{0, "small"}}) {
+  void Submit(std::initializer_list<JobId> jobs, const BatchKeys& keys = Always("small")) {
     for (const JobId job : jobs) scheduler.Submit(job, keys, now);
   }
   std::vector<Plan> Take() { return scheduler.TakePlans(now); }
@@ -53,14 +57,14 @@ TEST_F(SchedulerTest, JobsJoinARunningBatchOfTheirKey) {
   Start({});
   Submit({1});
   Take();
-  Submit({2}, {{0, "wide"}});
+  Submit({2}, Always("wide"));
   Submit({3});
   EXPECT_EQ(Next().micro_batches, Batches({{1, 3}, {2}}));
 }
 
 TEST_F(SchedulerTest, KeyChangesAtTheGivenStep) {
   Start({});
-  const BatchKeys keys = {{0, "a: warm-up"}, {2, "b: displaced"}};
+  const BatchKeys keys = [](int step) { return step < 2 ? "a: warm-up" : "b: displaced"; };
   Submit({1}, keys);
   Take();
   Submit({2}, keys);
@@ -70,7 +74,7 @@ TEST_F(SchedulerTest, KeyChangesAtTheGivenStep) {
 }
 
 TEST_F(SchedulerTest, EveryPipelineStageGetsAMicroBatch) {
-  Start({.stages = 2, .max_batch = 2});
+  Start({.stages = 2, .micro_batches = 2, .max_batch = 2});
   Submit({1, 2});
   EXPECT_EQ(Take()[0].micro_batches, Batches({{1}, {2}}));
   Submit({3, 4, 5});

@@ -6,7 +6,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "server/runtime/child_process.h"
+#include "common/child_process.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 #include "worker/comm/transports.h"
@@ -36,7 +36,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
           device->Connect(std::getenv("TESSERA_TEST_RENDEZVOUS"))("test", std::stoi(rank), ranks);
       body(*communicator);
       // No rank leaves while another still needs it, and none runs destructors, like a worker.
-      communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1)).cpu();
+      communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1), "").cpu();
       std::fflush(stdout);
       std::_Exit(HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
     } else {
@@ -55,9 +55,9 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
     const std::string filter =
         absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
     std::vector<std::promise<std::string>> exits(ranks);
-    std::vector<std::unique_ptr<server::ChildProcess>> children(ranks);
+    std::vector<std::unique_ptr<ChildProcess>> children(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      children[rank] = server::ChildProcess::Spawn(
+      children[rank] = ChildProcess::Spawn(
                            {Program("worker_tests"), filter, "--gtest_brief=1"},
                            {{"TESSERA_TEST_RANK", std::to_string(rank)},
                             {"TESSERA_TEST_RENDEZVOUS", scratch / "store"},
@@ -77,9 +77,22 @@ TEST_P(CommunicatorTest, GathersUnevenAndEmptySharesInRankOrder) {
   OnRanks(3, [&](Communicator& ranks) {
     const std::vector<int64_t> lengths = {2, 0, 1};
     const at::Tensor own = Full({2, lengths[ranks.rank()]}, ranks.rank(), at::kHalf);
-    EXPECT_TRUE(IsClose(ranks.AllGather(own, 1, lengths), at::tensor({0, 0, 2}).expand({2, 3}), 0));
-    EXPECT_EQ(ranks.TakeSentBytes(), 2 * own.nbytes());
-    EXPECT_EQ(ranks.TakeSentBytes(), 0);
+    EXPECT_TRUE(
+        IsClose(ranks.AllGather(own, 1, lengths, "test"), at::tensor({0, 0, 2}).expand({2, 3}), 0));
+    EXPECT_EQ((ranks.TakeTraffic()[{"all_gather", "test"}].bytes), 2 * own.nbytes());
+    EXPECT_TRUE(ranks.TakeTraffic().empty());
+    EXPECT_EQ(ranks.Gather(own, 1, lengths, /*root=*/1, "test").defined(), ranks.rank() == 1);
+  });
+}
+
+TEST_P(CommunicatorTest, SumsOverTheRanks) {
+  OnRanks(3, [&](Communicator& ranks) {
+    const at::Tensor values = Full({3, 5}, ranks.rank() + 1, at::kHalf);
+    ranks.AllReduce(values, "test");
+    EXPECT_TRUE(IsClose(values, at::full({3, 5}, 6), 0));
+    const comm::Traffic traffic = ranks.TakeTraffic();
+    ASSERT_EQ(traffic.size(), 1);
+    EXPECT_EQ(traffic.at({"all_reduce", "test"}).bytes, 40);
   });
 }
 

@@ -11,7 +11,8 @@ using nn::Tensors;
 TEST(GraphCache, RecordsOnceForEachKeyAndForgetsTheLeastRecentlyUsed) {
   int recordings = 0;
   GraphCache cache(
-      [&](const std::function<void()>& work) {
+      [&](const std::function<void()>& rehearsal, const std::function<void()>& work) {
+        rehearsal();
         ++recordings;
         return work;
       },
@@ -39,11 +40,11 @@ TEST(GraphCache, CudaGraphReplaysWithNewInputs) {
     ++calls;
     return Tensors{x[0].matmul(x[0])};
   };
-  for (const int64_t size : {8, 16, 8, 16}) {
+  for (const int64_t size : {8, 16, 8, 16, 32, 16, 8}) {
     const at::Tensor x = at::randn({size, size});
     EXPECT_TRUE(IsClose(cache.Run({size}, {x.to(device->id())}, square)[0], x.matmul(x)));
   }
-  EXPECT_EQ(calls, 4);  // A warm-up and a capture for each size.
+  EXPECT_EQ(calls, 8);  // A rehearsal and a capture for each size, and again for the evicted 8.
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "worker/kernels/ops.h"
 
+#include <c10/core/GradMode.h>
+
 #include "tests/support/tensors.h"
 
 namespace tessera::testing {
@@ -8,8 +10,8 @@ namespace {
 at::Tensor NormalizeInHalves(const at::Tensor& x, const at::Tensor& shift,
                              const kernels::GroupNormParameters& parameters) {
   const at::Tensor moments = kernels::GroupMoments(x, shift, parameters.groups);
-  const at::Tensor mean = moments.select(1, 0);
-  return kernels::GroupNormApply(x, shift, mean, moments.select(1, 1) - mean.square(), parameters,
+  return kernels::GroupNormApply(x, shift, moments.select(1, 0), kernels::VarianceOf(moments),
+                                 parameters,
                                  /*silu=*/true);
 }
 
@@ -18,9 +20,28 @@ TEST(GroupNorm, HalvesEqualTheWhole) {
   const kernels::GroupNormParameters parameters = {3, 1e-5, at::randn({12}), at::randn({12})};
   const at::Tensor x = at::randn({2, 5, 7, 12});
   for (const at::Tensor& shift : {at::Tensor(), at::randn({2, 12})}) {
-    EXPECT_TRUE(IsClose(NormalizeInHalves(x, shift, parameters),
-                        kernels::GroupNorm(x, shift, parameters, /*silu=*/true)));
+    for (const bool autograd : {true, false}) {
+      const c10::AutoGradMode mode(autograd);
+      EXPECT_TRUE(IsClose(NormalizeInHalves(x, shift, parameters),
+                          kernels::GroupNorm(x, shift, parameters, /*silu=*/true)));
+    }
   }
+}
+
+TEST(GroupNorm, GpuInFp16AgreesWithTheCpu) {
+  if (!at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
+  const c10::NoGradGuard no_autograd;
+  const at::Tensor x = (at::randn({2, 33, 17, 64}) * 300 + 100).to(at::kHalf);
+  const at::Tensor shift = (at::randn({2, 64}) * 100).to(at::kHalf);
+  const at::Tensor scale = at::randn({64}).to(at::kHalf);
+  const auto normalize = [&](const at::TensorOptions& options) {
+    const at::Tensor weight = scale.to(options);
+    return kernels::GroupNorm(x.to(options), shift.to(options), {8, 1e-5, weight, weight},
+                              /*silu=*/true);
+  };
+  // Two roundings to fp16's 11 bits.
+  EXPECT_TRUE(
+      IsClose(normalize(at::dtype(at::kHalf).device(at::kCUDA)), normalize(at::kFloat), 2e-3));
 }
 
 TEST(GroupNorm, MomentsOfFp16DoNotOverflow) {

@@ -4,7 +4,6 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
-#include "worker/models/unet.h"
 #include "worker/tasks/image_task.h"
 
 namespace tessera::testing {
@@ -17,17 +16,7 @@ std::string ErrorOpening(const std::filesystem::path& folder) {
 }
 
 TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
-  const ScratchFolder scratch;
-  WriteFile(scratch / "config.json", R"({
-    "block_out_channels": [320, 640, 1280], "attention_head_dim": [5, 10, 20],
-    "down_block_types": ["DownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D"],
-    "up_block_types": ["CrossAttnUpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"],
-    "transformer_layers_per_block": [1, 2, 10], "cross_attention_dim": 2048,
-    "addition_embed_type": "text_time", "addition_time_embed_dim": 256,
-    "projection_class_embeddings_input_dim": 2816})");
-  const nn::Network unet = models::DescribeUnet(weights::Config::Read(scratch / "config.json"), 77);
-  const auto counts = nn::CountParameters(unet, weights::Checkpoint::Random());
-  EXPECT_EQ(std::reduce(counts.begin(), counts.end()), 2'567'463'684);
+  EXPECT_EQ(SdxlSizedUnet().parameters(), 2'567'463'684);
 }
 
 TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {

@@ -8,8 +8,8 @@ namespace {
 
 // Runs each segment by itself, on diffusers' inputs, so that a failure names the segment.
 void ExpectEachSegmentMatches(const nn::Network& network, const models::CheckpointPtr& checkpoint,
-                              const std::string& prefix, nn::Extent extent) {
-  const auto golden = [&](nn::ValueId id) {
+                              const std::string& prefix, Extent extent) {
+  const auto golden = [&](ValueId id) {
     const auto [channels, level] = network.value(id);
     const auto [height, width] = extent.AtLevel(level);
     return Golden(prefix + (id == 0 ? "input" : network.segments[id - 1].name))
@@ -18,7 +18,7 @@ void ExpectEachSegmentMatches(const nn::Network& network, const models::Checkpoi
   for (int i = 0; i < network.output_id(); ++i) {
     nn::Stage stage(network, {i, i + 1}, nn::LayerFactory(), nn::Weights(checkpoint, at::kFloat));
     nn::Tensors inputs;
-    for (const nn::ValueId id : nn::InputsOf(network, {i, i + 1})) inputs.push_back(golden(id));
+    for (const ValueId id : network.InputsOf({i, i + 1})) inputs.push_back(golden(id));
     at::Tensor memory;
     if (network.build_time_embedder) {
       memory = stage.Remember({Golden("context"), Golden("vector")});

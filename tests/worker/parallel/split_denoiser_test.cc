@@ -1,66 +1,28 @@
-#include "worker/parallel/split_denoiser.h"
-
 #include <chrono>
 #include <future>
 
 #include "tests/support/tensors.h"
+#include "tests/worker/parallel/test_rank.h"
 #include "worker/comm/transports.h"
+#include "worker/parallel/split_decoder.h"
 
 namespace tessera::testing {
 namespace {
 
-using parallel::Row;
-using parallel::SplitDenoiser;
+Layout Exact(const std::string& mesh) {
+  return {.mesh = Mesh::Parse(mesh).value(), .patch_mode = PatchMode::kFullSync};
+}
 
-// One rank with the two rows of the golden batch.
-class Rank {
- public:
-  Rank(const std::string& layout, int rank, const comm::Connector& connect,
-       parallel::BandExchange::Options patch = {.mode = PatchMode::kFullSync})
-      : mesh_(Mesh::Parse(layout).value()),
-        split_(Postcard().denoiser, Postcard().denoiser_weights,
-               {.mesh = mesh_,
-                .place = mesh_.Locate(rank),
-                .patch = patch,
-                .tensor_options = at::kFloat,
-                .connect = connect}) {
-    for (int i = 0; i < 2; ++i) {
-      rows_[i].lane = i;
-      rows_[i].timestep = Golden("timesteps").narrow(0, i, 1);
-      split_.denoiser().Admit(rows_[i], [i] {
-        return nn::Conditioning{Golden("context").narrow(0, i, 1),
-                                Golden("vector").narrow(0, i, 1)};
-      });
-    }
-  }
-
-  bool gets_predictions() { return split_.pipeline().is_first(); }
-
-  // `order` lists the rows of the batch; `input` has both, in their own order.
-  parallel::Prediction Start(const at::Tensor& input, const std::vector<int>& order = {0, 1}) {
-    std::vector<Row*> batch;
-    for (const int i : order) {
-      rows_[i].input = input.narrow(0, i, 1);
-      batch.push_back(&rows_[i]);
-    }
-    parallel::Prediction prediction =
-        split_.denoiser().Start({batch, {input.size(1), input.size(2)}}, mesh_.pipeline);
-    for (Row* row : batch) ++row->step;
-    return prediction;
-  }
-
- private:
-  Mesh mesh_;
-  SplitDenoiser split_;
-  std::array<Row, 2> rows_;
-};
+Layout TwoBands(PatchMode mode, int warmup_steps) {
+  return {.mesh = {.patch = 2}, .patch_mode = mode, .warmup_steps = warmup_steps};
+}
 
 TEST(SplitDenoiser, EveryExactLayoutGivesDiffusersPrediction) {
   for (const std::string layout : {"", "cfg=2", "pipeline=2", "pipeline=7", "patch=2", "patch=3",
-                                   "cfg=2,pipeline=3,patch=3"}) {
+                                   "tensor=2", "tensor=9", "cfg=2,pipeline=3,patch=3"}) {
     const comm::Connector connect = comm::InProcessConnector();
     RunOnThreads(Mesh::Parse(layout)->size(), [&](int index) {
-      Rank rank(layout, index, connect);
+      TestRank rank(Exact(layout), index, connect);
       const parallel::Prediction prediction = rank.Start(Golden("unet.input"));
       if (!rank.gets_predictions()) return;
       EXPECT_TRUE(IsClose(prediction(), Golden("unet.conv_out"))) << layout;
@@ -72,7 +34,7 @@ TEST(SplitDenoiser, FirstStageRunsAheadOfTheSecond) {
   const comm::Connector connect = comm::InProcessConnector();
   std::promise<void> both_started;
   RunOnThreads(2, [&](int index) {
-    Rank rank("pipeline=2", index, connect);
+    TestRank rank(Exact("pipeline=2"), index, connect);
     if (index == 1) {
       EXPECT_EQ(both_started.get_future().wait_for(std::chrono::minutes(1)),
                 std::future_status::ready);
@@ -91,7 +53,7 @@ TEST(SplitDenoiser, DisplacedBandsAreExactUntilTheInputMoves) {
        {PatchMode::kCorrectedAsyncGn, PatchMode::kStaleGn, PatchMode::kSyncGn}) {
     const comm::Connector connect = comm::InProcessConnector();
     RunOnThreads(2, [&](int index) {
-      Rank rank("patch=2", index, connect, {mode, /*warmup_steps=*/0});
+      TestRank rank(TwoBands(mode, /*warmup_steps=*/0), index, connect);
       const at::Tensor input = Golden("unet.input");
       const at::Tensor expected = Golden("unet.conv_out");
       EXPECT_TRUE(IsClose(rank.Start(input)(), expected));
@@ -101,7 +63,7 @@ TEST(SplitDenoiser, DisplacedBandsAreExactUntilTheInputMoves) {
       EXPECT_TRUE(IsClose(rank.Start(input)(), expected));
 
       const at::Tensor moved = input * 0.9;
-      const at::Tensor exact = Rank("", 0, connect).Start(moved)();
+      const at::Tensor exact = TestRank({}, 0, connect).Start(moved)();
       const at::Tensor displaced = rank.Start(moved)();
       EXPECT_FALSE(IsClose(displaced, exact, 1e-3));
       EXPECT_TRUE(IsClose(displaced, exact, 0.2));
@@ -142,11 +104,57 @@ TEST(SplitDenoiser, AfterWarmUpBandsWaitOnlyForTheOutput) {
     const auto count = [&](const std::string& name, int rank, int size) {
       return std::make_unique<WaitCounter>(connect(name, rank, size), step, waits);
     };
-    Rank rank("patch=2", index, count, {.warmup_steps = 1});
+    TestRank rank(TwoBands(PatchMode::kCorrectedAsyncGn, /*warmup_steps=*/1), index, count);
     for (; step < 4; ++step) {
       waits = 0;
       rank.Start(Golden("unet.input"))();
       EXPECT_EQ(waits == 1, step > 1) << waits << " waits in step " << step;
+    }
+  });
+}
+
+// Each step's change corrects the last one's rounding, so even two bits catch up with a still
+// input.
+TEST(SplitDenoiser, QuantisationErrorDoesNotPileUp) {
+  Layout layout = TwoBands(PatchMode::kSyncGn, /*warmup_steps=*/0);
+  layout.wire = Wire::kInt2;
+  const comm::Connector connect = comm::InProcessConnector();
+  RunOnThreads(2, [&](int index) {
+    TestRank rank(layout, index, connect);
+    rank.Start(Golden("unet.input") * 0.9)();
+    EXPECT_FALSE(IsClose(rank.Start(Golden("unet.input"))(), Golden("unet.conv_out"), 1e-3));
+    for (int step = 0; step < 60; ++step) rank.Start(Golden("unet.input"))();
+    EXPECT_TRUE(IsClose(rank.Start(Golden("unet.input"))(), Golden("unet.conv_out")));
+  });
+}
+
+TEST(SplitDenoiser, NaivePatchesAreSeparatePicturesCutInTurn) {
+  Layout layout = TwoBands(PatchMode::kNaive, /*warmup_steps=*/0);
+  layout.split_scheme = SplitScheme::kAlternate;
+  const comm::Connector connect = comm::InProcessConnector();
+  const at::Tensor input = Golden("unet.input");
+  RunOnThreads(2, [&](int index) {
+    TestRank rank(layout, index, connect);
+    TestRank whole({}, 0, connect);
+    for (const int64_t dim : {1, 2, 1}) {
+      const at::Tensor expected =
+          at::cat({whole.Start(input.slice(dim, 0, 4))(), whole.Start(input.slice(dim, 4))()}, dim);
+      EXPECT_TRUE(IsClose(rank.Start(input)(), expected));
+    }
+  });
+}
+
+TEST(SplitDecoder, BandsGiveDiffusersPictureToEachRankInTurn) {
+  const comm::Connector connect = comm::InProcessConnector();
+  const Mesh mesh = {.patch = 3};  // The latents have two rows, so one rank has no band.
+  RunOnThreads(3, [&](int index) {
+    parallel::Links links(mesh, mesh.Locate(index), connect, nullptr);
+    parallel::SplitDecoder decoder(Postcard().decoder.network,
+                                   {Postcard().decoder_weights, at::kFloat}, links);
+    for (int turn = 0; turn < 3; ++turn) {
+      const at::Tensor picture = decoder.Decode(Golden("vae.input"));
+      ASSERT_EQ(picture.defined(), turn == index);
+      EXPECT_TRUE(turn != index || IsClose(picture, Golden("vae.decoder.conv_out")));
     }
   });
 }

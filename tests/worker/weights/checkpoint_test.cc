@@ -27,7 +27,7 @@ class CheckpointTest : public ::testing::Test {
  protected:
   float Read(const std::string& name, bool prefer_fp16 = false) const {
     return Checkpoint::Open(folder.path(), "model", prefer_fp16)
-        ->Read(name, {1}, at::kFloat)
+        ->Read(name, {1}, at::kFloat, {})
         .item<float>();
   }
   std::string Error() const {

@@ -1,23 +1,29 @@
-#include "server/runtime/child_process.h"
+#include "common/child_process.h"
 
 #include <spawn.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <csignal>
+#include <fstream>
+#include <future>
+#include <iterator>
 #include <system_error>
 #include <utility>
 #include <vector>
 
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-namespace tessera::server {
+namespace tessera {
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
     std::vector<std::string> command, std::map<std::string, std::string> environment,
-    std::function<void(const std::string&)> on_exit) {
+    std::function<void(const std::string&)> on_exit, int output) {
   for (char** inherited = environ; *inherited != nullptr; ++inherited) {
     environment.insert(
         std::pair<std::string, std::string>(absl::StrSplit(*inherited, absl::MaxSplits('=', 1))));
@@ -33,6 +39,10 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
 
   posix_spawn_file_actions_t files;
   posix_spawn_file_actions_init(&files);
+  if (output >= 0) {
+    posix_spawn_file_actions_adddup2(&files, output, STDOUT_FILENO);
+    posix_spawn_file_actions_adddup2(&files, output, STDERR_FILENO);
+  }
   posix_spawn_file_actions_addclosefrom_np(&files, STDERR_FILENO + 1);
   posix_spawnattr_t attributes;
   posix_spawnattr_init(&attributes);
@@ -70,4 +80,20 @@ ChildProcess::~ChildProcess() {
 
 void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
 
-}  // namespace tessera::server
+absl::StatusOr<std::string> OutputOf(std::vector<std::string> command) {
+  const std::string program = command[0];
+  const int file = memfd_create("output", MFD_CLOEXEC);
+  const absl::Cleanup closer = [file] { close(file); };
+  std::promise<std::string> exit;
+  const auto child = ChildProcess::Spawn(
+      std::move(command), {}, [&](const std::string& how) { exit.set_value(how); }, file);
+  if (!child.ok()) return child.status();
+  const std::string how = exit.get_future().get();
+  std::ifstream stream(absl::StrCat("/proc/self/fd/", file));
+  std::string output(std::istreambuf_iterator<char>(stream), {});
+  if (how == "exited with status 0") return output;
+  absl::StripTrailingAsciiWhitespace(&output);
+  return absl::InternalError(output.empty() ? absl::StrCat(program, " ", how) : output);
+}
+
+}  // namespace tessera

@@ -1,0 +1,87 @@
+#include "client/cli/plan.h"
+
+#include <algorithm>
+#include <iostream>
+
+#include <absl/strings/str_format.h>
+#include <nlohmann/json.hpp>
+
+#include "common/installation.h"
+#include "common/limits.h"
+#include "common/planner/search.h"
+#include "common/planner/structure_json.h"
+
+namespace tessera::cli {
+namespace {
+
+using planner::Forecast;
+
+void PrintJson(const std::vector<Forecast>& forecasts, const planner::Hardware& hardware) {
+  nlohmann::ordered_json layouts;
+  for (const Forecast& forecast : forecasts) {
+    layouts.push_back({{"flags", planner::FlagsOf(forecast.layout)},
+                       {"fits", planner::Fits(forecast, hardware)},
+                       {"weight_bytes", forecast.weight_bytes},
+                       {"step_bytes", forecast.step.bytes},
+                       {"warmup_step_bytes", forecast.warmup_step.bytes},
+                       {"projected_peak_bytes", forecast.peak_bytes},
+                       {"projected_step_seconds", forecast.step.seconds},
+                       {"projected_seconds", forecast.seconds}});
+  }
+  std::cout << nlohmann::ordered_json({{"layouts", layouts}}).dump(2) << '\n';
+}
+
+void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload& workload,
+                const planner::Hardware& hardware) {
+  absl::PrintF("One guided picture of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
+               workload.picture.width, workload.picture.height, workload.steps,
+               Spell(workload.dtype, kDtypes));
+  absl::PrintF("%10s %8s %8s %8s %10s %10s  %s\n", "weights GB", "peak GB*", "MB/step", "step ms*",
+               "picture s*", "per second*", "layout");
+  for (const Forecast& forecast : forecasts) {
+    const int64_t weights =
+        *std::max_element(forecast.weight_bytes.begin(), forecast.weight_bytes.end());
+    absl::PrintF("%10.2f %8.2f %8.1f %8.1f %10.2f %11.2f  %s%s\n",
+                 static_cast<double>(weights) / 1e9, static_cast<double>(forecast.peak_bytes) / 1e9,
+                 static_cast<double>(forecast.step.bytes) / 1e6, 1e3 * forecast.step.seconds,
+                 forecast.seconds, forecast.layout.mesh.replica / forecast.seconds,
+                 planner::FlagsOf(forecast.layout),
+                 planner::Fits(forecast, hardware) ? "" : "  (does not fit)");
+  }
+  if (planner::Fits(forecasts[0], hardware)) {
+    absl::PrintF("\nChosen: %s\n", planner::FlagsOf(forecasts[0].layout));
+  } else {
+    absl::PrintF("\nNothing fits in %g GB.\n", hardware.memory_bytes / 1e9);
+  }
+}
+
+}  // namespace
+
+absl::Status Plan(const PlanOptions& options) {
+  const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.model);
+  if (!model.ok()) return model.status();
+  const planner::Workload workload = {
+      .picture = options.size.value_or(Extent{model->default_side, model->default_side}),
+      .steps = options.steps.value_or(model->default_steps),
+      .dtype = options.dtype};
+  const int64_t multiple = int64_t{1} << model->decoder.input.level;
+  if (absl::Status status = CheckSize(workload.picture, multiple); !status.ok()) return status;
+
+  absl::StatusOr<std::vector<Forecast>> forecasts;
+  if (options.search) {
+    forecasts = planner::RankLayouts(*model, options.layout, workload, options.hardware);
+  } else {
+    const auto forecast = planner::MakeForecast(*model, options.layout, workload, options.hardware);
+    if (!forecast.ok()) return forecast.status();
+    forecasts = std::vector{*forecast};
+  }
+  if (!forecasts.ok()) return forecasts.status();
+  if (options.json) {
+    PrintJson(*forecasts, options.hardware);
+  } else {
+    PrintTable(*forecasts, workload, options.hardware);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tessera::cli

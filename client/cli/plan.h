@@ -1,0 +1,26 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "common/planner/costs.h"
+
+namespace tessera::cli {
+
+struct PlanOptions {
+  std::string model;
+  std::optional<Extent> size;
+  std::optional<int> steps;
+  Dtype dtype = Dtype::kFp16;
+  planner::Hardware hardware;
+  Layout layout;
+  bool search = true;  // Whether `layout` is only where to search from.
+  bool json = false;
+};
+
+// `tessera plan`: prints what each layout would cost, and chooses one. Needs no server.
+absl::Status Plan(const PlanOptions& options);
+
+}  // namespace tessera::cli

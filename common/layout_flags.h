@@ -1,0 +1,95 @@
+// The flags that the server, `tessera plan` and `tessera bench --rank-alone` have in common.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+
+#include "common/command_line.h"
+#include "common/extent.h"
+#include "common/layout.h"
+#include "common/limits.h"
+
+namespace tessera {
+
+inline void ThrowIfError(const absl::Status& status) {
+  if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
+}
+
+inline void AddSizeFlag(CLI::App& app, std::optional<Extent>& size) {
+  const auto read = [&size](const std::string& text) {
+    const std::vector<std::string> sides =
+        absl::StrSplit(absl::StrReplaceAll(text, {{"X", "x"}, {"×", "x"}}), 'x');
+    int32_t width = 0;
+    int32_t height = 0;
+    if (sides.size() != 2 || !absl::SimpleAtoi(sides[0], &width) ||
+        !absl::SimpleAtoi(sides[1], &height)) {
+      throw CLI::ValidationError("--size " + text, "must be WIDTHxHEIGHT, as in 1024x768");
+    }
+    size = Extent{height, width};
+  };
+  app.add_option_function<std::string>("--size", read, "Default: the model's")->type_name("WxH");
+}
+
+class LayoutFlags {
+ public:
+  void AddTo(CLI::App& app) {
+    const std::string group = "How the workers share the model";
+    for (CLI::Option* option : {
+             AddText(app, "--parallel", mesh_,
+                     "Any of replica=R,cfg=2,pipeline=P and patch=N or tensor=T; or auto")
+                 ->type_name("LAYOUT"),
+             AddChoice(app, "--patch-mode", patch_mode_, kPatchModes,
+                       "What bands know of each other (default: corrected_async_gn)"),
+             AddNumber<int>(app, "--warmup-steps", layout_.warmup_steps,
+                            "Bands wait for each other in steps 0 to N (default: 4)", 0, kMaxSteps),
+             AddNumber<int>(app, "--comm-checkpoint", layout_.comm_checkpoint,
+                            "Layers whose stale values travel together (default: 32)", 1, 100'000),
+             AddChoice(app, "--split-scheme", layout_.split_scheme, kSplitSchemes,
+                       "How naive patches are cut (default: row)"),
+             app.add_option("--partition", layout_.partition,
+                            "Where the pipeline is cut (default: parameters)")
+                 ->type_name("parameters|uniform|profile|after:SEGMENT,..."),
+             AddNumber<int>(app, "--micro-batches", layout_.micro_batches,
+                            "In the pipeline at once (default: one for each stage)", 1, 1024),
+             AddChoice(app, "--wire", layout_.wire, kWires,
+                       "Quantise the activations that travel (default: none)"),
+             app.add_flag("--shard-weights", layout_.shard_weights,
+                          "The ranks of cfg and patch each keep a part of the denoiser"),
+         }) {
+      option->group(group);
+    }
+  }
+
+  bool has_mesh() const { return mesh_.has_value(); }
+  bool is_auto() const { return mesh_ == "auto"; }
+
+  // What to search from, with a mesh of one worker. A search changes no picture unless it is told
+  // to, so here bands are exact by default.
+  Layout Template() const {
+    Layout layout = layout_;
+    layout.patch_mode = patch_mode_.value_or(PatchMode::kFullSync);
+    return layout;
+  }
+
+  // Throws CLI::ValidationError. `fallback` stands in for a missing --parallel.
+  Layout Read(const Mesh& fallback = {}) const {
+    const absl::StatusOr<Mesh> mesh = mesh_ ? Mesh::Parse(*mesh_) : fallback;
+    ThrowIfError(mesh.status());
+    Layout layout = layout_;
+    layout.mesh = *mesh;
+    layout.patch_mode = patch_mode_.value_or(layout.patch_mode);
+    ThrowIfError(layout.Validate());
+    return layout;
+  }
+
+ private:
+  Layout layout_;
+  std::optional<std::string> mesh_;
+  std::optional<PatchMode> patch_mode_;
+};
+
+}  // namespace tessera

@@ -1,0 +1,36 @@
+#include "common/limits.h"
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera {
+
+absl::Status CheckSize(Extent size, int64_t multiple) {
+  const auto refuse = [&](const auto&... reason) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("size ", size.width, "x", size.height, ": ", reason...));
+  };
+  for (const auto& [field, side] : {std::pair("width", size.width), {"height", size.height}}) {
+    if (side < multiple || side > kMaxSide) {
+      return refuse(field, " must be from ", multiple, " to ", kMaxSide, " (try ",
+                    side < multiple ? multiple : kMaxSide, ")");
+    }
+    if (const int64_t below = side - side % multiple; below != side) {
+      return refuse(field, " must be a multiple of ", multiple, " (try ", below, " or ",
+                    below + multiple, ")");
+    }
+  }
+  if (size.pixels() <= kMaxPixels) return absl::OkStatus();
+  const double scale = std::sqrt(double{kMaxPixels} / static_cast<double>(size.pixels()));
+  const auto shrink = [&](int64_t side) {
+    return static_cast<int64_t>(static_cast<double>(side) * scale) / multiple * multiple;
+  };
+  return refuse("width times height must be at most ", kMaxPixels, " (try ", shrink(size.width),
+                "x", shrink(size.height), ")");
+}
+
+}  // namespace tessera

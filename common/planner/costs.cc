@@ -1,0 +1,284 @@
+#include "common/planner/costs.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/bands.h"
+#include "common/partition.h"
+
+namespace tessera::planner {
+namespace {
+
+using Kind = LayerShape::Kind;
+
+// What one rank does for one row, or for a piece of a batch.
+struct Work {
+  double flops = 0;
+  int64_t layers = 0;
+  int64_t waits = 0;
+  int64_t awaited_bytes = 0;     // Sent while the rank waits.
+  int64_t background_bytes = 0;  // Sent while it computes.
+
+  double Seconds(const Hardware& hardware) const {
+    const auto on_link = [&](int64_t bytes) {
+      return static_cast<double>(bytes) / hardware.link_bytes_per_second;
+    };
+    const double compute = flops / hardware.flops_per_second +
+                           static_cast<double>(layers) * hardware.seconds_per_layer;
+    return std::max(compute, on_link(background_bytes)) + on_link(awaited_bytes) +
+           static_cast<double>(waits) * hardware.link_latency_seconds;
+  }
+};
+
+// Follows parallel::BandExchange for one band and `rows` rows.
+class BandTraffic {
+ public:
+  BandTraffic(const Layout& layout, const StepLoad& load, int64_t rows, const Bands& bands,
+              int band, Work& work)
+      : layout_(layout), load_(load), rows_(rows), bands_(bands), band_(band), work_(work) {}
+
+  void Add(const LayerShape& layer, int level) {
+    if (layer.kind == Kind::kConv && layer.role != Role::kInput) {
+      const int64_t row =
+          bands_.whole().AtLevel(level - (layer.stride == 2 ? 1 : 0)).width * layer.in;
+      const int64_t up = band_ == 0 ? 0 : layer.kernel - layer.stride - layer.top_padding;
+      const int64_t down = band_ + 1 == bands_.count() ? 0 : layer.top_padding;
+      Trade({.up = up * row, .down = down * row}, /*is_moments=*/false);
+    } else if (layer.kind == Kind::kSelfAttention) {
+      Trade({.keys_values = 2 * layer.out * bands_.Of(band_).AtLevel(level).pixels()}, false);
+    } else if (layer.kind == Kind::kGroupNorm) {
+      const PatchMode mode = layout_.patch_mode;
+      const bool keeps_to_itself = mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync;
+      if (IsWarmUp() || !keeps_to_itself) Trade({.moments = 2 * layer.units}, /*is_moments=*/true);
+    }
+  }
+
+  void CloseParcel() {
+    const int64_t bytes = Bytes(std::exchange(parcel_, {}), layout_.wire);
+    if (layout_.patch_mode != PatchMode::kNoSync) work_.background_bytes += bytes;
+    trades_in_parcel_ = 0;
+  }
+
+ private:
+  // Of one row, in each of the band's streams.
+  struct Values {
+    int64_t up = 0;
+    int64_t down = 0;
+    int64_t keys_values = 0;
+    int64_t moments = 0;
+  };
+
+  bool IsWarmUp() const { return layout_.IsWarmUp(load_.step); }
+
+  int64_t Bytes(const Values& values, Wire wire) const {
+    const auto coded = [&](int64_t count) { return WireBytes(wire, count, load_.bytes_per_value); };
+    const int64_t to_each = coded(values.keys_values) + values.moments * int64_t{sizeof(float)};
+    return rows_ * (coded(values.up) + coded(values.down) + (bands_.count() - 1) * to_each);
+  }
+
+  void Trade(const Values& values, bool is_moments) {
+    if (!layout_.is_displaced() || IsWarmUp() ||
+        (is_moments && layout_.patch_mode == PatchMode::kSyncGn)) {
+      work_.awaited_bytes += Bytes(values, layout_.is_displaced() ? Wire::kNone : layout_.wire);
+      ++work_.waits;
+      return;
+    }
+    parcel_ = {parcel_.up + values.up, parcel_.down + values.down,
+               parcel_.keys_values + values.keys_values, parcel_.moments + values.moments};
+    if (++trades_in_parcel_ == layout_.comm_checkpoint) CloseParcel();
+  }
+
+  const Layout& layout_;
+  const StepLoad& load_;
+  int64_t rows_;
+  const Bands& bands_;
+  int band_;
+  Work& work_;
+  Values parcel_;
+  int trades_in_parcel_ = 0;
+};
+
+double Flops(const LayerShape& layer, int64_t pixels, int64_t keys, int64_t context_tokens) {
+  int64_t per_pixel = 0;
+  if (layer.kind == Kind::kSelfAttention) per_pixel = 2 * layer.out * keys;
+  if (layer.kind == Kind::kCrossAttention) per_pixel = 2 * layer.out * context_tokens;
+  if (layer.kind == Kind::kLinear || layer.kind == Kind::kConv) per_pixel = layer.parameters();
+  return 2 * static_cast<double>(per_pixel) * static_cast<double>(layer.per_pixel ? pixels : 0);
+}
+
+// One pass of one rank over its stage, with what it sends to the other stages.
+Work WorkOf(const NetworkShape& network, const Layout& layout,
+            const std::vector<SegmentRange>& stages, const StepLoad& load, int64_t rows,
+            const Coordinates& place) {
+  const Mesh& mesh = layout.mesh;
+  const bool columns = layout.SplitsColumns(load.step);
+  const Bands bands(columns ? load.latent.Transposed() : load.latent, network.deepest_level(),
+                    mesh.patch);
+  const Extent part = bands.Of(place.patch);
+  const bool trades = mesh.patch > 1 && layout.patch_mode != PatchMode::kNaive;
+  const SegmentRange range = stages[place.pipeline];
+
+  Work work;
+  BandTraffic traffic(layout, load, rows, bands, place.patch, work);
+  for (int i = range.begin; i < range.end && part.height > 0; ++i) {
+    const int level = network.segments[i].output.level;
+    const int64_t pixels = part.AtLevel(level).pixels();
+    const int64_t keys = trades ? load.latent.AtLevel(level).pixels() : pixels;
+    for (const LayerShape& layer : network.segments[i].layers) {
+      work.flops += Flops(layer.Sliced(place.tensor, mesh.tensor), rows * pixels, keys,
+                          network.context_tokens);
+      ++work.layers;
+      if (trades) traffic.Add(layer, level);
+      if (mesh.tensor > 1 && layer.role == Role::kContracting) {
+        work.awaited_bytes +=
+            rows * pixels * layer.out * load.bytes_per_value * 2 * (mesh.tensor - 1) / mesh.tensor;
+        ++work.waits;
+      }
+    }
+  }
+  traffic.CloseParcel();
+
+  for (int reader = place.pipeline + 1; reader < mesh.pipeline; ++reader) {
+    for (const ValueId id : network.InputsOf(stages[reader])) {
+      if (!range.Makes(id)) continue;
+      const int64_t values =
+          part.AtLevel(network.value(id).level).pixels() * network.value(id).channels;
+      work.awaited_bytes += rows * WireBytes(layout.wire, values, load.bytes_per_value);
+    }
+  }
+  if (place.pipeline + 1 == mesh.pipeline) {
+    const int64_t output_pixels =
+        part.pixels() * (mesh.patch - 1) + (mesh.pipeline > 1 ? load.latent.pixels() : 0);
+    work.awaited_bytes += rows * output_pixels * network.output().channels * load.bytes_per_value;
+  }
+  return work;
+}
+
+int64_t ShardedParameters(const NetworkShape& network, const Layout& layout, SegmentRange range,
+                          int tensor_rank) {
+  const int64_t holders = layout.shard_weights ? layout.mesh.cfg * layout.mesh.patch : 1;
+  int64_t sum = 0;
+  for (int i = range.begin; i < range.end; ++i) {
+    sum +=
+        (network.segments[i].parameters(tensor_rank, layout.mesh.tensor) + holders - 1) / holders;
+  }
+  return sum;
+}
+
+// An estimate: the skips that wait, and a few times the largest tensor that a layer touches.
+int64_t ActivationValues(const NetworkShape& network, SegmentRange range, Extent extent) {
+  constexpr int64_t kLiveTensors = 4;
+  int64_t skips = 0;
+  int64_t largest = 0;
+  for (int i = range.begin; i < range.end; ++i) {
+    const SegmentShape& segment = network.segments[i];
+    const int64_t pixels = extent.AtLevel(segment.output.level).pixels();
+    if (segment.skip != kNoValue) skips += pixels * network.value(segment.skip).channels;
+    for (const LayerShape& layer : segment.layers) {
+      if (layer.per_pixel) largest = std::max(largest, pixels * std::max(layer.in, layer.out));
+    }
+  }
+  return skips + kLiveTensors * largest;
+}
+
+}  // namespace
+
+StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
+                    const std::vector<SegmentRange>& stages, const StepLoad& load,
+                    const Hardware& hardware) {
+  const Mesh& mesh = layout.mesh;
+  const auto [first_lane, second_lane] = load.rows_by_lane;
+  const int64_t most_rows =
+      mesh.cfg == 1 ? first_lane + second_lane : std::max(first_lane, second_lane);
+  const int64_t passes = std::min<int64_t>(most_rows, layout.micro_batch_count());
+
+  StepCost cost;
+  std::vector<double> stage_seconds(mesh.pipeline);  // For one piece, on the slowest rank.
+  for (int rank = 0; rank < mesh.group_size(); ++rank) {
+    const Coordinates place = mesh.Locate(rank);
+    const int64_t rows = mesh.cfg == 1 ? most_rows : load.rows_by_lane[place.cfg];
+    const int64_t pieces = std::min(rows, passes);
+    int64_t weight_bytes = 0;
+    if (layout.shard_weights) {
+      weight_bytes = (mesh.cfg * mesh.patch - 1) * load.bytes_per_value *
+                     ShardedParameters(denoiser, layout, stages[place.pipeline], place.tensor);
+    }
+    cost.bytes += passes * weight_bytes;
+    for (int64_t i = 0; i < pieces; ++i) {
+      Work work = WorkOf(denoiser, layout, stages, load,
+                         rows * (i + 1) / pieces - rows * i / pieces, place);
+      cost.bytes += work.awaited_bytes + work.background_bytes;
+      work.background_bytes += weight_bytes;
+      stage_seconds[place.pipeline] =
+          std::max(stage_seconds[place.pipeline], work.Seconds(hardware));
+    }
+    if (mesh.cfg > 1 && place.pipeline == 0) {
+      cost.bytes += rows * load.latent.pixels() * denoiser.output().channels * load.bytes_per_value;
+    }
+  }
+  // The first piece passes every stage, and the others follow at the slowest stage's pace.
+  for (const double seconds : stage_seconds) cost.seconds += seconds;
+  cost.seconds += static_cast<double>(passes - 1) *
+                  *std::max_element(stage_seconds.begin(), stage_seconds.end());
+  return cost;
+}
+
+int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
+                           const std::vector<SegmentRange>& stages, const Coordinates& place) {
+  return denoiser.time_embedder_parameters +
+         ShardedParameters(denoiser, layout, stages[place.pipeline], place.tensor);
+}
+
+absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout& layout,
+                                      const Workload& workload, const Hardware& hardware) {
+  const Mesh& mesh = layout.mesh;
+  if (layout.partition == "profile" && mesh.pipeline > 1) {
+    return absl::InvalidArgumentError(
+        "--partition profile: its cuts are not known before the workers start; plan with another");
+  }
+  const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
+  if (!stages.ok()) return stages.status();
+  const int64_t value_bytes = workload.dtype == Dtype::kFp32 ? 4 : 2;
+  const bool upcasts = workload.dtype == Dtype::kFp16 && model.decoder_overflows_fp16;
+  const int64_t decoder_value_bytes = upcasts ? 4 : value_bytes;
+  const Extent latent = workload.picture.AtLevel(model.decoder.input.level);
+
+  const auto cost_at = [&](int step) {
+    const StepLoad load = {.latent = latent, .step = step, .bytes_per_value = value_bytes};
+    return CostOfStep(model.denoiser, layout, *stages, load, hardware);
+  };
+  Forecast forecast = {
+      .layout = layout, .warmup_step = cost_at(0), .step = cost_at(layout.warmup_steps + 1)};
+
+  const Layout decoder_bands = {.mesh = {.patch = mesh.group_size() / mesh.pipeline},
+                                .patch_mode = PatchMode::kFullSync};
+  const SegmentRange whole_decoder = {0, model.decoder.output_id()};
+  const StepLoad decode = {workload.picture, {1, 0}, 0, decoder_value_bytes};
+  const int warmups = std::min(workload.steps, layout.warmup_steps + 1);
+  forecast.seconds =
+      warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
+      CostOfStep(model.decoder, decoder_bands, {whole_decoder}, decode, hardware).seconds;
+
+  // A displaced band holds the previous step's trades and this one's, about what warm-up sends.
+  const int64_t stale_bytes =
+      layout.is_displaced() ? 2 * forecast.warmup_step.bytes / mesh.group_size() : 0;
+  for (int rank = 0; rank < mesh.group_size(); ++rank) {
+    const Coordinates place = mesh.Locate(rank);
+    int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);
+    int64_t activations = 2 * value_bytes *
+                          ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
+                          mesh.cfg / mesh.patch;
+    if (place.pipeline == 0) weights += value_bytes * model.text_parameters;
+    if (place.pipeline + 1 == mesh.pipeline) {
+      weights += decoder_value_bytes * model.decoder.parameters();
+      activations += decoder_value_bytes *
+                     ActivationValues(model.decoder, whole_decoder, workload.picture) /
+                     decoder_bands.mesh.patch;
+    }
+    forecast.weight_bytes.push_back(weights);
+    forecast.peak_bytes = std::max(forecast.peak_bytes, weights + activations + stale_bytes);
+  }
+  return forecast;
+}
+
+}  // namespace tessera::planner

@@ -1,0 +1,44 @@
+#include "common/planner/structure_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "common/child_process.h"
+
+namespace tessera {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::kPlain, "plain"},
+                                    {Role::kInput, "input"},
+                                    {Role::kExpanding, "expanding"},
+                                    {Role::kInner, "inner"},
+                                    {Role::kContracting, "contracting"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(LayerShape::Kind,
+                             {{LayerShape::Kind::kLinear, "linear"},
+                              {LayerShape::Kind::kConv, "conv"},
+                              {LayerShape::Kind::kGroupNorm, "group_norm"},
+                              {LayerShape::Kind::kLayerNorm, "layer_norm"},
+                              {LayerShape::Kind::kSelfAttention, "self_attention"},
+                              {LayerShape::Kind::kCrossAttention, "cross_attention"}})
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerShape, kind, role, in, out, units, bias, per_pixel, kernel,
+                                   stride, top_padding)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
+                                   vector_size, time_embedder_parameters)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
+                                   decoder_overflows_fp16, default_side, default_steps,
+                                   gpu_memory_bytes)
+
+namespace planner {
+
+std::string ToJson(const ModelStructure& structure) { return nlohmann::json(structure).dump(1); }
+
+absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
+                                             const std::filesystem::path& model) {
+  const absl::StatusOr<std::string> json =
+      OutputOf({worker_program, "--describe", "--model", model});
+  if (!json.ok()) return json.status();
+  return nlohmann::json::parse(*json).get<ModelStructure>();
+}
+
+}  // namespace planner
+}  // namespace tessera

@@ -1,0 +1,63 @@
+#include "common/structure.h"
+
+#include <set>
+
+namespace tessera {
+
+int64_t LayerShape::parameters() const {
+  switch (kind) {
+    case Kind::kLinear:
+    case Kind::kConv:
+      return in * out * kernel * kernel + (bias ? out : 0);
+    case Kind::kGroupNorm:
+    case Kind::kLayerNorm:
+      return 2 * out;
+    default:
+      return 0;
+  }
+}
+
+LayerShape LayerShape::Sliced(int rank, int ranks) const {
+  const int64_t own_units = Share(units, rank, ranks).count;
+  LayerShape slice = *this;
+  if (role == Role::kExpanding || role == Role::kInner) slice.out = out / units * own_units;
+  if (role == Role::kContracting || role == Role::kInner) slice.in = in / units * own_units;
+  if (role == Role::kContracting) slice.bias = bias && rank == 0;
+  return slice;
+}
+
+int64_t SegmentShape::parameters(int tensor_rank, int tensor_ranks) const {
+  int64_t sum = 0;
+  for (const LayerShape& layer : layers)
+    sum += layer.Sliced(tensor_rank, tensor_ranks).parameters();
+  return sum;
+}
+
+int NetworkShape::deepest_level() const {
+  int level = input.level;
+  for (const SegmentShape& segment : segments) level = std::max(level, segment.output.level);
+  return level;
+}
+
+int64_t NetworkShape::parameters() const {
+  int64_t sum = time_embedder_parameters;
+  for (const SegmentShape& segment : segments) sum += segment.parameters();
+  return sum;
+}
+
+std::vector<ValueId> NetworkShape::InputsOf(SegmentRange range) const {
+  std::set<ValueId> inputs = {range.begin};
+  for (int i = range.begin; i < range.end; ++i) {
+    const ValueId skip = segments[i].skip;
+    if (skip != kNoValue && !range.Makes(skip)) inputs.insert(skip);
+  }
+  return {inputs.begin(), inputs.end()};
+}
+
+std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
+  std::vector<ValueId> outputs = InputsOf({range.end, output_id()});
+  std::erase_if(outputs, [&](ValueId value) { return !range.Makes(value); });
+  return outputs;
+}
+
+}  // namespace tessera

@@ -1,0 +1,65 @@
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+#include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
+
+#include "tests/support/test_server.h"
+
+namespace tessera::testing {
+namespace {
+
+using ::testing::HasSubstr;
+
+nlohmann::json PlannedLayouts(const std::string& flags) {
+  const TestProcess plan("tessera", absl::StrSplit("plan --json " + flags, ' '));
+  EXPECT_EQ(plan.AwaitExit(), kExitedCleanly) << plan.output();
+  return nlohmann::json::parse(plan.output())["layouts"];
+}
+
+TEST(Planner, PredictsTheBytesThatAServerReports) {
+  for (const std::string flags : {"--dtype fp16 --parallel pipeline=2,patch=2 --wire int4",
+                                  "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {
+    const nlohmann::json predicted = PlannedLayouts(flags + " --size 104x136")[0];
+    const TestServer server(flags);
+    const auto bytes_of = [&](int steps) {
+      const double before = server.Metric("tessera_comm_bytes_total");
+      server.Generate(Request(absl::StrCat("width: 104 height: 136 steps: ", steps)));
+      return server.Metric("tessera_comm_bytes_total") - before;
+    };
+    EXPECT_EQ(bytes_of(2) - bytes_of(1), predicted["warmup_step_bytes"]) << flags;
+    EXPECT_EQ(bytes_of(7) - bytes_of(6), predicted["step_bytes"]) << flags;
+    for (int rank = 0; rank < 4; ++rank) {
+      EXPECT_EQ(server.Metric(absl::StrCat("tessera_worker_weight_bytes{rank=\"", rank)),
+                predicted["weight_bytes"][rank])
+          << flags;
+    }
+  }
+}
+
+TEST(Planner, ChoosesForMemoryFirstAndChangesNoPictureUnasked) {
+  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --size 2048x2048");
+  EXPECT_EQ(roomy[0]["flags"], "--parallel cfg=2,patch=2 --patch-mode full_sync");
+  EXPECT_THAT(PlannedLayouts("--gpus 4 --size 2048x2048 --patch-mode stale_gn")[0]["flags"].dump(),
+              HasSubstr("stale_gn"));
+
+  // At this size the weights are nearly all, and 7 MB holds only a part of them.
+  const nlohmann::json tight = PlannedLayouts("--gpus 2 --size 8x8 --memory 0.007");
+  EXPECT_TRUE(tight.front()["fits"]);
+  EXPECT_LT(tight.front()["weight_bytes"][0], 7e6);
+  EXPECT_FALSE(tight.back()["fits"]);
+}
+
+TEST(Planner, ServerTakesItsChoice) {
+  const std::string chosen = PlannedLayouts("--gpus 2 --dtype fp32")[0]["flags"];
+  const TestServer server("--device cpu --devices 0,1 --parallel auto");
+  EXPECT_EQ("--parallel " + server.client().GetClusterInfo()->layout(), chosen);
+}
+
+TEST(Planner, NamesABadModel) {
+  const TestProcess plan("tessera", {"plan", "--model", "tests"});
+  EXPECT_NE(plan.AwaitExit(), kExitedCleanly);
+  EXPECT_THAT(plan.output(), HasSubstr("tests: is not a diffusers folder"));
+}
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,144 @@
+// Properties that hold for every layout, size and batch, tried on seeded draws of them.
+#include <atomic>
+#include <numeric>
+#include <random>
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "common/partition.h"
+#include "common/planner/costs.h"
+#include "tests/support/tensors.h"
+#include "tests/worker/parallel/test_rank.h"
+#include "worker/comm/transports.h"
+
+namespace tessera::testing {
+namespace {
+
+constexpr int kDraws = 40;
+constexpr int kSteps = 4;
+
+struct Draw {
+  Draw(int seed, bool exact) {
+    std::mt19937 random(seed);
+    const auto from = [&](int least, int most) {
+      return least + static_cast<int>(random() % (most - least + 1));
+    };
+    const auto one_of = [&](const auto& spellings) {
+      return std::next(spellings.begin(), from(0, static_cast<int>(spellings.size()) - 1))->second;
+    };
+    do {
+      layout = {.mesh = {.cfg = from(1, 2), .pipeline = from(1, 3)},
+                .patch_mode = exact ? PatchMode::kFullSync : one_of(kPatchModes),
+                .warmup_steps = from(0, 1),
+                .comm_checkpoint = from(1, 90),
+                .partition = from(0, 1) == 0 ? "parameters" : "uniform",
+                .micro_batches = from(0, 3),
+                .wire = exact ? Wire::kNone : one_of(kWires),
+                .shard_weights = from(0, 3) == 0};
+      (from(0, exact ? 1 : 4) == 0 ? layout.mesh.tensor : layout.mesh.patch) = from(1, 4);
+      if (layout.patch_mode == PatchMode::kNaive) layout.split_scheme = one_of(kSplitSchemes);
+    } while (!layout.Validate().ok() || layout.mesh.size() > 12);
+    replays = from(0, 1) == 0;
+    for (int row = from(1, 4); row > 0; --row) lanes.push_back(from(0, 1));
+    at::manual_seed(seed);
+    inputs = at::randn({kSteps, std::ssize(lanes), from(1, 19), from(1, 13), 4});
+    name = absl::StrFormat("seed %d: %s, %s, lanes %s", seed, layout.mesh.ToString(),
+                           Spell(layout.patch_mode, kPatchModes), absl::StrJoin(lanes, ""));
+  }
+
+  Layout layout;
+  bool replays;
+  std::vector<int> lanes;
+  at::Tensor inputs;  // For each step.
+  std::string name;
+};
+
+struct Outcome {
+  at::Tensor predictions;  // For each step.
+  std::vector<int64_t> weight_bytes;
+  std::vector<int64_t> step_bytes;
+};
+
+Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays) {
+  const int ranks = layout.mesh.size();
+  const comm::Connector connect = comm::InProcessConnector();
+  std::vector<int> order(draw.lanes.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::vector<at::Tensor> predictions(ranks);
+  std::vector<int64_t> weight_bytes(ranks);
+  std::vector<std::atomic<int64_t>> step_bytes(kSteps);
+  RunOnThreads(ranks, [&](int index) {
+    TestRank rank(layout, index, connect, draw.lanes, replays);
+    weight_bytes[index] = rank.weight_bytes();
+    nn::Tensors steps;
+    for (int step = 0; step < kSteps; ++step) {
+      const parallel::Prediction prediction = rank.Start(draw.inputs[step], order);
+      if (rank.gets_predictions()) steps.push_back(prediction());
+      step_bytes[step] += rank.TakeSentBytes();
+    }
+    if (!steps.empty()) predictions[index] = at::stack(steps);
+  });
+  // Each of these ranks runs the sampler, so they must not drift apart by a single bit.
+  for (const at::Tensor& prediction : predictions) {
+    EXPECT_TRUE(!prediction.defined() || at::equal(prediction, predictions[0])) << draw.name;
+  }
+  return {predictions[0], weight_bytes, {step_bytes.begin(), step_bytes.end()}};
+}
+
+void ExpectPredictedCosts(const Draw& draw, const Outcome& outcome) {
+  const nn::Network& network = Postcard().denoiser;
+  const Layout& layout = draw.layout;
+  const auto stages =
+      ChooseStages(network, layout.partition, layout.mesh.pipeline, nullptr).value();
+  for (int rank = 0; rank < layout.mesh.size(); ++rank) {
+    EXPECT_EQ(outcome.weight_bytes[rank],
+              4 * planner::DenoiserParameters(network, layout, stages, layout.mesh.Locate(rank)))
+        << draw.name;
+  }
+  const int64_t second_lane = std::reduce(draw.lanes.begin(), draw.lanes.end());
+  for (int step = 0; step < kSteps; ++step) {
+    const planner::StepLoad load = {{draw.inputs.size(2), draw.inputs.size(3)},
+                                    {std::ssize(draw.lanes) - second_lane, second_lane},
+                                    step,
+                                    4};
+    EXPECT_EQ(outcome.step_bytes[step],
+              planner::CostOfStep(network, layout, stages, load, {}).bytes)
+        << draw.name << ", step " << step;
+  }
+}
+
+TEST(RandomLayouts, ExactOnesEqualOneDeviceAndCostWhatThePlannerSays) {
+  for (int seed = 0; seed < kDraws; ++seed) {
+    const Draw draw(seed, /*exact=*/true);
+    const Outcome split = RunSteps(draw, draw.layout, draw.replays);
+    EXPECT_TRUE(IsClose(split.predictions, RunSteps(draw, {}, false).predictions)) << draw.name;
+    ExpectPredictedCosts(draw, split);
+  }
+}
+
+TEST(RandomLayouts, ApproximateOnesReplayToTheSameAndCostWhatThePlannerSays) {
+  for (int seed = 0; seed < kDraws; ++seed) {
+    const Draw draw(seed, /*exact=*/false);
+    const Outcome direct = RunSteps(draw, draw.layout, /*replays=*/false);
+    const Outcome replayed = RunSteps(draw, draw.layout, /*replays=*/true);
+    EXPECT_TRUE(IsClose(replayed.predictions, direct.predictions)) << draw.name;
+    ExpectPredictedCosts(draw, direct);
+    ExpectPredictedCosts(draw, replayed);
+  }
+}
+
+TEST(SdxlCosts, NoRankOfTwoHoldsMoreThan62PercentOfTheUnet) {
+  const nn::Network unet = SdxlSizedUnet();
+  for (const Layout& layout : {Layout{.mesh = {.pipeline = 2}}, Layout{.mesh = {.tensor = 2}},
+                               Layout{.mesh = {.cfg = 2}, .shard_weights = true}}) {
+    const auto stages = ChooseStages(unet, layout.partition, layout.mesh.pipeline, nullptr).value();
+    for (const int rank : {0, 1}) {
+      EXPECT_LT(planner::DenoiserParameters(unet, layout, stages, layout.mesh.Locate(rank)),
+                unet.parameters() * 62 / 100);
+    }
+  }
+}
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <vector>
+
+#include <c10/core/InferenceMode.h>
+
+#include "worker/engine/graph_cache.h"
+#include "worker/parallel/split_denoiser.h"
+
+namespace tessera::testing {
+
+// One rank of the built-in denoiser, for one thread. Its rows take the conditioning and timesteps
+// of the golden batch's two rows in turn.
+class TestRank {
+ public:
+  // With `replays`, steps go through a graph cache whose graphs run the computation again.
+  TestRank(const Layout& layout, int rank, const comm::Connector& connect,
+           const std::vector<int>& lanes = {0, 1}, bool replays = false);
+
+  // `order` lists the rows of the batch; `input` has all the rows, in their own order.
+  parallel::Prediction Start(const at::Tensor& input, const std::vector<int>& order = {0, 1});
+
+  bool gets_predictions() { return split_.pipeline().is_first(); }
+  int64_t weight_bytes() const { return split_.weight_bytes(); }
+  int64_t TakeSentBytes();
+
+ private:
+  c10::InferenceMode as_in_a_worker_;
+  int pieces_;
+  parallel::Links links_;
+  engine::GraphCache graphs_;
+  parallel::SplitDenoiser split_;
+  std::vector<parallel::Row> rows_;
+};
+
+}  // namespace tessera::testing

@@ -1,0 +1,76 @@
+// A row's encoding is its groups' minima, then their scales, both fp32, then the levels, with the
+// earlier ones in a byte's lower bits.
+#include "worker/comm/codec.h"
+
+#include <limits>
+
+#include <c10/util/accumulate.h>
+
+#include "common/layout.h"
+
+namespace tessera::comm {
+namespace {
+
+int64_t GroupsOf(int64_t values) { return (values + kWireGroup - 1) / kWireGroup; }
+
+// Where each of a byte's levels starts.
+at::Tensor BitOffsets(int bits, at::Device device) {
+  return at::arange(0, 8, bits, at::dtype(at::kByte).device(device));
+}
+
+}  // namespace
+
+at::Tensor Codec::Encode(const at::Tensor& x) const {
+  if (!is_lossy()) return x;
+  if (x.numel() == 0) return Buffer(x.sizes(), x.options());
+  const int bits = static_cast<int>(wire_);
+  const at::Tensor rows = x.flatten(1).to(at::kFloat);
+  const int64_t values = rows.size(1);
+  // The last value fills the last group, as it widens no range.
+  const at::Tensor filler = rows.slice(1, -1).expand({-1, GroupsOf(values) * kWireGroup - values});
+  const at::Tensor groups = at::cat({rows, filler}, 1).unflatten(1, {-1, kWireGroup});
+
+  const auto [least, most] = groups.aminmax(2, /*keepdim=*/true);
+  const int top_level = (1 << bits) - 1;
+  const at::Tensor scale =
+      ((most - least) / top_level).clamp_min(std::numeric_limits<float>::min());
+  const at::Tensor levels = ((groups - least) / scale).round().clamp(0, top_level).to(at::kByte);
+  const at::Tensor packed = levels.flatten(1)
+                                .unflatten(1, {-1, 8 / bits})
+                                .bitwise_left_shift(BitOffsets(bits, x.device()))
+                                .sum(2, /*keepdim=*/false, at::kByte);
+  const at::Tensor ranges = at::cat({least, scale}, 1).flatten(1).view(at::kByte);
+  return at::cat({ranges, packed.narrow(1, 0, (values * bits + 7) / 8)}, 1);
+}
+
+at::Tensor Codec::Buffer(at::IntArrayRef shape, const at::TensorOptions& options) const {
+  if (!is_lossy()) return at::empty(shape, options);
+  const int64_t values = c10::multiply_integers(shape.slice(1));
+  return at::empty({shape[0], WireBytes(wire_, values, 0)}, options.dtype(at::kByte));
+}
+
+at::Tensor Codec::Decode(const at::Tensor& encoded, at::IntArrayRef shape,
+                         at::ScalarType dtype) const {
+  if (!is_lossy()) return encoded;
+  if (encoded.numel() == 0) return at::empty(shape, encoded.options().dtype(dtype));
+  const int bits = static_cast<int>(wire_);
+  const int64_t values = c10::multiply_integers(shape.slice(1));
+  const int64_t groups = GroupsOf(values);
+  const int64_t range_bytes = groups * 2 * int64_t{sizeof(float)};
+
+  const at::Tensor ranges = encoded.narrow(1, 0, range_bytes)
+                                .clone(at::MemoryFormat::Contiguous)
+                                .view(at::kFloat)
+                                .view({-1, 2, groups, 1});
+  at::Tensor levels = encoded.slice(1, range_bytes)
+                          .unsqueeze(2)
+                          .bitwise_right_shift(BitOffsets(bits, encoded.device()))
+                          .bitwise_and((1 << bits) - 1)
+                          .flatten(1);
+  levels = at::constant_pad_nd(levels, {0, groups * kWireGroup - levels.size(1)});
+  const at::Tensor decoded =
+      at::addcmul(ranges.select(1, 0), levels.view({-1, groups, kWireGroup}), ranges.select(1, 1));
+  return decoded.flatten(1).narrow(1, 0, values).to(dtype).contiguous().view(shape);
+}
+
+}  // namespace tessera::comm

@@ -1,0 +1,54 @@
+#include "worker/parallel/links.h"
+
+#include <absl/strings/str_format.h>
+
+namespace tessera::parallel {
+namespace {
+
+void Add(const Links::TrafficByMode& traffic, Links::TrafficByMode& total) {
+  for (const auto& [mode, volumes] : traffic) {
+    for (const auto& [kind, volume] : volumes) total[mode][kind].Add(volume.calls, volume.bytes);
+  }
+}
+
+}  // namespace
+
+comm::Communicator* Links::Join(std::initializer_list<Axis> axes, const std::string& mode,
+                                const std::string& purpose) {
+  Coordinates first = place_;
+  int rank = 0;
+  int size = 1;
+  for (const Axis& axis : axes) {
+    rank = rank * mesh_.*axis.size + std::exchange(first.*axis.position, 0);
+    size *= mesh_.*axis.size;
+  }
+  if (size == 1) return nullptr;
+  const std::string name = absl::StrFormat("%s.%s.%d.%d.%d.%d", mode, purpose, first.cfg,
+                                           first.pipeline, first.patch, first.tensor);
+  comm::Communicator* link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();
+  link->ShowWaitsOn(waits_);
+  return link;
+}
+
+Links::TrafficByMode Links::TakeTraffic() {
+  for (const auto& [mode, link] : by_mode_) Add({{mode, link->TakeTraffic()}}, counted_);
+  return std::exchange(counted_, {});
+}
+
+Replay Links::CountingTraffic(Replay replay) {
+  if (!replay) return nullptr;
+  return [this, replay = std::move(replay)](const std::vector<int64_t>& key, const Tensors& inputs,
+                                            const Computation& computation) {
+    TrafficByMode before = TakeTraffic();
+    Tensors outputs = replay(key, inputs, [this, key, computation](const Tensors& given) {
+      Tensors results = computation(given);
+      recorded_[key] = TakeTraffic();
+      return results;
+    });
+    counted_ = std::move(before);
+    Add(recorded_.at(key), counted_);
+    return outputs;
+  };
+}
+
+}  // namespace tessera::parallel

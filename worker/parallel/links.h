@@ -1,0 +1,49 @@
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+#include <map>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "common/mesh.h"
+#include "worker/comm/communicator.h"
+#include "worker/parallel/stage_runner.h"
+
+namespace tessera::parallel {
+
+// One rank's communicators within its group.
+class Links {
+ public:
+  // `waits` may be null.
+  Links(const Mesh& mesh, const Coordinates& place, comm::Connector connect, comm::Timeline* waits)
+      : mesh_(mesh), place_(place), connect_(std::move(connect)), waits_(waits) {}
+
+  const Coordinates& place() const { return place_; }
+
+  // Connects the ranks that differ from this one only along `axes`, and waits for them. Null if
+  // there are no others. Its traffic counts toward `mode`; `purpose` tells apart several of a mode.
+  comm::Communicator* Join(std::initializer_list<Axis> axes, const std::string& mode,
+                           const std::string& purpose = "");
+
+  using TrafficByMode = std::map<std::string, comm::Traffic>;
+  // Since the last call.
+  TrafficByMode TakeTraffic();
+
+  // For computations that use these links: a replay sends without the communicators' knowledge, so
+  // this counts for it what the recording sent. Null if `replay` is.
+  Replay CountingTraffic(Replay replay);
+
+ private:
+  Mesh mesh_;
+  Coordinates place_;
+  comm::Connector connect_;
+  comm::Timeline* waits_;
+  std::vector<std::pair<std::string, std::unique_ptr<comm::Communicator>>> by_mode_;
+  TrafficByMode counted_;
+  std::map<std::vector<int64_t>, TrafficByMode> recorded_;
+};
+
+}  // namespace tessera::parallel

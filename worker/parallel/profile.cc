@@ -1,0 +1,43 @@
+#include "worker/parallel/profile.h"
+
+#include <algorithm>
+#include <chrono>
+
+#include "worker/nn/stage.h"
+
+namespace tessera::parallel {
+
+std::vector<int64_t> ProfileSegments(const nn::Network& network, const nn::Weights& weights,
+                                     Extent extent) {
+  using Clock = std::chrono::steady_clock;
+  // The fastest of these counts: the first picks algorithms, and any may be interrupted.
+  constexpr int kRuns = 4;
+  const at::TensorOptions& options = weights.options();
+  const at::TensorOptions fp32 = options.dtype(at::kFloat);
+  const nn::Conditioning conditioning = {
+      at::randn({1, network.context_tokens, network.context_channels}, options),
+      at::randn({1, network.vector_size}, fp32)};
+
+  std::vector<int64_t> microseconds;
+  for (int i = 0; i < network.output_id(); ++i) {
+    nn::Stage stage(network, {i, i + 1}, nn::LayerFactory(), weights);
+    const at::Tensor memory = stage.Remember(conditioning);
+    nn::Tensors inputs;
+    for (const ValueId id : network.InputsOf({i, i + 1})) {
+      const auto [height, width] = extent.AtLevel(network.value(id).level);
+      inputs.push_back(at::randn({1, height, width, network.value(id).channels}, options));
+    }
+    Clock::duration fastest = Clock::duration::max();
+    for (int run = 0; run < kRuns; ++run) {
+      nn::Step step = {.extent = extent};
+      const Clock::time_point start = Clock::now();
+      // Reading a value waits for the device.
+      stage.Forward(inputs, at::ones({1}, fp32), memory, step).back().flatten()[0].item();
+      fastest = std::min(fastest, Clock::now() - start);
+    }
+    microseconds.push_back(std::chrono::duration_cast<std::chrono::microseconds>(fastest).count());
+  }
+  return microseconds;
+}
+
+}  // namespace tessera::parallel

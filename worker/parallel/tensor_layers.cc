@@ -1,0 +1,136 @@
+#include "worker/parallel/tensor_layers.h"
+
+#include <utility>
+
+namespace tessera::parallel {
+namespace {
+
+// A share of `size` channels that lie in `sections` equal sections, each of `units` units.
+weights::Selection Select(int64_t dim, int64_t size, int64_t sections, int64_t units, Share share) {
+  const int64_t section = size / sections;
+  const int64_t unit = section / units;
+  weights::Selection selection = {.dim = dim};
+  for (int64_t i = 0; i < sections; ++i) {
+    selection.runs.push_back({i * section + share.first * unit, share.count * unit});
+  }
+  return selection;
+}
+
+// Stands in for a Linear or a Conv of which this rank has nothing.
+template <typename Layer>
+class Absent final : public Layer {
+ public:
+  explicit Absent(int64_t out) : out_(out) {}
+
+  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
+                     const nn::Epilogue& /*epilogue*/) const override {
+    std::vector<int64_t> shape = x.sizes().vec();
+    shape.back() = out_;
+    return x.new_zeros(shape);
+  }
+
+ private:
+  int64_t out_;
+};
+
+class AbsentGroupNorm final : public nn::GroupNorm {
+ public:
+  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
+                     const Fused& /*fused*/) const override {
+    return x;
+  }
+};
+
+class AbsentAttention final : public nn::Attention {
+ public:
+  at::Tensor Forward(const at::Tensor& query, const at::Tensor& /*key_value*/,
+                     nn::Step& /*step*/) const override {
+    return query;
+  }
+};
+
+// Sums a contracting layer over the ranks. The first alone adds the bias and the residual.
+template <typename Layer>
+class Summed final : public Layer {
+ public:
+  Summed(std::unique_ptr<Layer> slice, comm::Communicator& slices, const char* kind)
+      : slice_(std::move(slice)), slices_(slices), kind_(kind) {}
+
+  at::Tensor Forward(const at::Tensor& x, nn::Step& step,
+                     const nn::Epilogue& epilogue) const override {
+    at::Tensor y = slice_->Forward(x, step, slices_.rank() == 0 ? epilogue : nn::Epilogue());
+    slices_.AllReduce(y, kind_);
+    return y;
+  }
+
+ private:
+  std::unique_ptr<Layer> slice_;
+  comm::Communicator& slices_;
+  const char* kind_;
+};
+
+// make(spec, selection, whole size) builds the one-device layer on the selected weights.
+template <typename Layer, typename Make>
+std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections,
+                                 comm::Communicator& slices, const char* kind, const Make& make) {
+  const Share share(spec.units, slices.rank(), slices.size());
+  const bool expands = spec.role == Role::kExpanding;
+  int64_t& cut = expands ? spec.out : spec.in;
+  const int64_t whole = std::exchange(cut, cut / spec.units * share.count);
+  if (!expands) spec.bias = spec.bias && slices.rank() == 0;
+
+  std::unique_ptr<Layer> slice = std::make_unique<Absent<Layer>>(spec.out);
+  if (share.count > 0) {
+    slice = make(
+        spec, Select(expands ? 0 : 1, whole, expands ? out_sections : 1, spec.units, share), whole);
+  }
+  if (expands) return slice;
+  return std::make_unique<Summed<Layer>>(std::move(slice), slices, kind);
+}
+
+bool IsSliced(Role role) { return role == Role::kExpanding || role == Role::kContracting; }
+
+}  // namespace
+
+std::unique_ptr<nn::Linear> TensorLayerFactory::MakeFusedLinear(
+    const std::vector<nn::Weights>& sections, const nn::Linear::Spec& spec) const {
+  if (!IsSliced(spec.role)) return LayerFactory::MakeFusedLinear(sections, spec);
+  // GEGLU's values and their gates must stay together.
+  const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  return MakeSlice<nn::Linear>(
+      spec, halves, slices_, "linear",
+      [&](const nn::Linear::Spec& slice, const weights::Selection& selection, int64_t whole) {
+        std::vector<nn::Weights> sliced = sections;
+        for (nn::Weights& section : sliced) section = section.Sliced(whole, selection);
+        return LayerFactory::MakeFusedLinear(sliced, slice);
+      });
+}
+
+std::unique_ptr<nn::Conv> TensorLayerFactory::MakeConv(const nn::Weights& weights,
+                                                       const nn::Conv::Spec& spec) const {
+  if (!IsSliced(spec.role)) return LayerFactory::MakeConv(weights, spec);
+  return MakeSlice<nn::Conv>(
+      spec, /*out_sections=*/1, slices_, "conv",
+      [&](const nn::Conv::Spec& slice, const weights::Selection& selection, int64_t whole) {
+        return LayerFactory::MakeConv(weights.Sliced(whole, selection), slice);
+      });
+}
+
+std::unique_ptr<nn::GroupNorm> TensorLayerFactory::MakeGroupNorm(
+    const nn::Weights& weights, const nn::GroupNorm::Spec& spec) const {
+  if (spec.role != Role::kInner) return LayerFactory::MakeGroupNorm(weights, spec);
+  const Share share = OwnShare(spec.groups);
+  if (share.count == 0) return std::make_unique<AbsentGroupNorm>();
+  return LayerFactory::MakeGroupNorm(
+      weights.Sliced(spec.channels, Select(0, spec.channels, 1, spec.groups, share)),
+      {spec.channels / spec.groups * share.count, share.count, spec.epsilon});
+}
+
+std::unique_ptr<nn::Attention> TensorLayerFactory::MakeAttention(
+    const nn::Attention::Spec& spec) const {
+  const int64_t heads = OwnShare(spec.heads).count;
+  if (heads == 0) return std::make_unique<AbsentAttention>();
+  return LayerFactory::MakeAttention({heads, spec.head_size, spec.keys});
+}
+
+}  // namespace tessera::parallel

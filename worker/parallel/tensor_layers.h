@@ -1,0 +1,32 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "worker/comm/communicator.h"
+#include "worker/nn/layer_factory.h"
+
+namespace tessera::parallel {
+
+// `tensor=T`: this rank has its Share of the channels from each expanding layer to the contracting
+// one, after which the ranks sum their results (Shoeybi et al., Megatron-LM, 2019). It reads only
+// its slices of those layers' weights. All other layers are whole on every rank.
+class TensorLayerFactory final : public nn::LayerFactory {
+ public:
+  explicit TensorLayerFactory(comm::Communicator& slices) : slices_(slices) {}
+
+  std::unique_ptr<nn::Linear> MakeFusedLinear(const std::vector<nn::Weights>& sections,
+                                              const nn::Linear::Spec& spec) const override;
+  std::unique_ptr<nn::Conv> MakeConv(const nn::Weights& weights,
+                                     const nn::Conv::Spec& spec) const override;
+  std::unique_ptr<nn::GroupNorm> MakeGroupNorm(const nn::Weights& weights,
+                                               const nn::GroupNorm::Spec& spec) const override;
+  std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
+
+ private:
+  Share OwnShare(int64_t units) const { return {units, slices_.rank(), slices_.size()}; }
+
+  comm::Communicator& slices_;
+};
+
+}  // namespace tessera::parallel

@@ -1,0 +1,89 @@
+#include "worker/parallel/weight_shards.h"
+
+#include <memory>
+#include <utility>
+
+namespace tessera::parallel {
+
+class WeightShards::ShardedSegment final : public nn::Segment {
+ public:
+  ShardedSegment(std::unique_ptr<Segment> inner, WeightShards& shards, size_t shard)
+      : inner_(std::move(inner)), shards_(shards), shard_(shard) {}
+
+  at::Tensor Remember(const at::Tensor& context) const override {
+    return shards_.WithWeights(shard_, [&] { return inner_->Remember(context); });
+  }
+
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, nn::Step& step) const override {
+    return shards_.WithWeights(shard_, [&] { return inner_->Forward(x, skip, step); });
+  }
+
+ private:
+  std::unique_ptr<Segment> inner_;
+  WeightShards& shards_;
+  size_t shard_;
+};
+
+nn::Network WeightShards::Wrap(nn::Network network) {
+  for (nn::Builder<nn::Segment>& build : network.builders) {
+    build = [this, build](const nn::LayerFactory& factory, const nn::Weights& weights) {
+      nn::Tensors parameters;
+      std::unique_ptr<nn::Segment> whole = build(factory, weights.KeptIn(parameters));
+      return std::make_unique<ShardedSegment>(std::move(whole), *this,
+                                              AddShard(parameters, weights.options()));
+    };
+  }
+  return network;
+}
+
+size_t WeightShards::AddShard(const nn::Tensors& parameters, const at::TensorOptions& options) {
+  Shard shard;
+  int64_t total = 0;
+  for (const at::Tensor& parameter : parameters) {
+    shard.slots.push_back({parameter, parameter.sizes().vec(), parameter.strides().vec(), total});
+    total += parameter.numel();
+  }
+  const int64_t own_size = (total + holders_.size() - 1) / holders_.size();
+  const at::Tensor flat = at::zeros({holders_.size() * own_size}, options);
+  for (const Slot& slot : shard.slots) {
+    flat.as_strided(slot.sizes, slot.strides, slot.offset).copy_(slot.tensor);
+    slot.tensor.set_();
+  }
+  shard.own = flat.narrow(0, holders_.rank() * own_size, own_size).clone();
+  parameters_saved_ += total - own_size;
+  shards_.push_back(std::move(shard));
+  return shards_.size() - 1;
+}
+
+WeightShards::Gathering WeightShards::StartGathering(size_t shard) {
+  const at::Tensor& own = shards_[shard].own;
+  const at::Tensor flat = own.new_empty({holders_.size(), own.size(0)});
+  flat[holders_.rank()].copy_(own);
+  comm::Transfers sends;
+  comm::Transfers receives;
+  for (int peer = 0; peer < holders_.size(); ++peer) {
+    if (peer == holders_.rank()) continue;
+    sends.push_back({peer, own, "weights"});
+    receives.push_back({peer, flat[peer]});
+  }
+  return {flat, holders_.Exchange(std::move(sends), std::move(receives), "all_gather")};
+}
+
+at::Tensor WeightShards::WithWeights(size_t shard, const std::function<at::Tensor()>& work) {
+  Gathering current = shard == 0 ? StartGathering(0) : std::exchange(next_, {});
+  if (shard + 1 < shards_.size()) next_ = StartGathering(shard + 1);
+  current.arrival.Wait();
+  // The layers hold these same tensors, so this puts the memory under them and takes it away.
+  for (const Slot& slot : shards_[shard].slots) {
+    slot.tensor.set_(current.flat.storage(), slot.offset, slot.sizes, slot.strides);
+  }
+  at::Tensor result = work();
+  for (const Slot& slot : shards_[shard].slots) slot.tensor.set_();
+  return result;
+}
+
+void WeightShards::SitOut() {
+  for (size_t shard = 0; shard < shards_.size(); ++shard) StartGathering(shard).arrival.Wait();
+}
+
+}  // namespace tessera::parallel

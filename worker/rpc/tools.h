@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace tessera::rpc {
+
+// What tessera-worker does with arguments, and with no coordinator: `--describe` and
+// `--rank-alone`. Returns the exit status.
+int RunTool(const std::vector<std::string>& arguments);
+
+}  // namespace tessera::rpc
