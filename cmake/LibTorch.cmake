@@ -9,6 +9,15 @@ if(NOT EXISTS ${TESSERA_TORCH_DIR}/lib/libtorch_cpu.so)
 endif()
 set(torch_lib ${TESSERA_TORCH_DIR}/lib)
 
+# Releases differ in what a CUDA graph frees when it is destroyed, which the graph cache relies on.
+set(torch_version_header ${TESSERA_TORCH_DIR}/include/torch/headeronly/version.h)
+if(EXISTS ${torch_version_header})
+  file(STRINGS ${torch_version_header} torch_2_11 REGEX "define TORCH_VERSION_MINOR 11$")
+endif()
+if(NOT torch_2_11)
+  message(WARNING "Tessera is written for LibTorch 2.11, and this is another version")
+endif()
+
 add_library(libtorch INTERFACE)
 # -pthread here, or the precompiled header would not serve targets that get it from elsewhere.
 target_compile_options(libtorch INTERFACE -pthread

@@ -3,7 +3,9 @@
 # the same PyTorch wheel and nothing else. See docs/development.md.
 set -euo pipefail
 root=$(dirname "$(readlink -f "$0")")/..
-out=${1:?usage: tools/bundle.sh FOLDER}
+archive=${1:?usage: tools/bundle.sh FILE.tar.xz}
+out=$(mktemp -d)
+trap 'rm -rf "$out"' EXIT
 
 mkdir -p "$out/bin" "$out/lib" "$out/share/tessera"
 for program in "$root"/build/bin/*; do
@@ -13,7 +15,7 @@ done
 ldd "$root"/build/bin/* |
   awk '$3 ~ /^\/(usr\/)?lib/ && $1 !~ /^lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|cuda)\.so/ { print $3 }' |
   sort -u | xargs cp -L -t "$out/lib"
-cp -r "$root/models" "$out/share/tessera/"
+ln -s ../../../models "$out/share/tessera/models" # It is unpacked into a folder of a checkout.
 
 cat >"$out/env.sh" <<'EOF'
 # Source this before running anything in bin/.
@@ -21,4 +23,5 @@ bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 site=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')/..
 export LD_LIBRARY_PATH=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 EOF
-du -sh "$out"
+XZ_OPT="-2 -T0" tar -cJf "$archive" -C "$out" .
+du -h "$archive"

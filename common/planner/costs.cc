@@ -243,12 +243,13 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const int64_t decoder_value_bytes = upcasts ? 4 : value_bytes;
   const Extent latent = workload.picture.AtLevel(model.decoder.input.level);
 
-  const auto cost_at = [&](int step) {
+  const auto cost_at = [&](const Layout& variant, int step) {
     const StepLoad load = {.latent = latent, .step = step, .bytes_per_value = value_bytes};
-    return CostOfStep(model.denoiser, layout, *stages, load, hardware);
+    return CostOfStep(model.denoiser, variant, *stages, load, hardware);
   };
-  Forecast forecast = {
-      .layout = layout, .warmup_step = cost_at(0), .step = cost_at(layout.warmup_steps + 1)};
+  Forecast forecast = {.layout = layout,
+                       .warmup_step = cost_at(layout, 0),
+                       .step = cost_at(layout, layout.warmup_steps + 1)};
 
   const Layout decoder_bands = {.mesh = {.patch = mesh.group_size() / mesh.pipeline},
                                 .patch_mode = PatchMode::kFullSync};
@@ -260,8 +261,10 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
       CostOfStep(model.decoder, decoder_bands, {whole_decoder}, decode, hardware).seconds;
 
   // A displaced band holds the previous step's trades and this one's, about what warm-up sends.
+  Layout unsharded = layout;
+  unsharded.shard_weights = false;
   const int64_t stale_bytes =
-      layout.is_displaced() ? 2 * forecast.warmup_step.bytes / mesh.group_size() : 0;
+      layout.is_displaced() ? 2 * cost_at(unsharded, 0).bytes / mesh.group_size() : 0;
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
     int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);

@@ -64,7 +64,7 @@ Metrics::Metrics()
       reserved_bytes_(Define<Gauge>(registry_, "tessera_worker_reserved_bytes",
                                     "Device memory held, in use or cached.")),
       peak_bytes_(Define<Gauge>(registry_, "tessera_worker_peak_bytes",
-                                "The most device memory held since the worker started.")),
+                                "The most device memory that was held.")),
       weight_bytes_(Define<Gauge>(registry_, "tessera_worker_weight_bytes",
                                   "Device memory that holds the model's weights.")),
       comm_bytes_(Define<Counter>(registry_, "tessera_comm_bytes_total",

@@ -114,6 +114,16 @@ TEST(Lifecycle, BadModelGetsOneLineHoweverManyWorkers) {
                 ": is a Git LFS pointer, not the file itself: run `git lfs pull`\n");
 }
 
+TEST(Lifecycle, WarnsOfWeightsThatTheConfigurationLeavesOut) {
+  const ScratchFolder scratch;
+  const auto model = scratch.CopyPostcard();
+  EXPECT_THAT(TestServer("--model " + model.string()).process().output(),
+              Not(HasSubstr("warning")));
+  ReplaceInFile(model / "unet/config.json", "transformer_layers_per_block", "ignored");
+  EXPECT_THAT(TestServer("--model " + model.string()).process().output(),
+              HasSubstr("stored parameters unused"));
+}
+
 TEST(Lifecycle, PortInUseIsAnError) {
   const TestServer first;
   for (const auto& [taken, free] : {std::pair("--listen", "--http"), {"--http", "--listen"}}) {

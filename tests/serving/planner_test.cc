@@ -21,10 +21,15 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
                                   "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {
     const nlohmann::json predicted = PlannedLayouts(flags + " --size 104x136")[0];
     const TestServer server(flags);
+    // Less the decoded bands, whose destination changes from picture to picture.
+    const auto sent = [&] {
+      return server.Metric("tessera_comm_bytes_total") -
+             server.Metric("tessera_comm_bytes_total{collective=\"gather\"");
+    };
     const auto bytes_of = [&](int steps) {
-      const double before = server.Metric("tessera_comm_bytes_total");
+      const double before = sent();
       server.Generate(Request(absl::StrCat("width: 104 height: 136 steps: ", steps)));
-      return server.Metric("tessera_comm_bytes_total") - before;
+      return sent() - before;
     };
     EXPECT_EQ(bytes_of(2) - bytes_of(1), predicted["warmup_step_bytes"]) << flags;
     EXPECT_EQ(bytes_of(7) - bytes_of(6), predicted["step_bytes"]) << flags;
@@ -37,9 +42,9 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
 }
 
 TEST(Planner, ChoosesForMemoryFirstAndChangesNoPictureUnasked) {
-  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --size 2048x2048");
+  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1");
   EXPECT_EQ(roomy[0]["flags"], "--parallel cfg=2,patch=2 --patch-mode full_sync");
-  EXPECT_THAT(PlannedLayouts("--gpus 4 --size 2048x2048 --patch-mode stale_gn")[0]["flags"].dump(),
+  EXPECT_THAT(PlannedLayouts("--gpus 4 --tflops 0.1 --patch-mode stale_gn")[0]["flags"].dump(),
               HasSubstr("stale_gn"));
 
   // At this size the weights are nearly all, and 7 MB holds only a part of them.

@@ -20,8 +20,9 @@ namespace {
 std::vector<std::string> ServerArguments(const std::string& flags, const std::string& ready_file) {
   const char* device = absl::StrContains(flags, "--device") ? "" : " --device cpu";
   std::vector<std::string> arguments = absl::StrSplit(
-      absl::StrCat(flags, device, " --listen 127.0.0.1:0 --http 127.0.0.1:0 --ready-file"), ' ',
-      absl::SkipEmpty());
+      absl::StrCat(flags, device,
+                   " --threads 1 --listen 127.0.0.1:0 --http 127.0.0.1:0 --ready-file"),
+      ' ', absl::SkipEmpty());
   arguments.push_back(ready_file);
   return arguments;
 }

@@ -43,7 +43,8 @@ struct Reply {
   v1::Summary summary;
 };
 
-// tessera-server, on a CPU unless `flags` say otherwise. The constructor waits until it is ready.
+// tessera-server, with one thread a worker, on a CPU unless `flags` say otherwise. The constructor
+// waits until it is ready.
 class TestServer {
  public:
   explicit TestServer(const std::string& flags = "");

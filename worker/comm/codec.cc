@@ -20,7 +20,15 @@ at::Tensor BitOffsets(int bits, at::Device device) {
 
 }  // namespace
 
-at::Tensor Codec::Encode(const at::Tensor& x) const {
+at::Tensor Codec::Encode(const at::Tensor& x) const { return Quantise(x, std::nullopt); }
+
+at::Tensor Codec::EncodeChange(const at::Tensor& change) const {
+  // The span at which four even levels fit a normal distribution best.
+  constexpr double kTwoBitDeviations = 1.5;
+  return Quantise(change, wire_ == Wire::kInt2 ? std::optional(kTwoBitDeviations) : std::nullopt);
+}
+
+at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations) const {
   if (!is_lossy()) return x;
   if (x.numel() == 0) return Buffer(x.sizes(), x.options());
   const int bits = static_cast<int>(wire_);
@@ -30,7 +38,12 @@ at::Tensor Codec::Encode(const at::Tensor& x) const {
   const at::Tensor filler = rows.slice(1, -1).expand({-1, GroupsOf(values) * kWireGroup - values});
   const at::Tensor groups = at::cat({rows, filler}, 1).unflatten(1, {-1, kWireGroup});
 
-  const auto [least, most] = groups.aminmax(2, /*keepdim=*/true);
+  auto [least, most] = groups.aminmax(2, /*keepdim=*/true);
+  if (deviations) {
+    const auto [deviation, mean] = at::std_mean(groups, {2}, /*unbiased=*/false, /*keepdim=*/true);
+    least = at::maximum(least, mean.sub(deviation, *deviations));
+    most = at::minimum(most, mean.add(deviation, *deviations));
+  }
   const int top_level = (1 << bits) - 1;
   const at::Tensor scale =
       ((most - least) / top_level).clamp_min(std::numeric_limits<float>::min());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include <ATen/ATen.h>
 
 #include "common/choices.h"
@@ -17,11 +19,18 @@ class Codec {
 
   // x: [batch, ...].
   at::Tensor Encode(const at::Tensor& x) const;
+  // For a change whose error the next change will carry. At two bits outliers are clipped, to
+  // arrive over several steps: stretched to reach them, four levels would add more noise than they
+  // carry, and the feedback would amplify it from layer to layer.
+  at::Tensor EncodeChange(const at::Tensor& change) const;
   // An uninitialised tensor to receive the encoding of one with this shape and these options.
   at::Tensor Buffer(at::IntArrayRef shape, const at::TensorOptions& options) const;
   at::Tensor Decode(const at::Tensor& encoded, at::IntArrayRef shape, at::ScalarType dtype) const;
 
  private:
+  // Each group's range is at most `deviations` standard deviations to either side of its mean.
+  at::Tensor Quantise(const at::Tensor& x, std::optional<double> deviations) const;
+
   Wire wire_;
 };
 

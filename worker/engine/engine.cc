@@ -86,6 +86,12 @@ class Engine::Impl {
     device_->ReleaseUnusedMemory();
     Log(absl::StrFormat("rank %d on %s: %s from %s", setup.rank, device_->id().str(),
                         split_.summary(), model.denoiser_weights->origin()));
+    const int64_t unused =
+        model.denoiser_weights->stored_parameters() - model.denoiser.parameters();
+    if (setup.rank == 0 && unused > 0) {
+      Log(absl::StrFormat("warning: the denoiser's config.json leaves %d stored parameters unused",
+                          unused));
+    }
   }
 
   const tasks::ModelDescription& description() const { return description_; }

@@ -153,7 +153,7 @@ void BandExchange::Send(TradeRecord::Parcel& parcel) const {
     at::Tensor& flat = parcel.flats[stream];
     at::Tensor payload;
     if (codec_.is_lossy() && stream.goods != Goods::kMoments) {
-      payload = is_own ? codec_.Encode(flat - previous)
+      payload = is_own ? codec_.EncodeChange(flat - previous)
                        : codec_.Buffer(previous.sizes(), previous.options());
       parcel.encoded_changes[stream] = payload;
       flat = previous;

@@ -51,6 +51,12 @@ class FileCheckpoint final : public Checkpoint {
     return Select(stored, selection).to(options, /*non_blocking=*/false, /*copy=*/true);
   }
 
+  int64_t stored_parameters() const override {
+    int64_t count = 0;
+    for (const auto& [name, tensor] : tensors_) count += tensor.numel();
+    return count;
+  }
+
   std::string origin() const override { return file_.string(); }
 
  private:
@@ -77,6 +83,7 @@ class RandomCheckpoint final : public Checkpoint {
     return Select(values, selection).to(options);
   }
 
+  int64_t stored_parameters() const override { return 0; }
   std::string origin() const override { return "random weights"; }
 };
 

@@ -40,6 +40,9 @@ class Checkpoint {
   virtual at::Tensor Read(const std::string& name, at::IntArrayRef shape,
                           const at::TensorOptions& options, const Selection& selection) const = 0;
 
+  // How many numbers it stores; 0 if it stores none.
+  virtual int64_t stored_parameters() const = 0;
+
   // Where the parameters come from, for the log.
   virtual std::string origin() const = 0;
 };
