@@ -3,6 +3,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <optional>
 #include <string>
@@ -39,7 +40,7 @@ CLI::Option* AddNumber(CLI::App& app, const std::string& flag, Target& target,
         throw CLI::ValidationError(
             given,
             "must be a whole number" + std::string(std::is_signed_v<Number> ? "" : ", 0 or more"));
-    } else if (!absl::SimpleAtof(text, &value)) {
+    } else if (!absl::SimpleAtof(text, &value) || std::isnan(value)) {
       throw CLI::ValidationError(given, "must be a number, such as 7.5");
     }
     if (value < least || value > most) {

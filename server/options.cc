@@ -66,11 +66,17 @@ Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
   ThrowIfError(model.status());
   const std::vector<int64_t> gpus =
       cluster.device == DeviceKind::kCuda ? model->gpu_memory_bytes : std::vector<int64_t>();
-  const size_t devices =
-      cluster.device_indices.empty() ? gpus.size() : cluster.device_indices.size();
-  planner::Hardware hardware = {.devices = std::max(1, static_cast<int>(devices))};
-  if (!gpus.empty())
-    hardware.memory_bytes = static_cast<double>(*std::min_element(gpus.begin(), gpus.end()));
+  std::vector<int> indices = cluster.device_indices;
+  if (indices.empty()) {
+    indices.resize(std::max<size_t>(1, gpus.size()));
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  planner::Hardware hardware = {.devices = static_cast<int>(indices.size())};
+  std::vector<int64_t> shares;
+  for (const int gpu : indices) {
+    if (gpu < std::ssize(gpus)) shares.push_back(gpus[gpu] / std::ranges::count(indices, gpu));
+  }
+  if (!shares.empty()) hardware.memory_bytes = static_cast<double>(std::ranges::min(shares));
   const planner::Workload workload = {
       {model->default_side, model->default_side}, model->default_steps, cluster.dtype};
   const auto ranked = planner::RankLayouts(*model, base, workload, hardware);

@@ -72,8 +72,7 @@ class PlanFlags {
     AddSizeFlag(command, options_.size);
     AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
     AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");
-    AddNumber<int>(command, "--gpus", options_.hardware.devices, "Default: 1", 1,
-                   Mesh::kMaxWorkers);
+    AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
     AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,
                      1e6F);
     AddNumber<float>(command, "--link", link_, "What a GPU can send, in GB/s (default: 200)", 1e-3F,
@@ -85,6 +84,13 @@ class PlanFlags {
     command.final_callback([this] {
       options_.search = !layout_.has_mesh() || layout_.is_auto();
       options_.layout = options_.search ? layout_.Template() : layout_.Read();
+      const int workers = options_.layout.mesh.size();
+      options_.hardware.devices = gpus_.value_or(workers);
+      if (!options_.search && options_.hardware.devices != workers) {
+        throw CLI::ValidationError(absl::StrCat("--gpus ", *gpus_, ": --parallel ",
+                                                options_.layout.mesh.ToString(), " needs ",
+                                                workers));
+      }
       if (gigabytes_) options_.hardware.memory_bytes = *gigabytes_ * 1e9;
       if (link_) options_.hardware.link_bytes_per_second = *link_ * 1e9;
       if (tflops_) options_.hardware.flops_per_second = *tflops_ * 1e12;
@@ -96,6 +102,7 @@ class PlanFlags {
  private:
   PlanOptions options_ = {.model = Installation::OfThisProgram().built_in_model()};
   LayoutFlags layout_;
+  std::optional<int> gpus_;
   std::optional<float> gigabytes_, link_, tflops_;
 };
 

@@ -232,7 +232,7 @@ int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
 absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout& layout,
                                       const Workload& workload, const Hardware& hardware) {
   const Mesh& mesh = layout.mesh;
-  if (layout.partition == "profile" && mesh.pipeline > 1) {
+  if (layout.partition == "profile") {
     return absl::InvalidArgumentError(
         "--partition profile: its cuts are not known before the workers start; plan with another");
   }
@@ -260,11 +260,14 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
       CostOfStep(model.decoder, decoder_bands, {whole_decoder}, decode, hardware).seconds;
 
-  // A displaced band holds the previous step's trades and this one's, about what warm-up sends.
+  // A displaced band holds the previous step's trades and this one's. Each is what warm-up sends to
+  // the other bands, and the band's own share.
   Layout unsharded = layout;
   unsharded.shard_weights = false;
   const int64_t stale_bytes =
-      layout.is_displaced() ? 2 * cost_at(unsharded, 0).bytes / mesh.group_size() : 0;
+      layout.is_displaced()
+          ? 2 * cost_at(unsharded, 0).bytes / mesh.group_size() * mesh.patch / (mesh.patch - 1)
+          : 0;
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
     int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);

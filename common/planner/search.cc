@@ -33,7 +33,7 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, c
                                                   const Workload& workload,
                                                   const Hardware& hardware) {
   std::vector<Forecast> forecasts;
-  absl::Status first_refusal;
+  absl::Status refusal;
   for (const Mesh& mesh : MeshesOf(hardware.devices)) {
     for (const bool sharded : {false, true}) {
       if (base.shard_weights && !sharded) continue;
@@ -42,11 +42,12 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, c
       layout.shard_weights = sharded;
       const absl::Status valid = layout.Validate();
       const auto forecast = valid.ok() ? MakeForecast(model, layout, workload, hardware) : valid;
-      first_refusal.Update(forecast.status());
+      // That this mesh is invalid says less than why a valid one cannot be had.
+      if (valid.ok() || refusal.ok()) refusal = forecast.status();
       if (forecast.ok()) forecasts.push_back(*forecast);
     }
   }
-  if (forecasts.empty()) return first_refusal;
+  if (forecasts.empty()) return refusal;
   const auto badness = [&](const Forecast& forecast) {
     return std::tuple(Fits(forecast, hardware) ? 0 : forecast.peak_bytes, forecast.seconds);
   };
@@ -60,6 +61,16 @@ std::string FlagsOf(const Layout& layout) {
   std::string flags = "--parallel " + (mesh.size() == 1 ? "replica=1" : mesh.ToString());
   if (mesh.patch > 1)
     absl::StrAppend(&flags, " --patch-mode ", Spell(layout.patch_mode, kPatchModes));
+  const auto add_unless_default = [&](const char* flag, auto Layout::*field, const auto& text) {
+    if (layout.*field != Layout().*field) absl::StrAppend(&flags, " ", flag, " ", text);
+  };
+  add_unless_default("--split-scheme", &Layout::split_scheme,
+                     Spell(layout.split_scheme, kSplitSchemes));
+  add_unless_default("--warmup-steps", &Layout::warmup_steps, layout.warmup_steps);
+  add_unless_default("--comm-checkpoint", &Layout::comm_checkpoint, layout.comm_checkpoint);
+  add_unless_default("--partition", &Layout::partition, layout.partition);
+  add_unless_default("--micro-batches", &Layout::micro_batches, layout.micro_batches);
+  add_unless_default("--wire", &Layout::wire, Spell(layout.wire, kWires));
   if (layout.shard_weights) flags += " --shard-weights";
   return flags;
 }

@@ -15,7 +15,7 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, c
                                                   const Workload& workload,
                                                   const Hardware& hardware);
 
-// The flags that select a layout among those of RankLayouts.
+// The flags that make a server take this layout.
 std::string FlagsOf(const Layout& layout);
 
 }  // namespace tessera::planner

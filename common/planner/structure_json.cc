@@ -36,7 +36,7 @@ absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker
                                              const std::filesystem::path& model) {
   const absl::StatusOr<std::string> json =
       OutputOf({worker_program, "--describe", "--model", model});
-  if (!json.ok()) return json.status();
+  if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
   return nlohmann::json::parse(*json).get<ModelStructure>();
 }
 

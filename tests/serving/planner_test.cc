@@ -54,6 +54,24 @@ TEST(Planner, ChoosesForMemoryFirstAndChangesNoPictureUnasked) {
   EXPECT_FALSE(tight.back()["fits"]);
 }
 
+TEST(Planner, PrintsEveryFlagThatItPlannedWith) {
+  const std::string flags =
+      "--parallel pipeline=2 --partition uniform --micro-batches 3 --wire int8";
+  EXPECT_EQ(PlannedLayouts(flags)[0]["flags"], flags);
+}
+
+TEST(Planner, RefusesFlagsThatItCannotHonour) {
+  for (const auto& [flags, message] :
+       {std::pair("plan --gpus 4 --parallel cfg=2", "--gpus 4: --parallel cfg=2 needs 2"),
+        {"plan --gpus 2 --partition profile", "its cuts are not known"},
+        {"plan --memory nan", "--memory nan: must be a number"},
+        {"bench --rank-alone --device cpu --parallel patch=4 --size 64x64", "too few rows"}}) {
+    const TestProcess plan("tessera", absl::StrSplit(flags, ' '));
+    EXPECT_NE(plan.AwaitExit(), kExitedCleanly);
+    EXPECT_THAT(plan.output(), HasSubstr(message));
+  }
+}
+
 TEST(Planner, ServerTakesItsChoice) {
   const std::string chosen = PlannedLayouts("--gpus 2 --dtype fp32")[0]["flags"];
   const TestServer server("--device cpu --devices 0,1 --parallel auto");

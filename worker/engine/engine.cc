@@ -1,6 +1,7 @@
 #include "worker/engine/engine.h"
 
 #include <chrono>
+#include <cstdlib>
 #include <new>
 #include <utility>
 
@@ -127,8 +128,9 @@ class Engine::Impl {
             .typical_extent = picture.AtLevel(model.decoder.network.input.level),
             .replay =
                 replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
-            // A trace marks each wait, and markers inside a graph tell no time.
-            .replay_transfers = setup.graph_collectives && !setup.trace,
+            // Off by default until it has been seen to work on a GPU. A trace marks each wait, and
+            // markers inside a graph tell no time.
+            .replay_transfers = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr && !setup.trace,
             .timeline = &timeline_};
   }
 

@@ -18,8 +18,7 @@ class GraphCache {
   GraphCache(Recorder record, size_t capacity) : record_(std::move(record)), capacity_(capacity) {}
 
   // A parallel::Replay. The results are the caller's own: no later replay overwrites them. Each
-  // call does the work exactly once, recorded or not, so ranks whose caches differ still match
-  // their transfers.
+  // call does the work, and so its transfers, exactly once, whether it records or replays.
   nn::Tensors Run(const std::vector<int64_t>& key, const nn::Tensors& inputs,
                   const parallel::Computation& computation);
 

@@ -25,7 +25,7 @@ struct Setup {
   int threads = 1;
   Layout layout;
   std::string rendezvous_file;
-  bool graph_collectives = false;
+
   bool trace = false;
   bool solitary = false;  // The other ranks do not exist, and transfers are left out.
 };

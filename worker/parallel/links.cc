@@ -1,5 +1,7 @@
 #include "worker/parallel/links.h"
 
+#include <algorithm>
+
 #include <absl/strings/str_format.h>
 
 namespace tessera::parallel {
@@ -22,7 +24,24 @@ comm::Communicator* Links::Join(std::initializer_list<Axis> axes, const std::str
     rank = rank * mesh_.*axis.size + std::exchange(first.*axis.position, 0);
     size *= mesh_.*axis.size;
   }
-  if (size == 1) return nullptr;
+  return size == 1 ? nullptr : Connect(mode, purpose, first, rank, size);
+}
+
+std::vector<comm::Communicator*> Links::JoinPairs(const Axis& axis, const std::string& mode) {
+  const int own = place_.*axis.position;
+  std::vector<comm::Communicator*> pairs(mesh_.*axis.size);
+  for (int other = 0; other < std::ssize(pairs); ++other) {
+    if (other == own) continue;
+    Coordinates first = place_;
+    first.*axis.position = std::min(own, other);
+    pairs[other] =
+        Connect(mode, std::to_string(std::max(own, other)), first, own < other ? 0 : 1, 2);
+  }
+  return pairs;
+}
+
+comm::Communicator* Links::Connect(const std::string& mode, const std::string& purpose,
+                                   const Coordinates& first, int rank, int size) {
   const std::string name = absl::StrFormat("%s.%s.%d.%d.%d.%d", mode, purpose, first.cfg,
                                            first.pipeline, first.patch, first.tensor);
   comm::Communicator* link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();

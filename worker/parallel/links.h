@@ -28,6 +28,10 @@ class Links {
   comm::Communicator* Join(std::initializer_list<Axis> axes, const std::string& mode,
                            const std::string& purpose = "");
 
+  // Connects this rank with each other one along `axis`, by that one's position; the entry at its
+  // own is null. In each pair the earlier position is rank 0.
+  std::vector<comm::Communicator*> JoinPairs(const Axis& axis, const std::string& mode);
+
   using TrafficByMode = std::map<std::string, comm::Traffic>;
   // Since the last call.
   TrafficByMode TakeTraffic();
@@ -37,6 +41,10 @@ class Links {
   Replay CountingTraffic(Replay replay);
 
  private:
+  // `first` is the place of the communicator's rank 0.
+  comm::Communicator* Connect(const std::string& mode, const std::string& purpose,
+                              const Coordinates& first, int rank, int size);
+
   Mesh mesh_;
   Coordinates place_;
   comm::Connector connect_;

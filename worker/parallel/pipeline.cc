@@ -1,6 +1,7 @@
 #include "worker/parallel/pipeline.h"
 
 #include <algorithm>
+#include <map>
 #include <memory>
 #include <utility>
 
@@ -11,7 +12,7 @@ Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>&
     : stage_(options.stage),
       last_stage_(static_cast<int>(ranges.size()) - 1),
       runner_(runner),
-      channels_(channels),
+      channels_(std::move(channels)),
       options_(options.activations),
       codec_(options.wire),
       timeline_(options.timeline),
@@ -38,13 +39,12 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
   if (is_first()) {
     conditioning = encode();
     for (int stage = 1; stage <= last_stage_; ++stage) {
-      Send(*channels_.forward,
-           {{stage, conditioning.context, "text"}, {stage, conditioning.vector, "text"}});
+      Send({{stage, conditioning.context, "text"}, {stage, conditioning.vector, "text"}});
     }
   } else {
     conditioning = {at::empty(context_shape_, options_),
                     at::empty({1, vector_size_}, options_.dtype(at::kFloat))};
-    channels_.forward->Exchange({}, {{0, conditioning.context}, {0, conditioning.vector}}).Wait();
+    Receive({{0, conditioning.context}, {0, conditioning.vector}});
   }
   row.memory = runner_.stage().Remember(conditioning);
 }
@@ -74,7 +74,9 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   }
   if (is_last()) {
     if (is_first()) return [output = outputs[0]] { return output; };
-    Send(*channels_.back, {{0, outputs[0], "output"}});
+    std::vector<comm::Pending> send;
+    send.push_back(channels_.back->Exchange({{0, outputs[0], "output"}}, {}));
+    Track(std::move(send));
     return nullptr;
   }
 
@@ -82,7 +84,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   for (const Crossing& crossing : outgoing_) {
     transfers.push_back({crossing.stage, codec_.Encode(outputs[crossing.index]), "activations"});
   }
-  Send(*channels_.forward, std::move(transfers));
+  Send(transfers);
   if (!is_first()) return nullptr;
 
   // Started now and waited for later, so that the last stage never waits to be rid of it.
@@ -104,7 +106,7 @@ Tensors Pipeline::ReceiveInputs(const Batch& piece) {
     shapes.push_back({piece.size(), extent.height, extent.width, crossing.value.channels});
     transfers.push_back({crossing.stage, codec_.Buffer(shapes.back(), options_)});
   }
-  channels_.forward->Exchange({}, transfers).Wait();
+  Receive(transfers);
   Tensors inputs;
   for (size_t i = 0; i < shapes.size(); ++i) {
     inputs.push_back(
@@ -115,18 +117,35 @@ Tensors Pipeline::ReceiveInputs(const Batch& piece) {
 
 at::Tensor Pipeline::PassToLastStage(const at::Tensor& latents, at::IntArrayRef shape) {
   if (is_first() && is_last()) return latents;
-  if (is_first()) Send(*channels_.forward, {{last_stage_, latents, "latents"}});
+  if (is_first()) Send({{last_stage_, latents, "latents"}});
   if (!is_last()) return {};
   at::Tensor received = at::empty(shape, options_.dtype(at::kFloat));
-  channels_.forward->Exchange({}, {{0, received}}).Wait();
+  Receive({{0, received}});
   return received;
 }
 
-void Pipeline::Send(comm::Communicator& link, comm::Transfers transfers) {
-  sends_.push_back(link.Exchange(std::move(transfers), {}));
+std::vector<comm::Pending> Pipeline::StartWithStages(const comm::Transfers& transfers) {
+  std::map<int, comm::Transfers> by_stage;
+  for (const auto& [stage, tensor, layer] : transfers) {
+    by_stage[stage].push_back({stage > stage_ ? 1 : 0, tensor, layer});
+  }
+  std::vector<comm::Pending> started;
+  for (const auto& [stage, own] : by_stage) {
+    comm::Communicator& pair = *channels_.pairs[stage];
+    started.push_back(stage > stage_ ? pair.Exchange(own, {}) : pair.Exchange({}, own));
+  }
+  return started;
+}
+
+void Pipeline::Receive(const comm::Transfers& transfers) {
+  for (comm::Pending& arrival : StartWithStages(transfers)) arrival.Wait();
+}
+
+void Pipeline::Track(std::vector<comm::Pending> sends) {
+  sends_.push_back(std::move(sends));
   // One send for each stage may be under way while this one computes; their tensors stay alive.
   if (std::ssize(sends_) > last_stage_ + 1) {
-    sends_.front().Wait();
+    for (comm::Pending& send : sends_.front()) send.Wait();
     sends_.pop_front();
   }
 }

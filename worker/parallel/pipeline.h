@@ -15,11 +15,11 @@ namespace tessera::parallel {
 // one stage, nothing travels.
 class Pipeline final : public Denoiser {
  public:
-  // Rank s of each communicator is stage s. There are two because NCCL runs a communicator's
-  // transfers in order, and the first stage's wait for an output must not hold up its next send.
+  // NCCL runs a communicator's transfers in order. So each pair of stages has its own, or a skip
+  // that waits for a late stage would hold up the next stage's input; and so do the outputs.
   struct Channels {
-    comm::Communicator* forward = nullptr;
-    comm::Communicator* back = nullptr;
+    std::vector<comm::Communicator*> pairs;  // See Links::JoinPairs.
+    comm::Communicator* back = nullptr;      // Its rank s is stage s.
   };
 
   struct Options {
@@ -54,7 +54,11 @@ class Pipeline final : public Denoiser {
 
   Prediction StartPiece(const Batch& piece);
   Tensors ReceiveInputs(const Batch& piece);
-  void Send(comm::Communicator& link, comm::Transfers transfers);
+  // Their peers are stages: later ones to send to, earlier ones to receive from.
+  std::vector<comm::Pending> StartWithStages(const comm::Transfers& transfers);
+  void Receive(const comm::Transfers& transfers);
+  void Send(const comm::Transfers& transfers) { Track(StartWithStages(transfers)); }
+  void Track(std::vector<comm::Pending> sends);
 
   int stage_;
   int last_stage_;
@@ -68,7 +72,7 @@ class Pipeline final : public Denoiser {
   int64_t output_channels_;
   std::vector<Crossing> incoming_;
   std::vector<Crossing> outgoing_;
-  std::deque<comm::Pending> sends_;
+  std::deque<std::vector<comm::Pending>> sends_;
 };
 
 }  // namespace tessera::parallel

@@ -32,9 +32,10 @@ std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights
 std::unique_ptr<StageRunner> MakeRunner(const StagePlan& plan, Links& links,
                                         const SplitDenoiser::Options& options) {
   const Layout& layout = options.layout;
-  const Replay with_transfers =
-      options.replay_transfers ? links.CountingTraffic(options.replay) : nullptr;
-  const Replay& replay = layout.shard_weights ? with_transfers : options.replay;
+  // Never with sharded weights: a rank that sits out gathers them outside any graph, and NCCL wants
+  // a transfer recorded by all its ranks or by none.
+  const Replay replay = layout.shard_weights ? nullptr : options.replay;
+  const Replay with_transfers = options.replay_transfers ? links.CountingTraffic(replay) : nullptr;
   if (comm::Communicator* slices = links.Join({kTensorAxis}, "tensor")) {
     return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices)),
                                                 with_transfers);
@@ -73,7 +74,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   }
   runner_ = MakeRunner(plan, links, options);
 
-  const Pipeline::Channels stages = {links.Join({kPipelineAxis}, "pipeline", "forward"),
+  const Pipeline::Channels stages = {links.JoinPairs(kPipelineAxis, "pipeline"),
                                      links.Join({kPipelineAxis}, "pipeline", "back")};
   pipeline_ = std::make_unique<Pipeline>(
       network, *ranges, *runner_, stages,

@@ -1,6 +1,5 @@
 #include "worker/rpc/conversions.h"
 
-#include <cstdlib>
 #include <string>
 #include <utility>
 
@@ -49,8 +48,6 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                                   .wire = kWires.at(layout.wire()),
                                   .shard_weights = layout.shard_weights()},
                        .rendezvous_file = setup.rendezvous_file(),
-                       // Off by default until it has been seen to work on a GPU.
-                       .graph_collectives = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr,
                        .trace = setup.trace()};
 }
 

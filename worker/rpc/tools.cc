@@ -7,6 +7,7 @@
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
 
+#include "common/bands.h"
 #include "common/blocking_queue.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
@@ -42,6 +43,15 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   tasks::ImageRequest request = {.settings = model.defaults};
   const Extent picture = size.value_or(Extent{model.defaults.height, model.defaults.width});
   if (absl::Status status = CheckSize(picture, model.size_multiple); !status.ok()) return status;
+  const auto structure = engine::DescribeStructure(setup.model);
+  if (!structure.ok()) return structure.status();
+  const Mesh& mesh = setup.layout.mesh;
+  const Extent latent = picture.AtLevel(structure->decoder.input.level);
+  if (Bands(latent, structure->denoiser.deepest_level(), mesh.patch).count() < mesh.patch) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
+                        picture.width, picture.height, mesh.patch));
+  }
   request.settings.height = static_cast<int32_t>(picture.height);
   request.settings.width = static_cast<int32_t>(picture.width);
   request.settings.guidance = 5;
@@ -87,7 +97,7 @@ absl::Status Describe(const std::string& model) {
 int RunTool(const std::vector<std::string>& arguments) {
   engine::Setup setup = {.model = Installation::OfThisProgram().built_in_model(),
                          .threads = static_cast<int>(std::thread::hardware_concurrency()),
-                         .graph_collectives = true,
+
                          .solitary = true};
   bool describe = false;
   bool rank_alone = false;
@@ -119,7 +129,13 @@ int RunTool(const std::vector<std::string>& arguments) {
     if (describe == rank_alone) {
       throw CLI::ValidationError("tessera-worker takes one of --describe and --rank-alone");
     }
+    if (layout.is_auto()) {
+      throw CLI::ValidationError("--parallel auto: name a layout, such as `tessera plan` chooses");
+    }
     setup.layout = layout.Read();
+    if (setup.layout.partition == "profile") {
+      throw CLI::ValidationError("--partition profile needs every rank; give its cuts with after:");
+    }
     setup.dtype = dtype.value_or(DefaultDtype(setup.device));
     setup.rank = rank.value_or(setup.layout.mesh.patch / 2);
     if (setup.rank >= setup.layout.mesh.size()) {
