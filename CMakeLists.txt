@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(Tessera VERSION 0.1.0 LANGUAGES C CXX)
 
 option(TESSERA_TESTS "Build the tests" ON)
+set(TESSERA_SANITIZE "" CACHE STRING "What -fsanitize gets, such as thread")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -14,6 +15,11 @@ endif()
 # The time goes into LibTorch's kernels, so -O3 would only slow the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+if(TESSERA_SANITIZE)
+  # NDEBUG stays, since the system's Protobuf and Abseil were built with it.
+  add_compile_options(-fsanitize=${TESSERA_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_link_options(-fsanitize=${TESSERA_SANITIZE})
+endif()
 add_compile_definitions(TESSERA_VERSION="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR})
 

@@ -1,6 +1,9 @@
 tessera_library(common
-  SOURCES child_process.cc files.cc layout.cc limits.cc log.cc mesh.cc partition.cc
-          structure.cc text.cc
-  DEPS absl::statusor absl::strings absl::str_format absl::time ICU::uc Threads::Threads)
+  SOURCES child_process.cc files.cc launcher.cc layout.cc limits.cc log.cc mesh.cc model_fingerprint.cc
+          partition.cc secrets.cc structure.cc text.cc
+  DEPS absl::statusor absl::strings absl::str_format absl::time ICU::uc
+       nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 
+add_subdirectory(net)
 add_subdirectory(planner)
+add_subdirectory(settings)

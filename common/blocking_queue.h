@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -22,10 +23,14 @@ class BlockingQueue {
   std::optional<T> Pop() {
     std::unique_lock lock(mutex_);
     changed_.wait(lock, [&] { return closed_ || !items_.empty(); });
-    if (items_.empty()) return std::nullopt;
-    T item = std::move(items_.front());
-    items_.pop_front();
-    return item;
+    return TakeFront();
+  }
+
+  // Returns nothing if no item comes in that time.
+  std::optional<T> PopWithin(std::chrono::milliseconds patience) {
+    std::unique_lock lock(mutex_);
+    changed_.wait_for(lock, patience, [&] { return closed_ || !items_.empty(); });
+    return TakeFront();
   }
 
   void Close() {
@@ -35,6 +40,13 @@ class BlockingQueue {
   }
 
  private:
+  std::optional<T> TakeFront() {
+    if (items_.empty()) return std::nullopt;
+    T item = std::move(items_.front());
+    items_.pop_front();
+    return item;
+  }
+
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<T> items_;

@@ -17,17 +17,15 @@
 #include <absl/cleanup/cleanup.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_split.h>
+
+#include "common/environment.h"
 
 namespace tessera {
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
     std::vector<std::string> command, std::map<std::string, std::string> environment,
     std::function<void(const std::string&)> on_exit, int output) {
-  for (char** inherited = environ; *inherited != nullptr; ++inherited) {
-    environment.insert(
-        std::pair<std::string, std::string>(absl::StrSplit(*inherited, absl::MaxSplits('=', 1))));
-  }
+  environment.merge(CurrentEnvironment());
   std::vector<char*> variables;
   for (auto& [name, value] : environment) {
     value = absl::StrCat(name, "=", value);

@@ -49,6 +49,8 @@ inline const Spellings<PatchMode> kPatchModes = {
 inline const Spellings<SplitScheme> kSplitSchemes = {{"row", SplitScheme::kRow},
                                                      {"col", SplitScheme::kColumn},
                                                      {"alternate", SplitScheme::kAlternate}};
+// Whether it is JSON.
+inline const Spellings<bool> kLogFormats = {{"text", false}, {"json", true}};
 inline const Spellings<Wire> kWires = {
     {"none", Wire::kNone}, {"int8", Wire::kInt8}, {"int4", Wire::kInt4}, {"int2", Wire::kInt2}};
 

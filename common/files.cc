@@ -8,6 +8,9 @@
 #include <system_error>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include "common/text.h"
 
 namespace tessera {
 namespace {
@@ -26,6 +29,23 @@ bool IsWrittenThrough(const fs::path& file) {
 }
 
 }  // namespace
+
+absl::StatusOr<std::string> ReadText(const fs::path& file) {
+  constexpr size_t kMostBytes = size_t{4} << 20;
+  const auto refuse = [&](const std::string& reason) {
+    return absl::InvalidArgumentError(absl::StrCat(file.string(), ": ", reason));
+  };
+  std::ifstream stream(file, std::ios::binary);
+  std::string text(kMostBytes + 1, '\0');
+  stream.read(text.data(), std::ssize(text));
+  if (stream.good()) return refuse("is larger than 4 MiB");
+  if (!stream.eof()) return refuse(std::generic_category().message(errno));
+  text.resize(stream.gcount());
+  if (AsUtf8(text) != text || text.find('\0') != std::string::npos) {
+    return refuse("is not UTF-8 text; save it as that");
+  }
+  return std::string(absl::StripPrefix(text, "\uFEFF"));
+}
 
 absl::Status CheckWritable(const fs::path& file) {
   std::error_code ignored;

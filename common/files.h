@@ -3,9 +3,12 @@
 #include <filesystem>
 #include <string>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 namespace tessera {
+
+// A small file of UTF-8, less its byte order mark. Anything else is refused, with the cause.
+absl::StatusOr<std::string> ReadText(const std::filesystem::path& file);
 
 // Tells early whether WriteWhole can be expected to succeed. Changes nothing.
 absl::Status CheckWritable(const std::filesystem::path& file);

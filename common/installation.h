@@ -1,5 +1,8 @@
 #pragma once
 
+#include <sched.h>
+#include <sys/resource.h>
+
 #include <filesystem>
 
 namespace tessera {
@@ -17,6 +20,20 @@ struct Installation {
     return program_folder.parent_path() / "share/tessera/models/postcard";
   }
 };
+
+inline int AllowedCores() {
+  cpu_set_t allowed;
+  sched_getaffinity(0, sizeof allowed, &allowed);
+  return CPU_COUNT(&allowed);
+}
+
+// Each connection takes a descriptor, and shells allow 1024 of them unless asked.
+inline void AllowManyConnections() {
+  rlimit files = {};
+  getrlimit(RLIMIT_NOFILE, &files);
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
 
 // Without asking CUDA, which only workers link.
 inline bool HasGpu() { return std::filesystem::exists("/dev/nvidiactl"); }

@@ -15,10 +15,6 @@
 
 namespace tessera {
 
-inline void ThrowIfError(const absl::Status& status) {
-  if (!status.ok()) throw CLI::ValidationError(std::string(status.message()));
-}
-
 inline void AddSizeFlag(CLI::App& app, std::optional<Extent>& size) {
   const auto read = [&size](const std::string& text) {
     const std::vector<std::string> sides =

@@ -9,7 +9,7 @@
 
 namespace tessera {
 
-absl::Status CheckSize(Extent size, int64_t multiple) {
+absl::Status CheckSize(Extent size, int64_t multiple, int64_t max_pixels) {
   const auto refuse = [&](const auto&... reason) {
     return absl::InvalidArgumentError(
         absl::StrCat("size ", size.width, "x", size.height, ": ", reason...));
@@ -24,12 +24,14 @@ absl::Status CheckSize(Extent size, int64_t multiple) {
                     below + multiple, ")");
     }
   }
-  if (size.pixels() <= kMaxPixels) return absl::OkStatus();
-  const double scale = std::sqrt(double{kMaxPixels} / static_cast<double>(size.pixels()));
+  if (size.pixels() <= max_pixels) return absl::OkStatus();
+  const double scale =
+      std::sqrt(static_cast<double>(max_pixels) / static_cast<double>(size.pixels()));
   const auto shrink = [&](int64_t side) {
-    return static_cast<int64_t>(static_cast<double>(side) * scale) / multiple * multiple;
+    return std::max(multiple,
+                    static_cast<int64_t>(static_cast<double>(side) * scale) / multiple * multiple);
   };
-  return refuse("width times height must be at most ", kMaxPixels, " (try ", shrink(size.width),
+  return refuse("width times height must be at most ", max_pixels, " (try ", shrink(size.width),
                 "x", shrink(size.height), ")");
 }
 

@@ -16,7 +16,9 @@ inline constexpr float kMaxGuidance = 100;
 inline constexpr int32_t kMaxCount = 64;
 inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
 
+inline constexpr int32_t kMaxRequestBytes = 4 << 20;
+
 // Names the side, its limit and the nearest size that would do.
-absl::Status CheckSize(Extent size, int64_t multiple);
+absl::Status CheckSize(Extent size, int64_t multiple, int64_t max_pixels = kMaxPixels);
 
 }  // namespace tessera

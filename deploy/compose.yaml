@@ -1,7 +1,7 @@
 # docker compose -f deploy/compose.yaml up --build
 #
 # Serves the built-in model on two CPU workers. Add compose.gpu.yaml for GPUs and your own model.
-# The server has no authentication, so its ports are published on loopback only.
+# The server is given no keys, so its ports are published on loopback only.
 name: tessera
 
 services:
@@ -11,6 +11,10 @@ services:
       context: ..
       dockerfile: docker/Dockerfile
     command: [--device, cpu, --parallel, cfg=2]
+    environment:
+      TESSERA_ALLOW_UNAUTHENTICATED: "true"
+    # As long as the server may drain.
+    stop_grace_period: 10m
     ports:
       - 127.0.0.1:50051:50051
       - 127.0.0.1:8000:8000

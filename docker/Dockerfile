@@ -24,4 +24,6 @@ ENV PATH=/opt/tessera/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
 USER 10001
 EXPOSE 50051 8000
 HEALTHCHECK --start-period=5m CMD ["curl", "--fail", "--silent", "http://127.0.0.1:8000/readyz"]
-ENTRYPOINT ["tessera-server", "--listen", "0.0.0.0:50051", "--http", "0.0.0.0:8000"]
+# The server then wants API keys, client certificates or --allow-unauthenticated.
+ENV TESSERA_LISTEN=0.0.0.0:50051 TESSERA_HTTP=0.0.0.0:8000
+ENTRYPOINT ["tessera-server"]

@@ -18,6 +18,8 @@ endfunction()
 tessera_proto(api_proto ${CMAKE_CURRENT_SOURCE_DIR} tessera/v1/tessera)
 tessera_proto(worker_proto ${CMAKE_CURRENT_SOURCE_DIR} tessera/worker/v1/worker tessera_api_proto)
 
+tessera_proto(details_proto ${CMAKE_CURRENT_SOURCE_DIR} tessera/details/v1/details)
+
 # gRPC's own health service registers no descriptor, so reflection needs this one linked in.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
           PATHS /usr /usr/local REQUIRED)

@@ -4,7 +4,9 @@ add_subdirectory(metrics)
 add_subdirectory(cluster)
 add_subdirectory(api)
 
-tessera_library(server_options SOURCES options.cc DEPS tessera_planner CLI11::CLI11)
+tessera_library(server_options
+  SOURCES access_flags.cc options.cc placement_flags.cc
+  DEPS tessera_api tessera_planner tessera_settings)
 
 add_executable(tessera-server main.cc ready_file.cc server.cc)
 # Nothing calls into the health descriptors; reflection finds them only if they are linked anyway.

@@ -1,19 +1,19 @@
 // tessera-server: the coordinator.
 #include <csignal>
 #include <exception>
-#include <iostream>
 #include <memory>
 #include <thread>
 
+#include "common/command_line.h"
+#include "common/log.h"
+#include "common/net/channel.h"
 #include "server/server.h"
 
 namespace tessera::server {
 namespace {
 
-constexpr int kUsageError = 2;
-
 // Must run before any other thread starts, so that all of them inherit the blocked signals.
-void StopOnSignal(const std::shared_ptr<BlockingQueue<absl::Status>>& stop) {
+void StopOnSignal(const std::shared_ptr<BlockingQueue<StopOrder>>& stop) {
   sigset_t signals;
   sigemptyset(&signals);
   sigaddset(&signals, SIGINT);
@@ -23,14 +23,12 @@ void StopOnSignal(const std::shared_ptr<BlockingQueue<absl::Status>>& stop) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   std::thread([signals, stop] {
-    int signal = 0;
-    sigwait(&signals, &signal);
-    stop->Push(absl::OkStatus());
+    for (int signal = 0; sigwait(&signals, &signal) == 0;) stop->Push({.drain = signal == SIGTERM});
   }).detach();
 }
 
 int Fail(const absl::Status& status, int exit_code) {
-  std::cerr << "tessera-server: " << status.message() << '\n';
+  LogFatal("tessera-server", std::string(status.message()));
   return exit_code;
 }
 
@@ -40,7 +38,10 @@ int Main(const std::vector<std::string>& arguments) {
   const std::optional<ServerOptions>& to_serve = *options;
   if (!to_serve) return EXIT_SUCCESS;
 
-  const auto stop = std::make_shared<BlockingQueue<absl::Status>>();
+  SetJsonLogs(to_serve->cluster.json_logs);
+  RouteGrpcLogs();
+  AllowManyConnections();
+  const auto stop = std::make_shared<BlockingQueue<StopOrder>>();
   StopOnSignal(stop);
   const absl::Status status = Serve(*to_serve, *stop);
   return status.ok() ? EXIT_SUCCESS : Fail(status, EXIT_FAILURE);

@@ -7,8 +7,11 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/environment.h"
 #include "common/installation.h"
-#include "server/api/address.h"
+#include "common/net/address.h"
+#include "common/secrets.h"
+#include "server/api/tls.h"
 #include "server/cluster/cluster_options.h"
 
 namespace tessera::server {
@@ -18,6 +21,11 @@ struct ServerOptions {
   Address grpc;
   Address http;
   std::filesystem::path ready_file;  // Empty for none.
+  absl::Duration drain_timeout = absl::Minutes(10);
+  Keyring api_keys;
+  std::optional<ServerTls> tls;
+  Address workers = {.host = "127.0.0.1"};
+  std::string worker_token;
 };
 
 // What the defaults depend on.
@@ -25,13 +33,14 @@ struct Machine {
   Installation installation;
   bool has_gpu = false;
   int cores = 1;
+  Environment environment;
 
   static Machine Detect();
 };
 
-// Reads the command line, less the program's name. Returns nothing if it asked for help or the
-// version, which has then been printed.
-absl::StatusOr<std::optional<ServerOptions>> ParseOptions(std::vector<std::string> arguments,
+// Reads the command line, less the program's name, the environment and the files that they name.
+// Returns nothing if it asked for help or the version, which has then been printed.
+absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std::string>& arguments,
                                                           const Machine& machine);
 
 }  // namespace tessera::server

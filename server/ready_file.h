@@ -4,7 +4,7 @@
 
 #include <absl/status/status.h>
 
-#include "server/api/address.h"
+#include "common/net/address.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {

@@ -1,11 +1,9 @@
 #include "server/server.h"
 
 #include <algorithm>
-#include <atomic>
-#include <cerrno>
 #include <chrono>
-#include <cstdlib>
 #include <memory>
+#include <mutex>
 #include <system_error>
 
 #include <absl/strings/str_cat.h>
@@ -14,9 +12,9 @@
 #include <grpcpp/grpcpp.h>
 
 #include "common/log.h"
+#include "server/api/coordination_service.h"
 #include "server/api/http_endpoints.h"
 #include "server/api/inference_service.h"
-#include "server/cluster/coordination_service.h"
 #include "server/ready_file.h"
 
 namespace tessera::server {
@@ -27,56 +25,73 @@ namespace fs = std::filesystem;
 // For clients to read the end of their replies.
 constexpr std::chrono::seconds kShutdownGrace(2);
 
-// Null if the address cannot be had. Fills in the port.
-std::unique_ptr<grpc::Server> Listen(Address& address, grpc::Service& service,
-                                     int max_message_bytes) {
+// `tls` may be null. Fills in the port.
+absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(const char* flag, Address& address,
+                                                     grpc::Service& service, const ServerTls* tls,
+                                                     int max_message_bytes) {
+  const std::string asked = address.ToString();
   grpc::ServerBuilder builder;
   // Or a second server would share the port without a word.
   builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+  // The calls of a peer that vanishes without closing its connection end within a minute.
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 40'000);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
   builder.SetMaxReceiveMessageSize(max_message_bytes);
-  builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &address.port);
+  builder.AddListeningPort(
+      asked, tls != nullptr ? tls->GrpcCredentials() : grpc::InsecureServerCredentials(),
+      &address.port);
   builder.RegisterService(&service);
-  return builder.BuildAndStart();
+  if (std::unique_ptr<grpc::Server> server = builder.BuildAndStart()) return server;
+  return absl::UnavailableError(
+      absl::StrCat(flag, " ", asked, ": cannot listen there; is the port in use?"));
 }
 
 class Server {
  public:
-  Server(const ServerOptions& options, BlockingQueue<absl::Status>& stop)
+  Server(const ServerOptions& options, BlockingQueue<StopOrder>& stop)
       : options_(options),
         stop_(stop),
         coordinator_(options.cluster, loop_, metrics_,
                      {.on_change = [this] { OnClusterChange(); },
-                      .on_fatal = [&stop](const absl::Status& cause) { stop.Push(cause); }}),
-        inference_(loop_, coordinator_),
-        coordination_(loop_, coordinator_) {}
+                      .on_fatal = [&stop](const absl::Status& cause) { stop.Push({cause}); }}),
+        inference_(loop_, coordinator_, options_.api_keys, options.cluster.limits.streams),
+        coordination_(loop_, coordinator_, options.worker_token) {}
 
   absl::Status Start() {
     if (!options_.ready_file.empty()) {
       if (absl::Status status = PrepareReadyFile(options_.ready_file); !status.ok()) return status;
     }
+    const bool spawns = options_.cluster.spawns_workers();
+    auto workers = Listen("--worker-listen", options_.workers, coordination_,
+                          spawns ? nullptr : tls(), /*max_message_bytes=*/-1);
+    if (!workers.ok()) return workers.status();
+    worker_server_ = *std::move(workers);
     if (absl::Status status = OpenFrontDoors(); !status.ok()) return status;
 
-    std::string folder = fs::temp_directory_path() / "tessera-XXXXXX";
-    if (mkdtemp(folder.data()) == nullptr) {
-      return absl::InternalError(
-          absl::StrCat("cannot make ", folder, ": ", std::generic_category().message(errno)));
+    const WorkerDoor door = {options_.workers.ToString(), options_.worker_token};
+    if (!spawns) {
+      Log(absl::StrCat("waiting for ranks 0 to ", options_.cluster.layout.mesh.size() - 1, " on ",
+                       door.address));
     }
-    private_folder_ = folder;
-    Address workers = {.host = "127.0.0.1"};
-    worker_server_ = Listen(workers, coordination_, /*max_message_bytes=*/-1);
-    if (!worker_server_) return absl::UnavailableError("cannot listen on 127.0.0.1 for workers");
-    loop_.Post([this, workers] { coordinator_.Start({workers.ToString(), private_folder_}); });
+    loop_.Post([this, door] { coordinator_.Start(door); });
+    return absl::OkStatus();
+  }
+
+  // Returns once every reply has been taken, the time is up, or another order comes.
+  absl::Status Drain() {
+    OnLoop([&] { coordinator_.Drain(); });
+    Log(absl::StrCat("draining ", inference_.open_streams(), " open requests"));
+    const absl::Time deadline = absl::Now() + options_.drain_timeout;
+    while (inference_.open_streams() > 0 && absl::Now() < deadline) {
+      if (const auto order = stop_.PopWithin(std::chrono::milliseconds(10))) return order->cause;
+    }
     return absl::OkStatus();
   }
 
   // gRPC's servers go before the event loop, which ends their calls.
   ~Server() {
-    absl::Notification workers_gone;
-    loop_.Post([&] {
-      coordinator_.Stop();
-      workers_gone.Notify();
-    });
-    workers_gone.WaitForNotification();
+    OnLoop([&] { coordinator_.Stop(); });
     std::error_code ignored;
     if (announced_ && fs::is_regular_file(fs::symlink_status(options_.ready_file, ignored))) {
       fs::remove(options_.ready_file, ignored);
@@ -85,63 +100,79 @@ class Server {
       if (server != nullptr) server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
     }
     loop_.Stop();
-    fs::remove_all(private_folder_, ignored);
   }
 
  private:
+  const ServerTls* tls() const { return options_.tls ? &*options_.tls : nullptr; }
+
+  void OnLoop(const std::function<void()>& task) {
+    absl::Notification done;
+    loop_.Post([&] {
+      task();
+      done.Notify();
+    });
+    done.WaitForNotification();
+  }
+
   absl::Status OpenFrontDoors() {
     grpc::EnableDefaultHealthCheckService(true);
     grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    const std::string asked = options_.grpc.ToString();
-    client_server_ = Listen(options_.grpc, inference_, GRPC_DEFAULT_MAX_RECV_MESSAGE_LENGTH);
-    if (!client_server_) {
-      return absl::UnavailableError(
-          absl::StrCat("--listen ", asked, ": cannot listen there; is the port in use?"));
-    }
-    SetReady(false);
-    auto http = HttpEndpoints::Start(options_.http, metrics_, [this] { return ready_.load(); });
+    auto clients = Listen("--listen", options_.grpc, inference_, tls(), kMaxRequestBytes);
+    if (!clients.ok()) return clients.status();
+    client_server_ = *std::move(clients);
+    SetReadiness(coordinator_.readiness());
+    const auto readiness = [this] {
+      const std::lock_guard lock(readiness_mutex_);
+      return readiness_;
+    };
+    auto http =
+        HttpEndpoints::Start(options_.http, {metrics_, options_.api_keys, tls(), readiness});
     if (!http.ok()) return http.status();
     http_ = *std::move(http);
+    if (!options_.api_keys.empty() && !options_.tls && !options_.grpc.IsLoopback()) {
+      Warn("without --tls-cert, API keys cross the network as plain text");
+    }
     return absl::OkStatus();
   }
 
-  void SetReady(bool ready) {
-    ready_ = ready;
+  void SetReadiness(const absl::Status& readiness) {
+    const std::lock_guard lock(readiness_mutex_);
+    readiness_ = readiness;
     if (!client_server_) return;
     for (const char* service : {"", v1::Inference::service_full_name()}) {
-      client_server_->GetHealthCheckService()->SetServingStatus(service, ready);
+      client_server_->GetHealthCheckService()->SetServingStatus(service, readiness.ok());
     }
   }
 
   void OnClusterChange() {
+    SetReadiness(coordinator_.readiness());
     const v1::ClusterInfo cluster = coordinator_.Describe();
-    const auto& workers = cluster.workers();
-    const auto ready = std::count_if(workers.begin(), workers.end(),
-                                     [](const v1::WorkerInfo& worker) { return worker.ready(); });
-    SetReady(ready > 0);
-    if (ready < options_.cluster.layout.mesh.size()) return;
-
+    if (!coordinator_.readiness().ok() ||
+        !std::ranges::all_of(cluster.workers(), &v1::WorkerInfo::ready)) {
+      return;
+    }
     const std::string layout = cluster.layout().empty() ? "one worker" : cluster.layout();
     Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ", cluster.dtype(),
-                     "): gRPC on ", options_.grpc.ToString(), ", metrics on http://",
-                     http_->address().ToString(), "/metrics"));
+                     "): gRPC on ", options_.grpc.ToString(), ", metrics on ",
+                     options_.tls ? "https://" : "http://", http_->address().ToString(),
+                     "/metrics"));
     if (options_.ready_file.empty()) return;
     announced_ = true;
     const absl::Status written =
         WriteReadyFile(options_.ready_file, options_.grpc, http_->address(), cluster);
-    if (!written.ok()) stop_.Push(written);
+    if (!written.ok()) stop_.Push({written});
   }
 
   ServerOptions options_;
-  BlockingQueue<absl::Status>& stop_;
+  BlockingQueue<StopOrder>& stop_;
   Metrics metrics_;
   EventLoop loop_;
   Coordinator coordinator_;
   InferenceService inference_;
   CoordinationService coordination_;
-  std::atomic<bool> ready_ = false;
+  std::mutex readiness_mutex_;
+  absl::Status readiness_;
   bool announced_ = false;
-  fs::path private_folder_;
   std::unique_ptr<grpc::Server> client_server_;
   std::unique_ptr<grpc::Server> worker_server_;
   std::unique_ptr<HttpEndpoints> http_;
@@ -149,10 +180,11 @@ class Server {
 
 }  // namespace
 
-absl::Status Serve(const ServerOptions& options, BlockingQueue<absl::Status>& stop) {
+absl::Status Serve(const ServerOptions& options, BlockingQueue<StopOrder>& stop) {
   Server server(options, stop);
   if (absl::Status status = server.Start(); !status.ok()) return status;
-  return stop.Pop().value_or(absl::OkStatus());
+  const StopOrder order = stop.Pop().value_or(StopOrder());
+  return order.drain ? server.Drain() : order.cause;
 }
 
 }  // namespace tessera::server

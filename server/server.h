@@ -7,8 +7,13 @@
 
 namespace tessera::server {
 
-// Serves until a status is pushed to `stop`, by the caller or because the workers cannot be
-// started, and returns that status once no worker is left.
-absl::Status Serve(const ServerOptions& options, BlockingQueue<absl::Status>& stop);
+struct StopOrder {
+  absl::Status cause;
+  bool drain = false;  // Whether to finish the open requests first, unless another order comes.
+};
+
+// Serves until an order is pushed to `stop`, by the caller or because the workers cannot be
+// started, and returns its cause once no worker is left.
+absl::Status Serve(const ServerOptions& options, BlockingQueue<StopOrder>& stop);
 
 }  // namespace tessera::server

@@ -1,4 +1,5 @@
 find_package(GTest CONFIG REQUIRED)
+pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 include(GoogleTest)
 
 tessera_library(test_support SOURCES support/files.cc DEPS GTest::gmock tessera_common)
@@ -14,10 +15,11 @@ function(tessera_test name)
 endfunction()
 
 tessera_test(coordinator_tests
-  SOURCES client/output_names_test.cc common/files_test.cc common/layout_test.cc
-          common/mesh_test.cc
-          common/partition_test.cc
-          server/api/validation_test.cc server/cluster/generation_test.cc server/options_test.cc
+  SOURCES client/output_names_test.cc common/files_test.cc common/launcher_test.cc
+          common/layout_test.cc common/mesh_test.cc common/model_fingerprint_test.cc
+          common/partition_test.cc common/secrets_test.cc server/api/validation_test.cc
+          server/cluster/coordinator_test.cc server/cluster/generation_test.cc
+          server/options_test.cc server/scheduler/random_events_test.cc
           server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_server_options)
 
@@ -32,9 +34,17 @@ tessera_test(worker_tests
 tessera_use_aten(worker_tests)
 
 tessera_test(serving_tests
-  SOURCES serving/command_line_test.cc serving/generate_test.cc serving/lifecycle_test.cc
-          serving/observability_test.cc serving/planner_test.cc support/pictures.cc
+  SOURCES serving/command_line_test.cc serving/faults_test.cc serving/generate_test.cc
+          serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
+          serving/scheduling_test.cc serving/security_test.cc support/pictures.cc
           support/test_server.cc
   DEPS tessera_client tessera_health_proto
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)
+
+foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memory)
+  add_test(NAME Hosts.${name}
+           COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/hosts/hosts_test.py ${PROJECT_BINARY_DIR}/bin
+                   ${TESSERA_TORCH_DIR}/../../../../bin/torchrun Hosts.test_${name})
+  set_tests_properties(Hosts.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()

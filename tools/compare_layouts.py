@@ -6,25 +6,15 @@ Starts a server for each layout in turn, on loopback, and prints a Markdown tabl
 """
 
 import argparse
-import contextlib
 import itertools
-import json
-import math
-import re
-import shlex
 import statistics
-import subprocess
-import tempfile
 import time
-import urllib.request
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
+from local_server import psnr, serve
 from PIL import Image, ImageDraw
 
-BIN = Path(__file__).resolve().parent.parent / "build" / "bin"
 LAYOUTS = [
     "--parallel cfg=2",
     "--parallel tensor=2",
@@ -57,49 +47,16 @@ class Run:
     weight_bytes: float
 
 
-@contextlib.contextmanager
-def server(flags: str, scratch: Path) -> Iterator[dict[str, str]]:
-    ready = scratch / "ready.json"
-    command = [str(BIN / "tessera-server"), *shlex.split(flags), "--ready-file", str(ready)]
-    command += ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0"]
-    with subprocess.Popen(command) as process:
-        try:
-            while not ready.exists():
-                if process.poll() is not None:
-                    raise SystemExit(f"the server did not start with {flags}")
-                time.sleep(0.05)
-            yield json.loads(ready.read_text())
-        finally:
-            process.terminate()
-
-
-def series(address: str, name: str) -> list[float]:
-    with urllib.request.urlopen(f"http://{address}/metrics") as reply:
-        text = reply.read().decode()
-    return [float(value) for value in re.findall(rf"^{name}\S* (\S+)", text, re.MULTILINE)]
-
-
 def run(server_flags: str, request_flags: str, prompts: list[str]) -> Run:
     pictures, seconds = [], []
-    with tempfile.TemporaryDirectory() as scratch, server(server_flags, Path(scratch)) as ready:
+    with serve(server_flags) as server:
         for seed, prompt in enumerate(prompts):
-            out = f"{scratch}/{seed}.png"
-            command = [str(BIN / "tessera"), "generate", "--server", ready["grpc"], "--out", out]
-            command += ["--prompt", prompt, "--seed", str(seed), *shlex.split(request_flags)]
             start = time.monotonic()
-            done = subprocess.run(command, capture_output=True, text=True)
-            if done.returncode:
-                raise SystemExit(done.stderr)
+            pictures.append(server.generate(f"--prompt '{prompt}' --seed {seed} {request_flags}"))
             seconds.append(time.monotonic() - start)
-            pictures.append(Image.open(out).convert("RGB"))
-        sent = sum(series(ready["http"], "tessera_comm_bytes_total")) / len(prompts)
-        weights = max(series(ready["http"], "tessera_worker_weight_bytes"))
+        sent = sum(server.series("tessera_comm_bytes_total")) / len(prompts)
+        weights = max(server.series("tessera_worker_weight_bytes"))
     return Run(pictures, statistics.median(seconds), sent, weights)
-
-
-def psnr(picture: Image.Image, reference: Image.Image) -> float:
-    error = np.mean((np.asarray(picture, float) - np.asarray(reference, float)) ** 2)
-    return 10 * math.log10(255**2 / error) if error else math.inf
 
 
 def strip(pictures: dict[str, Image.Image], side: int = 192) -> Image.Image:

@@ -9,21 +9,45 @@
 #include <system_error>
 #include <vector>
 
+#include <absl/strings/ascii.h>
+
 #include "client/cli/commands.h"
 #include "client/cli/plan.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
+#include "common/net/tls_flags.h"
+#include "common/secrets.h"
 
 namespace tessera::cli {
 namespace {
 
-constexpr int kUsageError = 2;
+const Spellings<v1::Priority> kPriorityNames = {
+    {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}};
+
+void AddConnectionFlags(CLI::App& command, Client::Options& options) {
+  command.add_option("--server", options.address, "Default: " + options.address)
+      ->type_name("HOST:PORT")
+      ->envname("TESSERA_SERVER");
+  // A key itself is no flag, since every user of the machine can read those.
+  if (const char* key = std::getenv("TESSERA_API_KEY"))
+    options.api_key = std::string(absl::StripAsciiWhitespace(key));
+  const auto read_key = [&options](const std::string& file) {
+    options.api_key = ValueOrThrow(ReadSecret(file), "--api-key-file");
+  };
+  command
+      .add_option_function<std::string>("--api-key-file", read_key,
+                                        "Default: the key in $TESSERA_API_KEY")
+      ->type_name("FILE");
+  AddTlsFlags(command, options.tls);
+  AddSeconds(command, "--timeout", options.timeout,
+             "For each request, waiting included (default: none)", 1e-3F);
+  AddSeconds(command, "--retry-for", options.retry_for, "While no server answers (default: 15)");
+}
 
 // The flags that say what to make. Whether a value is in range is for the server to say.
 class RequestFlags {
  public:
   void AddTo(CLI::App& command) {
-    command.add_option("--server", server_, "Default: " + server_)->type_name("HOST:PORT");
     command.add_option("--prompt", prompt_, "What to paint");
     AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
     AddNumber<uint64_t>(command, "--seed", seed_, "Of the first picture (default: random)");
@@ -32,9 +56,8 @@ class RequestFlags {
     AddSizeFlag(command, size_);
     AddNumber<int32_t>(command, "--count", count_, "How many pictures (default: 1)");
     AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
+    AddChoice(command, "--priority", priority_, kPriorityNames, "Default: normal");
   }
-
-  const std::string& server() const { return server_; }
 
   v1::GenerateRequest Request() const {
     v1::GenerateRequest request;
@@ -43,6 +66,7 @@ class RequestFlags {
       request.set_height(static_cast<int32_t>(size_->height));
     }
     request.set_prompt(prompt_);
+    request.set_priority(priority_);
     if (negative_prompt_) request.set_negative_prompt(*negative_prompt_);
     if (seed_) request.set_seed(*seed_);
     if (steps_) request.set_steps(*steps_);
@@ -53,13 +77,13 @@ class RequestFlags {
   }
 
  private:
-  std::string server_ = "127.0.0.1:50051";
   std::string prompt_;
   std::optional<std::string> negative_prompt_, scheduler_;
   std::optional<uint64_t> seed_;
   std::optional<int32_t> steps_, count_;
   std::optional<float> guidance_;
   std::optional<Extent> size_;
+  v1::Priority priority_ = v1::PRIORITY_NORMAL;
 };
 
 class PlanFlags {
@@ -123,11 +147,19 @@ int Main(const std::vector<std::string>& arguments) {
   CLI::App app("The client of a Tessera server.", "tessera");
   app.require_subcommand(1);
   RequestFlags flags;
+  Client::Options connection;
 
   CLI::App& generate = *app.add_subcommand("generate", "Make pictures and save them");
   flags.AddTo(generate);
-  std::string out = "out.png";
-  generate.add_option("--out", out, "%03d stands for the picture's index (default: out.png)")
+  AddConnectionFlags(generate, connection);
+  GenerateOptions generate_options;
+  generate
+      .add_option("--preview", generate_options.preview,
+                  "Keep a rough, small picture of the work here")
+      ->type_name("FILE");
+  generate
+      .add_option("--out", generate_options.out,
+                  "%03d stands for the picture's index (default: out.png)")
       ->type_name("FILE");
   generate.footer(R"(Examples:
   tessera generate --prompt "purple mountains at sunset"
@@ -135,11 +167,15 @@ int Main(const std::vector<std::string>& arguments) {
 
   CLI::App& bench = *app.add_subcommand("bench", "Measure step time, latency and memory");
   flags.AddTo(bench);
+  AddConnectionFlags(bench, connection);
   BenchOptions bench_options;
   AddNumber<int>(bench, "--requests", bench_options.requests, "To measure (default: 5)", 1,
                  1'000'000);
   AddNumber<int>(bench, "--clients", bench_options.clients, "Requests at a time (default: 1)", 1,
-                 1024);
+                 4096);
+  AddNumber<float>(bench, "--rate", bench_options.rate,
+                   "Send this many a second, at random, however slow the replies", 1e-3F, 1e5F)
+      ->excludes("--clients");
   AddNumber<int>(bench, "--warmup", bench_options.warmup,
                  "Requests of each client that are not measured (default: 1)", 0, 1000);
   bench.add_flag("--json", bench_options.json, "Print the report as JSON");
@@ -147,6 +183,7 @@ int Main(const std::vector<std::string>& arguments) {
       ->description("Time one rank with no server; add --help for its other flags");
   bench.footer(R"(Examples:
   tessera bench --size 1024x1024 --steps 30 --requests 10
+  tessera bench --rate 2.5 --requests 200 --json
   tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4)");
 
   CLI::App& plan = *app.add_subcommand("plan", "Compare the ways to split a model, and choose one");
@@ -164,10 +201,10 @@ int Main(const std::vector<std::string>& arguments) {
 
   const absl::Status status = plan.parsed() ? Plan(plan_flags.options())
                               : generate.parsed()
-                                  ? Generate(Client(flags.server()), flags.Request(), out)
-                                  : Bench(Client(flags.server()), flags.Request(), bench_options);
+                                  ? Generate(connection, flags.Request(), generate_options)
+                                  : Bench(connection, flags.Request(), bench_options);
   if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "tessera: " << status << '\n';
+  std::cerr << "tessera: " << status.ToString(absl::StatusToStringMode::kWithNoExtraData) << '\n';
   return EXIT_FAILURE;
 }
 

@@ -14,6 +14,16 @@ namespace tessera::cli {
 
 ProgressBar::ProgressBar() : on_terminal_(isatty(STDERR_FILENO) == 1), start_(absl::Now()) {}
 
+void ProgressBar::ShowPlace(int queue_position) {
+  const std::string line = absl::StrFormat("waiting: number %d in the queue", queue_position);
+  if (on_terminal_) {
+    std::cerr << absl::StrFormat("\r%-40s", line);
+    line_open_ = true;
+  } else if (!std::exchange(printed_place_, true)) {
+    std::cerr << line << '\n';
+  }
+}
+
 void ProgressBar::Update(int done, int total) {
   constexpr int kWidth = 30;
   if (total <= 0) return;

@@ -11,6 +11,7 @@ class ProgressBar {
   ProgressBar();
   ~ProgressBar() { EndLine(); }
 
+  void ShowPlace(int queue_position);
   void Update(int done, int total);
   // Leaves the bar as it stands, so that other output starts on a line of its own.
   void EndLine();
@@ -19,6 +20,7 @@ class ProgressBar {
   bool on_terminal_;
   absl::Time start_;
   bool line_open_ = false;
+  bool printed_place_ = false;
   int printed_quarters_ = 0;
 };
 

@@ -1,3 +1,3 @@
 tessera_library(api
-  SOURCES http_endpoints.cc inference_service.cc validation.cc
-  DEPS tessera_cluster absl::random_random PkgConfig::httplib)
+  SOURCES coordination_service.cc http_endpoints.cc inference_service.cc tls.cc validation.cc
+  DEPS tessera_cluster absl::random_random OpenSSL::SSL PkgConfig::libevent)

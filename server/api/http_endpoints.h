@@ -6,32 +6,45 @@
 
 #include <absl/status/statusor.h>
 
-#include "server/api/address.h"
+#include "common/net/address.h"
+#include "common/secrets.h"
+#include "server/api/tls.h"
 #include "server/metrics/metrics.h"
 
-namespace httplib {
-class Server;
-}
+struct event_base;
+struct evhttp;
+struct evhttp_request;
 
 namespace tessera::server {
 
-// Serves /metrics, /healthz and /readyz on threads of its own, until it is destroyed.
+// Serves /metrics, /healthz and /readyz until it is destroyed. One thread of its own waits on all
+// connections, so no number of slow or idle ones holds up a probe.
 class HttpEndpoints {
  public:
-  // `is_ready` is called from those threads.
-  static absl::StatusOr<std::unique_ptr<HttpEndpoints>> Start(Address address,
-                                                              const Metrics& metrics,
-                                                              std::function<bool()> is_ready);
+  // All outlive the end points, and are used from their thread.
+  struct Sources {
+    const Metrics& metrics;
+    const Keyring& api_keys;
+    const ServerTls* tls;  // Null for plain HTTP.
+    // OK, or why the server takes no work.
+    std::function<absl::Status()> readiness;
+  };
+
+  static absl::StatusOr<std::unique_ptr<HttpEndpoints>> Start(const Address& address,
+                                                              Sources sources);
   ~HttpEndpoints();
 
   // With the port that it got.
   const Address& address() const { return address_; }
 
  private:
-  HttpEndpoints(std::unique_ptr<httplib::Server> server, Address address);
+  HttpEndpoints(Address address, Sources sources);
+  void Answer(evhttp_request* request) const;
 
-  std::unique_ptr<httplib::Server> server_;
   Address address_;
+  const Sources sources_;
+  std::unique_ptr<event_base, void (*)(event_base*)> events_;
+  std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
   std::thread thread_;
 };
 

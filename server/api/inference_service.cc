@@ -1,8 +1,11 @@
 #include "server/api/inference_service.h"
 
 #include <memory>
+#include <utility>
 
-#include "common/grpc_status.h"
+#include <absl/strings/str_cat.h>
+
+#include "server/api/call_metadata.h"
 #include "server/api/validation.h"
 
 namespace tessera::server {
@@ -10,57 +13,84 @@ namespace {
 
 class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateResponse> {
  public:
-  // gRPC keeps `request` until the call is finished, which only the coordinator does.
-  GenerateReactor(EventLoop& loop, Coordinator& coordinator, const v1::GenerateRequest* request)
+  GenerateReactor(EventLoop& loop, Coordinator& coordinator, std::atomic<int>& open_streams)
       : loop_(loop),
         coordinator_(coordinator),
-        reply_(std::make_shared<Outbox<v1::GenerateResponse>>(this)) {
-    loop.Post([&coordinator, request, reply = reply_] {
-      const absl::StatusOr<v1::ModelInfo>& model = coordinator.model();
-      coordinator.Submit(model.ok() ? Validate(*request, *model) : model.status(), reply);
-    });
-  }
+        open_streams_(open_streams),
+        reply_(std::make_shared<Outbox<v1::GenerateResponse>>(this)) {}
+
+  const ReplyOutbox& reply() const { return reply_; }
 
   void OnCancel() override {
     loop_.Post([&coordinator = coordinator_, reply = reply_] { coordinator.Cancel(reply); });
   }
   void OnWriteDone(bool ok) override { reply_->OnWriteDone(ok); }
-  void OnDone() override { delete this; }
+  void OnDone() override {
+    --open_streams_;
+    delete this;
+  }
 
  private:
   EventLoop& loop_;
   Coordinator& coordinator_;
+  std::atomic<int>& open_streams_;
   const ReplyOutbox reply_;
 };
 
 }  // namespace
 
+absl::Status InferenceService::Authenticate(const grpc::CallbackServerContext& context) const {
+  const std::string authorization = MetadataOf(context, "authorization");
+  if (api_keys_.empty() || api_keys_.Admits(authorization)) return absl::OkStatus();
+  return absl::UnauthenticatedError(
+      authorization.empty() ? "this server needs an API key: send `authorization: Bearer KEY`"
+                            : "the API key is not one of this server's");
+}
+
 grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
-    grpc::CallbackServerContext* /*context*/, const v1::GenerateRequest* request) {
-  return new GenerateReactor(loop_, coordinator_, request);
+    grpc::CallbackServerContext* context, const v1::GenerateRequest* request) {
+  absl::Status door = Authenticate(*context);
+  if (++open_streams_ > max_streams_) {
+    door.Update(OverloadedError(
+        absl::StrCat("the limit of ", max_streams_, " open streams is reached; try again later"),
+        absl::Seconds(1)));
+  }
+  auto* reactor = new GenerateReactor(loop_, coordinator_, open_streams_);
+  const Call call = {RequestId(MetadataOf(*context, "x-request-id")), reactor->reply()};
+  context->AddTrailingMetadata("x-request-id", call.id);
+  // gRPC keeps `request` until the call is finished, which only the coordinator does.
+  loop_.Post([this, request, call, door] {
+    const absl::StatusOr<v1::ModelInfo>& model = door.ok() ? coordinator_.model() : door;
+    coordinator_.Submit(call, model.ok() ? Validate(*request, *model) : model.status());
+  });
+  return reactor;
+}
+
+grpc::ServerUnaryReactor* InferenceService::AnswerOnLoop(grpc::CallbackServerContext* context,
+                                                         std::function<absl::Status()> answer) {
+  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
+  loop_.Post([reactor, door = Authenticate(*context), answer = std::move(answer)] {
+    reactor->Finish(ToGrpc(door.ok() ? answer() : door));
+  });
+  return reactor;
 }
 
 grpc::ServerUnaryReactor* InferenceService::GetModelInfo(grpc::CallbackServerContext* context,
                                                          const v1::GetModelInfoRequest* /*request*/,
                                                          v1::ModelInfo* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  loop_.Post([this, reactor, response] {
-    const absl::StatusOr<v1::ModelInfo>& model = coordinator_.model();
-    if (model.ok()) *response = *model;
-    reactor->Finish(ToGrpc(model.status()));
+  return AnswerOnLoop(context, [this, response] {
+    *response = coordinator_.model().value_or(v1::ModelInfo());
+    return coordinator_.model().status();
   });
-  return reactor;
 }
 
 grpc::ServerUnaryReactor* InferenceService::GetClusterInfo(
     grpc::CallbackServerContext* context, const v1::GetClusterInfoRequest* /*request*/,
     v1::ClusterInfo* response) {
-  grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  loop_.Post([this, reactor, response] {
+  return AnswerOnLoop(context, [this, response] {
     *response = coordinator_.Describe();
-    reactor->Finish(grpc::Status::OK);
+    return absl::OkStatus();
   });
-  return reactor;
 }
 
 }  // namespace tessera::server

@@ -1,3 +1,3 @@
 tessera_library(cluster
-  SOURCES coordination_service.cc coordinator.cc generation.cc worker_group.cc
+  SOURCES coordinator.cc generation.cc request_log.cc worker_group.cc worker_setup.cc
   DEPS tessera_common tessera_metrics tessera_runtime tessera_scheduler tessera_worker_proto)

@@ -1,27 +1,55 @@
 #pragma once
 
 #include <filesystem>
+#include <string>
 #include <vector>
+
+#include <absl/time/time.h>
 
 #include "common/choices.h"
 #include "common/layout.h"
+#include "common/limits.h"
 
 namespace tessera::server {
 
+struct Timeouts {
+  absl::Duration silence = absl::Seconds(10);  // Of a worker, or of the coordinator.
+  absl::Duration step = absl::Minutes(5);      // For a plan, with its admissions and decoding.
+  absl::Duration start = absl::Minutes(30);    // For a group to load.
+};
+
+// The limits that an operator may set. A model may allow less.
+struct ServingLimits {
+  int64_t pixels = kMaxPixels;
+  int steps = kMaxSteps;
+  int count = kMaxCount;
+  int queue = 4096;  // Pictures.
+  int streams = 8192;
+};
+
 // What the workers run, and where.
 struct ClusterOptions {
+  // Empty if the workers join from elsewhere, and then must have `model_fingerprint`.
   std::filesystem::path worker_program;
+  std::string model_fingerprint;
+
   std::filesystem::path model;
   bool random_weights = false;
   DeviceKind device = DeviceKind::kCpu;
   std::vector<int> device_indices;  // One for each rank.
   Dtype dtype = Dtype::kFp32;
   bool cuda_graphs = true;
-  int threads = 1;  // For each worker.
+  int threads = 1;               // For each worker; 0 leaves it to the worker.
+  int64_t max_memory_bytes = 0;  // For each worker; 0 for all there is.
   Layout layout;
   std::filesystem::path trace_file;  // Empty for none.
   int max_batch = 4;
-  int max_queue = 4096;
+  ServingLimits limits;
+  Timeouts timeouts;
+  bool json_logs = false;
+  bool log_prompts = false;
+
+  bool spawns_workers() const { return !worker_program.empty(); }
 };
 
 }  // namespace tessera::server

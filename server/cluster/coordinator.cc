@@ -9,13 +9,35 @@
 #include <absl/time/clock.h>
 
 #include "common/limits.h"
+#include "common/log.h"
 #include "common/text.h"
+#include "common/worker_environment.h"
+#include "server/cluster/request_log.h"
 
 namespace tessera::server {
 namespace {
 
 int IndexIn(const std::pair<const JobId, Generation>& request, JobId job) {
   return static_cast<int>(job - request.first);
+}
+
+// Adds to what the workers say of the model what only the server knows.
+v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
+  // By way of an entry in it, since the folder may be spelled "sdxl/" or ".".
+  const auto entry = std::filesystem::absolute(options.model / "unet").lexically_normal();
+  model.set_name(AsUtf8(entry.parent_path().filename()));
+  model.set_random_weights(options.random_weights);
+  v1::Limits& limits = *model.mutable_limits();
+  limits.set_max_side(kMaxSide);
+  limits.set_max_pixels(options.limits.pixels);
+  limits.set_max_steps(std::min(limits.max_steps(), options.limits.steps));
+  limits.set_max_guidance(kMaxGuidance);
+  limits.set_max_count(options.limits.count);
+  limits.set_max_prompt_bytes(kMaxPromptBytes);
+  limits.set_max_request_bytes(kMaxRequestBytes);
+  limits.set_max_streams(options.limits.streams);
+  model.mutable_defaults()->set_steps(std::min(model.defaults().steps(), limits.max_steps()));
+  return model;
 }
 
 }  // namespace
@@ -30,55 +52,111 @@ Coordinator::Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metri
                   .micro_batches = options_.layout.micro_batch_count(),
                   .max_batch = options_.max_batch}) {}
 
-void Coordinator::Start(const WorkerGroup::Rendezvous& rendezvous) {
+void Coordinator::Start(const WorkerDoor& door) {
   if (!options_.trace_file.empty()) {
     trace_ = std::make_unique<TraceFile>(options_.trace_file, options_.layout.mesh.size());
   }
-  const WorkerGroup::Context context = {options_, loop_, metrics_, *this, trace_.get()};
+  const WorkerGroup::Context context = {options_, loop_, metrics_, *this, trace_.get(), door};
   for (int index = 0; index < options_.layout.mesh.replica; ++index) {
-    groups_.push_back(std::make_unique<WorkerGroup>(index, context, rendezvous));
+    groups_.push_back(std::make_unique<WorkerGroup>(index, context));
     groups_.back()->Start();
+  }
+  Every(options_.timeouts.silence / kBeatsPerTimeout, &Coordinator::Beat);
+  Every(absl::Milliseconds(250), &Coordinator::AttendToWaitingClients);
+}
+
+void Coordinator::Every(absl::Duration period, void (Coordinator::*chore)()) {
+  loop_.PostAfter(period, [=, this] {
+    (this->*chore)();
+    Every(period, chore);
+  });
+}
+
+void Coordinator::Beat() {
+  for (const auto& group : groups_) group->Beat();
+}
+
+void Coordinator::AttendToWaitingClients() {
+  std::erase_if(paused_, [&](JobId request) {
+    if (requests_.at(request).is_backed_up()) return false;
+    scheduler_.SetPaused(request, false);
+    return true;
+  });
+  Dispatch();
+  int position = 0;
+  for (const JobId request : scheduler_.WaitingRequests()) {
+    requests_.at(request).SendQueuePosition(++position);
   }
 }
 
-void Coordinator::Stop() {
+void Coordinator::Drain() {
+  is_stopping_ = true;
   model_ = absl::UnavailableError("the server is stopping");
-  while (!requests_.empty()) Finish(requests_.begin(), model_.status());
-  for (const auto& group : groups_) group->Stop();
   hooks_.on_change();
 }
 
-WorkerInbox Coordinator::Attach(const wire::Hello& hello, const WorkerOutbox& outbox) {
-  for (const auto& group : groups_) {
-    if (WorkerInbox inbox = group->Attach(hello, outbox)) return inbox;
-  }
-  return nullptr;
+void Coordinator::Stop() {
+  Drain();
+  while (!requests_.empty()) Finish(requests_.begin(), model_.status());
+  for (const auto& group : groups_) group->Stop();
 }
 
-void Coordinator::Submit(absl::StatusOr<Order> order, const ReplyOutbox& reply) {
+absl::Status Coordinator::readiness() const {
+  if (!model_.ok() || std::ranges::any_of(groups_, &WorkerGroup::serving)) return model_.status();
+  return absl::UnavailableError("no workers are ready");
+}
+
+absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
+                                                const WorkerOutbox& outbox) {
+  const Mesh& mesh = options_.layout.mesh;
+  std::string reason;
+  if (hello.version() != TESSERA_VERSION) {
+    reason =
+        absl::StrCat("it is Tessera ", hello.version(), " and the server is ", TESSERA_VERSION);
+  } else if (hello.model_fingerprint() != options_.model_fingerprint) {
+    reason = absl::StrCat("its model folder differs from the server's (fingerprint ",
+                          hello.model_fingerprint(), ", not ", options_.model_fingerprint, ")");
+  } else if (hello.rank() < 0 || hello.rank() >= mesh.size()) {
+    reason = absl::StrCat("the server's --parallel has ranks 0 to ", mesh.size() - 1);
+  } else if (groups_.empty()) {
+    return absl::UnavailableError("the server is starting");
+  } else {
+    return groups_[hello.rank() / mesh.group_size()]->Attach(hello, outbox);
+  }
+  const std::string refusal = absl::StrCat("rank ", hello.rank(), " is refused: ", reason);
+  Warn(refusal, {{"host", hello.host()}});
+  return absl::FailedPreconditionError(refusal);
+}
+
+void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
   // An empty queue takes any request, or one larger than the queue could never be served.
   if (order.ok() && scheduler_.queued() > 0 &&
-      scheduler_.queued() + order->count > options_.max_queue) {
-    order = absl::ResourceExhaustedError(absl::StrCat("the queue is full: ", scheduler_.queued(),
-                                                      " pictures wait and the limit is ",
-                                                      options_.max_queue, "; try again later"));
+      scheduler_.queued() + order->count > options_.limits.queue) {
+    // By then a running picture is likely to have given up its seat.
+    order = OverloadedError(
+        absl::StrCat("the queue is full: ", scheduler_.queued(), " pictures wait and the limit is ",
+                     options_.limits.queue, "; try again later"),
+        std::clamp(latest_picture_time_, absl::Milliseconds(100), absl::Seconds(30)));
   }
   if (!order.ok()) {
     metrics_.RecordRequest(order.status(), absl::ZeroDuration());
-    return reply->Finish(order.status());
+    LogRequest(call.id, nullptr, order.status(), absl::ZeroDuration(), options_.log_prompts);
+    return call.reply->Finish(order.status());
   }
+  const JobId id = std::exchange(next_job_, next_job_ + order->count);
   const absl::Time now = absl::Now();
-  Generation& request = requests_.try_emplace(next_job_, *order, reply, now).first->second;
-  request.SendProgress(/*step_seconds=*/0);
-  for (int i = 0; i < order->count; ++i) {
-    scheduler_.Submit(next_job_++, KeysFor(order->settings), now);
-  }
+  Generation& request = requests_.try_emplace(id, call, *order, now).first->second;
+  scheduler_.Submit(id, DemandOf(*order), now);
   Dispatch();
+  const std::vector<JobId> waiting = scheduler_.WaitingRequests();
+  const auto place = std::ranges::find(waiting, id);
+  request.SendQueuePosition(place == waiting.end() ? 0
+                                                   : static_cast<int>(place - waiting.begin()) + 1);
 }
 
 void Coordinator::Cancel(const ReplyOutbox& reply) {
   const auto request = std::find_if(requests_.begin(), requests_.end(), [&](const auto& entry) {
-    return entry.second.reply() == reply;
+    return entry.second.call().reply == reply;
   });
   if (request == requests_.end()) return;
   Finish(request, absl::CancelledError());
@@ -97,36 +175,29 @@ v1::ClusterInfo Coordinator::Describe() const {
 }
 
 void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
-  model_ = model;
-  // By way of an entry in it, since the folder may be spelled "sdxl/" or ".".
-  const auto entry = std::filesystem::absolute(options_.model / "unet").lexically_normal();
-  model_->set_name(AsUtf8(entry.parent_path().filename()));
-  model_->set_random_weights(options_.random_weights);
-  v1::Limits& limits = *model_->mutable_limits();
-  limits.set_max_side(kMaxSide);
-  limits.set_max_pixels(kMaxPixels);
-  limits.set_max_guidance(kMaxGuidance);
-  limits.set_max_count(kMaxCount);
-  limits.set_max_prompt_bytes(kMaxPromptBytes);
+  if (!is_stopping_) model_ = AsServed(model, options_);
   scheduler_.OnGroupUp(group);
   hooks_.on_change();
   Dispatch();
 }
 
-void Coordinator::OnGroupDown(int group, const absl::Status& cause) {
-  const absl::Status blame(
-      cause.code(), absl::StrCat("the workers failed twice on this request: ", cause.message()));
-  for (const JobId job : scheduler_.OnGroupDown(group, absl::Now())) {
-    if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, blame);
+void Coordinator::OnGroupDown(int group, const WorkerGroup::Failure& failure) {
+  if (const auto blamed = scheduler_.OnGroupDown(group, failure.fault, absl::Now())) {
+    Finish(requests_.find(*blamed),
+           {failure.cause.code(),
+            absl::StrCat("this request brought the workers down, also when replayed alone: ",
+                         failure.cause.message())});
   }
   hooks_.on_change();
   Dispatch();
 }
 
-void Coordinator::OnGroupLost(const absl::Status& cause) { hooks_.on_fatal(cause); }
+void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
+  if (!has_served || std::ranges::none_of(groups_, &WorkerGroup::serving)) hooks_.on_fatal(cause);
+}
 
 void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
-  scheduler_.OnPlanDone(group);
+  scheduler_.OnPlanDone(group, report.memory_share());
   metrics_.RecordPlan(report);
   std::set<Generation*> advanced;
   std::vector<JobId> finished;
@@ -134,14 +205,12 @@ void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
     const auto request = RequestOf(progress.job());
     if (request == requests_.end()) continue;
     request->second.RecordStep(IndexIn(*request, progress.job()), progress, report);
+    scheduler_.OnProgress(progress.job(), progress.completed_steps(), progress.total_steps());
     advanced.insert(&request->second);
     if (progress.completed_steps() == progress.total_steps()) finished.push_back(progress.job());
   }
   for (Generation* request : advanced) request->SendProgress(report.step_seconds());
-  for (const JobId job : finished) {
-    scheduler_.OnLastStep(job);
-    TryDeliver(job);
-  }
+  for (const JobId job : finished) TryDeliver(job);
   Dispatch();
 }
 
@@ -149,6 +218,9 @@ void Coordinator::OnPicture(wire::Picture picture) {
   const JobId job = picture.job();
   const auto request = RequestOf(job);
   if (request == requests_.end()) return;
+  if (picture.preview_steps() > 0) {
+    return request->second.SendPreview(IndexIn(*request, job), std::move(picture));
+  }
   if (picture.error().empty()) {
     request->second.RecordPicture(IndexIn(*request, job), std::move(picture));
     TryDeliver(job);
@@ -165,9 +237,18 @@ Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
   return job < request->first + request->second.order().count ? request : requests_.end();
 }
 
-BatchKeys Coordinator::KeysFor(const v1::Settings& settings) const {
-  return [&layout = options_.layout, size = absl::StrCat(settings.width(), "x", settings.height())](
-             int step) { return absl::StrCat(size, " ", layout.PhaseOf(step)); };
+Demand Coordinator::DemandOf(const Order& order) const {
+  const v1::Settings& settings = order.settings;
+  const auto keys = [&layout = options_.layout,
+                     size = absl::StrCat(settings.width(), "x", settings.height())](int step) {
+    return absl::StrCat(size, " ", layout.PhaseOf(step));
+  };
+  const double branches = settings.guidance() > 1 ? 2 : 1;
+  return {.keys = keys,
+          .count = order.count,
+          .steps = settings.steps(),
+          .step_cost = branches * settings.width() * settings.height(),
+          .priority = order.priority};
 }
 
 void Coordinator::TryDeliver(JobId job) {
@@ -175,16 +256,23 @@ void Coordinator::TryDeliver(JobId job) {
   const std::optional<v1::Timings> timings = request->second.TryDeliver(IndexIn(*request, job));
   if (!timings) return;
   metrics_.RecordPicture(*timings);
-  scheduler_.Remove(job);
-  if (request->second.all_delivered()) Finish(request, absl::OkStatus());
+  latest_picture_time_ = absl::Seconds(timings->denoise_seconds());
+  scheduler_.OnDelivered(job);
+  if (request->second.all_delivered()) return Finish(request, absl::OkStatus());
+  if (!request->second.is_backed_up()) return;
+  scheduler_.SetPaused(request->first, true);
+  paused_.insert(request->first);
 }
 
 void Coordinator::Finish(Requests::iterator request, const absl::Status& status) {
-  auto& [first_job, generation] = *request;
-  for (int i = 0; i < generation.order().count; ++i) scheduler_.Remove(first_job + i);
+  auto& [id, generation] = *request;
+  scheduler_.Remove(id);
+  paused_.erase(id);
   const absl::Time now = absl::Now();
-  metrics_.RecordRequest(status, now - generation.arrival());
+  const absl::Duration duration = now - generation.arrival();
+  metrics_.RecordRequest(status, duration);
   metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
+  LogRequest(generation.call().id, &generation.order(), status, duration, options_.log_prompts);
   generation.Finish(status, now);
   requests_.erase(request);
 }

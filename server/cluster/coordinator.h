@@ -4,6 +4,7 @@
 #include <functional>
 #include <map>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "server/cluster/generation.h"
@@ -17,7 +18,7 @@ namespace tessera::server {
 class Coordinator final : private WorkerGroup::Listener {
  public:
   struct Hooks {
-    // A group came up or went down.
+    // A group came up or went down, or the server began to stop.
     std::function<void()> on_change;
     // The workers cannot be started.
     std::function<void(const absl::Status&)> on_fatal;
@@ -25,34 +26,41 @@ class Coordinator final : private WorkerGroup::Listener {
 
   Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metrics, Hooks hooks);
 
-  void Start(const WorkerGroup::Rendezvous& rendezvous);
-  // Ends every request with UNAVAILABLE, and returns once the workers are gone.
+  void Start(const WorkerDoor& door);
+  // Refuses new requests with UNAVAILABLE, and goes on with those that it has.
+  void Drain();
+  // Ends every request with UNAVAILABLE, and returns once the workers that it started are gone.
   void Stop();
 
-  // See WorkerGroup::Attach.
-  WorkerInbox Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
+  // Takes the stream of a worker that has shown the token. worker.proto explains the refusals.
+  absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
 
-  // Either of these finishes `reply`, sooner or later, and counts its outcome.
-  void Submit(absl::StatusOr<Order> order, const ReplyOutbox& reply);
+  // Finishes the call's reply, sooner or later, and counts and logs its outcome.
+  void Submit(const Call& call, absl::StatusOr<Order> order);
   void Cancel(const ReplyOutbox& reply);
 
-  // UNAVAILABLE before the first group is up and after Stop.
+  // UNAVAILABLE before the first group is up and after Drain or Stop.
   const absl::StatusOr<v1::ModelInfo>& model() const { return model_; }
+  // OK if a new request would start to be served.
+  absl::Status readiness() const;
   v1::ClusterInfo Describe() const;
 
  private:
-  // A request's jobs, one for each picture, are numbered on from the first, which is its key.
+  // By the number of their first job. There is a job for each picture.
   using Requests = std::map<JobId, Generation>;
 
   void OnGroupUp(int group, const v1::ModelInfo& model) override;
-  void OnGroupDown(int group, const absl::Status& cause) override;
-  void OnGroupLost(const absl::Status& cause) override;
+  void OnGroupDown(int group, const WorkerGroup::Failure& failure) override;
+  void OnStartFailed(const absl::Status& cause, bool has_served) override;
   void OnPlanDone(int group, const wire::PlanDone& report) override;
   void OnPicture(wire::Picture picture) override;
 
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);
-  BatchKeys KeysFor(const v1::Settings& settings) const;
+  Demand DemandOf(const Order& order) const;
+  void Every(absl::Duration period, void (Coordinator::*chore)());
+  void Beat();
+  void AttendToWaitingClients();
   void TryDeliver(JobId job);
   void Finish(Requests::iterator request, const absl::Status& status);
   void Dispatch();
@@ -65,7 +73,10 @@ class Coordinator final : private WorkerGroup::Listener {
   std::unique_ptr<TraceFile> trace_;
   std::vector<std::unique_ptr<WorkerGroup>> groups_;
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
+  bool is_stopping_ = false;
   Requests requests_;
+  std::set<JobId> paused_;  // Requests whose clients have fallen behind.
+  absl::Duration latest_picture_time_ = absl::Seconds(1);
   JobId next_job_ = 1;
 };
 

@@ -7,12 +7,14 @@ namespace tessera::server {
 namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;  // Well below gRPC's default limit on a message, 4 MiB.
+constexpr size_t kBacklogForNews = 256 << 10;
+constexpr size_t kBacklogForPictures = 8 << 20;
 
 }  // namespace
 
-Generation::Generation(Order order, ReplyOutbox reply, absl::Time arrival)
-    : order_(std::move(order)),
-      reply_(std::move(reply)),
+Generation::Generation(Call call, Order order, absl::Time arrival)
+    : call_(std::move(call)),
+      order_(std::move(order)),
       arrival_(arrival),
       slots_(order_.count),
       steps_per_picture_(order_.settings.steps()) {}
@@ -20,7 +22,8 @@ Generation::Generation(Order order, ReplyOutbox reply, absl::Time arrival)
 worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   Slot& slot = slots_[index];
   const double queue_seconds = slot.timings.queue_seconds() + absl::ToDoubleSeconds(waited);
-  slot = {.completed_steps = slot.completed_steps};
+  slot = {.completed_steps = slot.completed_steps, .previewed_steps = slot.previewed_steps};
+  has_started_ = true;
   slot.timings.set_queue_seconds(queue_seconds);
 
   worker::v1::Admission admission;
@@ -28,6 +31,7 @@ worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   if (order_.negative_prompt) admission.set_negative_prompt(*order_.negative_prompt);
   admission.set_seed(order_.seed + index);
   *admission.mutable_settings() = order_.settings;
+  admission.set_preview_interval(order_.preview_interval);
   return admission;
 }
 
@@ -45,7 +49,17 @@ void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
   }
 }
 
+bool Generation::KeepsUp() const { return call_.reply->backlog_bytes() < kBacklogForNews; }
+
+bool Generation::is_backed_up() const { return call_.reply->backlog_bytes() > kBacklogForPictures; }
+
+void Generation::SendQueuePosition(int position) {
+  if (has_started_ && queue_position_ >= 0) return;
+  if (std::exchange(queue_position_, position) != position) SendProgress(/*step_seconds=*/0);
+}
+
 void Generation::SendProgress(double step_seconds) {
+  if (!KeepsUp()) return;
   v1::GenerateResponse response;
   v1::Progress& progress = *response.mutable_progress();
   for (const Slot& slot : slots_) {
@@ -53,7 +67,22 @@ void Generation::SendProgress(double step_seconds) {
   }
   progress.set_total_steps(steps_per_picture_ * order_.count);
   progress.set_step_seconds(step_seconds);
-  reply_->Send(std::move(response));
+  progress.set_queue_position(has_started_ ? 0 : queue_position_);
+  call_.reply->Send(std::move(response));
+}
+
+void Generation::SendPreview(int index, worker::v1::Picture preview) {
+  Slot& slot = slots_[index];
+  if (preview.preview_steps() <= slot.previewed_steps || !preview.error().empty()) return;
+  slot.previewed_steps = preview.preview_steps();
+  if (!KeepsUp()) return;
+  v1::GenerateResponse response;
+  v1::Preview& out = *response.mutable_preview();
+  out.set_index(index);
+  out.set_completed_steps(preview.preview_steps());
+  out.set_mime_type("image/png");
+  out.set_data(std::move(*preview.mutable_png()));
+  call_.reply->Send(std::move(response));
 }
 
 void Generation::RecordPicture(int index, worker::v1::Picture picture) {
@@ -68,6 +97,7 @@ std::optional<v1::Timings> Generation::TryDeliver(int index) {
   if (!slot.denoised || !slot.png) return std::nullopt;
   const std::string png = *std::move(slot.png);
   slot.png.reset();
+  slot.previewed_steps = steps_per_picture_;  // One from another rank may yet come.
 
   v1::GenerateResponse announcement;
   v1::Image& image = *announcement.mutable_image();
@@ -78,12 +108,12 @@ std::optional<v1::Timings> Generation::TryDeliver(int index) {
   image.set_mime_type("image/png");
   image.set_byte_count(png.size());
   *image.mutable_timings() = slot.timings;
-  reply_->Send(std::move(announcement));
+  call_.reply->Send(std::move(announcement));
   for (size_t offset = 0; offset < png.size(); offset += kChunkBytes) {
     v1::GenerateResponse response;
     response.mutable_chunk()->set_index(index);
     response.mutable_chunk()->set_data(png.substr(offset, kChunkBytes));
-    reply_->Send(std::move(response));
+    call_.reply->Send(std::move(response));
   }
   ++delivered_;
   return slot.timings;
@@ -96,9 +126,10 @@ void Generation::Finish(const absl::Status& status, absl::Time now) {
     summary.mutable_warnings()->Add(warnings_.begin(), warnings_.end());
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival_));
     *summary.mutable_settings() = order_.settings;
-    reply_->Send(std::move(response));
+    summary.set_request_id(call_.id);
+    call_.reply->Send(std::move(response));
   }
-  reply_->Finish(status);
+  call_.reply->Finish(status);
 }
 
 }  // namespace tessera::server

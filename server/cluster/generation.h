@@ -9,6 +9,7 @@
 #include <absl/time/time.h>
 
 #include "server/runtime/outbox.h"
+#include "server/scheduler/demand.h"
 #include "tessera/worker/v1/worker.pb.h"
 
 namespace tessera::server {
@@ -20,25 +21,40 @@ struct Order {
   uint64_t seed = 0;
   int count = 1;
   v1::Settings settings;
+  Priority priority = Priority::kNormal;
+  int preview_interval = 0;
 };
 
 using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
+
+// Who is waiting for a reply.
+struct Call {
+  std::string id;  // For the log.
+  ReplyOutbox reply;
+};
 
 // One request under way. Turns what the workers report of its pictures, by index, into the client's
 // stream. A picture may be admitted again after a failure, which the client does not notice.
 class Generation {
  public:
-  Generation(Order order, ReplyOutbox reply, absl::Time arrival);
+  Generation(Call call, Order order, absl::Time arrival);
 
   const Order& order() const { return order_; }
   absl::Time arrival() const { return arrival_; }
-  const ReplyOutbox& reply() const { return reply_; }
+  const Call& call() const { return call_; }
 
   worker::v1::Admission Admit(int index, absl::Duration waited);
   void RecordStep(int index, const worker::v1::JobProgress& progress,
                   const worker::v1::PlanDone& plan);
-  void SendProgress(double step_seconds);
   void RecordPicture(int index, worker::v1::Picture picture);
+
+  // These three send nothing that is no news, and nothing to a client that has fallen behind.
+  void SendQueuePosition(int position);
+  void SendProgress(double step_seconds);
+  void SendPreview(int index, worker::v1::Picture preview);
+
+  // Whether so much of the reply is unread that no more pictures should be started for it.
+  bool is_backed_up() const;
 
   // Sends the picture if it has come and every rank has reported its last step, so that metrics
   // are current when the reply ends. Returns its timings if it was sent.
@@ -51,16 +67,21 @@ class Generation {
  private:
   struct Slot {
     int completed_steps = 0;  // The most ever reported, so that a replay shows no step back.
+    int previewed_steps = 0;
     bool denoised = false;
     std::optional<std::string> png;
     v1::Timings timings;
   };
 
+  bool KeepsUp() const;
+
+  Call call_;
   Order order_;
-  ReplyOutbox reply_;
   absl::Time arrival_;
   std::vector<Slot> slots_;
   int steps_per_picture_;
+  bool has_started_ = false;
+  int queue_position_ = -1;  // As last sent.
   int delivered_ = 0;
   std::vector<std::string> warnings_;
 };

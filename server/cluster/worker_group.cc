@@ -1,9 +1,7 @@
 #include "server/cluster/worker_group.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <random>
-#include <set>
+#include <cmath>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -14,141 +12,133 @@
 namespace tessera::server {
 namespace {
 
-constexpr int kMaxFailedRestarts = 5;
-constexpr absl::Duration kFirstBackoff = absl::Milliseconds(200);
-// A worker's stream closes just before it exits, and its exit status says more.
-constexpr absl::Duration kExitGrace = absl::Seconds(1);
-
-std::string NewToken() {
-  std::random_device entropy;
-  std::string token;
-  for (int i = 0; i < 4; ++i) absl::StrAppend(&token, absl::Hex(entropy(), absl::kZeroPad8));
-  return token;
-}
+constexpr int kManyFailedStarts = 8;
+constexpr absl::Duration kFirstBackoff = absl::Milliseconds(100);
+constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
+// The first sign of a failure may not be its cause: a rank's error may come of another's death, and
+// a stream closes just before its process has an exit status.
+constexpr absl::Duration kTimeForCauses = absl::Milliseconds(250);
+// A new process is silent while its libraries load.
+constexpr int kSilencesToCall = 6;
 
 }  // namespace
 
-WorkerGroup::WorkerGroup(int index, const Context& context, Rendezvous rendezvous)
+WorkerGroup::WorkerGroup(int index, Context context)
     : index_(index),
-      context_(context),
-      rendezvous_(std::move(rendezvous)),
-      workers_(context.options.layout.mesh.group_size()) {}
+      context_(std::move(context)),
+      workers_(context_.options.layout.mesh.group_size()) {}
 
 void WorkerGroup::Start() {
   if (state_ != State::kDown) return;
-  state_ = State::kStarting;
+  Enter(State::kGathering);
   ++epoch_;
   next_sequence_ = 0;
-  token_ = NewToken();
-  for (int member = 0; member < std::ssize(workers_); ++member) {
-    auto process = ChildProcess::Spawn(
-        {context_.options.worker_program}, Environment(member), [this, member](const auto& how) {
-          context_.loop.Post([this, member, how] { OnExit(member, how); });
-        });
-    if (!process.ok()) return Fail(process.status());
+  outstanding_plans_ = 0;
+  failure_.reset();
+  const ClusterOptions& options = context_.options;
+  for (int member = 0; options.spawns_workers() && member < std::ssize(workers_); ++member) {
+    const auto on_exit = [this, member](const std::string& how) {
+      context_.loop.Post([this, member, how] { OnExit(member, how); });
+    };
+    auto process =
+        ChildProcess::Spawn({options.worker_program},
+                            WorkerEnvironment(options, context_.door, RankOf(member)), on_exit);
+    if (!process.ok()) return Fail({process.status()});
     workers_[member].process = *std::move(process);
   }
 }
 
 void WorkerGroup::Stop() {
-  state_ = State::kStopped;
+  Enter(State::kStopped);
   for (const Worker& worker : workers_) {
     if (worker.process) worker.process->Kill();
+    if (worker.outbox) worker.outbox->Finish(absl::OkStatus());
   }
   for (Worker& worker : workers_) worker = {};
 }
 
-std::filesystem::path WorkerGroup::RendezvousFile() const {
-  return rendezvous_.private_folder / absl::StrCat("group", index_, "-epoch", epoch_);
+void WorkerGroup::Enter(State state) {
+  state_ = state;
+  stalled_ = absl::ZeroDuration();
 }
 
-std::map<std::string, std::string> WorkerGroup::Environment(int member) const {
-  std::map<std::string, std::string> variables = {{kCoordinatorVariable, rendezvous_.coordinator},
-                                                  {kRankVariable, absl::StrCat(RankOf(member))},
-                                                  {kTokenVariable, token_}};
-  if (context_.options.device != DeviceKind::kCuda) return variables;
-  variables["NCCL_SOCKET_IFNAME"] = "lo";
-  const auto devices = context_.options.device_indices.begin() + RankOf(0);
-  if (std::set<int>(devices, devices + std::ssize(workers_)).size() < workers_.size()) {
-    // NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
-    variables["NCCL_HOSTID"] = absl::StrCat("tessera-rank", RankOf(member));
-    variables["NCCL_IB_DISABLE"] = "1";
-  }
-  return variables;
+WorkerGroup::Failure WorkerGroup::Unexplained(int member, const std::string& what) const {
+  return {absl::InternalError(absl::StrCat("rank ", RankOf(member), " ", what))};
 }
 
-wire::Setup WorkerGroup::SetupFor(int member) const {
-  const ClusterOptions& options = context_.options;
-  wire::Setup setup;
-  setup.set_model(options.model);
-  setup.set_random_weights(options.random_weights);
-  setup.set_device(Spell(options.device, kDeviceKinds));
-  setup.set_device_index(options.device_indices[RankOf(member)]);
-  setup.set_dtype(Spell(options.dtype, kDtypes));
-  setup.set_cuda_graphs(options.cuda_graphs);
-  setup.set_threads(options.threads);
-  setup.set_trace(context_.trace != nullptr);
-  wire::Layout& layout = *setup.mutable_layout();
-  layout.set_mesh(options.layout.mesh.ToString());
-  layout.set_patch_mode(Spell(options.layout.patch_mode, kPatchModes));
-  layout.set_split_scheme(Spell(options.layout.split_scheme, kSplitSchemes));
-  layout.set_warmup_steps(options.layout.warmup_steps);
-  layout.set_comm_checkpoint(options.layout.comm_checkpoint);
-  layout.set_partition(options.layout.partition);
-  layout.set_micro_batches(options.layout.micro_batches);
-  layout.set_wire(Spell(options.layout.wire, kWires));
-  layout.set_shard_weights(options.layout.shard_weights);
-  setup.set_rendezvous_file(RendezvousFile());
-  return setup;
-}
-
-WorkerInbox WorkerGroup::Attach(const wire::Hello& hello, const WorkerOutbox& outbox) {
-  if (state_ != State::kStarting || hello.token() != token_) return nullptr;
+absl::StatusOr<WorkerInbox> WorkerGroup::Attach(const wire::Hello& hello,
+                                                const WorkerOutbox& outbox) {
   const int member = hello.rank() - RankOf(0);
-  if (member < 0 || member >= std::ssize(workers_) || workers_[member].outbox) return nullptr;
-  workers_[member].outbox = outbox;
-  wire::CoordinatorMessage setup;
-  *setup.mutable_setup() = SetupFor(member);
-  outbox->Send(std::move(setup));
+  Worker& worker = workers_[member];
+  if (worker.outbox) {
+    return absl::UnavailableError(
+        absl::StrCat("rank ", hello.rank(), " is taken, by a worker on ", worker.hello.host()));
+  }
+  if (state_ != State::kGathering || (worker.process && worker.process->pid() != hello.pid())) {
+    return absl::UnavailableError("the rank's group is between starts");
+  }
+  worker.outbox = outbox;
+  worker.hello = hello;
+  wire::CoordinatorMessage message;
+  wire::Welcome& welcome = *message.mutable_welcome();
+  welcome.set_timeout_seconds(absl::ToDoubleSeconds(context_.options.timeouts.silence));
+  welcome.set_json_logs(context_.options.json_logs);
+  outbox->Send(message);
 
-  const auto is_current = [this, epoch = epoch_] {
-    return epoch == epoch_ && (state_ == State::kStarting || state_ == State::kServing);
-  };
-  return [this, member, is_current](wire::WorkerMessage* message) {
-    if (!is_current()) return;
-    if (message != nullptr) return OnMessage(member, *message);
-    context_.loop.PostAfter(kExitGrace, [this, member, is_current] {
-      if (is_current())
-        Fail(absl::InternalError(absl::StrCat("rank ", RankOf(member), " hung up")));
-    });
+  if (std::ranges::all_of(workers_, [](const Worker& each) { return each.outbox != nullptr; })) {
+    Enter(State::kLoading);
+    for (const Worker& each : workers_) {
+      *message.mutable_setup() = WorkerSetup(context_.options, each.hello);
+      each.outbox->Send(message);
+    }
+  }
+  return [this, member, outbox](wire::WorkerMessage* received) {
+    if (!is_live() || workers_[member].outbox != outbox) return;
+    received != nullptr ? OnMessage(member, *received) : OnGone(member, "hung up");
   };
 }
 
 void WorkerGroup::Send(wire::Plan plan) {
   plan.set_epoch(epoch_);
   plan.set_sequence(next_sequence_++);
+  ++outstanding_plans_;
   wire::CoordinatorMessage message;
   *message.mutable_plan() = std::move(plan);
-  for (const Worker& worker : workers_) worker.outbox->Send(message);
+  Broadcast(message);
+}
+
+void WorkerGroup::Broadcast(const wire::CoordinatorMessage& message) const {
+  for (const Worker& worker : workers_) {
+    if (worker.outbox) worker.outbox->Send(message);
+  }
 }
 
 void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
-  if (message.has_ready()) {
+  workers_[member].silent_beats = 0;
+  if (message.has_notice()) {
+    wire::CoordinatorMessage relayed;
+    *relayed.mutable_notice() = message.notice();
+    Broadcast(relayed);
+  } else if (message.has_ready()) {
     OnReady(member, message.ready());
   } else if (message.has_plan_done()) {
     OnReport(member, std::move(*message.mutable_plan_done()));
   } else if (message.has_picture()) {
+    if (message.picture().preview_steps() == 0) restarts_ = 0;
     context_.listener.OnPicture(std::move(*message.mutable_picture()));
   } else if (message.has_failure()) {
-    Fail({static_cast<absl::StatusCode>(message.failure().code()), message.failure().message()});
+    const absl::Status cause(static_cast<absl::StatusCode>(message.failure().code()),
+                             message.failure().message());
+    absl::IsResourceExhausted(cause) ? Fail({cause, Fault::kOutOfMemory})
+                                     : FailShortly({cause, Fault::kError});
   }
 }
 
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].ready = true;
   OnUsage(member, ready.usage());
-  if (!std::all_of(workers_.begin(), workers_.end(), std::mem_fn(&Worker::ready))) return;
-  state_ = State::kServing;
+  if (failure_ || !std::ranges::all_of(workers_, &Worker::ready)) return;
+  Enter(State::kServing);
   has_served_ = true;
   failed_starts_ = 0;
   context_.listener.OnGroupUp(index_, ready.model());
@@ -160,10 +150,15 @@ void WorkerGroup::OnReport(int member, wire::PlanDone report) {
   context_.metrics.RecordRankStep(rank, context_.options.layout.mesh.Locate(rank).pipeline, report);
   if (context_.trace != nullptr) context_.trace->Add(rank, report);
   workers_[member].reports.push_back(std::move(report));
-  const auto is_behind = [](const Worker& worker) { return worker.reports.empty(); };
-  if (std::any_of(workers_.begin(), workers_.end(), is_behind)) return;
-  const wire::PlanDone first = std::move(workers_[0].reports.front());
-  for (Worker& worker : workers_) worker.reports.pop_front();
+  if (std::ranges::any_of(workers_, [](const Worker& each) { return each.reports.empty(); }))
+    return;
+  wire::PlanDone first = workers_[0].reports.front();
+  for (Worker& worker : workers_) {
+    first.set_memory_share(std::max(first.memory_share(), worker.reports.front().memory_share()));
+    worker.reports.pop_front();
+  }
+  --outstanding_plans_;
+  stalled_ = absl::ZeroDuration();
   context_.listener.OnPlanDone(index_, first);
 }
 
@@ -172,21 +167,73 @@ void WorkerGroup::OnUsage(int member, const wire::Usage& usage) {
   context_.metrics.RecordUsage(RankOf(member), usage);
 }
 
+void WorkerGroup::OnGone(int member, const std::string& how) {
+  if (context_.options.spawns_workers() || state_ != State::kGathering) {
+    return FailShortly(Unexplained(member, how));
+  }
+  // The others know nothing of it yet, so its place is just free again.
+  std::exchange(workers_[member], {}).outbox->Finish(absl::AbortedError(how));
+}
+
 void WorkerGroup::OnExit(int member, const std::string& how) {
   if (state_ == State::kStopped) return;
   workers_[member].process.reset();
-  if (state_ == State::kEnding) return RestartOnceEmpty();
-  Fail(absl::InternalError(absl::StrCat("rank ", RankOf(member), " ", how)));
+  state_ == State::kEnding ? RestartOnceEmpty() : Fail(Unexplained(member, how));
 }
 
-void WorkerGroup::Fail(const absl::Status& cause) {
-  failure_ = cause;
-  const bool was_serving = std::exchange(state_, State::kEnding) == State::kServing;
+void WorkerGroup::Beat() {
+  if (!is_live()) return;
+  wire::CoordinatorMessage heartbeat;
+  heartbeat.mutable_heartbeat();
+  Broadcast(heartbeat);
+  const absl::Duration silence = context_.options.timeouts.silence;
+  for (int member = 0; member < std::ssize(workers_); ++member) {
+    if (workers_[member].outbox && workers_[member].silent_beats++ == kBeatsPerTimeout) {
+      OnGone(member, "was silent for " + absl::FormatDuration(silence));
+    }
+  }
+  if (const std::optional<Failure> overdue = Overdue()) return Fail(*overdue);
+  if (!serving() || outstanding_plans_ > 0) stalled_ += silence / kBeatsPerTimeout;
+}
+
+std::optional<WorkerGroup::Failure> WorkerGroup::Overdue() const {
+  const Timeouts& timeouts = context_.options.timeouts;
+  const auto check = [&](absl::Duration limit, const char* what) -> std::optional<Failure> {
+    if (stalled_ < limit) return std::nullopt;
+    return Failure{absl::InternalError(absl::StrCat(what, absl::FormatDuration(limit)))};
+  };
+  if (serving()) return check(timeouts.step, "a step took longer than --step-timeout, ");
+  if (state_ == State::kLoading) {
+    return check(timeouts.start, "loading took longer than --start-timeout, ");
+  }
+  if (!context_.options.spawns_workers()) return std::nullopt;
+  return check(has_served_ ? kSilencesToCall * timeouts.silence : timeouts.start,
+               "a new worker did not call within ");
+}
+
+void WorkerGroup::FailShortly(const Failure& failure) {
+  if (!failure_ || (failure_->fault == Fault::kError && failure.fault == Fault::kUnexplained)) {
+    failure_ = failure;
+  }
+  context_.loop.PostAfter(kTimeForCauses, [this, epoch = epoch_] {
+    if (epoch != epoch_ || !is_live()) return;
+    // So may an error come of a rank that is cut off, and about to be found silent.
+    const auto is_fading = [](const Worker& each) { return each.silent_beats > 2; };
+    if (std::ranges::any_of(workers_, is_fading)) failure_->fault = Fault::kUnexplained;
+    Fail(*failure_);
+  });
+}
+
+void WorkerGroup::Fail(Failure failure) {
+  failure_ = std::move(failure);
+  const bool was_serving = serving();
+  Enter(State::kEnding);
   for (const Worker& worker : workers_) {
     if (worker.process) worker.process->Kill();
+    if (worker.outbox) worker.outbox->Finish(absl::AbortedError(failure_->cause.message()));
   }
   if (was_serving) {
-    context_.listener.OnGroupDown(index_, cause);
+    context_.listener.OnGroupDown(index_, *failure_);
   } else {
     ++failed_starts_;
   }
@@ -195,32 +242,34 @@ void WorkerGroup::Fail(const absl::Status& cause) {
 
 // The old processes must be gone first, or the new ones would find their GPUs full.
 void WorkerGroup::RestartOnceEmpty() {
-  const auto is_alive = [](const Worker& worker) { return worker.process != nullptr; };
-  if (std::any_of(workers_.begin(), workers_.end(), is_alive)) return;
-  for (Worker& worker : workers_) worker = {};
-  std::error_code ignored;
-  std::filesystem::remove(RendezvousFile(), ignored);
-  if (!has_served_ || failed_starts_ == kMaxFailedRestarts) {
-    state_ = State::kStopped;
-    return context_.listener.OnGroupLost(failure_);
+  if (std::ranges::any_of(workers_, [](const Worker& each) { return each.process != nullptr; })) {
+    return;
   }
-  state_ = State::kDown;
-  Log(absl::StrCat("restarting replica ", index_, ": ", failure_.message()));
+  for (Worker& worker : workers_) worker = {};
+  Enter(State::kDown);
+  if (context_.options.spawns_workers() && (!has_served_ || failed_starts_ >= kManyFailedStarts)) {
+    context_.listener.OnStartFailed(failure_->cause, has_served_);
+    if (!has_served_) return;
+  }
+  const absl::Duration pause = std::min(kFirstBackoff * std::exp2(restarts_++), kLongestBackoff);
+  Warn(absl::StrCat("restarting replica ", index_, " in ", absl::FormatDuration(pause), ": ",
+                    failure_->cause.message()));
   context_.metrics.RecordRestart();
-  context_.loop.PostAfter(kFirstBackoff * (1 << failed_starts_), [this] { Start(); });
+  context_.loop.PostAfter(pause, [this] { Start(); });
 }
 
 void WorkerGroup::Describe(v1::ClusterInfo& info) const {
-  const ClusterOptions& options = context_.options;
   for (int member = 0; member < std::ssize(workers_); ++member) {
     const Worker& worker = workers_[member];
+    const ClusterOptions& options = context_.options;
     v1::WorkerInfo& out = *info.add_workers();
     out.set_rank(RankOf(member));
     out.set_replica(index_);
-    out.set_pid(worker.process ? worker.process->pid() : 0);
-    out.set_device(options.device == DeviceKind::kCpu
-                       ? "cpu"
-                       : absl::StrCat("cuda:", options.device_indices[RankOf(member)]));
+    out.set_pid(worker.process ? worker.process->pid() : worker.hello.pid());
+    out.set_host(worker.hello.host());
+    const int gpu = options.spawns_workers() ? options.device_indices[RankOf(member)]
+                                             : worker.hello.device_index();
+    out.set_device(options.device == DeviceKind::kCpu ? "cpu" : absl::StrCat("cuda:", gpu));
     out.set_ready(serving());
     *out.mutable_memory() = worker.memory;
   }

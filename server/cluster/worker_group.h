@@ -2,23 +2,21 @@
 
 #include <cstdint>
 #include <deque>
-#include <filesystem>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "common/child_process.h"
-#include "server/cluster/cluster_options.h"
+#include "server/cluster/worker_setup.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/trace_file.h"
 #include "server/runtime/event_loop.h"
 #include "server/runtime/outbox.h"
-#include "tessera/worker/v1/worker.pb.h"
+#include "server/scheduler/scheduler.h"
 
 namespace tessera::server {
-
-namespace wire = ::tessera::worker::v1;
 
 using WorkerOutbox = std::shared_ptr<Outbox<wire::CoordinatorMessage>>;
 // Takes each message of one worker's stream, and then null when it closes.
@@ -27,18 +25,25 @@ using WorkerInbox = std::function<void(wire::WorkerMessage*)>;
 // The workers of one replica, which live and die together, since a communicator cannot be mended
 // once a rank has left it. Lives on the event loop.
 //
-//   kDown -> kStarting -> kServing -> kEnding -> kDown -> (after a pause) kStarting ...
+//   kDown -> kGathering -> kLoading -> kServing -> kEnding -> kDown, and after a pause again
 class WorkerGroup {
  public:
+  struct Failure {
+    absl::Status cause;
+    Fault fault = Fault::kUnexplained;
+  };
+
   class Listener {
    public:
     virtual ~Listener() = default;
     virtual void OnGroupUp(int group, const v1::ModelInfo& model) = 0;
     // After OnGroupUp only. The group will be started again.
-    virtual void OnGroupDown(int group, const absl::Status& cause) = 0;
-    // The group cannot be started, and will not try again.
-    virtual void OnGroupLost(const absl::Status& cause) = 0;
-    // Every rank has finished the plan. The report is the first rank's.
+    virtual void OnGroupDown(int group, const Failure& failure) = 0;
+    // Workers that the server starts have never come up, or have failed to many times in a row.
+    // In the second case the group goes on trying.
+    virtual void OnStartFailed(const absl::Status& cause, bool has_served) = 0;
+    // Every rank has finished the plan. The report is the first rank's, with the largest share of
+    // memory.
     virtual void OnPlanDone(int group, const wire::PlanDone& report) = 0;
     virtual void OnPicture(wire::Picture picture) = 0;
   };
@@ -49,22 +54,19 @@ class WorkerGroup {
     Metrics& metrics;
     Listener& listener;
     TraceFile* trace;  // May be null.
+    WorkerDoor door;
   };
 
-  // Where workers find the coordinator and each other.
-  struct Rendezvous {
-    std::string coordinator;
-    std::filesystem::path private_folder;
-  };
-
-  WorkerGroup(int index, const Context& context, Rendezvous rendezvous);
+  WorkerGroup(int index, Context context);
 
   void Start();
-  // Kills the workers and waits for them, for good.
+  // For good. Returns once the workers that it started are gone.
   void Stop();
+  // To be called kBeatsPerTimeout times in each Timeouts::silence.
+  void Beat();
 
-  // Returns null unless the caller is a worker of this start that has not called before.
-  WorkerInbox Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
+  // Takes the stream of one of the group's ranks, or says why not.
+  absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
   // Numbers a plan and sends it to every rank.
   void Send(wire::Plan plan);
 
@@ -72,11 +74,13 @@ class WorkerGroup {
   void Describe(v1::ClusterInfo& info) const;
 
  private:
-  enum class State : uint8_t { kDown, kStarting, kServing, kEnding, kStopped };
+  enum class State : uint8_t { kDown, kGathering, kLoading, kServing, kEnding, kStopped };
 
   struct Worker {
-    std::unique_ptr<ChildProcess> process;
+    std::unique_ptr<ChildProcess> process;  // Null for one from elsewhere.
     WorkerOutbox outbox;
+    wire::Hello hello;
+    int silent_beats = 0;
     bool ready = false;
     v1::Memory memory;
     std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
@@ -85,29 +89,34 @@ class WorkerGroup {
   int RankOf(int member) const {
     return index_ * context_.options.layout.mesh.group_size() + member;
   }
-  std::filesystem::path RendezvousFile() const;
-  std::map<std::string, std::string> Environment(int member) const;
-  wire::Setup SetupFor(int member) const;
+  bool is_live() const { return state_ >= State::kGathering && state_ <= State::kServing; }
+  Failure Unexplained(int member, const std::string& what) const;
+  void Enter(State state);
+  void Broadcast(const wire::CoordinatorMessage& message) const;
 
   void OnMessage(int member, wire::WorkerMessage& message);
   void OnReady(int member, const wire::Ready& ready);
   void OnReport(int member, wire::PlanDone report);
   void OnUsage(int member, const wire::Usage& usage);
+  void OnGone(int member, const std::string& how);
   void OnExit(int member, const std::string& how);
-  void Fail(const absl::Status& cause);
+  std::optional<Failure> Overdue() const;
+  void FailShortly(const Failure& failure);
+  void Fail(Failure failure);
   void RestartOnceEmpty();
 
   const int index_;
   const Context context_;
-  const Rendezvous rendezvous_;
   State state_ = State::kDown;
   std::vector<Worker> workers_;
-  uint64_t epoch_ = 0;  // Counts the starts. Whatever comes from an earlier one is ignored.
+  uint64_t epoch_ = 0;  // Counts the starts.
   uint64_t next_sequence_ = 0;
-  std::string token_;
-  absl::Status failure_;
+  int outstanding_plans_ = 0;
+  absl::Duration stalled_;  // Since the state changed, a plan was done, or there was none.
+  std::optional<Failure> failure_;
   bool has_served_ = false;
   int failed_starts_ = 0;  // In a row.
+  int restarts_ = 0;       // Since the group last made a picture.
 };
 
 }  // namespace tessera::server

@@ -24,6 +24,7 @@ const std::map<absl::StatusCode, const char*> kOutcomes = {
     {absl::StatusCode::kCancelled, "cancelled"},
     {absl::StatusCode::kResourceExhausted, "exhausted"},
     {absl::StatusCode::kUnavailable, "unavailable"},
+    {absl::StatusCode::kUnauthenticated, "unauthenticated"},
     {absl::StatusCode::kInternal, kFailed}};
 
 template <typename Kind>

@@ -1,3 +1,1 @@
-tessera_library(runtime
-  SOURCES event_loop.cc
-  DEPS tessera_common absl::synchronization gRPC::grpc++)
+tessera_library(runtime SOURCES event_loop.cc DEPS tessera_net absl::synchronization)

@@ -9,7 +9,7 @@
 #include <absl/status/status.h>
 #include <grpcpp/support/status.h>
 
-#include "common/grpc_status.h"
+#include "common/net/grpc_status.h"
 
 namespace tessera::server {
 
@@ -26,9 +26,11 @@ class Outbox {
 
   // Does nothing once the stream is finishing.
   void Send(Message message) {
+    const size_t bytes = sizeof message + message.ByteSizeLong();
     std::unique_lock lock(mutex_);
     if (status_) return;
-    queue_.push_back(std::move(message));
+    backlog_bytes_ += bytes;
+    queue_.emplace_back(std::move(message), bytes);
     Pump(std::move(lock));
   }
 
@@ -39,10 +41,20 @@ class Outbox {
     Pump(std::move(lock));
   }
 
+  // About what the messages that the peer has yet to take hold in memory.
+  size_t backlog_bytes() const {
+    const std::lock_guard lock(mutex_);
+    return backlog_bytes_;
+  }
+
   void OnWriteDone(bool ok) {
     std::unique_lock lock(mutex_);
+    backlog_bytes_ -= queue_.front().second;
     queue_.pop_front();
-    if (!ok) queue_.clear();  // The peer is gone; the reactor hears of that separately.
+    if (!ok) {  // The peer is gone; the reactor hears of that separately.
+      queue_.clear();
+      backlog_bytes_ = 0;
+    }
     busy_ = false;
     Pump(std::move(lock));
   }
@@ -53,7 +65,7 @@ class Outbox {
     if (busy_) return;
     if (!queue_.empty()) {
       busy_ = true;
-      const Message* next = &queue_.front();
+      const Message* next = &queue_.front().first;
       lock.unlock();
       write_(next);
     } else if (status_) {
@@ -66,8 +78,10 @@ class Outbox {
 
   const std::function<void(const Message*)> write_;
   const std::function<void(const grpc::Status&)> finish_;
-  std::mutex mutex_;
-  std::deque<Message> queue_;  // The front one is being written while busy_.
+  mutable std::mutex mutex_;
+  // Each with its bytes. The front one is being written while busy_.
+  std::deque<std::pair<Message, size_t>> queue_;
+  size_t backlog_bytes_ = 0;
   std::optional<absl::Status> status_;
   bool busy_ = false;
 };

@@ -1,1 +1,1 @@
-tessera_library(scheduler SOURCES scheduler.cc DEPS absl::time)
+tessera_library(scheduler SOURCES memory_model.cc running_jobs.cc scheduler.cc DEPS absl::time)

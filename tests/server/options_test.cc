@@ -3,15 +3,21 @@
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 
+#include "tests/support/files.h"
+
 namespace tessera::server {
 namespace {
 
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
 
-absl::StatusOr<std::optional<ServerOptions>> Parse(const std::string& flags, bool has_gpu = false) {
+absl::StatusOr<std::optional<ServerOptions>> Parse(const std::string& flags, bool has_gpu = false,
+                                                   const Environment& environment = {}) {
   return ParseOptions(absl::StrSplit(flags, ' ', absl::SkipEmpty()),
-                      {.installation = {"/opt/tessera/bin"}, .has_gpu = has_gpu, .cores = 8});
+                      {.installation = {"/opt/tessera/bin"},
+                       .has_gpu = has_gpu,
+                       .cores = 8,
+                       .environment = environment});
 }
 
 TEST(Options, ByDefaultServesTheBuiltInModelOnLoopback) {
@@ -42,9 +48,68 @@ TEST(Options, ReadsAnIpv6Address) {
   EXPECT_EQ(address.ToString(), "[::1]:9");
 }
 
+TEST(Options, ListeningBeyondLoopbackTakesKeysOrAFlag) {
+  const testing::ScratchFolder scratch;
+  const std::string keys = scratch / "keys";
+  testing::WriteFile(keys, "key");
+  for (const std::string flags : {"--listen 0.0.0.0:1", "--http [::]:1", "--listen 10.1.2.3:1"}) {
+    EXPECT_THAT(Parse(flags).status().ToString(), HasSubstr("--allow-unauthenticated"));
+    EXPECT_TRUE(Parse(flags + " --allow-unauthenticated").ok());
+    EXPECT_TRUE(Parse(flags + " --api-keys-file " + keys).ok());
+  }
+  EXPECT_TRUE(Parse("--listen localhost:1 --http 127.9.9.9:1").ok());
+  EXPECT_THAT(
+      Parse("--worker-listen 0.0.0.0:1 --worker-token-file " + keys + " --api-keys-file " + keys)
+          .status()
+          .ToString(),
+      HasSubstr("a client could pose as a worker"));
+}
+
+TEST(Options, CommandLineGoesBeforeTheEnvironmentAndThatBeforeTheFile) {
+  const testing::ScratchFolder scratch;
+  const std::string file = scratch / "tessera.toml";
+  testing::WriteFile(
+      file,
+      "\uFEFFmodel = 'sdxl'\r\ndevices = [2, 3]\r\nmax_batch = 1\r\nmax-queue = 1\r\n"
+      "max-count = 1\r\nworker-timeout = 2.5\r\nno-cuda-graphs = true\r\nlog-prompts = true");
+  const Environment environment = {{"TESSERA_CONFIG", file},       {"TESSERA_MAX_BATCH", "2"},
+                                   {"TESSERA_MAX_QUEUE", "2"},     {"TESSERA_LOG_PROMPTS", "0"},
+                                   {"TESSERA_PORT", "tcp://x:80"}, {"TESSERA_CACHE", "/cache"},
+                                   {"TESSERA_API_KEY", "key"},     {"TESSERA_DTYPE", ""}};
+  const ClusterOptions cluster = Parse("--max-batch=3", false, environment).value()->cluster;
+  EXPECT_EQ(cluster.max_batch, 3);
+  EXPECT_EQ(cluster.limits.queue, 2);
+  EXPECT_EQ(cluster.limits.count, 1);
+  EXPECT_EQ(cluster.model, scratch / "sdxl");
+  EXPECT_THAT(cluster.device_indices, ElementsAre(2, 3));
+  EXPECT_EQ(cluster.timeouts.silence, absl::Milliseconds(2500));
+  EXPECT_FALSE(cluster.cuda_graphs);
+  EXPECT_FALSE(cluster.log_prompts);
+}
+
+TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
+  const testing::ScratchFolder scratch;
+  const std::string file = scratch / "tessera.toml";
+  for (const auto& [text, message] :
+       {std::pair("\nmax_bacth = 2", "line 2: there is no key max_bacth; did you mean max-batch?"),
+        {"api-keys = 'a'", "did you mean api-keys-file?"},
+        {"max-batch = 0", "line 1: --max-batch 0: must be from 1"},
+        {"max-batch = 1\nmax_batch = 2", "max-batch is given twice"},
+        {"dtype = fp16", "line 1: is not TOML"},
+        {"[server]\nmodel = 'a'", "[server]: keys stand by themselves"},
+        {"api-keys-file = ''", "must name a file"},
+        {"shard-weights = 'maybe'", "must be true or false"}}) {
+    testing::WriteFile(file, text);
+    EXPECT_THAT(Parse("--config " + file).status().ToString(), HasSubstr(message));
+  }
+  EXPECT_THAT(Parse("", false, {{"TESSERA_API_KEY_FILE", "a"}}).status().ToString(),
+              HasSubstr("did you mean TESSERA_API_KEYS_FILE?"));
+}
+
 TEST(Options, NamesWhatIsWrong) {
   for (const auto& [flags, message] :
        {std::pair("--devices 0 --parallel cfg=2", "lists 1, but --parallel cfg=2 needs 2"),
+        {"--paralel cfg=2", "--paralel: there is no such flag; did you mean --parallel?"},
         {"--devices a", "--devices a: must be GPU numbers"},
         {"--dtype half", "--dtype half: must be bf16|fp16|fp32"},
         {"--listen 50051", "--listen 50051: must be HOST:PORT"},

@@ -56,6 +56,17 @@ TEST(CommandLine, BenchReportsTimesAndMemory) {
   EXPECT_EQ(server.Metric("tessera_requests_total"), 4);  // One of them to warm up.
 }
 
+TEST(CommandLine, OpenLoopKeepsSendingAndCountsRefusals) {
+  const TestServer server("--max-queue 1 --max-batch 1");
+  const TestProcess client("tessera", {"bench", "--server", server.address(), "--rate", "1000",
+                                       "--requests", "10", "--warmup", "0", "--json"});
+  ASSERT_EQ(client.AwaitExit(), kExitedCleanly);
+  const auto report = nlohmann::json::parse(client.output());
+  EXPECT_GT(report["refused"], 0);
+  EXPECT_EQ(report["refused"], server.Metric("tessera_requests_total{outcome=\"exhausted\"}"));
+  EXPECT_EQ(server.Metric("tessera_requests_total"), 10);
+}
+
 TEST(CommandLine, BenchTimesARankAloneWithNoServer) {
   const TestProcess client("tessera", {"bench", "--rank-alone", "--device", "cpu", "--parallel",
                                        "cfg=2,patch=4", "--size", "128x128", "--steps", "1"});

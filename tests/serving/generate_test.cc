@@ -109,6 +109,7 @@ TEST(Generate, DisplacedPictureDoesNotDependOnItsCompany) {
 TEST(Generate, StreamsProgressThenPicturesWithSeedsAndTimings) {
   const TestServer server;
   v1::GenerateRequest request = GoldenRequest("odd");
+  server.Generate(request);  // Until memory has been measured, pictures start one by one.
   request.set_seed(6);
   request.set_count(2);
   Reply reply = server.Generate(request);

@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <csignal>
-#include <future>
 
 #include <gmock/gmock.h>
-#include <grpcpp/grpcpp.h>
 
 #include "tests/support/pictures.h"
 #include "tests/support/test_server.h"
@@ -15,25 +13,6 @@ using ::testing::Each;
 using ::testing::HasSubstr;
 using ::testing::Not;
 using ::testing::Truly;
-
-// Minutes of work, which no test waits for.
-const char* const kEndless = "steps: 1000 count: 64 width: 256 height: 256";
-
-// A call that is left unread.
-class OpenCall {
- public:
-  OpenCall(const TestServer& server, const v1::GenerateRequest& request)
-      : stub_(v1::Inference::NewStub(
-            grpc::CreateChannel(server.address(), grpc::InsecureChannelCredentials()))),
-        stream_(stub_->Generate(&context_, request)) {}
-
-  void Cancel() { context_.TryCancel(); }
-
- private:
-  grpc::ClientContext context_;
-  std::unique_ptr<v1::Inference::Stub> stub_;
-  std::unique_ptr<grpc::ClientReader<v1::GenerateResponse>> stream_;
-};
 
 TEST(Lifecycle, CtrlCEndsRequestsAndLeavesNothingBehind) {
   TestServer server("--parallel cfg=2");
@@ -53,25 +32,10 @@ TEST(Lifecycle, CtrlCEndsRequestsAndLeavesNothingBehind) {
 TEST(Lifecycle, WorkersDoNotOutliveAKilledCoordinator) {
   TestServer server("--parallel pipeline=2");
   const std::vector<pid_t> workers = server.worker_pids();
+  kill(workers[0], SIGSTOP);
   kill(server.process().pid(), SIGKILL);
   server.process().AwaitExit();
   EXPECT_TRUE(Eventually([&] { return std::none_of(workers.begin(), workers.end(), IsRunning); }));
-}
-
-TEST(Lifecycle, RequestSurvivesAKilledWorker) {
-  const TestServer server("--parallel cfg=2");
-  const std::vector<pid_t> first_workers = server.worker_pids();
-  bool killed = false;
-  int completed = 0;
-  Reply reply = server.Generate(GoldenRequest("defaults"), [&](const v1::Progress& progress) {
-    EXPECT_GE(progress.completed_steps(), std::exchange(completed, progress.completed_steps()));
-    if (completed >= 2 && !std::exchange(killed, true)) kill(first_workers[1], SIGKILL);
-  });
-  ASSERT_TRUE(reply.status.ok()) << reply.status;
-  EXPECT_GT(Psnr(reply.files[0], GoldenPicture("defaults")), kSamePicture);
-  EXPECT_EQ(server.Metric("tessera_group_restarts_total"), 1);
-  EXPECT_THAT(first_workers, Each(Not(Truly(IsRunning))));
-  EXPECT_THAT(server.worker_pids(), Each(Truly(IsRunning)));
 }
 
 TEST(Lifecycle, CancelledWorkStopsAndTheNextRequestIsRight) {
@@ -90,15 +54,6 @@ TEST(Lifecycle, ClientThatNeverReadsHoldsUpNobody) {
   const OpenCall call(server, Request("steps: 1 count: 16 width: 256 height: 256"));
   EXPECT_TRUE(Eventually([&] { return server.Metric("tessera_requests_total") == 1; }));
   EXPECT_TRUE(server.Generate(GoldenRequest("strip")).status.ok());
-}
-
-TEST(Lifecycle, FullQueueRefusesAtOnce) {
-  const TestServer server("--max-queue 10 --max-batch 1");
-  const OpenCall call(server, Request(kEndless));
-  ASSERT_TRUE(Eventually([&] { return server.Metric("tessera_queued_images") == 63; }));
-  EXPECT_EQ(server.Generate(GoldenRequest("strip")).status,
-            absl::ResourceExhaustedError(
-                "the queue is full: 63 pictures wait and the limit is 10; try again later"));
 }
 
 TEST(Lifecycle, BadModelGetsOneLineHoweverManyWorkers) {

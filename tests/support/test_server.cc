@@ -2,10 +2,8 @@
 
 #include <httplib.h>
 
-#include <chrono>
 #include <csignal>
 #include <stdexcept>
-#include <thread>
 
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
@@ -19,10 +17,10 @@ namespace {
 
 std::vector<std::string> ServerArguments(const std::string& flags, const std::string& ready_file) {
   const char* device = absl::StrContains(flags, "--device") ? "" : " --device cpu";
+  const char* listen = absl::StrContains(flags, "--listen") ? "" : " --listen 127.0.0.1:0";
   std::vector<std::string> arguments = absl::StrSplit(
-      absl::StrCat(flags, device,
-                   " --threads 1 --listen 127.0.0.1:0 --http 127.0.0.1:0 --ready-file"),
-      ' ', absl::SkipEmpty());
+      absl::StrCat(flags, device, listen, " --threads 1 --http 127.0.0.1:0 --ready-file"), ' ',
+      absl::SkipEmpty());
   arguments.push_back(ready_file);
   return arguments;
 }
@@ -33,8 +31,7 @@ TestProcess::TestProcess(const std::string& program, const std::vector<std::stri
   std::vector<std::string> command = {"/bin/sh", "-c", R"(exec "$@" >"$0" 2>&1)",
                                       scratch_ / "output", Program(program)};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  // What a killed server leaves in TMPDIR then goes with the scratch folder.
-  process_ = ChildProcess::Spawn(command, {{"TMPDIR", scratch_.path()}}, [this](const auto& how) {
+  process_ = ChildProcess::Spawn(command, {}, [this](const auto& how) {
                exit_promise_.set_value(how);
              }).value();
 }
@@ -56,7 +53,7 @@ TestServer::TestServer(const std::string& flags)
 
 TestServer::~TestServer() {
   if (!process_.has_exited()) {
-    kill(process_.pid(), SIGTERM);
+    kill(process_.pid(), SIGINT);
     EXPECT_EQ(process_.AwaitExit(), kExitedCleanly);
   }
   if (::testing::Test::HasFailure()) std::cerr << "The server's log:\n" << process_.output();
@@ -78,7 +75,10 @@ Reply TestServer::Generate(const v1::GenerateRequest& request,
     reply.files[image.index()] = file;
     return absl::OkStatus();
   };
-  const auto summary = client().Generate(request, {keep_progress, keep_image});
+  const auto keep_preview = [&](const v1::Preview& preview) {
+    reply.previews[preview.completed_steps()] = preview.data();
+  };
+  const auto summary = client().Generate(request, {keep_progress, keep_image, keep_preview});
   reply.status = summary.status();
   if (summary.ok()) reply.summary = *summary;
   return reply;
@@ -113,15 +113,6 @@ v1::GenerateRequest GoldenRequest(const std::string& name) {
       {"strip", "prompt: 'blue sea' seed: 8 steps: 3 guidance: 0 width: 64 height: 24"},
       {"defaults", "prompt: 'white dunes at night' seed: 9"}};
   return Request(requests.at(name));
-}
-
-bool Eventually(const std::function<bool()>& condition) {
-  const auto deadline = std::chrono::steady_clock::now() + std::chrono::minutes(1);
-  while (!condition()) {
-    if (std::chrono::steady_clock::now() > deadline) return false;
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-  }
-  return true;
 }
 
 bool IsRunning(pid_t pid) {

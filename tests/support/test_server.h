@@ -10,11 +10,15 @@
 
 #include "client/client.h"
 #include "common/child_process.h"
+#include "tests/support/eventually.h"
 #include "tests/support/files.h"
 
 namespace tessera::testing {
 
 inline constexpr const char* kExitedCleanly = "exited with status 0";
+
+// Minutes of work, which no test waits for.
+inline constexpr const char* kEndless = "steps: 1000 count: 64 width: 256 height: 256";
 
 // One of Tessera's programs, with both its outputs in a file. Destruction kills it.
 class TestProcess {
@@ -40,6 +44,7 @@ struct Reply {
   std::vector<v1::Progress> progress;
   std::map<int, v1::Image> images;
   std::map<int, std::string> files;
+  std::map<int, std::string> previews;  // By step.
   v1::Summary summary;
 };
 
@@ -50,12 +55,14 @@ class TestServer {
   explicit TestServer(const std::string& flags = "");
   ~TestServer();
 
-  TestProcess& process() { return process_; }
+  const TestProcess& process() const { return process_; }
+  const std::string& http_address() const { return http_; }
   const std::string& address() const { return grpc_; }
   std::vector<pid_t> worker_pids() const;
   std::filesystem::path ready_file() const { return scratch_ / "ready.json"; }
 
-  Client client() const { return Client(grpc_); }
+  // One that tries only once.
+  Client client() const { return Client({.address = grpc_, .retry_for = absl::ZeroDuration()}); }
   // `on_progress` may be null.
   Reply Generate(const v1::GenerateRequest& request,
                  const std::function<void(const v1::Progress&)>& on_progress = nullptr) const;
@@ -72,13 +79,26 @@ class TestServer {
   std::string http_;
 };
 
+// A call that is left unread.
+class OpenCall {
+ public:
+  OpenCall(const TestServer& server, const v1::GenerateRequest& request)
+      : stub_(v1::Inference::NewStub(OpenChannel(server.address(), {}))),
+        stream_(stub_->Generate(&context_, request)) {}
+
+  void Cancel() { context_.TryCancel(); }
+
+ private:
+  grpc::ClientContext context_;
+  std::unique_ptr<v1::Inference::Stub> stub_;
+  std::unique_ptr<grpc::ClientReader<v1::GenerateResponse>> stream_;
+};
+
 // From Protobuf's text format.
 v1::GenerateRequest Request(const std::string& text);
 // The request of a GoldenPicture.
 v1::GenerateRequest GoldenRequest(const std::string& name);
 
-// Polls until `condition` holds, and gives up after a minute.
-bool Eventually(const std::function<bool()>& condition);
 // A zombie, which holds no resources, is not running.
 bool IsRunning(pid_t pid);
 

@@ -1,14 +1,51 @@
 #include "worker/comm/c10d.h"
 
+#include <algorithm>
 #include <chrono>
 #include <utility>
 #include <vector>
 
-#include <torch/csrc/distributed/c10d/FileStore.hpp>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 
 namespace tessera::comm {
 namespace {
+
+// As much of a store as back ends need to connect. c10d's own TCPStore would listen on every
+// interface, with no authentication.
+class BoardStore final : public c10d::Store {
+ public:
+  explicit BoardStore(NoticeBoard& board) : board_(board) {}
+
+  c10::intrusive_ptr<Store> clone() override { return c10::make_intrusive<BoardStore>(board_); }
+  void set(const std::string& key, const std::vector<uint8_t>& value) override {
+    board_.Post(key, {value.begin(), value.end()});
+  }
+  std::vector<uint8_t> get(const std::string& key) override {
+    const std::string value = board_.Await(key);
+    return {value.begin(), value.end()};
+  }
+  bool check(const std::vector<std::string>& keys) override {
+    return std::ranges::all_of(keys, [&](const std::string& key) { return board_.Has(key); });
+  }
+  void wait(const std::vector<std::string>& keys) override {
+    for (const std::string& key : keys) board_.Await(key);
+  }
+  void wait(const std::vector<std::string>& keys,
+            const std::chrono::milliseconds& /*timeout*/) override {
+    wait(keys);
+  }
+
+  int64_t add(const std::string& /*key*/, int64_t /*value*/) override { Unsupported("add"); }
+  bool deleteKey(const std::string& /*key*/) override { Unsupported("deleteKey"); }
+  int64_t getNumKeys() override { Unsupported("getNumKeys"); }
+
+ private:
+  [[noreturn]] static void Unsupported(const char* operation) {
+    TORCH_CHECK(false, "a notice board has no ", operation);
+  }
+
+  NoticeBoard& board_;
+};
 
 class BackendCommunicator final : public Communicator {
  public:
@@ -46,11 +83,8 @@ class BackendCommunicator final : public Communicator {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Store> OpenStore(const std::filesystem::path& file,
-                                          const std::string& name) {
-  const auto store = c10::make_intrusive<c10d::FileStore>(file.string(), /*numWorkers=*/-1);
-  store->setTimeout(std::chrono::minutes(30));
-  return c10::make_intrusive<c10d::PrefixStore>(name, store);
+c10::intrusive_ptr<c10d::Store> OpenStore(NoticeBoard& board, const std::string& name) {
+  return c10::make_intrusive<c10d::PrefixStore>(name, c10::make_intrusive<BoardStore>(board));
 }
 
 std::unique_ptr<Communicator> WrapBackend(c10::intrusive_ptr<c10d::Backend> backend) {

@@ -1,20 +1,19 @@
 // What the transports over c10d's back ends share.
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
+#include "common/notice_board.h"
 #include "worker/comm/communicator.h"
 
 namespace tessera::comm {
 
-// The part of a rendezvous file that belongs to the communicator `name`.
-c10::intrusive_ptr<c10d::Store> OpenStore(const std::filesystem::path& file,
-                                          const std::string& name);
+// The part of a board that belongs to the communicator `name`.
+c10::intrusive_ptr<c10d::Store> OpenStore(NoticeBoard& board, const std::string& name);
 
 std::unique_ptr<Communicator> WrapBackend(c10::intrusive_ptr<c10d::Backend> backend);
 

@@ -19,7 +19,7 @@ Pending::~Pending() {
     Wait();
   } catch (const std::exception& error) {
     // Nobody needs this data, and the next transfer that is needed will fail too.
-    Log(std::string("a transfer failed: ") + error.what());
+    Warn(std::string("a transfer failed: ") + error.what());
   }
 }
 

@@ -5,12 +5,13 @@
 
 namespace tessera::comm {
 
-Connector GlooConnector(const std::filesystem::path& rendezvous_file) {
-  return [rendezvous_file](const std::string& name, int rank, int size) {
+Connector GlooConnector(const Rendezvous& rendezvous) {
+  return [rendezvous](const std::string& name, int rank, int size) {
     const auto options = c10d::ProcessGroupGloo::Options::create();
-    options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname("127.0.0.1")};
-    return WrapBackend(c10::make_intrusive<c10d::ProcessGroupGloo>(OpenStore(rendezvous_file, name),
-                                                                   rank, size, options));
+    options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(rendezvous.own_address)};
+    options->timeout = rendezvous.transfer_timeout;
+    return WrapBackend(c10::make_intrusive<c10d::ProcessGroupGloo>(
+        OpenStore(*rendezvous.board, name), rank, size, options));
   };
 }
 

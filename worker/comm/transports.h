@@ -1,18 +1,16 @@
-// The ways to connect ranks. Those between processes meet in `rendezvous_file`, which belongs in a
-// private folder and serves one start of one group, and they listen on loopback only.
+// The ways to connect ranks.
 #pragma once
 
-#include <filesystem>
-
 #include "worker/comm/communicator.h"
+#include "worker/comm/rendezvous.h"
 
 namespace tessera::comm {
 
 // For CPU tensors.
-Connector GlooConnector(const std::filesystem::path& rendezvous_file);
+Connector GlooConnector(const Rendezvous& rendezvous);
 
 // For tensors on `device`. In the library tessera_comm_nccl.
-Connector NcclConnector(const std::filesystem::path& rendezvous_file, at::Device device);
+Connector NcclConnector(const Rendezvous& rendezvous, at::Device device);
 
 // For ranks that are threads of one process and share the returned connector, as in tests.
 Connector InProcessConnector();

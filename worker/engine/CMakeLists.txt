@@ -7,5 +7,5 @@ else()
 endif()
 
 tessera_library(engine ATEN
-  SOURCES cpu_device.cc engine.cc graph_cache.cc step_loop.cc
+  SOURCES counting_allocator.cc cpu_device.cc engine.cc graph_cache.cc step_loop.cc
   DEPS tessera_engine_cuda tessera_parallel tessera_tasks)

@@ -1,11 +1,14 @@
 #include <malloc.h>
+#include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <fstream>
 #include <limits>
 #include <string>
 
 #include "worker/comm/transports.h"
+#include "worker/engine/counting_allocator.h"
 #include "worker/engine/device.h"
 
 namespace tessera::engine {
@@ -23,9 +26,18 @@ class ClockMarker final : public Marker {
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
 
+// The machine's, or the container's if that is less.
+int64_t PhysicalBytes() {
+  const int64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
+  int64_t container = 0;  // The file may say "max".
+  return std::ifstream("/sys/fs/cgroup/memory.max") >> container ? std::min(machine, container)
+                                                                 : machine;
+}
+
 class CpuDevice final : public Device {
  public:
-  CpuDevice() {
+  CpuDevice(int64_t max_bytes, int sharers) : max_bytes_(max_bytes), sharers_(sharers) {
+    CountCpuTensors(max_bytes);
     // Each step frees and allocates the same activations. Keep their pages rather than fault them
     // in again, as glibc by default would have it.
     constexpr int kLargestMmapThreshold = 32 << 20;
@@ -47,15 +59,33 @@ class CpuDevice final : public Device {
     return memory;
   }
 
-  comm::Connector Connect(const std::filesystem::path& rendezvous_file) const override {
-    return comm::GlooConnector(rendezvous_file);
+  comm::Connector Connect(const comm::Rendezvous& rendezvous) const override {
+    return comm::GlooConnector(rendezvous);
   }
   Recorder recorder() override { return nullptr; }
-  void ReleaseUnusedMemory() override { malloc_trim(0); }
+  void FinishLoading() override {
+    malloc_trim(0);
+    loaded_bytes_ = CpuTensorBytes();
+    free_bytes_ = (max_bytes_ > 0 ? max_bytes_ : PhysicalBytes() / sharers_) - loaded_bytes_;
+    TakePeakCpuTensorBytes();
+  }
+
+  double TakeMemoryShare() override {
+    return static_cast<double>(TakePeakCpuTensorBytes() - loaded_bytes_) /
+           static_cast<double>(std::max<int64_t>(1, free_bytes_));
+  }
+
+ private:
+  int64_t max_bytes_;
+  int sharers_;
+  int64_t loaded_bytes_ = 0;
+  int64_t free_bytes_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCpu() { return std::make_unique<CpuDevice>(); }
+std::unique_ptr<Device> OpenCpu(int64_t max_bytes, int sharers) {
+  return std::make_unique<CpuDevice>(max_bytes, sharers);
+}
 
 }  // namespace tessera::engine

@@ -1,5 +1,8 @@
 #include <cuda_runtime_api.h>
 
+#include <algorithm>
+#include <atomic>
+#include <cmath>
 #include <stdexcept>
 
 #include <ATen/cuda/CUDAEvent.h>
@@ -13,6 +16,8 @@
 
 namespace tessera::engine {
 namespace {
+
+constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
 
 class EventMarker final : public Marker {
  public:
@@ -32,29 +37,56 @@ class EventMarker final : public Marker {
 
 class CudaDevice final : public Device {
  public:
-  explicit CudaDevice(c10::DeviceIndex index)
-      : index_(index), capture_stream_(c10::cuda::getStreamFromPool(false, index)) {}
+  CudaDevice(c10::DeviceIndex index, int64_t max_bytes)
+      : index_(index), capture_stream_(c10::cuda::getStreamFromPool(false, index)) {
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    limit_bytes_ = std::min(static_cast<double>(total),
+                            max_bytes > 0 ? static_cast<double>(max_bytes) : HUGE_VAL);
+    if (max_bytes > 0) {
+      c10::cuda::CUDACachingAllocator::setMemoryFraction(limit_bytes_ / static_cast<double>(total),
+                                                         index);
+    }
+  }
 
   at::Device id() const override { return {at::kCUDA, index_}; }
   MarkerPtr Mark() override { return std::make_shared<EventMarker>(); }
 
   Memory memory() const override {
     const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
-    constexpr auto kAllPools = static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE);
     return {.allocated_bytes = stats.allocated_bytes[kAllPools].current,
             .reserved_bytes = stats.reserved_bytes[kAllPools].current,
-            .peak_bytes = stats.reserved_bytes[kAllPools].peak};
+            .peak_bytes = std::max(peak_reserved_.load(), stats.reserved_bytes[kAllPools].peak)};
   }
 
-  comm::Connector Connect(const std::filesystem::path& rendezvous_file) const override {
-    return comm::NcclConnector(rendezvous_file, id());
+  comm::Connector Connect(const comm::Rendezvous& rendezvous) const override {
+    return comm::NcclConnector(rendezvous, id());
   }
 
   Recorder recorder() override {
     return [this](const auto& rehearsal, const auto& work) { return Capture(rehearsal, work); };
   }
 
-  void ReleaseUnusedMemory() override { c10::cuda::CUDACachingAllocator::emptyCache(); }
+  void FinishLoading() override {
+    c10::cuda::CUDACachingAllocator::emptyCache();
+    size_t free = 0;
+    size_t total = 0;
+    C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
+    const Memory loaded = memory();
+    loaded_bytes_ = loaded.allocated_bytes;
+    free_bytes_ = std::clamp(limit_bytes_ - static_cast<double>(loaded.reserved_bytes), 1.0,
+                             static_cast<double>(free) + 1);
+    TakeMemoryShare();
+  }
+
+  // A replayed graph allocates nothing, but its scratch memory shows when it is recorded.
+  double TakeMemoryShare() override {
+    const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
+    peak_reserved_ = std::max(peak_reserved_.load(), stats.reserved_bytes[kAllPools].peak);
+    c10::cuda::CUDACachingAllocator::resetPeakStats(index_);
+    return static_cast<double>(stats.allocated_bytes[kAllPools].peak - loaded_bytes_) / free_bytes_;
+  }
 
  private:
   std::function<void()> Capture(const std::function<void()>& rehearsal,
@@ -63,7 +95,7 @@ class CudaDevice final : public Device {
     const c10::cuda::CUDAStreamGuard on_capture_stream(capture_stream_);
     rehearsal();  // On this stream, since cuBLAS has a workspace for each.
     capture_stream_.synchronize();
-    ReleaseUnusedMemory();
+    c10::cuda::CUDACachingAllocator::emptyCache();
     // Trying every algorithm takes memory that serving does not need.
     c10::cuda::CUDACachingAllocator::resetPeakStats(index_);
 
@@ -77,13 +109,17 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   c10::cuda::CUDAStream capture_stream_;
+  double limit_bytes_;
+  int64_t loaded_bytes_ = 0;
+  double free_bytes_ = 1;
+  std::atomic<int64_t> peak_reserved_ = 0;  // Up to the last time that the allocator's was reset.
   // Graphs replay one at a time, so they share their scratch memory.
   at::cuda::MempoolId_t pool_ = at::cuda::graph_pool_handle();
 };
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCuda(int index, Dtype dtype) {
+std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
     throw std::invalid_argument(absl::StrCat("--device cuda: no GPU can be used (",
@@ -101,7 +137,7 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype) {
   // In the other dtypes, only a VAE that overflows fp16 runs in fp32, and TF32 is ample for it.
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);
-  return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index));
+  return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index), max_bytes);
 }
 
 std::vector<int64_t> GpuMemoryBytes() {

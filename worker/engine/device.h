@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <vector>
@@ -37,16 +36,20 @@ class Device {
   virtual at::Device id() const = 0;
   virtual MarkerPtr Mark() = 0;
   virtual Memory memory() const = 0;
-  virtual comm::Connector Connect(const std::filesystem::path& rendezvous_file) const = 0;
+  virtual comm::Connector Connect(const comm::Rendezvous& rendezvous) const = 0;
   // Null if the device cannot record.
   virtual Recorder recorder() = 0;
-  // Gives back the memory that loading used on the way.
-  virtual void ReleaseUnusedMemory() = 0;
+  // Gives back the memory that loading used on the way, and notes what is then in use and free.
+  virtual void FinishLoading() = 0;
+  // The most memory in use since the last call, as a share of what was free after loading.
+  virtual double TakeMemoryShare() = 0;
 };
 
-std::unique_ptr<Device> OpenCpu();
+// Tensors beyond `max_bytes` throw c10::OutOfMemoryError; 0 is no limit. `sharers` is how many
+// workers may be using the machine's memory.
+std::unique_ptr<Device> OpenCpu(int64_t max_bytes = 0, int sharers = 1);
 // Throws, with the reason, if there is no such GPU.
-std::unique_ptr<Device> OpenCuda(int index, Dtype dtype);
+std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes = 0);
 // The memory of each GPU; none if there is no driver.
 std::vector<int64_t> GpuMemoryBytes();
 

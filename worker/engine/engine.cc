@@ -7,7 +7,6 @@
 
 #include <ATen/Parallel.h>
 #include <absl/functional/bind_front.h>
-#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <c10/core/InferenceMode.h>
 
@@ -32,10 +31,7 @@ absl::Status Guarded(const std::function<void()>& work) {
   } catch (const c10::OutOfMemoryError& error) {
     return absl::ResourceExhaustedError(error.what_without_backtrace());
   } catch (const c10::Error& error) {
-    // The CPU allocator has no exception class of its own.
-    const bool no_memory = absl::StrContains(error.msg(), "can't allocate memory");
-    return {no_memory ? absl::StatusCode::kResourceExhausted : absl::StatusCode::kInternal,
-            error.what_without_backtrace()};
+    return absl::InternalError(error.what_without_backtrace());
   } catch (const std::bad_alloc&) {
     return absl::ResourceExhaustedError("out of memory");
   } catch (const std::exception& error) {
@@ -49,7 +45,8 @@ at::ScalarType ScalarTypeOf(Dtype dtype) {
 
 Picture Encode(const StepLoop::Decoded& decoded) {
   Picture picture = {.job = decoded.job,
-                     .decode_seconds = decoded.end->AwaitSecondsSince(*decoded.start)};
+                     .decode_seconds = decoded.end->AwaitSecondsSince(*decoded.start),
+                     .preview_steps = decoded.preview_steps};
   if (!decoded.pixels.finite.item<bool>()) {
     picture.error =
         "the model's output is not finite: lower the guidance, or serve with --dtype bf16 or fp32";
@@ -71,12 +68,13 @@ class Engine::Impl {
       : reporter_(reporter),
         trace_(setup.trace),
         description_(tasks::Describe(model)),
-        device_(setup.device == DeviceKind::kCuda ? OpenCuda(setup.device_index, setup.dtype)
-                                                  : OpenCpu()),
+        device_(setup.device == DeviceKind::kCuda
+                    ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes)
+                    : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size())),
         options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
-               setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous_file),
+               setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
         graphs_(device_->recorder(), kCachedGraphs),
         split_(model.denoiser, model.denoiser_weights, links_, SplitOptions(setup, model)),
@@ -84,14 +82,14 @@ class Engine::Impl {
         decoder_(split_.pipeline().is_last() ? LoadDecoder(model) : nullptr),
         loop_(*device_, timeline_, task_, split_, decoder_.get(), setup.layout) {
     timeline_.Take();
-    device_->ReleaseUnusedMemory();
+    device_->FinishLoading();
     Log(absl::StrFormat("rank %d on %s: %s from %s", setup.rank, device_->id().str(),
                         split_.summary(), model.denoiser_weights->origin()));
     const int64_t unused =
         model.denoiser_weights->stored_parameters() - model.denoiser.parameters();
     if (setup.rank == 0 && unused > 0) {
-      Log(absl::StrFormat("warning: the denoiser's config.json leaves %d stored parameters unused",
-                          unused));
+      Warn(
+          absl::StrFormat("the denoiser's config.json leaves %d stored parameters unused", unused));
     }
   }
 
@@ -105,6 +103,7 @@ class Engine::Impl {
 
   void Run(const Plan& plan) {
     StepLoop::Issued issued = loop_.Issue(plan);
+    issued.report.memory_share = device_->TakeMemoryShare();
     for (const auto& [mode, traffic] : links_.TakeTraffic()) {
       for (const auto& [kind, volume] : traffic) {
         issued.report.usage.traffic.push_back(

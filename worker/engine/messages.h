@@ -8,6 +8,7 @@
 
 #include "common/choices.h"
 #include "common/layout.h"
+#include "worker/comm/rendezvous.h"
 #include "worker/tasks/image_request.h"
 
 namespace tessera::engine {
@@ -24,7 +25,8 @@ struct Setup {
   bool cuda_graphs = true;
   int threads = 1;
   Layout layout;
-  std::string rendezvous_file;
+  comm::Rendezvous rendezvous;
+  int64_t max_memory_bytes = 0;
 
   bool trace = false;
   bool solitary = false;  // The other ranks do not exist, and transfers are left out.
@@ -82,6 +84,7 @@ struct PlanDone {
   std::vector<JobProgress> progress;
   std::vector<int> batch_sizes;
   double busy_seconds = 0;
+  double memory_share = 0;
   std::vector<Span> spans;
   Usage usage;
 };
@@ -92,6 +95,7 @@ struct Picture {
   std::string error;
   double decode_seconds = 0;
   double image_encode_seconds = 0;
+  int preview_steps = 0;
 };
 
 }  // namespace tessera::engine

@@ -5,7 +5,7 @@
 
 namespace tessera::engine {
 
-std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/) {
+std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/, int64_t /*max_bytes*/) {
   throw std::invalid_argument(
       "--device cuda: Tessera was built with a LibTorch that has no CUDA (use --device cpu)");
 }

@@ -46,11 +46,14 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   issued.stepped = device_.Mark();
 
   for (const JobProgress& progress : issued.report.progress) {
-    if (progress.completed_steps < progress.total_steps) continue;
     const Job& job = jobs_.at(progress.job);
+    const bool is_preview = job.image.HasPreviewAfter(progress.completed_steps);
+    if (progress.completed_steps < progress.total_steps && !is_preview) continue;
     FinishStepOf(job);
-    if (auto picture = Decode(progress.job, job)) issued.pictures.push_back(*std::move(picture));
-    jobs_.erase(progress.job);
+    if (auto picture = Decode(progress.job, job, is_preview ? progress.completed_steps : 0)) {
+      issued.pictures.push_back(*std::move(picture));
+    }
+    if (!is_preview) jobs_.erase(progress.job);
   }
   issued.end = device_.Mark();
   issued.spans = timeline_.Take();
@@ -113,16 +116,18 @@ void StepLoop::FinishStepOf(const Job& job) {
   while (job.in_flight) FinishOldestStep();
 }
 
-std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job) {
-  const auto& [extent, channels] = job.image.latent_shape();
+std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job, int preview_steps) {
+  const bool is_preview = preview_steps > 0;
+  const auto [extent, channels] = is_preview ? job.image.preview_shape() : job.image.latent_shape();
   const at::Tensor latents = split_.pipeline().PassToLastStage(
-      job.image.latents(), {1, extent.height, extent.width, channels});
+      is_preview ? job.image.preview_latents() : job.image.latents(),
+      {1, extent.height, extent.width, channels});
   if (decoder_ == nullptr) return std::nullopt;
   const comm::Span span(&timeline_, "decode");
   const MarkerPtr start = device_.Mark();
   const at::Tensor picture = decoder_->Decode(task_.DecoderInput(latents));
   if (!picture.defined()) return std::nullopt;
-  return Decoded{id, tasks::ImageTask::ToPixels(picture), start, device_.Mark()};
+  return Decoded{id, preview_steps, tasks::ImageTask::ToPixels(picture), start, device_.Mark()};
 }
 
 }  // namespace tessera::engine

@@ -21,6 +21,7 @@ class StepLoop {
  public:
   struct Decoded {
     JobId job;
+    int preview_steps;  // 0 for the finished picture.
     tasks::Pixels pixels;
     MarkerPtr start, end;
   };
@@ -58,7 +59,7 @@ class StepLoop {
   void StartStep(const std::vector<Job*>& jobs, int pieces);
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
-  std::optional<Decoded> Decode(JobId id, const Job& job);
+  std::optional<Decoded> Decode(JobId id, const Job& job, int preview_steps);
 
   Device& device_;
   MarkerTimeline& timeline_;

@@ -1,3 +1,3 @@
-add_executable(tessera-worker conversions.cc main.cc tools.cc)
+add_executable(tessera-worker conversions.cc coordinator_link.cc join.cc main.cc rank.cc tools.cc)
 target_link_libraries(tessera-worker PRIVATE
-  tessera_engine tessera_planner tessera_worker_proto CLI11::CLI11)
+  tessera_engine tessera_net tessera_planner tessera_settings tessera_worker_proto)

@@ -3,6 +3,8 @@
 #include <string>
 #include <utility>
 
+#include <absl/time/time.h>
+
 #include "common/text.h"
 
 namespace tessera::rpc {
@@ -47,7 +49,9 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                                   .micro_batches = layout.micro_batches(),
                                   .wire = kWires.at(layout.wire()),
                                   .shard_weights = layout.shard_weights()},
-                       .rendezvous_file = setup.rendezvous_file(),
+                       .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
+                                          absl::Seconds(setup.transfer_timeout_seconds()))},
+                       .max_memory_bytes = setup.max_memory_bytes(),
                        .trace = setup.trace()};
 }
 
@@ -62,7 +66,8 @@ engine::Plan FromWire(const wire::Plan& plan) {
                                                 .height = settings.height(),
                                                 .steps = settings.steps(),
                                                 .guidance = settings.guidance(),
-                                                .scheduler = settings.scheduler()}};
+                                                .scheduler = settings.scheduler()},
+                                   .preview_interval = admission.preview_interval()};
     if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
     out.admissions.push_back({admission.job(), std::move(request)});
   }
@@ -106,6 +111,7 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
   Fill(report.usage, *done.mutable_usage());
   done.set_busy_seconds(report.busy_seconds);
+  done.set_memory_share(report.memory_share);
   for (const engine::Span& span : report.spans) {
     wire::Span& out = *done.add_spans();
     out.set_name(span.name);
@@ -121,6 +127,7 @@ wire::WorkerMessage ToWire(engine::Picture picture) {
   out.set_job(picture.job);
   out.set_png(std::move(picture.png));
   out.set_error(picture.error);
+  out.set_preview_steps(picture.preview_steps);
   out.set_decode_seconds(picture.decode_seconds);
   out.set_image_encode_seconds(picture.image_encode_seconds);
   return message;

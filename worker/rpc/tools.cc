@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <iostream>
-#include <thread>
 
 #include <absl/strings/str_format.h>
 #include <nlohmann/json.hpp>
@@ -96,7 +95,7 @@ absl::Status Describe(const std::string& model) {
 
 int RunTool(const std::vector<std::string>& arguments) {
   engine::Setup setup = {.model = Installation::OfThisProgram().built_in_model(),
-                         .threads = static_cast<int>(std::thread::hardware_concurrency()),
+                         .threads = AllowedCores(),
 
                          .solitary = true};
   bool describe = false;
@@ -109,8 +108,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   LayoutFlags layout;
   setup.device = HasGpu() ? DeviceKind::kCuda : DeviceKind::kCpu;
 
-  CLI::App app("One rank of tessera-server, which starts it. By itself it has two tools.",
-               "tessera-worker");
+  CLI::App app("The worker's two tools, which need no server.", "tessera-worker");
   app.add_flag("--describe", describe, "Print the model's segments and layers as JSON");
   app.add_flag("--rank-alone", rank_alone, "Time one rank's share of a step, without transfers");
   app.add_option("--model", setup.model, "Default: the built-in postcard")->type_name("DIR");

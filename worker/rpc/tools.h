@@ -5,8 +5,8 @@
 
 namespace tessera::rpc {
 
-// What tessera-worker does with arguments, and with no coordinator: `--describe` and
-// `--rank-alone`. Returns the exit status.
+// What tessera-worker does with no coordinator: `--describe` and `--rank-alone`.
+// Returns the exit status.
 int RunTool(const std::vector<std::string>& arguments);
 
 }  // namespace tessera::rpc

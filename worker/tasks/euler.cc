@@ -25,6 +25,12 @@ class EulerSampler final : public Sampler {
     return latents / std::hypot(sigmas_.at(step), 1.0);
   }
 
+  at::Tensor Estimate(const at::Tensor& latents, const at::Tensor& prediction,
+                      int step) const override {
+    const double sigma = sigmas_.at(step);
+    return latents.sub(Noise(latents, prediction, sigma), sigma);
+  }
+
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step) override {
     const double sigma = sigmas_.at(step);
     return latents.add(Noise(latents, prediction, sigma), sigmas_.at(step + 1) - sigma);

@@ -1,5 +1,6 @@
 #include "worker/tasks/image_job.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <ATen/CPUGeneratorImpl.h>
@@ -13,6 +14,7 @@ ImageJob::ImageJob(const ImageRequest& request, Shape latent, std::unique_ptr<Sa
     : latent_(latent),
       sampler_(std::move(sampler)),
       settings_(request.settings),
+      preview_interval_(request.preview_interval),
       denoiser_dtype_(denoiser_options.dtype().toScalarType()),
       timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {
   if (!holds_latents) return;
@@ -24,6 +26,18 @@ ImageJob::ImageJob(const ImageRequest& request, Shape latent, std::unique_ptr<Sa
       kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), denoiser_options.device()));
 }
 
+bool ImageJob::HasPreviewAfter(int completed_steps) const {
+  return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 &&
+         completed_steps < total_steps();
+}
+
+ImageJob::Shape ImageJob::preview_shape() const {
+  constexpr int64_t kLongestSide = 32;
+  Extent extent = latent_.extent.AtLevel(2);
+  while (std::max(extent.height, extent.width) > kLongestSide) extent = extent.AtLevel(1);
+  return {extent, latent_.channels};
+}
+
 at::Tensor ImageJob::DenoiserInput(int step) const {
   return sampler_->DenoiserInput(latents_, step).to(denoiser_dtype_);
 }
@@ -32,6 +46,13 @@ void ImageJob::Advance(at::TensorList predictions, int step) {
   at::Tensor prediction = predictions[0].to(at::kFloat);
   if (branches() == 2) {
     prediction = at::lerp(predictions[1].to(at::kFloat), prediction, settings_.guidance);
+  }
+  if (HasPreviewAfter(step + 1)) {
+    const auto [height, width] = preview_shape().extent;
+    const at::Tensor estimate =
+        sampler_->Estimate(latents_, prediction, step).permute({0, 3, 1, 2});
+    preview_latents_ =
+        at::adaptive_avg_pool2d(estimate, {height, width}).permute({0, 2, 3, 1}).contiguous();
   }
   latents_ = sampler_->Advance(latents_, prediction, step);
 }

@@ -25,6 +25,8 @@ class ImageJob {
   int branches() const { return IsGuided(settings_) ? 2 : 1; }
   int total_steps() const { return static_cast<int>(timesteps_.size(0)); }
   const Shape& latent_shape() const { return latent_; }
+  bool HasPreviewAfter(int completed_steps) const;
+  Shape preview_shape() const;
   // [1], fp32.
   at::Tensor Timestep(int step) const { return timesteps_.narrow(0, step, 1); }
 
@@ -34,14 +36,19 @@ class ImageJob {
   void Advance(at::TensorList predictions, int step);
   // fp32.
   const at::Tensor& latents() const { return latents_; }
+  // The latents that the latest step with a preview pointed to, shrunk so that decoding them costs
+  // a sixteenth of the picture's or less.
+  const at::Tensor& preview_latents() const { return preview_latents_; }
 
  private:
   Shape latent_;
   std::unique_ptr<Sampler> sampler_;
   ImageSettings settings_;
+  int preview_interval_;
   at::ScalarType denoiser_dtype_;
   at::Tensor timesteps_;
   at::Tensor latents_;
+  at::Tensor preview_latents_;
 };
 
 }  // namespace tessera::tasks

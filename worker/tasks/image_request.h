@@ -25,6 +25,7 @@ struct ImageRequest {
   std::optional<std::string> negative_prompt;
   uint64_t seed = 0;
   ImageSettings settings;
+  int32_t preview_interval = 0;  // In steps; 0 for no previews.
 };
 
 struct ModelDescription {

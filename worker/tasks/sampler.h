@@ -19,6 +19,9 @@ class Sampler {
   virtual const std::vector<float>& timesteps() const = 0;
   virtual at::Tensor InitialLatents(const at::Tensor& unit_noise) const = 0;
   virtual at::Tensor DenoiserInput(const at::Tensor& latents, int step) const = 0;
+  // The clean latents that a prediction points to.
+  virtual at::Tensor Estimate(const at::Tensor& latents, const at::Tensor& prediction,
+                              int step) const = 0;
   virtual at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step) = 0;
 };
 

@@ -39,6 +39,14 @@ TEST(Validate, AcceptsTheLimitsThemselves) {
       Check("width: 8192 height: 2048 steps: 1000 guidance: 100 count: 64 prompt: '12345'").ok());
 }
 
+TEST(RequestId, IsTheClientsOnlyIfThatIsPlain) {
+  EXPECT_EQ(RequestId("job-7.a:b_c"), "job-7.a:b_c");
+  for (const std::string& given :
+       {std::string(), std::string("a b"), std::string("a\0", 2), std::string(65, 'a')}) {
+    EXPECT_EQ(RequestId(given).size(), 16);
+  }
+}
+
 TEST(Validate, NamesTheFieldTheValueAndTheLimit) {
   for (const auto& [request, message] : {
            std::pair("height: 100", "size 256x100: height must be a multiple of 8 (try 96 or 104)"),
@@ -51,6 +59,8 @@ TEST(Validate, NamesTheFieldTheValueAndTheLimit) {
            {"guidance: nan", "guidance nan: must be from 0 to 100 (try 0)"},
            {"guidance: inf", "guidance inf: must be from 0 to 100 (try 100)"},
            {"guidance: 100.00001", "guidance 100.0000076: must be from 0 to 100 (try 100)"},
+           {"preview_interval: -1", "preview_interval -1: must be from 0 to 1000 (try 0)"},
+           {"priority: 7", "priority 7: must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"},
            {"count: -1", "count -1: must be from 1 to 64 (try 1)"},
            {"prompt: '123456'", "prompt of 6 bytes: must be at most 5 bytes"},
            {"negative_prompt: '123456'", "negative_prompt of 6 bytes: must be at most 5 bytes"},

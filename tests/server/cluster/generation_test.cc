@@ -37,11 +37,11 @@ class GenerationTest : public ::testing::Test {
   }
 
   FakeReactor client;
-  Generation generation{Order(), client.outbox, absl::UnixEpoch()};
+  Generation generation{{"test", client.outbox}, Order(), absl::UnixEpoch()};
 };
 
 TEST_F(GenerationTest, LargePictureFitsAClientWithDefaultLimits) {
-  std::string png(9'000'001, 'a');
+  std::string png((5 << 20) + 1, 'a');
   png.back() = 'z';
   Step(2);
   Picture(png);

@@ -13,29 +13,53 @@ using Batches = std::vector<std::vector<JobId>>;
 
 auto Admits(JobId job) { return Field(&Plan::Admission::job, job); }
 
-BatchKeys Always(const char* key) {
-  return [key](int) { return key; };
+// Jobs of one cost share a key.
+Demand Work(int steps = 1000, double cost = 1, Priority priority = Priority::kNormal) {
+  return {.keys = [cost](int) { return std::to_string(cost); },
+          .steps = steps,
+          .step_cost = cost,
+          .priority = priority};
 }
 
 class SchedulerTest : public ::testing::Test {
  protected:
-  void Start(const Scheduler::Options& options) {
+  // With every group's memory measured.
+  void Start(const Scheduler::Options& options, double share_per_cost = 0) {
     scheduler = Scheduler(options);
+    memory_share = share_per_cost;
     for (int group = 0; group < options.groups; ++group) scheduler.OnGroupUp(group);
+    for (int group = 0; group < options.groups; ++group)
+      scheduler.Submit(900 + group, Work(2), now);
+    for (const Plan& plan : Take()) scheduler.OnPlanDone(plan.group, share_per_cost);
+    for (int group = 0; group < options.groups; ++group) {
+      scheduler.OnProgress(900 + group, 2, 2);
+      scheduler.Remove(900 + group);
+    }
   }
-  void Submit(std::initializer_list<JobId> jobs, const BatchKeys& keys = Always("small")) {
-    for (const JobId job : jobs) scheduler.Submit(job, keys, now);
+  void Submit(std::initializer_list<JobId> requests, const Demand& demand = Work()) {
+    for (const JobId request : requests) scheduler.Submit(request, demand, now);
   }
   std::vector<Plan> Take() { return scheduler.TakePlans(now); }
   // Completes a plan of group 0, and returns the one that takes its place.
   Plan Next() {
-    scheduler.OnPlanDone(0);
+    scheduler.OnPlanDone(0, memory_share);
     const std::vector<Plan> plans = Take();
     EXPECT_THAT(plans, SizeIs(1));
     return plans.at(0);
   }
+  // The steps that each job takes in so many more plans.
+  std::map<JobId, int> StepsIn(int plans) {
+    std::map<JobId, int> steps;
+    while (plans-- > 0) {
+      for (const auto& batch : Next().micro_batches) {
+        for (const JobId job : batch) ++steps[job];
+      }
+    }
+    return steps;
+  }
 
   absl::Time now = absl::FromUnixSeconds(1000);
+  double memory_share = 0;
   Scheduler scheduler{{}};
 };
 
@@ -53,24 +77,23 @@ TEST_F(SchedulerTest, PlansAheadByAWindowThatGrowsWithThePipeline) {
   }
 }
 
-TEST_F(SchedulerTest, JobsJoinARunningBatchOfTheirKey) {
+TEST_F(SchedulerTest, JobsJoinARunningBatchWhenTheirKeysMeet) {
   Start({});
-  Submit({1});
+  Demand demand = Work();
+  demand.keys = [](int step) { return step < 2 ? "warm-up" : "displaced"; };
+  Submit({1}, demand);
   Take();
-  Submit({2}, Always("wide"));
-  Submit({3});
-  EXPECT_EQ(Next().micro_batches, Batches({{1, 3}, {2}}));
+  Submit({2}, demand);
+  EXPECT_EQ(StepsIn(4), (std::map<JobId, int>{{1, 2}, {2, 2}}));
+  EXPECT_EQ(Next().micro_batches, Batches({{1, 2}}));
 }
 
-TEST_F(SchedulerTest, KeyChangesAtTheGivenStep) {
+TEST_F(SchedulerTest, SizesGetEqualTime) {
   Start({});
-  const BatchKeys keys = [](int step) { return step < 2 ? "a: warm-up" : "b: displaced"; };
-  Submit({1}, keys);
+  Submit({1}, Work(1000, 16));
+  Submit({2, 3}, Work(1000, 1));
   Take();
-  Submit({2}, keys);
-  EXPECT_EQ(Next().micro_batches, Batches({{2}, {1}}));
-  EXPECT_EQ(Next().micro_batches, Batches({{2}, {1}}));
-  EXPECT_EQ(Next().micro_batches, Batches({{1, 2}}));
+  EXPECT_EQ(StepsIn(90), (std::map<JobId, int>{{1, 10}, {2, 80}, {3, 80}}));
 }
 
 TEST_F(SchedulerTest, EveryPipelineStageGetsAMicroBatch) {
@@ -82,16 +105,90 @@ TEST_F(SchedulerTest, EveryPipelineStageGetsAMicroBatch) {
   EXPECT_EQ(scheduler.queued(), 1);
 }
 
-TEST_F(SchedulerTest, QueuedJobTakesThePlaceOfAFinishedOneAndReportsItsWait) {
+TEST_F(SchedulerTest, QueuedJobFollowsTheLastStepOfAnotherAndReportsItsWait) {
   Start({.max_batch = 1});
-  Submit({1, 2});
+  Submit({1, 2}, Work(2));
   EXPECT_EQ(Take()[0].admissions.at(0).waited, absl::ZeroDuration());
   now += absl::Milliseconds(1500);
-  scheduler.OnLastStep(1);
   const Plan plan = Next();
   ASSERT_THAT(plan.admissions, ElementsAre(Admits(2)));
   EXPECT_EQ(plan.admissions[0].waited, absl::Milliseconds(1500));
   EXPECT_EQ(plan.micro_batches, Batches({{2}}));
+}
+
+TEST_F(SchedulerTest, WorkersMayAskForMoreSteps) {
+  Start({});
+  Submit({1}, Work(1));
+  EXPECT_THAT(Take(), SizeIs(1));
+  scheduler.OnProgress(1, 1, 2);
+  EXPECT_EQ(Next().micro_batches, Batches({{1}}));
+}
+
+TEST_F(SchedulerTest, ShortJobPassesALongOneThatHoldsTheOnlySeat) {
+  Start({.max_batch = 1});
+  Submit({1, 2}, Work(200));
+  Take();
+  Submit({3}, Work(4));
+  EXPECT_EQ(StepsIn(5), (std::map<JobId, int>{{1, 1}, {3, 4}}));
+  EXPECT_THAT(scheduler.WaitingRequests(), ElementsAre(2));
+}
+
+TEST_F(SchedulerTest, HigherPriorityTakesOverButStarvesNobody) {
+  Start({.max_batch = 1});
+  Submit({1}, Work(1000, 1, Priority::kLow));
+  Take();
+  Submit({2}, Work(1000, 1, Priority::kNormal));
+  EXPECT_EQ(StepsIn(15), (std::map<JobId, int>{{2, 15}}));
+  Submit({3}, Work(1000, 1, Priority::kHigh));
+  EXPECT_EQ(StepsIn(273), (std::map<JobId, int>{{1, 1}, {2, 16}, {3, 256}}));
+}
+
+TEST_F(SchedulerTest, RequestForManyPicturesTakesTurnsWithOthers) {
+  Start({.max_batch = 1});
+  Demand many = Work(1);
+  many.count = 64;
+  Submit({1}, many);
+  Take();
+  Submit({100}, Work(1));
+  EXPECT_EQ(StepsIn(4).count(100), 1);
+}
+
+TEST_F(SchedulerTest, PausedRequestStartsNoMoreAndTakesNoRoomInTheQueue) {
+  Start({.max_batch = 1});
+  Demand many = Work();
+  many.count = 3;
+  Submit({1}, many);
+  Take();
+  scheduler.SetPaused(1, true);
+  EXPECT_EQ(scheduler.queued(), 0);
+  scheduler.SetPaused(1, false);
+  EXPECT_EQ(scheduler.queued(), 2);
+}
+
+TEST_F(SchedulerTest, MeasuredMemoryLimitsWhatRunsTogether) {
+  Start({}, /*share_per_cost=*/0.4);
+  Submit({1, 2, 3});
+  EXPECT_EQ(Take()[0].micro_batches, Batches({{1, 2}}));
+  // Two turn out to take no more than one.
+  EXPECT_EQ(Next().micro_batches, Batches({{1, 2, 3}}));
+}
+
+TEST_F(SchedulerTest, OneJobRunsUntilMemoryHasBeenMeasured) {
+  scheduler.OnGroupUp(0);
+  Submit({1, 2});
+  EXPECT_EQ(Take().back().micro_batches, Batches({{1}}));
+  EXPECT_EQ(Next().micro_batches, Batches({{1, 2}}));
+}
+
+TEST_F(SchedulerTest, LoadThatRanOutOfMemoryIsNotTriedAgain) {
+  Start({});
+  Submit({1, 2, 3});
+  Take();
+  scheduler.OnGroupDown(0, Fault::kOutOfMemory, now);
+  for (const JobId request : {1, 2, 3}) scheduler.Remove(request);
+  scheduler.OnGroupUp(0);
+  Submit({4, 5, 6});
+  EXPECT_EQ(Take()[0].micro_batches, Batches({{4, 5}}));
 }
 
 TEST_F(SchedulerTest, CancellingIsARemovalInALaterPlanForJobsThatWorkersHold) {
@@ -100,32 +197,33 @@ TEST_F(SchedulerTest, CancellingIsARemovalInALaterPlanForJobsThatWorkersHold) {
   Take();
   Submit({3, 4});  // 3 has a group but no plan yet, and 4 is queued.
   Take();
-  scheduler.OnLastStep(2);
+  scheduler.OnProgress(2, 2, 2);
   for (const JobId job : {1, 2, 3, 4}) scheduler.Remove(job);
   const Plan plan = Next();
   EXPECT_THAT(plan.removals, ElementsAre(1));
   EXPECT_THAT(plan.micro_batches, IsEmpty());
   EXPECT_EQ(scheduler.queued() + scheduler.running(), 0);
-  scheduler.OnPlanDone(0);
+  scheduler.OnPlanDone(0, 0);
   EXPECT_THAT(Take(), IsEmpty());
 }
 
 TEST_F(SchedulerTest, ReplicasShareTheQueueLeastLoadedFirst) {
   Start({.groups = 2});
-  Submit({1, 2, 3});
-  const std::vector<Plan> plans = Take();
-  EXPECT_EQ(plans.front().micro_batches, Batches({{1, 3}}));
-  EXPECT_EQ(plans.back().group, 1);
-  EXPECT_EQ(plans.back().micro_batches, Batches({{2}}));
+  Submit({1}, Work(1000));
+  Take();
+  Submit({2, 3}, Work(100));
+  const Plan plan = Take().at(0);
+  EXPECT_EQ(plan.group, 1);
+  EXPECT_EQ(plan.micro_batches, Batches({{2, 3}}));
 }
 
 TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) {
   Start({.max_batch = 2});
-  Submit({1, 2, 3});
+  Submit({1, 2, 3}, Work(2));
   Take();
-  scheduler.OnLastStep(2);  // But its picture has not come.
+  scheduler.OnProgress(2, 2, 2);  // But its picture has not come.
   now += absl::Seconds(10);
-  EXPECT_THAT(scheduler.OnGroupDown(0, now), IsEmpty());
+  EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kError, now), std::nullopt);
   EXPECT_THAT(Take(), IsEmpty());
 
   now += absl::Seconds(2);
@@ -133,13 +231,36 @@ TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) 
   const Plan replay = Take().at(0);
   ASSERT_THAT(replay.admissions, ElementsAre(Admits(1)));
   EXPECT_EQ(replay.admissions[0].waited, absl::Seconds(2));
-  EXPECT_THAT(scheduler.OnGroupDown(0, now), ElementsAre(1));
+  EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kError, now), 1);
+  scheduler.Remove(1);
 
   scheduler.OnGroupUp(0);
   EXPECT_THAT(Take().at(0).admissions, ElementsAre(Admits(2)));
-  scheduler.OnLastStep(2);
-  scheduler.Remove(2);
+  scheduler.OnProgress(2, 2, 2);
+  scheduler.OnDelivered(2);
   EXPECT_THAT(Next().admissions, ElementsAre(Admits(3)));
+}
+
+TEST_F(SchedulerTest, FaultsThatMayComeFromOutsideMustRecurToBlame) {
+  Start({});
+  Submit({1});
+  for (int fault = 0; fault < Scheduler::kUnexplainedFaults; ++fault) {
+    Take();
+    EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kUnexplained, now), std::nullopt);
+    scheduler.OnGroupUp(0);
+  }
+  Take();
+  EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kUnexplained, now), 1);
+}
+
+TEST_F(SchedulerTest, ReplayGoesToAReplicaThatIsUp) {
+  Start({.groups = 2});
+  Submit({1});
+  ASSERT_EQ(Take().at(0).group, 0);
+  scheduler.OnGroupDown(0, Fault::kUnexplained, now);
+  const Plan plan = Take().at(0);
+  EXPECT_EQ(plan.group, 1);
+  EXPECT_THAT(plan.admissions, ElementsAre(Admits(1)));
 }
 
 }  // namespace

@@ -3,10 +3,13 @@
 
 #include <cstdlib>
 #include <future>
+#include <thread>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
 #include "common/child_process.h"
+#include "common/files.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 #include "worker/comm/transports.h"
@@ -16,6 +19,22 @@ namespace tessera::testing {
 namespace {
 
 using comm::Communicator;
+
+// With files where workers have the coordinator. For a process that ends without destructors.
+NoticeBoard& BoardInFolder(const std::filesystem::path& folder) {
+  auto* board = new NoticeBoard([folder](const std::string& key, const std::string& value) {
+    EXPECT_TRUE(WriteWhole(folder / absl::BytesToHexString(key), value).ok());
+  });
+  std::thread([board, folder] {
+    for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
+      for (const auto& file : std::filesystem::directory_iterator(folder)) {
+        const std::string name = file.path().filename();
+        if (name[0] != '.') board->Deliver(absl::HexStringToBytes(name), ReadFile(file));
+      }
+    }
+  }).detach();
+  return *board;
+}
 
 class CommunicatorTest : public ::testing::TestWithParam<std::string> {
  protected:
@@ -32,8 +51,8 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       const auto device =
           GetParam() == "Nccl" ? engine::OpenCuda(0, Dtype::kFp32) : engine::OpenCpu();
       device_ = device->id();
-      const auto communicator =
-          device->Connect(std::getenv("TESSERA_TEST_RENDEZVOUS"))("test", std::stoi(rank), ranks);
+      const auto communicator = device->Connect(
+          {&BoardInFolder(std::getenv("TESSERA_TEST_NOTICES"))})("test", std::stoi(rank), ranks);
       body(*communicator);
       // No rank leaves while another still needs it, and none runs destructors, like a worker.
       communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1), "").cpu();
@@ -60,7 +79,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       children[rank] = ChildProcess::Spawn(
                            {Program("worker_tests"), filter, "--gtest_brief=1"},
                            {{"TESSERA_TEST_RANK", std::to_string(rank)},
-                            {"TESSERA_TEST_RENDEZVOUS", scratch / "store"},
+                            {"TESSERA_TEST_NOTICES", scratch.path()},
                             {"NCCL_HOSTID", absl::StrCat("rank", rank)},
                             {"NCCL_IB_DISABLE", "1"},
                             {"NCCL_SOCKET_IFNAME", "lo"}},

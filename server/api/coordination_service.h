@@ -1,15 +1,19 @@
 #pragma once
 
+#include <string>
+
+#include "common/secrets.h"
 #include "server/cluster/coordinator.h"
 #include "tessera/worker/v1/worker.grpc.pb.h"
 
 namespace tessera::server {
 
-// The workers' end point. It hands their streams to the coordinator, on its event loop.
+// The workers' end point. It hands their streams to the coordinator, on its event loop, and reads
+// nothing from a caller without the token.
 class CoordinationService final : public wire::Coordination::CallbackService {
  public:
-  CoordinationService(EventLoop& loop, Coordinator& coordinator)
-      : loop_(loop), coordinator_(coordinator) {}
+  CoordinationService(EventLoop& loop, Coordinator& coordinator, const std::string& token)
+      : loop_(loop), coordinator_(coordinator), token_({token}) {}
 
   grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* Attach(
       grpc::CallbackServerContext* context) override;
@@ -17,6 +21,7 @@ class CoordinationService final : public wire::Coordination::CallbackService {
  private:
   EventLoop& loop_;
   Coordinator& coordinator_;
+  const Keyring token_;
 };
 
 }  // namespace tessera::server

@@ -1,0 +1,137 @@
+#include "client/cli/load.h"
+
+#include <atomic>
+#include <chrono>
+#include <future>
+#include <list>
+#include <mutex>
+#include <random>
+#include <thread>
+
+#include "common/net/grpc_status.h"
+#include "grpc/health/v1/health.grpc.pb.h"
+
+namespace tessera::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+double SecondsSince(Clock::time_point start) {
+  return std::chrono::duration<double>(Clock::now() - start).count();
+}
+
+// Thread-safe.
+class LoadRun {
+ public:
+  LoadRun(const Client::Options& connection, const v1::GenerateRequest& request)
+      : request_(request),
+        prober_([this, connection](const std::stop_token& stop) { Probe(connection, stop); }) {}
+
+  // Returns false once the run has failed.
+  bool Send(const Client& client, Clock::time_point due) {
+    const auto on_progress = [&](const v1::Progress& progress) {
+      if (progress.step_seconds() > 0) Record("step", progress.step_seconds());
+    };
+    const auto on_image = [&](const v1::Image& image, const std::string& /*file*/) {
+      Record("queue", image.timings().queue_seconds());
+      Record("text_encode", image.timings().text_encode_seconds());
+      Record("decode", image.timings().decode_seconds());
+      Record("image_encode", image.timings().image_encode_seconds());
+      return absl::OkStatus();
+    };
+    const absl::StatusOr<v1::Summary> summary = client.Generate(request_, {on_progress, on_image});
+    if (summary.ok()) Record("end_to_end", SecondsSince(due));
+    const std::lock_guard lock(mutex_);
+    if (summary.ok()) {
+      measured_.settings = summary->settings();
+    } else if (RetryDelayOf(summary.status())) {
+      ++measured_.refused;
+    } else {
+      status_.Update(summary.status());
+    }
+    return status_.ok();
+  }
+
+  absl::StatusOr<Measurements> Finish() {
+    const double wall_seconds = SecondsSince(start_);
+    prober_ = {};
+    if (!status_.ok()) return status_;
+    measured_.wall_seconds = wall_seconds;
+    if (measured_.seconds.contains("decode")) {
+      measured_.images = static_cast<int>(measured_.seconds["decode"].size());
+    }
+    return measured_;
+  }
+
+ private:
+  void Record(const char* part, double seconds) {
+    const std::lock_guard lock(mutex_);
+    measured_.seconds[part].push_back(seconds);
+  }
+
+  void Probe(const Client::Options& connection, const std::stop_token& stop) {
+    const auto health =
+        grpc::health::v1::Health::NewStub(OpenChannel(connection.address, {connection.tls}));
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(std::chrono::milliseconds(50))) {
+      grpc::ClientContext context;
+      context.set_deadline(std::chrono::system_clock::now() + std::chrono::seconds(10));
+      grpc::health::v1::HealthCheckResponse response;
+      const Clock::time_point sent = Clock::now();
+      health->Check(&context, {}, &response);
+      Record("health", SecondsSince(sent));
+    }
+  }
+
+  const v1::GenerateRequest& request_;
+  const Clock::time_point start_ = Clock::now();
+  std::mutex mutex_;
+  Measurements measured_;
+  absl::Status status_;
+  std::jthread prober_;
+};
+
+}  // namespace
+
+absl::StatusOr<Measurements> RunClosedLoop(const Client::Options& connection,
+                                           const v1::GenerateRequest& request, int requests,
+                                           int clients) {
+  LoadRun run(connection, request);
+  std::atomic<int> left = requests;
+  std::vector<std::jthread> threads(clients);
+  for (std::jthread& thread : threads) {
+    thread = std::jthread([&] {
+      const Client client(connection);
+      while (left-- > 0 && run.Send(client, Clock::now())) {
+      }
+    });
+  }
+  threads.clear();
+  return run.Finish();
+}
+
+absl::StatusOr<Measurements> RunOpenLoop(const Client::Options& connection,
+                                         const v1::GenerateRequest& request, int requests,
+                                         double per_second) {
+  LoadRun run(connection, request);
+  const Client client(connection);
+  std::mt19937 generator;
+  std::exponential_distribution<double> gap(per_second);
+  std::list<std::future<bool>> calls;
+  bool sound = true;
+  Clock::time_point due = Clock::now();
+  for (int i = 0; i < requests && sound; ++i) {
+    std::this_thread::sleep_until(due);
+    calls.push_back(std::async(std::launch::async, [&, due] { return run.Send(client, due); }));
+    due +=
+        std::chrono::duration_cast<Clock::duration>(std::chrono::duration<double>(gap(generator)));
+    std::erase_if(calls, [&](std::future<bool>& call) {
+      if (call.wait_for(Clock::duration(0)) != std::future_status::ready) return false;
+      sound = call.get() && sound;
+      return true;
+    });
+  }
+  calls.clear();
+  return run.Finish();
+}
+
+}  // namespace tessera::cli

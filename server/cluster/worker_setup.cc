@@ -1,0 +1,54 @@
+#include "server/cluster/worker_setup.h"
+
+#include <set>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/worker_environment.h"
+
+namespace tessera::server {
+
+Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& door, int rank) {
+  Environment variables = {{kCoordinatorVariable, door.address},
+                           {kRankVariable, absl::StrCat(rank)},
+                           {kTokenVariable, door.token}};
+  if (options.device != DeviceKind::kCuda) return variables;
+  variables["NCCL_SOCKET_IFNAME"] = "lo";
+  const int group_size = options.layout.mesh.group_size();
+  const auto devices = options.device_indices.begin() + (rank - rank % group_size);
+  if (std::ssize(std::set<int>(devices, devices + group_size)) < group_size) {
+    // NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
+    variables["NCCL_HOSTID"] = absl::StrCat("tessera-rank", rank);
+    variables["NCCL_IB_DISABLE"] = "1";
+  }
+  return variables;
+}
+
+wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello) {
+  wire::Setup setup;
+  setup.set_model(options.model);
+  setup.set_random_weights(options.random_weights);
+  setup.set_device(Spell(options.device, kDeviceKinds));
+  setup.set_device_index(options.spawns_workers() ? options.device_indices[hello.rank()]
+                                                  : hello.device_index());
+  setup.set_dtype(Spell(options.dtype, kDtypes));
+  setup.set_cuda_graphs(options.cuda_graphs);
+  setup.set_threads(options.threads);
+  setup.set_max_memory_bytes(options.max_memory_bytes);
+  setup.set_trace(!options.trace_file.empty());
+  // Longer than a step's, so that it is the coordinator that finds a step stuck.
+  setup.set_transfer_timeout_seconds(absl::ToDoubleSeconds(2 * options.timeouts.step));
+  wire::Layout& layout = *setup.mutable_layout();
+  layout.set_mesh(options.layout.mesh.ToString());
+  layout.set_patch_mode(Spell(options.layout.patch_mode, kPatchModes));
+  layout.set_split_scheme(Spell(options.layout.split_scheme, kSplitSchemes));
+  layout.set_warmup_steps(options.layout.warmup_steps);
+  layout.set_comm_checkpoint(options.layout.comm_checkpoint);
+  layout.set_partition(options.layout.partition);
+  layout.set_micro_batches(options.layout.micro_batches);
+  layout.set_wire(Spell(options.layout.wire, kWires));
+  layout.set_shard_weights(options.layout.shard_weights);
+  return setup;
+}
+
+}  // namespace tessera::server

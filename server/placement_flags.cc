@@ -1,0 +1,93 @@
+#include "server/placement_flags.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
+
+#include "common/planner/search.h"
+#include "common/planner/structure_json.h"
+
+namespace tessera::server {
+namespace {
+
+std::vector<int> ParseDevices(const std::string& text) {
+  std::vector<int> indices;
+  for (const absl::string_view item : absl::StrSplit(text, ',')) {
+    int index = 0;
+    if (!absl::SimpleAtoi(item, &index) || index < 0 || indices.size() == Mesh::kMaxWorkers) {
+      throw CLI::ValidationError("--devices " + text, "must be GPU numbers, as in 0,1");
+    }
+    indices.push_back(index);
+  }
+  return indices;
+}
+
+// For `--parallel auto`: the planner's choice for the model's default picture, on the listed
+// devices or else on all GPUs.
+Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
+  const auto model = planner::DescribeModel(cluster.worker_program, cluster.model);
+  ThrowIfError(model.status());
+  const std::vector<int64_t> gpus =
+      cluster.device == DeviceKind::kCuda ? model->gpu_memory_bytes : std::vector<int64_t>();
+  std::vector<int> indices = cluster.device_indices;
+  if (indices.empty()) {
+    indices.resize(std::max<size_t>(1, gpus.size()));
+    std::iota(indices.begin(), indices.end(), 0);
+  }
+  planner::Hardware hardware = {.devices = static_cast<int>(indices.size())};
+  std::vector<int64_t> shares;
+  for (const int gpu : indices) {
+    if (gpu < std::ssize(gpus)) shares.push_back(gpus[gpu] / std::ranges::count(indices, gpu));
+  }
+  if (!shares.empty()) hardware.memory_bytes = static_cast<double>(std::ranges::min(shares));
+  const planner::Workload workload = {
+      {model->default_side, model->default_side}, model->default_steps, cluster.dtype};
+  const auto ranked = planner::RankLayouts(*model, base, workload, hardware);
+  ThrowIfError(ranked.status());
+  return ranked->front().layout;
+}
+
+}  // namespace
+
+void PlacementFlags::AddTo(CLI::App& app) {
+  AddChoice(app, "--device", device_, kDeviceKinds, "Default: cuda if there is a GPU");
+  AddText(app, "--devices", devices_, "The GPU of each worker (default: 0,1,...)")
+      ->type_name("0,1");
+  AddChoice(app, "--dtype", dtype_, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
+  AddNumber<int>(app, "--threads", threads_,
+                 "CPU threads of each worker (default: an equal share of the cores)", 1, 1024);
+  layout_.AddTo(app);
+}
+
+void PlacementFlags::Apply(const Machine& machine, ClusterOptions& cluster) const {
+  const bool is_local = cluster.spawns_workers();
+  if (!is_local && (!device_ || devices_ || layout_.is_auto())) {
+    throw CLI::ValidationError("--worker-listen",
+                               "this machine says nothing of the workers', so give --device, and "
+                               "neither --devices nor --parallel auto");
+  }
+  const bool gpu_by_default = devices_ || machine.has_gpu;
+  cluster.device = device_.value_or(gpu_by_default ? DeviceKind::kCuda : DeviceKind::kCpu);
+  cluster.dtype = dtype_.value_or(DefaultDtype(cluster.device));
+
+  std::vector<int>& indices = cluster.device_indices;
+  if (devices_) indices = ParseDevices(*devices_);
+  const int listed = static_cast<int>(indices.size());
+  cluster.layout = layout_.is_auto() ? ChooseLayout(layout_.Template(), cluster)
+                                     : layout_.Read(Mesh::ForDevices(std::max(1, listed)));
+  const Mesh& mesh = cluster.layout.mesh;
+  if (!devices_) {
+    indices.resize(mesh.size());
+    std::iota(indices.begin(), indices.end(), 0);
+  } else if (listed != mesh.size()) {
+    throw CLI::ValidationError(absl::StrCat("--devices ", *devices_, " lists ", listed,
+                                            ", but --parallel ", mesh.ToString(), " needs ",
+                                            mesh.size(), "; a GPU may be repeated, as in 0,0"));
+  }
+  cluster.threads = threads_.value_or(is_local ? std::max(1, machine.cores / mesh.size()) : 0);
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+namespace tessera::server {
+
+// A request's jobs are numbered on from the first, whose number also names the request.
+using JobId = uint64_t;
+
+enum class Priority : uint8_t { kLow, kNormal, kHigh };
+inline constexpr int kPriorities = 3;
+
+// What a request asks of the workers: `count` jobs that are alike.
+struct Demand {
+  // For each step, the key of the micro-batches that a job may be in. Keys are only compared.
+  std::function<std::string(int step)> keys;
+  int count = 1;
+  int steps = 1;  // As far as is known before the workers report.
+  // Of one job, in any unit that a step's time and memory grow with.
+  double step_cost = 1;
+  Priority priority = Priority::kNormal;
+
+  double job_work() const { return steps * step_cost; }
+};
+
+}  // namespace tessera::server

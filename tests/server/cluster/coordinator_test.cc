@@ -1,0 +1,275 @@
+// The coordinator on its event loop, between fake clients and fake workers on threads of theirs.
+#include "server/cluster/coordinator.h"
+
+#include <atomic>
+#include <future>
+#include <list>
+
+#include <absl/strings/str_cat.h>
+#include <gmock/gmock.h>
+
+#include "tests/support/eventually.h"
+#include "tests/support/fake_stream.h"
+
+namespace tessera::server {
+namespace {
+
+using testing::Eventually;
+using testing::FakeStream;
+using ::testing::HasSubstr;
+
+// Paints a job's seed, and obeys its prompt.
+class FakeWorker {
+ public:
+  FakeWorker(EventLoop& loop, int rank) : loop_(loop), rank_(rank) {}
+
+  absl::Status Attach(Coordinator& coordinator, const wire::Hello& hello) {
+    const absl::StatusOr<WorkerInbox> inbox = coordinator.Attach(hello, stream_.outbox());
+    inbox_ = inbox.value_or(nullptr);
+    return inbox.status();
+  }
+  void HangUp() {
+    loop_.Post([this] { inbox_(nullptr); });
+  }
+  bool is_ended() const { return ended_; }
+
+  std::atomic<bool> silent = false;
+  std::atomic<int> admissions = 0;
+
+ private:
+  void Send(wire::WorkerMessage message) {
+    loop_.Post([this, message = std::move(message)]() mutable { inbox_(&message); });
+  }
+
+  void OnMessage(const wire::CoordinatorMessage& message) {
+    if (silent) return;
+    wire::WorkerMessage answer;
+    if (message.has_setup()) answer.mutable_ready();
+    if (message.has_plan() && !wedged_) answer = Run(message.plan());
+    Send(answer);
+  }
+
+  wire::WorkerMessage Run(const wire::Plan& plan) {
+    wire::WorkerMessage answer;
+    for (const wire::Admission& admission : plan.admissions()) {
+      ++admissions;
+      jobs_[admission.job()] = {admission, 0};
+      wedged_ = wedged_ || admission.prompt() == "wedge" || admission.prompt() == "fail";
+      if (admission.prompt() != "fail") continue;
+      answer.mutable_failure()->set_code(grpc::INTERNAL);
+      answer.mutable_failure()->set_message("bad luck");
+    }
+    if (wedged_) return answer;
+    answer.mutable_plan_done();
+    for (const wire::MicroBatch& batch : plan.micro_batches()) {
+      for (const JobId id : batch.jobs()) {
+        auto& [admission, steps] = jobs_.at(id);
+        wire::JobProgress& progress = *answer.mutable_plan_done()->add_progress();
+        progress.set_job(id);
+        progress.set_completed_steps(++steps);
+        progress.set_total_steps(admission.settings().steps());
+        if (steps < progress.total_steps() || rank_ % 2 == 1) continue;
+        wire::WorkerMessage picture;
+        picture.mutable_picture()->set_job(id);
+        picture.mutable_picture()->set_png(admission.prompt() == "huge"
+                                               ? std::string(5 << 20, '.')
+                                               : absl::StrCat(admission.seed()));
+        Send(picture);
+      }
+    }
+    return answer;
+  }
+
+  EventLoop& loop_;
+  int rank_;
+  WorkerInbox inbox_;
+  std::map<JobId, std::pair<wire::Admission, int>> jobs_;
+  bool wedged_ = false;
+  std::atomic<bool> ended_ = false;
+  FakeStream<wire::CoordinatorMessage> stream_{[this](const auto& message) { OnMessage(message); },
+                                               [this](const auto&) { ended_ = true; }};
+};
+
+struct FakeClient {
+  absl::Status Await() { return ending.get_future().get(); }
+
+  std::mutex reading;  // Whoever holds it keeps the client from reading.
+  std::atomic<int> queue_position = 0;
+  std::map<int, std::string> files;
+  std::promise<absl::Status> ending;
+  FakeStream<v1::GenerateResponse> stream{
+      [this](const v1::GenerateResponse& message) {
+        const std::lock_guard lock(reading);
+        if (message.has_progress()) queue_position = message.progress().queue_position();
+        if (message.has_chunk()) files[message.chunk().index()] += message.chunk().data();
+      },
+      [this](const absl::Status& status) { ending.set_value(status); }};
+};
+
+class CoordinatorTest : public ::testing::Test {
+ protected:
+  void Start() {
+    coordinator =
+        std::make_unique<Coordinator>(options, loop, metrics, Coordinator::Hooks{[] {}, nullptr});
+    OnLoop([&] {
+      coordinator->Start({});
+      current.resize(options.layout.mesh.size());
+      ReplaceEndedWorkers();
+    });
+    ASSERT_TRUE(Eventually([&] { return OnLoop([&] { return coordinator->readiness().ok(); }); }));
+  }
+
+  void TearDown() override {
+    OnLoop([&] { coordinator->Stop(); });
+    loop.Stop();
+  }
+
+  template <typename Task>
+  std::invoke_result_t<Task> OnLoop(Task task) {
+    const auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
+    auto result = packaged->get_future();
+    loop.Post([packaged] { (*packaged)(); });
+    return result.get();
+  }
+
+  static wire::Hello HelloOf(int rank) {
+    wire::Hello hello;
+    hello.set_version(TESSERA_VERSION);
+    hello.set_model_fingerprint("abc");
+    hello.set_rank(rank);
+    return hello;
+  }
+
+  void ReplaceEndedWorkers() {
+    for (int rank = 0; rank < std::ssize(current); ++rank) {
+      if (current[rank] != nullptr && !current[rank]->is_ended()) continue;
+      if (workers.emplace_back(loop, rank).Attach(*coordinator, HelloOf(rank)).ok()) {
+        current[rank] = &workers.back();
+      } else {
+        workers.pop_back();
+      }
+    }
+    loop.PostAfter(absl::Milliseconds(10), [this] { ReplaceEndedWorkers(); });
+  }
+
+  FakeClient& Submit(const std::string& prompt, int steps, uint64_t seed = 0, int count = 1,
+                     FakeClient* given = nullptr) {
+    FakeClient& client = given != nullptr ? *given : clients.emplace_back();
+    Order order = {.prompt = prompt, .seed = seed, .count = count};
+    order.settings.set_steps(steps);
+    order.settings.set_width(8);
+    order.settings.set_height(8);
+    OnLoop([&] { coordinator->Submit({"test", client.stream.outbox()}, order); });
+    return client;
+  }
+
+  FakeWorker& Worker(int rank) {
+    return *OnLoop([&] { return current[rank]; });
+  }
+
+  static constexpr int kEndless = 1'000'000'000;
+
+  ClusterOptions options = {.model_fingerprint = "abc", .layout = {.mesh = {.cfg = 2}}};
+  Metrics metrics;
+  EventLoop loop;
+  std::unique_ptr<Coordinator> coordinator;
+  std::list<FakeWorker> workers;
+  std::vector<FakeWorker*> current;
+  std::list<FakeClient> clients;
+};
+
+TEST_F(CoordinatorTest, NoRequestIsLostWhileWorkersHangUp) {
+  options.layout.mesh.replica = 2;
+  Start();
+  for (uint64_t seed = 0; seed < 60; ++seed) {
+    Submit("", 50, 10 * seed, 2);
+    if (seed % 20 == 10) Worker(static_cast<int>(seed / 20) + 1).HangUp();
+  }
+  uint64_t seed = 0;
+  for (FakeClient& client : clients) {
+    ASSERT_EQ(client.Await(), absl::OkStatus());
+    EXPECT_EQ(client.files,
+              (std::map<int, std::string>{{0, absl::StrCat(seed)}, {1, absl::StrCat(seed + 1)}}));
+    seed += 10;
+  }
+}
+
+TEST_F(CoordinatorTest, SilentWorkerIsReplaced) {
+  options.timeouts.silence = absl::Milliseconds(500);
+  Start();
+  FakeWorker& first = Worker(1);
+  first.silent = true;
+  EXPECT_EQ(Submit("", 3).Await(), absl::OkStatus());
+  EXPECT_TRUE(first.is_ended());
+}
+
+TEST_F(CoordinatorTest, OnlyTheRequestThatBreaksWorkersFails) {
+  options.timeouts = {.silence = absl::Seconds(1), .step = absl::Milliseconds(200)};
+  Start();
+  for (const auto& [prompt, cause] : {std::pair("fail", "bad luck"), {"wedge", "--step-timeout"}}) {
+    FakeClient& innocent = Submit("", 500);
+    EXPECT_THAT(Submit(prompt, 500).Await().ToString(), HasSubstr(cause));
+    EXPECT_EQ(innocent.Await(), absl::OkStatus());
+  }
+}
+
+TEST_F(CoordinatorTest, RefusesWorkersThatDoNotBelong) {
+  Start();
+  const auto refusal = [&](const wire::Hello& hello) {
+    return OnLoop([&] { return FakeWorker(loop, 0).Attach(*coordinator, hello).ToString(); });
+  };
+  wire::Hello hello = HelloOf(1);
+  EXPECT_THAT(refusal(hello), HasSubstr("UNAVAILABLE: rank 1 is taken"));
+  hello.set_rank(2);
+  EXPECT_THAT(refusal(hello), HasSubstr("has ranks 0 to 1"));
+  hello.set_model_fingerprint("abd");
+  EXPECT_THAT(refusal(hello), HasSubstr("FAILED_PRECONDITION: rank 2 is refused: its model"));
+  hello.set_version("0.0.1");
+  EXPECT_THAT(refusal(hello), HasSubstr("it is Tessera 0.0.1"));
+}
+
+TEST_F(CoordinatorTest, TellsWaitingClientsTheirPlaceAndRefusesOverload) {
+  options.max_batch = 1;
+  options.limits.queue = 2;
+  Start();
+  Submit("", kEndless);
+  FakeClient& second = Submit("", kEndless);
+  FakeClient& third = Submit("", kEndless);
+  EXPECT_TRUE(Eventually([&] { return second.queue_position == 1 && third.queue_position == 2; }));
+  EXPECT_EQ(RetryDelayOf(Submit("", 1).Await()), absl::Seconds(1));
+
+  OnLoop([&] { coordinator->Cancel(second.stream.outbox()); });
+  EXPECT_EQ(second.Await(), absl::CancelledError());
+  EXPECT_TRUE(Eventually([&] { return third.queue_position == 1; }));
+}
+
+TEST_F(CoordinatorTest, ClientThatDoesNotReadWaitsAlone) {
+  options.max_batch = 1;
+  Start();
+  FakeClient& slow = clients.emplace_back();
+  {
+    const std::lock_guard not_reading(slow.reading);
+    Submit("huge", 5, 0, 12, &slow);
+    EXPECT_TRUE(Eventually(
+        [&] { return OnLoop([&] { return coordinator->Describe().running_images(); }) == 0; }));
+    EXPECT_LE(Worker(0).admissions, 3);
+    EXPECT_EQ(Submit("", 5).Await(), absl::OkStatus());
+  }
+  EXPECT_EQ(slow.Await(), absl::OkStatus());
+  EXPECT_EQ(slow.files.size(), 12);
+}
+
+TEST_F(CoordinatorTest, DrainingFinishesWhatItHasEvenAcrossARestart) {
+  Start();
+  FakeWorker& worker = Worker(0);
+  worker.silent = true;
+  FakeClient& client = Submit("", 5);
+  OnLoop([&] { coordinator->Drain(); });
+  worker.HangUp();
+  EXPECT_EQ(client.Await(), absl::OkStatus());
+  EXPECT_EQ(OnLoop([&] { return coordinator->readiness(); }),
+            absl::UnavailableError("the server is stopping"));
+}
+
+}  // namespace
+}  // namespace tessera::server

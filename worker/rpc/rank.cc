@@ -1,0 +1,84 @@
+#include "worker/rpc/rank.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <filesystem>
+#include <utility>
+
+#include <absl/strings/str_format.h>
+
+#include "common/log.h"
+#include "worker/engine/engine.h"
+
+namespace tessera::rpc {
+namespace {
+
+class LinkReporter final : public engine::Reporter {
+ public:
+  explicit LinkReporter(CoordinatorLink& link) : link_(link) {}
+
+  void OnPlanDone(const engine::PlanDone& report) override { link_.Send(ToWire(report)); }
+  void OnPicture(engine::Picture picture) override { link_.Send(ToWire(std::move(picture))); }
+
+  // Stays alive until it is ended, so that the coordinator hears of the cause before the other
+  // ranks can report a broken connection.
+  [[noreturn]] void OnFailure(const absl::Status& status) override {
+    link_.Send(ToWire(status));
+    for (;;) pause();
+  }
+
+ private:
+  CoordinatorLink& link_;
+};
+
+// NCCL's own error, if it comes to one, does not say what to do.
+void WarnOfSmallSharedMemory() {
+  constexpr double kEnoughBytes = 512 << 20;
+  std::error_code none;
+  const auto bytes = static_cast<double>(std::filesystem::space("/dev/shm", none).capacity);
+  if (bytes >= kEnoughBytes) return;
+  Warn(
+      absl::StrFormat("/dev/shm has only %.0f MB, and NCCL may need more: start the container "
+                      "with --shm-size 2g, or mount a Memory emptyDir there",
+                      bytes / (1 << 20)));
+}
+
+}  // namespace
+
+void RunRank(RankOptions options) {
+  // The stream cannot end a process that is stopped.
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  RouteGrpcLogs();
+  wire::Hello& hello = options.link.hello;
+  hello.set_version(TESSERA_VERSION);
+  hello.set_pid(getpid());
+  CoordinatorLink link(options.link);
+  LinkReporter reporter(link);
+
+  absl::StatusOr<engine::Setup> setup = FromWire(link.Receive().setup(), hello.rank());
+  if (!setup.ok()) reporter.OnFailure(setup.status());
+  const absl::StatusOr<std::string> address =
+      options.own_address ? *options.own_address : options.link.coordinator.OwnAddressOnRoute();
+  if (!address.ok()) reporter.OnFailure(address.status());
+  setup->rendezvous.board = &link.board();
+  setup->rendezvous.own_address = *address;
+  setup->model = options.model.value_or(setup->model);
+  if (setup->threads == 0) setup->threads = options.threads;
+  if (setup->device == DeviceKind::kCuda && setup->layout.mesh.group_size() > 1 &&
+      (hello.rank() == 0 || options.link.logs)) {
+    WarnOfSmallSharedMemory();
+  }
+
+  const auto created = engine::Engine::Create(*setup, reporter);
+  if (!created.ok()) reporter.OnFailure(created.status());
+  engine::Engine& engine = **created;
+  link.Send(ToWire(engine.description(), engine.usage()));
+  for (;;) {
+    const absl::Status status = engine.Run(FromWire(link.Receive().plan()));
+    if (!status.ok()) reporter.OnFailure(status);
+  }
+}
+
+}  // namespace tessera::rpc
