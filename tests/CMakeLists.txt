@@ -48,3 +48,5 @@ foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memor
                    ${TESSERA_TORCH_DIR}/../../../../bin/torchrun Hosts.test_${name})
   set_tests_properties(Hosts.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
+
+add_subdirectory(fuzz)

@@ -1,0 +1,50 @@
+option(TESSERA_FUZZ "Build the libFuzzer programs, which need Clang (see tools/fuzz.sh)" OFF)
+
+# tessera_fuzzer(NAME SOURCES ... DEPS ...) defines NAME_fuzzer from NAME_fuzzer.cc. SOURCES, from
+# the repository's root, are compiled into it, so that only the code under test is built and all of
+# it is instrumented. Without TESSERA_FUZZ the target is there for clang-tidy alone.
+function(tessera_fuzzer name)
+  cmake_parse_arguments(arg "" "" "SOURCES;DEPS" ${ARGN})
+  set(target ${name}_fuzzer)
+  if(TESSERA_FUZZ)
+    list(TRANSFORM arg_SOURCES PREPEND ${PROJECT_SOURCE_DIR}/)
+    add_executable(${target} ${target}.cc ${arg_SOURCES})
+    set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+    target_compile_options(${target} PRIVATE ${sanitizers} -O1 -gline-tables-only)
+    target_compile_definitions(${target} PRIVATE _GLIBCXX_ASSERTIONS)
+    target_link_options(${target} PRIVATE ${sanitizers})
+  else()
+    add_library(${target} OBJECT EXCLUDE_FROM_ALL ${target}.cc)
+  endif()
+  target_link_libraries(${target} PRIVATE ${arg_DEPS})
+endfunction()
+
+tessera_fuzzer(safetensors
+  SOURCES worker/weights/safetensors.cc
+  DEPS libtorch absl::strings nlohmann_json::nlohmann_json)
+
+tessera_fuzzer(tokenizer
+  SOURCES worker/models/byte_pairs.cc worker/models/clip_tokenizer.cc worker/weights/config.cc
+          worker/weights/mapped_file.cc
+  DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
+
+tessera_fuzzer(validation
+  SOURCES common/limits.cc common/text.cc server/api/validation.cc
+  DEPS absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
+if(TESSERA_FUZZ)
+  # The messages without their services, instrumented so that the fuzzer learns the fields.
+  set(protos tessera/v1/tessera tessera/worker/v1/worker)
+  list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto" OUTPUT_VARIABLE inputs)
+  set(api_messages ${CMAKE_CURRENT_BINARY_DIR}/tessera/v1/tessera.pb.cc)
+  add_custom_command(
+    OUTPUT ${api_messages}
+    BYPRODUCTS tessera/v1/tessera.pb.h tessera/worker/v1/worker.pb.h
+    COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto --cpp_out . ${inputs}
+    DEPENDS ${inputs}
+    VERBATIM)
+  set_source_files_properties(${api_messages} PROPERTIES COMPILE_OPTIONS -w)
+  target_sources(validation_fuzzer PRIVATE ${api_messages})
+  target_include_directories(validation_fuzzer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+else()
+  target_link_libraries(validation_fuzzer PRIVATE tessera_worker_proto)
+endif()

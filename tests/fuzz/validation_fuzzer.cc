@@ -1,0 +1,75 @@
+// Any request gives either an order within every limit or a refusal that gRPC can carry.
+#include <cstdint>
+#include <string>
+
+#include <google/protobuf/stubs/logging.h>
+
+#include "common/limits.h"
+#include "common/text.h"
+#include "server/api/validation.h"
+#include "tests/fuzz/require.h"
+
+namespace tessera::server {
+namespace {
+
+constexpr int32_t kSizeMultiple = 8;
+// A status travels percent-encoded, in headers of 8 KiB in all.
+constexpr size_t kMaxMessageBytes = 512;
+
+v1::ModelInfo ModelWithWidestLimits() {
+  v1::ModelInfo model;
+  model.add_schedulers("euler");
+  v1::Settings& defaults = *model.mutable_defaults();
+  defaults.set_width(1024);
+  defaults.set_height(1024);
+  defaults.set_steps(30);
+  defaults.set_guidance(5);
+  defaults.set_scheduler("euler");
+  v1::Limits& limits = *model.mutable_limits();
+  limits.set_size_multiple(kSizeMultiple);
+  limits.set_max_side(kMaxSide);
+  limits.set_max_pixels(kMaxPixels);
+  limits.set_max_steps(kMaxSteps);
+  limits.set_max_guidance(kMaxGuidance);
+  limits.set_max_count(kMaxCount);
+  limits.set_max_prompt_bytes(kMaxPromptBytes);
+  return model;
+}
+
+void RequireWithinLimits(const Order& order) {
+  const v1::Settings& settings = order.settings;
+  for (const int32_t side : {settings.width(), settings.height()}) {
+    REQUIRE(side > 0 && side <= kMaxSide && side % kSizeMultiple == 0);
+  }
+  REQUIRE(int64_t{settings.width()} * settings.height() <= kMaxPixels);
+  REQUIRE(settings.steps() >= 1 && settings.steps() <= kMaxSteps);
+  REQUIRE(settings.guidance() >= 0 && settings.guidance() <= kMaxGuidance);
+  REQUIRE(settings.scheduler() == "euler");
+  REQUIRE(order.count >= 1 && order.count <= kMaxCount);
+  REQUIRE(std::ssize(order.prompt) <= kMaxPromptBytes);
+  REQUIRE(std::ssize(order.negative_prompt.value_or("")) <= kMaxPromptBytes);
+}
+
+void RequireReadableRefusal(const absl::Status& status) {
+  REQUIRE(absl::IsInvalidArgument(status));
+  const std::string message(status.message());
+  REQUIRE(!message.empty() && message.size() <= kMaxMessageBytes);
+  REQUIRE(OneLine(message) == message);  // UTF-8, with no control character.
+}
+
+}  // namespace
+}  // namespace tessera::server
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
+  static const tessera::v1::ModelInfo model = tessera::server::ModelWithWidestLimits();
+  const google::protobuf::LogSilencer silencer;  // It logs each string that is not UTF-8.
+  tessera::v1::GenerateRequest request;
+  if (!request.ParseFromArray(data, static_cast<int>(size))) return 0;
+  const auto order = tessera::server::Validate(request, model);
+  if (order.ok()) {
+    tessera::server::RequireWithinLimits(*order);
+  } else {
+    tessera::server::RequireReadableRefusal(order.status());
+  }
+  return 0;
+}
