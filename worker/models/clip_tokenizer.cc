@@ -110,6 +110,7 @@ class ClipTokenizer::Impl {
       const bool described = source.IsObject(key);
       const std::string token =
           described ? source.Child(key).Get<std::string>("content") : source.Get(key, fallback);
+      if (token.empty()) source.Refuse(key, "is not a token");
       const int64_t id = byte_pairs_.IdOf(token);
       AddWholeToken(token, id, described && source.Child(key).Get("normalized", false));
       return id;

@@ -58,5 +58,15 @@ TEST(ClipTokenizer, NamesABadMerge) {
               ::testing::HasSubstr("merges.txt: line 3 is not two tokens"));
 }
 
+// It would match everywhere, without end.
+TEST(ClipTokenizer, RefusesAnEmptySpecialToken) {
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard() / "tokenizer";
+  WriteFile(folder / "vocab.json", R"({"": 614,)" + ReadFile(folder / "vocab.json").substr(1));
+  WriteFile(folder / "special_tokens_map.json", R"({"pad_token": ""})");
+  EXPECT_THAT(ModelErrorOf([&] { const ClipTokenizer tokenizer(folder); }),
+              ::testing::HasSubstr(R"(pad_token = "" is not a token)"));
+}
+
 }  // namespace
 }  // namespace tessera::testing
