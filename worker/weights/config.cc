@@ -1,7 +1,9 @@
 #include "worker/weights/config.h"
 
 #include <algorithm>
+#include <cmath>
 #include <type_traits>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
@@ -16,9 +18,18 @@ namespace {
 using Json = nlohmann::json;
 
 constexpr int64_t kMaxSize = 1 << 20;
+constexpr int kMaxDepth = 64;  // Quoting a value takes stack for each level.
 constexpr size_t kMaxQuotedBytes = 120;
 
 bool IsSize(int64_t value) { return value >= 1 && value <= kMaxSize; }
+
+bool IsInt64(const Json& value) {
+  if (value.is_number_unsigned()) return std::in_range<int64_t>(value.get<uint64_t>());
+  if (!value.is_number_float()) return value.is_number_integer();
+  // Casting a double that is out of range is undefined.
+  const auto number = value.get<double>();
+  return std::abs(number) < 0x1p63 && number == std::trunc(number);
+}
 
 // The library would also turn 1.5 or true into an integer.
 template <typename T>
@@ -26,7 +37,7 @@ bool Holds(const Json& value) {
   if constexpr (std::is_same_v<T, bool>) {
     return value.is_boolean();
   } else if constexpr (std::is_same_v<T, int64_t>) {
-    return value.is_number() && value == value.get<int64_t>();
+    return IsInt64(value);
   } else if constexpr (std::is_same_v<T, double>) {
     return value.is_number();
   } else if constexpr (std::is_same_v<T, std::string>) {
@@ -57,8 +68,12 @@ constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 Config Config::Read(const std::filesystem::path& file) {
   const MappedFile text(file);
   std::shared_ptr<const Json> json;
+  const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
+    if (depth <= kMaxDepth) return true;
+    throw ModelError(file, absl::StrCat("is nested more than ", kMaxDepth, " levels deep"));
+  };
   try {
-    json = std::make_shared<const Json>(Json::parse(text.bytes()));
+    json = std::make_shared<const Json>(Json::parse(text.bytes(), limit_depth));
   } catch (const Json::exception& error) {
     throw ModelError(file, absl::StrCat("is not valid JSON in UTF-8: ", error.what()));
   }

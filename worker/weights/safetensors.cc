@@ -1,7 +1,9 @@
 #include "worker/weights/safetensors.h"
 
-#include <array>
+#include <algorithm>
 #include <cstring>
+#include <functional>
+#include <optional>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
@@ -28,6 +30,29 @@ ModelError Truncated(const std::filesystem::path& path, uint64_t missing_bytes) 
                              " bytes short: download it again")};
 }
 
+// The library would also make an integer of 1.5, and is undefined for 1e30. What is too large for
+// int64_t comes out negative.
+std::vector<int64_t> Integers(const std::filesystem::path& path, const std::string& name,
+                              const Json& entry, const char* key) {
+  const Json& list = entry.at(key);
+  if (!list.is_array() ||
+      !std::all_of(list.begin(), list.end(), std::mem_fn(&Json::is_number_integer))) {
+    throw ModelError(path, absl::StrCat("has a corrupt header: \"", key, "\" of ", name,
+                                        " must be a list of whole numbers"));
+  }
+  return list.get<std::vector<int64_t>>();
+}
+
+// Nothing if a tensor cannot have this shape. Even an empty one has strides, which must not
+// overflow.
+std::optional<int64_t> ByteCount(const std::vector<int64_t>& shape, at::ScalarType type) {
+  auto bytes = static_cast<int64_t>(at::elementSize(type));
+  for (const int64_t size : shape) {
+    if (size < 0 || (size > 0 && c10::mul_overflows(bytes, size, &bytes))) return std::nullopt;
+  }
+  return std::count(shape.begin(), shape.end(), 0) == 0 ? bytes : 0;
+}
+
 // `data` is what follows the header in `file`.
 at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::string_view data,
                 const std::string& name, const Json& entry) {
@@ -36,24 +61,26 @@ at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::
   if (type == kScalarTypes.end()) {
     throw ModelError(path, absl::StrCat(name, " has the type ", dtype, ", which is not supported"));
   }
-  const auto shape = entry.at("shape").get<std::vector<int64_t>>();
-  const auto [begin, end] = entry.at("data_offsets").get<std::array<uint64_t, 2>>();
-  uint64_t bytes = at::elementSize(type->second);
-  bool sound = begin <= end;
-  for (const int64_t size : shape) {
-    sound = sound && size >= 0 && !c10::mul_overflows(bytes, static_cast<uint64_t>(size), &bytes);
+  const std::vector<int64_t> shape = Integers(path, name, entry, "shape");
+  const std::vector<int64_t> offsets = Integers(path, name, entry, "data_offsets");
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[0] > offsets[1]) {
+    throw ModelError(path, absl::StrCat("has a corrupt header: \"data_offsets\" of ", name,
+                                        " must be a start and an end, with 0 <= start <= end"));
   }
-  if (!sound || bytes != end - begin) {
+  const int64_t begin = offsets[0];
+  const int64_t end = offsets[1];
+  if (ByteCount(shape, type->second) != end - begin) {
     throw ModelError(path,
                      absl::StrCat("is corrupt: the shape of ", name, " contradicts its size"));
   }
-  if (end > data.size()) throw Truncated(path, end - data.size());
+  if (end > std::ssize(data)) throw Truncated(path, end - data.size());
 
   const char* first = data.data() + begin;
   // Early writers did not pad the header, and ATen's kernels need aligned elements.
   if (reinterpret_cast<uintptr_t>(first) % at::elementSize(type->second) != 0) {
     at::Tensor aligned = at::empty(shape, type->second);
-    std::memcpy(aligned.data_ptr(), first, bytes);
+    // Not memcpy: an empty tensor's pointer is null.
+    std::copy(first, data.data() + end, static_cast<char*>(aligned.data_ptr()));
     return aligned;
   }
   return at::from_blob(

@@ -4,6 +4,8 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/weights/config.h"
+#include "worker/weights/safetensors.h"
 
 namespace tessera::testing {
 namespace {
@@ -74,6 +76,17 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAHeader) {
            std::pair(R"("F32","shape":[2],"data_offsets":[0,4])", "contradicts its size"),
            {R"("F32","shape":[-1,-1],"data_offsets":[0,4])", "contradicts its size"},
            {R"("F32","shape":[4611686018427387905],"data_offsets":[0,4])", "contradicts its size"},
+           {R"("F32","shape":[0,4611686018427387904,4],"data_offsets":[0,0])",
+            "contradicts its size"},
+           {R"("F32","shape":[1.5],"data_offsets":[0,4])",
+            R"("shape" of w must be a list of whole)"},
+           {R"("F32","shape":[1e30],"data_offsets":[0,4])",
+            R"("shape" of w must be a list of whole)"},
+           {R"("F32","shape":[1],"data_offsets":[0,4e30])",
+            R"("data_offsets" of w must be a list)"},
+           {R"("F32","shape":[1],"data_offsets":[-8,-4])", "must be a start and an end"},
+           {R"("F32","shape":[1],"data_offsets":[4,0])", "must be a start and an end"},
+           {R"("F32","shape":[1],"data_offsets":[0,4,8])", "must be a start and an end"},
            {R"("F32","shape":[1])", "has a corrupt header"},
            {R"("F4","shape":[1],"data_offsets":[0,4])", "has the type F4"},
            {R"("I32","shape":[1],"data_offsets":[0,4])", "holds integers"},
@@ -84,6 +97,36 @@ TEST_F(CheckpointTest, NamesWhatIsWrongWithAHeader) {
               Safetensors(std::string(R"({"w":{"dtype":)") + entry + "}}", 1));
     EXPECT_THAT(Error(), HasSubstr(message));
   }
+}
+
+TEST_F(CheckpointTest, ReadsAnEmptyTensorAtAnyAlignment) {
+  std::string header = R"({"w":{"dtype":"F32","shape":[0,3],"data_offsets":[0,0]}})";
+  for (size_t padding = 0; padding < sizeof(float); ++padding, header += ' ') {
+    WriteFile(folder / "model.safetensors", Safetensors(header, 1));
+    EXPECT_EQ(weights::MapSafetensors(folder / "model.safetensors").at("w").sizes(),
+              at::IntArrayRef({0, 3}));
+  }
+}
+
+TEST_F(CheckpointTest, ConfigTakesOnlyWholeNumbersThatFit) {
+  WriteFile(folder / "config.json",
+            R"({"round": 2e3, "least": -9223372036854775808, "most": 9223372036854775807,
+      "half": 1.5, "huge": 1e30, "tiny": -1e30, "unsigned": 18446744073709551615})");
+  const auto config = weights::Config::Read(folder / "config.json");
+  EXPECT_EQ(config.Get<int64_t>("round"), 2000);
+  EXPECT_EQ(config.Get<int64_t>("least"), INT64_MIN);
+  EXPECT_EQ(config.Get<int64_t>("most"), INT64_MAX);
+  for (const char* key : {"half", "huge", "tiny", "unsigned"}) {
+    EXPECT_THAT(ModelErrorOf([&] { config.Get<int64_t>(key); }),
+                HasSubstr("must be a whole number"))
+        << key;
+  }
+}
+
+TEST_F(CheckpointTest, RefusesAnIndexThatIsNestedTooDeeply) {
+  WriteFile(folder / "model.safetensors.index.json",
+            R"({"weight_map":)" + std::string(200'000, '[') + std::string(200'000, ']') + "}");
+  EXPECT_THAT(Error(), HasSubstr("is nested more than 64 levels deep"));
 }
 
 }  // namespace
