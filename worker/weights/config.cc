@@ -61,19 +61,24 @@ constexpr const char* kExpected<std::string> = "text";
 template <>
 constexpr const char* kExpected<std::vector<int64_t>> = "a list of whole numbers";
 template <>
+constexpr const char* kExpected<std::vector<double>> = "a list of numbers";
+template <>
 constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 
 }  // namespace
 
 Config Config::Read(const std::filesystem::path& file) {
-  const MappedFile text(file);
+  return Parse(file, MappedFile(file).bytes());
+}
+
+Config Config::Parse(const std::filesystem::path& file, std::string_view json_text) {
   std::shared_ptr<const Json> json;
   const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
     if (depth <= kMaxDepth) return true;
     throw ModelError(file, absl::StrCat("is nested more than ", kMaxDepth, " levels deep"));
   };
   try {
-    json = std::make_shared<const Json>(Json::parse(text.bytes(), limit_depth));
+    json = std::make_shared<const Json>(Json::parse(json_text, limit_depth));
   } catch (const Json::exception& error) {
     throw ModelError(file, absl::StrCat("is not valid JSON in UTF-8: ", error.what()));
   }
@@ -85,6 +90,14 @@ bool Config::Has(const std::string& key) const {
   const auto entry = json_->find(key);
   return entry != json_->end() && !entry->is_null();
 }
+
+Config Config::With(const std::string& key, const std::string& json_text) const {
+  const auto copy = std::make_shared<Json>(*json_);
+  (*copy)[key] = Json::parse(json_text);
+  return {file_, copy};
+}
+
+bool Config::IsNull(const std::string& key) const { return json_->contains(key) && !Has(key); }
 
 bool Config::IsObject(const std::string& key) const { return Has(key) && At(key).is_object(); }
 
@@ -124,6 +137,7 @@ template bool Config::Get(const std::string&) const;
 template int64_t Config::Get(const std::string&) const;
 template double Config::Get(const std::string&) const;
 template std::string Config::Get(const std::string&) const;
+template std::vector<double> Config::Get(const std::string&) const;
 template std::vector<int64_t> Config::Get(const std::string&) const;
 template std::vector<std::string> Config::Get(const std::string&) const;
 
@@ -142,6 +156,20 @@ std::vector<int64_t> Config::Sizes(const std::string& key, size_t count, int64_t
   }
   if (sizes.size() != count || !std::all_of(sizes.begin(), sizes.end(), IsSize)) {
     Refuse(key, absl::StrCat("must list ", count, " numbers from 1 to ", kMaxSize));
+  }
+  return sizes;
+}
+
+std::vector<std::vector<int64_t>> Config::NestedSizes(const std::string& key,
+                                                      const std::vector<int64_t>& layers,
+                                                      int64_t fallback) const {
+  const bool is_list = Has(key) && At(key).is_array();
+  if (is_list && At(key).size() != layers.size())
+    Refuse(key, absl::StrCat("must list ", layers.size(), " blocks"));
+  std::vector<std::vector<int64_t>> sizes;
+  for (size_t block = 0; block < layers.size(); ++block) {
+    const Config own = is_list ? With(key, At(key)[block].dump()) : *this;
+    sizes.push_back(own.Sizes(key, layers[block], fallback));
   }
   return sizes;
 }

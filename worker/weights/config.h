@@ -5,6 +5,7 @@
 #include <initializer_list>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,14 +19,22 @@ class Config {
  public:
   static Config Read(const std::filesystem::path& file);
 
+  // `file` is only for errors.
+  static Config Parse(const std::filesystem::path& file, std::string_view json_text);
+
+  // A copy in which `key` has this value, given as JSON text.
+  Config With(const std::string& key, const std::string& json_text) const;
+
   bool Has(const std::string& key) const;
+  // For the few keys whose null does not mean their default.
+  bool IsNull(const std::string& key) const;
   bool IsObject(const std::string& key) const;
   std::vector<std::string> Keys() const;
   Config Child(const std::string& key) const;
   // The objects in the list at `key`; none if it is absent.
   std::vector<Config> Children(const std::string& key) const;
 
-  // T is bool, int64_t, double, std::string, or a vector of int64_t or std::string.
+  // T is bool, int64_t, double, std::string, or a vector of any but the first.
   template <typename T>
   T Get(const std::string& key) const;
   template <typename T>
@@ -37,6 +46,12 @@ class Config {
   int64_t Size(const std::string& key, int64_t fallback) const;
   // One size for each of `count` blocks, from a list of them or from one for all.
   std::vector<int64_t> Sizes(const std::string& key, size_t count, int64_t fallback) const;
+
+  // For each block, a size for each of its `layers`, from what Sizes takes or lists within the
+  // list.
+  std::vector<std::vector<int64_t>> NestedSizes(const std::string& key,
+                                                const std::vector<int64_t>& layers,
+                                                int64_t fallback) const;
 
   // One of `implemented`; the first of them if the key is absent.
   std::string Choice(const std::string& key, const std::vector<std::string>& implemented) const;
