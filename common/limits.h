@@ -16,7 +16,13 @@ inline constexpr float kMaxGuidance = 100;
 inline constexpr int32_t kMaxCount = 64;
 inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
 
-inline constexpr int32_t kMaxRequestBytes = 4 << 20;
+inline constexpr int32_t kMaxRequestBytes = 32 << 20;
+inline constexpr int64_t kMaxUploadPixels = int64_t{8192} * 8192;
+inline constexpr int32_t kMaxLoras = 8;
+inline constexpr int32_t kMaxControls = 4;
+inline constexpr float kMaxScale = 100;  // Of a LoRA or a control, either way from 0.
+// Of all open requests together, as sent and as decoded.
+inline constexpr int64_t kMaxHeldUploadBytes = int64_t{2} << 30;
 
 // Names the side, its limit and the nearest size that would do.
 absl::Status CheckSize(Extent size, int64_t multiple, int64_t max_pixels = kMaxPixels);

@@ -61,6 +61,8 @@ inline constexpr ValueId kNoValue = -1;
 struct ValueShape {
   int64_t channels = 0;
   int level = 0;  // See Extent::AtLevel.
+
+ bool operator==(const ValueShape&) const = default;
 };
 
 // Segment i reads value i and, optionally, one earlier value.
@@ -78,7 +80,14 @@ struct SegmentRange {
   int begin = 0;
   int end = 0;
 
-  bool Makes(ValueId value) const { return begin < value && value <= end; }
+  bool Holds(int segment) const { return begin <= segment && segment < end; }
+ bool Makes(ValueId value) const { return begin < value && value <= end; }
+};
+
+// Where something may be added to a value as one segment reads it.
+struct Inlet {
+  int segment = 0;
+  bool is_skip = false;  // Or else its input.
 };
 
 struct NetworkShape {
@@ -91,6 +100,12 @@ struct NetworkShape {
   int64_t vector_size = 0;
   int64_t time_embedder_parameters = 0;  // Filled in by nn::Measure.
 
+  // A network that steers another has taps in place of an output, one for each of the other's
+  // inlets, and is never cut into stages.
+  std::vector<Inlet> inlets;
+  std::vector<ValueId> taps;
+
+  ValueId ValueAt(Inlet inlet) const { return inlet.is_skip ? segments[inlet.segment].skip : inlet.segment; }
   ValueId output_id() const { return static_cast<ValueId>(segments.size()); }
   const ValueShape& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
   const ValueShape& output() const { return value(output_id()); }
@@ -108,7 +123,10 @@ struct ModelStructure {
   NetworkShape denoiser;
   NetworkShape decoder;
   int64_t text_parameters = 0;
-  bool decoder_overflows_fp16 = false;
+  int64_t control_parameters = 0;
+ int64_t encoder_parameters = 0;  // In the decoder's dtype.
+ bool decoder_overflows_fp16 = false;
+ int64_t size_multiple = 1;
   int64_t default_side = 0;
   int default_steps = 0;
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.

@@ -8,6 +8,8 @@
 #include "common/log.h"
 #include "common/net/channel.h"
 #include "server/server.h"
+#include <iostream>
+#include "common/child_process.h"
 
 namespace tessera::server {
 namespace {
@@ -32,13 +34,24 @@ int Fail(const absl::Status& status, int exit_code) {
   return exit_code;
 }
 
+// Only workers know models.
+int Check(const ClusterOptions& cluster) {
+  std::vector<std::string> command = cluster.files.AsFlags();
+  command.insert(command.begin(), {cluster.worker_program, "--check", "--dtype", Spell(cluster.dtype, kDtypes)});
+  const absl::StatusOr<std::string> report = OutputOf(command);
+  if (!report.ok()) return Fail(report.status(), EXIT_FAILURE);
+  std::cout << *report;
+  return EXIT_SUCCESS;
+}
+
 int Main(const std::vector<std::string>& arguments) {
   const auto options = ParseOptions(arguments, Machine::Detect());
   if (!options.ok()) return Fail(options.status(), kUsageError);
   const std::optional<ServerOptions>& to_serve = *options;
   if (!to_serve) return EXIT_SUCCESS;
 
-  SetJsonLogs(to_serve->cluster.json_logs);
+  if (to_serve->check) return Check(to_serve->cluster);
+ SetJsonLogs(to_serve->cluster.json_logs);
   RouteGrpcLogs();
   AllowManyConnections();
   const auto stop = std::make_shared<BlockingQueue<StopOrder>>();

@@ -1,7 +1,7 @@
 #include "server/options.h"
 
 #include "common/files.h"
-#include "common/model_fingerprint.h"
+#include "common/model_flags.h"
 #include "common/settings/settings.h"
 #include "server/access_flags.h"
 #include "server/placement_flags.h"
@@ -70,7 +70,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
                                                           const Machine& machine) {
   ServerOptions options;
   ClusterOptions& cluster = options.cluster;
-  std::string model = machine.installation.built_in_model();
+  cluster.files.model = machine.installation.built_in_model();
   std::string ready_file;
   std::string trace_file;
   std::optional<float> gigabytes;
@@ -81,11 +81,9 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   CLI::App app("Serves a diffusion model over gRPC, on one worker process for each device.",
                "tessera-server");
   app.footer(kExamples);
-  app.add_option("--model", model, "A diffusers folder (default: the built-in postcard)")
-      ->type_name("DIR");
-  app.add_flag("--random-weights", cluster.random_weights,
-               "Build the model from its configuration alone, to time it");
-  placement.AddTo(app);
+  AddModelFlags(app, cluster.files);
+ app.add_flag("--check", options.check, "Print what the model's files hold, or what is wrong, and exit");
+placement.AddTo(app);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
   app.add_option("--ready-file", ready_file, "Written, with the addresses, once it serves")
@@ -101,11 +99,9 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   app.final_callback([&] {
     access.Apply(options);
     options.ready_file = ready_file;
-    if (model.empty()) throw CLI::ValidationError("--model", "must name a folder");
-    cluster.model = model;
-    if (access.workers_join()) {
-      cluster.model_fingerprint = ValueOrThrow(ModelFingerprint(model), "--model");
-    } else {
+    if (access.workers_join() && !options.check) {
+ cluster.model_fingerprint = ValueOrThrow(cluster.files.Fingerprint(), "--model");
+} else {
       cluster.worker_program = machine.installation.worker();
     }
     if (!trace_file.empty()) ThrowIfError(CheckWritable(trace_file));

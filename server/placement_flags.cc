@@ -28,7 +28,7 @@ std::vector<int> ParseDevices(const std::string& text) {
 // For `--parallel auto`: the planner's choice for the model's default picture, on the listed
 // devices or else on all GPUs.
 Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
-  const auto model = planner::DescribeModel(cluster.worker_program, cluster.model);
+  const auto model = planner::DescribeModel(cluster.worker_program, cluster.files);
   ThrowIfError(model.status());
   const std::vector<int64_t> gpus =
       cluster.device == DeviceKind::kCuda ? model->gpu_memory_bytes : std::vector<int64_t>();

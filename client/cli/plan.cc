@@ -33,7 +33,7 @@ void PrintJson(const std::vector<Forecast>& forecasts, const planner::Hardware& 
 
 void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload& workload,
                 const planner::Hardware& hardware) {
-  absl::PrintF("One guided picture of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
+  absl::PrintF("One picture of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
                workload.picture.width, workload.picture.height, workload.steps,
                Spell(workload.dtype, kDtypes));
   absl::PrintF("%10s %8s %8s %8s %10s %10s  %s\n", "weights GB", "peak GB*", "MB/step", "step ms*",
@@ -58,14 +58,14 @@ void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload&
 }  // namespace
 
 absl::Status Plan(const PlanOptions& options) {
-  const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.model);
+  const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.files);
   if (!model.ok()) return model.status();
   const planner::Workload workload = {
       .picture = options.size.value_or(Extent{model->default_side, model->default_side}),
       .steps = options.steps.value_or(model->default_steps),
       .dtype = options.dtype};
-  const int64_t multiple = int64_t{1} << model->decoder.input.level;
-  if (absl::Status status = CheckSize(workload.picture, multiple); !status.ok()) return status;
+  
+  if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok()) return status;
 
   absl::StatusOr<std::vector<Forecast>> forecasts;
   if (options.search) {

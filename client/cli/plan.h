@@ -6,11 +6,12 @@
 #include <absl/status/status.h>
 
 #include "common/planner/costs.h"
+#include "common/model_files.h"
 
 namespace tessera::cli {
 
 struct PlanOptions {
-  std::string model;
+  ModelFiles files;
   std::optional<Extent> size;
   std::optional<int> steps;
   Dtype dtype = Dtype::kFp16;

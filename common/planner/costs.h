@@ -45,7 +45,7 @@ StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
 int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
                            const std::vector<SegmentRange>& stages, const Coordinates& place);
 
-// One guided picture.
+// One picture, guided if the model reads text, and with no LoRA or ControlNet.
 struct Workload {
   Extent picture;
   int steps = 1;

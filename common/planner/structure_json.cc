@@ -25,7 +25,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
                                    vector_size, time_embedder_parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
-                                   decoder_overflows_fp16, default_side, default_steps,
+                                   control_parameters, encoder_parameters, decoder_overflows_fp16, size_multiple, default_side, default_steps,
                                    gpu_memory_bytes)
 
 namespace planner {
@@ -33,9 +33,10 @@ namespace planner {
 std::string ToJson(const ModelStructure& structure) { return nlohmann::json(structure).dump(1); }
 
 absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
-                                             const std::filesystem::path& model) {
-  const absl::StatusOr<std::string> json =
-      OutputOf({worker_program, "--describe", "--model", model});
+                                             const ModelFiles& files) {
+ std::vector<std::string> command = files.AsFlags();
+ command.insert(command.begin(), {worker_program, "--describe"});
+ const absl::StatusOr<std::string> json = OutputOf(command);
   if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
   return nlohmann::json::parse(*json).get<ModelStructure>();
 }

@@ -6,6 +6,7 @@
 #include <absl/status/statusor.h>
 
 #include "common/structure.h"
+#include "common/model_files.h"
 
 namespace tessera::planner {
 
@@ -13,6 +14,6 @@ std::string ToJson(const ModelStructure& structure);
 
 // Asks `tessera-worker --describe`, since only workers know models. Needs no weights.
 absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
-                                             const std::filesystem::path& model);
+                                             const ModelFiles& files);
 
 }  // namespace tessera::planner

@@ -13,6 +13,7 @@
 
 #include "common/command_line.h"
 #include "common/files.h"
+#include <functional>
 
 namespace tessera {
 namespace {
@@ -59,9 +60,16 @@ class Flags {
   bool IsSwitch(const std::string& name) const {
     return by_name_.at(name)->get_expected_min() == 0;
   }
-  bool IsPath(const std::string& name) const {
-    const std::string type = by_name_.at(name)->get_type_name();
-    return type == "FILE" || type == "DIR";
+  // A path in a configuration file is from that file's folder. A model that is not there may be
+  // ORG/NAME.
+  std::string Resolved(const std::string& name, const std::string& value, const fs::path& folder) const {
+    const std::string described = by_name_.at(name)->get_type_name();
+ const std::string type = described.substr(0, described.find(':'));
+    const size_t start = type == "NAME=MODEL" ? value.find('=') + 1 : 0;
+    const fs::path path = folder / value.substr(start);
+    const bool is_path = type == "FILE" || type == "DIR" ||
+                         (type.ends_with("MODEL") && (fs::exists(path) || std::ranges::count(value, '/') != 1));
+    return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
   }
 
   // A name that holds the other, as max-batch-size does max-batch, counts as close to it.
@@ -79,14 +87,13 @@ class Flags {
   std::map<std::string, const CLI::Option*> by_name_;
 };
 
-std::string TextOf(const toml::node& node, const std::string& origin) {
-  if (const auto* text = node.as_string()) return text->get();
+std::string TextOf(const toml::node& node, const std::string& origin, const std::function<std::string(const std::string&)>& resolve) { if (const auto* text = node.as_string()) return resolve(text->get());
   if (const auto* number = node.as_integer()) return absl::StrCat(number->get());
   if (const auto* number = node.as_floating_point()) return absl::StrFormat("%.15g", number->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
   if (!node.is_array()) Refuse(origin, "must be a text, a number, true, false or a list of them");
   std::vector<std::string> items;
-  for (const toml::node& item : *node.as_array()) items.push_back(TextOf(item, origin));
+  for (const toml::node& item : *node.as_array()) items.push_back(TextOf(item, origin, resolve));
   return absl::StrJoin(items, ",");
 }
 
@@ -112,9 +119,8 @@ Settings FromFile(const fs::path& file, const Flags& flags) {
     if (!flags.Has(name)) {
       Refuse(origin, "there is no key " + given + "; did you mean " + flags.Nearest(name) + "?");
     }
-    std::string value = TextOf(node, origin);
-    if (flags.IsPath(name) && !value.empty()) value = file.parent_path() / value;
-    if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
+    const std::string value = TextOf(node, origin, [&](const std::string& text) { return flags.Resolved(name, text, file.parent_path()); });
+if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
   }
   return settings;
 }

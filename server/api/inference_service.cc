@@ -22,6 +22,7 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
   const ReplyOutbox& reply() const { return reply_; }
 
   void OnCancel() override {
+ reply_->Abandon();
     loop_.Post([&coordinator = coordinator_, reply = reply_] { coordinator.Cancel(reply); });
   }
   void OnWriteDone(bool ok) override { reply_->OnWriteDone(ok); }
@@ -59,11 +60,8 @@ grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
   const Call call = {RequestId(MetadataOf(*context, "x-request-id")), reactor->reply()};
   context->AddTrailingMetadata("x-request-id", call.id);
   // gRPC keeps `request` until the call is finished, which only the coordinator does.
-  loop_.Post([this, request, call, door] {
-    const absl::StatusOr<v1::ModelInfo>& model = door.ok() ? coordinator_.model() : door;
-    coordinator_.Submit(call, model.ok() ? Validate(*request, *model) : model.status());
-  });
-  return reactor;
+  reception_.Submit(call, *request, door);
+return reactor;
 }
 
 grpc::ServerUnaryReactor* InferenceService::AnswerOnLoop(grpc::CallbackServerContext* context,

@@ -1,46 +1,54 @@
 #include "server/api/validation.h"
 
 #include <algorithm>
-#include <string>
+#include <array>
 
 #include <absl/random/random.h>
 #include <absl/strings/ascii.h>
-#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
-#include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include "common/limits.h"
+#include "common/text.h"
+#include "server/api/checks.h"
+#include "server/api/uploads.h"
 
 namespace tessera::server {
 namespace {
-
-template <typename... Words>
-absl::Status Invalid(const Words&... words) {
-  return absl::InvalidArgumentError(absl::StrCat(words...));
-}
-
-template <typename Number>
-absl::Status CheckRange(const std::string& field, Number value, Number least, Number most) {
-  if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(field, " ", absl::StrFormat("%.10g", static_cast<double>(value)),
-                 ": must be from ", least, " to ", most, " (try ", value > most ? most : least,
-                 ")");
-}
 
 absl::Status CheckText(const std::string& field, const std::string& text, int64_t most_bytes) {
   if (std::ssize(text) <= most_bytes) return absl::OkStatus();
   return Invalid(field, " of ", text.size(), " bytes: must be at most ", most_bytes, " bytes");
 }
 
-absl::Status CheckScheduler(const std::string& name, const v1::ModelInfo& model) {
-  const auto& known = model.schedulers();
-  if (std::find(known.begin(), known.end(), name) != known.end()) return absl::OkStatus();
-  // A status travels in a header, which has little room.
-  constexpr size_t kQuotedBytes = 40;
-  return Invalid("scheduler \"", absl::CHexEscape(name.substr(0, kQuotedBytes)),
-                 "\": must be one of ", absl::StrJoin(known, ", "));
+absl::Status ReadLoras(const v1::GenerateRequest& request, const v1::ModelInfo& model, worker::v1::Extras& extras) {
+  constexpr size_t kLongestName = 240;  // With its extension, the most that a file's can be.
+  if (request.loras().empty()) return absl::OkStatus();
+  if (!model.takes_loras()) return Invalid("loras: this server was started without --lora-dir");
+  absl::Status status = CheckRange("number of loras", request.loras_size(), 0, model.limits().max_loras());
+  for (int i = 0; status.ok() && i < request.loras_size(); ++i) {
+    v1::Lora& lora = *extras.add_loras() = request.loras(i);
+    const std::string& name = lora.name();
+    if (name.empty() || name.size() > kLongestName || name[0] == '.' || absl::StrContains(name, '/') || OneLine(name) != name) {
+      return Invalid("lora ", Quoted(name), ": must be the name of a file in the server's --lora-dir, and no path");
+    }
+    if (!lora.has_scale()) lora.set_scale(1);
+    status = CheckRange("lora scale", lora.scale(), -kMaxScale, kMaxScale);
+  }
+  return status;
+}
+
+absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo& model, worker::v1::Extras& extras) {
+  constexpr int kDefaultQuality = 90;
+  extras.set_guidance_rescale(request.guidance_rescale());
+  extras.set_clip_skip(request.clip_skip());
+  extras.set_format(request.format().empty() ? "png" : request.format());
+  extras.set_quality(request.has_quality() ? request.quality() : kDefaultQuality);
+  absl::Status status = CheckRange("guidance_rescale", extras.guidance_rescale(), 0.0F, 1.0F);
+  status.Update(CheckRange("clip_skip", extras.clip_skip(), 0, model.limits().max_clip_skip()));
+  status.Update(CheckChoice("format", extras.format(), std::array{"png", "jpeg", "webp"}));
+  status.Update(CheckRange("quality", extras.quality(), 1, 100));
+  status.Update(ReadLoras(request, model, extras));
+  return status;
 }
 
 }  // namespace
@@ -63,30 +71,26 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   if (request.has_scheduler()) settings.set_scheduler(request.scheduler());
 
   const v1::Limits& limits = model.limits();
-  absl::Status status =
-      CheckSize({settings.height(), settings.width()}, limits.size_multiple(), limits.max_pixels());
-  status.Update(CheckRange("steps", settings.steps(), 1, limits.max_steps()));
+  absl::Status status = CheckRange("steps", settings.steps(), 1, limits.max_steps());
   status.Update(CheckRange("guidance", settings.guidance(), 0.0F, limits.max_guidance()));
   status.Update(CheckRange("count", order.count, 1, limits.max_count()));
   status.Update(CheckText("prompt", request.prompt(), limits.max_prompt_bytes()));
   status.Update(CheckText("negative_prompt", request.negative_prompt(), limits.max_prompt_bytes()));
-  status.Update(CheckScheduler(settings.scheduler(), model));
+  status.Update(CheckChoice("scheduler", settings.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", order.preview_interval, 0, kMaxSteps));
   if (!v1::Priority_IsValid(request.priority())) {
-    status.Update(Invalid("priority ", request.priority(),
-                          ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"));
+    status.Update(Invalid("priority ", request.priority(), ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"));
   }
+  status.Update(ReadExtras(request, model, order.extras));
+  if (status.ok()) status = ReadUploads(request, model, order);  // Last, as it alone is slow.
   if (!status.ok()) return status;
   return order;
 }
 
 std::string RequestId(const std::string& given) {
   constexpr size_t kLongest = 64;
-  const auto is_plain = [](char c) {
-    return absl::ascii_isalnum(c) || absl::StrContains("-_.:", c);
-  };
-  if (!given.empty() && given.size() <= kLongest && std::ranges::all_of(given, is_plain))
-    return given;
+  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_.:", c); };
+  if (!given.empty() && given.size() <= kLongest && std::ranges::all_of(given, is_plain)) return given;
   return absl::StrCat(absl::Hex(absl::Uniform<uint64_t>(absl::BitGen()), absl::kZeroPad16));
 }
 

@@ -9,6 +9,7 @@
 #include "common/choices.h"
 #include "common/layout.h"
 #include "common/limits.h"
+#include "common/model_files.h"
 
 namespace tessera::server {
 
@@ -33,8 +34,7 @@ struct ClusterOptions {
   std::filesystem::path worker_program;
   std::string model_fingerprint;
 
-  std::filesystem::path model;
-  bool random_weights = false;
+  ModelFiles files;
   DeviceKind device = DeviceKind::kCpu;
   std::vector<int> device_indices;  // One for each rank.
   Dtype dtype = Dtype::kFp32;

@@ -10,7 +10,7 @@
 
 #include "common/limits.h"
 #include "common/log.h"
-#include "common/text.h"
+
 #include "common/worker_environment.h"
 #include "server/cluster/request_log.h"
 
@@ -23,11 +23,10 @@ int IndexIn(const std::pair<const JobId, Generation>& request, JobId job) {
 
 // Adds to what the workers say of the model what only the server knows.
 v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
-  // By way of an entry in it, since the folder may be spelled "sdxl/" or ".".
-  const auto entry = std::filesystem::absolute(options.model / "unet").lexically_normal();
-  model.set_name(AsUtf8(entry.parent_path().filename()));
-  model.set_random_weights(options.random_weights);
-  v1::Limits& limits = *model.mutable_limits();
+  model.set_name(options.files.DisplayName());
+ model.set_random_weights(options.files.random_weights);
+ model.set_takes_loras(!options.files.lora_dir.empty());
+v1::Limits& limits = *model.mutable_limits();
   limits.set_max_side(kMaxSide);
   limits.set_max_pixels(options.limits.pixels);
   limits.set_max_steps(std::min(limits.max_steps(), options.limits.steps));
@@ -35,7 +34,9 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
   limits.set_max_count(options.limits.count);
   limits.set_max_prompt_bytes(kMaxPromptBytes);
   limits.set_max_request_bytes(kMaxRequestBytes);
-  limits.set_max_streams(options.limits.streams);
+  limits.set_max_upload_pixels(kMaxUploadPixels);
+ limits.set_max_loras(kMaxLoras);
+ limits.set_max_streams(options.limits.streams);
   model.mutable_defaults()->set_steps(std::min(model.defaults().steps(), limits.max_steps()));
   return model;
 }
@@ -95,8 +96,8 @@ void Coordinator::Drain() {
   hooks_.on_change();
 }
 
-void Coordinator::Stop() {
-  Drain();
+void Coordinator::Stop() { Drain();
+ is_stopped_ = true;
   while (!requests_.empty()) Finish(requests_.begin(), model_.status());
   for (const auto& group : groups_) group->Stop();
 }
@@ -114,7 +115,7 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
     reason =
         absl::StrCat("it is Tessera ", hello.version(), " and the server is ", TESSERA_VERSION);
   } else if (hello.model_fingerprint() != options_.model_fingerprint) {
-    reason = absl::StrCat("its model folder differs from the server's (fingerprint ",
+    reason = absl::StrCat("its model, VAE, ControlNets or use of --lora-dir differ from the server's (fingerprint ",
                           hello.model_fingerprint(), ", not ", options_.model_fingerprint, ")");
   } else if (hello.rank() < 0 || hello.rank() >= mesh.size()) {
     reason = absl::StrCat("the server's --parallel has ranks 0 to ", mesh.size() - 1);
@@ -129,6 +130,9 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
 }
 
 void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
+  // Its pictures may have been decoding for a while.
+  if (order.ok() && is_stopped_) order = model_.status();
+  if (order.ok() && call.reply->is_abandoned()) order = absl::CancelledError();
   // An empty queue takes any request, or one larger than the queue could never be served.
   if (order.ok() && scheduler_.queued() > 0 &&
       scheduler_.queued() + order->count > options_.limits.queue) {
@@ -145,8 +149,8 @@ void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
   }
   const JobId id = std::exchange(next_job_, next_job_ + order->count);
   const absl::Time now = absl::Now();
-  Generation& request = requests_.try_emplace(id, call, *order, now).first->second;
   scheduler_.Submit(id, DemandOf(*order), now);
+ Generation& request = requests_.try_emplace(id, call, *std::move(order), now).first->second;
   Dispatch();
   const std::vector<JobId> waiting = scheduler_.WaitingRequests();
   const auto place = std::ranges::find(waiting, id);
@@ -199,6 +203,9 @@ void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
 void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
   scheduler_.OnPlanDone(group, report.memory_share());
   metrics_.RecordPlan(report);
+  for (const auto& [job, reason] : report.refusals()) {
+    if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, absl::InvalidArgumentError(reason));
+  }
   std::set<Generation*> advanced;
   std::vector<JobId> finished;
   for (const wire::JobProgress& progress : report.progress()) {
@@ -239,15 +246,16 @@ Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
 
 Demand Coordinator::DemandOf(const Order& order) const {
   const v1::Settings& settings = order.settings;
-  const auto keys = [&layout = options_.layout,
-                     size = absl::StrCat(settings.width(), "x", settings.height())](int step) {
-    return absl::StrCat(size, " ", layout.PhaseOf(step));
-  };
-  const double branches = settings.guidance() > 1 ? 2 : 1;
+  std::string shape = absl::StrCat(settings.width(), "x", settings.height());
+  for (const v1::Lora& lora : order.extras.loras()) absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
+  for (const v1::Control& control : order.extras.controls()) absl::StrAppend(&shape, "/control/", control.name());
+  const auto keys = [&layout = options_.layout, shape](int step) { return absl::StrCat(layout.PhaseOf(step), " ", shape); };
+  // A ControlNet is the first half of a UNet.
+  const double passes = (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order.extras.controls_size());
   return {.keys = keys,
           .count = order.count,
-          .steps = settings.steps(),
-          .step_cost = branches * settings.width() * settings.height(),
+          .steps = order.expected_steps(),
+          .step_cost = passes * settings.width() * settings.height(),
           .priority = order.priority};
 }
 

@@ -17,7 +17,7 @@ Generation::Generation(Call call, Order order, absl::Time arrival)
       order_(std::move(order)),
       arrival_(arrival),
       slots_(order_.count),
-      steps_per_picture_(order_.settings.steps()) {}
+      steps_per_picture_(order_.expected_steps()) {}
 
 worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   Slot& slot = slots_[index];
@@ -32,7 +32,8 @@ worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   admission.set_seed(order_.seed + index);
   *admission.mutable_settings() = order_.settings;
   admission.set_preview_interval(order_.preview_interval);
-  return admission;
+  *admission.mutable_extras() = order_.extras;
+ return admission;
 }
 
 void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
@@ -81,22 +82,22 @@ void Generation::SendPreview(int index, worker::v1::Picture preview) {
   out.set_index(index);
   out.set_completed_steps(preview.preview_steps());
   out.set_mime_type("image/png");
-  out.set_data(std::move(*preview.mutable_png()));
+  out.set_data(std::move(*preview.mutable_file()));
   call_.reply->Send(std::move(response));
 }
 
 void Generation::RecordPicture(int index, worker::v1::Picture picture) {
   Slot& slot = slots_[index];
-  slot.png = std::move(*picture.mutable_png());
+  slot.file = std::move(*picture.mutable_file());
   slot.timings.set_decode_seconds(picture.decode_seconds());
   slot.timings.set_image_encode_seconds(picture.image_encode_seconds());
 }
 
 std::optional<v1::Timings> Generation::TryDeliver(int index) {
   Slot& slot = slots_[index];
-  if (!slot.denoised || !slot.png) return std::nullopt;
-  const std::string png = *std::move(slot.png);
-  slot.png.reset();
+  if (!slot.denoised || !slot.file) return std::nullopt;
+  const std::string file = *std::move(slot.file);
+  slot.file.reset();
   slot.previewed_steps = steps_per_picture_;  // One from another rank may yet come.
 
   v1::GenerateResponse announcement;
@@ -105,14 +106,14 @@ std::optional<v1::Timings> Generation::TryDeliver(int index) {
   image.set_seed(order_.seed + index);
   image.set_width(order_.settings.width());
   image.set_height(order_.settings.height());
-  image.set_mime_type("image/png");
-  image.set_byte_count(png.size());
+  image.set_mime_type("image/" + order_.extras.format());
+  image.set_byte_count(file.size());
   *image.mutable_timings() = slot.timings;
   call_.reply->Send(std::move(announcement));
-  for (size_t offset = 0; offset < png.size(); offset += kChunkBytes) {
+  for (size_t offset = 0; offset < file.size(); offset += kChunkBytes) {
     v1::GenerateResponse response;
     response.mutable_chunk()->set_index(index);
-    response.mutable_chunk()->set_data(png.substr(offset, kChunkBytes));
+    response.mutable_chunk()->set_data(file.substr(offset, kChunkBytes));
     call_.reply->Send(std::move(response));
   }
   ++delivered_;

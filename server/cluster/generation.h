@@ -11,6 +11,7 @@
 #include "server/runtime/outbox.h"
 #include "server/scheduler/demand.h"
 #include "tessera/worker/v1/worker.pb.h"
+#include <algorithm>
 
 namespace tessera::server {
 
@@ -23,6 +24,13 @@ struct Order {
   v1::Settings settings;
   Priority priority = Priority::kNormal;
   int preview_interval = 0;
+  worker::v1::Extras extras;
+
+  // Of each picture. The sampler may take a few more.
+  int expected_steps() const {
+    const float share = settings.has_strength() ? settings.strength() : 1;
+    return std::max(1, static_cast<int>(static_cast<float>(settings.steps()) * share));
+  }
 };
 
 using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
@@ -31,6 +39,7 @@ using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
 struct Call {
   std::string id;  // For the log.
   ReplyOutbox reply;
+ std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
 };
 
 // One request under way. Turns what the workers report of its pictures, by index, into the client's
@@ -69,7 +78,7 @@ class Generation {
     int completed_steps = 0;  // The most ever reported, so that a replay shows no step back.
     int previewed_steps = 0;
     bool denoised = false;
-    std::optional<std::string> png;
+    std::optional<std::string> file;
     v1::Timings timings;
   };
 

@@ -26,8 +26,13 @@ Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& d
 
 wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello) {
   wire::Setup setup;
-  setup.set_model(options.model);
-  setup.set_random_weights(options.random_weights);
+  wire::ModelFiles& files = *setup.mutable_files();
+  files.set_model(options.files.model);
+  files.set_model_config(options.files.model_config);
+  files.set_vae(options.files.vae);
+  files.mutable_controlnets()->insert(options.files.controlnets.begin(), options.files.controlnets.end());
+  files.set_lora_dir(options.files.lora_dir);
+  files.set_random_weights(options.files.random_weights);
   setup.set_device(Spell(options.device, kDeviceKinds));
   setup.set_device_index(options.spawns_workers() ? options.device_indices[hello.rank()]
                                                   : hello.device_index());

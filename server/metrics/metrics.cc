@@ -45,7 +45,7 @@ Metrics::Metrics()
                                        "How long a picture waited for workers.")
                          .Add({}, kSeconds)),
       step_seconds_(Define<Histogram>(registry_, "tessera_step_duration_seconds",
-                                      "One denoising step of all that a group is running.")
+                                      "One turn of a group: a step of its micro-batches.")
                         .Add({}, kSeconds)),
       stage_seconds_(Define<Histogram>(registry_, "tessera_stage_duration_seconds",
                                        "A picture's time in each stage of its making.")),

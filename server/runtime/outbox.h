@@ -10,6 +10,7 @@
 #include <grpcpp/support/status.h>
 
 #include "common/net/grpc_status.h"
+#include <atomic>
 
 namespace tessera::server {
 
@@ -40,6 +41,10 @@ class Outbox {
     if (!status_) status_ = status;
     Pump(std::move(lock));
   }
+
+  // The peer has given up, perhaps before whoever is to finish the stream has heard of it.
+  void Abandon() { abandoned_ = true; }
+  bool is_abandoned() const { return abandoned_; }
 
   // About what the messages that the peer has yet to take hold in memory.
   size_t backlog_bytes() const {
@@ -84,6 +89,7 @@ class Outbox {
   size_t backlog_bytes_ = 0;
   std::optional<absl::Status> status_;
   bool busy_ = false;
+ std::atomic<bool> abandoned_ = false;
 };
 
 }  // namespace tessera::server

@@ -2,20 +2,20 @@
 
 #include <chrono>
 #include <cstdlib>
-#include <new>
+
 #include <utility>
 
 #include <ATen/Parallel.h>
 #include <absl/functional/bind_front.h>
 #include <absl/strings/str_format.h>
-#include <c10/core/InferenceMode.h>
+
 
 #include "common/log.h"
 #include "common/serial_executor.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/step_loop.h"
-#include "worker/tasks/png.h"
+#include "worker/engine/guarded.h"
 
 namespace tessera::engine {
 namespace {
@@ -23,24 +23,14 @@ namespace {
 // Each holds a copy of its inputs, which for SDXL is some 26 MB a row.
 constexpr size_t kCachedGraphs = 16;
 
-absl::Status Guarded(const std::function<void()>& work) {
-  try {
-    const c10::InferenceMode no_autograd;
-    work();
-    return absl::OkStatus();
-  } catch (const c10::OutOfMemoryError& error) {
-    return absl::ResourceExhaustedError(error.what_without_backtrace());
-  } catch (const c10::Error& error) {
-    return absl::InternalError(error.what_without_backtrace());
-  } catch (const std::bad_alloc&) {
-    return absl::ResourceExhaustedError("out of memory");
-  } catch (const std::exception& error) {
-    return absl::InternalError(error.what());
-  }
-}
-
 at::ScalarType ScalarTypeOf(Dtype dtype) {
   return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
+}
+
+void LogFiles(const models::ImageModel& model) {
+  for (const auto& [component, part] : model.parts) Log(component + " from " + part.weights->origin());
+  const int64_t unused = model.WeightsOf("unet")->stored_parameters() - model.denoiser.parameters();
+  if (unused > 0) Warn(absl::StrFormat("the denoiser's config.json leaves %d stored parameters unused", unused));
 }
 
 Picture Encode(const StepLoop::Decoded& decoded) {
@@ -53,7 +43,10 @@ Picture Encode(const StepLoop::Decoded& decoded) {
     return picture;
   }
   const auto start = std::chrono::steady_clock::now();
-  picture.png = tasks::EncodePng(decoded.pixels.rgb);
+  const at::Tensor& rgb = decoded.pixels.rgb;
+  absl::StatusOr<std::string> file = pictures::Encode(rgb.const_data_ptr<uint8_t>(), {rgb.size(0), rgb.size(1)}, decoded.encoding);
+  picture.error = std::string(file.status().message());
+  picture.file = std::move(file).value_or("");
   picture.image_encode_seconds =
       std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   return picture;
@@ -77,20 +70,15 @@ class Engine::Impl {
                setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
         graphs_(device_->recorder(), kCachedGraphs),
-        split_(model.denoiser, model.denoiser_weights, links_, SplitOptions(setup, model)),
+        split_(model.denoiser, model.WeightsOf("unet"), links_, SplitOptions(setup, model)),
         task_(model, options_, /*starts=*/split_.pipeline().is_first()),
         decoder_(split_.pipeline().is_last() ? LoadDecoder(model) : nullptr),
-        loop_(*device_, timeline_, task_, split_, decoder_.get(), setup.layout) {
+        admitter_(model, setup.files.lora_dir, task_, split_, links_, device_->id()),
+ loop_(*device_, timeline_, admitter_, task_, split_, decoder_.get(), setup.layout) {
     timeline_.Take();
     device_->FinishLoading();
-    Log(absl::StrFormat("rank %d on %s: %s from %s", setup.rank, device_->id().str(),
-                        split_.summary(), model.denoiser_weights->origin()));
-    const int64_t unused =
-        model.denoiser_weights->stored_parameters() - model.denoiser.parameters();
-    if (setup.rank == 0 && unused > 0) {
-      Warn(
-          absl::StrFormat("the denoiser's config.json leaves %d stored parameters unused", unused));
-    }
+    if (setup.rank == 0) LogFiles(model);
+    Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(), split_.summary()));
   }
 
   const tasks::ModelDescription& description() const { return description_; }
@@ -122,21 +110,23 @@ class Engine::Impl {
                                                 const models::ImageModel& model) {
     const Extent picture = {description_.defaults.height, description_.defaults.width};
     const bool replays = setup.cuda_graphs && device_->recorder();
+    std::vector<parallel::SplitDenoiser::Control> controls;
+    controls.reserve(model.controlnets.size());
+    for (const auto& [name, control] : model.controlnets) controls.push_back({name, &control.network, model.ControlWeights(name)});
     return {.layout = setup.layout,
             .tensor_options = options_,
-            .typical_extent = picture.AtLevel(model.decoder.network.input.level),
+            .typical_extent = picture.AtLevel(model.autoencoder.latent().level),
             .replay =
                 replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
             // Off by default until it has been seen to work on a GPU. A trace marks each wait, and
             // markers inside a graph tell no time.
             .replay_transfers = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr && !setup.trace,
-            .timeline = &timeline_};
+            .timeline = &timeline_, .controls = controls};
   }
 
   std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const models::ImageModel& model) {
-    const nn::Weights weights(model.decoder_weights,
-                              options_.dtype(tasks::DecoderDtype(model, options_)));
-    return std::make_unique<parallel::SplitDecoder>(model.decoder.network, weights, links_);
+    const nn::Weights weights(model.WeightsOf("vae"), options_.dtype(tasks::AutoencoderDtype(model, options_)));
+    return std::make_unique<parallel::SplitDecoder>(model.autoencoder.decoder, weights, links_);
   }
 
   void Post(SerialExecutor& executor, std::function<void()> work) {
@@ -176,37 +166,19 @@ class Engine::Impl {
   parallel::SplitDenoiser split_;
   tasks::ImageTask task_;
   std::unique_ptr<parallel::SplitDecoder> decoder_;
-  StepLoop loop_;
+  Admitter admitter_;
+ StepLoop loop_;
   SerialExecutor completions_;
   SerialExecutor encoder_;
 };
-
-absl::StatusOr<ModelStructure> DescribeStructure(const std::string& model) {
-  ModelStructure structure;
-  const absl::Status status = Guarded([&] {
-    const auto opened = models::OpenImageModel({.path = model, .random_weights = true});
-    const tasks::ImageSettings defaults = tasks::Describe(opened).defaults;
-    structure = {.denoiser = static_cast<const NetworkShape&>(opened.denoiser),
-                 .decoder = static_cast<const NetworkShape&>(opened.decoder.network),
-                 .text_parameters = opened.text_parameters,
-                 .decoder_overflows_fp16 = opened.decoder.overflows_fp16,
-                 .default_side = defaults.width,
-                 .default_steps = defaults.steps,
-                 .gpu_memory_bytes = GpuMemoryBytes()};
-  });
-  if (!status.ok()) return status;
-  return structure;
-}
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Setup& setup, Reporter& reporter) {
   std::unique_ptr<Impl> impl;
   const absl::Status status = Guarded([&] {
     at::set_num_threads(setup.threads);
     const models::ImageModel model =
-        models::OpenImageModel({.path = setup.model,
-                                .random_weights = setup.random_weights,
-                                .prefer_fp16 = setup.dtype == Dtype::kFp16});
-    impl = std::make_unique<Impl>(setup, model, reporter);
+        models::OpenImageModel(setup.files, setup.dtype == Dtype::kFp16);
+impl = std::make_unique<Impl>(setup, model, reporter);
   });
   if (!status.ok()) return status;
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));

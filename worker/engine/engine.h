@@ -4,7 +4,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/structure.h"
+
 #include "worker/engine/messages.h"
 
 namespace tessera::engine {
@@ -20,9 +20,6 @@ class Reporter {
   // The device failed after Run had returned.
   virtual void OnFailure(const absl::Status& status) = 0;
 };
-
-// From the configuration files alone, and without taking a device.
-absl::StatusOr<ModelStructure> DescribeStructure(const std::string& model);
 
 // One rank: its share of the model, on its device. Tensor code throws; this is where that becomes a
 // status. Create it and call it on one thread, which then issues all of the device's work.

@@ -10,6 +10,8 @@
 #include "common/layout.h"
 #include "worker/comm/rendezvous.h"
 #include "worker/tasks/image_request.h"
+#include <map>
+#include "common/model_files.h"
 
 namespace tessera::engine {
 
@@ -17,8 +19,7 @@ using JobId = uint64_t;
 
 struct Setup {
   int rank = 0;
-  std::string model;
-  bool random_weights = false;
+  ModelFiles files;
   DeviceKind device = DeviceKind::kCpu;
   int device_index = 0;
   Dtype dtype = Dtype::kFp32;
@@ -83,6 +84,7 @@ struct PlanDone {
   double text_encode_seconds = 0;
   std::vector<JobProgress> progress;
   std::vector<int> batch_sizes;
+ std::map<JobId, std::string> refusals;
   double busy_seconds = 0;
   double memory_share = 0;
   std::vector<Span> spans;
@@ -91,7 +93,7 @@ struct PlanDone {
 
 struct Picture {
   JobId job = 0;
-  std::string png;
+  std::string file;
   std::string error;
   double decode_seconds = 0;
   double image_encode_seconds = 0;

@@ -4,12 +4,12 @@
 
 namespace tessera::engine {
 
-StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, const tasks::ImageTask& task,
+StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::ImageTask& task,
                    parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
                    const Layout& layout)
     : device_(device),
       timeline_(timeline),
-      task_(task),
+      admitter_(admitter), task_(task),
       split_(split),
       decoder_(decoder),
       stages_(layout.mesh.pipeline),
@@ -25,22 +25,20 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   }
 
   issued.start = device_.Mark();
-  for (const Admission& admission : plan.admissions) Admit(admission);
+  for (const Admission& admission : plan.admissions) Admit(admission, issued.report);
   issued.admitted = device_.Mark();
 
-  const int batches = static_cast<int>(plan.micro_batches.size());
-  for (const std::vector<JobId>& ids : plan.micro_batches) {
+  const std::vector<std::vector<JobId>> batches = BatchesOf(plan);
+  const int count = static_cast<int>(batches.size());
+  for (const std::vector<JobId>& ids : batches) {
     std::vector<Job*> jobs;
     for (const JobId id : ids) {
-      const auto entry = jobs_.find(id);
-      if (entry == jobs_.end()) continue;  // It finished in a plan that was not yet reported.
-      Job& job = entry->second;
-      jobs.push_back(&job);
+      Job& job = jobs_.at(id);
+jobs.push_back(&job);
       issued.report.progress.push_back(
           {id, job.started_steps + 1, job.image.total_steps(), std::exchange(job.warnings, {})});
     }
-    if (jobs.empty()) continue;
-    StartStep(jobs, /*pieces=*/(micro_batches_ + batches - 1) / batches);
+    StartStep(jobs, /*pieces=*/(micro_batches_ + count - 1) / count);
     issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
   }
   issued.stepped = device_.Mark();
@@ -60,18 +58,28 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   return issued;
 }
 
-void StepLoop::Admit(const Admission& admission) {
+void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
-  const tasks::ImageRequest& request = admission.request;
-  Job& job = jobs_.emplace(admission.job, Job{task_.NewJob(request)}).first->second;
-  if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
-  job.rows.resize(job.image.branches());
-  for (int branch = 0; branch < job.image.branches(); ++branch) {
-    parallel::Row& row = job.rows[branch];
-    // Pictures with one branch take the two lanes in turn.
-    row.lane = job.image.branches() == 2 ? branch : (unguided_admissions_ ^= 1);
-    split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch); });
+  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission.request);
+  if (job.ok()) {
+    jobs_.emplace(admission.job, Job{*std::move(job)});
+  } else {
+    report.refusals[admission.job] = std::string(job.status().message());
   }
+}
+
+std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
+  std::vector<std::vector<JobId>> batches;
+  for (const std::vector<JobId>& ids : plan.micro_batches) {
+    // The coordinator knows LoRAs by name alone, and a file may have been replaced between two jobs.
+    std::map<int64_t, std::vector<JobId>> by_loras;
+    for (const JobId id : ids) {
+      // A job may have finished, or been refused, in a plan that was not yet reported.
+      if (jobs_.contains(id)) by_loras[jobs_.at(id).lora_digest].push_back(id);
+    }
+    for (const auto& [digest, alike] : by_loras) batches.push_back(alike);
+  }
+  return batches;
 }
 
 void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
@@ -127,7 +135,7 @@ std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job, int 
   const MarkerPtr start = device_.Mark();
   const at::Tensor picture = decoder_->Decode(task_.DecoderInput(latents));
   if (!picture.defined()) return std::nullopt;
-  return Decoded{id, preview_steps, tasks::ImageTask::ToPixels(picture), start, device_.Mark()};
+  return Decoded{id, preview_steps, tasks::ImageTask::ToPixels(picture), is_preview ? pictures::Encoding() : job.encoding, start, device_.Mark()};
 }
 
 }  // namespace tessera::engine

@@ -12,6 +12,7 @@
 #include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/image_task.h"
+#include "worker/engine/admission.h"
 
 namespace tessera::engine {
 
@@ -23,6 +24,7 @@ class StepLoop {
     JobId job;
     int preview_steps;  // 0 for the finished picture.
     tasks::Pixels pixels;
+ pictures::Encoding encoding;
     MarkerPtr start, end;
   };
 
@@ -35,17 +37,14 @@ class StepLoop {
   };
 
   // `decoder` is null except on the last pipeline stage.
-  StepLoop(Device& device, MarkerTimeline& timeline, const tasks::ImageTask& task,
+  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::ImageTask& task,
            parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder, const Layout& layout);
 
   Issued Issue(const Plan& plan);
 
  private:
-  struct Job {
-    tasks::ImageJob image;
-    std::vector<parallel::Row> rows;  // One for each branch.
-    std::vector<std::string> warnings;
-    int started_steps = 0;
+  struct Job : AdmittedJob {
+int started_steps = 0;
     bool in_flight = false;  // The sampler has not had the latest step's prediction.
   };
 
@@ -55,7 +54,8 @@ class StepLoop {
     parallel::Prediction prediction;
   };
 
-  void Admit(const Admission& admission);
+  void Admit(const Admission& admission, PlanDone& report);
+ std::vector<std::vector<JobId>> BatchesOf(const Plan& plan) const;
   void StartStep(const std::vector<Job*>& jobs, int pieces);
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
@@ -63,14 +63,15 @@ class StepLoop {
 
   Device& device_;
   MarkerTimeline& timeline_;
-  const tasks::ImageTask& task_;
+  Admitter& admitter_;
+ const tasks::ImageTask& task_;
   parallel::SplitDenoiser& split_;
   parallel::SplitDecoder* decoder_;
   int stages_;
   int micro_batches_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
-  int unguided_admissions_ = 0;
+  
 };
 
 }  // namespace tessera::engine

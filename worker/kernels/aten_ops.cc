@@ -23,6 +23,19 @@ at::Tensor MeanSquare(const at::Tensor& pixels) {
          pixels.size(1);
 }
 
+// [batch, ..., heads * head_size] to [batch, heads, tokens, head_size], without a copy.
+at::Tensor SplitHeads(const at::Tensor& x, int64_t head_size) {
+  return x.flatten(1, -2).unflatten(-1, {-1, head_size}).transpose(1, 2);
+}
+
+}  // namespace
+
+at::Tensor Upload(const at::Tensor& host, at::Device device) {
+  return device.is_cpu()
+             ? host
+             : host.pin_memory().to(host.options().device(device), /*non_blocking=*/true);
+}
+
 at::Tensor Activate(at::Tensor x, Activation activation) {
   switch (activation) {
     case Activation::kNone:
@@ -39,19 +52,6 @@ at::Tensor Activate(at::Tensor x, Activation activation) {
     }
   }
   TORCH_CHECK(false, "unknown activation");
-}
-
-// [batch, ..., heads * head_size] to [batch, heads, tokens, head_size], without a copy.
-at::Tensor SplitHeads(const at::Tensor& x, int64_t head_size) {
-  return x.flatten(1, -2).unflatten(-1, {-1, head_size}).transpose(1, 2);
-}
-
-}  // namespace
-
-at::Tensor Upload(const at::Tensor& host, at::Device device) {
-  return device.is_cpu()
-             ? host
-             : host.pin_memory().to(host.options().device(device), /*non_blocking=*/true);
 }
 
 at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,

@@ -20,6 +20,9 @@ enum class Activation : uint8_t {
 // Copies a CPU tensor to `device` without waiting for the work that is queued there.
 at::Tensor Upload(const at::Tensor& host, at::Device device);
 
+// May overwrite x.
+at::Tensor Activate(at::Tensor x, Activation activation);
+
 // activation(x weight' + bias) + residual. x: [..., in]; weight: [out, in].
 at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                   Activation activation, const at::Tensor& residual);

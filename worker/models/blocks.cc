@@ -25,6 +25,13 @@ at::Tensor ConvSegment::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
   return conv_->Forward(x, step);
 }
 
+void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides) {
+  const auto [width, level] = network.output();
+  const int64_t before = pads_all_sides ? 1 : 0;
+  network.Add<ConvSegment>(block + ".downsamplers.0.conv",
+                           {.in = width, .out = width, .stride = 2, .padding = {.top = before, .left = before}}, {width, level + 1});
+}
+
 LinearSegment::LinearSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
     : linear_(factory.MakeLinear(weights, spec)) {}
 
@@ -79,7 +86,7 @@ void OutputHead::AddTo(nn::Network& network, const std::string& prefix, const Sp
     return std::make_unique<OutputHead>(factory, weights.Scope(prefix + "conv_norm_out"),
                                         weights.Scope(prefix + "conv_out"), spec);
   };
-  network.Add({.name = prefix + "conv_out", .output = {spec.out}}, build);
+  network.Add({.name = prefix + "conv_out", .output = {spec.out, network.output().level}}, build);
 }
 
 OutputHead::OutputHead(const LayerFactory& factory, const Weights& norm_weights,

@@ -16,6 +16,8 @@ using nn::Step;
 using weights::Config;
 using weights::Weights;
 
+inline constexpr int64_t kRgbChannels = 3;
+
 // Reads `block_out_channels`, and checks that `groups` norm groups divide each width.
 std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups);
 
@@ -30,6 +32,9 @@ class ConvSegment final : public nn::Segment {
  private:
   std::unique_ptr<nn::Conv> conv_;
 };
+
+// Appends the strided convolution that ends `block`. It pads all sides, or only right and bottom.
+void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides);
 
 // A per-pixel projection, plus the skip if there is one.
 class LinearSegment final : public nn::Segment {

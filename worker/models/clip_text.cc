@@ -33,7 +33,8 @@ class ClipTextEncoder::Layer {
   std::unique_ptr<nn::Linear> expand_, contract_;
 };
 
-ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, bool pooled) {
+ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use) {
+ config.RequireIfPresent({{"use_attention_mask", "false"}});
   config.Choice("model_type", {"clip_text_model"});
   const bool quick = config.Choice("hidden_act", {"quick_gelu", "gelu"}) == "quick_gelu";
   const Spec spec = {.vocabulary = config.Size("vocab_size", 49408),
@@ -44,7 +45,7 @@ ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, bool poo
                      .layers = config.Size("num_hidden_layers", 12),
                      .epsilon = config.Get("layer_norm_eps", 1e-5),
                      .activation = quick ? nn::Activation::kQuickGelu : nn::Activation::kGelu,
-                     .pooled_channels = pooled ? config.Size("projection_dim", 512) : 0};
+                     .use = use, .pooled_channels = use == Use::kPenultimateLayerAndPooled ? config.Size("projection_dim", 512) : 0};
   if (spec.channels % spec.heads != 0) {
     config.Refuse("num_attention_heads", "must divide hidden_size");
   }
@@ -52,21 +53,17 @@ ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, bool poo
 }
 
 ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& weights,
-                                 const Spec& spec) {
-  const Weights model = weights.Scope("text_model");
+                                 const Spec& spec) : spec_(spec) { const Weights model = weights.Scope("text_model");
   token_embedding_ =
       model.Get("embeddings.token_embedding.weight", {spec.vocabulary, spec.channels});
   position_embedding_ =
       model.Get("embeddings.position_embedding.weight", {spec.positions, spec.channels});
-  for (int64_t i = 0; i < spec.layers - 1; ++i) {
+  for (int64_t i = 0; i < spec.layers; ++i) {
     layers_.emplace_back(factory, model.Scope("encoder.layers", i), spec);
   }
-  if (spec.pooled_channels == 0) return;
-  last_layer_ =
-      std::make_unique<Layer>(factory, model.Scope("encoder.layers", spec.layers - 1), spec);
-  final_norm_ =
-      factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
-  projection_ =
+  final_norm_ = factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
+ if (spec.pooled_channels == 0) return;
+projection_ =
       factory.MakeLinear(weights.Scope("text_projection"),
                          {.in = spec.channels, .out = spec.pooled_channels, .bias = false});
 }
@@ -74,15 +71,17 @@ ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& wei
 ClipTextEncoder::~ClipTextEncoder() = default;
 
 ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids,
-                                                 int64_t end_position) const {
-  Step step;
+                                                 int64_t end_position, int clip_skip, Step& step) const {
   const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
   at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0)) +
                  position_embedding_.narrow(0, 0, tokens.size(0));
-  for (const Layer& layer : layers_) h = layer.Forward(h, step);
-  if (!last_layer_) return {.penultimate = h};
-  const at::Tensor end = last_layer_->Forward(h, step).select(1, end_position);
-  return {.penultimate = h, .pooled = projection_->Forward(final_norm_->Forward(end), step)};
+  auto layer = layers_.begin();
+  for (; layer < layers_.begin() + (spec_.layers_read() - clip_skip); ++layer) h = layer->Forward(h, step);
+  Output output = {.hidden = spec_.use == Use::kLastLayer ? final_norm_->Forward(h) : h};
+  if (!projection_) return output;
+  for (; layer < layers_.end(); ++layer) h = layer->Forward(h, step);
+  output.pooled = projection_->Forward(final_norm_->Forward(h.select(1, end_position)), step);
+  return output;
 }
 
 }  // namespace tessera::models

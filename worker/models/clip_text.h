@@ -8,9 +8,11 @@
 
 namespace tessera::models {
 
-// CLIP's text transformer, as far as SDXL reads it.
+// CLIP's text transformer.
 class ClipTextEncoder {
  public:
+  // What a model reads of it. The last layer's output is normalised, and the penultimate one's not.
+  enum class Use : uint8_t { kLastLayer, kPenultimateLayer, kPenultimateLayerAndPooled };
   struct Spec {
     int64_t vocabulary = 0;
     int64_t positions = 0;
@@ -20,28 +22,32 @@ class ClipTextEncoder {
     int64_t layers = 0;
     double epsilon = 0;
     nn::Activation activation = nn::Activation::kQuickGelu;
-    int64_t pooled_channels = 0;  // 0 for no pooled output, which also saves the last layer.
+    Use use = Use::kLastLayer;
+    int64_t pooled_channels = 0;
 
-    static Spec Read(const Config& config, bool pooled);
+    static Spec Read(const Config& config, Use use);
+    int64_t layers_read() const { return use == Use::kLastLayer ? layers : layers - 1; }
+    int max_clip_skip() const { return static_cast<int>(layers_read()); }
   };
 
   struct Output {
-    at::Tensor penultimate;  // [1, tokens, channels]: what enters the last layer.
-    at::Tensor pooled;       // [1, pooled_channels]: the end token's state, projected.
+    at::Tensor hidden;  // [1, tokens, channels].
+at::Tensor pooled;       // [1, pooled_channels]: the end token's state, projected.
   };
 
   ClipTextEncoder(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   ~ClipTextEncoder();
 
-  Output Forward(const std::vector<int64_t>& ids, int64_t end_position) const;
+  // `clip_skip` takes `hidden` from so many layers earlier.
+ Output Forward(const std::vector<int64_t>& ids, int64_t end_position, int clip_skip, Step& step) const;
 
  private:
   class Layer;
 
-  at::Tensor token_embedding_;
+  Spec spec_;
+ at::Tensor token_embedding_;
   at::Tensor position_embedding_;
-  std::vector<Layer> layers_;  // All but the last.
-  std::unique_ptr<Layer> last_layer_;
+  std::vector<Layer> layers_;
   std::unique_ptr<nn::LayerNorm> final_norm_;
   std::unique_ptr<nn::Linear> projection_;
 };

@@ -1,74 +1,108 @@
 #include "worker/models/image_model.h"
 
-#include <map>
 #include <vector>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
 
 #include "common/limits.h"
-#include "worker/models/sdxl.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/models/families.h"
+#include "worker/weights/original_names.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
 namespace {
 
-namespace fs = std::filesystem;
 using weights::Config;
-using weights::ModelError;
 
-// The families, by their diffusers class.
-const std::map<std::string, ImageModel (*)(const ModelFolder&, const Config& index)> kFamilies = {
-    {"StableDiffusionXLPipeline", OpenSdxl}};
+const std::map<std::string, ImageModel (*)(const weights::ModelSource&)> kFamilies = {
+    {"DDPMPipeline", OpenDdpm},
+    {"StableDiffusionPipeline", OpenStableDiffusion},
+    {"StableDiffusionImg2ImgPipeline", OpenStableDiffusion},
+    {"StableDiffusionInpaintPipeline", OpenStableDiffusion},
+    {"StableDiffusionXLPipeline", OpenSdxl},
+    {"StableDiffusionXLImg2ImgPipeline", OpenSdxl},
+    {"StableDiffusionXLInpaintPipeline", OpenSdxl}};
 
 // diffusers' files have no place for the steps and guidance that suit a model.
-void ReadDefaults(const fs::path& file, ImageModel& model) {
-  const Config defaults = Config::Read(file);
-  for (const std::string& key : defaults.Keys()) {
-    if (key != "steps" && key != "guidance") {
-      defaults.Refuse(key, "is not a setting (only steps, guidance)");
+void ReadDefaults(const Config& given, RequestDefaults& defaults) {
+  for (const std::string& key : given.Keys()) {
+    if (key != "steps" && key != "guidance") given.Refuse(key, "is not a setting (only steps, guidance)");
+  }
+  defaults.steps = given.Get("steps", defaults.steps);
+  if (defaults.steps < 1 || defaults.steps > kMaxSteps) {
+    given.Refuse("steps", absl::StrCat("must be from 1 to ", kMaxSteps));
+  }
+  defaults.guidance = given.Get("guidance", defaults.guidance);
+  if (defaults.guidance < 0 || defaults.guidance > kMaxGuidance) {
+    given.Refuse("guidance", absl::StrCat("must be from 0 to ", kMaxGuidance));
+  }
+}
+
+void MeasureInto(ImageModel::Part& part, nn::Network& network) {
+  part.shapes.merge(nn::Measure(network, part.weights));
+}
+
+// Every linear layer and convolution of the denoiser and the text encoders.
+weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet) {
+  weights::LoraTargets targets;
+  for (const auto& [component, part] : model.parts) {
+    if (component != "unet" && !component.starts_with("text_encoder")) continue;
+    for (const auto& [name, shape] : part.shapes) {
+      if (shape.size() < 2 || absl::StrContains(name, ".embeddings.")) continue;
+      const auto layer_of = [](const std::string& weight) { return std::string(absl::StripSuffix(weight, ".weight")); };
+      targets.Add(component, layer_of(name), shape,
+                  component == "unet" && model.reads_text() ? layer_of(weights::OriginalUnetName(unet, name)) : "");
     }
   }
-  model.default_steps = defaults.Get("steps", model.default_steps);
-  if (model.default_steps < 1 || model.default_steps > kMaxSteps) {
-    defaults.Refuse("steps", absl::StrCat("must be from 1 to ", kMaxSteps));
-  }
-  model.default_guidance = defaults.Get("guidance", model.default_guidance);
-  if (model.default_guidance < 0 || model.default_guidance > kMaxGuidance) {
-    defaults.Refuse("guidance", absl::StrCat("must be from 0 to ", kMaxGuidance));
-  }
+  return targets;
 }
 
 }  // namespace
 
-Config ModelFolder::ReadConfig(const std::string& component) const {
-  return Config::Read(path / component / "config.json");
+CheckpointPtr ImageModel::WeightsOf(const std::string& component) const {
+  return parts.contains(component) ? parts.at(component).weights : nullptr;
 }
 
-CheckpointPtr ModelFolder::OpenWeights(const std::string& component,
-                                       const std::string& stem) const {
-  return random_weights ? weights::Checkpoint::Random()
-                        : weights::Checkpoint::Open(path / component, stem, prefer_fp16);
-}
-
-ImageModel OpenImageModel(const ModelFolder& folder) {
-  if (!fs::exists(folder.path)) throw ModelError(folder.path, "there is no such model folder");
-  const fs::path index_file = folder.path / "model_index.json";
-  if (!weights::IsListed(index_file)) {
-    throw ModelError(folder.path, "is not a diffusers folder, which has a model_index.json");
+int64_t ImageModel::text_parameters() const {
+  int64_t sum = 0;
+  for (const auto& [component, part] : parts) {
+    if (component.starts_with("text_encoder")) sum += weights::ParametersOf(part.shapes);
   }
-  const Config index = Config::Read(index_file);
+  return sum;
+}
+
+ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
+  if (!files.lora_dir.empty() && !std::filesystem::is_directory(files.lora_dir)) {
+    throw weights::ModelError(files.lora_dir, "there is no such folder for --lora-dir");
+  }
+  const auto source = weights::ModelSource::Open({.model = files.model,
+                                                  .vae = files.vae,
+                                                  .model_config = files.model_config,
+                                                  .random_weights = files.random_weights,
+                                                  .prefer_fp16 = prefer_fp16});
   std::vector<std::string> classes;
   classes.reserve(kFamilies.size());
   for (const auto& family : kFamilies) classes.push_back(family.first);
-  ImageModel model = kFamilies.at(index.Choice("_class_name", classes))(folder, index);
+  const std::string pipeline = source->Index().Choice("_class_name", classes);
+  ImageModel model = kFamilies.at(pipeline)(*source);
+  model.pipeline = pipeline;
+  if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
+  if (!model.parts.contains("vae") && !files.vae.empty()) source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
 
-  const fs::path defaults = folder.path / "tessera.json";
-  if (weights::IsListed(defaults)) ReadDefaults(defaults, model);
-
-  nn::Measure(model.denoiser, model.denoiser_weights);
-  nn::Measure(model.decoder.network, model.decoder_weights);
-  model.text_parameters = model.load_prompt_encoder(at::TensorOptions(at::kMeta))->parameters();
+  MeasureInto(model.parts.at("unet"), model.denoiser);
+  if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
+  if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
+  for (const auto& [name, location] : files.controlnets) {
+    if (!model.reads_text()) source->Index().Refuse("_class_name", "takes no --controlnet");
+    const auto [config, checkpoint] = weights::OpenComponent(location, files.random_weights, prefer_fp16);
+    ControlNet& control = model.controlnets[name] = DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
+    ImageModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
+    MeasureInto(part, control.hint_embedder);
+    MeasureInto(part, control.network);
+  }
+  model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));
   return model;
 }
 

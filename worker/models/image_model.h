@@ -1,62 +1,84 @@
-// A text-to-image model as its folder describes it, in terms that are the same for every family.
+// An image model as its files describe it, in terms that are the same for every family.
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 
+#include "common/model_files.h"
+#include "worker/models/controlnet.h"
 #include "worker/models/vae.h"
-#include "worker/nn/network.h"
-#include "worker/weights/checkpoint.h"
-#include "worker/weights/config.h"
+#include "worker/nn/adapter.h"
+#include "worker/weights/model_source.h"
 
 namespace tessera::models {
 
 using CheckpointPtr = std::shared_ptr<const weights::Checkpoint>;
+// By component, such as "unet" or "text_encoder_2".
+using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
 
 class PromptEncoder {
  public:
+  struct Options {
+    Extent picture;  // In pixels.
+    int clip_skip = 0;
+    Adapters adapters;
+  };
+
   virtual ~PromptEncoder() = default;
 
-  // No text means a negative prompt that was left out. `picture` is in pixels.
-  virtual nn::Conditioning Encode(const std::optional<std::string>& text, Extent picture) const = 0;
+  // No text means a negative prompt that was left out.
+  virtual nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
   virtual int64_t CountCutTokens(const std::string& text) const = 0;
-  virtual int64_t parameters() const = 0;
+};
+
+// What a request gets if it does not say.
+struct RequestDefaults {
+  int64_t side = 0;
+  int64_t steps = 0;
+  double guidance = 0;
+  double strength = 1;
+  double inpaint_strength = 1;
 };
 
 // Holds no weights, only the means to load each part, since a rank needs only some.
 struct ImageModel {
-  std::string pipeline;  // The diffusers class.
+  struct Part {
+    CheckpointPtr weights;
+    weights::Shapes shapes;  // Of those that the model reads.
+  };
+
   weights::Config scheduler;
   nn::Network denoiser;
-  CheckpointPtr denoiser_weights;
-  VaeDecoder decoder;
-  CheckpointPtr decoder_weights;
+  Autoencoder autoencoder;
   std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&)> load_prompt_encoder;
-  int64_t text_parameters = 0;
+  RequestDefaults defaults;
+  int max_clip_skip = 0;
+  int64_t size_multiple = 1;
+  // By component: "unet", "vae" if there is one, the text encoders, and "controlnet NAME". A family
+  // measures only its text encoders.
+  std::map<std::string, Part> parts;
 
-  // What a request gets if it does not say.
-  int64_t default_side = 0;
-  int64_t default_steps = 0;
-  double default_guidance = 0;
+  // Filled in for every family.
+  std::string pipeline;  // The diffusers class.
+  std::map<std::string, ControlNet> controlnets;
+  weights::LoraTargets lora_targets;
+
+  bool reads_text() const { return denoiser.context_tokens > 0; }
+  // Such a denoiser also reads the mask and the latents of the masked picture.
+  bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
+  // Null for a component that the model lacks.
+  CheckpointPtr WeightsOf(const std::string& component) const;
+  CheckpointPtr ControlWeights(const std::string& name) const { return WeightsOf("controlnet " + name); }
+  int64_t text_parameters() const;
 };
 
-// A diffusers folder, and how to read its weights.
-struct ModelFolder {
-  std::filesystem::path path;
-  bool random_weights = false;
-  bool prefer_fp16 = false;
-
-  weights::Config ReadConfig(const std::string& component) const;
-  CheckpointPtr OpenWeights(const std::string& component, const std::string& stem) const;
-};
-
-// Reads the folder and checks every file and weight that the model needs, without taking device
-// memory. Throws ModelError.
-ImageModel OpenImageModel(const ModelFolder& folder);
+// Checks every file and weight that the model needs, without taking device memory. Throws
+// ModelError.
+ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16 = false);
 
 }  // namespace tessera::models

@@ -70,8 +70,7 @@ class TransformerBlock final : public nn::Segment {
         {.in = hidden, .out = width, .role = Role::kContracting, .units = units});
   }
 
-  at::Tensor Remember(const at::Tensor& context) const override {
-    Step step;
+  at::Tensor Remember(const at::Tensor& context, Step& step) const override {
     return context_key_value_->Forward(context, step).flatten(1);
   }
 
@@ -112,6 +111,14 @@ at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
   const at::Tensor mixed =
       attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
   return out_->Forward(mixed, step, epilogue);
+}
+
+PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+    : norm_(factory.MakeGroupNorm(weights.Scope("group_norm"), spec.norm)),
+      attention_(factory, weights, {.attention = {spec.heads, spec.norm.channels / spec.heads}}) {}
+
+at::Tensor PixelAttention::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+  return attention_.Forward(norm_->Forward(x, step, {}), step, {.residual = x});
 }
 
 void AddSpatialTransformer(nn::Network& network, const std::string& scope,

@@ -28,6 +28,22 @@ class SelfAttention {
   std::unique_ptr<nn::Linear> out_;
 };
 
+// A group norm and self-attention beside a residual, as in VAEs and unconditional UNets.
+class PixelAttention final : public nn::Segment {
+ public:
+  struct Spec {
+    nn::GroupNorm::Spec norm;
+    int64_t heads = 1;
+  };
+
+  PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+
+ private:
+  std::unique_ptr<nn::GroupNorm> norm_;
+  SelfAttention attention_;
+};
+
 struct SpatialTransformerSpec {
   int64_t heads = 0;
   int64_t depth = 0;

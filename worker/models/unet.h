@@ -1,17 +1,47 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <vector>
 
 #include "worker/nn/network.h"
 #include "worker/weights/config.h"
 
 namespace tessera::models {
 
-// Original size, crop corner and target size: the numbers that end SDXL's conditioning vector.
-inline constexpr int64_t kSizeConditions = 6;
-
-// Describes diffusers' UNet2DConditionModel with SDXL's added embedding. Its conditioning vector is
-// the pooled text, then the size conditions. Refuses any option that is not implemented.
+// Describes diffusers' UNet2DConditionModel, or with no context tokens its UNet2DModel. Its inlets
+// are where a ControlNet's outputs go. Refuses any option that is not implemented.
 nn::Network DescribeUnet(const weights::Config& config, int64_t context_tokens);
+
+// Lays out a UNet's segments, in the order of these calls. A ControlNet has the first half.
+class UnetBuilder {
+ public:
+  UnetBuilder(const weights::Config& config, int64_t context_tokens);
+
+  nn::Network& network() { return network_; }
+  int64_t first_width() const { return widths_[0]; }
+  // The values that the way down leaves for the way up.
+  const std::vector<ValueId>& skips() const { return skips_; }
+
+  // After a first segment of first_width().
+  void AddDownPath();
+  void AddMiddle();
+  void AddUpPath();
+
+ private:
+  bool reads_text() const { return network_.context_tokens > 0; }
+  std::vector<bool> AttendingBlocks(const std::string& key, const std::string& plain_type) const;
+  void AddResnet(const std::string& scope, int64_t out, ValueId skip = kNoValue);
+  void AddAttention(const std::string& scope, int level, int64_t depth, int64_t groups);
+
+  weights::Config config_;
+  int64_t groups_;
+  double epsilon_;
+  std::vector<int64_t> widths_, layers_;  // By level, which is a block's index on the way down.
+  int deepest_;
+  nn::Network network_;
+  int64_t time_channels_;
+  std::vector<ValueId> skips_;
+};
 
 }  // namespace tessera::models

@@ -1,19 +1,25 @@
 #pragma once
 
+#include <optional>
+
 #include "worker/nn/network.h"
 #include "worker/weights/config.h"
 
 namespace tessera::models {
 
-struct VaeDecoder {
-  // From latents, at its input's level, to pixels in [-1, 1], at level 0.
-  nn::Network network;
-  // The denoiser's latents are the network's input times this.
+// Between pixels in [-1, 1], at level 0, and the denoiser's latents.
+struct Autoencoder {
+  nn::Network decoder;
+  // Gives the latents' means and then the logarithms of their variances.
+  std::optional<nn::Network> encoder;
+  // The denoiser's latents are those of these networks times this.
   double scaling_factor = 1;
   bool overflows_fp16 = false;
+
+  const ValueShape& latent() const { return decoder.input; }
 };
 
-// Describes the decoder of diffusers' AutoencoderKL. Refuses any option that is not implemented.
-VaeDecoder DescribeVaeDecoder(const weights::Config& config);
+// Describes diffusers' AutoencoderKL. Refuses any option that is not implemented.
+Autoencoder DescribeVae(const weights::Config& config);
 
 }  // namespace tessera::models

@@ -2,9 +2,21 @@
 
 #include <string>
 #include <utility>
+#include "worker/nn/adapter.h"
 
 namespace tessera::nn {
 namespace {
+
+// Null if the step does not adapt the layer.
+const weights::LoraFactors* Adaptation(const Step& step, const std::vector<weights::Site>& sites, const at::Tensor& weight) {
+  if (step.adapter == nullptr) return nullptr;
+  const weights::LoraFactors& factors = step.adapter->FactorsOf(sites, weight.size(0), weight.options());
+  return factors.up.defined() ? &factors : nullptr;
+}
+
+at::Tensor Project(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& residual) {
+  return kernels::Linear(x, weight, /*bias=*/{}, Activation::kNone, residual);
+}
 
 class DeviceLinear final : public Linear {
  public:
@@ -18,39 +30,50 @@ class DeviceLinear final : public Linear {
     };
     weight_ = fuse("weight", {spec.out, spec.in});
     if (spec.bias) bias_ = fuse("bias", {spec.out});
+    for (const Weights& section : sections) sites_.push_back(section.site());
   }
 
-  at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Epilogue& epilogue) const override {
-    return kernels::Linear(x, weight_, bias_, activation_, epilogue.residual);
+  at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const override {
+    const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
+    if (lora == nullptr) return kernels::Linear(x, weight_, bias_, activation_, epilogue.residual);
+    const at::Tensor plain = kernels::Linear(x, weight_, bias_, Activation::kNone, {});
+    const at::Tensor y = kernels::Activate(Project(Project(x, lora->down, {}), lora->up, plain), activation_);
+    return epilogue.residual.defined() ? y.add_(epilogue.residual) : y;
   }
 
  private:
   at::Tensor weight_;
   at::Tensor bias_;
   Activation activation_;
+  std::vector<weights::Site> sites_;
 };
 
 class DeviceConv final : public Conv {
  public:
-  DeviceConv(const Weights& weights, const Spec& spec) : spec_(spec) {
+  DeviceConv(const Weights& weights, const Spec& spec) : spec_(spec), sites_({weights.site()}) {
     const at::Tensor weight = weights.Get("weight", {spec.out, spec.in, spec.kernel, spec.kernel});
     weight_ = weights.Keep(weight.contiguous(at::MemoryFormat::ChannelsLast));
     if (spec.bias) bias_ = weights.Keep(weights.Get("bias", {spec.out}));
   }
 
-  at::Tensor Forward(const at::Tensor& x, Step& /*step*/, const Epilogue& epilogue) const override {
-    const auto [top, bottom, left, right] = spec_.padding;
-    if (top == bottom && left == right) {
-      return kernels::Conv2d(x, weight_, bias_, spec_.stride, {top, left}, epilogue.residual);
-    }
-    const at::Tensor padded = at::constant_pad_nd(x, {0, 0, left, right, top, bottom});
-    return kernels::Conv2d(padded, weight_, bias_, spec_.stride, {0, 0}, epilogue.residual);
+  at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const override {
+    const at::Tensor y = Convolve(x, weight_, bias_, epilogue.residual);
+    const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
+    return lora == nullptr ? y : Project(Convolve(x, lora->down, {}, {}), lora->up, y);
   }
 
  private:
+  at::Tensor Convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const at::Tensor& residual) const {
+    const auto [top, bottom, left, right] = spec_.padding;
+    if (top == bottom && left == right) return kernels::Conv2d(x, weight, bias, spec_.stride, {top, left}, residual);
+    const at::Tensor padded = at::constant_pad_nd(x, {0, 0, left, right, top, bottom});
+    return kernels::Conv2d(padded, weight, bias, spec_.stride, {0, 0}, residual);
+  }
+
   at::Tensor weight_;
   at::Tensor bias_;
   Spec spec_;
+  std::vector<weights::Site> sites_;
 };
 
 class DeviceGroupNorm final : public GroupNorm {

@@ -25,7 +25,7 @@ class Segment {
 
   // Work on a row's context that is the same at every step. The result, [1, n], comes back in
   // Step::memory. Undefined if there is none.
-  virtual at::Tensor Remember(const at::Tensor& /*context*/) const { return {}; }
+  virtual at::Tensor Remember(const at::Tensor& /*context*/, Step& /*step*/) const { return {}; }
 
   // `skip` is the earlier value that the segment's spec names, if it names one.
   virtual at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const = 0;
@@ -37,9 +37,9 @@ class TimeEmbedder {
   virtual ~TimeEmbedder() = default;
 
   // The share of Conditioning::vector, which is the same at every step: [1, n].
-  virtual at::Tensor Remember(const at::Tensor& vector) const = 0;
+  virtual at::Tensor Remember(const at::Tensor& vector, Step& step) const = 0;
   // timesteps: [batch], fp32; memory: [batch, n].
-  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory) const = 0;
+  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory, Step& step) const = 0;
 };
 
 template <typename Module>
@@ -65,7 +65,7 @@ struct Network : NetworkShape {
 };
 
 // Builds the network on the meta device, which checks every weight and loads none, and fills in
-// the shapes of its layers.
-void Measure(Network& network, const std::shared_ptr<const weights::Checkpoint>& checkpoint);
+// the shapes of its layers. Returns those of the weights.
+weights::Shapes Measure(Network& network, const std::shared_ptr<const weights::Checkpoint>& checkpoint);
 
 }  // namespace tessera::nn

@@ -15,14 +15,18 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
     last_reader_[i] = i;
     if (spec.skip != kNoValue) last_reader_[spec.skip] = i;
   }
+  for (const Inlet inlet : network.inlets) {
+    if (range.Holds(inlet.segment)) inlets_.push_back(inlet);
+  }
   for (const ValueId output : outputs_) last_reader_[output] = range.end;
 }
 
-at::Tensor Stage::Remember(const Conditioning& conditioning) {
-  Tensors shares = {time_embedder_->Remember(conditioning.vector)};
+at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adapter) {
+ Step step = {.adapter = adapter};
+  Tensors shares = {time_embedder_->Remember(conditioning.vector, step)};
   memory_sizes_ = {shares[0].size(1)};
   for (const Part& part : parts_) {
-    const at::Tensor share = part.segment->Remember(conditioning.context);
+    const at::Tensor share = part.segment->Remember(conditioning.context, step);
     memory_sizes_.push_back(share.defined() ? share.size(1) : 0);
     if (share.defined()) shares.push_back(share);
   }
@@ -34,7 +38,7 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
   Tensors shares(parts_.size() + 1);
   if (time_embedder_) {
     shares = memory.split_with_sizes(memory_sizes_, 1);
-    step.time = time_embedder_->Forward(timesteps, shares[0]);
+    step.time = time_embedder_->Forward(timesteps, shares[0], step);
   }
   Tensors values(range_.end + 1);
   for (size_t i = 0; i < inputs_.size(); ++i) values[inputs_[i]] = inputs.at(i);
@@ -43,8 +47,14 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
     const Part& part = parts_[i - range_.begin];
     step.level = part.level;
     step.memory = shares[i - range_.begin + 1];
-    const at::Tensor skip = part.skip == kNoValue ? at::Tensor() : values[part.skip];
-    values[i + 1] = part.segment->Forward(values[i], skip, step);
+    at::Tensor x = values[i];
+    at::Tensor skip = part.skip == kNoValue ? at::Tensor() : values[part.skip];
+    for (size_t added = inputs_.size(); added < inputs.size(); ++added) {
+      const Inlet inlet = inlets_.at(added - inputs_.size());
+      at::Tensor& read = inlet.is_skip ? skip : x;
+      if (inlet.segment == i) read = read + inputs[added];
+    }
+    values[i + 1] = part.segment->Forward(x, skip, step);
     for (const ValueId read : {i, part.skip}) {
       if (read != kNoValue && last_reader_[read] == i) values[read].reset();
     }

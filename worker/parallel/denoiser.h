@@ -8,18 +8,33 @@
 #include <span>
 
 #include "worker/nn/stage.h"
+#include <string>
+#include <vector>
+#include "worker/nn/adapter.h"
 
 namespace tessera::parallel {
 
 using nn::Tensors;
 
 class TradeRecord;
+struct Row;
+
+// A control network's part in one row. Only the first pipeline stage needs more than the name.
+struct Guide {
+  std::string network;
+  at::Tensor hint;           // [1, height, width, channels].
+  at::Tensor scale;          // [1], in the denoiser's dtype.
+  std::shared_ptr<Row> row;  // Kept by the denoiser.
+};
 
 // One guidance branch of one picture. All that the denoiser keeps between steps is here, so rows
 // may change company from one step to the next.
 struct Row {
   // 0 or 1, for the row's life: which rank of a guidance split computes it.
   int lane = 0;
+ // Also for its life.
+ std::shared_ptr<const nn::Adapter> adapter;
+ std::vector<Guide> guides;
 
   // Set by the caller before each step.
   int step = 0;
@@ -32,12 +47,18 @@ struct Row {
   int64_t traded_index = 0;             // ...and this row's place in that step's batch.
 };
 
-// Rows of one extent, at steps of the same Layout::PhaseOf.
+// Rows of one extent, at steps of the same Layout::PhaseOf, with the same LoRAs and control
+// networks.
 struct Batch {
   std::span<Row* const> rows;
   Extent extent;
 
   int64_t size() const { return std::ssize(rows); }
+  const std::shared_ptr<const nn::Adapter>& adapter() const { return rows[0]->adapter; }
+  // All that a stage's work on so many inputs depends on, but for tensors and the phase.
+  std::vector<int64_t> Key(size_t inputs) const {
+    return {size(), extent.height, extent.width, adapter() ? adapter()->id() : 0, static_cast<int64_t>(inputs)};
+  }
   // Joins one tensor of every row along dimension 0.
   at::Tensor Join(at::Tensor Row::*field) const {
     Tensors parts;

@@ -19,7 +19,7 @@ class PatchRunner : public StageRunner {
         sit_out_(plan.sit_out),
         options_(plan.weights.options()),
         deepest_level_(plan.network.deepest_level()),
-        ends_network_(plan.range.end == plan.network.output_id()) {
+        ends_network_(plan.range.end == plan.network.output_id() && plan.network.taps.empty()) {
     for (const ValueId id : plan.network.OutputsOf(plan.range)) {
       outputs_.push_back(plan.network.value(id));
     }
@@ -96,7 +96,7 @@ class BandRunner final : public PatchRunner {
   Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                   std::span<Row* const> rows, const Bands& bands) const {
     BandExchange exchange(rows, bands, channels_, layout());
-    nn::Step step = {.extent = bands.Of(rank()), .mode = &exchange};
+    nn::Step step = {.extent = bands.Of(rank()), .first_row = bands.FirstRow(rank()), .mode = &exchange, .adapter = rows[0]->adapter.get()};
     Tensors outputs = stage_.Forward(inputs, timesteps, memory, step);
     exchange.Finish();
     return outputs;
@@ -119,8 +119,8 @@ class BandRunner final : public PatchRunner {
     }
 
     const auto forward = [this, step, reads_stale, bands,
-                          inputs = std::ssize(inputs)](const Tensors& given) {
-      std::vector<Row> stand_ins(given[0].size(0), {.step = step});
+                          inputs = std::ssize(inputs), adapter = batch.adapter()](const Tensors& given) {
+      std::vector<Row> stand_ins(given[0].size(0), {.adapter = adapter, .step = step});
       std::vector<Row*> rows;
       rows.reserve(stand_ins.size());
       for (Row& row : stand_ins) rows.push_back(&row);
@@ -138,8 +138,9 @@ class BandRunner final : public PatchRunner {
       }
       return results;
     };
-    Tensors results =
-        replay_({batch.size(), batch.extent.height, batch.extent.width, step}, arguments, forward);
+    std::vector<int64_t> key = batch.Key(inputs.size());
+ key.push_back(step);
+ Tensors results = replay_(key, arguments, forward);
     const auto stale = results.begin() + output_count();
     if (stale != results.end()) LeaveWith(batch.rows, bands, {stale, results.end()});
     results.erase(stale, results.end());
@@ -180,9 +181,9 @@ class NaivePatchRunner final : public PatchRunner {
   Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) override {
     const Batch part = {batch.rows, PartOf(batch)};
     if (!starts_network_) return inner_.Run(inputs, part);
-    const at::Tensor cut =
-        inputs[0].narrow(CutDimension(batch), bands.FirstRow(rank()), bands.Of(rank()).height);
-    return inner_.Run({cut.contiguous()}, part);
+    Tensors cut = inputs;
+    cut[0] = inputs[0].narrow(CutDimension(batch), bands.FirstRow(rank()), bands.Of(rank()).height).contiguous();
+    return inner_.Run(cut, part);
   }
 
  private:

@@ -8,10 +8,10 @@
 namespace tessera::parallel {
 
 Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
-                   StageRunner& runner, Channels channels, const Options& options)
+                   StageRunner& runner, Controls& controls, Channels channels, const Options& options)
     : stage_(options.stage),
       last_stage_(static_cast<int>(ranges.size()) - 1),
-      runner_(runner),
+      runner_(runner), controls_(controls),
       channels_(std::move(channels)),
       options_(options.activations),
       codec_(options.wire),
@@ -19,6 +19,12 @@ Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>&
       context_shape_({1, network.context_tokens, network.context_channels}),
       vector_size_(network.vector_size),
       output_channels_(network.output().channels) {
+  for (size_t i = 0; i < network.inlets.size(); ++i) {
+    int holder = 0;
+    while (!ranges.at(holder).Holds(network.inlets[i].segment)) ++holder;
+    if (!is_first() && holder != stage_) continue;
+    additions_.push_back({i, is_first() ? holder : 0, network.value(network.ValueAt(network.inlets[i]))});
+  }
   for (int reader = 1; reader <= last_stage_; ++reader) {
     const std::vector<ValueId> inputs = network.InputsOf(ranges[reader]);
     for (size_t input = 0; input < inputs.size(); ++input) {
@@ -46,7 +52,8 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
                     at::empty({1, vector_size_}, options_.dtype(at::kFloat))};
     Receive({{0, conditioning.context}, {0, conditioning.vector}});
   }
-  row.memory = runner_.stage().Remember(conditioning);
+  row.memory = runner_.stage().Remember(conditioning, row.adapter.get());
+ if (is_first()) controls_.Admit(row, conditioning);
 }
 
 Prediction Pipeline::Start(const Batch& batch, int pieces) {
@@ -66,7 +73,9 @@ Prediction Pipeline::Start(const Batch& batch, int pieces) {
 }
 
 Prediction Pipeline::StartPiece(const Batch& piece) {
-  const Tensors inputs = is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveInputs(piece);
+  const Tensors additions = ShareAdditions(piece);
+  Tensors inputs = is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveValues(incoming_, piece);
+  inputs.insert(inputs.end(), additions.begin(), additions.end());
   Tensors outputs;
   {
     const comm::Span span(timeline_, kComputeSpan);
@@ -98,10 +107,28 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   };
 }
 
-Tensors Pipeline::ReceiveInputs(const Batch& piece) {
+Tensors Pipeline::ShareAdditions(const Batch& piece) {
+  if (piece.rows[0]->guides.empty()) return {};
+  if (!is_first()) return ReceiveValues(additions_, piece);
+  const comm::Span span(timeline_, kComputeSpan);
+  const Tensors all = controls_.Run(piece);
+  Tensors own;
+  comm::Transfers transfers;
+  for (const Crossing& crossing : additions_) {
+    if (crossing.stage == stage_) {
+      own.push_back(all[crossing.index]);
+    } else {
+      transfers.push_back({crossing.stage, codec_.Encode(all[crossing.index]), "control"});
+    }
+  }
+  Send(transfers);
+  return own;
+}
+
+Tensors Pipeline::ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece) {
   std::vector<std::vector<int64_t>> shapes;
   comm::Transfers transfers;
-  for (const Crossing& crossing : incoming_) {
+  for (const Crossing& crossing : crossings) {
     const Extent extent = runner_.PartOf(piece).AtLevel(crossing.value.level);
     shapes.push_back({piece.size(), extent.height, extent.width, crossing.value.channels});
     transfers.push_back({crossing.stage, codec_.Buffer(shapes.back(), options_)});

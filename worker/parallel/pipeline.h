@@ -7,6 +7,7 @@
 #include "worker/comm/communicator.h"
 #include "worker/parallel/denoiser.h"
 #include "worker/parallel/stage_runner.h"
+#include "worker/parallel/controls.h"
 
 namespace tessera::parallel {
 
@@ -32,7 +33,7 @@ class Pipeline final : public Denoiser {
 
   // `channels` are null for one stage.
   Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
-           StageRunner& runner, Channels channels, const Options& options);
+           StageRunner& runner, Controls& controls, Channels channels, const Options& options);
 
   void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
   Prediction Start(const Batch& batch, int pieces) override;
@@ -53,7 +54,9 @@ class Pipeline final : public Denoiser {
   };
 
   Prediction StartPiece(const Batch& piece);
-  Tensors ReceiveInputs(const Batch& piece);
+  // What is to be added at this stage's inlets. The first stage sends the others theirs.
+  Tensors ShareAdditions(const Batch& piece);
+  Tensors ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece);
   // Their peers are stages: later ones to send to, earlier ones to receive from.
   std::vector<comm::Pending> StartWithStages(const comm::Transfers& transfers);
   void Receive(const comm::Transfers& transfers);
@@ -63,6 +66,7 @@ class Pipeline final : public Denoiser {
   int stage_;
   int last_stage_;
   StageRunner& runner_;
+ Controls& controls_;
   Channels channels_;
   at::TensorOptions options_;
   comm::Codec codec_;
@@ -72,6 +76,7 @@ class Pipeline final : public Denoiser {
   int64_t output_channels_;
   std::vector<Crossing> incoming_;
   std::vector<Crossing> outgoing_;
+ std::vector<Crossing> additions_;  // The first stage has one for every inlet.
   std::deque<std::vector<comm::Pending>> sends_;
 };
 

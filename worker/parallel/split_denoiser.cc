@@ -29,29 +29,45 @@ std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights
   return {times.data_ptr<int64_t>(), times.data_ptr<int64_t>() + times.numel()};
 }
 
-std::unique_ptr<StageRunner> MakeRunner(const StagePlan& plan, Links& links,
-                                        const SplitDenoiser::Options& options) {
-  const Layout& layout = options.layout;
-  // Never with sharded weights: a rank that sits out gathers them outside any graph, and NCCL wants
-  // a transfer recorded by all its ranks or by none.
-  const Replay replay = layout.shard_weights ? nullptr : options.replay;
-  const Replay with_transfers = options.replay_transfers ? links.CountingTraffic(replay) : nullptr;
-  if (comm::Communicator* slices = links.Join({kTensorAxis}, "tensor")) {
-    return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices)),
-                                                with_transfers);
+// Makes the runners of a rank's networks, which share their links and their recordings.
+class RunnerFactory {
+ public:
+  RunnerFactory(Links& links, const SplitDenoiser::Options& options)
+      : layout_(options.layout),
+        slices_(links.Join({kTensorAxis}, "tensor")),
+        bands_({links.Join({kPatchAxis}, "patch", "urgent"),
+                layout_.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr}) {
+    // Never with sharded weights: a rank that sits out gathers them outside any graph, and NCCL
+    // wants a transfer recorded by all its ranks or by none.
+    if (layout_.shard_weights) return;
+    if (slices_ == nullptr && (bands_.urgent == nullptr || layout_.patch_mode == PatchMode::kNaive)) {
+      replay_ = options.replay;
+    } else if (options.replay_transfers) {
+      replay_ = links.CountingTraffic(options.replay);
+    }
   }
-  comm::Communicator* patches = links.Join({kPatchAxis}, "patch", "urgent");
-  if (patches == nullptr) {
-    return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
+
+  std::unique_ptr<StageRunner> Make(const StagePlan& plan) {
+    Replay replay;
+    if (replay_) {
+      replay = [shared = replay_, runner = made_++](std::vector<int64_t> key, const auto&... rest) {
+        key.push_back(runner);
+        return shared(key, rest...);
+      };
+    }
+    if (slices_ != nullptr) return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices_)), replay);
+    if (bands_.urgent == nullptr) return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
+    return layout_.patch_mode == PatchMode::kNaive ? MakeNaivePatchRunner(plan, layout_, *bands_.urgent, replay)
+                                                   : MakeBandRunner(plan, layout_, bands_, replay);
   }
-  if (layout.patch_mode == PatchMode::kNaive) {
-    return MakeNaivePatchRunner(plan, layout, *patches, replay);
-  }
-  return MakeBandRunner(
-      plan, layout,
-      {patches, layout.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr},
-      with_transfers);
-}
+
+ private:
+  const Layout& layout_;
+  comm::Communicator* slices_;
+  BandExchange::Channels bands_;
+  Replay replay_;
+  int64_t made_ = 0;
+};
 
 }  // namespace
 
@@ -72,12 +88,19 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
     plan.network = shards_->Wrap(network);
     plan.sit_out = [this] { shards_->SitOut(); };
   }
-  runner_ = MakeRunner(plan, links, options);
+  RunnerFactory runners(links, options);
+  runner_ = runners.Make(plan);
+  for (const auto& [name, control, control_checkpoint] : options.controls) {
+    if (place.pipeline > 0) break;
+    const StagePlan whole = {*control, {0, control->output_id()}, {control_checkpoint, options.tensor_options}};
+    controls_.Add(name, runners.Make(whole), control->input.channels);
+    weight_bytes_ += whole.weights.bytes_read();
+  }
 
   const Pipeline::Channels stages = {links.JoinPairs(kPipelineAxis, "pipeline"),
                                      links.Join({kPipelineAxis}, "pipeline", "back")};
   pipeline_ = std::make_unique<Pipeline>(
-      network, *ranges, *runner_, stages,
+      network, *ranges, *runner_, controls_, stages,
       Pipeline::Options{place.pipeline, options.tensor_options, layout.wire, options.timeline});
 
   if (layout.mesh.cfg > 1) {
@@ -88,7 +111,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
 
   const int64_t parameters =
       plan.weights.parameters_read() - (shards_ ? shards_->parameters_saved() : 0);
-  weight_bytes_ = parameters * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
+  weight_bytes_ += parameters * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
   summary_ = absl::StrFormat(
       "%s to %s (%.1f M parameters)", network.segments[plan.range.begin].name,
       network.segments[plan.range.end - 1].name, static_cast<double>(parameters) / 1e6);

@@ -10,6 +10,27 @@
 namespace tessera::rpc {
 namespace {
 
+tasks::ImageRequest RequestOf(const wire::Admission& admission) {
+  const v1::Settings& settings = admission.settings();
+  const wire::Extras& extras = admission.extras();
+  tasks::ImageRequest request = {.prompt = admission.prompt(),
+                                 .seed = admission.seed(),
+                                 .settings = {.width = settings.width(), .height = settings.height(), .steps = settings.steps(),
+                                              .guidance = settings.guidance(), .scheduler = settings.scheduler(),
+                                              .strength = settings.has_strength() ? settings.strength() : 1},
+                                 .preview_interval = admission.preview_interval(),
+                                 .image = extras.image(),
+                                 .mask = extras.mask(),
+                                 .guidance_rescale = extras.guidance_rescale(),
+                                 .clip_skip = extras.clip_skip(),
+                                 .format = pictures::kFormats.at(extras.format()),
+                                 .quality = extras.quality()};
+  if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
+  for (const v1::Lora& lora : extras.loras()) request.loras.push_back({lora.name(), lora.scale()});
+  for (const v1::Control& control : extras.controls()) request.controls.push_back({control.name(), control.image(), control.scale()});
+  return request;
+}
+
 void Fill(const engine::Usage& usage, wire::Usage& out) {
   v1::Memory& memory = *out.mutable_memory();
   memory.set_allocated_bytes(usage.memory.allocated_bytes);
@@ -29,12 +50,13 @@ void Fill(const engine::Usage& usage, wire::Usage& out) {
 }  // namespace
 
 absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
-  const wire::Layout& layout = setup.layout();
+  const wire::ModelFiles& files = setup.files();
+ const wire::Layout& layout = setup.layout();
   const absl::StatusOr<Mesh> mesh = Mesh::Parse(layout.mesh());
   if (!mesh.ok()) return mesh.status();
   return engine::Setup{.rank = rank,
-                       .model = setup.model(),
-                       .random_weights = setup.random_weights(),
+                       .files = {.model = files.model(), .model_config = files.model_config(), .vae = files.vae(),
+   .controlnets = {files.controlnets().begin(), files.controlnets().end()}, .lora_dir = files.lora_dir(), .random_weights = files.random_weights()},
                        .device = kDeviceKinds.at(setup.device()),
                        .device_index = setup.device_index(),
                        .dtype = kDtypes.at(setup.dtype()),
@@ -58,20 +80,8 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
 engine::Plan FromWire(const wire::Plan& plan) {
   engine::Plan out = {.sequence = plan.sequence(),
                       .removals = {plan.removals().begin(), plan.removals().end()}};
-  for (const wire::Admission& admission : plan.admissions()) {
-    const v1::Settings& settings = admission.settings();
-    tasks::ImageRequest request = {.prompt = admission.prompt(),
-                                   .seed = admission.seed(),
-                                   .settings = {.width = settings.width(),
-                                                .height = settings.height(),
-                                                .steps = settings.steps(),
-                                                .guidance = settings.guidance(),
-                                                .scheduler = settings.scheduler()},
-                                   .preview_interval = admission.preview_interval()};
-    if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
-    out.admissions.push_back({admission.job(), std::move(request)});
-  }
-  for (const wire::MicroBatch& batch : plan.micro_batches()) {
+  for (const wire::Admission& admission : plan.admissions()) { out.admissions.push_back({admission.job(), RequestOf(admission)}); }
+for (const wire::MicroBatch& batch : plan.micro_batches()) {
     out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
   }
   return out;
@@ -84,6 +94,11 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   info.set_pipeline(model.pipeline);
   info.set_denoiser_parameters(model.denoiser_parameters);
   info.mutable_schedulers()->Add(model.schedulers.begin(), model.schedulers.end());
+  info.mutable_controlnets()->Add(model.controlnets.begin(), model.controlnets.end());
+  info.set_reads_text(model.reads_text);
+  info.set_needs_mask(model.needs_mask);
+  if (model.default_strength) info.set_default_strength(*model.default_strength);
+  if (model.default_inpaint_strength) info.set_default_inpaint_strength(*model.default_inpaint_strength);
   v1::Settings& defaults = *info.mutable_defaults();
   defaults.set_width(model.defaults.width);
   defaults.set_height(model.defaults.height);
@@ -92,6 +107,7 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   defaults.set_scheduler(model.defaults.scheduler);
   info.mutable_limits()->set_size_multiple(model.size_multiple);
   info.mutable_limits()->set_max_steps(model.max_steps);
+ info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
   return message;
 }
 
@@ -109,7 +125,8 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
     out.mutable_warnings()->Add(progress.warnings.begin(), progress.warnings.end());
   }
   done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
-  Fill(report.usage, *done.mutable_usage());
+  for (const auto& [job, reason] : report.refusals) (*done.mutable_refusals())[job] = OneLine(reason);
+ Fill(report.usage, *done.mutable_usage());
   done.set_busy_seconds(report.busy_seconds);
   done.set_memory_share(report.memory_share);
   for (const engine::Span& span : report.spans) {
@@ -125,7 +142,7 @@ wire::WorkerMessage ToWire(engine::Picture picture) {
   wire::WorkerMessage message;
   wire::Picture& out = *message.mutable_picture();
   out.set_job(picture.job);
-  out.set_png(std::move(picture.png));
+  out.set_file(std::move(picture.file));
   out.set_error(picture.error);
   out.set_preview_steps(picture.preview_steps);
   out.set_decode_seconds(picture.decode_seconds);

@@ -14,7 +14,7 @@
 #include "common/launcher.h"
 #include "common/log.h"
 #include "common/mesh.h"
-#include "common/model_fingerprint.h"
+#include "common/model_flags.h"
 #include "common/net/tls_flags.h"
 #include "common/secrets.h"
 #include "common/settings/settings.h"
@@ -26,7 +26,8 @@ namespace {
 
 constexpr const char* kJoinExamples =
     R"(Each flag may also be a key of the --config file, or a variable: --model is TESSERA_MODEL.
-With no server, it has two tools: see --describe --help and --rank-alone --help.
+With no server, it has three tools: see --check --help.
+The flags that name the model are the server's, with this host's copies.
 
 Examples, for a server with --worker-listen 10.0.0.1:50052:
   tessera-worker --coordinator 10.0.0.1:50052 --worker-token-file token --model ./sdxl --rank 0 --workers 4
@@ -41,8 +42,7 @@ class JoinFlags {
     app.add_option("--worker-token-file", token_file_, "As the server's")
         ->type_name("FILE")
         ->required();
-    AddText(app, "--model", base_.model, "This host's copy of the server's model")
-        ->type_name("DIR");
+    AddModelFlags(app, *base_.files);
     AddNumber<int>(app, "--rank", rank_,
                    "The first (default: from torchrun, Slurm or the pod's index)", 0,
                    Mesh::kMaxWorkers);
@@ -65,7 +65,7 @@ class JoinFlags {
     base.link.coordinator =
         ValueOrThrow(Address::Parse(coordinator_), "--coordinator " + coordinator_);
     base.link.token = ValueOrThrow(ReadSecret(token_file_), "--worker-token-file");
-    base.link.hello.set_model_fingerprint(ValueOrThrow(ModelFingerprint(*base.model), "--model"));
+    base.link.hello.set_model_fingerprint(ValueOrThrow(base.files->Fingerprint(), "--model"));
     std::array<char, HOST_NAME_MAX + 1> host = {};
     gethostname(host.data(), HOST_NAME_MAX);
     base.link.hello.set_host(AsUtf8(host.data()));
@@ -92,7 +92,7 @@ class JoinFlags {
 
  private:
   RankOptions base_ = {.link = {.patience = absl::Minutes(1), .logs = true},
-                       .model = Installation::OfThisProgram().built_in_model()};
+                       .files = ModelFiles{Installation::OfThisProgram().built_in_model()}};
   std::string coordinator_;
   std::string token_file_;
   std::optional<int> rank_, gpu_;

@@ -22,7 +22,7 @@ int Main(const std::vector<std::string>& arguments) {
     RunRank(options);
   }
   const auto is_tool = [](const auto& word) {
-    return word == "--describe" || word == "--rank-alone";
+    return word == "--check" || word == "--describe" || word == "--rank-alone";
   };
   return std::ranges::any_of(arguments, is_tool) ? RunTool(arguments) : Join(arguments);
 }

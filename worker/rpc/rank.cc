@@ -64,7 +64,10 @@ void RunRank(RankOptions options) {
   if (!address.ok()) reporter.OnFailure(address.status());
   setup->rendezvous.board = &link.board();
   setup->rendezvous.own_address = *address;
-  setup->model = options.model.value_or(setup->model);
+  if (options.files) {
+    options.files->random_weights = setup->files.random_weights;
+    setup->files = *options.files;
+  }
   if (setup->threads == 0) setup->threads = options.threads;
   if (setup->device == DeviceKind::kCuda && setup->layout.mesh.group_size() > 1 &&
       (hello.rank() == 0 || options.link.logs)) {

@@ -10,7 +10,7 @@ namespace tessera::rpc {
 struct RankOptions {
   CoordinatorLink::Options link;  // Its greeting gets the version and the process id.
   // In place of the coordinator's.
-  std::optional<std::string> model;
+  std::optional<ModelFiles> files;
   int threads = 1;  // Unless the coordinator says.
   // Where the other ranks reach this one; default: its address on the route to the coordinator.
   std::optional<std::string> own_address;

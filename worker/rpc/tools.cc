@@ -12,6 +12,8 @@
 #include "common/layout_flags.h"
 #include "common/planner/structure_json.h"
 #include "worker/engine/engine.h"
+#include "common/model_flags.h"
+#include "worker/engine/inspection.h"
 
 namespace tessera::rpc {
 namespace {
@@ -42,7 +44,7 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   tasks::ImageRequest request = {.settings = model.defaults};
   const Extent picture = size.value_or(Extent{model.defaults.height, model.defaults.width});
   if (absl::Status status = CheckSize(picture, model.size_multiple); !status.ok()) return status;
-  const auto structure = engine::DescribeStructure(setup.model);
+  const auto structure = engine::DescribeStructure(setup.files);
   if (!structure.ok()) return structure.status();
   const Mesh& mesh = setup.layout.mesh;
   const Extent latent = picture.AtLevel(structure->decoder.input.level);
@@ -54,6 +56,11 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   request.settings.height = static_cast<int32_t>(picture.height);
   request.settings.width = static_cast<int32_t>(picture.width);
   request.settings.guidance = 5;
+ request.settings.scheduler = "euler";
+ if (model.needs_mask) {
+ request.mask.assign(picture.pixels(), '\xFF');
+ request.image.assign(3 * picture.pixels(), 0);
+ }
   request.settings.steps = unmeasured + steps + 1;  // It never finishes, and so is not decoded.
 
   engine::Plan plan = {.admissions = {{1, request}}, .micro_batches = {{1}}};
@@ -65,7 +72,8 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   for (int step = 0; step < unmeasured + steps; ++step) {
     const absl::StatusOr<engine::PlanDone> report = reports.Next();
     if (!report.ok()) return report.status();
-    if (step >= unmeasured) seconds.push_back(report->step_seconds);
+    if (!report->refusals.empty()) return absl::InvalidArgumentError(report->refusals.at(1));
+ if (step >= unmeasured) seconds.push_back(report->step_seconds);
   }
   std::sort(seconds.begin(), seconds.end());
   const double milliseconds = 1e3 * seconds[seconds.size() / 2];
@@ -85,8 +93,13 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   return absl::OkStatus();
 }
 
-absl::Status Describe(const std::string& model) {
-  const absl::StatusOr<ModelStructure> structure = engine::DescribeStructure(model);
+absl::Status Check(const engine::Setup& setup) {
+ const absl::StatusOr<std::string> report = engine::CheckModel(setup.files, setup.dtype == Dtype::kFp16);
+ std::cout << report.value_or("");
+ return report.status();
+}
+
+absl::Status Describe(const ModelFiles& files) { const absl::StatusOr<ModelStructure> structure = engine::DescribeStructure(files);
   if (structure.ok()) std::cout << planner::ToJson(*structure) << '\n';
   return structure.status();
 }
@@ -94,11 +107,12 @@ absl::Status Describe(const std::string& model) {
 }  // namespace
 
 int RunTool(const std::vector<std::string>& arguments) {
-  engine::Setup setup = {.model = Installation::OfThisProgram().built_in_model(),
+  engine::Setup setup = {.files = {Installation::OfThisProgram().built_in_model()},
                          .threads = AllowedCores(),
 
                          .solitary = true};
-  bool describe = false;
+  bool check = false;
+ bool describe = false;
   bool rank_alone = false;
   bool json = false;
   int steps = 12;
@@ -108,12 +122,12 @@ int RunTool(const std::vector<std::string>& arguments) {
   LayoutFlags layout;
   setup.device = HasGpu() ? DeviceKind::kCuda : DeviceKind::kCpu;
 
-  CLI::App app("The worker's two tools, which need no server.", "tessera-worker");
+  CLI::App app("The worker's tools, which need no server.", "tessera-worker");
   app.add_flag("--describe", describe, "Print the model's segments and layers as JSON");
   app.add_flag("--rank-alone", rank_alone, "Time one rank's share of a step, without transfers");
-  app.add_option("--model", setup.model, "Default: the built-in postcard")->type_name("DIR");
-  app.add_flag("--random-weights", setup.random_weights, "Use the model's configuration alone");
-  AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
+  app.add_flag("--check", check, "Print what the model's files hold, or what is wrong with them");
+ AddModelFlags(app, setup.files);
+AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
   AddChoice(app, "--dtype", dtype, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
   AddNumber<int>(app, "--threads", setup.threads, "Default: all cores", 1, 1024);
   app.add_flag_callback(
@@ -124,10 +138,8 @@ int RunTool(const std::vector<std::string>& arguments) {
   app.add_flag("--json", json, "Print the time as JSON");
   layout.AddTo(app);
   app.final_callback([&] {
-    if (describe == rank_alone) {
-      throw CLI::ValidationError("tessera-worker takes one of --describe and --rank-alone");
-    }
-    if (layout.is_auto()) {
+    if (int{check} + int{describe} + int{rank_alone} != 1) { throw CLI::ValidationError("tessera-worker takes one of --check, --describe and --rank-alone"); }
+if (layout.is_auto()) {
       throw CLI::ValidationError("--parallel auto: name a layout, such as `tessera plan` chooses");
     }
     setup.layout = layout.Read();
@@ -145,7 +157,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   absl::Status status = proceed.status();
   if (proceed.value_or(false)) {
-    status = describe ? Describe(setup.model) : TimeRankAlone(setup, size, steps, json);
+    status = check ? Check(setup) : describe ? Describe(setup.files) : TimeRankAlone(setup, size, steps, json);
   }
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';

@@ -5,7 +5,7 @@
 
 namespace tessera::rpc {
 
-// What tessera-worker does with no coordinator: `--describe` and `--rank-alone`.
+// What tessera-worker does with no coordinator: `--check`, `--describe` and `--rank-alone`.
 // Returns the exit status.
 int RunTool(const std::vector<std::string>& arguments);
 

@@ -9,26 +9,43 @@
 
 namespace tessera::tasks {
 
-ImageJob::ImageJob(const ImageRequest& request, Shape latent, std::unique_ptr<Sampler> sampler,
-                   const at::TensorOptions& denoiser_options, bool holds_latents)
+ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
+                   const at::TensorOptions& denoiser_options)
     : latent_(latent),
       sampler_(std::move(sampler)),
-      settings_(request.settings),
+      guidance_(guided ? std::optional(request.settings.guidance) : std::nullopt),
+      guidance_rescale_(request.guidance_rescale),
+      // Even at a strength of 1, diffusers' image to image starts from the noised image.
+      keeps_nothing_(request.image.empty() || (!request.mask.empty() && request.settings.strength == 1)),
       preview_interval_(request.preview_interval),
       denoiser_dtype_(denoiser_options.dtype().toScalarType()),
-      timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {
-  if (!holds_latents) return;
-  // Drawn on the CPU and channels first, as diffusers draws it: the seed names the picture.
-  const at::Tensor noise =
-      at::randn({1, latent.channels, latent.extent.height, latent.extent.width},
-                at::detail::createCPUGenerator(request.seed), at::kFloat);
-  latents_ = sampler_->InitialLatents(
-      kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), denoiser_options.device()));
+      generator_(at::detail::createCPUGenerator(request.seed)),
+      timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {}
+
+// On the CPU and channels first, as diffusers draws it: the seed names the picture.
+at::Tensor ImageJob::DrawNoise() {
+  const at::Tensor noise = at::randn({1, latent_.channels, latent_.extent.height, latent_.extent.width}, generator_, at::kFloat);
+  return kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), timesteps_.device());
+}
+
+// The draws are in diffusers' order, with the one that it makes and does not use.
+void ImageJob::Begin(const Source& source) {
+  const auto sample = [&](const Encoded& encoded) { return at::addcmul(encoded.mean, encoded.deviation, DrawNoise()); };
+  const at::Tensor image = source.image ? sample(*source.image) : at::Tensor();
+  const at::Tensor noise = DrawNoise();
+  latents_ = keeps_nothing_ ? sampler_->InitialLatents(noise) : sampler_->AddNoise(image, noise, 0);
+  if (source.masked) {
+    surroundings_ = at::cat({source.mask, sample(*source.masked)}, 3);
+  } else if (source.mask.defined()) {
+    DrawNoise();
+    mask_ = source.mask;
+    original_ = image;
+    first_noise_ = noise;
+  }
 }
 
 bool ImageJob::HasPreviewAfter(int completed_steps) const {
-  return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 &&
-         completed_steps < total_steps();
+  return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 && completed_steps < total_steps();
 }
 
 ImageJob::Shape ImageJob::preview_shape() const {
@@ -39,22 +56,31 @@ ImageJob::Shape ImageJob::preview_shape() const {
 }
 
 at::Tensor ImageJob::DenoiserInput(int step) const {
-  return sampler_->DenoiserInput(latents_, step).to(denoiser_dtype_);
+  const at::Tensor input = sampler_->DenoiserInput(latents_, step);
+  return (surroundings_.defined() ? at::cat({input, surroundings_}, 3) : input).to(denoiser_dtype_);
+}
+
+at::Tensor ImageJob::Guided(at::TensorList predictions) const {
+  at::Tensor prompted = predictions[0].to(at::kFloat);
+  if (!guidance_) return prompted;
+  at::Tensor guided = at::lerp(predictions[1].to(at::kFloat), prompted, *guidance_);
+  if (guidance_rescale_ == 0) return guided;
+  // After Lin et al., WACV 2024, section 3.4.
+  return at::lerp(guided, guided * (prompted.std() / guided.std()), guidance_rescale_);
 }
 
 void ImageJob::Advance(at::TensorList predictions, int step) {
-  at::Tensor prediction = predictions[0].to(at::kFloat);
-  if (branches() == 2) {
-    prediction = at::lerp(predictions[1].to(at::kFloat), prediction, settings_.guidance);
-  }
+  const at::Tensor prediction = Guided(predictions);
   if (HasPreviewAfter(step + 1)) {
     const auto [height, width] = preview_shape().extent;
-    const at::Tensor estimate =
-        sampler_->Estimate(latents_, prediction, step).permute({0, 3, 1, 2});
-    preview_latents_ =
-        at::adaptive_avg_pool2d(estimate, {height, width}).permute({0, 2, 3, 1}).contiguous();
+    at::Tensor estimate = sampler_->Estimate(latents_, prediction, step);
+    if (mask_.defined()) estimate = at::lerp(original_, estimate, mask_);
+    preview_latents_ = at::adaptive_avg_pool2d(estimate.permute({0, 3, 1, 2}), {height, width}).permute({0, 2, 3, 1}).contiguous();
   }
-  latents_ = sampler_->Advance(latents_, prediction, step);
+  latents_ = sampler_->Advance(latents_, prediction, step, [this] { return DrawNoise(); });
+  if (!mask_.defined()) return;
+  const bool is_last = step + 1 == total_steps();
+  latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1), latents_, mask_);
 }
 
 }  // namespace tessera::tasks

@@ -6,70 +6,97 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/limits.h"
+#include <array>
+#include <charconv>
 
 namespace tessera::tasks {
 
-at::ScalarType DecoderDtype(const models::ImageModel& model, const at::TensorOptions& options) {
-  const at::ScalarType dtype = options.dtype().toScalarType();
-  return dtype == at::kHalf && model.decoder.overflows_fp16 ? at::kFloat : dtype;
+namespace {
+
+// The number that was typed: 0.7 and not 0.699999988, of which 10 steps would keep 6.
+double AsTyped(float value) {
+  std::array<char, 32> digits = {};
+  std::to_chars(digits.begin(), digits.end() - 1, value);
+  double typed = 0;
+  std::from_chars(digits.begin(), digits.end(), typed);
+  return typed;
 }
 
-ModelDescription Describe(const models::ImageModel& model) {
-  model.scheduler.Choice("_class_name", {"EulerDiscreteScheduler"});
-  const int64_t max_steps =
-      std::min<int64_t>(kMaxSteps, NoiseSchedule(model.scheduler).training_steps());
+}  // namespace
 
-  const auto side = static_cast<int32_t>(
-      std::min(model.default_side, static_cast<int64_t>(std::sqrt(kMaxPixels))));
-  return {.pipeline = model.pipeline,
-          .denoiser_parameters = model.denoiser.parameters(),
-          .schedulers = {"euler"},
-          .defaults = {.width = side,
-                       .height = side,
-                       .steps = static_cast<int32_t>(std::min(model.default_steps, max_steps)),
-                       .guidance = static_cast<float>(model.default_guidance),
-                       .scheduler = "euler"},
-          .size_multiple = 1 << model.decoder.network.input.level,
-          .max_steps = static_cast<int32_t>(max_steps)};
+ModelDescription Describe(const models::ImageModel& model) {
+  const SamplerMenu samplers(model.scheduler);
+  const int64_t max_steps = std::min<int64_t>(kMaxSteps, samplers.training_steps());
+  const models::RequestDefaults& defaults = model.defaults;
+  const auto side = static_cast<int32_t>(std::min(defaults.side, static_cast<int64_t>(std::sqrt(kMaxPixels))));
+  ModelDescription description = {
+      .pipeline = model.pipeline,
+      .denoiser_parameters = model.denoiser.parameters(),
+      .schedulers = samplers.names(),
+      .defaults = {.width = side,
+                   .height = side,
+                   .steps = static_cast<int32_t>(std::min(defaults.steps, max_steps)),
+                   .guidance = static_cast<float>(defaults.guidance),
+                   .scheduler = samplers.default_name()},
+      .reads_text = model.reads_text(),
+      .needs_mask = model.only_inpaints(),
+      .size_multiple = static_cast<int32_t>(model.size_multiple),
+      .max_steps = static_cast<int32_t>(max_steps),
+      .max_clip_skip = model.max_clip_skip};
+  for (const auto& [name, control] : model.controlnets) description.controlnets.push_back(name);
+  if (model.autoencoder.encoder) {
+    if (!model.only_inpaints()) description.default_strength = static_cast<float>(defaults.strength);
+    description.default_inpaint_strength = static_cast<float>(defaults.inpaint_strength);
+  }
+  return description;
 }
 
 ImageTask::ImageTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts)
     : options_(options),
-      schedule_(model.scheduler),
-      latent_(model.decoder.network.input),
-      scaling_factor_(model.decoder.scaling_factor),
-      decoder_dtype_(DecoderDtype(model, options)) {
+      samplers_(model.scheduler),
+      reads_text_(model.reads_text()),
+      latent_(model.autoencoder.latent()),
+      scaling_factor_(model.autoencoder.scaling_factor),
+      decoder_dtype_(AutoencoderDtype(model, options)) {
   if (!starts) return;
   prompt_encoder_ = model.load_prompt_encoder(options);
-  weight_bytes_ = model.text_parameters * static_cast<int64_t>(options.dtype().itemsize());
+  weight_bytes_ = inputs_.emplace(model, options).weight_bytes() +
+                  model.text_parameters() * static_cast<int64_t>(options.dtype().itemsize());
 }
 
-ImageJob ImageTask::NewJob(const ImageRequest& request) const {
-  const Extent picture = {request.settings.height, request.settings.width};
-  return {request,
-          {picture.AtLevel(latent_.level), latent_.channels},
-          MakeEulerSampler(schedule_, request.settings.steps),
-          options_,
-          /*holds_latents=*/prompt_encoder_ != nullptr};
+absl::StatusOr<ImageJob> ImageTask::NewJob(const ImageRequest& request) const {
+  const ImageSettings& settings = request.settings;
+  auto sampler = samplers_.Make(settings.scheduler, settings.steps, AsTyped(settings.strength));
+  if (!sampler.ok()) return sampler.status();
+  const Extent picture = {settings.height, settings.width};
+  ImageJob job(request, IsGuided(request), {picture.AtLevel(latent_.level), latent_.channels}, *std::move(sampler), options_);
+  if (inputs_) job.Begin(inputs_->SourceOf(request));
+  return job;
 }
 
-nn::Conditioning ImageTask::Condition(const ImageRequest& request, int branch) const {
+nn::Conditioning ImageTask::Condition(const ImageRequest& request, int branch, const models::Adapters& adapters) const {
+  // diffusers skips no layers for the negative prompt.
   return prompt_encoder_->Encode(branch == 0 ? request.prompt : request.negative_prompt,
-                                 {request.settings.height, request.settings.width});
+                                 {{request.settings.height, request.settings.width}, branch == 0 ? request.clip_skip : 0, adapters});
 }
 
 std::vector<std::string> ImageTask::Warnings(const ImageRequest& request) const {
+  const std::string negative_prompt = request.negative_prompt.value_or("");
+  if (!reads_text_) {
+    if (request.prompt.empty() && negative_prompt.empty() && request.settings.guidance <= 1) return {};
+    return {"this model reads no text, so prompts and guidance have no effect"};
+  }
   std::vector<std::string> warnings;
   const auto check_length = [&](const char* field, const std::string& text) {
     if (const int64_t cut = prompt_encoder_->CountCutTokens(text); cut > 0) {
-      warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ",
-                                      cut, cut == 1 ? " token was cut" : " tokens were cut"));
+      warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ", cut,
+                                      cut == 1 ? " token was cut" : " tokens were cut"));
     }
   };
   check_length("prompt", request.prompt);
-  if (IsGuided(request.settings)) {
-    check_length("negative_prompt", request.negative_prompt.value_or(""));
-  } else if (!request.negative_prompt.value_or("").empty()) {
+  if (IsGuided(request)) {
+    check_length("negative_prompt", negative_prompt);
+  } else if (!negative_prompt.empty()) {
     warnings.emplace_back("negative_prompt has no effect at a guidance of 1 or less");
   }
   return warnings;

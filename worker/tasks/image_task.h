@@ -1,13 +1,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
-#include "worker/models/image_model.h"
-#include "worker/tasks/image_job.h"
-#include "worker/tasks/image_request.h"
-#include "worker/tasks/noise_schedule.h"
+#include <absl/status/statusor.h>
+
+#include "worker/tasks/image_inputs.h"
+#include "worker/tasks/samplers/menu.h"
 
 namespace tessera::tasks {
 
@@ -20,19 +21,21 @@ struct Pixels {
   at::Tensor finite;  // A bool: false if the model overflowed and `rgb` means nothing.
 };
 
-// The dtype that the model's decoder runs in, given that of its denoiser.
-at::ScalarType DecoderDtype(const models::ImageModel& model, const at::TensorOptions& options);
-
-// Everything in text-to-image but its two networks, the denoiser and the decoder.
+// Everything in making a picture but the networks that ranks share: the denoiser, its control
+// networks and the decoder.
 class ImageTask {
  public:
-  // A rank that `starts` pictures encodes their prompts and holds their latents.
+  // A rank that `starts` pictures encodes their prompts and pictures, and holds their latents.
   ImageTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts);
 
-  ImageJob NewJob(const ImageRequest& request) const;
+  // Every rank refuses the same requests.
+  absl::StatusOr<ImageJob> NewJob(const ImageRequest& request) const;
 
   // On a rank that starts.
-  nn::Conditioning Condition(const ImageRequest& request, int branch) const;
+  nn::Conditioning Condition(const ImageRequest& request, int branch, const models::Adapters& adapters) const;
+  at::Tensor HintOf(const ImageRequest& request, const ControlUse& control) const {
+    return inputs_->HintOf(request, control);
+  }
   std::vector<std::string> Warnings(const ImageRequest& request) const;
 
   // Before and after the decoder.
@@ -42,12 +45,17 @@ class ImageTask {
   int64_t weight_bytes() const { return weight_bytes_; }
 
  private:
+  // As in diffusers, a scale of 1 or less turns guidance off.
+  bool IsGuided(const ImageRequest& request) const { return reads_text_ && request.settings.guidance > 1; }
+
   at::TensorOptions options_;
-  NoiseSchedule schedule_;
+  SamplerMenu samplers_;
+  bool reads_text_;
   ValueShape latent_;
   double scaling_factor_;
   at::ScalarType decoder_dtype_;
   std::unique_ptr<models::PromptEncoder> prompt_encoder_;
+  std::optional<ImageInputs> inputs_;
   int64_t weight_bytes_ = 0;
 };
 

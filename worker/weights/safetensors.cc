@@ -89,7 +89,7 @@ at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::
 
 }  // namespace
 
-TensorMap MapSafetensors(const std::filesystem::path& path) {
+TensorMap MapSafetensors(const std::filesystem::path& path, std::map<std::string, std::string>* metadata) {
   const MappedFile file(path);
   std::string_view rest = file.bytes();
   uint64_t header_bytes = 0;
@@ -104,7 +104,11 @@ TensorMap MapSafetensors(const std::filesystem::path& path) {
     rest.remove_prefix(header_bytes);
     TensorMap tensors;
     for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
-      if (name != "__metadata__") tensors[name] = View(path, file, rest, name, entry);
+      if (name != "__metadata__") {
+        tensors[name] = View(path, file, rest, name, entry);
+      } else if (metadata != nullptr && !entry.is_null()) {
+        entry.get_to(*metadata);
+      }
     }
     return tensors;
   } catch (const Json::exception& error) {

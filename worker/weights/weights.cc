@@ -1,8 +1,15 @@
 #include "worker/weights/weights.h"
 
 #include <utility>
+#include <c10/util/accumulate.h>
 
 namespace tessera::weights {
+
+int64_t ParametersOf(const Shapes& shapes) {
+  int64_t sum = 0;
+  for (const auto& [name, shape] : shapes) sum += c10::multiply_integers(shape);
+  return sum;
+}
 
 Weights::Weights(std::shared_ptr<const Checkpoint> checkpoint, const at::TensorOptions& options)
     : checkpoint_(std::move(checkpoint)), options_(options) {}
@@ -41,7 +48,8 @@ at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
   if (sliced) stored_shape[selection_.dim] = whole_size_;
   at::Tensor parameter =
       checkpoint_->Read(prefix_ + name, stored_shape, options_, sliced ? selection_ : Selection());
-  *parameters_read_ += parameter.numel();
+  ledger_->parameters += parameter.numel();
+ ledger_->shapes[prefix_ + name] = stored_shape;
   return parameter;
 }
 

@@ -8,8 +8,18 @@
 #include <ATen/ATen.h>
 
 #include "worker/weights/checkpoint.h"
+#include <map>
 
 namespace tessera::weights {
+
+using Shapes = std::map<std::string, std::vector<int64_t>>;  // By parameter.
+int64_t ParametersOf(const Shapes& shapes);
+
+// Where in its checkpoint a layer's weight came from.
+struct Site {
+  std::string layer;
+  Selection selection;
+};
 
 // A checkpoint seen through a name prefix, so that a model reads like its checkpoint:
 //
@@ -34,20 +44,24 @@ class Weights {
   at::Tensor Keep(at::Tensor parameter) const;
   Weights KeptIn(std::vector<at::Tensor>& kept) const;
 
-  const at::TensorOptions& options() const { return options_; }
+  Site site() const { return {prefix_.substr(0, prefix_.size() - 1), selection_}; }
+ const at::TensorOptions& options() const { return options_; }
 
   // What this object, its copies and its scopes have handed out so far.
-  int64_t parameters_read() const { return *parameters_read_; }
+  int64_t parameters_read() const { return ledger_->parameters; }
   int64_t bytes_read() const;
+ const Shapes& shapes_read() const { return ledger_->shapes; }
 
  private:
-  std::shared_ptr<const Checkpoint> checkpoint_;
+  struct Ledger { int64_t parameters = 0; Shapes shapes; };
+
+ std::shared_ptr<const Checkpoint> checkpoint_;
   at::TensorOptions options_;
   std::string prefix_;
   Selection selection_;
   int64_t whole_size_ = 0;
   std::vector<at::Tensor>* kept_ = nullptr;
-  std::shared_ptr<int64_t> parameters_read_ = std::make_shared<int64_t>(0);
+  std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
 };
 
 }  // namespace tessera::weights

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace tessera {
+
+// Where all that a server serves is found. Each is a path, or ORG/NAME in the Hugging Face cache.
+// Any but `model` may be empty.
+struct ModelFiles {
+  std::string model;
+  std::string model_config;  // For a single file: the folder with its configuration.
+  std::string vae;
+  std::map<std::string, std::string> controlnets;  // By the name that requests use.
+  std::string lora_dir;
+  bool random_weights = false;
+
+  // As AddModelFlags reads them.
+  std::vector<std::string> AsFlags() const;
+  // See ModelFingerprint. LoRAs come and go, so ranks compare those at each use.
+  absl::StatusOr<std::string> Fingerprint() const;
+  // What the model goes by, with no path.
+  std::string DisplayName() const;
+};
+
+}  // namespace tessera

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "server/cluster/generation.h"
+#include "tessera/v1/tessera.pb.h"
+
+namespace tessera::server {
+
+// Whether checking the request means decoding pictures, which can take a second.
+inline bool HasUploads(const v1::GenerateRequest& request) {
+  return !request.image().empty() || !request.mask().empty() || !request.controls().empty();
+}
+
+// Checks the request's image, mask, strength and controls against the model. Gives `order` the size
+// of the first picture where the request has none, checks the size, and adds the pictures at it.
+absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model, Order& order);
+
+}  // namespace tessera::server

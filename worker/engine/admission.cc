@@ -1,0 +1,60 @@
+#include "worker/engine/admission.h"
+
+#include <utility>
+
+
+namespace tessera::engine {
+
+Admitter::Admitter(const models::ImageModel& model, const std::string& lora_dir, const tasks::ImageTask& task,
+                   parallel::SplitDenoiser& split, parallel::Links& links, at::Device device)
+    : task_(task), split_(split), device_(device) {
+  if (lora_dir.empty()) return;
+  loras_.emplace(lora_dir, model.lora_targets);
+  group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "lora");
+}
+
+absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::ImageRequest& request) {
+  const absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(request);
+  if (!loras.ok()) return loras.status();
+  absl::StatusOr<tasks::ImageJob> image = task_.NewJob(request);
+  if (!image.ok()) return image.status();
+
+  AdmittedJob job = {.image = *std::move(image), .lora_digest = loras->digest, .encoding = tasks::EncodingOf(request)};
+  if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
+  const std::vector<parallel::Guide> guides = GuidesOf(request);
+  job.rows.resize(job.image.branches());
+  for (int branch = 0; branch < job.image.branches(); ++branch) {
+    parallel::Row& row = job.rows[branch];
+    // Pictures with one branch take the two lanes in turn.
+    row.lane = job.image.branches() == 2 ? branch : (unguided_admissions_ ^= 1);
+    if (loras->adapters.contains("unet")) row.adapter = loras->adapters.at("unet");
+    row.guides = guides;
+    split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch, loras->adapters); });
+  }
+  return job;
+}
+
+// Each rank reads its own host's files at its own time, so this is the one thing that they must
+// talk about.
+absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::ImageRequest& request) {
+  if (request.loras.empty()) return tasks::LoraStack();
+  absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras);
+  if (group_ == nullptr) return own;
+  const int64_t digest = own.ok() ? own->digest : 0;
+  const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0, std::vector<int64_t>(group_->size(), 1), "digest");
+  if (!own.ok() || (digests == digest).all().item<bool>()) return own;
+  return absl::InvalidArgumentError("loras: a file differs between the workers' hosts, or changed as it was read");
+}
+
+std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::ImageRequest& request) const {
+  std::vector<parallel::Guide> guides;
+  for (const tasks::ControlUse& control : request.controls) {
+    parallel::Guide& guide = guides.emplace_back(parallel::Guide{control.name});
+    if (!split_.pipeline().is_first()) continue;
+    guide.hint = task_.HintOf(request, control);
+    guide.scale = guide.hint.new_full({1}, control.scale);
+  }
+  return guides;
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "worker/parallel/links.h"
+#include "worker/parallel/split_denoiser.h"
+#include "worker/tasks/image_task.h"
+#include "worker/tasks/lora_library.h"
+
+namespace tessera::engine {
+
+// All that a rank holds of one picture.
+struct AdmittedJob {
+  tasks::ImageJob image;
+  std::vector<parallel::Row> rows;  // One for each branch.
+  int64_t lora_digest = 0;          // Jobs may share a batch only if theirs are equal.
+  pictures::Encoding encoding;
+  std::vector<std::string> warnings;
+};
+
+// Turns requests into jobs. All ranks of a group make the same calls, and admit the same requests.
+class Admitter {
+ public:
+  // `lora_dir` may be empty.
+  Admitter(const models::ImageModel& model, const std::string& lora_dir, const tasks::ImageTask& task,
+           parallel::SplitDenoiser& split, parallel::Links& links, at::Device device);
+
+  // A refusal leaves the ranks in step.
+  absl::StatusOr<AdmittedJob> Admit(const tasks::ImageRequest& request);
+
+ private:
+  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::ImageRequest& request);
+  std::vector<parallel::Guide> GuidesOf(const tasks::ImageRequest& request) const;
+
+  const tasks::ImageTask& task_;
+  parallel::SplitDenoiser& split_;
+  at::Device device_;
+  std::optional<tasks::LoraLibrary> loras_;
+  comm::Communicator* group_ = nullptr;  // Only with LoRAs, and other ranks.
+  int unguided_admissions_ = 0;
+};
+
+}  // namespace tessera::engine

@@ -1,0 +1,20 @@
+// What can be told of a model without taking a device.
+#pragma once
+
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "common/model_files.h"
+#include "common/structure.h"
+
+namespace tessera::engine {
+
+// From the configuration files alone.
+absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files);
+
+// Checks every file, and returns what it found as lines for people. A LoRA that does not fit is
+// one of the findings, since the server would start all the same.
+absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16);
+
+}  // namespace tessera::engine

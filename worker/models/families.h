@@ -1,0 +1,15 @@
+// Each family of models is one function, which image_model.cc lists under its diffusers classes.
+#pragma once
+
+#include "worker/models/image_model.h"
+
+namespace tessera::models {
+
+// Unconditional, in pixel space (Ho et al., NeurIPS 2020).
+ImageModel OpenDdpm(const weights::ModelSource& source);
+// 1.x and 2.x.
+ImageModel OpenStableDiffusion(const weights::ModelSource& source);
+// With SDXL-Turbo and SSD-1B.
+ImageModel OpenSdxl(const weights::ModelSource& source);
+
+}  // namespace tessera::models

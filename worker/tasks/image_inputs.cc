@@ -1,0 +1,65 @@
+#include "worker/tasks/image_inputs.h"
+
+namespace tessera::tasks {
+namespace {
+
+at::Tensor RunWhole(const nn::Stage& stage, const at::Tensor& picture) {
+  nn::Step step = {.extent = {picture.size(1), picture.size(2)}};
+  return stage.Forward({picture}, {}, {}, step)[0];
+}
+
+}  // namespace
+
+at::ScalarType AutoencoderDtype(const models::ImageModel& model, const at::TensorOptions& options) {
+  const at::ScalarType dtype = options.dtype().toScalarType();
+  return dtype == at::kHalf && model.autoencoder.overflows_fp16 ? at::kFloat : dtype;
+}
+
+ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOptions& options)
+    : options_(options),
+      encoder_dtype_(AutoencoderDtype(model, options)),
+      scaling_factor_(model.autoencoder.scaling_factor),
+      latent_level_(model.autoencoder.latent().level),
+      only_inpaints_(model.only_inpaints()) {
+  const auto load = [&](const nn::Network& network, const nn::Weights& weights) {
+    nn::Stage stage(network, {0, network.output_id()}, nn::LayerFactory(), weights);
+    weight_bytes_ += weights.bytes_read();
+    return stage;
+  };
+  if (model.autoencoder.encoder) {
+    encoder_ = load(*model.autoencoder.encoder, {model.WeightsOf("vae"), options.dtype(encoder_dtype_)});
+  }
+  for (const auto& [name, control] : model.controlnets) {
+    hint_embedders_.emplace(name, load(control.hint_embedder, {model.ControlWeights(name), options}));
+  }
+}
+
+at::Tensor ImageInputs::Upload(const ImageRequest& request, const std::string& bytes) const {
+  const at::Tensor host = at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
+  const at::Tensor picture = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
+  return picture.view({1, request.settings.height, request.settings.width, -1});
+}
+
+ImageJob::Encoded ImageInputs::Encode(const at::Tensor& picture) const {
+  const nn::Tensors halves = RunWhole(*encoder_, picture.to(encoder_dtype_)).to(at::kFloat).chunk(2, 3);
+  return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
+}
+
+ImageJob::Source ImageInputs::SourceOf(const ImageRequest& request) const {
+  if (request.image.empty()) return {};
+  const at::Tensor picture = Upload(request, request.image) * 2 - 1;
+  ImageJob::Source source;
+  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(picture);
+  if (request.mask.empty()) return source;
+  const at::Tensor mask = (Upload(request, request.mask) >= 0.5).to(at::kFloat);
+  const int64_t stride = int64_t{1} << latent_level_;
+  source.mask = mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
+  if (only_inpaints_) source.masked = Encode(picture * (1 - mask));
+  return source;
+}
+
+at::Tensor ImageInputs::HintOf(const ImageRequest& request, const ControlUse& control) const {
+  return RunWhole(hint_embedders_.at(control.name), Upload(request, control.rgb).to(options_));
+}
+
+}  // namespace tessera::tasks

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+
+#include "worker/models/image_model.h"
+#include "worker/nn/stage.h"
+#include "worker/tasks/image_job.h"
+
+namespace tessera::tasks {
+
+// The dtype that the model's autoencoder runs in, given that of its denoiser.
+at::ScalarType AutoencoderDtype(const models::ImageModel& model, const at::TensorOptions& options);
+
+// Turns a request's pictures into what the denoiser and its control networks start from.
+class ImageInputs {
+ public:
+  ImageInputs(const models::ImageModel& model, const at::TensorOptions& options);
+
+  ImageJob::Source SourceOf(const ImageRequest& request) const;
+  // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
+  at::Tensor HintOf(const ImageRequest& request, const ControlUse& control) const;
+
+  int64_t weight_bytes() const { return weight_bytes_; }
+
+ private:
+  // [1, height, width, channels], fp32, from 0 to 1.
+  at::Tensor Upload(const ImageRequest& request, const std::string& bytes) const;
+  ImageJob::Encoded Encode(const at::Tensor& picture) const;
+
+  at::TensorOptions options_;
+  at::ScalarType encoder_dtype_;
+  double scaling_factor_;
+  int latent_level_;
+  bool only_inpaints_;
+  std::optional<nn::Stage> encoder_;
+  std::map<std::string, nn::Stage> hint_embedders_;
+  int64_t weight_bytes_ = 0;
+};
+
+}  // namespace tessera::tasks
