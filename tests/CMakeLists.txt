@@ -29,7 +29,7 @@ tessera_test(worker_tests
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
-          worker/tasks/euler_test.cc worker/weights/checkpoint_test.cc
+          worker/tasks/samplers_test.cc worker/weights/checkpoint_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 

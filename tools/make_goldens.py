@@ -95,30 +95,6 @@ def layers(pipe: diffusers.StableDiffusionXLPipeline) -> Tensors:
     return out
 
 
-def euler_runs() -> Tensors:
-    """Runs the sampler with sin(input + timestep) in the denoiser's place."""
-    out = {"euler.noise": torch.randn(8)}
-    for spacing, prediction, betas in [
-        ("leading", "epsilon", "scaled_linear"),
-        ("trailing", "v_prediction", "scaled_linear"),
-        ("linspace", "sample", "linear"),
-    ]:
-        for steps in (1, 3, 9, 27, 48, 61, 1000):
-            sampler = diffusers.EulerDiscreteScheduler(
-                timestep_spacing=spacing,
-                prediction_type=prediction,
-                beta_schedule=betas,
-                steps_offset=1,
-            )
-            sampler.set_timesteps(steps)
-            x = out["euler.noise"] * sampler.init_noise_sigma
-            for t in sampler.timesteps:
-                x = sampler.step(torch.sin(sampler.scale_model_input(x, t) + t), t, x).prev_sample
-            out[f"euler.{spacing}.{steps}.timesteps"] = sampler.timesteps
-            out[f"euler.{spacing}.{steps}.result"] = x
-    return out
-
-
 @torch.no_grad()
 def main() -> None:
     torch.manual_seed(0)
@@ -138,9 +114,7 @@ def main() -> None:
         generator = torch.Generator().manual_seed(request["seed"])
         pipe(**arguments, generator=generator).images[0].save(DATA / f"{name}.png")
 
-    tensors = {
-        key: value.contiguous().clone() for key, value in (layers(pipe) | euler_runs()).items()
-    }
+    tensors = {key: value.contiguous().clone() for key, value in layers(pipe).items()}
     safetensors.torch.save_file(tensors, DATA / "goldens.safetensors")
 
 

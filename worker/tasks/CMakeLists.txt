@@ -1,3 +1,5 @@
+add_subdirectory(samplers)
+
 tessera_library(tasks ATEN
-  SOURCES euler.cc image_job.cc image_task.cc noise_schedule.cc png.cc
-  DEPS tessera_models PkgConfig::spng)
+  SOURCES image_job.cc image_task.cc png.cc
+  DEPS tessera_models tessera_samplers PkgConfig::spng)

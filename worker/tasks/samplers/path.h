@@ -1,0 +1,61 @@
+// The mathematics that all samplers share.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "worker/tasks/samplers/sampler.h"
+
+namespace tessera::tasks {
+
+enum class Prediction : uint8_t { kEpsilon, kVelocity, kSample };
+
+// How noisy latents are: they equal signal * clean + noise * unit noise.
+struct NoiseLevel {
+  // The level of unit variance at which the signal has this share of it.
+  static NoiseLevel OfSignalShare(double share);
+  // The level of unit variance at which noise over signal is `sigma`.
+  static NoiseLevel OfSigma(double sigma);
+
+  at::Tensor Mix(const at::Tensor& clean, const at::Tensor& unit_noise) const;
+  // The two parts of `latents`, according to the denoiser. The first is always a new tensor.
+  at::Tensor CleanPart(const at::Tensor& latents, const at::Tensor& prediction,
+                       Prediction kind) const;
+  at::Tensor NoisePart(const at::Tensor& latents, const at::Tensor& prediction,
+                       Prediction kind) const;
+
+  double signal;
+  double noise;
+};
+
+// What one run visits, and how it reads the denoiser there.
+struct SamplerPath {
+  std::vector<float> timesteps;
+  std::vector<NoiseLevel> levels;  // One for each timestep, then the level at which the run ends.
+  Prediction prediction;
+  std::optional<double> clip;  // The largest magnitude of an estimate.
+};
+
+// All of a sampler but Advance, for latents of unit variance.
+class PathSampler : public Sampler {
+ public:
+  explicit PathSampler(SamplerPath path) : path_(std::move(path)) {}
+
+  const std::vector<float>& timesteps() const final { return path_.timesteps; }
+  at::Tensor InitialLatents(const at::Tensor& unit_noise) const override { return unit_noise; }
+  at::Tensor AddNoise(const at::Tensor& clean, const at::Tensor& unit_noise, int step) const final;
+  at::Tensor DenoiserInput(const at::Tensor& latents, int) const override { return latents; }
+  at::Tensor Estimate(const at::Tensor& latents, const at::Tensor& prediction,
+                      int step) const final;
+
+ protected:
+  const NoiseLevel& level(int step) const { return path_.levels.at(step); }
+  Prediction prediction_kind() const { return path_.prediction; }
+
+ private:
+  SamplerPath path_;
+};
+
+}  // namespace tessera::tasks
