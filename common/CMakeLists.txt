@@ -5,5 +5,6 @@ tessera_library(common
        nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 
 add_subdirectory(net)
+add_subdirectory(pictures)
 add_subdirectory(planner)
 add_subdirectory(settings)

@@ -18,10 +18,11 @@ tessera_test(coordinator_tests
   SOURCES client/output_names_test.cc common/files_test.cc common/launcher_test.cc
           common/layout_test.cc common/mesh_test.cc common/model_fingerprint_test.cc
           common/partition_test.cc common/secrets_test.cc server/api/validation_test.cc
+          common/pictures_test.cc
           server/cluster/coordinator_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/scheduler/scheduler_test.cc
-  DEPS tessera_api tessera_cli tessera_server_options)
+  DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
 
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc

@@ -1,0 +1,38 @@
+#include "common/pictures/exif.h"
+
+#include <cstddef>
+
+namespace tessera::pictures {
+
+// EXIF data is a TIFF file: a byte order, 42, and the offset of a directory. That is a count and
+// entries of a tag, a type, a count and a value.
+int ExifOrientation(std::string_view exif) {
+  constexpr size_t kEntryBytes = 12;
+  constexpr size_t kOrientationTag = 0x0112;
+  constexpr size_t kLongType = 4;
+  if (exif.starts_with(kExifPrefix)) exif.remove_prefix(kExifPrefix.size());
+  const bool big_endian = exif.starts_with("MM");
+  if (!big_endian && !exif.starts_with("II")) return 1;
+  // 0 past the end.
+  const auto number_at = [&](size_t offset, size_t bytes) {
+    size_t number = 0;
+    if (offset + bytes > exif.size()) return number;
+    for (size_t i = 0; i < bytes; ++i) {
+      number =
+          number << 8 | static_cast<unsigned char>(exif[offset + (big_endian ? i : bytes - 1 - i)]);
+    }
+    return number;
+  };
+
+  const size_t directory = number_at(4, 4);
+  const size_t entries = number_at(directory, 2);
+  for (size_t i = 0; i < entries; ++i) {
+    const size_t entry = directory + 2 + i * kEntryBytes;
+    if (number_at(entry, 2) != kOrientationTag) continue;
+    const size_t value = number_at(entry + 8, number_at(entry + 2, 2) == kLongType ? 4 : 2);
+    if (value >= 1 && value <= 8) return static_cast<int>(value);
+  }
+  return 1;
+}
+
+}  // namespace tessera::pictures
