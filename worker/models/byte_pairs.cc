@@ -12,7 +12,6 @@
 #include <absl/strings/strip.h>
 #include <unicode/unistr.h>
 
-#include "worker/weights/config.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
 
@@ -20,9 +19,23 @@ namespace tessera::models {
 
 using weights::ModelError;
 
-BytePairs::BytePairs(const std::filesystem::path& folder, const std::string& word_end)
-    : vocabulary_file_(folder / "vocab.json") {
-  const auto vocabulary = weights::Config::Read(vocabulary_file_);
+bool HasOnlyTokenizerJson(const std::filesystem::path& folder) {
+  return weights::IsListed(folder / "tokenizer.json") &&
+         !(weights::IsListed(folder / "vocab.json") && weights::IsListed(folder / "merges.txt"));
+}
+
+BytePairs::BytePairs(const std::filesystem::path& folder, const std::string& word_end) {
+  if (HasOnlyTokenizerJson(folder)) {
+    vocabulary_file_ = folder / "tokenizer.json";
+    ReadTokenizerJson(word_end);
+  } else {
+    vocabulary_file_ = folder / "vocab.json";
+    ReadVocabulary(weights::Config::Read(vocabulary_file_), word_end);
+    ReadMerges(folder / "merges.txt");
+  }
+}
+
+void BytePairs::ReadVocabulary(const weights::Config& vocabulary, const std::string& word_end) {
   for (const std::string& token : vocabulary.Keys()) {
     const auto id = vocabulary.Get<int64_t>(token);
     if (id < 0) vocabulary.Refuse(token, "must not be negative");
@@ -38,7 +51,6 @@ BytePairs::BytePairs(const std::filesystem::path& folder, const std::string& wor
     inner_byte_ids_[byte] = IdOf(symbol);
     last_byte_ids_[byte] = IdOf(symbol + word_end);
   }
-  ReadMerges(folder / "merges.txt");
 }
 
 void BytePairs::ReadMerges(const std::filesystem::path& file) {
@@ -50,12 +62,35 @@ void BytePairs::ReadMerges(const std::filesystem::path& file) {
     const std::vector<std::string> pair =
         absl::StrSplit(line, absl::ByAnyChar(" \t\r"), absl::SkipEmpty());
     if (pair.empty() || absl::StartsWith(line, "#version")) continue;
-    if (pair.size() != 2 || !ids_.contains(pair[0] + pair[1])) {
+    if (!AddMerge(pair, line_number)) {
       throw ModelError(file, absl::StrCat("line ", line_number,
                                           " is not two tokens that join to one of vocab.json"));
     }
-    merges_[{IdOf(pair[0]), IdOf(pair[1])}] = {line_number, IdOf(pair[0] + pair[1])};
   }
+}
+
+void BytePairs::ReadTokenizerJson(const std::string& word_end) {
+  const weights::Config model = weights::Config::Read(vocabulary_file_).Child("model");
+  model.RequireIfPresent({{"type", R"("BPE")"},
+                          {"continuing_subword_prefix", R"("")"},
+                          {"dropout", "0"},
+                          {"ignore_merges", "false"}});
+  model.Choice("end_of_word_suffix", {word_end});
+  ReadVocabulary(model.Child("vocab"), word_end);
+  size_t rank = 0;
+  for (const std::vector<std::string>& pair : model.WordLists("merges")) {
+    if (!AddMerge(pair, ++rank)) {
+      throw ModelError(
+          vocabulary_file_,
+          absl::StrCat("merge ", rank, " is not two tokens that join to one of vocab"));
+    }
+  }
+}
+
+bool BytePairs::AddMerge(const std::vector<std::string>& pair, size_t rank) {
+  if (pair.size() != 2 || !ids_.contains(pair[0] + pair[1])) return false;
+  merges_[{IdOf(pair[0]), IdOf(pair[1])}] = {rank, IdOf(pair[0] + pair[1])};
+  return true;
 }
 
 int64_t BytePairs::IdOf(const std::string& token) const {

@@ -9,9 +9,14 @@
 
 #include <absl/container/flat_hash_map.h>
 
+#include "worker/weights/config.h"
+
 namespace tessera::models {
 
-// Byte-level byte-pair encoding of single words, from vocab.json and merges.txt.
+// Whether a tokenizer's folder has tokenizer.json in place of vocab.json and merges.txt.
+bool HasOnlyTokenizerJson(const std::filesystem::path& folder);
+
+// Byte-level byte-pair encoding of single words, from either form of a tokenizer's folder.
 class BytePairs {
  public:
   // `word_end` is the suffix that marks a word's last symbol. Throws ModelError.
@@ -30,7 +35,11 @@ class BytePairs {
     int64_t result;
   };
 
+  void ReadVocabulary(const weights::Config& vocabulary, const std::string& word_end);
   void ReadMerges(const std::filesystem::path& file);
+  void ReadTokenizerJson(const std::string& word_end);
+  // False if `pair` is not two tokens that join to a third.
+  bool AddMerge(const std::vector<std::string>& pair, size_t rank);
 
   std::filesystem::path vocabulary_file_;
   absl::flat_hash_map<std::string, int64_t> ids_;

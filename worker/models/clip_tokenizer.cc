@@ -63,17 +63,37 @@ void SplitAt(const WholeTokens& tokens, const UnicodeString& text, std::vector<i
   between(text.tempSubString(start));
 }
 
+// For where no configuration names one. A tokenizer.json seldom does either, but "!" is only ever
+// made a special token to pad with.
+std::string DefaultPadToken(const Config& tokenizer_json) {
+  if (tokenizer_json.Has("padding"))
+    return tokenizer_json.Child("padding").Get<std::string>("pad_token");
+  for (const Config& token : tokenizer_json.Children("added_tokens")) {
+    if (token.Get("special", false) && token.Get<std::string>("content") == "!") return "!";
+  }
+  return "<|endoftext|>";
+}
+
 }  // namespace
 
 class ClipTokenizer::Impl {
  public:
   explicit Impl(const std::filesystem::path& folder) : byte_pairs_(folder, "</w>") {
-    const Config config = Config::Read(folder / "tokenizer_config.json");
+    const std::filesystem::path config_file = folder / "tokenizer_config.json";
+    const bool has_only_json = HasOnlyTokenizerJson(folder);
+    const Config empty = Config::Parse(config_file, "{}");
+    const Config whole = has_only_json ? Config::Read(folder / "tokenizer.json") : empty;
+    const Config config =
+        has_only_json && !weights::IsListed(config_file) ? empty : Config::Read(config_file);
     config.RequireIfPresent({{"padding_side", R"("right")"}, {"truncation_side", R"("right")"}});
     length_ = config.Size("model_max_length", 77);
     if (length_ < 2) config.Refuse("model_max_length", "leaves no room for the start and end");
     largest_id_ = byte_pairs_.largest_id();
-    ReadSpecialTokens(folder / "special_tokens_map.json", config);
+    ReadSpecialTokens(folder / "special_tokens_map.json", config, DefaultPadToken(whole));
+    for (const Config& token : whole.Children("added_tokens")) {
+      const auto id = token.Get<int64_t>("id");
+      if (id < 0 || !AddDescribedToken(token, id)) whole.Refuse("added_tokens", "must list tokens");
+    }
     if (config.Has("added_tokens_decoder")) ReadAddedTokens(config.Child("added_tokens_decoder"));
 
     UErrorCode status = U_ZERO_ERROR;
@@ -103,7 +123,8 @@ class ClipTokenizer::Impl {
  private:
   // The padding token is matched whole like the others, so where it is "!", as in SDXL's second
   // tokenizer, every "!" in a prompt becomes padding.
-  void ReadSpecialTokens(const std::filesystem::path& map_file, const Config& config) {
+  void ReadSpecialTokens(const std::filesystem::path& map_file, const Config& config,
+                         const std::string& default_pad) {
     const Config map = weights::IsListed(map_file) ? Config::Read(map_file) : config;
     const auto read = [&](const std::string& key, const std::string& fallback) {
       const Config& source = map.Has(key) ? map : config;
@@ -117,18 +138,25 @@ class ClipTokenizer::Impl {
     };
     start_id_ = read("bos_token", "<|startoftext|>");
     end_id_ = read("eos_token", "<|endoftext|>");
-    pad_id_ = read("pad_token", "<|endoftext|>");
+    pad_id_ = read("pad_token", default_pad);
   }
 
   void ReadAddedTokens(const Config& added) {
     for (const std::string& key : added.Keys()) {
-      const Config token = added.Child(key);
-      token.RequireIfPresent({{"single_word", "false"}});
-      const auto content = token.Get<std::string>("content");
       uint32_t id = 0;
-      if (!absl::SimpleAtoi(key, &id) || content.empty()) added.Refuse(key, "is not a token");
-      AddWholeToken(content, id, token.Get("normalized", false));
+      if (!absl::SimpleAtoi(key, &id) || !AddDescribedToken(added.Child(key), id)) {
+        added.Refuse(key, "is not a token");
+      }
     }
+  }
+
+  // False if the token is empty.
+  bool AddDescribedToken(const Config& token, int64_t id) {
+    token.RequireIfPresent({{"single_word", "false"}});
+    const auto content = token.Get<std::string>("content");
+    if (content.empty()) return false;
+    AddWholeToken(content, id, token.Get("normalized", false));
+    return true;
   }
 
   void AddWholeToken(const std::string& token, int64_t id, bool normalized) {

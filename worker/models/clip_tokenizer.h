@@ -20,7 +20,8 @@ class ClipTokenizer {
     int64_t cut = 0;
   };
 
-  // Reads vocab.json and merges.txt, with the configuration beside them. Throws ModelError.
+  // Reads vocab.json and merges.txt, or else tokenizer.json, with the configuration beside them,
+  // which tokenizer.json can do without. Throws ModelError.
   explicit ClipTokenizer(const std::filesystem::path& folder);
   ~ClipTokenizer();
 

@@ -7,6 +7,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
 #include "worker/weights/mapped_file.h"
@@ -125,6 +126,22 @@ std::vector<Config> Config::Children(const std::string& key) const {
     children.push_back({file_, {json_, &child}});
   }
   return children;
+}
+
+std::vector<std::vector<std::string>> Config::WordLists(const std::string& key) const {
+  using Words = std::vector<std::string>;
+  if (!At(key).is_array()) Refuse(key, "must be a list");
+  std::vector<Words> lists;
+  for (const Json& item : At(key)) {
+    if (item.is_string()) {
+      lists.push_back(absl::StrSplit(item.get_ref<const std::string&>(), ' '));
+    } else if (Holds<Words>(item)) {
+      lists.push_back(item.get<Words>());
+    } else {
+      Refuse(key, "must list texts or lists of texts");
+    }
+  }
+  return lists;
 }
 
 template <typename T>

@@ -33,6 +33,8 @@ class Config {
   Config Child(const std::string& key) const;
   // The objects in the list at `key`; none if it is absent.
   std::vector<Config> Children(const std::string& key) const;
+  // The list at `key`, whose items are lists of texts, or texts that are split at their spaces.
+  std::vector<std::vector<std::string>> WordLists(const std::string& key) const;
 
   // T is bool, int64_t, double, std::string, or a vector of any but the first.
   template <typename T>

@@ -1,6 +1,10 @@
 #include "worker/models/clip_tokenizer.h"
 
+#include <sstream>
+
+#include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
+#include <nlohmann/json.hpp>
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
@@ -21,9 +25,50 @@ void ExpectHuggingFacesIds(const std::filesystem::path& folder) {
   }
 }
 
+// Leaves nothing in the folder but a tokenizer.json.
+void ConvertToTokenizerJson(const std::filesystem::path& folder, bool merges_as_pairs) {
+  using Json = nlohmann::json;
+  Json whole = {
+      {"padding", nullptr},
+      {"model", {{"type", "BPE"}, {"vocab", Json::parse(ReadFile(folder / "vocab.json"))}}}};
+  std::istringstream merges(ReadFile(folder / "merges.txt"));
+  std::string left, right;
+  std::getline(merges, left);  // The version.
+  while (merges >> left >> right) {
+    whole["model"]["merges"].push_back(merges_as_pairs ? Json::array({left, right})
+                                                       : Json(absl::StrCat(left, " ", right)));
+  }
+  const Json config = Json::parse(ReadFile(folder / "tokenizer_config.json"));
+  for (const auto& added : config["added_tokens_decoder"].items()) {
+    whole["added_tokens"].push_back(added.value());
+    whole["added_tokens"].back()["id"] = std::stoi(added.key());
+  }
+  std::filesystem::remove_all(folder);
+  std::filesystem::create_directory(folder);
+  WriteFile(folder / "tokenizer.json", whole.dump());
+}
+
 TEST(ClipTokenizer, GivesHuggingFacesIds) {
   ExpectHuggingFacesIds(kPostcard / "tokenizer");
   ExpectHuggingFacesIds(kPostcard / "tokenizer_2");
+}
+
+TEST(ClipTokenizer, ReadsTokenizerJsonAlone) {
+  for (const bool merges_as_pairs : {false, true}) {
+    const ScratchFolder scratch;
+    const auto model = scratch.CopyPostcard();
+    for (const char* name : {"tokenizer", "tokenizer_2"}) {
+      ConvertToTokenizerJson(model / name, merges_as_pairs);
+      ExpectHuggingFacesIds(model / name);
+    }
+  }
+}
+
+TEST(ClipTokenizer, RefusesAnotherKindOfTokenizerJson) {
+  const ScratchFolder scratch;
+  WriteFile(scratch / "tokenizer.json", R"({"model": {"type": "Unigram"}})");
+  EXPECT_THAT(ModelErrorOf([&] { const ClipTokenizer tokenizer(scratch.path()); }),
+              ::testing::HasSubstr(R"(tokenizer.json: type = "Unigram" is not implemented)"));
 }
 
 TEST(ClipTokenizer, ReadsFilesAsWindowsSavesThem) {
