@@ -76,6 +76,11 @@ absl::StatusOr<v1::Summary> Client::Generate(v1::GenerateRequest request,
   absl::Status own = CheckUtf8("prompt", request.prompt());
   own.Update(CheckUtf8("negative_prompt", request.negative_prompt()));
   own.Update(CheckUtf8("scheduler", request.scheduler()));
+  own.Update(CheckUtf8("format", request.format()));
+  for (const v1::Lora& lora : request.loras()) own.Update(CheckUtf8("loras.name", lora.name()));
+  for (const v1::Control& control : request.controls()) {
+    own.Update(CheckUtf8("controls.name", control.name()));
+  }
   if (!own.ok()) return own;
   // Chosen here, so that every try makes the same pictures.
   if (!request.has_seed()) request.set_seed(absl::Uniform<uint32_t>(absl::BitGen()));

@@ -9,11 +9,13 @@
 namespace tessera::cli {
 
 struct GenerateOptions {
-  std::string out = "out.png";  // See OutputNames.
-  std::string preview;          // Empty for none.
+  std::string out = "out.png";         // See OutputNames.
+  std::string preview;                 // Empty for none.
+  std::optional<std::string> prompts;  // A file of them, in place of the request's one.
+  int concurrency = 16;                // How many of those run at a time.
 };
 
-// Writes each picture as it arrives.
+// Writes each picture as it arrives, in the format that its name promises.
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
                       const GenerateOptions& options);
 

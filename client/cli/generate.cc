@@ -1,25 +1,41 @@
-#include <algorithm>
 #include <iostream>
-
-#include <absl/strings/str_format.h>
+#include <utility>
+#include <vector>
 
 #include "client/cli/commands.h"
 #include "client/cli/output_names.h"
 #include "client/cli/progress_bar.h"
+#include "client/cli/prompt_batch.h"
+#include "client/cli/prompts_file.h"
+#include "client/cli/saving.h"
 #include "common/files.h"
-#include "common/limits.h"
 
 namespace tessera::cli {
+namespace {
+
+absl::Status GenerateFromFile(const Client::Options& connection, v1::GenerateRequest request,
+                              const GenerateOptions& options) {
+  const absl::StatusOr<std::vector<Prompt>> prompts = ReadPrompts(*options.prompts);
+  if (!prompts.ok()) return prompts.status();
+  // A file that happens to hold one prompt gets numbered names like any other.
+  const auto names = OutputNames::Parse(options.out, /*count=*/2);
+  if (!names.ok()) return names.status();
+  const int pictures = static_cast<int>(prompts->size()) * PictureCount(request);
+  if (absl::Status status = CheckAllWritable(*names, pictures); !status.ok()) return status;
+  request.set_format(names->format());
+  return RunPromptBatch(connection, request, *prompts, *names, options.concurrency);
+}
+
+}  // namespace
 
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
                       const GenerateOptions& options) {
-  // The server refuses a count out of range, and says why.
-  const int count = std::clamp(request.count(), 1, kMaxCount);
+  if (options.prompts) return GenerateFromFile(connection, std::move(request), options);
+  const int count = PictureCount(request);
   const absl::StatusOr<OutputNames> names = OutputNames::Parse(options.out, count);
   if (!names.ok()) return names.status();
-  for (int index = 0; index < count; ++index) {
-    if (absl::Status status = CheckWritable(names->For(index)); !status.ok()) return status;
-  }
+  if (absl::Status status = CheckAllWritable(*names, count); !status.ok()) return status;
+  request.set_format(names->format());
 
   if (!options.preview.empty()) {
     if (absl::Status status = CheckWritable(options.preview); !status.ok()) return status;
@@ -41,13 +57,7 @@ absl::Status Generate(const Client::Options& connection, v1::GenerateRequest req
   };
   const auto save = [&](const v1::Image& image, const std::string& file) {
     bar.EndLine();
-    const std::string name = names->For(image.index());
-    absl::Status status = WriteWhole(name, file);
-    if (status.ok()) {
-      std::cerr << absl::StrFormat("wrote %s (%dx%d, seed %d)\n", name, image.width(),
-                                   image.height(), image.seed());
-    }
-    return status;
+    return SavePicture(names->For(image.index()), image, file);
   };
   const absl::StatusOr<v1::Summary> summary =
       Client(connection).Generate(request, {show, save, preview, explain});

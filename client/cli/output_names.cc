@@ -12,14 +12,17 @@ namespace tessera::cli {
 absl::StatusOr<OutputNames> OutputNames::Parse(const std::string& pattern, int count) {
   if (pattern.empty()) return absl::InvalidArgumentError("--out must name a file");
   const std::string extension = std::filesystem::path(pattern).extension();
-  const std::set<std::string> other_formats = {".avif", ".bmp", ".gif",  ".jpeg", ".jpg",
-                                               ".mp4",  ".tif", ".tiff", ".webp"};
-  if (other_formats.contains(absl::AsciiStrToLower(extension))) {
+  const std::string lower = absl::AsciiStrToLower(extension);
+  const std::set<std::string> other_formats = {".avif", ".bmp", ".gif", ".heic",
+                                               ".jxl",  ".mp4", ".tif", ".tiff"};
+  if (other_formats.contains(lower)) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("--out %s: pictures are PNG, so end the name in .png", pattern));
+        absl::StrFormat("--out %s: end the name in .png, .jpg or .webp", pattern));
   }
 
   OutputNames names;
+  if (lower == ".jpg" || lower == ".jpeg") names.format_ = "jpeg";
+  if (lower == ".webp") names.format_ = "webp";
   if (std::smatch number; std::regex_search(pattern, number, std::regex("%(?:0([1-9]))?d"))) {
     names.before_ = number.prefix();
     names.digits_ = number[1].matched ? std::stoi(number[1]) : 1;

@@ -14,11 +14,14 @@ class OutputNames {
   static absl::StatusOr<OutputNames> Parse(const std::string& pattern, int count);
 
   std::string For(int index) const;
+  // For `GenerateRequest.format`. PNG, unless the extension names another.
+  const std::string& format() const { return format_; }
 
  private:
   std::string before_;
   int digits_ = 0;  // 0 if the name has no number.
   std::string after_;
+  std::string format_ = "png";
 };
 
 }  // namespace tessera::cli

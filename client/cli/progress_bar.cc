@@ -24,17 +24,17 @@ void ProgressBar::ShowPlace(int queue_position) {
   }
 }
 
-void ProgressBar::Update(int done, int total) {
+void ProgressBar::Update(int64_t done, int64_t total) {
   constexpr int kWidth = 30;
   if (total <= 0) return;
-  const int filled = std::clamp(done * kWidth / total, 0, kWidth);
+  const auto filled = std::clamp<int64_t>(done * kWidth / total, 0, kWidth);
   const std::string line = absl::StrFormat("[%s%s] %d/%d steps, %.1f s", std::string(filled, '#'),
                                            std::string(kWidth - filled, '.'), done, total,
                                            absl::ToDoubleSeconds(absl::Now() - start_));
   if (on_terminal_) {
     std::cerr << '\r' << line;
     line_open_ = true;
-  } else if (const int quarters = done * 4 / total; quarters > printed_quarters_) {
+  } else if (const int64_t quarters = done * 4 / total; quarters > printed_quarters_) {
     printed_quarters_ = quarters;
     std::cerr << line << '\n';
   }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cstdint>
+
 #include <absl/time/time.h>
 
 namespace tessera::cli {
@@ -12,7 +14,7 @@ class ProgressBar {
   ~ProgressBar() { EndLine(); }
 
   void ShowPlace(int queue_position);
-  void Update(int done, int total);
+  void Update(int64_t done, int64_t total);
   // Leaves the bar as it stands, so that other output starts on a line of its own.
   void EndLine();
 
@@ -21,7 +23,7 @@ class ProgressBar {
   absl::Time start_;
   bool line_open_ = false;
   bool printed_place_ = false;
-  int printed_quarters_ = 0;
+  int64_t printed_quarters_ = 0;
 };
 
 }  // namespace tessera::cli

@@ -25,8 +25,15 @@ TEST(OutputNames, OtherPercentSignsAreText) {
 }
 
 TEST(OutputNames, RefusesANameThatPromisesAnotherFormat) {
-  EXPECT_EQ(OutputNames::Parse("a.JPG", 1).status().message(),
-            "--out a.JPG: pictures are PNG, so end the name in .png");
+  EXPECT_EQ(OutputNames::Parse("a.GIF", 1).status().message(),
+            "--out a.GIF: end the name in .png, .jpg or .webp");
+}
+
+TEST(OutputNames, TheExtensionChoosesTheFormat) {
+  EXPECT_EQ(OutputNames::Parse("a.JPG", 1).value().format(), "jpeg");
+  EXPECT_EQ(OutputNames::Parse("%03d.jpeg", 2).value().format(), "jpeg");
+  EXPECT_EQ(OutputNames::Parse("a.webp", 2).value().format(), "webp");
+  EXPECT_EQ(OutputNames::Parse("/dev/stdout", 1).value().format(), "png");
 }
 
 }  // namespace

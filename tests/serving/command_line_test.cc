@@ -1,6 +1,7 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
+#include "common/limits.h"
 #include "tests/support/pictures.h"
 #include "tests/support/test_server.h"
 
@@ -42,6 +43,27 @@ TEST(CommandLine, GenerateNamesWhatIsWrongAndKeepsTheOldFile) {
   }
   EXPECT_EQ(ReadFile(out), "old");
   EXPECT_EQ(server.Metric("tessera_step_duration_seconds_count"), 0);
+}
+
+TEST(CommandLine, APromptsFileOutlastsOverloadAndABadLine) {
+  const TestServer server("--max-queue 2 --max-batch 1");
+  const ScratchFolder scratch;
+  WriteFile(scratch / "prompts.txt", "\uFEFFred hills\r\n\r\n" +
+                                         std::string(kMaxPromptBytes + 1, 'q') +
+                                         "\r\nblue sea \r\ndunes\r\nsnow\r\n");
+  const TestProcess client(
+      "tessera", {"generate", "--server", server.address(), "--prompts", scratch / "prompts.txt",
+                  "--seed", "3", "--steps", "3", "--guidance", "0", "--size", "64x24", "--count",
+                  "2", "--out", scratch / "%d.png"});
+  EXPECT_EQ(client.AwaitExit(), "exited with status 1");
+  EXPECT_THAT(client.output(), HasSubstr("line 3: INVALID_ARGUMENT: prompt"));
+  EXPECT_THAT(client.output(), HasSubstr("1 of 5 prompts failed"));
+  EXPECT_THAT(client.output(), HasSubstr("] 24/24 steps"));
+  for (int number = 0; number < 10; ++number) {
+    EXPECT_EQ(std::filesystem::exists(scratch / (std::to_string(number) + ".png")),
+              number / 2 != 1);
+  }
+  EXPECT_GT(Psnr(ReadFile(scratch / "5.png"), GoldenPicture("strip")), kSamePicture);
 }
 
 TEST(CommandLine, BenchReportsTimesAndMemory) {

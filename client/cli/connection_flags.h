@@ -1,0 +1,11 @@
+#pragma once
+
+#include "client/client.h"
+#include "common/command_line.h"
+
+namespace tessera::cli {
+
+// The flags that say which server to call, and how.
+void AddConnectionFlags(CLI::App& command, Client::Options& options);
+
+}  // namespace tessera::cli

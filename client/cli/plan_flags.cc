@@ -1,0 +1,37 @@
+#include "client/cli/plan_flags.h"
+
+#include "common/limits.h"
+
+namespace tessera::cli {
+
+void PlanFlags::AddTo(CLI::App& command) {
+  command
+      .add_option("--model", options_.model, "Its configuration files suffice (default: postcard)")
+      ->type_name("DIR");
+  AddSizeFlag(command, options_.size);
+  AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
+  AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");
+  AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
+  AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,
+                   1e6F);
+  AddNumber<float>(command, "--link", link_, "What a GPU can send, in GB/s (default: 200)", 1e-3F,
+                   1e6F);
+  AddNumber<float>(command, "--tflops", tflops_, "That a GPU sustains (default: 425)", 1e-3F, 1e6F);
+  command.add_flag("--json", options_.json, "Print the layouts as JSON, the chosen one first");
+  layout_.AddTo(command);
+  command.final_callback([this] {
+    options_.search = !layout_.has_mesh() || layout_.is_auto();
+    options_.layout = options_.search ? layout_.Template() : layout_.Read();
+    const int workers = options_.layout.mesh.size();
+    options_.hardware.devices = gpus_.value_or(workers);
+    if (!options_.search && options_.hardware.devices != workers) {
+      throw CLI::ValidationError(absl::StrCat("--gpus ", *gpus_, ": --parallel ",
+                                              options_.layout.mesh.ToString(), " needs ", workers));
+    }
+    if (gigabytes_) options_.hardware.memory_bytes = *gigabytes_ * 1e9;
+    if (link_) options_.hardware.link_bytes_per_second = *link_ * 1e9;
+    if (tflops_) options_.hardware.flops_per_second = *tflops_ * 1e12;
+  });
+}
+
+}  // namespace tessera::cli

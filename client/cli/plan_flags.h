@@ -1,0 +1,25 @@
+#pragma once
+
+#include <optional>
+
+#include "client/cli/plan.h"
+#include "common/installation.h"
+#include "common/layout_flags.h"
+
+namespace tessera::cli {
+
+// The flags of `tessera plan`.
+class PlanFlags {
+ public:
+  void AddTo(CLI::App& command);
+
+  const PlanOptions& options() const { return options_; }
+
+ private:
+  PlanOptions options_ = {.model = Installation::OfThisProgram().built_in_model()};
+  LayoutFlags layout_;
+  std::optional<int> gpus_;
+  std::optional<float> gigabytes_, link_, tflops_;
+};
+
+}  // namespace tessera::cli

@@ -1,0 +1,124 @@
+#include "client/cli/request_flags.h"
+
+#include <cmath>
+#include <functional>
+
+#include "client/cli/input_file.h"
+#include "common/layout_flags.h"
+#include "common/limits.h"
+
+namespace tessera::cli {
+namespace {
+
+const Spellings<v1::Priority> kPriorityNames = {
+    {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}};
+
+std::string ReadUpload(const std::string& flag, const std::string& file) {
+  return ValueOrThrow(ReadInputFile(file, kMaxRequestBytes), flag);
+}
+
+// Reads NAME[:SCALE] into a Lora or a Control. `given` is what an error quotes.
+template <typename Adapter>
+void ReadNameAndScale(const std::string& given, const std::string& text, Adapter& adapter) {
+  const size_t colon = text.rfind(':');
+  adapter.set_name(text.substr(0, colon));
+  if (adapter.name().empty()) throw CLI::ValidationError(given, "must start with a name");
+  if (colon == std::string::npos) return;
+  float scale = 0;
+  if (!absl::SimpleAtof(text.substr(colon + 1), &scale) || !std::isfinite(scale)) {
+    throw CLI::ValidationError(given, "the scale must be a number, such as 0.8");
+  }
+  adapter.set_scale(scale);
+}
+
+void ReadControl(const std::string& text, v1::Control& control) {
+  const std::string given = "--control " + text;
+  const size_t equals = text.find('=');
+  if (equals == std::string::npos || equals + 1 == text.size()) {
+    throw CLI::ValidationError(given, "must be NAME[:SCALE]=FILE, as in canny:0.8=edges.png");
+  }
+  ReadNameAndScale(given, text.substr(0, equals), control);
+  control.set_image(ReadUpload("--control", text.substr(equals + 1)));
+}
+
+CLI::Option* AddRepeatable(CLI::App& command, const std::string& flag,
+                           const std::function<void(const std::string&)>& read,
+                           const std::string& help) {
+  const CLI::callback_t read_all = [read](const CLI::results_t& texts) {
+    for (const std::string& text : texts) read(text);
+    return true;
+  };
+  return command.add_option(flag, read_all, help + "; may be repeated")->take_all();
+}
+
+}  // namespace
+
+void RequestFlags::AddTo(CLI::App& command) {
+  command.add_option("--prompt", prompt_, "What to paint");
+  AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
+  AddNumber<uint64_t>(command, "--seed", seed_, "Of the first picture (default: random)");
+  AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
+  AddNumber<float>(command, "--guidance", guidance_, "1 or less is none (default: the model's)");
+  AddNumber<float>(command, "--guidance-rescale", guidance_rescale_,
+                   "From 0 to 1, against overexposure (default: 0)");
+  AddNumber<int32_t>(command, "--clip-skip", clip_skip_,
+                     "Text encoder layers to leave out; 1 is a web UI's 2 (default: 0)");
+  AddSizeFlag(command, size_);
+  AddNumber<int32_t>(command, "--count", count_, "How many pictures (default: 1)");
+  AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
+  AddChoice(command, "--priority", priority_, kPriorityNames, "Default: normal");
+  AddUploadsTo(command);
+  AddNumber<int32_t>(command, "--quality", quality_, "Of JPEG and WebP, 1 to 100 (default: 90)");
+}
+
+void RequestFlags::AddUploadsTo(CLI::App& command) {
+  const auto add_file = [&](const std::string& flag, std::string* bytes, const std::string& help) {
+    const auto read = [=](const std::string& file) { *bytes = ReadUpload(flag, file); };
+    return command.add_option_function<std::string>(flag, read, help)->type_name("FILE");
+  };
+  CLI::Option* image =
+      add_file("--image", uploads_.mutable_image(), "A PNG, JPEG or WebP to start from");
+  add_file("--mask", uploads_.mutable_mask(), "White where the image is to be painted anew")
+      ->needs(image);
+  AddNumber<float>(command, "--strength", strength_,
+                   "Near 0 keeps the image, 1 leaves nothing of it (default: the model's)")
+      ->needs(image);
+  const auto read_lora = [this](const std::string& text) {
+    ReadNameAndScale("--lora " + text, text, *uploads_.add_loras());
+  };
+  AddRepeatable(command, "--lora", read_lora, "One of the server's LoRAs")
+      ->type_name("NAME[:SCALE]");
+  const auto read_control = [this](const std::string& text) {
+    ReadControl(text, *uploads_.add_controls());
+  };
+  AddRepeatable(command, "--control", read_control, "A ControlNet and its picture")
+      ->type_name("NAME[:SCALE]=FILE");
+}
+
+void RequestFlags::AddFormatTo(CLI::App& command) {
+  AddChoice(command, "--format", format_, pictures::kFormats, "Default: png");
+}
+
+v1::GenerateRequest RequestFlags::Request() const {
+  v1::GenerateRequest request = uploads_;
+  if (size_) {
+    request.set_width(static_cast<int32_t>(size_->width));
+    request.set_height(static_cast<int32_t>(size_->height));
+  }
+  request.set_prompt(prompt_);
+  request.set_priority(priority_);
+  request.set_guidance_rescale(guidance_rescale_);
+  request.set_clip_skip(clip_skip_);
+  if (negative_prompt_) request.set_negative_prompt(*negative_prompt_);
+  if (seed_) request.set_seed(*seed_);
+  if (steps_) request.set_steps(*steps_);
+  if (guidance_) request.set_guidance(*guidance_);
+  if (count_) request.set_count(*count_);
+  if (scheduler_) request.set_scheduler(*scheduler_);
+  if (strength_) request.set_strength(*strength_);
+  if (format_) request.set_format(Spell(*format_, pictures::kFormats));
+  if (quality_) request.set_quality(*quality_);
+  return request;
+}
+
+}  // namespace tessera::cli
