@@ -44,4 +44,8 @@ void ProgressBar::EndLine() {
   if (std::exchange(line_open_, false)) std::cerr << '\n';
 }
 
+void ProgressBar::Erase() {
+  if (std::exchange(line_open_, false)) std::cerr << "\r\x1B[K";
+}
+
 }  // namespace tessera::cli

@@ -17,6 +17,8 @@ class ProgressBar {
   void Update(int64_t done, int64_t total);
   // Leaves the bar as it stands, so that other output starts on a line of its own.
   void EndLine();
+  // Takes the bar away until its next update, so that other output goes above it.
+  void Erase();
 
  private:
   bool on_terminal_;

@@ -64,7 +64,7 @@ class PromptBatch {
         .on_image =
             [&](const v1::Image& image, const std::string& file) {
               const std::lock_guard lock(mutex_);
-              bar_.EndLine();
+              bar_.Erase();
               return SavePicture(names_.For(first_picture + image.index()), image, file);
             },
         .on_retry = [&](const absl::Status& cause) { ExplainRetry(cause); }};
@@ -91,26 +91,26 @@ class PromptBatch {
   void ExplainRetry(const absl::Status& cause) {
     const std::lock_guard lock(mutex_);
     if (std::exchange(explained_retry_, true)) return;
-    bar_.EndLine();
+    bar_.Erase();
     std::cerr << "trying again: " << cause.message() << '\n';
   }
 
   void Record(int index, const absl::StatusOr<v1::Summary>& summary) {
     const std::lock_guard lock(mutex_);
     const auto say = [&](const std::string& text) {
-      bar_.EndLine();
+      bar_.Erase();
       std::cerr << "line " << prompts_[index].line << ": " << text << '\n';
     };
     if (summary.ok()) {
       for (const std::string& warning : summary->warnings()) say("warning: " + warning);
-      return;
+    } else {
+      const absl::Status& status = summary.status();
+      say(status.ToString(absl::StatusToStringMode::kWithNoExtraData));
+      ++failed_;
+      latest_failure_ = status.code();
+      hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
+      SetSteps(index, 0);
     }
-    const absl::Status& status = summary.status();
-    say(status.ToString(absl::StatusToStringMode::kWithNoExtraData));
-    ++failed_;
-    latest_failure_ = status.code();
-    hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
-    SetSteps(index, 0);
     Draw();
   }
 

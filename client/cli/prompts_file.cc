@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <unicode/uchar.h>
 #include <unicode/ucnv.h>
 #include <unicode/unistr.h>
@@ -36,7 +37,7 @@ icu::UnicodeString DecodeText(const std::string& bytes) {
 // Files that were joined have byte order marks within.
 bool IsBlank(char16_t unit) { return u_isUWhiteSpace(unit) != 0 || unit == u'\uFEFF'; }
 
-bool IsNotText(char16_t unit) { return unit == u'\uFFFD' || (unit < ' ' && !IsBlank(unit)); }
+bool IsControl(char16_t unit) { return unit < ' ' && !IsBlank(unit); }
 
 std::string TrimmedUtf8(std::u16string_view line) {
   while (!line.empty() && IsBlank(line.front())) line.remove_prefix(1);
@@ -64,8 +65,13 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(const std::string& file) {
     const std::u16string_view line = rest.substr(0, rest.find_first_of(kLineEnds));
     rest.remove_prefix(line.size());
     if (!rest.empty()) rest.remove_prefix(rest.starts_with(u"\r\n") ? 2 : 1);
-    if (std::ranges::any_of(line, IsNotText)) {
+    if (line.find(u'\uFFFD') != std::u16string_view::npos) {
       return refuse("line ", number, " is not UTF-8 text; save the file as that");
+    }
+    if (const auto control = std::ranges::find_if(line, IsControl); control != line.end()) {
+      return refuse("line ", number, " holds the control character ",
+                    absl::StrFormat("U+%04X", int{*control}),
+                    "; save the file as plain text in UTF-8");
     }
     Prompt prompt = {number, TrimmedUtf8(line)};
     if (!prompt.text.empty()) prompts.push_back(std::move(prompt));

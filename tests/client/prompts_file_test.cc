@@ -45,7 +45,8 @@ TEST(PromptsFile, NamesWhatIsNotPlainText) {
   EXPECT_THAT(PromptsErrorOf("{\\rtf1\\ansi sea}"), HasSubstr("prompts.txt: is an RTF document"));
   EXPECT_THAT(PromptsErrorOf("PK\3\4"), HasSubstr("is a zipped document"));
   EXPECT_THAT(PromptsErrorOf("sea\r\ncaf\xE9\r\n"), HasSubstr("line 2 is not UTF-8 text"));
-  EXPECT_THAT(PromptsErrorOf(Utf16Bytes(u"sea", false)), HasSubstr("line 1 is not UTF-8 text"));
+  EXPECT_THAT(PromptsErrorOf(Utf16Bytes(u"sea", false)),
+              HasSubstr("line 1 holds the control character U+0000"));
 }
 
 TEST(PromptsFile, RefusesAFileWithNothingToDo) {
