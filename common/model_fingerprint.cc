@@ -30,16 +30,17 @@ std::string Sample(const fs::path& file) {
   return sample;
 }
 
-}  // namespace
-
-absl::StatusOr<std::string> ModelFingerprint(const fs::path& folder) try {
+std::string SampleFolder(const fs::path& folder) {
   // Beside the components there may be licences and checkpoints that are never read.
   const std::set<fs::path> extensions = {".json", ".safetensors", ".txt"};
+  const bool is_flat = fs::exists(folder / "config.json");
   std::set<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const fs::path name = entry.path().filename();
     if (name.string().starts_with('.')) continue;
-    if (name.extension() == ".json") files.insert(name);
+    if (name.extension() == ".json" || (is_flat && name.extension() == ".safetensors")) {
+      files.insert(name);
+    }
     if (!entry.is_directory() || name == "lost+found") continue;
     for (const auto& inner : fs::directory_iterator(entry)) {
       const fs::path file = inner.path().filename();
@@ -51,6 +52,13 @@ absl::StatusOr<std::string> ModelFingerprint(const fs::path& folder) try {
   std::string samples;
   for (const fs::path& file : files)
     absl::StrAppend(&samples, file.string(), Sample(folder / file));
+  return samples;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> ModelFingerprint(const fs::path& model) try {
+  const std::string samples = fs::is_regular_file(model) ? Sample(model) : SampleFolder(model);
   std::string digest(SHA256_DIGEST_LENGTH, '\0');
   SHA256(reinterpret_cast<const unsigned char*>(samples.data()), samples.size(),
          reinterpret_cast<unsigned char*>(digest.data()));

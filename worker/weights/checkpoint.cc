@@ -2,22 +2,17 @@
 
 #include <cmath>
 #include <functional>
-#include <set>
 #include <utility>
 #include <vector>
 
 #include <ATen/Context.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
-#include "worker/weights/config.h"
-#include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/safetensors.h"
 
 namespace tessera::weights {
 namespace {
-
-namespace fs = std::filesystem;
 
 // Touches only the selected elements.
 at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
@@ -30,38 +25,72 @@ at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
   return at::cat(parts, selection.dim);
 }
 
+// A tensor whose shape does not suit `packing` comes back as it is, for the caller to refuse.
+at::Tensor Unpack(const at::Tensor& stored, Packing packing) {
+  const auto third = [&](int64_t index) {
+    if (stored.dim() == 0 || stored.size(0) % 3 != 0) return stored;
+    const int64_t rows = stored.size(0) / 3;
+    return stored.narrow(0, index * rows, rows);
+  };
+  switch (packing) {
+    case Packing::kFirstThird:
+      return third(0);
+    case Packing::kSecondThird:
+      return third(1);
+    case Packing::kLastThird:
+      return third(2);
+    case Packing::kTransposed:
+      return stored.dim() == 2 ? stored.t().contiguous() : stored;
+    case Packing::kPlain:
+      break;
+  }
+  return stored;
+}
+
 class FileCheckpoint final : public Checkpoint {
  public:
-  FileCheckpoint(fs::path file, TensorMap tensors)
-      : file_(std::move(file)), tensors_(std::move(tensors)) {}
+  FileCheckpoint(WeightFiles files, Naming naming)
+      : files_(std::move(files)), naming_(std::move(naming)) {}
 
   at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
                   const Selection& selection) const override {
-    const auto entry = tensors_.find(name);
-    if (entry == tensors_.end()) throw ModelError(file_, "the weight " + name + " is missing");
-    at::Tensor stored = entry->second;
-    if (stored.dim() == 4 && shape.size() == 2) stored = stored.squeeze({2, 3});
+    const StoredName found = Find(name);
+    const at::Tensor unpacked = Unpack(files_.tensors.at(found.key), found.packing);
+    const at::Tensor stored =
+        unpacked.dim() == 4 && shape.size() == 2 ? unpacked.squeeze({2, 3}) : unpacked;
     if (stored.sizes() != shape) {
-      throw ModelError(file_, c10::str(name, " has the shape ", entry->second.sizes(),
-                                       ", but config.json calls for ", shape));
+      throw ModelError(files_.path, c10::str(found.key, " has the shape ", unpacked.sizes(),
+                                             ", but config.json calls for ", shape));
     }
     if (!stored.is_floating_point()) {
-      throw ModelError(file_, name + " holds integers: quantised weights are not supported");
+      throw ModelError(files_.path,
+                       found.key + " holds integers: quantised weights are not supported");
     }
     return Select(stored, selection).to(options, /*non_blocking=*/false, /*copy=*/true);
   }
 
   int64_t stored_parameters() const override {
     int64_t count = 0;
-    for (const auto& [name, tensor] : tensors_) count += tensor.numel();
+    for (const auto& [name, tensor] : files_.tensors) count += tensor.numel();
     return count;
   }
 
-  std::string origin() const override { return file_.string(); }
+  std::string origin() const override {
+    if (files_.shards.empty()) return files_.path.string();
+    return absl::StrCat(files_.path.string(), " (", absl::StrJoin(files_.shards, ", "), ")");
+  }
 
  private:
-  fs::path file_;
-  TensorMap tensors_;
+  StoredName Find(const std::string& name) const {
+    const std::vector<StoredName> candidates = naming_(name);
+    for (const StoredName& candidate : candidates) {
+      if (files_.tensors.contains(candidate.key)) return candidate;
+    }
+    throw ModelError(files_.path, "the weight " + candidates.front().key + " is missing");
+  }
+
+  WeightFiles files_;
+  Naming naming_;
 };
 
 class RandomCheckpoint final : public Checkpoint {
@@ -87,38 +116,10 @@ class RandomCheckpoint final : public Checkpoint {
   std::string origin() const override { return "random weights"; }
 };
 
-TensorMap MapShards(const fs::path& index) {
-  const Config shard_of = Config::Read(index).Child("weight_map");
-  std::set<std::string> shards;
-  for (const std::string& name : shard_of.Keys()) shards.insert(shard_of.Get<std::string>(name));
-  TensorMap tensors;
-  for (const std::string& shard : shards)
-    tensors.merge(MapSafetensors(index.parent_path() / shard));
-  return tensors;
-}
-
 }  // namespace
 
-std::shared_ptr<const Checkpoint> Checkpoint::Open(const fs::path& folder, const std::string& stem,
-                                                   bool prefer_fp16) {
-  std::vector<std::string> variants = {"", ".fp16"};
-  if (prefer_fp16) std::swap(variants[0], variants[1]);
-  for (const std::string& variant : variants) {
-    const fs::path whole = folder / absl::StrCat(stem, variant, ".safetensors");
-    if (IsListed(whole)) return std::make_shared<FileCheckpoint>(whole, MapSafetensors(whole));
-    const fs::path index = folder / absl::StrCat(stem, ".safetensors.index", variant, ".json");
-    if (IsListed(index)) return std::make_shared<FileCheckpoint>(index, MapShards(index));
-  }
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const fs::path& file = entry.path();
-    if (file.extension() == ".bin" || file.extension() == ".ckpt") {
-      throw ModelError(file,
-                       "is a pickle, which can run code and is never opened: use the "
-                       "model's safetensors files");
-    }
-  }
-  throw ModelError(folder, absl::StrCat("has no ", stem, ".safetensors: download the weights, or ",
-                                        "pass --random-weights to time the model without them"));
+std::shared_ptr<const Checkpoint> Checkpoint::Of(WeightFiles files, Naming naming) {
+  return std::make_shared<FileCheckpoint>(std::move(files), std::move(naming));
 }
 
 std::shared_ptr<const Checkpoint> Checkpoint::Random() {

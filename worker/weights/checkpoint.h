@@ -1,11 +1,13 @@
 #pragma once
 
-#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include <ATen/ATen.h>
+
+#include "worker/weights/naming.h"
+#include "worker/weights/weight_files.h"
 
 namespace tessera::weights {
 
@@ -23,10 +25,8 @@ struct Selection {
 // The parameters of one of a model's components, by their names in diffusers or transformers.
 class Checkpoint {
  public:
-  // Maps the weights in a component's folder: STEM.safetensors, its fp16 variant, or the shards
-  // that an index of either lists. `prefer_fp16` settles a folder that has both variants.
-  static std::shared_ptr<const Checkpoint> Open(const std::filesystem::path& folder,
-                                                const std::string& stem, bool prefer_fp16);
+  // Finds each parameter among the tensors of `files` by `naming`, and ignores the other tensors.
+  static std::shared_ptr<const Checkpoint> Of(WeightFiles files, Naming naming = DiffusersNaming);
 
   // Has every parameter, drawn from its name, so that all ranks get the same model. The values
   // keep activations finite, as timings on a GPU require.

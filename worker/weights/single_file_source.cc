@@ -1,0 +1,184 @@
+#include "worker/weights/single_file_source.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/model_location.h"
+#include "worker/weights/folder_source.h"
+#include "worker/weights/mapped_file.h"
+#include "worker/weights/model_error.h"
+#include "worker/weights/original_names.h"
+
+namespace tessera::weights {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kUnetPrefix = "model.diffusion_model.";
+constexpr const char* kVaePrefix = "first_stage_model.";
+constexpr const char* kFirstConvolution = "model.diffusion_model.input_blocks.0.0.weight";
+constexpr int64_t kInpaintingChannels = 9;  // The latent, the mask and the masked picture's latent.
+
+// A family is told by where its text encoders lie. tools/model_files.py has the same table.
+struct Family {
+  const char* name;
+  const char* base_repository;
+  const char* clip;       // The prefix of an encoder in transformers' naming, if there is one.
+  const char* open_clip;  // Likewise in OpenCLIP's. With both, this is the second.
+
+  bool has_two_encoders() const { return clip != nullptr && open_clip != nullptr; }
+};
+
+constexpr std::array<Family, 3> kSingleFileFamilies = {{
+    {"SDXL", "stabilityai/stable-diffusion-xl-base-1.0", "conditioner.embedders.0.transformer.",
+     "conditioner.embedders.1.model."},
+    {"SD 2.x", "stabilityai/stable-diffusion-2-1", nullptr, "cond_stage_model.model."},
+    {"SD 1.x", "stable-diffusion-v1-5/stable-diffusion-v1-5", "cond_stage_model.transformer.",
+     nullptr},
+}};
+
+const Family& FamilyOf(const WeightFiles& file) {
+  const auto refuse = [&](const std::string& cause) { return ModelError(file.path, cause); };
+  if (!file.tensors.contains(kFirstConvolution)) {
+    const auto is_lora = [](const auto& entry) {
+      return entry.first.find("lora") != std::string::npos;
+    };
+    if (std::any_of(file.tensors.begin(), file.tensors.end(), is_lora)) {
+      throw refuse("is a LoRA, not a whole model");
+    }
+    if (file.HasUnder("decoder.conv_in.")) throw refuse("is only a VAE: pass it as --vae");
+    if (file.HasUnder("conv_in.")) {
+      throw refuse("is one part of a diffusers model: give the folder that has model_index.json");
+    }
+    throw refuse(absl::StrCat("is not a checkpoint of SD 1.x, SD 2.x or SDXL, which has ",
+                              kFirstConvolution));
+  }
+  for (const Family& family : kSingleFileFamilies) {
+    if (file.HasUnder(family.open_clip != nullptr ? family.open_clip : family.clip)) return family;
+  }
+  if (file.HasUnder("conditioner.embedders.0.model.")) {
+    throw refuse("is SDXL's refiner, which is not implemented");
+  }
+  throw refuse("has a UNet but no text encoder: use the whole checkpoint");
+}
+
+fs::path LocateConfiguration(const WeightFiles& file, const Family& family,
+                             const std::string& model_config) {
+  if (!model_config.empty()) return Locate(model_config, "--only config");
+  if (file.HasUnder("edm_")) {
+    throw ModelError(file.path,
+                     "has an EDM noise schedule, unlike its family's base model: name its own "
+                     "configuration with --model-config");
+  }
+  const absl::StatusOr<fs::path> base = LocateModel(family.base_repository);
+  const auto has = [&](const char* name) { return IsListed(*base / name); };
+  if (base.ok() && has("model_index.json") && has("unet/config.json") && has("tokenizer")) {
+    return *base;
+  }
+  throw ModelError(file.path, absl::StrCat("a single file of ", family.name,
+                                           " needs the configuration and tokenizers of ",
+                                           family.base_repository, ": run `./run fetch ",
+                                           ShellWord(file.path), "`, or pass --model-config"));
+}
+
+std::shared_ptr<const Checkpoint> PartOf(const WeightFiles& file, const std::string& prefix,
+                                         Naming naming) {
+  return Checkpoint::Of(file.Under(prefix), Prefixed(prefix, std::move(naming)));
+}
+
+class SingleFileSource final : public ModelSource {
+ public:
+  SingleFileSource(const fs::path& file, const Options& options)
+      : file_(WeightFiles::Map(file)),
+        family_(FamilyOf(file_)),
+        base_(LocateConfiguration(file_, family_, options.model_config), /*random_weights=*/true,
+              /*prefer_fp16=*/false),
+        random_weights_(options.random_weights) {
+    const Config index = base_.Index();
+    if (!index.Has("text_encoder") || index.Has("text_encoder_2") != family_.has_two_encoders()) {
+      throw ModelError(file, absl::StrCat("is a checkpoint of ", family_.name,
+                                          ", but --model-config describes a ",
+                                          index.Get<std::string>("_class_name")));
+    }
+    const at::Tensor& first = file_.tensors.at(kFirstConvolution);
+    inpaints_ = first.dim() == 4 && first.size(1) == kInpaintingChannels;
+    // SD 2's inpainting model descends from the 512-pixel one, not from the base repository's.
+    is_sd2_at_512_ = inpaints_ && family_.clip == nullptr && options.model_config.empty();
+  }
+
+  Config Index() const override {
+    if (!inpaints_) return base_.Index();
+    return base_.Index().With("_class_name", family_.has_two_encoders()
+                                                 ? R"("StableDiffusionXLInpaintPipeline")"
+                                                 : R"("StableDiffusionInpaintPipeline")");
+  }
+
+  Config ReadConfig(const std::string& component) const override {
+    Config config = base_.ReadConfig(component);
+    const auto set_if = [&](bool condition, const char* key, const std::string& json_text) {
+      if (condition) config = config.With(key, json_text);
+    };
+    if (component == "unet") {
+      set_if(inpaints_, "in_channels", std::to_string(kInpaintingChannels));
+      set_if(is_sd2_at_512_, "sample_size", "64");
+    } else if (component == "scheduler") {
+      set_if(is_sd2_at_512_, "prediction_type", R"("epsilon")");
+      set_if(file_.tensors.contains("v_pred"), "prediction_type", R"("v_prediction")");
+      set_if(file_.tensors.contains("ztsnr"), "rescale_betas_zero_snr", "true");
+    }
+    return config;
+  }
+
+  std::shared_ptr<const Checkpoint> OpenWeights(const std::string& component) const override {
+    if (random_weights_) return Checkpoint::Random();
+    if (component == "unet") {
+      return PartOf(file_, kUnetPrefix, OriginalUnetNaming(ReadConfig(component)));
+    }
+    if (component == "vae") {
+      if (!file_.HasUnder(kVaePrefix)) throw ModelError(file_.path, "has no VAE: pass --vae");
+      return PartOf(file_, kVaePrefix, OriginalVaeNaming(ReadConfig(component)));
+    }
+    if (component == "text_encoder" && family_.clip != nullptr) {
+      return PartOf(file_, family_.clip, DiffusersNaming);
+    }
+    if (component == (family_.has_two_encoders() ? "text_encoder_2" : "text_encoder")) {
+      return PartOf(file_, family_.open_clip, OpenClipNaming);
+    }
+    throw ModelError(file_.path,
+                     absl::StrCat("a checkpoint of ", family_.name, " has no ", component));
+  }
+
+  fs::path TokenizerFolder(const std::string& component) const override {
+    return base_.TokenizerFolder(component);
+  }
+
+  std::optional<Config> Defaults() const override { return base_.Defaults(); }
+
+ private:
+  WeightFiles file_;
+  Family family_;
+  FolderSource base_;
+  bool random_weights_;
+  bool inpaints_ = false;
+  bool is_sd2_at_512_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<const ModelSource> OpenSingleFile(const fs::path& file,
+                                                  const ModelSource::Options& options) {
+  return std::make_unique<SingleFileSource>(file, options);
+}
+
+std::shared_ptr<const Checkpoint> OpenVaeFile(const fs::path& file, const Config& config) {
+  const WeightFiles weights = WeightFiles::Map(file);
+  if (weights.HasUnder("decoder.mid_block.")) return Checkpoint::Of(weights);
+  if (weights.HasUnder("decoder.mid.")) return Checkpoint::Of(weights, OriginalVaeNaming(config));
+  if (weights.HasUnder(kVaePrefix)) return PartOf(weights, kVaePrefix, OriginalVaeNaming(config));
+  throw ModelError(file, "holds no Stable Diffusion VAE, in diffusers' naming or the original");
+}
+
+}  // namespace tessera::weights
