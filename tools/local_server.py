@@ -38,8 +38,8 @@ class Server:
                 raise RuntimeError(done.stderr)
             return Image.open(out).convert("RGB")
 
-    def bench(self, flags: str) -> Any:
-        return json.loads(subprocess.check_output(self.command(f"bench --json {flags}")))
+    def bench(self, flags: str) -> dict[str, Any]:
+        return dict(json.loads(subprocess.check_output(self.command(f"bench --json {flags}"))))
 
     def get(self, path: str) -> str:
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))

@@ -1,13 +1,12 @@
 #include "client/cli/plan_flags.h"
 
 #include "common/limits.h"
+#include "common/model_flags.h"
 
 namespace tessera::cli {
 
 void PlanFlags::AddTo(CLI::App& command) {
-  command
-      .add_option("--model", options_.model, "Its configuration files suffice (default: postcard)")
-      ->type_name("DIR");
+  AddModelFlags(command, options_.files);
   AddSizeFlag(command, options_.size);
   AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
   AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");

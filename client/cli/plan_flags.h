@@ -16,7 +16,7 @@ class PlanFlags {
   const PlanOptions& options() const { return options_; }
 
  private:
-  PlanOptions options_ = {.model = Installation::OfThisProgram().built_in_model()};
+  PlanOptions options_ = {.files = {Installation::OfThisProgram().built_in_model()}};
   LayoutFlags layout_;
   std::optional<int> gpus_;
   std::optional<float> gigabytes_, link_, tflops_;

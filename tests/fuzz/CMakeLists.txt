@@ -29,8 +29,8 @@ tessera_fuzzer(tokenizer
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation
-  SOURCES common/limits.cc common/text.cc server/api/validation.cc
-  DEPS absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
+  SOURCES common/limits.cc common/text.cc server/api/uploads.cc server/api/validation.cc
+  DEPS tessera_pictures absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
 if(TESSERA_FUZZ)
   # The messages without their services, instrumented so that the fuzzer learns the fields.
   set(protos tessera/v1/tessera tessera/worker/v1/worker)

@@ -24,7 +24,7 @@ TEST(Options, ByDefaultServesTheBuiltInModelOnLoopback) {
   const ServerOptions options = Parse("").value().value();
   EXPECT_EQ(options.grpc.ToString(), "127.0.0.1:50051");
   EXPECT_EQ(options.http.ToString(), "127.0.0.1:8000");
-  EXPECT_EQ(options.cluster.model, "/opt/tessera/share/tessera/models/postcard");
+  EXPECT_EQ(options.cluster.files.model, "/opt/tessera/share/tessera/models/postcard");
   EXPECT_EQ(options.cluster.device, DeviceKind::kCpu);
   EXPECT_EQ(options.cluster.dtype, Dtype::kFp32);
 }
@@ -80,11 +80,23 @@ TEST(Options, CommandLineGoesBeforeTheEnvironmentAndThatBeforeTheFile) {
   EXPECT_EQ(cluster.max_batch, 3);
   EXPECT_EQ(cluster.limits.queue, 2);
   EXPECT_EQ(cluster.limits.count, 1);
-  EXPECT_EQ(cluster.model, scratch / "sdxl");
+  EXPECT_EQ(cluster.files.model, scratch / "sdxl");
   EXPECT_THAT(cluster.device_indices, ElementsAre(2, 3));
   EXPECT_EQ(cluster.timeouts.silence, absl::Milliseconds(2500));
   EXPECT_FALSE(cluster.cuda_graphs);
   EXPECT_FALSE(cluster.log_prompts);
+}
+
+TEST(Options, ModelsInAFileAreFromItsFolderOrTheHub) {
+  const testing::ScratchFolder scratch;
+  std::filesystem::create_directories(scratch / "nets/edges");
+  testing::WriteFile(scratch / "tessera.toml",
+                     "model = 'org/name'\ncontrolnet = ['a=nets/edges', 'b=org/depth']");
+  const ModelFiles files =
+      Parse("--config " + (scratch / "tessera.toml").string()).value()->cluster.files;
+  EXPECT_EQ(files.model, "org/name");
+  EXPECT_EQ(files.controlnets, (std::map<std::string, std::string>{{"a", scratch / "nets/edges"},
+                                                                   {"b", "org/depth"}}));
 }
 
 TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {

@@ -145,7 +145,7 @@ TEST(Generate, NoNegativePromptIsNotTheEmptyOne) {
   v1::GenerateRequest request = Request("prompt: 'dunes' seed: 0 steps: 4 width: 64 height: 64");
   Reply without = server.Generate(request);
   request.set_negative_prompt("");
-  EXPECT_NE(server.Generate(request).files.at(0), without.files.at(0));
+  EXPECT_LT(Psnr(server.Generate(request).files.at(0), without.files.at(0)), kSamePicture);
 }
 
 TEST(Generate, WarnsOfWhatItDidNotRead) {

@@ -8,6 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/installation.h"
+#include "common/limits.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {
@@ -132,7 +133,7 @@ TEST_F(SecurityTest, OnlyWorkersWithTheTokenAndTheModelJoin) {
   };
   for (const auto& [token, model, message] :
        {std::tuple("keys", kPostcard, "token is not this server's"),
-        {"token", other_model, "its model folder differs"}}) {
+        {"token", other_model, "its model, VAE"}}) {
     const auto worker = join(token, model);
     EXPECT_EQ(worker->AwaitExit(), "exited with status 1");
     EXPECT_THAT(worker->output(), HasSubstr(message));
@@ -153,7 +154,7 @@ TEST_F(SecurityTest, LimitsAreStatedAndHeld) {
     EXPECT_THAT(server.Generate(Request(request)).status.ToString(), HasSubstr(message));
   }
   v1::GenerateRequest huge;
-  huge.mutable_prompt()->assign(5 << 20, 'a');
+  huge.mutable_prompt()->assign(kMaxRequestBytes, 'a');
   EXPECT_THAT(server.Generate(huge).status.ToString(), HasSubstr("larger than max"));
   EXPECT_EQ(server.Generate({}).summary.settings().steps(), 10);
 }

@@ -18,7 +18,7 @@ at::Tensor Golden(const std::string& name) {
 }
 
 const models::ImageModel& Postcard() {
-  static const models::ImageModel kModel = models::OpenImageModel({.path = kPostcard});
+  static const models::ImageModel kModel = models::OpenImageModel({kPostcard});
   return kModel;
 }
 

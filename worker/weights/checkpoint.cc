@@ -14,17 +14,6 @@
 namespace tessera::weights {
 namespace {
 
-// Touches only the selected elements.
-at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
-  if (selection.runs.empty()) return whole;
-  std::vector<at::Tensor> parts;
-  parts.reserve(selection.runs.size());
-  for (const auto [first, count] : selection.runs) {
-    parts.push_back(whole.narrow(selection.dim, first, count));
-  }
-  return at::cat(parts, selection.dim);
-}
-
 // A tensor whose shape does not suit `packing` comes back as it is, for the caller to refuse.
 at::Tensor Unpack(const at::Tensor& stored, Packing packing) {
   const auto third = [&](int64_t index) {
@@ -117,6 +106,16 @@ class RandomCheckpoint final : public Checkpoint {
 };
 
 }  // namespace
+
+at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
+  if (selection.runs.empty()) return whole;
+  std::vector<at::Tensor> parts;
+  parts.reserve(selection.runs.size());
+  for (const auto [first, count] : selection.runs) {
+    parts.push_back(whole.narrow(selection.dim, first, count));
+  }
+  return at::cat(parts, selection.dim);
+}
 
 std::shared_ptr<const Checkpoint> Checkpoint::Of(WeightFiles files, Naming naming) {
   return std::make_shared<FileCheckpoint>(std::move(files), std::move(naming));

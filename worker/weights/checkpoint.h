@@ -22,6 +22,9 @@ struct Selection {
   std::vector<Run> runs;
 };
 
+// Touches only the selected elements.
+at::Tensor Select(const at::Tensor& whole, const Selection& selection);
+
 // The parameters of one of a model's components, by their names in diffusers or transformers.
 class Checkpoint {
  public:

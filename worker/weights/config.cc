@@ -12,6 +12,7 @@
 
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
+#include <absl/strings/str_replace.h>
 
 namespace tessera::weights {
 namespace {
@@ -69,7 +70,9 @@ constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 }  // namespace
 
 Config Config::Read(const std::filesystem::path& file) {
-  return Parse(file, MappedFile(file).bytes());
+  // diffusers saves DPM-Solver's configuration with Python's spelling of a number that JSON lacks.
+  return Parse(file, absl::StrReplaceAll(std::string(MappedFile(file).bytes()),
+                                         {{R"(_clipped": -Infinity)", R"(_clipped": null)"}, {R"(_clipped":-Infinity)", R"(_clipped":null)"}}));
 }
 
 Config Config::Parse(const std::filesystem::path& file, std::string_view json_text) {

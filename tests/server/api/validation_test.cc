@@ -1,22 +1,83 @@
 #include "server/api/validation.h"
 
+#include <absl/strings/escaping.h>
+#include <gmock/gmock.h>
 #include <google/protobuf/text_format.h>
-#include <gtest/gtest.h>
+
+#include "common/pictures/pictures.h"
 
 namespace tessera::server {
 namespace {
 
-absl::StatusOr<Order> Check(const std::string& request_text) {
+absl::StatusOr<Order> Check(const std::string& request_text,
+                            const std::string& more_of_the_model = "") {
   v1::ModelInfo model;
-  EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(
-      "schedulers: 'euler' "
+  EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(
+      "schedulers: 'euler' controlnets: 'edges' "
       "defaults { width: 256 height: 256 steps: 20 guidance: 3 scheduler: 'euler' } "
       "limits { size_multiple: 8 max_side: 8192 max_pixels: 16777216 max_steps: 1000 "
-      "         max_guidance: 100 max_count: 64 max_prompt_bytes: 5 }",
+      "         max_guidance: 100 max_count: 64 max_prompt_bytes: 5 max_upload_pixels: 1000 "
+      "         max_loras: 1 max_clip_skip: 2 } " +
+          more_of_the_model,
       &model));
   v1::GenerateRequest request;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(request_text, &request));
   return Validate(request, model);
+}
+
+const char* const kFullModel =
+    "takes_loras: true default_strength: 0.8 default_inpaint_strength: 1";
+
+// A field that holds a PNG of one grey.
+std::string Upload(const std::string& field, Extent extent, uint8_t grey = 255) {
+  const std::vector<uint8_t> rgb(3 * extent.pixels(), grey);
+  return field + ": '" + absl::CEscape(pictures::Encode(rgb.data(), extent, {}).value()) + "' ";
+}
+
+TEST(Validate, PicturesGiveTheSizeAndAreScaledToIt) {
+  const Order redraw = Check(Upload("image", {17, 31}), kFullModel).value();
+  EXPECT_EQ(redraw.settings.ShortDebugString(),
+            R"(width: 24 height: 16 steps: 20 guidance: 3 scheduler: "euler" strength: 0.8)");
+  EXPECT_EQ(redraw.extras.image(), std::string(size_t{3} * 24 * 16, '\xFF'));
+
+  const Order inpaint =
+      Check(Upload("image", {17, 31}) + Upload("mask", {3, 3}) + "width: 8", kFullModel).value();
+  EXPECT_EQ(inpaint.settings.strength(), 1);
+  EXPECT_EQ(inpaint.extras.mask().size(), 8 * 16);
+
+  const Order steered = Check("controls { name: 'edges' " + Upload("image", {8, 16}) + "}").value();
+  EXPECT_EQ(steered.settings.width(), 16);
+  EXPECT_EQ(steered.extras.controls(0).scale(), 1);
+}
+
+TEST(Validate, NamesWhatIsWrongWithPicturesAndAdapters) {
+  const std::string image = Upload("image", {8, 8});
+  for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
+           {"image: 'GIF89a...'", "image: "},
+           {Upload("image", {40, 40}), "1000"},
+           {Upload("mask", {8, 8}), "mask: needs an image"},
+           {image + Upload("mask", {8, 8}, 0), "mask: has no white part"},
+           {"strength: 0.5", "strength: needs an image"},
+           {image + "strength: nan", "strength nan: must be from"},
+           {"controls { name: 'depth' }", "control \"depth\": must be one of edges"},
+           {"controls { name: 'edges' }", "image of control edges: "},
+           {"loras { name: '../a' }", "and no path"},
+           {"loras { name: 'a/b' }", "and no path"},
+           {"loras { name: 'a\\0' }", "and no path"},
+           {"loras { name: 'a' scale: inf }", "lora scale inf: must be from -100 to 100"},
+           {"loras { name: 'a' } loras { name: 'b' }", "number of loras 2: must be from 0 to 1"},
+           {"clip_skip: 3", "clip_skip 3: must be from 0 to 2"},
+           {"format: 'gif'", "must be one of png, jpeg, webp"},
+           {"quality: 0", "quality 0: must be from 1 to 100"}}) {
+    const absl::Status status = Check(request, kFullModel).status();
+    EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument) << message;
+    EXPECT_THAT(status.ToString(), ::testing::HasSubstr(message));
+  }
+  EXPECT_EQ(Check(image).status().message(), "image: this model cannot start from one");
+  EXPECT_EQ(Check("loras {}").status().message(),
+            "loras: this server was started without --lora-dir");
+  EXPECT_EQ(Check(image, "needs_mask: true").status().message(),
+            "this model only inpaints: give an image and a mask");
 }
 
 TEST(Validate, FillsInWhatIsLeftOut) {

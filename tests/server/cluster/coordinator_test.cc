@@ -71,9 +71,9 @@ class FakeWorker {
         if (steps < progress.total_steps() || rank_ % 2 == 1) continue;
         wire::WorkerMessage picture;
         picture.mutable_picture()->set_job(id);
-        picture.mutable_picture()->set_png(admission.prompt() == "huge"
-                                               ? std::string(5 << 20, '.')
-                                               : absl::StrCat(admission.seed()));
+        picture.mutable_picture()->set_file(admission.prompt() == "huge"
+                                                ? std::string(5 << 20, '.')
+                                                : absl::StrCat(admission.seed()));
         Send(picture);
       }
     }

@@ -32,7 +32,7 @@ class GenerationTest : public ::testing::Test {
   }
   void Picture(const std::string& png) {
     worker::v1::Picture picture;
-    picture.set_png(png);
+    picture.set_file(png);
     generation.RecordPicture(0, picture);
   }
 

@@ -12,11 +12,35 @@ namespace {
 using ::testing::HasSubstr;
 
 std::string ErrorOpening(const std::filesystem::path& folder) {
-  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({.path = folder})); });
+  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({folder})); });
 }
 
 TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
   EXPECT_EQ(SdxlSizedUnet().parameters(), 2'567'463'684);
+}
+
+TEST(ImageModel, OtherUnetsAtTheirPublishedSizesHaveTheirParameterCounts) {
+  const auto parameters = [](const std::string& json, int64_t context_tokens) {
+    nn::Network unet =
+        models::DescribeUnet(weights::Config::Parse("config.json", json), context_tokens);
+    nn::Measure(unet, weights::Checkpoint::Random());
+    return unet.parameters();
+  };
+  EXPECT_EQ(parameters(R"({"block_out_channels": [320, 640, 1280, 1280], "cross_attention_dim": 768,
+      "down_block_types": ["CrossAttnDownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D",
+                           "DownBlock2D"],
+      "up_block_types": ["UpBlock2D", "CrossAttnUpBlock2D", "CrossAttnUpBlock2D",
+                         "CrossAttnUpBlock2D"]})",
+                       77),
+            859'520'964);
+  EXPECT_EQ(parameters(R"({"block_out_channels": [128, 128, 256, 256, 512, 512],
+      "attention_head_dim": null, "downsample_padding": 0,
+      "down_block_types": ["DownBlock2D", "DownBlock2D", "DownBlock2D", "DownBlock2D",
+                           "AttnDownBlock2D", "DownBlock2D"],
+      "up_block_types": ["UpBlock2D", "AttnUpBlock2D", "UpBlock2D", "UpBlock2D", "UpBlock2D",
+                         "UpBlock2D"]})",
+                       0),
+            113'673'219);
 }
 
 TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
@@ -52,11 +76,11 @@ TEST(ImageModel, RefusesAConfigurationByFileKeyAndValue) {
            {"unet/config.json", R"("DownBlock2D")", R"("KBlock")", "has KBlock, which is not"},
            {"unet/config.json", R"(groups": 8)", R"(groups": 0)", "norm_num_groups = 0 must be"},
            {"unet/config.json", R"(groups": 8)", R"(groups": 7)", "= 7 must divide 32"},
-           {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 9)", "= 9 does not fit"},
+           {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 8)", "= 8 does not fit"},
            {"text_encoder/config.json", "614", "600", "vocab_size = 600 is too small"},
            {"vae/config.json", R"(shift_factor": null)", R"(shift_factor": 1)", "shift_factor = 1"},
-           {"scheduler/scheduler_config.json", "EulerDiscrete", "DDIM", "\"DDIMScheduler\" is not"},
-           {"scheduler/scheduler_config.json", "false", "true", "= true is not implemented"}}) {
+           {"scheduler/scheduler_config.json", "EulerDiscrete", "Heun",
+            "\"HeunScheduler\" is not"}}) {
     const std::string original = ReadFile(folder / edit.file);
     ReplaceInFile(folder / edit.file, edit.from, edit.to);
     EXPECT_THAT(ErrorOpening(folder), AllOf(HasSubstr(edit.file), HasSubstr(edit.message)));

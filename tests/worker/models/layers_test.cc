@@ -31,11 +31,11 @@ void ExpectEachSegmentMatches(const nn::Network& network, const models::Checkpoi
 }
 
 TEST(Layers, UnetSegments) {
-  ExpectEachSegmentMatches(Postcard().denoiser, Postcard().denoiser_weights, "unet.", {5, 7});
+  ExpectEachSegmentMatches(Postcard().denoiser, Postcard().WeightsOf("unet"), "unet.", {5, 7});
 }
 
 TEST(Layers, VaeSegments) {
-  ExpectEachSegmentMatches(Postcard().decoder.network, Postcard().decoder_weights, "vae.",
+  ExpectEachSegmentMatches(Postcard().autoencoder.decoder, Postcard().WeightsOf("vae"), "vae.",
                            {16, 24});
 }
 
@@ -43,7 +43,8 @@ TEST(Layers, TextEncoders) {
   const auto encoder = Postcard().load_prompt_encoder(at::kFloat);
   const auto texts = weights::Config::Read(kTestData / "tokens.json").Children("cases");
   for (const int row : {0, 1}) {
-    const nn::Conditioning got = encoder->Encode(texts[row + 1].Get<std::string>("text"), {40, 56});
+    const nn::Conditioning got =
+        encoder->Encode(texts[row + 1].Get<std::string>("text"), {{40, 56}});
     EXPECT_TRUE(IsClose(got.context[0], Golden("context")[row]));
     EXPECT_TRUE(IsClose(got.vector[0], Golden("vector")[row], 1e-6));
   }

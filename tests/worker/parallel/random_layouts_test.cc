@@ -60,7 +60,7 @@ struct Outcome {
   std::vector<int64_t> step_bytes;
 };
 
-Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays) {
+Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays, bool steered = false) {
   const int ranks = layout.mesh.size();
   const comm::Connector connect = comm::InProcessConnector();
   std::vector<int> order(draw.lanes.size());
@@ -69,7 +69,7 @@ Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays) {
   std::vector<int64_t> weight_bytes(ranks);
   std::vector<std::atomic<int64_t>> step_bytes(kSteps);
   RunOnThreads(ranks, [&](int index) {
-    TestRank rank(layout, index, connect, draw.lanes, replays);
+    TestRank rank(layout, index, connect, draw.lanes, replays, steered);
     weight_bytes[index] = rank.weight_bytes();
     nn::Tensors steps;
     for (int step = 0; step < kSteps; ++step) {
@@ -125,6 +125,17 @@ TEST(RandomLayouts, ApproximateOnesReplayToTheSameAndCostWhatThePlannerSays) {
     EXPECT_TRUE(IsClose(replayed.predictions, direct.predictions)) << draw.name;
     ExpectPredictedCosts(draw, direct);
     ExpectPredictedCosts(draw, replayed);
+  }
+}
+
+TEST(RandomLayouts, TakeLorasAndControlNetsAndReplayThem) {
+  for (int seed = 0; seed < kDraws / 2; ++seed) {
+    const bool exact = seed % 2 == 0;
+    const Draw draw(seed, exact);
+    const at::Tensor replayed = RunSteps(draw, draw.layout, /*replays=*/true, /*steered=*/true).predictions;
+    const at::Tensor direct = RunSteps(draw, exact ? Layout() : draw.layout, /*replays=*/false, /*steered=*/true).predictions;
+    EXPECT_TRUE(IsClose(replayed, direct)) << draw.name;
+    EXPECT_FALSE(exact && IsClose(replayed, RunSteps(draw, {}, false).predictions, 1e-2));
   }
 }
 

@@ -149,8 +149,8 @@ TEST(SplitDecoder, BandsGiveDiffusersPictureToEachRankInTurn) {
   const Mesh mesh = {.patch = 3};  // The latents have two rows, so one rank has no band.
   RunOnThreads(3, [&](int index) {
     parallel::Links links(mesh, mesh.Locate(index), connect, nullptr);
-    parallel::SplitDecoder decoder(Postcard().decoder.network,
-                                   {Postcard().decoder_weights, at::kFloat}, links);
+    parallel::SplitDecoder decoder(Postcard().autoencoder.decoder,
+                                   {Postcard().WeightsOf("vae"), at::kFloat}, links);
     for (int turn = 0; turn < 3; ++turn) {
       const at::Tensor picture = decoder.Decode(Golden("vae.input"));
       ASSERT_EQ(picture.defined(), turn == index);

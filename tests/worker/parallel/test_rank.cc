@@ -2,12 +2,45 @@
 
 #include <absl/functional/bind_front.h>
 
+#include "tests/support/files.h"
 #include "tests/support/tensors.h"
 
 namespace tessera::testing {
 
+namespace {
+
+const nn::Network& RandomControlNet() {
+  static const nn::Network kNetwork = [] {
+    const auto config =
+        weights::Config::Read(kPostcard / "unet/config.json").With("_class_name", "null");
+    nn::Network network =
+        models::DescribeControlNet(config, Postcard().denoiser, Postcard().autoencoder.latent())
+            .network;
+    nn::Measure(network, weights::Checkpoint::Random());
+    return network;
+  }();
+  return kNetwork;
+}
+
+// Of rank 2, on every linear layer and convolution.
+std::shared_ptr<nn::Adapter> RandomAdapter() {
+  const auto random = weights::Checkpoint::Random();
+  weights::LoraLayers layers;
+  for (auto [name, shape] : Postcard().parts.at("unet").shapes) {
+    if (shape.size() < 2) continue;
+    const int64_t out = std::exchange(shape[0], 2);
+    layers[name.substr(0, name.rfind('.'))] = {random->Read(name, shape, at::kFloat, {}),
+                                               random->Read(name + "up", {out, 2}, at::kFloat, {})};
+  }
+  auto adapter = std::make_shared<nn::Adapter>();
+  adapter->Add(layers, 0.1);
+  return adapter;
+}
+
+}  // namespace
+
 TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connect,
-                   const std::vector<int>& lanes, bool replays)
+                   const std::vector<int>& lanes, bool replays, bool steered)
     : pieces_(layout.micro_batch_count()),
       links_(layout.mesh, layout.mesh.Locate(rank), connect, nullptr),
       graphs_(
@@ -16,17 +49,22 @@ TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connec
             return work;
           },
           /*capacity=*/2),
-      split_(Postcard().denoiser, Postcard().denoiser_weights, links_,
+      split_(Postcard().denoiser, Postcard().WeightsOf("unet"), links_,
              {.layout = layout,
               .tensor_options = at::kFloat,
               .replay = replays
                             ? parallel::Replay(absl::bind_front(&engine::GraphCache::Run, &graphs_))
                             : nullptr,
-              .replay_transfers = true}),
+              .replay_transfers = true,
+              .controls = {steered ? size_t{1} : 0,
+                           {"random", &RandomControlNet(), weights::Checkpoint::Random()}}}),
       rows_(lanes.size()) {
+  const std::shared_ptr<nn::Adapter> adapter = steered ? RandomAdapter() : nullptr;
   for (int i = 0; i < std::ssize(lanes); ++i) {
     const auto own = [i](const char* golden) { return Golden(golden).narrow(0, i % 2, 1); };
     rows_[i].lane = lanes[i];
+    rows_[i].adapter = adapter;
+    if (steered) rows_[i].guides = {{.network = "random", .scale = at::full({1}, 0.1 * (i + 1))}};
     rows_[i].timestep = own("timesteps");
     split_.denoiser().Admit(rows_[i], [&] {
       return nn::Conditioning{own("context"), own("vector")};
@@ -39,6 +77,7 @@ parallel::Prediction TestRank::Start(const at::Tensor& input, const std::vector<
   std::vector<parallel::Row*> batch;
   for (const int i : order) {
     rows_[i].input = input.narrow(0, i, 1).contiguous();
+    for (parallel::Guide& guide : rows_[i].guides) guide.hint = rows_[i].input.repeat({1, 1, 1, 8});
     batch.push_back(&rows_[i]);
   }
   parallel::Prediction prediction =
