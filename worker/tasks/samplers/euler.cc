@@ -34,6 +34,7 @@ class EulerSampler final : public PathSampler {
     const at::Tensor slope = (latents - Estimate(latents, prediction, step)).div_(from);
     if (!ancestral_) return latents + slope * (to - from);
     const float fresh = std::sqrt(to * to * (from * from - to * to) / (from * from));
+    // Rounding can take the difference below 0, where diffusers gives NaN.
     const float kept = std::sqrt(std::max(to * to - fresh * fresh, 0.0F));
     return (latents + slope * (kept - from)).add_(noise(), fresh);
   }

@@ -65,10 +65,8 @@ class PndmSampler final : public PathSampler {
 
   at::Tensor Move(const at::Tensor& latents, const at::Tensor& prediction, int step) const {
     const auto& [from, to] = moves_.at(step);
-    const double growth = to.signal / from.signal;
-    return (latents * growth)
-        .add_(from.NoisePart(latents, prediction, prediction_kind()),
-              to.noise - growth * from.noise);
+    return to.Mix(from.CleanPart(latents, prediction, prediction_kind()),
+                  from.NoisePart(latents, prediction, prediction_kind()));
   }
 
   std::vector<PndmMove> moves_;
