@@ -23,5 +23,24 @@ TEST(ModelFingerprint, FollowsTheContentsAndNotThePlace) {
   EXPECT_FALSE(ModelFingerprint(scratch / "none").ok());
 }
 
+TEST(ModelFingerprint, OfASingleFileFollowsItsContentsAndNotItsName) {
+  const ScratchFolder scratch;
+  WriteFile(scratch / "a.safetensors", "one");
+  WriteFile(scratch / "b.safetensors", "one");
+  WriteFile(scratch / "c.safetensors", "two");
+  const std::string first = ModelFingerprint(scratch / "a.safetensors").value();
+  EXPECT_EQ(ModelFingerprint(scratch / "b.safetensors").value(), first);
+  EXPECT_NE(ModelFingerprint(scratch / "c.safetensors").value(), first);
+}
+
+TEST(ModelFingerprint, CoversTheWeightsOfAFlatFolder) {
+  const ScratchFolder scratch;
+  WriteFile(scratch / "config.json", "{}");
+  WriteFile(scratch / "diffusion_pytorch_model.safetensors", "one");
+  const std::string first = ModelFingerprint(scratch.path()).value();
+  WriteFile(scratch / "diffusion_pytorch_model.safetensors", "two");
+  EXPECT_NE(ModelFingerprint(scratch.path()).value(), first);
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -28,7 +28,7 @@ std::string OneWeight(const std::string& name, float value) {
 class CheckpointTest : public ::testing::Test {
  protected:
   float Read(const std::string& name, bool prefer_fp16 = false) const {
-    return Checkpoint::Open(folder.path(), "model", prefer_fp16)
+    return Checkpoint::Of(weights::WeightFiles::Find(folder.path(), "model", prefer_fp16))
         ->Read(name, {1}, at::kFloat, {})
         .item<float>();
   }
@@ -53,6 +53,64 @@ TEST_F(CheckpointTest, FollowsAnIndexAndNamesAMissingShard) {
   EXPECT_THAT(Error(), HasSubstr("two: the file is missing"));
   WriteFile(folder / "two", OneWeight("w", 2));
   EXPECT_EQ(Read("v") + Read("w"), 3);
+}
+
+TEST_F(CheckpointTest, TakesAnotherVariantOnlyIfItIsAlone) {
+  WriteFile(folder / "model.bf16.safetensors", OneWeight("w", 1));
+  EXPECT_EQ(Read("w"), 1);
+  WriteFile(folder / "model.non_ema.safetensors", OneWeight("w", 2));
+  EXPECT_THAT(Error(), HasSubstr("has the variants bf16, non_ema but no model.safetensors"));
+  WriteFile(folder / "model.safetensors", OneWeight("w", 3));
+  EXPECT_EQ(Read("w", /*prefer_fp16=*/true), 3);
+}
+
+TEST_F(CheckpointTest, FollowsOneIndexOfTwoInAnySpelling) {
+  WriteFile(folder / "model.fp16-00001-of-00001.safetensors", OneWeight("w", 16));
+  EXPECT_THAT(Error(), HasSubstr("is a shard whose index is missing"));
+  WriteFile(folder / "full", OneWeight("w", 32));
+  WriteFile(folder / "model.safetensors.index.json", R"({"weight_map": {"w": "full"}})");
+  for (const char* index :
+       {"model.safetensors.index.fp16.json", "model.safetensors.fp16.index.json",
+        "model.fp16.safetensors.index.json"}) {
+    WriteFile(folder / index, R"({"weight_map": {"w": "model.fp16-00001-of-00001.safetensors"}})");
+    EXPECT_EQ(Read("w"), 32) << index;
+    EXPECT_EQ(Read("w", /*prefer_fp16=*/true), 16) << index;
+    std::filesystem::remove(folder / index);
+  }
+  EXPECT_THAT(Checkpoint::Of(weights::WeightFiles::Find(folder.path(), "model", false))->origin(),
+              HasSubstr("model.safetensors.index.json (full)"));
+}
+
+TEST_F(CheckpointTest, AnswersToTodaysNames) {
+  for (const auto& [stored, asked] : {
+           std::pair("a.0.query.weight", "a.0.to_q.weight"),
+           {"a.0.key.bias", "a.0.to_k.bias"},
+           {"a.0.value.weight", "a.0.to_v.weight"},
+           {"a.0.proj_attn.bias", "a.0.to_out.0.bias"},
+           {"encoder.w", "text_model.encoder.w"},
+           {"transformer.text_model.encoder.w", "text_model.encoder.w"},
+           {"transformer.encoder.w", "text_model.encoder.w"},
+           {"text_model.encoder.w", "encoder.w"},
+           {"h.0.w", "transformer.h.0.w"},
+       }) {
+    WriteFile(folder / "model.safetensors", OneWeight(stored, 7));
+    EXPECT_EQ(Read(asked), 7) << stored;
+    EXPECT_THAT(Error(), HasSubstr("model.safetensors: the weight w is missing"));
+  }
+}
+
+TEST_F(CheckpointTest, IgnoresStrayKeys) {
+  WriteFile(folder / "model.safetensors",
+            Safetensors(R"({"position_ids": {"dtype":"I64","shape":[0],"data_offsets":[0,0]},
+                            "attn.bias": {"dtype":"BOOL","shape":[0],"data_offsets":[0,0]},
+                            "w": {"dtype":"F32","shape":[1],"data_offsets":[0,4]}})",
+                        5));
+  EXPECT_EQ(Read("w"), 5);
+}
+
+TEST_F(CheckpointTest, NamesAGitLfsPointer) {
+  WriteFile(folder / "model.safetensors", "version https://git-lfs.github.com/spec/v1\n");
+  EXPECT_THAT(Error(), HasSubstr("model.safetensors: is a Git LFS pointer"));
 }
 
 TEST_F(CheckpointTest, NamesWhatStandsInPlaceOfWeights) {
