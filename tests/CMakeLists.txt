@@ -20,7 +20,7 @@ tessera_test(coordinator_tests
           common/partition_test.cc common/secrets_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
-          server/scheduler/scheduler_test.cc
+          server/scheduler/scheduler_test.cc common/model_location_test.cc
   DEPS tessera_api tessera_cli tessera_server_options)
 
 tessera_test(worker_tests
@@ -30,6 +30,7 @@ tessera_test(worker_tests
           worker/models/layers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/euler_test.cc worker/weights/checkpoint_test.cc
+          worker/weights/model_source_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -47,6 +48,13 @@ foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memor
            COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/hosts/hosts_test.py ${PROJECT_BINARY_DIR}/bin
                    ${TESSERA_TORCH_DIR}/../../../../bin/torchrun Hosts.test_${name})
   set_tests_properties(Hosts.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+endforeach()
+
+foreach(name convert fetch)
+  add_test(NAME Tools.${name}
+           COMMAND ${TESSERA_TORCH_DIR}/../../../../bin/python -B
+                   ${CMAKE_CURRENT_SOURCE_DIR}/tools/${name}_test.py)
+  set_tests_properties(Tools.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
 endforeach()
 
 add_subdirectory(fuzz)

@@ -62,6 +62,12 @@ set_up_build() {
   [[ -n ${TESSERA_TORCH_DIR:-} ]] || install_python_packages libtorch
 }
 
+# set_up_python NAME readies the virtual environment for a tool that needs no build.
+set_up_python() {
+  install_system_packages ca-certificates python3-venv
+  install_python_packages "$1"
+}
+
 set_up_lint() {
   install_system_packages "${build_packages[@]}" shellcheck \
     "clang-format-$clang_version" "clang-tidy-$clang_version"

@@ -1,0 +1,175 @@
+"""tools/fetch.py, with a stand-in for the hub and a cache of its own."""
+
+import contextlib
+import importlib.util
+import io
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import unittest
+from pathlib import Path
+from unittest import mock
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "tools"))
+
+import fetch  # noqa: E402
+from model_files import BASE_REPOSITORIES, ModelError, Wanted, is_cached  # noqa: E402
+
+WEIGHTS = "diffusion_pytorch_model"
+INDEX = {
+    "_class_name": "StableDiffusionPipeline",
+    "text_encoder_2": [None, None],
+    **dict.fromkeys(
+        ["safety_checker", "scheduler", "text_encoder", "tokenizer", "unet", "vae"], ["a", "B"]
+    ),
+}
+CONFIGURATION = {
+    "model_index.json": json.dumps(INDEX),
+    "scheduler/scheduler_config.json": "{}",
+    **{f"{name}/config.json": "{}" for name in ("text_encoder", "unet", "vae")},
+    "tokenizer/vocab.json": "{}",
+    "tokenizer/merges.txt": "",
+    "tokenizer/special_tokens_map.json": "{}",
+    "tokenizer/tokenizer_config.json": "{}",
+}
+CHOSEN_WEIGHTS = {
+    "text_encoder/model.safetensors": "",
+    f"unet/{WEIGHTS}.safetensors.index.fp16.json": '{"weight_map": {"a": "one", "b": "two"}}',
+    "unet/one": "",
+    "unet/two": "",
+    f"vae/{WEIGHTS}.fp16.safetensors": "",
+}
+UNNEEDED = [
+    "README.md",
+    "v1-5-pruned.safetensors",
+    "safety_checker/config.json",
+    "safety_checker/model.safetensors",
+    "text_encoder/pytorch_model.fp16.bin",
+    "text_encoder/model.onnx",
+    f"unet/{WEIGHTS}.safetensors",
+    f"unet/{WEIGHTS}.non_ema.safetensors",
+    f"vae/{WEIGHTS}.safetensors",
+]
+PIPELINE = CONFIGURATION | CHOSEN_WEIGHTS | dict.fromkeys(UNNEEDED, "")
+FLAT = {
+    "model_index.json": '{"unet": ["a", "B"], "scheduler": ["a", "B"]}',
+    "config.json": "{}",
+    "scheduler_config.json": "{}",
+}
+
+
+class FakeRepository:
+    def __init__(self, files, fail_after=None):
+        self.files = files
+        self.listing = set(files)
+        self.fail_after = fail_after
+        self.fetched = set()
+        folder = Path(os.environ["HF_HUB_CACHE"]) / "models--org--name"
+        (folder / "refs").mkdir(parents=True, exist_ok=True)
+        (folder / "refs/main").write_text("abc")
+        self.snapshot = folder / "snapshots/abc"
+
+    def get(self, file):
+        if len(self.fetched) == self.fail_after:
+            raise ConnectionError
+        self.fetched.add(file)
+        path, contents = self.snapshot / file, self.files[file]
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(contents.encode() if isinstance(contents, str) else contents)
+        return path
+
+
+class Fetch(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        variables = {"HF_HUB_CACHE": str(self.folder), "HF_HUB_OFFLINE": "1"}
+        self.enterContext(mock.patch.dict(os.environ, variables))
+        self.enterContext(contextlib.redirect_stderr(io.StringIO()))
+
+    def fetched(self, files, **options):
+        repository = FakeRepository(files)
+        wanted = Wanted("org/name", **options)
+        self.assertEqual(fetch.download(wanted, repository), repository.snapshot)
+        self.assertTrue(is_cached(wanted))
+        return repository.fetched
+
+    def test_takes_one_variant_of_each_component(self):
+        self.assertEqual(self.fetched(PIPELINE), {*CONFIGURATION, *CHOSEN_WEIGHTS})
+        self.assertIn(f"unet/{WEIGHTS}.safetensors", self.fetched(PIPELINE, variant="fp32"))
+
+    def test_takes_only_a_part(self):
+        self.assertEqual(self.fetched(PIPELINE, only="config"), set(CONFIGURATION))
+        vae = {"model_index.json", "vae/config.json", f"vae/{WEIGHTS}.fp16.safetensors"}
+        self.assertEqual(self.fetched(PIPELINE, only="vae"), vae)
+        self.assertFalse(is_cached(Wanted("org/name")))
+
+    def test_takes_a_lone_component(self):
+        files = {"config.json": "{}", f"{WEIGHTS}.safetensors": ""}
+        self.assertEqual(self.fetched(files | {f"{WEIGHTS}.bin": ""}), set(files))
+
+    @unittest.skipUnless(importlib.util.find_spec("torch"), "needs PyTorch")
+    def test_converts_a_flat_folder_that_has_only_a_pickle(self):
+        import torch
+
+        pickle = io.BytesIO()
+        torch.save({"w": torch.ones(1)}, pickle)
+        self.fetched(FLAT | {f"{WEIGHTS}.bin": pickle.getvalue()})
+        self.assertTrue(any(self.folder.rglob(f"{WEIGHTS}.safetensors")))
+
+    def test_an_interrupted_download_is_never_taken_for_whole(self):
+        for count in range(len(CONFIGURATION | CHOSEN_WEIGHTS)):
+            with self.assertRaises(ConnectionError):
+                fetch.download(Wanted("org/name"), FakeRepository(PIPELINE, fail_after=count))
+            self.assertFalse(is_cached(Wanted("org/name")), count)
+
+    def test_says_what_a_repository_lacks(self):
+        for files, message in ({"a.ckpt": ""}, "no model_index.json"), (FLAT, "has no weights"):
+            with self.assertRaisesRegex(ModelError, message):
+                self.fetched(files)
+
+    def test_a_single_file_needs_its_base_repositorys_configuration(self):
+        file = self.folder / "a.safetensors"
+        for prefix, repository in BASE_REPOSITORIES.items():
+            header = json.dumps({prefix + "w": {}}).encode()
+            file.write_bytes(len(header).to_bytes(8, "little") + header)
+            wanted = Wanted(repository, "config")
+            self.assertEqual(fetch.wanted_by_user([str(file)]), wanted)
+            self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [wanted])
+            flags = ["--model", str(file), "--model-config", str(self.folder)]
+            self.assertEqual(fetch.wanted_by_server(flags, {}), [])
+            self.assertIn(repository, (ROOT / "worker/weights/single_file_source.cc").read_text())
+        file.write_text("version https://git-lfs")
+        self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [])
+        with self.assertRaisesRegex(ModelError, "is not a whole safetensors file"):
+            fetch.wanted_by_user([str(file)])
+
+    def test_reads_the_servers_flags(self):
+        for flags, wanted in {
+            "--device cpu": [Wanted("o/env")],
+            "--model=o/m --vae o/v": [Wanted("o/m"), Wanted("o/v", "vae")],
+            "--random-weights --model o/m": [Wanted("o/m", "config")],
+            "--model . --model-config o/c": [Wanted("o/c", "config")],
+            "--model . --controlnet a=o/a,b=. --controlnet=c=o/c": [Wanted("o/a"), Wanted("o/c")],
+            "--model o/none.safetensors": [],
+            "--model": [],
+            "--help": [],
+        }.items():
+            found = fetch.wanted_by_server(flags.split(), {"TESSERA_MODEL": "o/env"})
+            self.assertEqual(found, wanted, flags)
+
+    def test_the_check_before_serving_is_silent_and_needs_no_packages(self):
+        def check():
+            command = [sys.executable, "-BS", ROOT / "tools/fetch.py", "--check-server"]
+            done = subprocess.run([*command, "--model", "org/name"], capture_output=True)
+            return done.returncode, done.stdout + done.stderr
+
+        self.assertEqual(check(), (fetch.SOMETHING_IS_MISSING, b""))
+        self.fetched(PIPELINE)
+        self.assertEqual(check(), (0, b""))
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,184 @@
+"""Which of a repository's files Tessera needs, and whether the Hugging Face cache has them.
+
+Uses only the standard library, and no network.
+"""
+
+import json
+import os
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+# By a prefix of a single file's keys. worker/weights/single_file_source.cc has the same table.
+BASE_REPOSITORIES = {
+    "conditioner.embedders.1.model.": "stabilityai/stable-diffusion-xl-base-1.0",
+    "cond_stage_model.model.": "stabilityai/stable-diffusion-2-1",
+    "cond_stage_model.transformer.": "stable-diffusion-v1-5/stable-diffusion-v1-5",
+}
+UNUSED_COMPONENTS = {"safety_checker", "feature_extractor", "image_encoder"}
+# In the order of their download: the last one marks a tokenizer as whole.
+TOKENIZER_FILES = (
+    "vocab.json",
+    "merges.txt",
+    "tokenizer.json",
+    "spiece.model",
+    "added_tokens.json",
+    "special_tokens_map.json",
+    "tokenizer_config.json",
+)
+MAX_HEADER_BYTES = 100_000_000
+
+# Gives the local path of one of a repository's files, downloading it if it can and must.
+GetFile = Callable[[str], Path]
+
+
+class ModelError(Exception):
+    """The message names the model or the file, and the cause."""
+
+
+@dataclass(frozen=True)
+class Wanted:
+    repository: str
+    only: str | None = None  # "config": no weights; "vae": no other component.
+    variant: str | None = None  # Any will do if there is none.
+
+
+def is_repository_name(location: str) -> bool:
+    """As common/model_location.cc decides it."""
+    return (
+        re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location, re.ASCII) is not None
+        and not location.endswith((".safetensors", ".ckpt"))
+        and not os.path.lexists(location)
+    )
+
+
+def hub_cache() -> Path:
+    cache = "~/.cache/huggingface/hub"
+    for variable, below in (
+        ("HF_HUB_CACHE", ""),
+        ("HUGGINGFACE_HUB_CACHE", ""),
+        ("HF_HOME", "/hub"),
+        ("XDG_CACHE_HOME", "/huggingface/hub"),
+    ):
+        if os.environ.get(variable):
+            cache = os.environ[variable] + below
+            break
+    return Path(os.path.expandvars(os.path.expanduser(cache)))
+
+
+def cached_snapshot(repository: str) -> Path | None:
+    folder = hub_cache() / f"models--{repository.replace('/', '--')}"
+    try:
+        return folder / "snapshots" / (folder / "refs/main").read_text().strip()
+    except OSError:
+        return None
+
+
+def base_repository(single_file: Path) -> str:
+    try:
+        with single_file.open("rb") as file:
+            size = int.from_bytes(file.read(8), "little")
+            keys = list(json.loads(file.read(size if size <= MAX_HEADER_BYTES else 0)).keys())
+    except OSError as error:
+        raise ModelError(f"{single_file}: {error.strerror}") from error
+    except (ValueError, AttributeError) as error:
+        raise ModelError(
+            f"{single_file}: is not a whole safetensors file (for a pickle, see ./run convert)"
+        ) from error
+    for prefix, repository in BASE_REPOSITORIES.items():
+        if any(key.startswith(prefix) for key in keys):
+            return repository
+    raise ModelError(f"{single_file}: is not a checkpoint of SD 1.x, SD 2.x or SDXL")
+
+
+def read_object(file: Path) -> dict[str, Any]:
+    try:
+        contents = json.loads(file.read_bytes())
+    except ValueError:
+        contents = None
+    if not isinstance(contents, dict):
+        raise ModelError(f"{file}: does not hold a JSON object")
+    return contents
+
+
+def variants_in(listing: Collection[str], folder: str, extension: str) -> dict[str, str]:
+    """The weights of each variant, or the index of their shards. The plain one is "fp32"."""
+    variants: dict[str, str] = {}
+    for file in sorted(listing):
+        if not file.startswith(folder):
+            continue
+        stem, *words = file.removeprefix(folder).split(".")
+        others = [word for word in words if word not in (extension, "index", "json")]
+        form = [word for word in words if word not in others]
+        if (
+            stem in ("diffusion_pytorch_model", "pytorch_model", "model")
+            and form in ([extension], [extension, "index", "json"])
+            and len(others) <= 1
+            and not any("-of-" in word or word == words[-1] for word in others)
+        ):
+            variants.setdefault(others[0] if others else "fp32", file)
+    return variants
+
+
+def weight_files(
+    listing: Collection[str], get: GetFile, folder: str, preference: list[str]
+) -> list[str]:
+    """One variant's files, with an index last. Pickles only if there is nothing else."""
+    variants = variants_in(listing, folder, "safetensors") or variants_in(listing, folder, "bin")
+    if not variants:
+        raise ModelError(f"{folder or 'its top folder'} has no weights")
+    chosen = variants[next((name for name in preference if name in variants), min(variants))]
+    if not chosen.endswith(".json"):
+        return [chosen]
+    shards = set(read_object(get(chosen)).get("weight_map", {}).values())
+    return [*(folder + shard for shard in sorted(shards)), chosen]
+
+
+def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list[str]:
+    """In the order of their download. Raises ModelError if the listing lacks one of them."""
+    files: list[str] = []
+    networks: list[str] = []  # The folders that have a config.json and weights.
+    if "model_index.json" in listing:
+        files += [name for name in ("model_index.json", "tessera.json") if name in listing]
+        for name, kind in read_object(get("model_index.json")).items():
+            is_used = isinstance(kind, list) and any(kind) and name not in UNUSED_COMPONENTS
+            if not is_used or (wanted.only == "vae" and name != "vae"):
+                continue
+            has_folder = any(file.startswith(f"{name}/") for file in listing)
+            is_flat = name in ("unet", "scheduler") and "config.json" in listing and not has_folder
+            folder = "" if is_flat else f"{name}/"
+            if name == "scheduler":
+                files.append(folder + "scheduler_config.json")
+            elif name.startswith("tokenizer"):
+                *optional, last = (folder + file for file in TOKENIZER_FILES)
+                files += [*(file for file in optional if file in listing), last]
+            else:
+                networks.append(folder)
+    elif "config.json" in listing:
+        networks.append("")
+    else:
+        raise ModelError("is not in diffusers' layout: it has no model_index.json or config.json")
+    files += [folder + "config.json" for folder in networks]
+    if wanted.only != "config":
+        for folder in networks:
+            files += weight_files(listing, get, folder, [wanted.variant or "fp16", "fp32", "fp16"])
+    for file in files:
+        if file not in listing:
+            raise ModelError(f"has no {file}")
+    return files
+
+
+def is_cached(wanted: Wanted) -> bool:
+    """Whether the server would find all that it needs, in any variant."""
+    snapshot = cached_snapshot(wanted.repository)
+    if snapshot is None:
+        return False
+    files = [*snapshot.glob("*"), *snapshot.glob("*/*")]
+    listing = {str(file.relative_to(snapshot)) for file in files if file.is_file()}
+    try:
+        needed = needed_files(wanted, listing, snapshot.joinpath)
+    except ModelError:
+        return False
+    return not any(file.endswith(".bin") for file in needed)
