@@ -31,11 +31,11 @@ at::Tensor ImageJob::DrawNoise() {
 // The draws are in diffusers' order, with the one that it makes and does not use.
 void ImageJob::Begin(const Source& source) {
   const auto sample = [&](const Encoded& encoded) { return at::addcmul(encoded.mean, encoded.deviation, DrawNoise()); };
-  const at::Tensor image = source.image ? sample(*source.image) : at::Tensor();
+  const at::Tensor image = source.image.mean.defined() ? sample(source.image) : at::Tensor();
   const at::Tensor noise = DrawNoise();
   latents_ = keeps_nothing_ ? sampler_->InitialLatents(noise) : sampler_->AddNoise(image, noise, 0);
-  if (source.masked) {
-    surroundings_ = at::cat({source.mask, sample(*source.masked)}, 3);
+  if (source.masked.mean.defined()) {
+    surroundings_ = at::cat({source.mask, sample(source.masked)}, 3);
   } else if (source.mask.defined()) {
     DrawNoise();
     mask_ = source.mask;

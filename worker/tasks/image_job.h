@@ -25,11 +25,11 @@ class ImageJob {
     at::Tensor deviation;
   };
 
-  // What a job starts from besides noise.
+  // What a job starts from besides noise. Any of it may be undefined.
   struct Source {
-    std::optional<Encoded> image;   // None if it plays no part.
-    at::Tensor mask;                // 1 where to paint anew; undefined for everywhere.
-    std::optional<Encoded> masked;  // The image without that, for a denoiser that reads it.
+    Encoded image;    // Unless it plays no part.
+    at::Tensor mask;  // 1 where to paint anew.
+    Encoded masked;   // The image without that, for a denoiser that reads it.
   };
 
   // Until Begin it only follows the timesteps, as later pipeline stages do, and answers only the
