@@ -17,7 +17,15 @@ import unittest
 from pathlib import Path
 
 SKIPPED = 77
-UNSHARE = ["unshare", "--map-root-user", "--net", "--mount", "--pid", "--mount-proc", "--kill-child"]
+UNSHARE = [
+    "unshare",
+    "--map-root-user",
+    "--net",
+    "--mount",
+    "--pid",
+    "--mount-proc",
+    "--kill-child",
+]
 HOSTS = {"a": "10.0.0.2", "b": "10.0.0.3"}
 COORDINATOR = "10.0.0.1:50052"
 REQUEST = "--prompt hills --seed 1 --size 128x128 --steps 60"

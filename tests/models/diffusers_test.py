@@ -92,12 +92,15 @@ class Comparison(unittest.TestCase):
 def as_kind(kind, pipe, **more):
     parts = pipe.components | more
     xl = "text_encoder_2" in parts
-    return kind(**parts, **dict(add_watermarker=False) if xl else dict(requires_safety_checker=False))
+    return kind(
+        **parts, **dict(add_watermarker=False) if xl else dict(requires_safety_checker=False)
+    )
 
 
 def with_scheduler(pipe, kind):
     changed = copy.copy(pipe)
-    changed.scheduler = kind.from_config(pipe.scheduler.config)
+    # As saved: a scheduler in memory does not pass on the values that were its defaults.
+    changed.scheduler = kind.from_config(json.loads(pipe.scheduler.to_json_string()))
     return changed
 
 
@@ -141,7 +144,11 @@ class Families(Comparison):
             self.assertEqual(server.series("tessera_group_restarts_total"), [0])
 
     def test_single_files(self):
-        pipes = [tiny_models.stable_diffusion(), tiny_models.stable_diffusion(2), tiny_models.sdxl()]
+        pipes = [
+            tiny_models.stable_diffusion(),
+            tiny_models.stable_diffusion(2),
+            tiny_models.sdxl(),
+        ]
         for index, pipe in enumerate(pipes):
             folder, file = self.save(pipe, str(index)), self.scratch / f"{index}.safetensors"
             is_sdxl = pipe is pipes[-1]
@@ -204,7 +211,9 @@ class Pictures(Comparison):
             files = {}
             for name in ("out.png", "out.jpg", "out.webp"):
                 words = "generate --prompt 'blå sea' --seed 5 --size 128x96 --out"
-                subprocess.run(server.command(words, str(self.scratch / name)), check=True)
+                subprocess.run(
+                    server.command(words, str(self.scratch / name)), check=True, capture_output=True
+                )
                 files[name] = Image.open(io.BytesIO((self.scratch / name).read_bytes()))
         self.assertEqual([file.format for file in files.values()], ["PNG", "JPEG", "WEBP"])
         self.assertEqual(
@@ -222,7 +231,9 @@ class Pictures(Comparison):
         ):
             nets = [tiny_models.controlnet(pipe) for _ in range(2)]
             model = self.save(pipe, kind.__name__)
-            flags = f"--controlnet a={self.save(nets[0], 'a')} --controlnet b={self.save(nets[1], 'b')}"
+            flags = (
+                f"--controlnet a={self.save(nets[0], 'a')} --controlnet b={self.save(nets[1], 'b')}"
+            )
             one = dict(image=Image.open(edges))
             both = dict(image=[Image.open(edges), Image.open(depth)])
             both |= dict(controlnet_conditioning_scale=[0.5, 0.8])
@@ -275,7 +286,9 @@ class Loras(Comparison):
     def adapted(self, **scales):
         pipe = copy.deepcopy(self.pipe)
         for name in scales:
-            pipe.load_lora_weights(self.folder, weight_name=f"{name}.safetensors", adapter_name=name)
+            pipe.load_lora_weights(
+                self.folder, weight_name=f"{name}.safetensors", adapter_name=name
+            )
         pipe.set_adapters(list(scales), list(scales.values()))
         return pipe
 
@@ -293,13 +306,16 @@ class Loras(Comparison):
             with self.serve(self.model, f"--lora-dir {self.folder} {layout}") as server:
                 plain = self.expect_same(server, self.pipe)
                 for name in ("peft", "kohya", "original"):
-                    self.assertLess(psnr(self.expect_same(server, one, f"--lora {name}:0.7"), plain), 40)
+                    self.assertLess(
+                        psnr(self.expect_same(server, one, f"--lora {name}:0.7"), plain), 40
+                    )
                 self.expect_same(server, two, "--lora peft:0.5 --lora second:-0.4")
 
     def test_text_encoders_alone_and_alpha_in_the_metadata(self):
         factors = self.factors()
         self.write_peft("text", {part: factors[part] for part in factors if part != "unet"})
         settings = {"unet.r": 2, "unet.lora_alpha": 1, "unet.target_modules": list(factors["unet"])}
+        settings |= {"unet.rank_pattern": {}, "unet.alpha_pattern": {"to_q": 3}}
         metadata = {"lora_adapter_metadata": json.dumps(settings)}
         self.write_peft("halved", {"unet": factors["unet"]}, metadata)
         with self.serve(self.model, f"--lora-dir {self.folder}") as server:

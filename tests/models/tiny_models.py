@@ -23,7 +23,9 @@ def tokenizer(name="tokenizer"):
 
 def text_encoder(width, kind=transformers.CLIPTextModel, **changes):
     sizes = dict(hidden_size=width, intermediate_size=2 * width, projection_dim=width)
-    sizes |= dict(vocab_size=614, num_hidden_layers=3, num_attention_heads=2, initializer_factor=2.0)
+    sizes |= dict(
+        vocab_size=614, num_hidden_layers=3, num_attention_heads=2, initializer_factor=2.0
+    )
     return stirred(kind(transformers.CLIPTextConfig(**sizes, eos_token_id=2, **changes)))
 
 
@@ -87,7 +89,9 @@ def ddpm(**changes):
 
 def controlnet(pipe):
     widths = (4, 4, 8, 8)
-    model = diffusers.ControlNetModel.from_unet(pipe.unet, conditioning_embedding_out_channels=widths)
+    model = diffusers.ControlNetModel.from_unet(
+        pipe.unet, conditioning_embedding_out_channels=widths
+    )
     for name, parameter in model.named_parameters():
         if name.startswith("controlnet_"):
             parameter.data = torch.randn_like(parameter) * 0.15

@@ -4,6 +4,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/models/unet.h"
 #include "worker/tasks/image_task.h"
 
 namespace tessera::testing {

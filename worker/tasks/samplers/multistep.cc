@@ -130,7 +130,7 @@ SamplerFactory ReadDpmSolver(const weights::Config& config) {
       config.Refuse("lambda_min_clipped", "is not implemented (only values that clip nothing)");
     }
   }
-  const bool cosine = config.Get<std::string>("beta_schedule", "") == "squaredcos_cap_v2";
+  const bool cosine = config.Get<std::string>("beta_schedule", "linear").starts_with("squaredcos");
   const auto rounding = cosine ? SigmaSchedule::Rounding::kDown : SigmaSchedule::Rounding::kNearest;
   const bool always_first_order =
       schedule.ends_clean() || ReadFlag(config, "euler_at_final", false);
