@@ -75,10 +75,9 @@ CLI::Option* AddNumber(CLI::App& app, const std::string& flag, Target& target,
 // `target` is an absl::Duration or an optional one.
 template <typename Target>
 CLI::Option* AddSeconds(CLI::App& app, const std::string& flag, Target& target,
-                        const std::string& help, float least = 0) {
-  constexpr float kWeek = 604'800;
+                        const std::string& help, float least = 0, float most = 604'800) {
   const auto read = [=, &target](const std::string& text) {
-    target = absl::Milliseconds(std::llround(1e3 * ReadNumber(flag, text, least, kWeek)));
+    target = absl::Milliseconds(std::llround(1e3 * ReadNumber(flag, text, least, most)));
   };
   return app.add_option_function<std::string>(flag, read, help)->type_name("SECONDS");
 }

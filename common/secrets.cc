@@ -16,6 +16,8 @@
 namespace tessera {
 namespace {
 
+constexpr size_t kShortestSecret = 16;
+
 // Digests are compared, so that not even a secret's length shows.
 std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(absl::string_view secret) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest;
@@ -34,11 +36,14 @@ absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::filesystem::path
   for (size_t i = 0; i < lines.size(); ++i) {
     const absl::string_view line = absl::StripAsciiWhitespace(lines[i]);
     if (line.empty() || line[0] == '#') continue;
-    if (!std::all_of(line.begin(), line.end(), absl::ascii_isgraph) || line[0] == '"' ||
-        line[0] == '\'') {
+    // So that a heading, or two secrets on a line, is not taken for one.
+    if (line.size() < kShortestSecret ||
+        !std::all_of(line.begin(), line.end(), absl::ascii_isgraph) ||
+        line.find_first_of("\"',;") != absl::string_view::npos) {
       return absl::InvalidArgumentError(
           absl::StrCat(file.string(), ", line ", i + 1,
-                       ": a secret stands alone on its line, in ASCII, with no spaces or quotes"));
+                       ": a secret stands alone on its line, and is ", kShortestSecret,
+                       " or more ASCII characters with no spaces, quotes, commas or semicolons"));
     }
     secrets.emplace_back(line);
   }

@@ -9,8 +9,8 @@
 
 namespace tessera {
 
-// One secret to a line, of visible ASCII. Blank lines and those that start with # do not count.
-// There is at least one, and no error quotes any.
+// One secret to a line, of 16 or more visible ASCII characters. Blank lines and those that start
+// with # do not count. There is at least one, and no error quotes any.
 absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::filesystem::path& file);
 // The same for a file that must hold just one.
 absl::StatusOr<std::string> ReadSecret(const std::filesystem::path& file);

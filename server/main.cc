@@ -1,15 +1,15 @@
 // tessera-server: the coordinator.
 #include <csignal>
 #include <exception>
+#include <iostream>
 #include <memory>
 #include <thread>
 
+#include "common/child_process.h"
 #include "common/command_line.h"
 #include "common/log.h"
 #include "common/net/channel.h"
 #include "server/server.h"
-#include <iostream>
-#include "common/child_process.h"
 
 namespace tessera::server {
 namespace {
@@ -25,7 +25,7 @@ void StopOnSignal(const std::shared_ptr<BlockingQueue<StopOrder>>& stop) {
   pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);
   std::thread([signals, stop] {
-    for (int signal = 0; sigwait(&signals, &signal) == 0;) stop->Push({.drain = signal == SIGTERM});
+    for (int signal = 0; sigwait(&signals, &signal) == 0;) stop->Push({.drain = signal != SIGINT});
   }).detach();
 }
 
@@ -37,7 +37,8 @@ int Fail(const absl::Status& status, int exit_code) {
 // Only workers know models.
 int Check(const ClusterOptions& cluster) {
   std::vector<std::string> command = cluster.files.AsFlags();
-  command.insert(command.begin(), {cluster.worker_program, "--check", "--dtype", Spell(cluster.dtype, kDtypes)});
+  command.insert(command.begin(),
+                 {cluster.worker_program, "--check", "--dtype", Spell(cluster.dtype, kDtypes)});
   const absl::StatusOr<std::string> report = OutputOf(command);
   if (!report.ok()) return Fail(report.status(), EXIT_FAILURE);
   std::cout << *report;
@@ -51,7 +52,7 @@ int Main(const std::vector<std::string>& arguments) {
   if (!to_serve) return EXIT_SUCCESS;
 
   if (to_serve->check) return Check(to_serve->cluster);
- SetJsonLogs(to_serve->cluster.json_logs);
+  SetJsonLogs(to_serve->cluster.json_logs);
   RouteGrpcLogs();
   AllowManyConnections();
   const auto stop = std::make_shared<BlockingQueue<StopOrder>>();

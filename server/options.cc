@@ -44,8 +44,9 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
 void AddTimeoutFlags(CLI::App& app, ServerOptions& options, std::optional<absl::Duration>& step) {
   Timeouts& timeouts = options.cluster.timeouts;
   for (CLI::Option* option : {
+           // Past a minute, gRPC's own keepalive would end the stream first.
            AddSeconds(app, "--worker-timeout", timeouts.silence,
-                      "After which a silent worker is replaced (default: 10)", 0.1F),
+                      "After which a silent worker is replaced (default: 10)", 0.1F, 45),
            AddSeconds(app, "--step-timeout", step,
                       "For a step or a decoding (default: 300 on GPUs, 3600 on CPUs)", 0.1F),
            AddSeconds(app, "--start-timeout", timeouts.start,
@@ -82,8 +83,9 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
                "tessera-server");
   app.footer(kExamples);
   AddModelFlags(app, cluster.files);
- app.add_flag("--check", options.check, "Print what the model's files hold, or what is wrong, and exit");
-placement.AddTo(app);
+  app.add_flag("--check", options.check,
+               "Print what the model's files hold, or what is wrong, and exit");
+  placement.AddTo(app);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
   app.add_option("--ready-file", ready_file, "Written, with the addresses, once it serves")
@@ -100,8 +102,8 @@ placement.AddTo(app);
     access.Apply(options);
     options.ready_file = ready_file;
     if (access.workers_join() && !options.check) {
- cluster.model_fingerprint = ValueOrThrow(cluster.files.Fingerprint(), "--model");
-} else {
+      cluster.model_fingerprint = ValueOrThrow(cluster.files.Fingerprint(), "--model");
+    } else {
       cluster.worker_program = machine.installation.worker();
     }
     if (!trace_file.empty()) ThrowIfError(CheckWritable(trace_file));

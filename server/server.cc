@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <system_error>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <absl/synchronization/notification.h>
@@ -78,13 +79,14 @@ class Server {
     return absl::OkStatus();
   }
 
-  // Returns once every reply has been taken, the time is up, or another order comes.
+  // Returns once every reply has been taken, the time is up, or an order comes not to drain.
   absl::Status Drain() {
     OnLoop([&] { coordinator_.Drain(); });
     Log(absl::StrCat("draining ", inference_.open_streams(), " open requests"));
     const absl::Time deadline = absl::Now() + options_.drain_timeout;
     while (inference_.open_streams() > 0 && absl::Now() < deadline) {
-      if (const auto order = stop_.PopWithin(std::chrono::milliseconds(10))) return order->cause;
+      const auto order = stop_.PopWithin(std::chrono::milliseconds(10));
+      if (order && !order->drain) return order->cause;
     }
     return absl::OkStatus();
   }
@@ -157,10 +159,10 @@ class Server {
                      options_.tls ? "https://" : "http://", http_->address().ToString(),
                      "/metrics"));
     if (options_.ready_file.empty()) return;
-    announced_ = true;
+    const bool is_first = !std::exchange(announced_, true);
     const absl::Status written =
         WriteReadyFile(options_.ready_file, options_.grpc, http_->address(), cluster);
-    if (!written.ok()) stop_.Push({written});
+    if (!written.ok()) is_first ? stop_.Push({written}) : Warn(std::string(written.message()));
   }
 
   ServerOptions options_;

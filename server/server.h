@@ -9,7 +9,7 @@ namespace tessera::server {
 
 struct StopOrder {
   absl::Status cause;
-  bool drain = false;  // Whether to finish the open requests first, unless another order comes.
+  bool drain = false;  // Whether to finish the open requests first.
 };
 
 // Serves until an order is pushed to `stop`, by the caller or because the workers cannot be

@@ -37,8 +37,15 @@ for index, case in enumerate(json.loads(pathlib.Path("tests/data/tokens.json").r
 EOF
       ;;
     validation)
-      encode_request 'prompt: "a" negative_prompt: "b" seed: 1 steps: 2 guidance: 5 width: 4096
-                      height: 4096 count: 1 scheduler: "euler"' >"$2/every-field"
+      encode_request 'prompt: "a" negative_prompt: "b" seed: 1 steps: 2 guidance: 5 width: 256
+                      height: 256 count: 1 scheduler: "euler" loras { name: "a" scale: 1 }
+                      format: "webp" quality: 1 clip_skip: 1' >"$2/every-field"
+      local file bytes
+      for file in tests/data/pictures/*; do
+        bytes=$(od -An -v -tx1 "$file" | tr -d '\n' | sed 's/ /\\x/g')
+        encode_request "width: 16 height: 8 image: '$bytes' mask: '$bytes' strength: 0.5
+                        controls { name: 'edges' image: '$bytes' }" >"$2/${file##*/}"
+      done
       encode_request "prompt: \"$(printf '%32769s' '')\"" >"$2/long-prompt"
       encode_request "negative_prompt: \"$(printf '%32769s' '')\"" >"$2/long-negative-prompt"
       encode_request "scheduler: \"a$(printf 'é%.0s' {1..400})\"" >"$2/long-scheduler"

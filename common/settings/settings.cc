@@ -2,18 +2,20 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <functional>
 #include <numeric>
+#include <tuple>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <toml++/toml.h>
 
 #include "common/command_line.h"
 #include "common/files.h"
-#include <functional>
 
 namespace tessera {
 namespace {
@@ -60,15 +62,22 @@ class Flags {
   bool IsSwitch(const std::string& name) const {
     return by_name_.at(name)->get_expected_min() == 0;
   }
+  // As --help shows it, such as FILE.
+  std::string TypeOf(const std::string& name) const {
+    const std::string with_checks = by_name_.at(name)->get_type_name();
+    return with_checks.substr(0, with_checks.find(':'));
+  }
+
   // A path in a configuration file is from that file's folder. A model that is not there may be
   // ORG/NAME.
-  std::string Resolved(const std::string& name, const std::string& value, const fs::path& folder) const {
-    const std::string described = by_name_.at(name)->get_type_name();
- const std::string type = described.substr(0, described.find(':'));
+  std::string Resolved(const std::string& name, const std::string& value,
+                       const fs::path& folder) const {
+    const std::string type = TypeOf(name);
     const size_t start = type == "NAME=MODEL" ? value.find('=') + 1 : 0;
     const fs::path path = folder / value.substr(start);
-    const bool is_path = type == "FILE" || type == "DIR" ||
-                         (type.ends_with("MODEL") && (fs::exists(path) || std::ranges::count(value, '/') != 1));
+    const bool is_path =
+        type == "FILE" || type == "DIR" ||
+        (type.ends_with("MODEL") && (fs::exists(path) || std::ranges::count(value, '/') != 1));
     return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
   }
 
@@ -87,7 +96,9 @@ class Flags {
   std::map<std::string, const CLI::Option*> by_name_;
 };
 
-std::string TextOf(const toml::node& node, const std::string& origin, const std::function<std::string(const std::string&)>& resolve) { if (const auto* text = node.as_string()) return resolve(text->get());
+std::string TextOf(const toml::node& node, const std::string& origin,
+                   const std::function<std::string(const std::string&)>& resolve) {
+  if (const auto* text = node.as_string()) return resolve(text->get());
   if (const auto* number = node.as_integer()) return absl::StrCat(number->get());
   if (const auto* number = node.as_floating_point()) return absl::StrFormat("%.15g", number->get());
   if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
@@ -119,8 +130,10 @@ Settings FromFile(const fs::path& file, const Flags& flags) {
     if (!flags.Has(name)) {
       Refuse(origin, "there is no key " + given + "; did you mean " + flags.Nearest(name) + "?");
     }
-    const std::string value = TextOf(node, origin, [&](const std::string& text) { return flags.Resolved(name, text, file.parent_path()); });
-if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
+    const std::string value = TextOf(node, origin, [&](const std::string& text) {
+      return flags.Resolved(name, text, file.parent_path());
+    });
+    if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
   }
   return settings;
 }
@@ -130,12 +143,19 @@ Settings FromEnvironment(const Environment& environment, const Flags& flags) {
   constexpr size_t kMostTypos = 2;
   Settings settings;
   for (const auto& [variable, value] : environment) {
-    if (!absl::StartsWith(variable, kVariablePrefix) || value.empty()) continue;
+    if (!absl::StartsWith(variable, kVariablePrefix)) continue;
     const std::string name = AsFlagName(variable.substr(kVariablePrefix.size()));
-    const std::string nearest = flags.Nearest(name);
+    std::string nearest = flags.Nearest(name);
+    bool is_near = EditDistance(name, nearest) <= std::min(kMostTypos, name.size() / 4);
+    for (const std::string& other :
+         {name + "-file", std::string(absl::StripSuffix(name, "-file"))}) {
+      if (flags.Has(other)) std::tie(nearest, is_near) = std::pair(other, true);
+    }
     if (flags.Has(name)) {
+      // An empty one is as if unset, but not where that could turn a guard off.
+      if (value.empty() && flags.TypeOf(name) != "FILE") continue;
       settings[name] = {std::string(absl::StripAsciiWhitespace(value)), variable};
-    } else if (EditDistance(name, nearest) <= std::min(kMostTypos, name.size() / 4)) {
+    } else if (is_near) {
       Refuse(variable,
              absl::StrCat("there is no such setting; did you mean ", kVariablePrefix,
                           absl::AsciiStrToUpper(absl::StrReplaceAll(nearest, {{"-", "_"}})), "?"));

@@ -17,6 +17,9 @@ struct Timeouts {
   absl::Duration silence = absl::Seconds(10);  // Of a worker, or of the coordinator.
   absl::Duration step = absl::Minutes(5);      // For a plan, with its admissions and decoding.
   absl::Duration start = absl::Minutes(30);    // For a group to load.
+
+  // For what has no heartbeat to show that it is under way: a process's start or end, or a restart.
+  absl::Duration patience() const { return 6 * silence; }
 };
 
 // The limits that an operator may set. A model may allow less.

@@ -1,6 +1,7 @@
 #include "server/cluster/coordinator.h"
 
 #include <algorithm>
+#include <cmath>
 #include <iterator>
 #include <set>
 #include <utility>
@@ -10,7 +11,6 @@
 
 #include "common/limits.h"
 #include "common/log.h"
-
 #include "common/worker_environment.h"
 #include "server/cluster/request_log.h"
 
@@ -24,9 +24,9 @@ int IndexIn(const std::pair<const JobId, Generation>& request, JobId job) {
 // Adds to what the workers say of the model what only the server knows.
 v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
   model.set_name(options.files.DisplayName());
- model.set_random_weights(options.files.random_weights);
- model.set_takes_loras(!options.files.lora_dir.empty());
-v1::Limits& limits = *model.mutable_limits();
+  model.set_random_weights(options.files.random_weights);
+  model.set_takes_loras(!options.files.lora_dir.empty());
+  v1::Limits& limits = *model.mutable_limits();
   limits.set_max_side(kMaxSide);
   limits.set_max_pixels(options.limits.pixels);
   limits.set_max_steps(std::min(limits.max_steps(), options.limits.steps));
@@ -35,9 +35,15 @@ v1::Limits& limits = *model.mutable_limits();
   limits.set_max_prompt_bytes(kMaxPromptBytes);
   limits.set_max_request_bytes(kMaxRequestBytes);
   limits.set_max_upload_pixels(kMaxUploadPixels);
- limits.set_max_loras(kMaxLoras);
- limits.set_max_streams(options.limits.streams);
-  model.mutable_defaults()->set_steps(std::min(model.defaults().steps(), limits.max_steps()));
+  limits.set_max_loras(kMaxLoras);
+  limits.set_max_streams(options.limits.streams);
+  v1::Settings& defaults = *model.mutable_defaults();
+  defaults.set_steps(std::min(defaults.steps(), limits.max_steps()));
+  const auto side = static_cast<int32_t>(std::sqrt(limits.max_pixels()));
+  if (defaults.width() > side) {
+    defaults.set_width(side - side % limits.size_multiple());
+    defaults.set_height(defaults.width());
+  }
   return model;
 }
 
@@ -75,6 +81,8 @@ void Coordinator::Every(absl::Duration period, void (Coordinator::*chore)()) {
 
 void Coordinator::Beat() {
   for (const auto& group : groups_) group->Beat();
+  down_for_ = readiness().ok() ? absl::ZeroDuration()
+                               : down_for_ + options_.timeouts.silence / kBeatsPerTimeout;
 }
 
 void Coordinator::AttendToWaitingClients() {
@@ -96,8 +104,9 @@ void Coordinator::Drain() {
   hooks_.on_change();
 }
 
-void Coordinator::Stop() { Drain();
- is_stopped_ = true;
+void Coordinator::Stop() {
+  Drain();
+  is_stopped_ = true;
   while (!requests_.empty()) Finish(requests_.begin(), model_.status());
   for (const auto& group : groups_) group->Stop();
 }
@@ -115,8 +124,9 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
     reason =
         absl::StrCat("it is Tessera ", hello.version(), " and the server is ", TESSERA_VERSION);
   } else if (hello.model_fingerprint() != options_.model_fingerprint) {
-    reason = absl::StrCat("its model, VAE, ControlNets or use of --lora-dir differ from the server's (fingerprint ",
-                          hello.model_fingerprint(), ", not ", options_.model_fingerprint, ")");
+    reason = absl::StrCat(
+        "its model, VAE, ControlNets or use of --lora-dir differ from the server's (fingerprint ",
+        hello.model_fingerprint(), ", not ", options_.model_fingerprint, ")");
   } else if (hello.rank() < 0 || hello.rank() >= mesh.size()) {
     reason = absl::StrCat("the server's --parallel has ranks 0 to ", mesh.size() - 1);
   } else if (groups_.empty()) {
@@ -133,6 +143,9 @@ void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
   // Its pictures may have been decoding for a while.
   if (order.ok() && is_stopped_) order = model_.status();
   if (order.ok() && call.reply->is_abandoned()) order = absl::CancelledError();
+  // A request may as well wait out a restart, but past that another server is its better chance.
+  if (order.ok() && down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
+    order = readiness();
   // An empty queue takes any request, or one larger than the queue could never be served.
   if (order.ok() && scheduler_.queued() > 0 &&
       scheduler_.queued() + order->count > options_.limits.queue) {
@@ -150,7 +163,7 @@ void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
   const JobId id = std::exchange(next_job_, next_job_ + order->count);
   const absl::Time now = absl::Now();
   scheduler_.Submit(id, DemandOf(*order), now);
- Generation& request = requests_.try_emplace(id, call, *std::move(order), now).first->second;
+  Generation& request = requests_.try_emplace(id, call, *std::move(order), now).first->second;
   Dispatch();
   const std::vector<JobId> waiting = scheduler_.WaitingRequests();
   const auto place = std::ranges::find(waiting, id);
@@ -204,7 +217,8 @@ void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
   scheduler_.OnPlanDone(group, report.memory_share());
   metrics_.RecordPlan(report);
   for (const auto& [job, reason] : report.refusals()) {
-    if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, absl::InvalidArgumentError(reason));
+    if (const auto request = RequestOf(job); request != requests_.end())
+      Finish(request, absl::InvalidArgumentError(reason));
   }
   std::set<Generation*> advanced;
   std::vector<JobId> finished;
@@ -247,11 +261,16 @@ Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
 Demand Coordinator::DemandOf(const Order& order) const {
   const v1::Settings& settings = order.settings;
   std::string shape = absl::StrCat(settings.width(), "x", settings.height());
-  for (const v1::Lora& lora : order.extras.loras()) absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
-  for (const v1::Control& control : order.extras.controls()) absl::StrAppend(&shape, "/control/", control.name());
-  const auto keys = [&layout = options_.layout, shape](int step) { return absl::StrCat(layout.PhaseOf(step), " ", shape); };
+  for (const v1::Lora& lora : order.extras.loras())
+    absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
+  for (const v1::Control& control : order.extras.controls())
+    absl::StrAppend(&shape, "/control/", control.name());
+  const auto keys = [&layout = options_.layout, shape](int step) {
+    return absl::StrCat(layout.PhaseOf(step), " ", shape);
+  };
   // A ControlNet is the first half of a UNet.
-  const double passes = (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order.extras.controls_size());
+  const double passes =
+      (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order.extras.controls_size());
   return {.keys = keys,
           .count = order.count,
           .steps = order.expected_steps(),

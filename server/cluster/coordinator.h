@@ -74,7 +74,8 @@ class Coordinator final : private WorkerGroup::Listener {
   std::vector<std::unique_ptr<WorkerGroup>> groups_;
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
   bool is_stopping_ = false;
- bool is_stopped_ = false;
+  bool is_stopped_ = false;
+  absl::Duration down_for_;
   Requests requests_;
   std::set<JobId> paused_;  // Requests whose clients have fallen behind.
   absl::Duration latest_picture_time_ = absl::Seconds(1);

@@ -18,9 +18,6 @@ constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
 // The first sign of a failure may not be its cause: a rank's error may come of another's death, and
 // a stream closes just before its process has an exit status.
 constexpr absl::Duration kTimeForCauses = absl::Milliseconds(250);
-// A new process is silent while its libraries load.
-constexpr int kSilencesToCall = 6;
-
 }  // namespace
 
 WorkerGroup::WorkerGroup(int index, Context context)
@@ -75,7 +72,7 @@ absl::StatusOr<WorkerInbox> WorkerGroup::Attach(const wire::Hello& hello,
         absl::StrCat("rank ", hello.rank(), " is taken, by a worker on ", worker.hello.host()));
   }
   if (state_ != State::kGathering || (worker.process && worker.process->pid() != hello.pid())) {
-    return absl::UnavailableError("the rank's group is between starts");
+    return absl::AbortedError("the rank's group is between starts");
   }
   worker.outbox = outbox;
   worker.hello = hello;
@@ -182,11 +179,19 @@ void WorkerGroup::OnExit(int member, const std::string& how) {
 }
 
 void WorkerGroup::Beat() {
+  const absl::Duration silence = context_.options.timeouts.silence;
+  if (state_ == State::kEnding &&
+      (stalled_ += silence / kBeatsPerTimeout) > context_.options.timeouts.patience()) {
+    stalled_ = absl::ZeroDuration();
+    const std::string stuck = absl::StrCat("a killed worker of replica ", index_,
+                                           " does not exit, after: ", failure_->cause.message());
+    Warn(stuck);
+    context_.listener.OnStartFailed(absl::InternalError(stuck), has_served_);
+  }
   if (!is_live()) return;
   wire::CoordinatorMessage heartbeat;
   heartbeat.mutable_heartbeat();
   Broadcast(heartbeat);
-  const absl::Duration silence = context_.options.timeouts.silence;
   for (int member = 0; member < std::ssize(workers_); ++member) {
     if (workers_[member].outbox && workers_[member].silent_beats++ == kBeatsPerTimeout) {
       OnGone(member, "was silent for " + absl::FormatDuration(silence));
@@ -207,7 +212,7 @@ std::optional<WorkerGroup::Failure> WorkerGroup::Overdue() const {
     return check(timeouts.start, "loading took longer than --start-timeout, ");
   }
   if (!context_.options.spawns_workers()) return std::nullopt;
-  return check(has_served_ ? kSilencesToCall * timeouts.silence : timeouts.start,
+  return check(has_served_ ? timeouts.patience() : timeouts.start,
                "a new worker did not call within ");
 }
 

@@ -4,18 +4,38 @@
 
 namespace tessera::server {
 
-// Learns from a group's reports how much of its spare memory a load takes. A load is the sum of the
-// step costs of the jobs that the workers hold, and a share of 1 is all of it on the fullest rank.
+// Learns from a group's reports how much of its spare memory its jobs take. A load is the sum of
+// the step costs of the jobs that the workers hold, and a share of 1 is all of it on the fullest
+// rank.
+//
+// Steps take memory by the load. A job's end, which decodes it, takes more by that job's cost
+// alone, since jobs are decoded one at a time.
 class MemoryModel {
  public:
-  void Record(double load, double share);
+  // `ending_cost` is that of the largest job that the plan ended; 0 if none.
+  void Record(double load, double share, double ending_cost);
+  // Holds for the next hundred jobs, since the memory may have gone to another program.
+  void RecordExhaustion(double load);
   // False until something has been recorded.
-  bool Fits(double load) const;
+  bool Fits(double load, double largest_cost) const;
 
  private:
-  // The most seen for a unit of load, by the load's power of two. Memory grows more slowly than
-  // load, so the figure of a smaller load errs on the safe side.
-  std::map<int, double> share_per_load_;
+  // The largest share seen for a unit of size, by the size's power of two. Memory grows more slowly
+  // than size, so the figure of a smaller size errs on the safe side.
+  class Curve {
+   public:
+    bool empty() const { return share_per_size_.empty(); }
+    void Record(double size, double share);
+    double At(double size) const;  // 0 if it is empty.
+
+   private:
+    std::map<int, double> share_per_size_;
+  };
+
+  Curve steps_;
+  Curve ends_;
+  double exhausting_load_ = 0;
+  int ends_until_forgiven_ = 0;
 };
 
 }  // namespace tessera::server

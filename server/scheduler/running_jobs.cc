@@ -87,6 +87,13 @@ double RunningJobs::load() const {
   return sum;
 }
 
+double RunningJobs::largest_cost() const {
+  double most = 0;
+  for (const auto& [id, job] : jobs_)
+    most = std::max(most, job.steps_left() > 0 ? job.demand->step_cost : 0);
+  return most;
+}
+
 double RunningJobs::work_left() const {
   double sum = 0;
   for (const auto& [id, job] : jobs_) sum += job.steps_left() * job.demand->step_cost;

@@ -45,8 +45,10 @@ class RunningJobs {
   std::vector<std::vector<JobId>> TakeTurn();
 
   const std::map<JobId, Job>& jobs() const { return jobs_; }
-  // Of the jobs with steps left: the sum of their step costs, and the cost of all those steps.
+  // Of the jobs with steps left: the sum and the largest of their step costs, and the cost of all
+  // those steps.
   double load() const;
+  double largest_cost() const;
   double work_left() const;
 
  private:

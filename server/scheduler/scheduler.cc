@@ -7,8 +7,8 @@
 namespace tessera::server {
 namespace {
 
-// Priorities have seats of their own but share the memory. When that is short, a request goes
-// before those of the next lower priority unless they have waited this much longer.
+// Priorities have seats of their own but share the memory. When that is short, a priority goes
+// before the next lower one unless that has gone without a seat for this much longer.
 constexpr absl::Duration kHeadStart = absl::Minutes(1);
 // How many requests that find no seat are passed over in search of one for the express lane.
 constexpr int kLookAhead = 64;
@@ -16,7 +16,9 @@ constexpr int kLookAhead = 64;
 }  // namespace
 
 Scheduler::Scheduler(const Options& options)
-    : options_(options), groups_(options.groups, {.running = NoJobs()}) {}
+    : options_(options), groups_(options.groups, {.running = NoJobs()}) {
+  last_seated_.fill(absl::InfinitePast());
+}
 
 RunningJobs Scheduler::NoJobs() const {
   return RunningJobs({options_.micro_batches, options_.max_batch});
@@ -77,8 +79,9 @@ void Scheduler::OnGroupUp(int group) { groups_[group].up = true; }
 
 std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time now) {
   Group& fallen = groups_[group];
-  if (fault == Fault::kOutOfMemory && !fallen.outstanding_loads.empty()) {
-    fallen.memory.Record(std::ranges::max(fallen.outstanding_loads), /*share=*/1);
+  if (fault == Fault::kOutOfMemory && !fallen.outstanding.empty()) {
+    fallen.memory.RecordExhaustion(
+        std::ranges::max(fallen.outstanding, {}, &Outstanding::load).load);
   }
   std::optional<JobId> blamed;
   for (const auto& [id, seated] : fallen.running.jobs()) {
@@ -88,7 +91,8 @@ std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time n
     displaced_.insert(id);
     if (seated.planned_steps == 0) continue;
     job.waiting_since = now;
-    if (!std::exchange(job.alone, true)) continue;
+    const bool was_replay = std::exchange(job.is_replay, true);
+    if (!std::exchange(job.alone, was_replay || fault != Fault::kUnexplained)) continue;
     if (fault != Fault::kUnexplained || ++job.faults_alone == kUnexplainedFaults) {
       blamed = job.request;
     }
@@ -99,36 +103,40 @@ std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time n
 
 void Scheduler::OnPlanDone(int group, double memory_share) {
   Group& state = groups_[group];
-  state.memory.Record(state.outstanding_loads.front(), memory_share);
-  state.outstanding_loads.pop_front();
+  state.memory.Record(state.outstanding.front().load, memory_share,
+                      state.outstanding.front().ending_cost);
+  state.outstanding.pop_front();
 }
 
 std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
   // A plan for each stage to work on, and one waiting, so that no device idles for a round trip.
   const int window = options_.stages + 1;
   std::vector<Plan> plans;
-  SeatJobs();
+  SeatJobs(now);
   for (int index = 0; index < options_.groups; ++index) {
     Group& group = groups_[index];
-    while (std::ssize(group.outstanding_loads) < window) {
-      const double load = group.running.load();
+    while (std::ssize(group.outstanding) < window) {
       Plan plan = {.group = index,
                    .removals = std::exchange(group.removals, {}),
                    .micro_batches = group.running.TakeTurn()};
       if (plan.removals.empty() && plan.micro_batches.empty()) break;
+      Outstanding& outstanding =
+          group.outstanding.emplace_back(Outstanding{group.running.load(), 0});
+      for (const auto& [id, job] : group.running.jobs()) {
+        if (job.planned_steps == 0) outstanding.load -= job.demand->step_cost;
+      }
       for (const std::vector<JobId>& batch : plan.micro_batches) {
         for (const JobId id : batch) {
-          if (group.running.jobs().at(id).planned_steps > 1) continue;
-          plan.admissions.push_back({id, now - jobs_.at(id).waiting_since});
+          const RunningJobs::Job& job = group.running.jobs().at(id);
+          if (job.planned_steps == 1)
+            plan.admissions.push_back({id, now - jobs_.at(id).waiting_since});
+          if (job.steps_left() > 0) continue;
+          outstanding.load += job.demand->step_cost;
+          outstanding.ending_cost = std::max(outstanding.ending_cost, job.demand->step_cost);
         }
       }
       plans.push_back(std::move(plan));
-      double held = load;
-      for (const auto& [id, job] : group.running.jobs()) {
-        if (job.planned_steps == 0) held -= job.demand->step_cost;
-      }
-      group.outstanding_loads.push_back(held);
-      if (group.running.load() < load) SeatJobs();  // A job's last step has freed its seat.
+      if (outstanding.ending_cost > 0) SeatJobs(now);
     }
   }
   return plans;
@@ -142,28 +150,33 @@ std::vector<JobId> Scheduler::WaitingRequests() const {
   return waiting;
 }
 
-void Scheduler::SeatJobs() {
+void Scheduler::SeatJobs(absl::Time now) {
   std::set<int> open;
   for (int index = 0; index < options_.groups; ++index) {
     const auto& held = groups_[index].running.jobs();
     const bool replays = !held.empty() && jobs_.at(held.begin()->first).alone;
     if (groups_[index].up && !replays) open.insert(index);
   }
+  bool replay_waits = false;  // One group at a time drains for replays, so that the others serve.
   for (auto id = displaced_.begin(); id != displaced_.end();) {
-    id = TrySeat(*id, jobs_.at(*id), open) ? displaced_.erase(id) : std::next(id);
+    const Job job = jobs_.at(*id);
+    const bool seated = !(job.alone && replay_waits) && TrySeat(*id, job, open);
+    replay_waits = replay_waits || (job.alone && !seated);
+    id = seated ? displaced_.erase(id) : std::next(id);
   }
 
-  std::multimap<absl::Time, FairQueue*> by_urgency;
+  std::multimap<absl::Time, int> by_urgency;
   for (int priority = 0; priority < kPriorities; ++priority) {
-    FairQueue& queue = queues_[priority];
+    const FairQueue& queue = queues_[priority];
     if (queue.tickets().empty()) continue;
     const absl::Time arrival = requests_.at(queue.tickets().begin()->second).arrival;
-    by_urgency.emplace(arrival - priority * kHeadStart, &queue);
+    by_urgency.emplace(std::max(arrival, last_seated_[priority]) - priority * kHeadStart, priority);
   }
-  for (const auto& [urgency, queue] : by_urgency) SeatFrom(*queue, open);
+  for (const auto& [urgency, priority] : by_urgency) SeatFrom(priority, open, now);
 }
 
-void Scheduler::SeatFrom(FairQueue& queue, std::set<int>& open) {
+void Scheduler::SeatFrom(int priority, std::set<int>& open, absl::Time now) {
+  FairQueue& queue = queues_[priority];
   auto next = queue.tickets().begin();
   for (int passed = 0; next != queue.tickets().end() && passed < kLookAhead;) {
     const FairQueue::Ticket ticket = *next++;
@@ -173,6 +186,7 @@ void Scheduler::SeatFrom(FairQueue& queue, std::set<int>& open) {
       ++passed;
       continue;
     }
+    last_seated_[priority] = now;
     queue.Serve(ticket, request.demand.job_work());
     Dequeue(request);
     // Its next job queues anew, so a request for many pictures takes turns with the others.
@@ -192,8 +206,13 @@ bool Scheduler::TrySeat(JobId id, Job job, std::set<int>& open) {
         job.alone ? RunningJobs::OrdinaryLane(demand.priority) : group.running.LaneFor(demand);
     if (!lane) continue;
     const double load = group.running.load();
-    const bool has_room = job.alone ? group.running.jobs().empty()
-                                    : load == 0 || group.memory.Fits(load + demand.step_cost);
+    // Plans still under way for a cancelled job could get a replay blamed.
+    const bool has_room =
+        job.alone
+            ? group.running.jobs().empty() && group.outstanding.empty() && group.removals.empty()
+            : load == 0 ||
+                  group.memory.Fits(load + demand.step_cost,
+                                    std::max(demand.step_cost, group.running.largest_cost()));
     const auto seat = std::tuple(!has_room, *lane, group.running.work_left(), index);
     if (!best || seat < *best) best = seat;
   }

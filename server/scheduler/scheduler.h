@@ -48,7 +48,7 @@ class Scheduler {
   };
 
   // How often a job that is replayed alone may see an unexplained fault before it is blamed.
-  static constexpr int kUnexplainedFaults = 3;
+  static constexpr int kUnexplainedFaults = 2;
 
   explicit Scheduler(const Options& options);
 
@@ -65,8 +65,9 @@ class Scheduler {
   void OnDelivered(JobId job);
 
   void OnGroupUp(int group);
-  // The jobs that the group had started will be replayed, each alone. Returns the request of a job
-  // that is to blame, for the caller to remove.
+  // The jobs that the group had started will be replayed: each alone, unless this is the first
+  // fault that it has seen and is unexplained. Returns the request of a job that is to blame, for
+  // the caller to remove.
   std::optional<JobId> OnGroupDown(int group, Fault fault, absl::Time now);
   // Every rank has finished the group's oldest outstanding plan. See MemoryModel for the share.
   void OnPlanDone(int group, double memory_share);
@@ -96,15 +97,22 @@ class Scheduler {
     absl::Time waiting_since;
     int group = kNoGroup;
     bool finished = false;
+    bool is_replay = false;
     bool alone = false;
     int faults_alone = 0;
+  };
+
+  // A plan that is not done.
+  struct Outstanding {
+    double load;
+    double ending_cost;  // See MemoryModel::Record.
   };
 
   struct Group {
     RunningJobs running;
     MemoryModel memory;
     bool up = false;
-    std::deque<double> outstanding_loads;  // Of each plan that is not done.
+    std::deque<Outstanding> outstanding;
     std::vector<JobId> removals;
   };
 
@@ -115,13 +123,14 @@ class Scheduler {
   void Forget(JobId job);
 
   // `open` holds the groups that may take jobs. One that must drain to make room leaves it.
-  void SeatJobs();
-  void SeatFrom(FairQueue& queue, std::set<int>& open);
+  void SeatJobs(absl::Time now);
+  void SeatFrom(int priority, std::set<int>& open, absl::Time now);
   bool TrySeat(JobId id, Job job, std::set<int>& open);
 
   Options options_;
   std::map<JobId, Request> requests_;
   std::array<FairQueue, kPriorities> queues_;
+  std::array<absl::Time, kPriorities> last_seated_;
   int unseated_ = 0;  // The jobs that the tickets in the queues stand for.
   std::map<JobId, Job> jobs_;
   std::set<JobId> displaced_;  // Jobs whose group went down. They go before the queues.

@@ -17,18 +17,23 @@ absl::StatusOr<std::vector<std::string>> SecretsIn(const std::string& bytes) {
 }
 
 TEST(Secrets, AreTheSameHoweverTheFileWasSaved) {
-  for (const char* file : {"a#1\nb=\n", "a#1\nb=", "\uFEFFa#1\r\nb=\r\n", "a#1\rb=\r",
-                           "# Zoë's\n\n  a#1\t\nb= \n\n"}) {
-    EXPECT_THAT(SecretsIn(file).value(), ElementsAre("a#1", "b="));
+  for (const char* file :
+       {"a#34567890123456\nb23456789012345=\n", "a#34567890123456\nb23456789012345=",
+        "\uFEFFa#34567890123456\r\nb23456789012345=\r\n", "a#34567890123456\rb23456789012345=\r",
+        "# Zoë's\n\n  a#34567890123456\t\nb23456789012345= \n\n"}) {
+    EXPECT_THAT(SecretsIn(file).value(), ElementsAre("a#34567890123456", "b23456789012345="));
   }
 }
 
 TEST(Secrets, ThatMayNotBeWhatTheySeemAreRefusedUnquoted) {
   for (const auto& [file, message] :
-       {std::pair<std::string, const char*>("a\nhunter2 # Bob", "line 2: a secret stands alone"),
-        {"\"hunter2\"", "line 1"},
-        {"hunter2\u00A0", "line 1"},
+       {std::pair<std::string, const char*>("\nhunter2hunter2hunter2 # Bob",
+                                            "line 2: a secret stands alone"),
+        {"\"hunter2hunter2hunter2\"", "line 1"},
+        {"hunter2hunter2hunter2\u00A0", "line 1"},
         {std::string("\xFF\xFEh\0i\0", 6), "is not UTF-8"},
+        {"api_key\nhunter2hunter2hunter2", "line 1"},
+        {"hunter2hunter2,hunter2", "line 1"},
         {"# none\n", "holds no secret"}}) {
     const std::string error = SecretsIn(file).status().ToString();
     EXPECT_THAT(error, HasSubstr(message));

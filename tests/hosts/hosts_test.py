@@ -53,7 +53,7 @@ def build_network():
 class Hosts(unittest.TestCase):
     def setUp(self):
         self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
-        (self.scratch / "token").write_text("a-token\n")
+        (self.scratch / "token").write_text("a-token-for-workers\n")
 
     def start(self, name, *command, **variables):
         with open(self.scratch / name, "w") as log:

@@ -23,6 +23,7 @@ sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 
 import diffusers
 import numpy as np
+import peft
 import tiny_models
 import torch
 from local_server import BIN, psnr, serve
@@ -67,7 +68,7 @@ class Comparison(unittest.TestCase):
         return serve(f"--model {model} --device cpu --threads 1 {flags}")
 
     def expect_same(self, server, pipe, flags="", extra=None, **request):
-        """`request` is in diffusers' words, and goes to both. `flags` and `extra` go to one each."""
+        """`request`, in diffusers' words, goes to both; `flags` and `extra` go to one each."""
         if not isinstance(pipe, diffusers.DDPMPipeline):
             request = dict(prompt="red hills at dawn!", guidance_scale=4.5) | request
         request = dict(num_inference_steps=5) | request
@@ -200,7 +201,11 @@ class Pictures(Comparison):
         image, mask = self.picture("in.webp"), self.picture("mask.png", mode="L")
         pipes = [tiny_models.stable_diffusion(in_channels=9), tiny_models.sdxl(in_channels=9)]
         for pipe, layout in zip(pipes, EXACT_LAYOUTS[1:], strict=True):
-            with self.serve(self.save(pipe, type(pipe).__name__), layout) as server:
+            model = self.save(pipe, type(pipe).__name__)
+            # As in old files, which diffusers mends as it loads them.
+            file = model / "scheduler" / "scheduler_config.json"
+            file.write_text(file.read_text().replace('prk_steps": true', 'prk_steps": false'))
+            with self.serve(model, layout) as server:
                 for strength in (1, 0.6):
                     masked = dict(image=image, mask_image=mask, width=72, height=56)
                     self.expect_same(server, pipe, strength=strength, **masked)
@@ -323,6 +328,22 @@ class Loras(Comparison):
             for name in ("text", "halved"):
                 adapted = self.expect_same(server, self.adapted(**{name: 1.0}), f"--lora {name}")
                 self.assertLess(psnr(adapted, plain), 55)
+
+    def test_what_peft_itself_saves(self):
+        config = peft.LoraConfig(
+            r=2, lora_alpha=1, target_modules=["to_v"], init_lora_weights=False
+        )
+        adapted = copy.deepcopy(self.pipe)
+        adapted.unet.add_adapter(config)
+        adapted.unet.save_lora_adapter(self.folder / "metadata")
+        wrapped = copy.deepcopy(self.pipe)
+        peft.get_peft_model(wrapped.unet, config).save_pretrained(self.folder / "beside")
+        moved = (self.folder / "beside" / "adapter_model.safetensors").read_bytes()
+        (self.folder / "moved.safetensors").write_bytes(moved)
+        with self.serve(self.model, f"--lora-dir {self.folder}") as server:
+            self.expect_same(server, adapted, "--lora metadata")
+            self.expect_same(server, wrapped, "--lora beside")
+            self.expect_refusal(server, "--lora moved", "lacks its alpha")
 
     def test_files_come_and_change_with_no_restart_and_no_drift(self):
         small = "--seed 1 --steps 1 --size 16x16"

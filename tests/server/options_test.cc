@@ -51,7 +51,7 @@ TEST(Options, ReadsAnIpv6Address) {
 TEST(Options, ListeningBeyondLoopbackTakesKeysOrAFlag) {
   const testing::ScratchFolder scratch;
   const std::string keys = scratch / "keys";
-  testing::WriteFile(keys, "key");
+  testing::WriteFile(keys, "a-long-enough-key");
   for (const std::string flags : {"--listen 0.0.0.0:1", "--http [::]:1", "--listen 10.1.2.3:1"}) {
     EXPECT_THAT(Parse(flags).status().ToString(), HasSubstr("--allow-unauthenticated"));
     EXPECT_TRUE(Parse(flags + " --allow-unauthenticated").ok());
@@ -116,6 +116,12 @@ TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
   }
   EXPECT_THAT(Parse("", false, {{"TESSERA_API_KEY_FILE", "a"}}).status().ToString(),
               HasSubstr("did you mean TESSERA_API_KEYS_FILE?"));
+  for (const Environment& guard_off : {Environment{{"TESSERA_API_KEYS_FILE", ""}},
+                                       {{"TESSERA_API_KEYS", "a"}},
+                                       {{"TESSERA_TLS_CERT_FILE", "a"}}}) {
+    EXPECT_THAT(Parse("", false, guard_off).status().ToString(),
+                HasSubstr(guard_off.begin()->first));
+  }
 }
 
 TEST(Options, NamesWhatIsWrong) {

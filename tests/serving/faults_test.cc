@@ -81,6 +81,7 @@ TEST(Faults, SigtermFinishesOpenRequestsAndTakesNoMore) {
       Request("steps: 100"), Midway([&] {
         kill(server.process().pid(), SIGTERM);
         EXPECT_TRUE(Eventually([&] { return server.HttpGet("/readyz").first == 503; }));
+        kill(server.process().pid(), SIGTERM);  // As from `timeout`, which signals the group too.
         EXPECT_THAT(server.Generate(GoldenRequest("strip")).status.ToString(),
                     HasSubstr("is stopping"));
       }));

@@ -62,9 +62,9 @@ class SecurityTest : public ::testing::Test {
 };
 
 TEST_F(SecurityTest, KeysGuardBothDoorsButNotTheProbes) {
-  WriteFile(File("keys"), "one\r\ntwo\r\n");
+  WriteFile(File("keys"), "the-first-api-key\r\nthe-second-api-key\r\n");
   const TestServer server("--api-keys-file " + File("keys"));
-  EXPECT_EQ(CodeOf(server, {}, "two"), absl::StatusCode::kOk);
+  EXPECT_EQ(CodeOf(server, {}, "the-second-api-key"), absl::StatusCode::kOk);
   EXPECT_EQ(CodeOf(server, {}, "three"), absl::StatusCode::kUnauthenticated);
   EXPECT_EQ(CodeOf(server, {}), absl::StatusCode::kUnauthenticated);
   EXPECT_EQ(CodeOf(server, {}, "t\nwo"), absl::StatusCode::kInvalidArgument);
@@ -75,7 +75,7 @@ TEST_F(SecurityTest, KeysGuardBothDoorsButNotTheProbes) {
   EXPECT_EQ(server.HttpGet("/readyz").first, 200);
   httplib::Client http("http://" + server.http_address());
   EXPECT_EQ(http.Get("/metrics", {{"Authorization", "Bearer three"}})->status, 401);
-  EXPECT_THAT(http.Get("/metrics", {{"Authorization", "Bearer one"}})->body,
+  EXPECT_THAT(http.Get("/metrics", {{"Authorization", "Bearer the-first-api-key"}})->body,
               HasSubstr("{outcome=\"unauthenticated\"} 2"));
 }
 
@@ -111,8 +111,8 @@ TEST_F(SecurityTest, CertificateWithAnothersKeyIsNamed) {
 }
 
 TEST_F(SecurityTest, OnlyWorkersWithTheTokenAndTheModelJoin) {
-  WriteFile(File("token"), "for-workers\n");
-  WriteFile(File("keys"), "for-clients\n");
+  WriteFile(File("token"), "a-token-for-workers\n");
+  WriteFile(File("keys"), "a-key-for-clients\n");
   const auto other_model = scratch.CopyPostcard();
   ReplaceInFile(other_model / "vae/config.json", "0.8465", "0.8466");
   const TestProcess server(
@@ -146,9 +146,9 @@ TEST_F(SecurityTest, OnlyWorkersWithTheTokenAndTheModelJoin) {
 }
 
 TEST_F(SecurityTest, LimitsAreStatedAndHeld) {
-  const TestServer server("--max-pixels 65536 --max-steps 10 --max-count 2");
-  EXPECT_EQ(server.client().GetModelInfo()->limits().max_pixels(), 65536);
-  for (const auto& [request, message] : {std::pair("width: 264", "must be at most 65536"),
+  const TestServer server("--max-pixels 20000 --max-steps 10 --max-count 2");
+  EXPECT_EQ(server.client().GetModelInfo()->limits().max_pixels(), 20000);
+  for (const auto& [request, message] : {std::pair("width: 264", "must be at most 20000"),
                                          {"steps: 11", "must be from 1 to 10"},
                                          {"count: 3", "must be from 1 to 2"}}) {
     EXPECT_THAT(server.Generate(Request(request)).status.ToString(), HasSubstr(message));
@@ -156,7 +156,9 @@ TEST_F(SecurityTest, LimitsAreStatedAndHeld) {
   v1::GenerateRequest huge;
   huge.mutable_prompt()->assign(kMaxRequestBytes, 'a');
   EXPECT_THAT(server.Generate(huge).status.ToString(), HasSubstr("larger than max"));
-  EXPECT_EQ(server.Generate({}).summary.settings().steps(), 10);
+  const v1::Settings defaults = server.Generate({}).summary.settings();
+  EXPECT_EQ(defaults.steps(), 10);
+  EXPECT_EQ(defaults.width(), 136);
 }
 
 TEST_F(SecurityTest, PromptsAreLoggedOnlyIfAskedAndStayText) {

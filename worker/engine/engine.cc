@@ -2,20 +2,18 @@
 
 #include <chrono>
 #include <cstdlib>
-
 #include <utility>
 
 #include <ATen/Parallel.h>
 #include <absl/functional/bind_front.h>
 #include <absl/strings/str_format.h>
 
-
 #include "common/log.h"
 #include "common/serial_executor.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
-#include "worker/engine/step_loop.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/step_loop.h"
 
 namespace tessera::engine {
 namespace {
@@ -28,9 +26,15 @@ at::ScalarType ScalarTypeOf(Dtype dtype) {
 }
 
 void LogFiles(const models::ImageModel& model) {
-  for (const auto& [component, part] : model.parts) Log(component + " from " + part.weights->origin());
-  const int64_t unused = model.WeightsOf("unet")->stored_parameters() - model.denoiser.parameters();
-  if (unused > 0) Warn(absl::StrFormat("the denoiser's config.json leaves %d stored parameters unused", unused));
+  for (const auto& [component, part] : model.parts) {
+    Log(component + " from " + part.weights->origin());
+    // A text encoder's file may well hold more, such as a projection or position ids.
+    const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
+    if (unused > 0 && (component == "unet" || component.starts_with("controlnet"))) {
+      Warn(absl::StrFormat("the config.json of %s leaves %d stored parameters unused", component,
+                           unused));
+    }
+  }
 }
 
 Picture Encode(const StepLoop::Decoded& decoded) {
@@ -44,7 +48,8 @@ Picture Encode(const StepLoop::Decoded& decoded) {
   }
   const auto start = std::chrono::steady_clock::now();
   const at::Tensor& rgb = decoded.pixels.rgb;
-  absl::StatusOr<std::string> file = pictures::Encode(rgb.const_data_ptr<uint8_t>(), {rgb.size(0), rgb.size(1)}, decoded.encoding);
+  absl::StatusOr<std::string> file =
+      pictures::Encode(rgb.const_data_ptr<uint8_t>(), {rgb.size(0), rgb.size(1)}, decoded.encoding);
   picture.error = std::string(file.status().message());
   picture.file = std::move(file).value_or("");
   picture.image_encode_seconds =
@@ -74,7 +79,7 @@ class Engine::Impl {
         task_(model, options_, /*starts=*/split_.pipeline().is_first()),
         decoder_(split_.pipeline().is_last() ? LoadDecoder(model) : nullptr),
         admitter_(model, setup.files.lora_dir, task_, split_, links_, device_->id()),
- loop_(*device_, timeline_, admitter_, task_, split_, decoder_.get(), setup.layout) {
+        loop_(*device_, timeline_, admitter_, task_, split_, decoder_.get(), setup.layout) {
     timeline_.Take();
     device_->FinishLoading();
     if (setup.rank == 0) LogFiles(model);
@@ -112,7 +117,8 @@ class Engine::Impl {
     const bool replays = setup.cuda_graphs && device_->recorder();
     std::vector<parallel::SplitDenoiser::Control> controls;
     controls.reserve(model.controlnets.size());
-    for (const auto& [name, control] : model.controlnets) controls.push_back({name, &control.network, model.ControlWeights(name)});
+    for (const auto& [name, control] : model.controlnets)
+      controls.push_back({name, &control.network, model.ControlWeights(name)});
     return {.layout = setup.layout,
             .tensor_options = options_,
             .typical_extent = picture.AtLevel(model.autoencoder.latent().level),
@@ -121,11 +127,13 @@ class Engine::Impl {
             // Off by default until it has been seen to work on a GPU. A trace marks each wait, and
             // markers inside a graph tell no time.
             .replay_transfers = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr && !setup.trace,
-            .timeline = &timeline_, .controls = controls};
+            .timeline = &timeline_,
+            .controls = controls};
   }
 
   std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const models::ImageModel& model) {
-    const nn::Weights weights(model.WeightsOf("vae"), options_.dtype(tasks::AutoencoderDtype(model, options_)));
+    const nn::Weights weights(model.WeightsOf("vae"),
+                              options_.dtype(tasks::AutoencoderDtype(model, options_)));
     return std::make_unique<parallel::SplitDecoder>(model.autoencoder.decoder, weights, links_);
   }
 
@@ -167,7 +175,7 @@ class Engine::Impl {
   tasks::ImageTask task_;
   std::unique_ptr<parallel::SplitDecoder> decoder_;
   Admitter admitter_;
- StepLoop loop_;
+  StepLoop loop_;
   SerialExecutor completions_;
   SerialExecutor encoder_;
 };
@@ -178,7 +186,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Setup& setup, Repor
     at::set_num_threads(setup.threads);
     const models::ImageModel model =
         models::OpenImageModel(setup.files, setup.dtype == Dtype::kFp16);
-impl = std::make_unique<Impl>(setup, model, reporter);
+    impl = std::make_unique<Impl>(setup, model, reporter);
   });
   if (!status.ok()) return status;
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));

@@ -66,9 +66,11 @@ nn::Network DescribeHintEmbedder(const Config& config, int levels, int64_t out) 
   network.Add<ConvWithSilu>(scope + "conv_in", {kRgbChannels, widths[0]}, {widths[0]});
   for (int level = 0; level < levels; ++level) {
     const int64_t width = widths[level];
-    network.Add<ConvWithSilu>(absl::StrCat(scope, "blocks.", 2 * level), {width, width}, {width, level});
+    network.Add<ConvWithSilu>(absl::StrCat(scope, "blocks.", 2 * level), {width, width},
+                              {width, level});
     network.Add<ConvWithSilu>(absl::StrCat(scope, "blocks.", 2 * level + 1),
-                              {.in = width, .out = widths[level + 1], .stride = 2}, {widths[level + 1], level + 1});
+                              {.in = width, .out = widths[level + 1], .stride = 2},
+                              {widths[level + 1], level + 1});
   }
   network.Add<ConvSegment>(scope + "conv_out", {widths.back(), out}, {out, levels});
   return network;
@@ -80,19 +82,22 @@ ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, Va
   config.Choice("_class_name", {"ControlNetModel"});
   config.RequireIfPresent({{"conditioning_channels", "3"},
                            {"controlnet_conditioning_channel_order", R"("rgb")"},
-                           {"global_pool_conditions", "false"}});
+                           {"global_pool_conditions", "false"},
+                           {"num_control_type", "null"}});
   UnetBuilder builder(config, unet.context_tokens);
   nn::Network& network = builder.network();
   const auto require = [&](bool fits, const char* key) {
     if (!fits) config.Refuse(key, "does not fit the model's UNet: is it for another family?");
   };
   require(network.context_channels == unet.context_channels, "cross_attention_dim");
-  require(network.vector_size == 0 || network.vector_size == unet.vector_size, "addition_embed_type");
+  require(network.vector_size == 0 || network.vector_size == unet.vector_size,
+          "addition_embed_type");
   require(network.input.channels == latent.channels, "in_channels");
 
   const int64_t width = builder.first_width();
   network.input.channels += width;
-  network.Add<HintedInput>("conv_in", {.in = latent.channels, .out = width, .role = Role::kInput}, {width});
+  network.Add<HintedInput>("conv_in", {.in = latent.channels, .out = width, .role = Role::kInput},
+                           {width});
   builder.AddDownPath();
   builder.AddMiddle();
   std::vector<ValueId> sources = builder.skips();
@@ -101,7 +106,8 @@ ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, Va
   for (size_t i = 0; i < sources.size(); ++i) {
     const ValueShape value = network.value(sources[i]);
     require(value == unet.value(unet.ValueAt(unet.inlets[i])), "block_out_channels");
-    const std::string scope = i + 1 < sources.size() ? absl::StrCat("controlnet_down_blocks.", i) : "controlnet_mid_block";
+    const std::string scope = i + 1 < sources.size() ? absl::StrCat("controlnet_down_blocks.", i)
+                                                     : "controlnet_mid_block";
     network.Add<ZeroConv>(scope, {value.channels, value.channels}, value, sources[i]);
     network.taps.push_back(network.output_id());
   }

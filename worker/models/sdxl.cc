@@ -14,12 +14,15 @@ class SdxlPromptEncoder final : public PromptEncoder {
                     const at::TensorOptions& options)
       : first_(first.Loaded(options)), second_(second.Loaded(options)) {
     if (!zeros_for_no_text) return;
-    no_text_ = {at::zeros({1, first.tokens(), first.spec().channels + second.spec().channels}, options),
-                at::zeros({1, second.spec().pooled_channels}, options)};
+    no_text_ = {
+        at::zeros({1, first.tokens(), first.spec().channels + second.spec().channels}, options),
+        at::zeros({1, second.spec().pooled_channels}, options)};
   }
 
-  nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const override {
-    const auto [context, pooled] = !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
+  nn::Conditioning Encode(const std::optional<std::string>& text,
+                          const Options& options) const override {
+    const auto [context, pooled] =
+        !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
     // The picture is presented as uncropped, and as having had this size from the start.
     const auto [height, width] = options.picture;
     const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
@@ -41,10 +44,11 @@ class SdxlPromptEncoder final : public PromptEncoder {
   ClipTextEncoder::Output no_text_;  // Undefined if no text is encoded as the empty text.
 };
 
-// Nothing in its files names it, but no other SDXL is published with this scheduler.
-bool IsTurbo(const Config& scheduler) {
-  return scheduler.Get<std::string>("_class_name", "") == "EulerAncestralDiscreteScheduler" &&
-         scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
+// Nothing in its files names it, so it is known by its size and its scheduler.
+bool IsTurbo(const ImageModel& model) {
+  return model.defaults.side == 512 &&
+         model.scheduler.Get<std::string>("_class_name", "") == "EulerAncestralDiscreteScheduler" &&
+         model.scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
 }
 
 }  // namespace
@@ -54,15 +58,21 @@ ImageModel OpenSdxl(const weights::ModelSource& source) {
   index.RequireIfPresent({{"requires_aesthetics_score", "false"}});  // The refiner.
   const TextTower first(source, "", ClipTextEncoder::Use::kPenultimateLayer);
   const TextTower second(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
-  ImageModel model = OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels + kSizeConditions);
-  model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](const at::TensorOptions& options) {
+  ImageModel model =
+      OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels + kSizeConditions);
+  model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
+                                  const at::TensorOptions& options) {
     return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options);
   };
   const int64_t side = model.defaults.side;
   // diffusers' own, but for Turbo, whose four steps need a strength that leaves some.
-  model.defaults = IsTurbo(model.scheduler)
+  model.defaults = IsTurbo(model)
                        ? RequestDefaults{.side = side, .steps = 4, .guidance = 0, .strength = 0.5}
-                       : RequestDefaults{.side = side, .steps = 50, .guidance = 5, .strength = 0.3, .inpaint_strength = 0.9999};
+                       : RequestDefaults{.side = side,
+                                         .steps = 50,
+                                         .guidance = 5,
+                                         .strength = 0.3,
+                                         .inpaint_strength = 0.9999};
   return model;
 }
 

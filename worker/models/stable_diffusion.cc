@@ -10,11 +10,14 @@ class OneTowerEncoder final : public PromptEncoder {
  public:
   explicit OneTowerEncoder(TextTower tower) : tower_(std::move(tower)) {}
 
-  nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const override {
+  nn::Conditioning Encode(const std::optional<std::string>& text,
+                          const Options& options) const override {
     const at::Tensor context = tower_.Encode(text.value_or(""), options).hidden;
     return {context, context.new_empty({1, 0}, context.options().dtype(at::kFloat))};
   }
-  int64_t CountCutTokens(const std::string& text) const override { return tower_.CountCutTokens(text); }
+  int64_t CountCutTokens(const std::string& text) const override {
+    return tower_.CountCutTokens(text);
+  }
 
  private:
   TextTower tower_;
@@ -28,8 +31,11 @@ ImageModel OpenStableDiffusion(const weights::ModelSource& source) {
   model.load_prompt_encoder = [tower](const at::TensorOptions& options) {
     return std::make_unique<OneTowerEncoder>(tower.Loaded(options));
   };
-  // diffusers' pipeline mends these two, which the first published files had wrong.
+  // diffusers' pipelines mend these, which the first published files had wrong.
   model.scheduler = model.scheduler.With("steps_offset", "1").With("clip_sample", "false");
+  if (source.Index().Get<std::string>("_class_name", "").ends_with("InpaintPipeline")) {
+    model.scheduler = model.scheduler.With("skip_prk_steps", "true");
+  }
   model.defaults = {.side = model.defaults.side, .steps = 50, .guidance = 7.5, .strength = 0.8};
   return model;
 }

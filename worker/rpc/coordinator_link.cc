@@ -32,14 +32,16 @@ CoordinatorLink::CoordinatorLink(Options options)
         message.mutable_notice()->set_value(value);
         Send(message);
       }) {
-  const absl::Time deadline = absl::Now() + options_.patience;
+  absl::Time deadline = absl::Now() + options_.patience;
   wire::CoordinatorMessage first;
   for (int attempt = 0;; ++attempt) {
     const grpc::Status status = Dial(first);
     if (status.ok()) break;
     const std::string reason =
         absl::StrCat(options_.coordinator.ToString(), ": ", status.error_message());
-    if (status.error_code() != grpc::UNAVAILABLE || absl::Now() > deadline) {
+    if (status.error_code() == grpc::ABORTED) {
+      deadline = absl::Now() + options_.patience;
+    } else if (status.error_code() != grpc::UNAVAILABLE || absl::Now() > deadline) {
       Exit(kExitGaveUp, "cannot join " + reason);
     }
     if (options_.logs && attempt == 8)

@@ -6,6 +6,7 @@
 #include <array>
 #include <climits>
 #include <csignal>
+#include <cstdlib>
 #include <map>
 
 #include <absl/time/clock.h>
@@ -109,6 +110,9 @@ int Supervise(const std::vector<RankOptions>& ranks) {
     if (child == 0) RunRank(rank);
     running[child] = &rank;
   };
+  // A container's first process ignores the signals that it does not handle. The ranks die with it.
+  for (const int stop : {SIGINT, SIGTERM})
+    std::signal(stop, [](int number) { std::_Exit(128 + number); });
   std::ranges::for_each(ranks, start);
   for (int status = 0; !running.empty();) {
     const auto child = running.find(waitpid(-1, &status, WUNTRACED));

@@ -15,15 +15,32 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// One for SDXL may hold some hundred megabytes of device memory.
+// One for SDXL may be some hundred megabytes: a file's in the host's memory, a stack's on the
+// device.
+constexpr size_t kRecentFiles = 16;
 constexpr size_t kRecentStacks = 4;
+
+template <typename Value, typename Make>
+const Value& RecentOrMade(std::list<std::pair<std::string, Value>>& recent, size_t capacity,
+                          const std::string& key, const Make& make) {
+  const auto known = std::ranges::find(recent, key, &std::pair<std::string, Value>::first);
+  if (known != recent.end()) {
+    recent.splice(recent.begin(), recent, known);
+  } else {
+    recent.emplace_front(key, make());
+    if (recent.size() > capacity) recent.pop_back();
+  }
+  return recent.front().second;
+}
 
 }  // namespace
 
 fs::path LoraLibrary::FileOf(const std::string& name) const {
   std::error_code none;
-  const fs::path in_folder = folder_ / name / "pytorch_lora_weights.safetensors";
-  return fs::exists(in_folder, none) ? in_folder : folder_ / (name + ".safetensors");
+  for (const char* file : {"pytorch_lora_weights.safetensors", weights::kPeftFile}) {
+    if (fs::exists(folder_ / name / file, none)) return folder_ / name / file;
+  }
+  return folder_ / (name + ".safetensors");
 }
 
 std::vector<std::string> LoraLibrary::Names() const {
@@ -38,35 +55,36 @@ std::vector<std::string> LoraLibrary::Names() const {
 }
 
 absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses) try {
+  std::vector<std::string> file_keys;
   std::string key;
   for (const auto& [name, scale] : uses) {
     std::error_code missing;
     const uintmax_t bytes = fs::file_size(FileOf(name), missing);
     if (missing) {
       constexpr size_t kListedBytes = 300;  // A status travels in a header.
-      return absl::InvalidArgumentError(absl::StrCat("lora ", name, ": there is none of that name; there are: ",
-                                                     absl::StrJoin(Names(), ", ").substr(0, kListedBytes)));
+      return absl::InvalidArgumentError(
+          absl::StrCat("lora ", name, ": there is none of that name; there are: ",
+                       absl::StrJoin(Names(), ", ").substr(0, kListedBytes)));
     }
-    absl::StrAppend(&key, name, "/", bytes, "/", fs::last_write_time(FileOf(name), missing).time_since_epoch().count(), "/", scale, "/");
+    const auto changed = fs::last_write_time(FileOf(name), missing).time_since_epoch().count();
+    file_keys.push_back(absl::StrCat(name, "/", bytes, "/", changed));
+    absl::StrAppend(&key, file_keys.back(), "/", scale, "/");
   }
-  if (const auto known = std::ranges::find(recent_, key, &std::pair<std::string, LoraStack>::first); known != recent_.end()) {
-    recent_.splice(recent_.begin(), recent_, known);
-    return known->second;
-  }
-
-  LoraStack stack;
-  std::string contents;
-  for (const auto& [name, scale] : uses) {
-    const weights::Lora lora = targets_.Read(FileOf(name));
-    absl::StrAppend(&contents, lora.digest, "/", scale, "/");
-    for (const auto& [component, layers] : lora.components) {
-      stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>()).first->second->Add(layers, scale);
+  return RecentOrMade(stacks_, kRecentStacks, key, [&] {
+    LoraStack stack;
+    std::string contents;
+    for (size_t i = 0; i < uses.size(); ++i) {
+      const weights::Lora& lora = RecentOrMade(files_, kRecentFiles, file_keys[i],
+                                               [&] { return targets_.Read(FileOf(uses[i].name)); });
+      absl::StrAppend(&contents, lora.digest, "/", uses[i].scale, "/");
+      for (const auto& [component, layers] : lora.components) {
+        stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>())
+            .first->second->Add(layers, uses[i].scale);
+      }
     }
-  }
-  stack.digest = static_cast<int64_t>(std::hash<std::string>()(contents) | 1);
-  recent_.emplace_front(key, stack);
-  if (recent_.size() > kRecentStacks) recent_.pop_back();
-  return stack;
+    stack.digest = static_cast<int64_t>(std::hash<std::string>()(contents) | 1);
+    return stack;
+  });
 } catch (const weights::ModelError& error) {
   constexpr size_t kQuotedBytes = 600;
   const std::string cause = absl::StrReplaceAll(error.what(), {{(folder_ / "").string(), ""}});

@@ -25,7 +25,7 @@ class LoraLibrary {
   LoraLibrary(std::filesystem::path folder, weights::LoraTargets targets)
       : folder_(std::move(folder)), targets_(std::move(targets)) {}
 
-  // NAME.safetensors, and NAME/pytorch_lora_weights.safetensors as diffusers' trainers leave it.
+  // NAME.safetensors, and each folder NAME as diffusers or PEFT saves one.
   std::vector<std::string> Names() const;
   // An INVALID_ARGUMENT is fit for a client: it shows no path.
   absl::StatusOr<LoraStack> Stack(const std::vector<LoraUse>& uses);
@@ -35,8 +35,10 @@ class LoraLibrary {
 
   std::filesystem::path folder_;
   weights::LoraTargets targets_;
-  // By the files' names, sizes and times, and the scales. The most recently used is first.
-  std::list<std::pair<std::string, LoraStack>> recent_;
+  // The most recently used first. A file's key is its name, size and time, and a stack's those of
+  // its files with their scales.
+  std::list<std::pair<std::string, weights::Lora>> files_;
+  std::list<std::pair<std::string, LoraStack>> stacks_;
 };
 
 }  // namespace tessera::tasks

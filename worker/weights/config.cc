@@ -7,12 +7,12 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
-#include <absl/strings/str_replace.h>
 
 namespace tessera::weights {
 namespace {
@@ -72,7 +72,8 @@ constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 Config Config::Read(const std::filesystem::path& file) {
   // diffusers saves DPM-Solver's configuration with Python's spelling of a number that JSON lacks.
   return Parse(file, absl::StrReplaceAll(std::string(MappedFile(file).bytes()),
-                                         {{R"(_clipped": -Infinity)", R"(_clipped": null)"}, {R"(_clipped":-Infinity)", R"(_clipped":null)"}}));
+                                         {{R"(_clipped": -Infinity)", R"(_clipped": null)"},
+                                          {R"(_clipped":-Infinity)", R"(_clipped":null)"}}));
 }
 
 Config Config::Parse(const std::filesystem::path& file, std::string_view json_text) {
@@ -189,7 +190,9 @@ std::vector<std::vector<int64_t>> Config::NestedSizes(const std::string& key,
   std::vector<std::vector<int64_t>> sizes;
   for (size_t block = 0; block < layers.size(); ++block) {
     const Config own = is_list ? With(key, At(key)[block].dump()) : *this;
-    sizes.push_back(own.Sizes(key, layers[block], fallback));
+    const bool is_none = own.Has(key) && own.At(key) == 0;
+    sizes.push_back(is_none ? std::vector<int64_t>(layers[block])
+                            : own.Sizes(key, layers[block], fallback));
   }
   return sizes;
 }

@@ -50,7 +50,7 @@ class Config {
   std::vector<int64_t> Sizes(const std::string& key, size_t count, int64_t fallback) const;
 
   // For each block, a size for each of its `layers`, from what Sizes takes or lists within the
-  // list.
+  // list. A block may have 0.
   std::vector<std::vector<int64_t>> NestedSizes(const std::string& key,
                                                 const std::vector<int64_t>& layers,
                                                 int64_t fallback) const;

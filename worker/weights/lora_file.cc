@@ -25,41 +25,63 @@ struct LoraParts {
 
 // kohya writes underscores for dots, so all names are compared that way.
 std::string FlatName(absl::string_view component, absl::string_view layer) {
-  return absl::StrCat(component, " ", absl::StrReplaceAll(layer, {{".processor.", "_"}, {".", "_"}}));
+  return absl::StrCat(component, " ",
+                      absl::StrReplaceAll(layer, {{".processor.", "_"}, {".", "_"}}));
 }
 
 // Which part of which layer a key is. Nothing if it is no LoRA's.
 std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(absl::string_view key) {
   at::Tensor LoraParts::*part = nullptr;
   for (const auto& [suffix, its_part] : {std::pair(".alpha", &LoraParts::alpha),
-                                         {".lora_A.weight", &LoraParts::down}, {".lora_B.weight", &LoraParts::up},
-                                         {".lora_down.weight", &LoraParts::down}, {".lora_up.weight", &LoraParts::up},
-                                         {".lora.down.weight", &LoraParts::down}, {".lora.up.weight", &LoraParts::up},
-                                         {"_lora.down.weight", &LoraParts::down}, {"_lora.up.weight", &LoraParts::up},
+                                         {".lora_A.weight", &LoraParts::down},
+                                         {".lora_B.weight", &LoraParts::up},
+                                         {".lora_A.default.weight", &LoraParts::down},
+                                         {".lora_B.default.weight", &LoraParts::up},
+                                         {".lora_down.weight", &LoraParts::down},
+                                         {".lora_up.weight", &LoraParts::up},
+                                         {".lora.down.weight", &LoraParts::down},
+                                         {".lora.up.weight", &LoraParts::up},
+                                         {"_lora.down.weight", &LoraParts::down},
+                                         {"_lora.up.weight", &LoraParts::up},
                                          {".lora_linear_layer.down.weight", &LoraParts::down},
                                          {".lora_linear_layer.up.weight", &LoraParts::up}}) {
     if (part == nullptr && absl::ConsumeSuffix(&key, suffix)) part = its_part;
   }
   if (part == nullptr) return std::nullopt;
-  for (const auto& [prefix, component] : {std::pair("lora_unet_", "unet"), {"unet.", "unet"},
-                                          {"base_model.model.", "unet"}, {"lora_te_", "text_encoder"},
-                                          {"lora_te1_", "text_encoder"}, {"text_encoder.", "text_encoder"},
-                                          {"lora_te2_", "text_encoder_2"}, {"text_encoder_2.", "text_encoder_2"}}) {
+  for (const auto& [prefix, component] : {std::pair("lora_unet_", "unet"),
+                                          {"unet.", "unet"},
+                                          {"base_model.model.", "unet"},
+                                          {"lora_te_", "text_encoder"},
+                                          {"lora_te1_", "text_encoder"},
+                                          {"text_encoder.", "text_encoder"},
+                                          {"lora_te2_", "text_encoder_2"},
+                                          {"text_encoder_2.", "text_encoder_2"}}) {
     if (absl::ConsumePrefix(&key, prefix)) return std::pair(part, FlatName(component, key));
   }
   return std::pair(part, FlatName("unet", key));
 }
 
-// diffusers saves PEFT's configuration, with each key after its component's name.
-double GainFromPeft(const Config& peft, const std::string& component, const std::string& layer, double rank) {
-  double alpha = peft.Get(component + ".lora_alpha", rank);
-  if (peft.Has(component + ".alpha_pattern")) {
-    const Config patterns = peft.Child(component + ".alpha_pattern");
+// PEFT's configuration, which has the alphas that its files lack. It is beside the file, or in its
+// metadata.
+Config ReadPeftConfig(const std::filesystem::path& file,
+                      std::map<std::string, std::string> metadata) {
+  const std::filesystem::path beside = file.parent_path() / "adapter_config.json";
+  if (file.filename() == kPeftFile && IsListed(beside)) return Config::Read(beside);
+  return Config::Parse(file, metadata.try_emplace("lora_adapter_metadata", "{}").first->second);
+}
+
+double GainFromPeft(const Config& peft, const std::string& component, const std::string& layer,
+                    double rank) {
+  // That of a whole pipeline has each key after its component's name.
+  const std::string prefix = peft.Has("lora_alpha") ? "" : component + ".";
+  double alpha = peft.Get(prefix + "lora_alpha", rank);
+  if (peft.Has(prefix + "alpha_pattern")) {
+    const Config patterns = peft.Child(prefix + "alpha_pattern");
     for (const std::string& ending : patterns.Keys()) {
       if (absl::EndsWith("." + layer, "." + ending)) alpha = patterns.Get<double>(ending);
     }
   }
-  return alpha / (peft.Get(component + ".use_rslora", false) ? std::sqrt(rank) : rank);
+  return alpha / (peft.Get(prefix + "use_rslora", false) ? std::sqrt(rank) : rank);
 }
 
 // A 1x1 convolution is a linear layer.
@@ -71,8 +93,11 @@ at::Tensor WithoutUnitKernel(const at::Tensor& factor) {
 
 void LoraTargets::Add(const std::string& component, const std::string& layer,
                       const std::vector<int64_t>& shape, const std::string& original) {
-  const std::string in_processors = absl::StrReplaceAll(
-      layer, {{"to_out.0", "to_out"}, {"q_proj", "to_q"}, {"k_proj", "to_k"}, {"v_proj", "to_v"}, {"out_proj", "to_out"}});
+  const std::string in_processors = absl::StrReplaceAll(layer, {{"to_out.0", "to_out"},
+                                                                {"q_proj", "to_q"},
+                                                                {"k_proj", "to_k"},
+                                                                {"v_proj", "to_v"},
+                                                                {"out_proj", "to_out"}});
   const std::string unprefixed(absl::StripPrefix(layer, "text_model."));
   for (const std::string& name : {layer, original, in_processors, unprefixed}) {
     if (!name.empty()) by_flat_name_[FlatName(component, name)] = {component, layer, shape};
@@ -82,34 +107,49 @@ void LoraTargets::Add(const std::string& component, const std::string& layer,
 Lora LoraTargets::Read(const std::filesystem::path& file) const {
   std::map<std::string, std::string> metadata;
   std::map<std::pair<std::string, std::string>, std::pair<const Target*, LoraParts>> layers;
-  for (const auto& [key, tensor] : MapSafetensors(file, &metadata)) {
+  const TensorMap tensors = MapSafetensors(file, &metadata);
+  const Config peft = ReadPeftConfig(file, metadata);
+  for (const auto& [key, tensor] : tensors) {
+    if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha")) {
+      throw ModelError(file, absl::StrCat("is PEFT's, and lacks its alpha: keep it as NAME/",
+                                          kPeftFile, ", beside its adapter_config.json"));
+    }
     const auto parsed = ParseLoraKey(key);
-    if (!parsed) throw ModelError(file, key + " is no part of a plain LoRA; DoRA, LoHa and LoKr are not implemented");
+    if (!parsed)
+      throw ModelError(file, key +
+                                 " is no part of a plain LoRA; DoRA, LoHa, LoKr and bundled "
+                                 "embeddings are not implemented");
     const auto target = by_flat_name_.find(parsed->second);
-    if (target == by_flat_name_.end()) throw ModelError(file, key + " matches no layer: is it for another model?");
+    if (target == by_flat_name_.end())
+      throw ModelError(file, key + " matches no layer: is it for another model?");
     auto& [known, parts] = layers[{target->second.component, target->second.layer}];
     known = &target->second;
     // A copy, since the file may be replaced while requests use it.
-    if (std::exchange(parts.*parsed->first, tensor.clone()).defined()) throw ModelError(file, key + " is there under two names");
+    if (std::exchange(parts.*parsed->first, tensor.clone()).defined())
+      throw ModelError(file, key + " is there under two names");
   }
   if (layers.empty()) throw ModelError(file, "holds no LoRA");
 
-  const Config peft = Config::Parse(file, metadata.try_emplace("lora_adapter_metadata", "{}").first->second);
   Lora lora = {.digest = std::hash<std::string_view>()(MappedFile(file).bytes())};
   for (const auto& [name, entry] : layers) {
     const auto& [target, parts] = entry;
-    if (!parts.down.defined() || !parts.up.defined()) throw ModelError(file, target->layer + " lacks one of its two factors");
+    if (!parts.down.defined() || !parts.up.defined())
+      throw ModelError(file, target->layer + " lacks one of its two factors");
     LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
     std::vector<int64_t> down_shape = target->shape;
     const int64_t rank = down_shape[0] = factors.up.dim() == 2 ? factors.up.size(1) : 0;
     if (rank == 0 || factors.up.size(0) != target->shape[0] || factors.down.sizes() != down_shape ||
         !factors.up.is_floating_point() || !factors.down.is_floating_point() ||
         (parts.alpha.defined() && parts.alpha.numel() != 1)) {
-      throw ModelError(file, c10::str("the factors ", parts.up.sizes(), " and ", parts.down.sizes(), " do not fit ", target->layer, ", ",
-                                      at::IntArrayRef(target->shape), ": is it for another model?"));
+      throw ModelError(file,
+                       c10::str("the factors ", parts.up.sizes(), " and ", parts.down.sizes(),
+                                " do not fit ", target->layer, ", ", at::IntArrayRef(target->shape),
+                                ": is it for another model?"));
     }
     factors.gain = parts.alpha.defined() ? parts.alpha.item<double>() / static_cast<double>(rank)
-                                         : GainFromPeft(peft, target->component, target->layer, static_cast<double>(rank));
+                                         : GainFromPeft(peft, target->component, target->layer,
+                                                        static_cast<double>(rank));
+    lora.digest += std::hash<double>()(factors.gain);
     lora.components[target->component][target->layer] = factors;
   }
   return lora;

@@ -10,25 +10,28 @@
 
 namespace tessera::weights {
 
+inline constexpr const char* kPeftFile = "adapter_model.safetensors";
+
 // A layer's weight grows by gain * up * down.
 struct LoraFactors {
   at::Tensor down;  // [rank, in], or [rank, in, rows, columns] for a convolution.
   at::Tensor up;    // [out, rank].
   double gain = 1;
 };
-using LoraLayers = std::map<std::string, LoraFactors>;  // By layer, as in "mid_block.resnets.0.conv1".
+using LoraLayers =
+    std::map<std::string, LoraFactors>;  // By layer, as in "mid_block.resnets.0.conv1".
 
 struct Lora {
   std::map<std::string, LoraLayers> components;  // By "unet", "text_encoder" or "text_encoder_2".
-  uint64_t digest = 0;                           // Of the whole file.
+  uint64_t digest = 0;                           // Of the whole file, and the gains.
 };
 
 // The layers of a model that a LoRA may adapt, by every name that trainers give them.
 class LoraTargets {
  public:
   // `shape` is the weight's; `original` is the layer's name in a single-file checkpoint, if any.
-  void Add(const std::string& component, const std::string& layer, const std::vector<int64_t>& shape,
-           const std::string& original = "");
+  void Add(const std::string& component, const std::string& layer,
+           const std::vector<int64_t>& shape, const std::string& original = "");
 
   // Reads PEFT's, diffusers' and kohya's namings into memory. Throws ModelError for a key that
   // matches nothing, and for factors that do not fit.

@@ -142,6 +142,7 @@ class CoordinatorTest : public ::testing::Test {
 
   void ReplaceEndedWorkers() {
     for (int rank = 0; rank < std::ssize(current); ++rank) {
+      if (!workers_come) break;
       if (current[rank] != nullptr && !current[rank]->is_ended()) continue;
       if (workers.emplace_back(loop, rank).Attach(*coordinator, HelloOf(rank)).ok()) {
         current[rank] = &workers.back();
@@ -170,6 +171,7 @@ class CoordinatorTest : public ::testing::Test {
   static constexpr int kEndless = 1'000'000'000;
 
   ClusterOptions options = {.model_fingerprint = "abc", .layout = {.mesh = {.cfg = 2}}};
+  std::atomic<bool> workers_come = true;
   Metrics metrics;
   EventLoop loop;
   std::unique_ptr<Coordinator> coordinator;
@@ -211,6 +213,18 @@ TEST_F(CoordinatorTest, OnlyTheRequestThatBreaksWorkersFails) {
     EXPECT_THAT(Submit(prompt, 500).Await().ToString(), HasSubstr(cause));
     EXPECT_EQ(innocent.Await(), absl::OkStatus());
   }
+}
+
+TEST_F(CoordinatorTest, KeepsItsRequestsButTakesNoMoreOnceLongWithoutWorkers) {
+  options.timeouts.silence = absl::Milliseconds(500);
+  Start();
+  workers_come = false;
+  Worker(0).silent = true;
+  FakeClient& accepted = Submit("", 5);
+  std::this_thread::sleep_for(absl::ToChronoMilliseconds(2 * options.timeouts.patience()));
+  EXPECT_EQ(Submit("", 5).Await(), absl::UnavailableError("no workers are ready"));
+  workers_come = true;
+  EXPECT_EQ(accepted.Await(), absl::OkStatus());
 }
 
 TEST_F(CoordinatorTest, RefusesWorkersThatDoNotBelong) {

@@ -55,12 +55,16 @@ class Simulation {
   void BringDown(int index) {
     if (!groups_[index].up) return;
     const Group fallen = std::exchange(groups_[index], {});
-    if (const auto blamed = scheduler_.OnGroupDown(index, static_cast<Fault>(From(0, 2)), now_)) {
+    const auto fault = static_cast<Fault>(From(0, 2));
+    if (const auto blamed = scheduler_.OnGroupDown(index, fault, now_)) {
       ASSERT_EQ(fallen.owed.size(), 1) << "a job was blamed in company";
-      EXPECT_TRUE(jobs_[*fallen.owed.begin()].is_replay) << "a job was blamed the first time";
+      EXPECT_TRUE(jobs_[*fallen.owed.begin()].must_be_alone) << "a job was blamed too soon";
       End(*blamed);
     }
-    for (const JobId job : fallen.owed) jobs_[job].is_replay = true;
+    for (const JobId job : fallen.owed) {
+      jobs_[job].must_be_alone =
+          std::exchange(jobs_[job].is_replay, true) || fault != Fault::kUnexplained;
+    }
     Dispatch();
   }
 
@@ -102,6 +106,7 @@ class Simulation {
     Demand demand;
     int total_steps;
     bool is_replay = false;
+    bool must_be_alone = false;
   };
   struct Report {
     std::map<JobId, int> progress;
@@ -139,7 +144,8 @@ class Simulation {
       group.owed.insert(admission.job);
       group.steps[admission.job] = 0;
     }
-    for (const JobId job : group.owed) EXPECT_TRUE(!jobs_[job].is_replay || group.owed.size() == 1);
+    for (const JobId job : group.owed)
+      EXPECT_TRUE(!jobs_[job].must_be_alone || group.steps.size() <= 1);
 
     Report& report = group.reports.emplace_back();
     for (const auto& [job, steps] : group.steps) report.load += jobs_[job].demand.step_cost;

@@ -173,6 +173,30 @@ TEST_F(SchedulerTest, MeasuredMemoryLimitsWhatRunsTogether) {
   EXPECT_EQ(Next().micro_batches, Batches({{1, 2, 3}}));
 }
 
+TEST_F(SchedulerTest, OldBacklogGetsOneSeatAndThenTheMemoryGoesToAHigherPriority) {
+  Start({}, /*share_per_cost=*/0.8);
+  Submit({1, 2, 3, 4}, Work(4));
+  Take();
+  now += absl::Minutes(10);
+  Submit({5}, Work(4, 1, Priority::kHigh));
+  EXPECT_EQ(StepsIn(10), (std::map<JobId, int>{{1, 2}, {2, 4}, {5, 4}}));
+}
+
+TEST(MemoryModel, AllowsForOneDecodingAndGuessesItUntilItHasSeenOne) {
+  MemoryModel model;
+  model.Record(/*load=*/1, /*share=*/0.11, /*ending_cost=*/0);
+  EXPECT_FALSE(model.Fits(2, 1));
+  model.Record(1, 0.61, 1);
+  EXPECT_TRUE(model.Fits(3, 1));
+  EXPECT_FALSE(model.Fits(4, 1));
+  EXPECT_FALSE(model.Fits(3, 2));
+
+  model.RecordExhaustion(3);
+  EXPECT_FALSE(model.Fits(3, 1));
+  for (int job = 0; job < 100; ++job) model.Record(1, 0.61, 1);
+  EXPECT_TRUE(model.Fits(3, 1));
+}
+
 TEST_F(SchedulerTest, OneJobRunsUntilMemoryHasBeenMeasured) {
   scheduler.OnGroupUp(0);
   Submit({1, 2});
@@ -241,11 +265,23 @@ TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) 
   EXPECT_THAT(Next().admissions, ElementsAre(Admits(3)));
 }
 
+TEST_F(SchedulerTest, ReplayAloneWaitsOutTheLastPlansOfACancelledJob) {
+  Start({});
+  Submit({1, 2});
+  Take();
+  scheduler.OnGroupDown(0, Fault::kOutOfMemory, now);
+  scheduler.OnGroupUp(0);
+  Take();
+  scheduler.Remove(1);
+  EXPECT_THAT(Next().admissions, IsEmpty());
+  EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kOutOfMemory, now), std::nullopt);
+}
+
 TEST_F(SchedulerTest, FaultsThatMayComeFromOutsideMustRecurToBlame) {
   Start({});
-  Submit({1});
-  for (int fault = 0; fault < Scheduler::kUnexplainedFaults; ++fault) {
-    Take();
+  Submit({1, 2});
+  for (int fault = 0; fault <= Scheduler::kUnexplainedFaults; ++fault) {
+    EXPECT_EQ(Take().at(0).micro_batches, fault < 2 ? Batches({{1, 2}}) : Batches({{1}}));
     EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kUnexplained, now), std::nullopt);
     scheduler.OnGroupUp(0);
   }

@@ -54,6 +54,33 @@ TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
   EXPECT_EQ(defaults.guidance, 5);
 }
 
+TEST(ImageModel, OnlyTurboGetsTurbosDefaults) {
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard();
+  std::filesystem::remove(folder / "tessera.json");
+  ReplaceInFile(folder / "scheduler/scheduler_config.json", "EulerDiscrete",
+                "EulerAncestralDiscrete");
+  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 50);
+  ReplaceInFile(folder / "unet/config.json", R"(sample_size": 32)", R"(sample_size": 64)");
+  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 4);
+}
+
+TEST(ImageModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
+  const auto describe = [](const char* key, const char* value) {
+    const auto config = weights::Config::Read(kPostcard / "unet/config.json")
+                            .With("_class_name", "null")
+                            .With(key, value);
+    return models::DescribeControlNet(config, Postcard().denoiser, Postcard().autoencoder.latent())
+        .network;
+  };
+  EXPECT_EQ(describe("transformer_layers_per_block", "[0, 0, 1]").taps.size(),
+            Postcard().denoiser.inlets.size());
+  EXPECT_THAT(ModelErrorOf([&] { describe("num_control_type", "6"); }),
+              HasSubstr("num_control_type = 6 is not implemented"));
+  EXPECT_THAT(ModelErrorOf([&] { describe("cross_attention_dim", "8"); }),
+              HasSubstr("another family"));
+}
+
 TEST(ImageModel, NamesAFolderThatIsNoModel) {
   const ScratchFolder scratch;
   EXPECT_THAT(ErrorOpening(scratch / "none"), HasSubstr("none: there is no such model folder"));
