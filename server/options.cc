@@ -1,7 +1,7 @@
 #include "server/options.h"
 
 #include "common/files.h"
-#include "common/model_fingerprint.h"
+#include "common/model_flags.h"
 #include "common/settings/settings.h"
 #include "server/access_flags.h"
 #include "server/placement_flags.h"
@@ -44,8 +44,9 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
 void AddTimeoutFlags(CLI::App& app, ServerOptions& options, std::optional<absl::Duration>& step) {
   Timeouts& timeouts = options.cluster.timeouts;
   for (CLI::Option* option : {
+           // Past a minute, gRPC's own keepalive would end the stream first.
            AddSeconds(app, "--worker-timeout", timeouts.silence,
-                      "After which a silent worker is replaced (default: 10)", 0.1F),
+                      "After which a silent worker is replaced (default: 10)", 0.1F, 45),
            AddSeconds(app, "--step-timeout", step,
                       "For a step or a decoding (default: 300 on GPUs, 3600 on CPUs)", 0.1F),
            AddSeconds(app, "--start-timeout", timeouts.start,
@@ -70,7 +71,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
                                                           const Machine& machine) {
   ServerOptions options;
   ClusterOptions& cluster = options.cluster;
-  std::string model = machine.installation.built_in_model();
+  cluster.files.model = machine.installation.built_in_model();
   std::string ready_file;
   std::string trace_file;
   std::optional<float> gigabytes;
@@ -81,10 +82,9 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   CLI::App app("Serves a diffusion model over gRPC, on one worker process for each device.",
                "tessera-server");
   app.footer(kExamples);
-  app.add_option("--model", model, "A diffusers folder (default: the built-in postcard)")
-      ->type_name("DIR");
-  app.add_flag("--random-weights", cluster.random_weights,
-               "Build the model from its configuration alone, to time it");
+  AddModelFlags(app, cluster.files);
+  app.add_flag("--check", options.check,
+               "Print what the model's files hold, or what is wrong, and exit");
   placement.AddTo(app);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
@@ -101,10 +101,8 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   app.final_callback([&] {
     access.Apply(options);
     options.ready_file = ready_file;
-    if (model.empty()) throw CLI::ValidationError("--model", "must name a folder");
-    cluster.model = model;
-    if (access.workers_join()) {
-      cluster.model_fingerprint = ValueOrThrow(ModelFingerprint(model), "--model");
+    if (access.workers_join() && !options.check) {
+      cluster.model_fingerprint = ValueOrThrow(cluster.files.Fingerprint(), "--model");
     } else {
       cluster.worker_program = machine.installation.worker();
     }

@@ -10,18 +10,19 @@ function(tessera_test name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE tessera_test_support GTest::gmock_main ${arg_DEPS})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 120 NO_PRETTY_VALUES
-                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR} 
+                       WORKING_DIRECTORY ${PROJECT_SOURCE_DIR}
                        PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
 endfunction()
 
 tessera_test(coordinator_tests
-  SOURCES client/output_names_test.cc common/files_test.cc common/launcher_test.cc
-          common/layout_test.cc common/mesh_test.cc common/model_fingerprint_test.cc
-          common/partition_test.cc common/secrets_test.cc server/api/validation_test.cc
+  SOURCES client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
+          common/files_test.cc common/launcher_test.cc common/layout_test.cc common/mesh_test.cc
+          common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
+          common/pictures_test.cc common/secrets_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/scheduler/scheduler_test.cc
-  DEPS tessera_api tessera_cli tessera_server_options)
+  DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
 
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
@@ -29,7 +30,8 @@ tessera_test(worker_tests
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
-          worker/tasks/euler_test.cc worker/weights/checkpoint_test.cc
+          worker/tasks/samplers_test.cc worker/weights/checkpoint_test.cc
+          worker/weights/model_source_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -42,11 +44,26 @@ tessera_test(serving_tests
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)
 
+# The tests in Python exit with 77 where they lack what they need.
+cmake_path(SET venv_bin NORMALIZE ${TESSERA_TORCH_DIR}/../../../../bin)
+set(python python3)
+if(EXISTS ${venv_bin}/python)
+  set(python ${venv_bin}/python)
+endif()
+function(tessera_python_test name file)
+  add_test(NAME ${name} COMMAND ${python} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+endfunction()
+
 foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memory)
-  add_test(NAME Hosts.${name}
-           COMMAND python3 ${CMAKE_CURRENT_SOURCE_DIR}/hosts/hosts_test.py ${PROJECT_BINARY_DIR}/bin
-                   ${TESSERA_TORCH_DIR}/../../../../bin/torchrun Hosts.test_${name})
-  set_tests_properties(Hosts.${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 300)
+  tessera_python_test(Hosts.${name} hosts/hosts_test.py
+                      ${PROJECT_BINARY_DIR}/bin ${venv_bin}/torchrun Hosts.test_${name})
+endforeach()
+foreach(name Families Pictures Loras)
+  tessera_python_test(Diffusers.${name} models/diffusers_test.py ${name})
+endforeach()
+foreach(name convert fetch)
+  tessera_python_test(Tools.${name} tools/${name}_test.py)
 endforeach()
 
 add_subdirectory(fuzz)

@@ -12,7 +12,8 @@ build_packages=(
   ca-certificates cmake g++ iproute2 ninja-build openssl pkg-config python3-venv
   grpc-proto libabsl-dev libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
   libcli11-dev libcpp-httplib-dev libevent-dev libgloo-dev libgmock-dev libgtest-dev libicu-dev
-  libspng-dev libssl-dev libtomlplusplus-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libjpeg-dev libspng-dev libssl-dev libtomlplusplus-dev libwebp-dev
+  nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
 say() { echo "==> $*" >&2; }
@@ -59,6 +60,12 @@ wheel_torch_dir() { echo "$venv"/lib/python3*/site-packages/torch; }
 set_up_build() {
   install_system_packages "${build_packages[@]}"
   [[ -n ${TESSERA_TORCH_DIR:-} ]] || install_python_packages libtorch
+}
+
+# set_up_python NAME readies the virtual environment for a tool that needs no build.
+set_up_python() {
+  install_system_packages ca-certificates python3-venv
+  install_python_packages "$1"
 }
 
 set_up_lint() {

@@ -24,7 +24,7 @@ TEST(Options, ByDefaultServesTheBuiltInModelOnLoopback) {
   const ServerOptions options = Parse("").value().value();
   EXPECT_EQ(options.grpc.ToString(), "127.0.0.1:50051");
   EXPECT_EQ(options.http.ToString(), "127.0.0.1:8000");
-  EXPECT_EQ(options.cluster.model, "/opt/tessera/share/tessera/models/postcard");
+  EXPECT_EQ(options.cluster.files.model, "/opt/tessera/share/tessera/models/postcard");
   EXPECT_EQ(options.cluster.device, DeviceKind::kCpu);
   EXPECT_EQ(options.cluster.dtype, Dtype::kFp32);
 }
@@ -51,7 +51,7 @@ TEST(Options, ReadsAnIpv6Address) {
 TEST(Options, ListeningBeyondLoopbackTakesKeysOrAFlag) {
   const testing::ScratchFolder scratch;
   const std::string keys = scratch / "keys";
-  testing::WriteFile(keys, "key");
+  testing::WriteFile(keys, "a-long-enough-key");
   for (const std::string flags : {"--listen 0.0.0.0:1", "--http [::]:1", "--listen 10.1.2.3:1"}) {
     EXPECT_THAT(Parse(flags).status().ToString(), HasSubstr("--allow-unauthenticated"));
     EXPECT_TRUE(Parse(flags + " --allow-unauthenticated").ok());
@@ -80,11 +80,23 @@ TEST(Options, CommandLineGoesBeforeTheEnvironmentAndThatBeforeTheFile) {
   EXPECT_EQ(cluster.max_batch, 3);
   EXPECT_EQ(cluster.limits.queue, 2);
   EXPECT_EQ(cluster.limits.count, 1);
-  EXPECT_EQ(cluster.model, scratch / "sdxl");
+  EXPECT_EQ(cluster.files.model, scratch / "sdxl");
   EXPECT_THAT(cluster.device_indices, ElementsAre(2, 3));
   EXPECT_EQ(cluster.timeouts.silence, absl::Milliseconds(2500));
   EXPECT_FALSE(cluster.cuda_graphs);
   EXPECT_FALSE(cluster.log_prompts);
+}
+
+TEST(Options, ModelsInAFileAreFromItsFolderOrTheHub) {
+  const testing::ScratchFolder scratch;
+  std::filesystem::create_directories(scratch / "nets/edges");
+  testing::WriteFile(scratch / "tessera.toml",
+                     "model = 'org/name'\ncontrolnet = ['a=nets/edges', 'b=org/depth']");
+  const ModelFiles files =
+      Parse("--config " + (scratch / "tessera.toml").string()).value()->cluster.files;
+  EXPECT_EQ(files.model, "org/name");
+  EXPECT_EQ(files.controlnets, (std::map<std::string, std::string>{{"a", scratch / "nets/edges"},
+                                                                   {"b", "org/depth"}}));
 }
 
 TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
@@ -104,6 +116,12 @@ TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
   }
   EXPECT_THAT(Parse("", false, {{"TESSERA_API_KEY_FILE", "a"}}).status().ToString(),
               HasSubstr("did you mean TESSERA_API_KEYS_FILE?"));
+  for (const Environment& guard_off : {Environment{{"TESSERA_API_KEYS_FILE", ""}},
+                                       {{"TESSERA_API_KEYS", "a"}},
+                                       {{"TESSERA_TLS_CERT_FILE", "a"}}}) {
+    EXPECT_THAT(Parse("", false, guard_off).status().ToString(),
+                HasSubstr(guard_off.begin()->first));
+  }
 }
 
 TEST(Options, NamesWhatIsWrong) {

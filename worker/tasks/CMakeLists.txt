@@ -1,3 +1,5 @@
+add_subdirectory(samplers)
+
 tessera_library(tasks ATEN
-  SOURCES euler.cc image_job.cc image_task.cc noise_schedule.cc png.cc
-  DEPS tessera_models PkgConfig::spng)
+  SOURCES image_inputs.cc image_job.cc image_request.cc image_task.cc lora_library.cc
+  DEPS tessera_models tessera_pictures tessera_samplers)

@@ -7,6 +7,8 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
 #include "worker/weights/mapped_file.h"
@@ -61,19 +63,27 @@ constexpr const char* kExpected<std::string> = "text";
 template <>
 constexpr const char* kExpected<std::vector<int64_t>> = "a list of whole numbers";
 template <>
+constexpr const char* kExpected<std::vector<double>> = "a list of numbers";
+template <>
 constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 
 }  // namespace
 
 Config Config::Read(const std::filesystem::path& file) {
-  const MappedFile text(file);
+  // diffusers saves DPM-Solver's configuration with Python's spelling of a number that JSON lacks.
+  return Parse(file, absl::StrReplaceAll(std::string(MappedFile(file).bytes()),
+                                         {{R"(_clipped": -Infinity)", R"(_clipped": null)"},
+                                          {R"(_clipped":-Infinity)", R"(_clipped":null)"}}));
+}
+
+Config Config::Parse(const std::filesystem::path& file, std::string_view json_text) {
   std::shared_ptr<const Json> json;
   const auto limit_depth = [&](int depth, Json::parse_event_t, const Json&) {
     if (depth <= kMaxDepth) return true;
     throw ModelError(file, absl::StrCat("is nested more than ", kMaxDepth, " levels deep"));
   };
   try {
-    json = std::make_shared<const Json>(Json::parse(text.bytes(), limit_depth));
+    json = std::make_shared<const Json>(Json::parse(json_text, limit_depth));
   } catch (const Json::exception& error) {
     throw ModelError(file, absl::StrCat("is not valid JSON in UTF-8: ", error.what()));
   }
@@ -85,6 +95,14 @@ bool Config::Has(const std::string& key) const {
   const auto entry = json_->find(key);
   return entry != json_->end() && !entry->is_null();
 }
+
+Config Config::With(const std::string& key, const std::string& json_text) const {
+  const auto copy = std::make_shared<Json>(*json_);
+  (*copy)[key] = Json::parse(json_text);
+  return {file_, copy};
+}
+
+bool Config::IsNull(const std::string& key) const { return json_->contains(key) && !Has(key); }
 
 bool Config::IsObject(const std::string& key) const { return Has(key) && At(key).is_object(); }
 
@@ -114,6 +132,22 @@ std::vector<Config> Config::Children(const std::string& key) const {
   return children;
 }
 
+std::vector<std::vector<std::string>> Config::WordLists(const std::string& key) const {
+  using Words = std::vector<std::string>;
+  if (!At(key).is_array()) Refuse(key, "must be a list");
+  std::vector<Words> lists;
+  for (const Json& item : At(key)) {
+    if (item.is_string()) {
+      lists.push_back(absl::StrSplit(item.get_ref<const std::string&>(), ' '));
+    } else if (Holds<Words>(item)) {
+      lists.push_back(item.get<Words>());
+    } else {
+      Refuse(key, "must list texts or lists of texts");
+    }
+  }
+  return lists;
+}
+
 template <typename T>
 T Config::Get(const std::string& key) const {
   if (!Holds<T>(At(key))) Refuse(key, absl::StrCat("must be ", kExpected<T>));
@@ -124,6 +158,7 @@ template bool Config::Get(const std::string&) const;
 template int64_t Config::Get(const std::string&) const;
 template double Config::Get(const std::string&) const;
 template std::string Config::Get(const std::string&) const;
+template std::vector<double> Config::Get(const std::string&) const;
 template std::vector<int64_t> Config::Get(const std::string&) const;
 template std::vector<std::string> Config::Get(const std::string&) const;
 
@@ -142,6 +177,22 @@ std::vector<int64_t> Config::Sizes(const std::string& key, size_t count, int64_t
   }
   if (sizes.size() != count || !std::all_of(sizes.begin(), sizes.end(), IsSize)) {
     Refuse(key, absl::StrCat("must list ", count, " numbers from 1 to ", kMaxSize));
+  }
+  return sizes;
+}
+
+std::vector<std::vector<int64_t>> Config::NestedSizes(const std::string& key,
+                                                      const std::vector<int64_t>& layers,
+                                                      int64_t fallback) const {
+  const bool is_list = Has(key) && At(key).is_array();
+  if (is_list && At(key).size() != layers.size())
+    Refuse(key, absl::StrCat("must list ", layers.size(), " blocks"));
+  std::vector<std::vector<int64_t>> sizes;
+  for (size_t block = 0; block < layers.size(); ++block) {
+    const Config own = is_list ? With(key, At(key)[block].dump()) : *this;
+    const bool is_none = own.Has(key) && own.At(key) == 0;
+    sizes.push_back(is_none ? std::vector<int64_t>(layers[block])
+                            : own.Sizes(key, layers[block], fallback));
   }
   return sizes;
 }

@@ -4,6 +4,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/models/unet.h"
 #include "worker/tasks/image_task.h"
 
 namespace tessera::testing {
@@ -12,11 +13,35 @@ namespace {
 using ::testing::HasSubstr;
 
 std::string ErrorOpening(const std::filesystem::path& folder) {
-  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({.path = folder})); });
+  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({folder})); });
 }
 
 TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
   EXPECT_EQ(SdxlSizedUnet().parameters(), 2'567'463'684);
+}
+
+TEST(ImageModel, OtherUnetsAtTheirPublishedSizesHaveTheirParameterCounts) {
+  const auto parameters = [](const std::string& json, int64_t context_tokens) {
+    nn::Network unet =
+        models::DescribeUnet(weights::Config::Parse("config.json", json), context_tokens);
+    nn::Measure(unet, weights::Checkpoint::Random());
+    return unet.parameters();
+  };
+  EXPECT_EQ(parameters(R"({"block_out_channels": [320, 640, 1280, 1280], "cross_attention_dim": 768,
+      "down_block_types": ["CrossAttnDownBlock2D", "CrossAttnDownBlock2D", "CrossAttnDownBlock2D",
+                           "DownBlock2D"],
+      "up_block_types": ["UpBlock2D", "CrossAttnUpBlock2D", "CrossAttnUpBlock2D",
+                         "CrossAttnUpBlock2D"]})",
+                       77),
+            859'520'964);
+  EXPECT_EQ(parameters(R"({"block_out_channels": [128, 128, 256, 256, 512, 512],
+      "attention_head_dim": null, "downsample_padding": 0,
+      "down_block_types": ["DownBlock2D", "DownBlock2D", "DownBlock2D", "DownBlock2D",
+                           "AttnDownBlock2D", "DownBlock2D"],
+      "up_block_types": ["UpBlock2D", "AttnUpBlock2D", "UpBlock2D", "UpBlock2D", "UpBlock2D",
+                         "UpBlock2D"]})",
+                       0),
+            113'673'219);
 }
 
 TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
@@ -27,6 +52,33 @@ TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
   EXPECT_EQ(defaults.width, 256);
   EXPECT_EQ(defaults.steps, 50);
   EXPECT_EQ(defaults.guidance, 5);
+}
+
+TEST(ImageModel, OnlyTurboGetsTurbosDefaults) {
+  const ScratchFolder scratch;
+  const auto folder = scratch.CopyPostcard();
+  std::filesystem::remove(folder / "tessera.json");
+  ReplaceInFile(folder / "scheduler/scheduler_config.json", "EulerDiscrete",
+                "EulerAncestralDiscrete");
+  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 50);
+  ReplaceInFile(folder / "unet/config.json", R"(sample_size": 32)", R"(sample_size": 64)");
+  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 4);
+}
+
+TEST(ImageModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
+  const auto describe = [](const char* key, const char* value) {
+    const auto config = weights::Config::Read(kPostcard / "unet/config.json")
+                            .With("_class_name", "null")
+                            .With(key, value);
+    return models::DescribeControlNet(config, Postcard().denoiser, Postcard().autoencoder.latent())
+        .network;
+  };
+  EXPECT_EQ(describe("transformer_layers_per_block", "[0, 0, 1]").taps.size(),
+            Postcard().denoiser.inlets.size());
+  EXPECT_THAT(ModelErrorOf([&] { describe("num_control_type", "6"); }),
+              HasSubstr("num_control_type = 6 is not implemented"));
+  EXPECT_THAT(ModelErrorOf([&] { describe("cross_attention_dim", "8"); }),
+              HasSubstr("another family"));
 }
 
 TEST(ImageModel, NamesAFolderThatIsNoModel) {
@@ -52,11 +104,11 @@ TEST(ImageModel, RefusesAConfigurationByFileKeyAndValue) {
            {"unet/config.json", R"("DownBlock2D")", R"("KBlock")", "has KBlock, which is not"},
            {"unet/config.json", R"(groups": 8)", R"(groups": 0)", "norm_num_groups = 0 must be"},
            {"unet/config.json", R"(groups": 8)", R"(groups": 7)", "= 7 must divide 32"},
-           {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 9)", "= 9 does not fit"},
+           {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 8)", "= 8 does not fit"},
            {"text_encoder/config.json", "614", "600", "vocab_size = 600 is too small"},
            {"vae/config.json", R"(shift_factor": null)", R"(shift_factor": 1)", "shift_factor = 1"},
-           {"scheduler/scheduler_config.json", "EulerDiscrete", "DDIM", "\"DDIMScheduler\" is not"},
-           {"scheduler/scheduler_config.json", "false", "true", "= true is not implemented"}}) {
+           {"scheduler/scheduler_config.json", "EulerDiscrete", "Heun",
+            "\"HeunScheduler\" is not"}}) {
     const std::string original = ReadFile(folder / edit.file);
     ReplaceInFile(folder / edit.file, edit.from, edit.to);
     EXPECT_THAT(ErrorOpening(folder), AllOf(HasSubstr(edit.file), HasSubstr(edit.message)));
