@@ -19,13 +19,15 @@ std::vector<std::string> ModelFiles::AsFlags() const {
   add("--model-config", model_config);
   add("--vae", vae);
   add("--lora-dir", lora_dir);
-  for (const auto& [name, location] : controlnets) add("--controlnet", absl::StrCat(name, "=", location));
+  for (const auto& [name, location] : controlnets)
+    add("--controlnet", absl::StrCat(name, "=", location));
   if (random_weights) flags.emplace_back("--random-weights");
   return flags;
 }
 
 absl::StatusOr<std::string> ModelFiles::Fingerprint() const {
-  std::vector<std::pair<std::string, std::string>> parts = {{"", model}, {"+config:", model_config}, {"+vae:", vae}};
+  std::vector<std::pair<std::string, std::string>> parts = {
+      {"", model}, {"+config:", model_config}, {"+vae:", vae}};
   for (const auto& [name, location] : controlnets) parts.emplace_back("+" + name + ":", location);
   std::string fingerprint = lora_dir.empty() ? "" : "loras+";
   for (const auto& [label, location] : parts) {

@@ -56,7 +56,7 @@ std::vector<ValueId> NetworkShape::InputsOf(SegmentRange range) const {
 
 std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
   if (!taps.empty()) return taps;
- std::vector<ValueId> outputs = InputsOf({range.end, output_id()});
+  std::vector<ValueId> outputs = InputsOf({range.end, output_id()});
   std::erase_if(outputs, [&](ValueId value) { return !range.Makes(value); });
   return outputs;
 }

@@ -62,7 +62,7 @@ struct ValueShape {
   int64_t channels = 0;
   int level = 0;  // See Extent::AtLevel.
 
- bool operator==(const ValueShape&) const = default;
+  bool operator==(const ValueShape&) const = default;
 };
 
 // Segment i reads value i and, optionally, one earlier value.
@@ -81,7 +81,7 @@ struct SegmentRange {
   int end = 0;
 
   bool Holds(int segment) const { return begin <= segment && segment < end; }
- bool Makes(ValueId value) const { return begin < value && value <= end; }
+  bool Makes(ValueId value) const { return begin < value && value <= end; }
 };
 
 // Where something may be added to a value as one segment reads it.
@@ -105,7 +105,9 @@ struct NetworkShape {
   std::vector<Inlet> inlets;
   std::vector<ValueId> taps;
 
-  ValueId ValueAt(Inlet inlet) const { return inlet.is_skip ? segments[inlet.segment].skip : inlet.segment; }
+  ValueId ValueAt(Inlet inlet) const {
+    return inlet.is_skip ? segments[inlet.segment].skip : inlet.segment;
+  }
   ValueId output_id() const { return static_cast<ValueId>(segments.size()); }
   const ValueShape& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
   const ValueShape& output() const { return value(output_id()); }
@@ -124,9 +126,9 @@ struct ModelStructure {
   NetworkShape decoder;
   int64_t text_parameters = 0;
   int64_t control_parameters = 0;
- int64_t encoder_parameters = 0;  // In the decoder's dtype.
- bool decoder_overflows_fp16 = false;
- int64_t size_multiple = 1;
+  int64_t encoder_parameters = 0;  // In the decoder's dtype.
+  bool decoder_overflows_fp16 = false;
+  int64_t size_multiple = 1;
   int64_t default_side = 0;
   int default_steps = 0;
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.

@@ -18,7 +18,7 @@ namespace tessera::server {
 
 struct ServerOptions {
   ClusterOptions cluster;
- bool check = false;  // Only look at the model.
+  bool check = false;  // Only look at the model.
   Address grpc;
   Address http;
   std::filesystem::path ready_file;  // Empty for none.

@@ -64,8 +64,9 @@ absl::Status Plan(const PlanOptions& options) {
       .picture = options.size.value_or(Extent{model->default_side, model->default_side}),
       .steps = options.steps.value_or(model->default_steps),
       .dtype = options.dtype};
-  
-  if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok()) return status;
+
+  if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok())
+    return status;
 
   absl::StatusOr<std::vector<Forecast>> forecasts;
   if (options.search) {

@@ -244,7 +244,10 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const Extent latent = workload.picture.AtLevel(model.decoder.input.level);
 
   const auto cost_at = [&](const Layout& variant, int step) {
-    const StepLoad load = {.latent = latent, .rows_by_lane = {1, model.denoiser.context_tokens > 0 ? 1 : 0}, .step = step, .bytes_per_value = value_bytes};
+    const StepLoad load = {.latent = latent,
+                           .rows_by_lane = {1, model.denoiser.context_tokens > 0 ? 1 : 0},
+                           .step = step,
+                           .bytes_per_value = value_bytes};
     return CostOfStep(model.denoiser, variant, *stages, load, hardware);
   };
   Forecast forecast = {.layout = layout,
@@ -274,7 +277,10 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
     int64_t activations = 2 * value_bytes *
                           ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
                           mesh.cfg / mesh.patch;
-    if (place.pipeline == 0) { weights += value_bytes * (model.text_parameters + model.control_parameters) + decoder_value_bytes * model.encoder_parameters; }
+    if (place.pipeline == 0) {
+      weights += value_bytes * (model.text_parameters + model.control_parameters) +
+                 decoder_value_bytes * model.encoder_parameters;
+    }
     if (place.pipeline + 1 == mesh.pipeline) {
       weights += decoder_value_bytes * model.decoder.parameters();
       activations += decoder_value_bytes *

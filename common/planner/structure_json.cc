@@ -25,8 +25,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
                                    vector_size, time_embedder_parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
-                                   control_parameters, encoder_parameters, decoder_overflows_fp16, size_multiple, default_side, default_steps,
-                                   gpu_memory_bytes)
+                                   control_parameters, encoder_parameters, decoder_overflows_fp16,
+                                   size_multiple, default_side, default_steps, gpu_memory_bytes)
 
 namespace planner {
 
@@ -34,9 +34,9 @@ std::string ToJson(const ModelStructure& structure) { return nlohmann::json(stru
 
 absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
                                              const ModelFiles& files) {
- std::vector<std::string> command = files.AsFlags();
- command.insert(command.begin(), {worker_program, "--describe"});
- const absl::StatusOr<std::string> json = OutputOf(command);
+  std::vector<std::string> command = files.AsFlags();
+  command.insert(command.begin(), {worker_program, "--describe"});
+  const absl::StatusOr<std::string> json = OutputOf(command);
   if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
   return nlohmann::json::parse(*json).get<ModelStructure>();
 }

@@ -5,8 +5,8 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/structure.h"
 #include "common/model_files.h"
+#include "common/structure.h"
 
 namespace tessera::planner {
 

@@ -26,8 +26,9 @@ inline std::string Quoted(const std::string& text) {
 template <typename Number>
 absl::Status CheckRange(const std::string& field, Number value, Number least, Number most) {
   if (value >= least && value <= most) return absl::OkStatus();
-  return Invalid(field, " ", absl::StrFormat("%.10g", static_cast<double>(value)), ": must be from ", least, " to ", most,
-                 " (try ", value > most ? most : least, ")");
+  return Invalid(field, " ", absl::StrFormat("%.10g", static_cast<double>(value)),
+                 ": must be from ", least, " to ", most, " (try ", value > most ? most : least,
+                 ")");
 }
 
 template <typename Names>

@@ -22,7 +22,7 @@ class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateRespon
   const ReplyOutbox& reply() const { return reply_; }
 
   void OnCancel() override {
- reply_->Abandon();
+    reply_->Abandon();
     loop_.Post([&coordinator = coordinator_, reply = reply_] { coordinator.Cancel(reply); });
   }
   void OnWriteDone(bool ok) override { reply_->OnWriteDone(ok); }
@@ -61,7 +61,7 @@ grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
   context->AddTrailingMetadata("x-request-id", call.id);
   // gRPC keeps `request` until the call is finished, which only the coordinator does.
   reception_.Submit(call, *request, door);
-return reactor;
+  return reactor;
 }
 
 grpc::ServerUnaryReactor* InferenceService::AnswerOnLoop(grpc::CallbackServerContext* context,

@@ -3,9 +3,9 @@
 #include <atomic>
 
 #include "common/secrets.h"
+#include "server/api/reception.h"
 #include "server/cluster/coordinator.h"
 #include "tessera/v1/tessera.grpc.pb.h"
-#include "server/api/reception.h"
 
 namespace tessera::server {
 
@@ -15,7 +15,11 @@ class InferenceService final : public v1::Inference::CallbackService {
   // With no `api_keys`, every caller is admitted.
   InferenceService(EventLoop& loop, Coordinator& coordinator, const Keyring& api_keys,
                    int max_streams)
-      : loop_(loop), coordinator_(coordinator), reception_(loop, coordinator), api_keys_(api_keys), max_streams_(max_streams) {}
+      : loop_(loop),
+        coordinator_(coordinator),
+        reception_(loop, coordinator),
+        api_keys_(api_keys),
+        max_streams_(max_streams) {}
 
   grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
       grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override;
@@ -37,7 +41,7 @@ class InferenceService final : public v1::Inference::CallbackService {
   EventLoop& loop_;
   Coordinator& coordinator_;
   Reception reception_;
- const Keyring& api_keys_;
+  const Keyring& api_keys_;
   const int max_streams_;
   std::atomic<int> open_streams_ = 0;
 };

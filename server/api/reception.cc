@@ -9,27 +9,38 @@
 
 namespace tessera::server {
 
-void Reception::Submit(const Call& call, const v1::GenerateRequest& request, const absl::Status& door) {
+void Reception::Submit(const Call& call, const v1::GenerateRequest& request,
+                       const absl::Status& door) {
   loop_.Post([this, call = call, &request, door]() mutable {
     absl::Status status = door;
     status.Update(coordinator_.model().status());
     if (status.ok() && HasUploads(request)) status = Hold(call, request.ByteSizeLong());
     if (!status.ok()) return coordinator_.Submit(call, status);
-    if (!HasUploads(request)) return coordinator_.Submit(call, Validate(request, *coordinator_.model()));
+    if (!HasUploads(request))
+      return coordinator_.Submit(call, Validate(request, *coordinator_.model()));
 
     decoder_.Post([this, call, &request, model = *coordinator_.model()]() mutable {
-      absl::StatusOr<Order> order = call.reply->is_abandoned() ? absl::CancelledError() : Validate(request, model);
-      if (const absl::Status held = order.ok() ? Hold(call, order->extras.ByteSizeLong()) : order.status(); !held.ok()) order = held;
-      loop_.Post([this, call, order = std::move(order)]() mutable { coordinator_.Submit(call, std::move(order)); });
+      absl::StatusOr<Order> order =
+          call.reply->is_abandoned() ? absl::CancelledError() : Validate(request, model);
+      if (const absl::Status held =
+              order.ok() ? Hold(call, order->extras.ByteSizeLong()) : order.status();
+          !held.ok())
+        order = held;
+      loop_.Post([this, call, order = std::move(order)]() mutable {
+        coordinator_.Submit(call, std::move(order));
+      });
     });
   });
 }
 
 absl::Status Reception::Hold(Call& call, size_t bytes) {
-  const auto release = [held = held_bytes_, bytes, earlier = call.held](void*) { *held -= static_cast<int64_t>(bytes); };
+  const auto release = [held = held_bytes_, bytes, earlier = call.held](void*) {
+    *held -= static_cast<int64_t>(bytes);
+  };
   call.held = std::shared_ptr<void>(nullptr, release);
   if ((*held_bytes_ += static_cast<int64_t>(bytes)) <= max_held_bytes_) return absl::OkStatus();
-  return OverloadedError(absl::StrCat("the pictures of open requests are at their limit of ", max_held_bytes_, " bytes; try again later"),
+  return OverloadedError(absl::StrCat("the pictures of open requests are at their limit of ",
+                                      max_held_bytes_, " bytes; try again later"),
                          absl::Seconds(1));
 }
 

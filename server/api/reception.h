@@ -27,7 +27,8 @@ class Reception {
   EventLoop& loop_;
   Coordinator& coordinator_;
   const int64_t max_held_bytes_;
-  const std::shared_ptr<std::atomic<int64_t>> held_bytes_ = std::make_shared<std::atomic<int64_t>>();
+  const std::shared_ptr<std::atomic<int64_t>> held_bytes_ =
+      std::make_shared<std::atomic<int64_t>>();
   SerialExecutor decoder_;
 };
 

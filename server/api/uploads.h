@@ -14,6 +14,7 @@ inline bool HasUploads(const v1::GenerateRequest& request) {
 
 // Checks the request's image, mask, strength and controls against the model. Gives `order` the size
 // of the first picture where the request has none, checks the size, and adds the pictures at it.
-absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model, Order& order);
+absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                         Order& order);
 
 }  // namespace tessera::server

@@ -20,16 +20,20 @@ absl::Status CheckText(const std::string& field, const std::string& text, int64_
   return Invalid(field, " of ", text.size(), " bytes: must be at most ", most_bytes, " bytes");
 }
 
-absl::Status ReadLoras(const v1::GenerateRequest& request, const v1::ModelInfo& model, worker::v1::Extras& extras) {
+absl::Status ReadLoras(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                       worker::v1::Extras& extras) {
   constexpr size_t kLongestName = 240;  // With its extension, the most that a file's can be.
   if (request.loras().empty()) return absl::OkStatus();
   if (!model.takes_loras()) return Invalid("loras: this server was started without --lora-dir");
-  absl::Status status = CheckRange("number of loras", request.loras_size(), 0, model.limits().max_loras());
+  absl::Status status =
+      CheckRange("number of loras", request.loras_size(), 0, model.limits().max_loras());
   for (int i = 0; status.ok() && i < request.loras_size(); ++i) {
     v1::Lora& lora = *extras.add_loras() = request.loras(i);
     const std::string& name = lora.name();
-    if (name.empty() || name.size() > kLongestName || name[0] == '.' || absl::StrContains(name, '/') || OneLine(name) != name) {
-      return Invalid("lora ", Quoted(name), ": must be the name of a file in the server's --lora-dir, and no path");
+    if (name.empty() || name.size() > kLongestName || name[0] == '.' ||
+        absl::StrContains(name, '/') || OneLine(name) != name) {
+      return Invalid("lora ", Quoted(name),
+                     ": must be the name of a file in the server's --lora-dir, and no path");
     }
     if (!lora.has_scale()) lora.set_scale(1);
     status = CheckRange("lora scale", lora.scale(), -kMaxScale, kMaxScale);
@@ -37,7 +41,8 @@ absl::Status ReadLoras(const v1::GenerateRequest& request, const v1::ModelInfo& 
   return status;
 }
 
-absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo& model, worker::v1::Extras& extras) {
+absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                        worker::v1::Extras& extras) {
   constexpr int kDefaultQuality = 90;
   extras.set_guidance_rescale(request.guidance_rescale());
   extras.set_clip_skip(request.clip_skip());
@@ -79,7 +84,8 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   status.Update(CheckChoice("scheduler", settings.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", order.preview_interval, 0, kMaxSteps));
   if (!v1::Priority_IsValid(request.priority())) {
-    status.Update(Invalid("priority ", request.priority(), ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"));
+    status.Update(Invalid("priority ", request.priority(),
+                          ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"));
   }
   status.Update(ReadExtras(request, model, order.extras));
   if (status.ok()) status = ReadUploads(request, model, order);  // Last, as it alone is slow.
@@ -89,8 +95,11 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
 
 std::string RequestId(const std::string& given) {
   constexpr size_t kLongest = 64;
-  const auto is_plain = [](char c) { return absl::ascii_isalnum(c) || absl::StrContains("-_.:", c); };
-  if (!given.empty() && given.size() <= kLongest && std::ranges::all_of(given, is_plain)) return given;
+  const auto is_plain = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("-_.:", c);
+  };
+  if (!given.empty() && given.size() <= kLongest && std::ranges::all_of(given, is_plain))
+    return given;
   return absl::StrCat(absl::Hex(absl::Uniform<uint64_t>(absl::BitGen()), absl::kZeroPad16));
 }
 

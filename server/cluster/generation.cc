@@ -33,7 +33,7 @@ worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   *admission.mutable_settings() = order_.settings;
   admission.set_preview_interval(order_.preview_interval);
   *admission.mutable_extras() = order_.extras;
- return admission;
+  return admission;
 }
 
 void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,

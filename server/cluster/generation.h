@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,7 +12,6 @@
 #include "server/runtime/outbox.h"
 #include "server/scheduler/demand.h"
 #include "tessera/worker/v1/worker.pb.h"
-#include <algorithm>
 
 namespace tessera::server {
 
@@ -39,7 +39,7 @@ using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
 struct Call {
   std::string id;  // For the log.
   ReplyOutbox reply;
- std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
+  std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
 };
 
 // One request under way. Turns what the workers report of its pictures, by index, into the client's

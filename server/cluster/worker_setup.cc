@@ -30,7 +30,8 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   files.set_model(options.files.model);
   files.set_model_config(options.files.model_config);
   files.set_vae(options.files.vae);
-  files.mutable_controlnets()->insert(options.files.controlnets.begin(), options.files.controlnets.end());
+  files.mutable_controlnets()->insert(options.files.controlnets.begin(),
+                                      options.files.controlnets.end());
   files.set_lora_dir(options.files.lora_dir);
   files.set_random_weights(options.files.random_weights);
   setup.set_device(Spell(options.device, kDeviceKinds));

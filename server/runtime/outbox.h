@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -10,7 +11,6 @@
 #include <grpcpp/support/status.h>
 
 #include "common/net/grpc_status.h"
-#include <atomic>
 
 namespace tessera::server {
 
@@ -89,7 +89,7 @@ class Outbox {
   size_t backlog_bytes_ = 0;
   std::optional<absl::Status> status_;
   bool busy_ = false;
- std::atomic<bool> abandoned_ = false;
+  std::atomic<bool> abandoned_ = false;
 };
 
 }  // namespace tessera::server

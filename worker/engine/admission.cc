@@ -2,11 +2,11 @@
 
 #include <utility>
 
-
 namespace tessera::engine {
 
-Admitter::Admitter(const models::ImageModel& model, const std::string& lora_dir, const tasks::ImageTask& task,
-                   parallel::SplitDenoiser& split, parallel::Links& links, at::Device device)
+Admitter::Admitter(const models::ImageModel& model, const std::string& lora_dir,
+                   const tasks::ImageTask& task, parallel::SplitDenoiser& split,
+                   parallel::Links& links, at::Device device)
     : task_(task), split_(split), device_(device) {
   if (lora_dir.empty()) return;
   loras_.emplace(lora_dir, model.lora_targets);
@@ -19,7 +19,9 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::ImageRequest& request) 
   absl::StatusOr<tasks::ImageJob> image = task_.NewJob(request);
   if (!image.ok()) return image.status();
 
-  AdmittedJob job = {.image = *std::move(image), .lora_digest = loras->digest, .encoding = tasks::EncodingOf(request)};
+  AdmittedJob job = {.image = *std::move(image),
+                     .lora_digest = loras->digest,
+                     .encoding = tasks::EncodingOf(request)};
   if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
   const std::vector<parallel::Guide> guides = GuidesOf(request);
   job.rows.resize(job.image.branches());
@@ -41,9 +43,11 @@ absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::ImageRequest
   absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras);
   if (group_ == nullptr) return own;
   const int64_t digest = own.ok() ? own->digest : 0;
-  const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0, std::vector<int64_t>(group_->size(), 1), "digest");
+  const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0,
+                                               std::vector<int64_t>(group_->size(), 1), "digest");
   if (!own.ok() || (digests == digest).all().item<bool>()) return own;
-  return absl::InvalidArgumentError("loras: a file differs between the workers' hosts, or changed as it was read");
+  return absl::InvalidArgumentError(
+      "loras: a file differs between the workers' hosts, or changed as it was read");
 }
 
 std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::ImageRequest& request) const {

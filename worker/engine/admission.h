@@ -25,8 +25,9 @@ struct AdmittedJob {
 class Admitter {
  public:
   // `lora_dir` may be empty.
-  Admitter(const models::ImageModel& model, const std::string& lora_dir, const tasks::ImageTask& task,
-           parallel::SplitDenoiser& split, parallel::Links& links, at::Device device);
+  Admitter(const models::ImageModel& model, const std::string& lora_dir,
+           const tasks::ImageTask& task, parallel::SplitDenoiser& split, parallel::Links& links,
+           at::Device device);
 
   // A refusal leaves the ranks in step.
   absl::StatusOr<AdmittedJob> Admit(const tasks::ImageRequest& request);

@@ -4,7 +4,6 @@
 
 #include <absl/status/statusor.h>
 
-
 #include "worker/engine/messages.h"
 
 namespace tessera::engine {

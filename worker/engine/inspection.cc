@@ -28,7 +28,8 @@ absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files) {
                  .default_steps = defaults.steps,
                  .gpu_memory_bytes = GpuMemoryBytes()};
     for (const auto& [name, control] : model.controlnets) {
-      structure.control_parameters += control.hint_embedder.parameters() + control.network.parameters();
+      structure.control_parameters +=
+          control.hint_embedder.parameters() + control.network.parameters();
     }
   });
   if (!status.ok()) return status;
@@ -43,13 +44,18 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
   const absl::Status status = Guarded([&] {
     const models::ImageModel model = models::OpenImageModel(files, prefer_fp16);
     const tasks::ModelDescription description = tasks::Describe(model);
-    add("model", files.DisplayName() + ", a " + model.pipeline + (description.needs_mask ? " that only inpaints" : ""));
+    add("model", files.DisplayName() + ", a " + model.pipeline +
+                     (description.needs_mask ? " that only inpaints" : ""));
     for (const auto& [component, part] : model.parts) {
       const int64_t parameters = weights::ParametersOf(part.shapes);
-      add(component, absl::StrFormat("%.1f M parameters (%d) from %s", static_cast<double>(parameters) / 1e6, parameters, part.weights->origin()));
+      add(component,
+          absl::StrFormat("%.1f M parameters (%d) from %s", static_cast<double>(parameters) / 1e6,
+                          parameters, part.weights->origin()));
     }
     const tasks::ImageSettings& defaults = description.defaults;
-    add("defaults", absl::StrFormat("%dx%d, %d steps of %s, guidance %g", defaults.width, defaults.height, defaults.steps, defaults.scheduler, defaults.guidance));
+    add("defaults",
+        absl::StrFormat("%dx%d, %d steps of %s, guidance %g", defaults.width, defaults.height,
+                        defaults.steps, defaults.scheduler, defaults.guidance));
     add("schedulers", absl::StrJoin(description.schedulers, " "));
     if (files.lora_dir.empty()) return;
     tasks::LoraLibrary loras(files.lora_dir, model.lora_targets);

@@ -3,15 +3,15 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "common/choices.h"
 #include "common/layout.h"
+#include "common/model_files.h"
 #include "worker/comm/rendezvous.h"
 #include "worker/tasks/image_request.h"
-#include <map>
-#include "common/model_files.h"
 
 namespace tessera::engine {
 
@@ -84,7 +84,7 @@ struct PlanDone {
   double text_encode_seconds = 0;
   std::vector<JobProgress> progress;
   std::vector<int> batch_sizes;
- std::map<JobId, std::string> refusals;
+  std::map<JobId, std::string> refusals;
   double busy_seconds = 0;
   double memory_share = 0;
   std::vector<Span> spans;

@@ -4,12 +4,13 @@
 
 namespace tessera::engine {
 
-StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::ImageTask& task,
-                   parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
-                   const Layout& layout)
+StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
+                   const tasks::ImageTask& task, parallel::SplitDenoiser& split,
+                   parallel::SplitDecoder* decoder, const Layout& layout)
     : device_(device),
       timeline_(timeline),
-      admitter_(admitter), task_(task),
+      admitter_(admitter),
+      task_(task),
       split_(split),
       decoder_(decoder),
       stages_(layout.mesh.pipeline),
@@ -34,7 +35,7 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
     std::vector<Job*> jobs;
     for (const JobId id : ids) {
       Job& job = jobs_.at(id);
-jobs.push_back(&job);
+      jobs.push_back(&job);
       issued.report.progress.push_back(
           {id, job.started_steps + 1, job.image.total_steps(), std::exchange(job.warnings, {})});
     }
@@ -71,7 +72,8 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
 std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
   std::vector<std::vector<JobId>> batches;
   for (const std::vector<JobId>& ids : plan.micro_batches) {
-    // The coordinator knows LoRAs by name alone, and a file may have been replaced between two jobs.
+    // The coordinator knows LoRAs by name alone, and a file may have been replaced between two
+    // jobs.
     std::map<int64_t, std::vector<JobId>> by_loras;
     for (const JobId id : ids) {
       // A job may have finished, or been refused, in a plan that was not yet reported.
@@ -135,7 +137,12 @@ std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job, int 
   const MarkerPtr start = device_.Mark();
   const at::Tensor picture = decoder_->Decode(task_.DecoderInput(latents));
   if (!picture.defined()) return std::nullopt;
-  return Decoded{id, preview_steps, tasks::ImageTask::ToPixels(picture), is_preview ? pictures::Encoding() : job.encoding, start, device_.Mark()};
+  return Decoded{id,
+                 preview_steps,
+                 tasks::ImageTask::ToPixels(picture),
+                 is_preview ? pictures::Encoding() : job.encoding,
+                 start,
+                 device_.Mark()};
 }
 
 }  // namespace tessera::engine

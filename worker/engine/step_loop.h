@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "common/layout.h"
+#include "worker/engine/admission.h"
 #include "worker/engine/device.h"
 #include "worker/engine/marker_timeline.h"
 #include "worker/engine/messages.h"
 #include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/image_task.h"
-#include "worker/engine/admission.h"
 
 namespace tessera::engine {
 
@@ -24,7 +24,7 @@ class StepLoop {
     JobId job;
     int preview_steps;  // 0 for the finished picture.
     tasks::Pixels pixels;
- pictures::Encoding encoding;
+    pictures::Encoding encoding;
     MarkerPtr start, end;
   };
 
@@ -37,14 +37,15 @@ class StepLoop {
   };
 
   // `decoder` is null except on the last pipeline stage.
-  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::ImageTask& task,
-           parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder, const Layout& layout);
+  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
+           const tasks::ImageTask& task, parallel::SplitDenoiser& split,
+           parallel::SplitDecoder* decoder, const Layout& layout);
 
   Issued Issue(const Plan& plan);
 
  private:
   struct Job : AdmittedJob {
-int started_steps = 0;
+    int started_steps = 0;
     bool in_flight = false;  // The sampler has not had the latest step's prediction.
   };
 
@@ -55,7 +56,7 @@ int started_steps = 0;
   };
 
   void Admit(const Admission& admission, PlanDone& report);
- std::vector<std::vector<JobId>> BatchesOf(const Plan& plan) const;
+  std::vector<std::vector<JobId>> BatchesOf(const Plan& plan) const;
   void StartStep(const std::vector<Job*>& jobs, int pieces);
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
@@ -64,14 +65,13 @@ int started_steps = 0;
   Device& device_;
   MarkerTimeline& timeline_;
   Admitter& admitter_;
- const tasks::ImageTask& task_;
+  const tasks::ImageTask& task_;
   parallel::SplitDenoiser& split_;
   parallel::SplitDecoder* decoder_;
   int stages_;
   int micro_batches_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
-  
 };
 
 }  // namespace tessera::engine

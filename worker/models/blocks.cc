@@ -28,8 +28,10 @@ at::Tensor ConvSegment::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
 void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides) {
   const auto [width, level] = network.output();
   const int64_t before = pads_all_sides ? 1 : 0;
-  network.Add<ConvSegment>(block + ".downsamplers.0.conv",
-                           {.in = width, .out = width, .stride = 2, .padding = {.top = before, .left = before}}, {width, level + 1});
+  network.Add<ConvSegment>(
+      block + ".downsamplers.0.conv",
+      {.in = width, .out = width, .stride = 2, .padding = {.top = before, .left = before}},
+      {width, level + 1});
 }
 
 LinearSegment::LinearSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)

@@ -34,7 +34,7 @@ class ClipTextEncoder::Layer {
 };
 
 ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use) {
- config.RequireIfPresent({{"use_attention_mask", "false"}});
+  config.RequireIfPresent({{"use_attention_mask", "false"}});
   config.Choice("model_type", {"clip_text_model"});
   const bool quick = config.Choice("hidden_act", {"quick_gelu", "gelu"}) == "quick_gelu";
   const Spec spec = {.vocabulary = config.Size("vocab_size", 49408),
@@ -45,7 +45,10 @@ ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use)
                      .layers = config.Size("num_hidden_layers", 12),
                      .epsilon = config.Get("layer_norm_eps", 1e-5),
                      .activation = quick ? nn::Activation::kQuickGelu : nn::Activation::kGelu,
-                     .use = use, .pooled_channels = use == Use::kPenultimateLayerAndPooled ? config.Size("projection_dim", 512) : 0};
+                     .use = use,
+                     .pooled_channels = use == Use::kPenultimateLayerAndPooled
+                                            ? config.Size("projection_dim", 512)
+                                            : 0};
   if (spec.channels % spec.heads != 0) {
     config.Refuse("num_attention_heads", "must divide hidden_size");
   }
@@ -53,7 +56,9 @@ ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use)
 }
 
 ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& weights,
-                                 const Spec& spec) : spec_(spec) { const Weights model = weights.Scope("text_model");
+                                 const Spec& spec)
+    : spec_(spec) {
+  const Weights model = weights.Scope("text_model");
   token_embedding_ =
       model.Get("embeddings.token_embedding.weight", {spec.vocabulary, spec.channels});
   position_embedding_ =
@@ -61,9 +66,10 @@ ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& wei
   for (int64_t i = 0; i < spec.layers; ++i) {
     layers_.emplace_back(factory, model.Scope("encoder.layers", i), spec);
   }
-  final_norm_ = factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
- if (spec.pooled_channels == 0) return;
-projection_ =
+  final_norm_ =
+      factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
+  if (spec.pooled_channels == 0) return;
+  projection_ =
       factory.MakeLinear(weights.Scope("text_projection"),
                          {.in = spec.channels, .out = spec.pooled_channels, .bias = false});
 }
@@ -71,12 +77,14 @@ projection_ =
 ClipTextEncoder::~ClipTextEncoder() = default;
 
 ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids,
-                                                 int64_t end_position, int clip_skip, Step& step) const {
+                                                 int64_t end_position, int clip_skip,
+                                                 Step& step) const {
   const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
   at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0)) +
                  position_embedding_.narrow(0, 0, tokens.size(0));
   auto layer = layers_.begin();
-  for (; layer < layers_.begin() + (spec_.layers_read() - clip_skip); ++layer) h = layer->Forward(h, step);
+  for (; layer < layers_.begin() + (spec_.layers_read() - clip_skip); ++layer)
+    h = layer->Forward(h, step);
   Output output = {.hidden = spec_.use == Use::kLastLayer ? final_norm_->Forward(h) : h};
   if (!projection_) return output;
   for (; layer < layers_.end(); ++layer) h = layer->Forward(h, step);

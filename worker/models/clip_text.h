@@ -32,20 +32,21 @@ class ClipTextEncoder {
 
   struct Output {
     at::Tensor hidden;  // [1, tokens, channels].
-at::Tensor pooled;       // [1, pooled_channels]: the end token's state, projected.
+    at::Tensor pooled;  // [1, pooled_channels]: the end token's state, projected.
   };
 
   ClipTextEncoder(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   ~ClipTextEncoder();
 
   // `clip_skip` takes `hidden` from so many layers earlier.
- Output Forward(const std::vector<int64_t>& ids, int64_t end_position, int clip_skip, Step& step) const;
+  Output Forward(const std::vector<int64_t>& ids, int64_t end_position, int clip_skip,
+                 Step& step) const;
 
  private:
   class Layer;
 
   Spec spec_;
- at::Tensor token_embedding_;
+  at::Tensor token_embedding_;
   at::Tensor position_embedding_;
   std::vector<Layer> layers_;
   std::unique_ptr<nn::LayerNorm> final_norm_;

@@ -17,6 +17,7 @@ struct ControlNet {
 
 // Describes diffusers' ControlNetModel for a UNet whose latents are at `latent`'s level. Refuses
 // any option that is not implemented, and one made for another UNet.
-ControlNet DescribeControlNet(const weights::Config& config, const NetworkShape& unet, ValueShape latent);
+ControlNet DescribeControlNet(const weights::Config& config, const NetworkShape& unet,
+                              ValueShape latent);
 
 }  // namespace tessera::models

@@ -18,7 +18,8 @@ class NoTextEncoder final : public PromptEncoder {
   explicit NoTextEncoder(const at::TensorOptions& options)
       : nothing_({at::empty({1, 0, 0}, options), at::empty({1, 0}, options.dtype(at::kFloat))}) {}
 
-  nn::Conditioning Encode(const std::optional<std::string>& /*text*/, const Options& /*options*/) const override {
+  nn::Conditioning Encode(const std::optional<std::string>& /*text*/,
+                          const Options& /*options*/) const override {
     return nothing_;
   }
   int64_t CountCutTokens(const std::string& /*text*/) const override { return 0; }
@@ -35,14 +36,16 @@ ImageModel OpenDdpm(const weights::ModelSource& source) {
   ImageModel model = {
       .scheduler = source.ReadConfig("scheduler"),
       .denoiser = DescribeUnet(unet, /*context_tokens=*/0),
-      .load_prompt_encoder = [](const at::TensorOptions& options) { return std::make_unique<NoTextEncoder>(options); },
+      .load_prompt_encoder =
+          [](const at::TensorOptions& options) { return std::make_unique<NoTextEncoder>(options); },
       .defaults = {.side = unet.Size("sample_size", 0), .steps = 1000},
       .parts = {{"unet", {source.OpenWeights("unet")}}}};
   // This UNet doubles a picture on the way up, and so must halve it evenly on the way down.
   model.size_multiple = int64_t{1} << model.denoiser.deepest_level();
   nn::Network& decoder = model.autoencoder.decoder;
   decoder.input = {kRgbChannels};
-  decoder.Add({.name = "pixels", .output = decoder.input}, [](auto&&...) { return std::make_unique<Unchanged>(); });
+  decoder.Add({.name = "pixels", .output = decoder.input},
+              [](auto&&...) { return std::make_unique<Unchanged>(); });
   return model;
 }
 

@@ -8,8 +8,8 @@
 
 #include "common/limits.h"
 #include "worker/models/families.h"
-#include "worker/weights/original_names.h"
 #include "worker/weights/model_error.h"
+#include "worker/weights/original_names.h"
 
 namespace tessera::models {
 namespace {
@@ -28,7 +28,8 @@ const std::map<std::string, ImageModel (*)(const weights::ModelSource&)> kFamili
 // diffusers' files have no place for the steps and guidance that suit a model.
 void ReadDefaults(const Config& given, RequestDefaults& defaults) {
   for (const std::string& key : given.Keys()) {
-    if (key != "steps" && key != "guidance") given.Refuse(key, "is not a setting (only steps, guidance)");
+    if (key != "steps" && key != "guidance")
+      given.Refuse(key, "is not a setting (only steps, guidance)");
   }
   defaults.steps = given.Get("steps", defaults.steps);
   if (defaults.steps < 1 || defaults.steps > kMaxSteps) {
@@ -51,9 +52,13 @@ weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet
     if (component != "unet" && !component.starts_with("text_encoder")) continue;
     for (const auto& [name, shape] : part.shapes) {
       if (shape.size() < 2 || absl::StrContains(name, ".embeddings.")) continue;
-      const auto layer_of = [](const std::string& weight) { return std::string(absl::StripSuffix(weight, ".weight")); };
+      const auto layer_of = [](const std::string& weight) {
+        return std::string(absl::StripSuffix(weight, ".weight"));
+      };
       targets.Add(component, layer_of(name), shape,
-                  component == "unet" && model.reads_text() ? layer_of(weights::OriginalUnetName(unet, name)) : "");
+                  component == "unet" && model.reads_text()
+                      ? layer_of(weights::OriginalUnetName(unet, name))
+                      : "");
     }
   }
   return targets;
@@ -89,15 +94,18 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
   ImageModel model = kFamilies.at(pipeline)(*source);
   model.pipeline = pipeline;
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
-  if (!model.parts.contains("vae") && !files.vae.empty()) source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
+  if (!model.parts.contains("vae") && !files.vae.empty())
+    source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
 
   MeasureInto(model.parts.at("unet"), model.denoiser);
   if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
   if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
   for (const auto& [name, location] : files.controlnets) {
     if (!model.reads_text()) source->Index().Refuse("_class_name", "takes no --controlnet");
-    const auto [config, checkpoint] = weights::OpenComponent(location, files.random_weights, prefer_fp16);
-    ControlNet& control = model.controlnets[name] = DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
+    const auto [config, checkpoint] =
+        weights::OpenComponent(location, files.random_weights, prefer_fp16);
+    ControlNet& control = model.controlnets[name] =
+        DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
     ImageModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
     MeasureInto(part, control.hint_embedder);
     MeasureInto(part, control.network);

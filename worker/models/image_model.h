@@ -31,7 +31,8 @@ class PromptEncoder {
   virtual ~PromptEncoder() = default;
 
   // No text means a negative prompt that was left out.
-  virtual nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const = 0;
+  virtual nn::Conditioning Encode(const std::optional<std::string>& text,
+                                  const Options& options) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
   virtual int64_t CountCutTokens(const std::string& text) const = 0;
 };
@@ -73,7 +74,9 @@ struct ImageModel {
   bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
   // Null for a component that the model lacks.
   CheckpointPtr WeightsOf(const std::string& component) const;
-  CheckpointPtr ControlWeights(const std::string& name) const { return WeightsOf("controlnet " + name); }
+  CheckpointPtr ControlWeights(const std::string& name) const {
+    return WeightsOf("controlnet " + name);
+  }
   int64_t text_parameters() const;
 };
 

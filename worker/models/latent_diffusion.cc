@@ -8,16 +8,19 @@
 
 namespace tessera::models {
 
-TextTower::TextTower(const weights::ModelSource& source, const std::string& suffix, ClipTextEncoder::Use use)
+TextTower::TextTower(const weights::ModelSource& source, const std::string& suffix,
+                     ClipTextEncoder::Use use)
     : component_("text_encoder" + suffix),
       tokenizer_(std::make_shared<ClipTokenizer>(source.TokenizerFolder("tokenizer" + suffix))) {
   const Config config = source.ReadConfig(component_);
   spec_ = ClipTextEncoder::Spec::Read(config, use);
   if (tokenizer_->largest_id() >= spec_.vocabulary) {
-    config.Refuse("vocab_size", absl::StrCat("is too small for its tokenizer, whose ids reach ", tokenizer_->largest_id()));
+    config.Refuse("vocab_size", absl::StrCat("is too small for its tokenizer, whose ids reach ",
+                                             tokenizer_->largest_id()));
   }
   if (tokens() > spec_.positions) {
-    config.Refuse("max_position_embeddings", absl::StrCat("is below its tokenizer's length, ", tokens()));
+    config.Refuse("max_position_embeddings",
+                  absl::StrCat("is below its tokenizer's length, ", tokens()));
   }
   part_.weights = source.OpenWeights(component_);
   const Weights checked(part_.weights, at::kMeta);
@@ -27,20 +30,22 @@ TextTower::TextTower(const weights::ModelSource& source, const std::string& suff
 
 TextTower TextTower::Loaded(const at::TensorOptions& options) const {
   TextTower loaded = *this;
-  loaded.encoder_ = std::make_shared<ClipTextEncoder>(LayerFactory(), Weights(part_.weights, options), spec_);
+  loaded.encoder_ =
+      std::make_shared<ClipTextEncoder>(LayerFactory(), Weights(part_.weights, options), spec_);
   loaded.part_ = {};  // So that the file is no longer mapped.
   return loaded;
 }
 
-ClipTextEncoder::Output TextTower::Encode(const std::string& text, const PromptEncoder::Options& options) const {
+ClipTextEncoder::Output TextTower::Encode(const std::string& text,
+                                          const PromptEncoder::Options& options) const {
   const ClipTokenizer::Tokens tokens = tokenizer_->Encode(text);
   Step step;
   if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
   return encoder_->Forward(tokens.ids, tokens.end_position, options.clip_skip, step);
 }
 
-ImageModel OpenLatentDiffusion(const weights::ModelSource& source, const std::vector<TextTower>& towers,
-                               int64_t vector_size) {
+ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
+                               const std::vector<TextTower>& towers, int64_t vector_size) {
   const Config unet = source.ReadConfig("unet");
   ImageModel model = {.scheduler = source.ReadConfig("scheduler"),
                       .denoiser = DescribeUnet(unet, towers[0].tokens()),
@@ -55,17 +60,22 @@ ImageModel OpenLatentDiffusion(const weights::ModelSource& source, const std::ve
   };
   int64_t context_channels = 0;
   for (const TextTower& tower : towers) {
-    require(tower.tokens() == towers[0].tokens(), "cross_attention_dim", "tokenizers of two lengths");
+    require(tower.tokens() == towers[0].tokens(), "cross_attention_dim",
+            "tokenizers of two lengths");
     context_channels += tower.spec().channels;
     model.max_clip_skip = std::min(model.max_clip_skip, tower.spec().max_clip_skip());
     model.parts[tower.component()] = tower.part();
   }
   const int64_t in = model.denoiser.input.channels;
-  require(in == latent.channels || in == 2 * latent.channels + 1, "in_channels", "the VAE's latents");
+  require(in == latent.channels || in == 2 * latent.channels + 1, "in_channels",
+          "the VAE's latents");
   require(model.denoiser.output().channels == latent.channels, "out_channels", "the VAE's latents");
-  require(model.denoiser.context_channels == context_channels, "cross_attention_dim", "the text encoders' width");
-  require(model.denoiser.vector_size == vector_size, "projection_class_embeddings_input_dim", "the pooled text");
-  for (const char* component : {"unet", "vae"}) model.parts[component] = {source.OpenWeights(component)};
+  require(model.denoiser.context_channels == context_channels, "cross_attention_dim",
+          "the text encoders' width");
+  require(model.denoiser.vector_size == vector_size, "projection_class_embeddings_input_dim",
+          "the pooled text");
+  for (const char* component : {"unet", "vae"})
+    model.parts[component] = {source.OpenWeights(component)};
   return model;
 }
 

@@ -15,11 +15,13 @@ namespace tessera::models {
 class TextTower {
  public:
   // The components "tokenizer" and "text_encoder", each with `suffix`. Loads no weights.
-  TextTower(const weights::ModelSource& source, const std::string& suffix, ClipTextEncoder::Use use);
+  TextTower(const weights::ModelSource& source, const std::string& suffix,
+            ClipTextEncoder::Use use);
   // A copy that can encode.
   TextTower Loaded(const at::TensorOptions& options) const;
 
-  ClipTextEncoder::Output Encode(const std::string& text, const PromptEncoder::Options& options) const;
+  ClipTextEncoder::Output Encode(const std::string& text,
+                                 const PromptEncoder::Options& options) const;
   int64_t CountCutTokens(const std::string& text) const { return tokenizer_->Encode(text).cut; }
 
   int64_t tokens() const { return tokenizer_->length(); }
@@ -37,7 +39,7 @@ class TextTower {
 
 // A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs its
 // prompt encoder, and any defaults but the side.
-ImageModel OpenLatentDiffusion(const weights::ModelSource& source, const std::vector<TextTower>& towers,
-                               int64_t vector_size);
+ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
+                               const std::vector<TextTower>& towers, int64_t vector_size);
 
 }  // namespace tessera::models

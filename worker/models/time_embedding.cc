@@ -76,7 +76,8 @@ class UnetTimeEmbedder final : public nn::TimeEmbedder {
     return added_->Forward(at::cat({pooled_text, sizes}, 1).to(dtype_), step, {});
   }
 
-  at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory, Step& step) const override {
+  at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory,
+                     Step& step) const override {
     const at::Tensor waves = timestep_waves_(timesteps).to(dtype_);
     return at::silu(time_.Forward(waves, step, {.residual = added_ ? memory : at::Tensor()}));
   }

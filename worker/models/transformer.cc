@@ -113,11 +113,13 @@ at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
   return out_->Forward(mixed, step, epilogue);
 }
 
-PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights,
+                               const Spec& spec)
     : norm_(factory.MakeGroupNorm(weights.Scope("group_norm"), spec.norm)),
       attention_(factory, weights, {.attention = {spec.heads, spec.norm.channels / spec.heads}}) {}
 
-at::Tensor PixelAttention::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+at::Tensor PixelAttention::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
+                                   Step& step) const {
   return attention_.Forward(norm_->Forward(x, step, {}), step, {.residual = x});
 }
 

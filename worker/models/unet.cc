@@ -41,8 +41,9 @@ nn::Network DescribeUnet(const Config& config, int64_t context_tokens) {
   config.Choice("_class_name", {reads_text ? "UNet2DConditionModel" : "UNet2DModel"});
   UnetBuilder builder(config, context_tokens);
   nn::Network& network = builder.network();
-  network.Add<ConvSegment>("conv_in", {.in = network.input.channels, .out = builder.first_width(), .role = Role::kInput},
-                           {builder.first_width()});
+  network.Add<ConvSegment>(
+      "conv_in", {.in = network.input.channels, .out = builder.first_width(), .role = Role::kInput},
+      {builder.first_width()});
   builder.AddDownPath();
   builder.AddMiddle();
   builder.AddUpPath();
@@ -77,7 +78,9 @@ void UnetBuilder::AddDownPath() {
     const int64_t width = widths_[level];
     for (int64_t layer = 0; layer < layers_[level]; ++layer) {
       AddResnet(absl::StrCat(block, ".resnets.", layer), width);
-      if (attends[level]) AddAttention(absl::StrCat(block, ".attentions.", layer), level, depths[level][layer], groups_);
+      if (attends[level])
+        AddAttention(absl::StrCat(block, ".attentions.", layer), level, depths[level][layer],
+                     groups_);
       skips_.push_back(network_.output_id());
     }
     if (level == deepest_) break;
@@ -92,9 +95,12 @@ void UnetBuilder::AddMiddle() {
   if (reads_text()) {
     const std::string plain = "UNetMidBlock2D";  // Here, that is the one resnet.
     if (config_.Choice("mid_block_type", {plain + "CrossAttn", plain}) == plain) return;
-    AddAttention("mid_block.attentions.0", deepest_, config_.NestedSizes(kDepthsKey, layers_, 1).back()[0], groups_);
-  } else if (config_.Choice("mid_block_type", {"UNetMidBlock2D"}); config_.Get("add_attention", true)) {
-    AddAttention("mid_block.attentions.0", deepest_, 1, config_.Size("attn_norm_num_groups", groups_));
+    AddAttention("mid_block.attentions.0", deepest_,
+                 config_.NestedSizes(kDepthsKey, layers_, 1).back()[0], groups_);
+  } else if (config_.Choice("mid_block_type", {"UNetMidBlock2D"});
+             config_.Get("add_attention", true)) {
+    AddAttention("mid_block.attentions.0", deepest_, 1,
+                 config_.Size("attn_norm_num_groups", groups_));
   }
   AddResnet("mid_block.resnets.1", widths_.back());
 }
@@ -120,14 +126,19 @@ void UnetBuilder::AddUpPath() {
       network_.inlets[skips_.size() - 1] = {.segment = network_.output_id(), .is_skip = true};
       AddResnet(absl::StrCat(block, ".resnets.", layer), width, skips_.back());
       skips_.pop_back();
-      if (attends[deepest_ - level]) AddAttention(absl::StrCat(block, ".attentions.", layer), level, depths[level][layer], groups_);
+      if (attends[deepest_ - level])
+        AddAttention(absl::StrCat(block, ".attentions.", layer), level, depths[level][layer],
+                     groups_);
     }
     if (level > 0) network_.Add<Upsampler>(block + ".upsamplers.0", {width}, {width, level - 1});
   }
-  OutputHead::AddTo(network_, "", {{widths_[0], groups_, epsilon_}, config_.Size("out_channels", reads_text() ? 4 : 3)});
+  OutputHead::AddTo(
+      network_, "",
+      {{widths_[0], groups_, epsilon_}, config_.Size("out_channels", reads_text() ? 4 : 3)});
 }
 
-std::vector<bool> UnetBuilder::AttendingBlocks(const std::string& key, const std::string& plain_type) const {
+std::vector<bool> UnetBuilder::AttendingBlocks(const std::string& key,
+                                               const std::string& plain_type) const {
   std::vector<bool> attends;
   for (const std::string& type : config_.Get<std::vector<std::string>>(key)) {
     attends.push_back(type == (reads_text() ? "CrossAttn" : "Attn") + plain_type);
@@ -135,28 +146,35 @@ std::vector<bool> UnetBuilder::AttendingBlocks(const std::string& key, const std
       config_.Refuse(key, absl::StrCat("has ", type, ", which is not implemented"));
     }
   }
-  if (attends.size() != widths_.size()) config_.Refuse(key, absl::StrCat("must list ", widths_.size(), " blocks"));
+  if (attends.size() != widths_.size())
+    config_.Refuse(key, absl::StrCat("must list ", widths_.size(), " blocks"));
   return attends;
 }
 
 void UnetBuilder::AddResnet(const std::string& scope, int64_t out, ValueId skip) {
   const ValueShape input = network_.output();
   const int64_t in = input.channels + (skip == kNoValue ? 0 : network_.value(skip).channels);
-  network_.Add<Resnet>(scope, {in, out, time_channels_, groups_, epsilon_}, {out, input.level}, skip);
+  network_.Add<Resnet>(scope, {in, out, time_channels_, groups_, epsilon_}, {out, input.level},
+                       skip);
 }
 
 void UnetBuilder::AddAttention(const std::string& scope, int level, int64_t depth, int64_t groups) {
   const int64_t width = widths_[level];
   // With text, `attention_head_dim` is despite its name the number of heads. Without, it is their
   // size, and null means one head.
-  const std::string key = config_.Has("num_attention_heads") ? "num_attention_heads" : "attention_head_dim";
+  const std::string key =
+      config_.Has("num_attention_heads") ? "num_attention_heads" : "attention_head_dim";
   const int64_t number = config_.Sizes(key, widths_.size(), config_.IsNull(key) ? width : 8)[level];
   if (width % number != 0) config_.Refuse(key, absl::StrCat("must divide ", width));
-  if (width % groups != 0) config_.Refuse("attn_norm_num_groups", absl::StrCat("must divide ", width));
+  if (width % groups != 0)
+    config_.Refuse("attn_norm_num_groups", absl::StrCat("must divide ", width));
   if (reads_text()) {
-    AddSpatialTransformer(network_, scope, {number, depth, groups, network_.context_tokens, network_.context_channels});
+    AddSpatialTransformer(
+        network_, scope,
+        {number, depth, groups, network_.context_tokens, network_.context_channels});
   } else {
-    network_.Add<PixelAttention>(scope, {{width, groups, epsilon_}, width / number}, network_.output());
+    network_.Add<PixelAttention>(scope, {{width, groups, epsilon_}, width / number},
+                                 network_.output());
   }
 }
 

@@ -45,7 +45,8 @@ class VaeBuilder {
     if (config_.Get("use_post_quant_conv", true)) {
       network.Add<LinearSegment>("post_quant_conv", {latent_, latent_}, network.input);
     }
-    network.Add<ConvSegment>("decoder.conv_in", {.in = latent_, .out = widths_.back(), .role = Role::kInput},
+    network.Add<ConvSegment>("decoder.conv_in",
+                             {.in = latent_, .out = widths_.back(), .role = Role::kInput},
                              {widths_.back(), deepest_});
     AddMiddle(network, "decoder.mid_block");
     for (int level = deepest_; level >= 0; --level) {
@@ -63,21 +64,26 @@ class VaeBuilder {
 
   void RequireBlocks(const std::string& key, const std::string& type) const {
     const std::vector<std::string> types(widths_.size(), type);
-    if (config_.Get(key, types) != types) config_.Refuse(key, "is not implemented (only " + type + ", one per width)");
+    if (config_.Get(key, types) != types)
+      config_.Refuse(key, "is not implemented (only " + type + ", one per width)");
   }
 
-  void AddResnets(nn::Network& network, const std::string& block, int64_t end, int64_t out, int64_t first = 0) const {
+  void AddResnets(nn::Network& network, const std::string& block, int64_t end, int64_t out,
+                  int64_t first = 0) const {
     for (int64_t layer = first; layer < end; ++layer) {
       const ValueShape input = network.output();
-      network.Add<Resnet>(absl::StrCat(block, ".resnets.", layer),
-                          {.in = input.channels, .out = out, .groups = groups_, .epsilon = kEpsilon}, {out, input.level});
+      network.Add<Resnet>(
+          absl::StrCat(block, ".resnets.", layer),
+          {.in = input.channels, .out = out, .groups = groups_, .epsilon = kEpsilon},
+          {out, input.level});
     }
   }
 
   void AddMiddle(nn::Network& network, const std::string& block) const {
     AddResnets(network, block, 1, widths_.back());
     if (config_.Get("mid_block_add_attention", true)) {
-      network.Add<PixelAttention>(block + ".attentions.0", {{widths_.back(), groups_, kEpsilon}}, network.output());
+      network.Add<PixelAttention>(block + ".attentions.0", {{widths_.back(), groups_, kEpsilon}},
+                                  network.output());
     }
     AddResnets(network, block, 2, widths_.back(), /*first=*/1);
   }

@@ -14,7 +14,8 @@ void Adapter::Add(const weights::LoraLayers& layers, double scale) {
 }
 
 const weights::LoraFactors& Adapter::FactorsOf(const std::vector<weights::Site>& sites,
-                                               int64_t outputs, const at::TensorOptions& options) const {
+                                               int64_t outputs,
+                                               const at::TensorOptions& options) const {
   const auto [entry, is_new] = placed_.try_emplace(&sites);
   if (!is_new) return entry->second;
 
@@ -31,7 +32,8 @@ const weights::LoraFactors& Adapter::FactorsOf(const std::vector<weights::Site>&
       at::Tensor up = factors.up.to(options.dtype(at::kFloat)) * (scale * factors.gain);
       if (selection.dim == 0) up = weights::Select(up, selection);
       downs.push_back((selection.dim == 1 ? weights::Select(down, selection) : down).to(options));
-      ups.push_back(at::constant_pad_nd(up.to(options), {0, 0, section * each, outputs - (section + 1) * each}));
+      ups.push_back(at::constant_pad_nd(up.to(options),
+                                        {0, 0, section * each, outputs - (section + 1) * each}));
     }
   }
   if (!downs.empty()) entry->second = {at::cat(downs), at::cat(ups, 1)};

@@ -10,9 +10,9 @@
 
 namespace tessera::nn {
 
-// What some LoRAs add to the layers of one network: beside each layer's product, a second one of low
-// rank. The weights are never changed, so nothing drifts and nothing is undone between requests.
-// Use it from one thread.
+// What some LoRAs add to the layers of one network: beside each layer's product, a second one of
+// low rank. The weights are never changed, so nothing drifts and nothing is undone between
+// requests. Use it from one thread.
 class Adapter {
  public:
   Adapter();

@@ -2,15 +2,18 @@
 
 #include <string>
 #include <utility>
+
 #include "worker/nn/adapter.h"
 
 namespace tessera::nn {
 namespace {
 
 // Null if the step does not adapt the layer.
-const weights::LoraFactors* Adaptation(const Step& step, const std::vector<weights::Site>& sites, const at::Tensor& weight) {
+const weights::LoraFactors* Adaptation(const Step& step, const std::vector<weights::Site>& sites,
+                                       const at::Tensor& weight) {
   if (step.adapter == nullptr) return nullptr;
-  const weights::LoraFactors& factors = step.adapter->FactorsOf(sites, weight.size(0), weight.options());
+  const weights::LoraFactors& factors =
+      step.adapter->FactorsOf(sites, weight.size(0), weight.options());
   return factors.up.defined() ? &factors : nullptr;
 }
 
@@ -37,7 +40,8 @@ class DeviceLinear final : public Linear {
     const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
     if (lora == nullptr) return kernels::Linear(x, weight_, bias_, activation_, epilogue.residual);
     const at::Tensor plain = kernels::Linear(x, weight_, bias_, Activation::kNone, {});
-    const at::Tensor y = kernels::Activate(Project(Project(x, lora->down, {}), lora->up, plain), activation_);
+    const at::Tensor y =
+        kernels::Activate(Project(Project(x, lora->down, {}), lora->up, plain), activation_);
     return epilogue.residual.defined() ? y.add_(epilogue.residual) : y;
   }
 
@@ -63,9 +67,11 @@ class DeviceConv final : public Conv {
   }
 
  private:
-  at::Tensor Convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias, const at::Tensor& residual) const {
+  at::Tensor Convolve(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                      const at::Tensor& residual) const {
     const auto [top, bottom, left, right] = spec_.padding;
-    if (top == bottom && left == right) return kernels::Conv2d(x, weight, bias, spec_.stride, {top, left}, residual);
+    if (top == bottom && left == right)
+      return kernels::Conv2d(x, weight, bias, spec_.stride, {top, left}, residual);
     const at::Tensor padded = at::constant_pad_nd(x, {0, 0, left, right, top, bottom});
     return kernels::Conv2d(padded, weight, bias, spec_.stride, {0, 0}, residual);
   }

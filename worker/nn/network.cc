@@ -49,15 +49,16 @@ class MeasuringFactory final : public LayerFactory {
 
 }  // namespace
 
-weights::Shapes Measure(Network& network, const std::shared_ptr<const weights::Checkpoint>& checkpoint) {
+weights::Shapes Measure(Network& network,
+                        const std::shared_ptr<const weights::Checkpoint>& checkpoint) {
   const Weights weights(checkpoint, at::TensorOptions(at::kMeta));
   if (network.build_time_embedder) network.build_time_embedder(LayerFactory(), weights);
   network.time_embedder_parameters = weights.parameters_read();
   for (size_t i = 0; i < network.segments.size(); ++i) {
     network.segments[i].layers.clear();
     network.builders[i](MeasuringFactory(network.segments[i].layers), weights);
- }
- return weights.shapes_read();
+  }
+  return weights.shapes_read();
 }
 
 }  // namespace tessera::nn

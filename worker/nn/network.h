@@ -39,7 +39,8 @@ class TimeEmbedder {
   // The share of Conditioning::vector, which is the same at every step: [1, n].
   virtual at::Tensor Remember(const at::Tensor& vector, Step& step) const = 0;
   // timesteps: [batch], fp32; memory: [batch, n].
-  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory, Step& step) const = 0;
+  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory,
+                             Step& step) const = 0;
 };
 
 template <typename Module>
@@ -66,6 +67,7 @@ struct Network : NetworkShape {
 
 // Builds the network on the meta device, which checks every weight and loads none, and fills in
 // the shapes of its layers. Returns those of the weights.
-weights::Shapes Measure(Network& network, const std::shared_ptr<const weights::Checkpoint>& checkpoint);
+weights::Shapes Measure(Network& network,
+                        const std::shared_ptr<const weights::Checkpoint>& checkpoint);
 
 }  // namespace tessera::nn

@@ -22,7 +22,7 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
 }
 
 at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adapter) {
- Step step = {.adapter = adapter};
+  Step step = {.adapter = adapter};
   Tensors shares = {time_embedder_->Remember(conditioning.vector, step)};
   memory_sizes_ = {shares[0].size(1)};
   for (const Part& part : parts_) {

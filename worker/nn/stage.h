@@ -21,8 +21,9 @@ class Stage {
   at::Tensor Remember(const Conditioning& conditioning, const Adapter* adapter = nullptr);
 
   // Maps InputsOf() to OutputsOf(). timesteps: [batch], fp32; memory: [batch, n], from Remember.
-  // Both are undefined for a network without conditioning. The inputs may be followed by what to add
- // at each of the range's inlets.
+  // Both are undefined for a network without conditioning. The inputs may be followed by what to
+  // add
+  // at each of the range's inlets.
   Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                   Step& step) const;
 
@@ -36,7 +37,7 @@ class Stage {
   SegmentRange range_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
- std::vector<Inlet> inlets_;
+  std::vector<Inlet> inlets_;
   std::vector<int> last_reader_;  // For each value; past the range for an output.
   std::unique_ptr<TimeEmbedder> time_embedder_;
   std::vector<Part> parts_;

@@ -20,8 +20,8 @@ struct Step {
   // The part of the picture that this rank computes, at level 0.
   Extent extent;
   int64_t first_row = 0;  // Of that part.
- ModeState* mode = nullptr;
- const Adapter* adapter = nullptr;  // Of every row.
+  ModeState* mode = nullptr;
+  const Adapter* adapter = nullptr;  // Of every row.
 
   // Set by the Stage.
   at::Tensor time;    // [batch, time channels]: the activated timestep embedding.
@@ -29,7 +29,9 @@ struct Step {
   at::Tensor memory;  // [batch, n]: what the running segment remembered of each row's text.
 
   // Of a whole picture at level 0, such as a network's input.
-  at::Tensor OwnPart(const at::Tensor& whole) const { return whole.narrow(1, first_row, extent.height); }
+  at::Tensor OwnPart(const at::Tensor& whole) const {
+    return whole.narrow(1, first_row, extent.height);
+  }
 };
 
 }  // namespace tessera::nn

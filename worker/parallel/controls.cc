@@ -4,7 +4,8 @@
 
 namespace tessera::parallel {
 
-void Controls::Add(const std::string& name, std::unique_ptr<StageRunner> runner, int64_t input_channels) {
+void Controls::Add(const std::string& name, std::unique_ptr<StageRunner> runner,
+                   int64_t input_channels) {
   by_name_[name] = {std::move(runner), input_channels};
 }
 
@@ -27,13 +28,15 @@ Tensors Controls::Run(const Batch& batch) {
       guide.row->step = steered->step;
       guide.row->timestep = steered->timestep;
       rows.push_back(guide.row.get());
-      inputs.push_back(at::cat({steered->input.slice(3, 0, input_channels - guide.hint.size(3)), guide.hint}, 3));
+      inputs.push_back(at::cat(
+          {steered->input.slice(3, 0, input_channels - guide.hint.size(3)), guide.hint}, 3));
       scales.push_back(guide.scale);
     }
     const Tensors taps = runner->Run({at::cat(inputs)}, {rows, batch.extent});
     const at::Tensor scale = at::cat(scales).view({-1, 1, 1, 1});
     sums.resize(taps.size());
-    for (size_t i = 0; i < taps.size(); ++i) sums[i] = index == 0 ? taps[i] * scale : sums[i].addcmul_(taps[i], scale);
+    for (size_t i = 0; i < taps.size(); ++i)
+      sums[i] = index == 0 ? taps[i] * scale : sums[i].addcmul_(taps[i], scale);
   }
   return sums;
 }

@@ -6,11 +6,11 @@
 #include <functional>
 #include <memory>
 #include <span>
-
-#include "worker/nn/stage.h"
 #include <string>
 #include <vector>
+
 #include "worker/nn/adapter.h"
+#include "worker/nn/stage.h"
 
 namespace tessera::parallel {
 
@@ -32,9 +32,9 @@ struct Guide {
 struct Row {
   // 0 or 1, for the row's life: which rank of a guidance split computes it.
   int lane = 0;
- // Also for its life.
- std::shared_ptr<const nn::Adapter> adapter;
- std::vector<Guide> guides;
+  // Also for its life.
+  std::shared_ptr<const nn::Adapter> adapter;
+  std::vector<Guide> guides;
 
   // Set by the caller before each step.
   int step = 0;
@@ -57,7 +57,8 @@ struct Batch {
   const std::shared_ptr<const nn::Adapter>& adapter() const { return rows[0]->adapter; }
   // All that a stage's work on so many inputs depends on, but for tensors and the phase.
   std::vector<int64_t> Key(size_t inputs) const {
-    return {size(), extent.height, extent.width, adapter() ? adapter()->id() : 0, static_cast<int64_t>(inputs)};
+    return {size(), extent.height, extent.width, adapter() ? adapter()->id() : 0,
+            static_cast<int64_t>(inputs)};
   }
   // Joins one tensor of every row along dimension 0.
   at::Tensor Join(at::Tensor Row::*field) const {

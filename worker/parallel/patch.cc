@@ -96,7 +96,10 @@ class BandRunner final : public PatchRunner {
   Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                   std::span<Row* const> rows, const Bands& bands) const {
     BandExchange exchange(rows, bands, channels_, layout());
-    nn::Step step = {.extent = bands.Of(rank()), .first_row = bands.FirstRow(rank()), .mode = &exchange, .adapter = rows[0]->adapter.get()};
+    nn::Step step = {.extent = bands.Of(rank()),
+                     .first_row = bands.FirstRow(rank()),
+                     .mode = &exchange,
+                     .adapter = rows[0]->adapter.get()};
     Tensors outputs = stage_.Forward(inputs, timesteps, memory, step);
     exchange.Finish();
     return outputs;
@@ -118,8 +121,8 @@ class BandRunner final : public PatchRunner {
       for (const auto& [stream, flat] : OpenParcel(batch.rows, parcel)) arguments.push_back(flat);
     }
 
-    const auto forward = [this, step, reads_stale, bands,
-                          inputs = std::ssize(inputs), adapter = batch.adapter()](const Tensors& given) {
+    const auto forward = [this, step, reads_stale, bands, inputs = std::ssize(inputs),
+                          adapter = batch.adapter()](const Tensors& given) {
       std::vector<Row> stand_ins(given[0].size(0), {.adapter = adapter, .step = step});
       std::vector<Row*> rows;
       rows.reserve(stand_ins.size());
@@ -139,8 +142,8 @@ class BandRunner final : public PatchRunner {
       return results;
     };
     std::vector<int64_t> key = batch.Key(inputs.size());
- key.push_back(step);
- Tensors results = replay_(key, arguments, forward);
+    key.push_back(step);
+    Tensors results = replay_(key, arguments, forward);
     const auto stale = results.begin() + output_count();
     if (stale != results.end()) LeaveWith(batch.rows, bands, {stale, results.end()});
     results.erase(stale, results.end());
@@ -182,7 +185,9 @@ class NaivePatchRunner final : public PatchRunner {
     const Batch part = {batch.rows, PartOf(batch)};
     if (!starts_network_) return inner_.Run(inputs, part);
     Tensors cut = inputs;
-    cut[0] = inputs[0].narrow(CutDimension(batch), bands.FirstRow(rank()), bands.Of(rank()).height).contiguous();
+    cut[0] = inputs[0]
+                 .narrow(CutDimension(batch), bands.FirstRow(rank()), bands.Of(rank()).height)
+                 .contiguous();
     return inner_.Run(cut, part);
   }
 

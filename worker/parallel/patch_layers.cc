@@ -36,7 +36,7 @@ class BandConv final : public nn::Conv {
  private:
   at::Tensor CutFromWhole(const at::Tensor& whole, const nn::Step& step) const {
     const int64_t first = step.first_row >> step.level;
-const int64_t rows = step.extent.AtLevel(step.level).height;
+    const int64_t rows = step.extent.AtLevel(step.level).height;
     return at::constant_pad_nd(whole, {0, 0, 0, 0, above_, below_})
         .narrow(kRows, first, above_ + rows + below_)
         .contiguous();

@@ -8,10 +8,12 @@
 namespace tessera::parallel {
 
 Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
-                   StageRunner& runner, Controls& controls, Channels channels, const Options& options)
+                   StageRunner& runner, Controls& controls, Channels channels,
+                   const Options& options)
     : stage_(options.stage),
       last_stage_(static_cast<int>(ranges.size()) - 1),
-      runner_(runner), controls_(controls),
+      runner_(runner),
+      controls_(controls),
       channels_(std::move(channels)),
       options_(options.activations),
       codec_(options.wire),
@@ -23,7 +25,8 @@ Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>&
     int holder = 0;
     while (!ranges.at(holder).Holds(network.inlets[i].segment)) ++holder;
     if (!is_first() && holder != stage_) continue;
-    additions_.push_back({i, is_first() ? holder : 0, network.value(network.ValueAt(network.inlets[i]))});
+    additions_.push_back(
+        {i, is_first() ? holder : 0, network.value(network.ValueAt(network.inlets[i]))});
   }
   for (int reader = 1; reader <= last_stage_; ++reader) {
     const std::vector<ValueId> inputs = network.InputsOf(ranges[reader]);
@@ -53,7 +56,7 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
     Receive({{0, conditioning.context}, {0, conditioning.vector}});
   }
   row.memory = runner_.stage().Remember(conditioning, row.adapter.get());
- if (is_first()) controls_.Admit(row, conditioning);
+  if (is_first()) controls_.Admit(row, conditioning);
 }
 
 Prediction Pipeline::Start(const Batch& batch, int pieces) {

@@ -5,9 +5,9 @@
 
 #include "worker/comm/codec.h"
 #include "worker/comm/communicator.h"
+#include "worker/parallel/controls.h"
 #include "worker/parallel/denoiser.h"
 #include "worker/parallel/stage_runner.h"
-#include "worker/parallel/controls.h"
 
 namespace tessera::parallel {
 
@@ -66,7 +66,7 @@ class Pipeline final : public Denoiser {
   int stage_;
   int last_stage_;
   StageRunner& runner_;
- Controls& controls_;
+  Controls& controls_;
   Channels channels_;
   at::TensorOptions options_;
   comm::Codec codec_;
@@ -76,7 +76,7 @@ class Pipeline final : public Denoiser {
   int64_t output_channels_;
   std::vector<Crossing> incoming_;
   std::vector<Crossing> outgoing_;
- std::vector<Crossing> additions_;  // The first stage has one for every inlet.
+  std::vector<Crossing> additions_;  // The first stage has one for every inlet.
   std::deque<std::vector<comm::Pending>> sends_;
 };
 

@@ -32,7 +32,9 @@ at::Tensor SplitDecoder::Decode(const at::Tensor& input) {
   if (bands_->rank() < bands.count()) {
     const Layout exact = {.patch_mode = PatchMode::kFullSync};
     BandExchange exchange({}, bands, {.urgent = bands_}, exact);
-    step = {.extent = bands.Of(bands_->rank()), .first_row = bands.FirstRow(bands_->rank()), .mode = &exchange};
+    step = {.extent = bands.Of(bands_->rank()),
+            .first_row = bands.FirstRow(bands_->rank()),
+            .mode = &exchange};
     band = stage_.Forward({input}, {}, {}, step)[0];
   }
   const int root = std::exchange(turn_, (turn_ + 1) % bands_->size());

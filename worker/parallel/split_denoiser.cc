@@ -35,12 +35,14 @@ class RunnerFactory {
   RunnerFactory(Links& links, const SplitDenoiser::Options& options)
       : layout_(options.layout),
         slices_(links.Join({kTensorAxis}, "tensor")),
-        bands_({links.Join({kPatchAxis}, "patch", "urgent"),
-                layout_.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr}) {
+        bands_(
+            {links.Join({kPatchAxis}, "patch", "urgent"),
+             layout_.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr}) {
     // Never with sharded weights: a rank that sits out gathers them outside any graph, and NCCL
     // wants a transfer recorded by all its ranks or by none.
     if (layout_.shard_weights) return;
-    if (slices_ == nullptr && (bands_.urgent == nullptr || layout_.patch_mode == PatchMode::kNaive)) {
+    if (slices_ == nullptr &&
+        (bands_.urgent == nullptr || layout_.patch_mode == PatchMode::kNaive)) {
       replay_ = options.replay;
     } else if (options.replay_transfers) {
       replay_ = links.CountingTraffic(options.replay);
@@ -55,10 +57,13 @@ class RunnerFactory {
         return shared(key, rest...);
       };
     }
-    if (slices_ != nullptr) return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices_)), replay);
-    if (bands_.urgent == nullptr) return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
-    return layout_.patch_mode == PatchMode::kNaive ? MakeNaivePatchRunner(plan, layout_, *bands_.urgent, replay)
-                                                   : MakeBandRunner(plan, layout_, bands_, replay);
+    if (slices_ != nullptr)
+      return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices_)), replay);
+    if (bands_.urgent == nullptr)
+      return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
+    return layout_.patch_mode == PatchMode::kNaive
+               ? MakeNaivePatchRunner(plan, layout_, *bands_.urgent, replay)
+               : MakeBandRunner(plan, layout_, bands_, replay);
   }
 
  private:
@@ -92,7 +97,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   runner_ = runners.Make(plan);
   for (const auto& [name, control, control_checkpoint] : options.controls) {
     if (place.pipeline > 0) break;
-    const StagePlan whole = {*control, {0, control->output_id()}, {control_checkpoint, options.tensor_options}};
+    const StagePlan whole = {
+        *control, {0, control->output_id()}, {control_checkpoint, options.tensor_options}};
     controls_.Add(name, runners.Make(whole), control->input.channels);
     weight_bytes_ += whole.weights.bytes_read();
   }

@@ -17,16 +17,20 @@ namespace tessera::parallel {
 //   layers
 class SplitDenoiser {
  public:
-  struct Control { std::string name; const nn::Network* network; std::shared_ptr<const weights::Checkpoint> checkpoint; };
+  struct Control {
+    std::string name;
+    const nn::Network* network;
+    std::shared_ptr<const weights::Checkpoint> checkpoint;
+  };
 
- struct Options {
+  struct Options {
     Layout layout;
     at::TensorOptions tensor_options;
     Extent typical_extent;          // For `--partition profile`.
     Replay replay;                  // May be null.
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.
     comm::Timeline* timeline = nullptr;
- std::vector<Control> controls;
+    std::vector<Control> controls;
   };
 
   // Waits for the other ranks of the group, and loads this rank's weights. `network` is measured.
@@ -45,7 +49,7 @@ class SplitDenoiser {
   std::unique_ptr<WeightShards> shards_;
   std::unique_ptr<StageRunner> runner_;
   Controls controls_;
- std::unique_ptr<Pipeline> pipeline_;
+  std::unique_ptr<Pipeline> pipeline_;
   std::unique_ptr<Denoiser> guidance_split_;
   std::string summary_;
   int64_t weight_bytes_ = 0;

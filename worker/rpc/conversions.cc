@@ -13,21 +13,26 @@ namespace {
 tasks::ImageRequest RequestOf(const wire::Admission& admission) {
   const v1::Settings& settings = admission.settings();
   const wire::Extras& extras = admission.extras();
-  tasks::ImageRequest request = {.prompt = admission.prompt(),
-                                 .seed = admission.seed(),
-                                 .settings = {.width = settings.width(), .height = settings.height(), .steps = settings.steps(),
-                                              .guidance = settings.guidance(), .scheduler = settings.scheduler(),
-                                              .strength = settings.has_strength() ? settings.strength() : 1},
-                                 .preview_interval = admission.preview_interval(),
-                                 .image = extras.image(),
-                                 .mask = extras.mask(),
-                                 .guidance_rescale = extras.guidance_rescale(),
-                                 .clip_skip = extras.clip_skip(),
-                                 .format = pictures::kFormats.at(extras.format()),
-                                 .quality = extras.quality()};
+  tasks::ImageRequest request = {
+      .prompt = admission.prompt(),
+      .seed = admission.seed(),
+      .settings = {.width = settings.width(),
+                   .height = settings.height(),
+                   .steps = settings.steps(),
+                   .guidance = settings.guidance(),
+                   .scheduler = settings.scheduler(),
+                   .strength = settings.has_strength() ? settings.strength() : 1},
+      .preview_interval = admission.preview_interval(),
+      .image = extras.image(),
+      .mask = extras.mask(),
+      .guidance_rescale = extras.guidance_rescale(),
+      .clip_skip = extras.clip_skip(),
+      .format = pictures::kFormats.at(extras.format()),
+      .quality = extras.quality()};
   if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
   for (const v1::Lora& lora : extras.loras()) request.loras.push_back({lora.name(), lora.scale()});
-  for (const v1::Control& control : extras.controls()) request.controls.push_back({control.name(), control.image(), control.scale()});
+  for (const v1::Control& control : extras.controls())
+    request.controls.push_back({control.name(), control.image(), control.scale()});
   return request;
 }
 
@@ -51,37 +56,44 @@ void Fill(const engine::Usage& usage, wire::Usage& out) {
 
 absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
   const wire::ModelFiles& files = setup.files();
- const wire::Layout& layout = setup.layout();
+  const wire::Layout& layout = setup.layout();
   const absl::StatusOr<Mesh> mesh = Mesh::Parse(layout.mesh());
   if (!mesh.ok()) return mesh.status();
-  return engine::Setup{.rank = rank,
-                       .files = {.model = files.model(), .model_config = files.model_config(), .vae = files.vae(),
-   .controlnets = {files.controlnets().begin(), files.controlnets().end()}, .lora_dir = files.lora_dir(), .random_weights = files.random_weights()},
-                       .device = kDeviceKinds.at(setup.device()),
-                       .device_index = setup.device_index(),
-                       .dtype = kDtypes.at(setup.dtype()),
-                       .cuda_graphs = setup.cuda_graphs(),
-                       .threads = setup.threads(),
-                       .layout = {.mesh = *mesh,
-                                  .patch_mode = kPatchModes.at(layout.patch_mode()),
-                                  .split_scheme = kSplitSchemes.at(layout.split_scheme()),
-                                  .warmup_steps = layout.warmup_steps(),
-                                  .comm_checkpoint = layout.comm_checkpoint(),
-                                  .partition = layout.partition(),
-                                  .micro_batches = layout.micro_batches(),
-                                  .wire = kWires.at(layout.wire()),
-                                  .shard_weights = layout.shard_weights()},
-                       .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
-                                          absl::Seconds(setup.transfer_timeout_seconds()))},
-                       .max_memory_bytes = setup.max_memory_bytes(),
-                       .trace = setup.trace()};
+  return engine::Setup{
+      .rank = rank,
+      .files = {.model = files.model(),
+                .model_config = files.model_config(),
+                .vae = files.vae(),
+                .controlnets = {files.controlnets().begin(), files.controlnets().end()},
+                .lora_dir = files.lora_dir(),
+                .random_weights = files.random_weights()},
+      .device = kDeviceKinds.at(setup.device()),
+      .device_index = setup.device_index(),
+      .dtype = kDtypes.at(setup.dtype()),
+      .cuda_graphs = setup.cuda_graphs(),
+      .threads = setup.threads(),
+      .layout = {.mesh = *mesh,
+                 .patch_mode = kPatchModes.at(layout.patch_mode()),
+                 .split_scheme = kSplitSchemes.at(layout.split_scheme()),
+                 .warmup_steps = layout.warmup_steps(),
+                 .comm_checkpoint = layout.comm_checkpoint(),
+                 .partition = layout.partition(),
+                 .micro_batches = layout.micro_batches(),
+                 .wire = kWires.at(layout.wire()),
+                 .shard_weights = layout.shard_weights()},
+      .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
+                         absl::Seconds(setup.transfer_timeout_seconds()))},
+      .max_memory_bytes = setup.max_memory_bytes(),
+      .trace = setup.trace()};
 }
 
 engine::Plan FromWire(const wire::Plan& plan) {
   engine::Plan out = {.sequence = plan.sequence(),
                       .removals = {plan.removals().begin(), plan.removals().end()}};
-  for (const wire::Admission& admission : plan.admissions()) { out.admissions.push_back({admission.job(), RequestOf(admission)}); }
-for (const wire::MicroBatch& batch : plan.micro_batches()) {
+  for (const wire::Admission& admission : plan.admissions()) {
+    out.admissions.push_back({admission.job(), RequestOf(admission)});
+  }
+  for (const wire::MicroBatch& batch : plan.micro_batches()) {
     out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
   }
   return out;
@@ -98,7 +110,8 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   info.set_reads_text(model.reads_text);
   info.set_needs_mask(model.needs_mask);
   if (model.default_strength) info.set_default_strength(*model.default_strength);
-  if (model.default_inpaint_strength) info.set_default_inpaint_strength(*model.default_inpaint_strength);
+  if (model.default_inpaint_strength)
+    info.set_default_inpaint_strength(*model.default_inpaint_strength);
   v1::Settings& defaults = *info.mutable_defaults();
   defaults.set_width(model.defaults.width);
   defaults.set_height(model.defaults.height);
@@ -107,7 +120,7 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   defaults.set_scheduler(model.defaults.scheduler);
   info.mutable_limits()->set_size_multiple(model.size_multiple);
   info.mutable_limits()->set_max_steps(model.max_steps);
- info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
+  info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
   return message;
 }
 
@@ -125,8 +138,9 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
     out.mutable_warnings()->Add(progress.warnings.begin(), progress.warnings.end());
   }
   done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
-  for (const auto& [job, reason] : report.refusals) (*done.mutable_refusals())[job] = OneLine(reason);
- Fill(report.usage, *done.mutable_usage());
+  for (const auto& [job, reason] : report.refusals)
+    (*done.mutable_refusals())[job] = OneLine(reason);
+  Fill(report.usage, *done.mutable_usage());
   done.set_busy_seconds(report.busy_seconds);
   done.set_memory_share(report.memory_share);
   for (const engine::Span& span : report.spans) {

@@ -10,9 +10,9 @@
 #include "common/blocking_queue.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
+#include "common/model_flags.h"
 #include "common/planner/structure_json.h"
 #include "worker/engine/engine.h"
-#include "common/model_flags.h"
 #include "worker/engine/inspection.h"
 
 namespace tessera::rpc {
@@ -56,11 +56,11 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   request.settings.height = static_cast<int32_t>(picture.height);
   request.settings.width = static_cast<int32_t>(picture.width);
   request.settings.guidance = 5;
- request.settings.scheduler = "euler";
- if (model.needs_mask) {
- request.mask.assign(picture.pixels(), '\xFF');
- request.image.assign(3 * picture.pixels(), 0);
- }
+  request.settings.scheduler = "euler";
+  if (model.needs_mask) {
+    request.mask.assign(picture.pixels(), '\xFF');
+    request.image.assign(3 * picture.pixels(), 0);
+  }
   request.settings.steps = unmeasured + steps + 1;  // It never finishes, and so is not decoded.
 
   engine::Plan plan = {.admissions = {{1, request}}, .micro_batches = {{1}}};
@@ -73,7 +73,7 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
     const absl::StatusOr<engine::PlanDone> report = reports.Next();
     if (!report.ok()) return report.status();
     if (!report->refusals.empty()) return absl::InvalidArgumentError(report->refusals.at(1));
- if (step >= unmeasured) seconds.push_back(report->step_seconds);
+    if (step >= unmeasured) seconds.push_back(report->step_seconds);
   }
   std::sort(seconds.begin(), seconds.end());
   const double milliseconds = 1e3 * seconds[seconds.size() / 2];
@@ -94,12 +94,14 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
 }
 
 absl::Status Check(const engine::Setup& setup) {
- const absl::StatusOr<std::string> report = engine::CheckModel(setup.files, setup.dtype == Dtype::kFp16);
- std::cout << report.value_or("");
- return report.status();
+  const absl::StatusOr<std::string> report =
+      engine::CheckModel(setup.files, setup.dtype == Dtype::kFp16);
+  std::cout << report.value_or("");
+  return report.status();
 }
 
-absl::Status Describe(const ModelFiles& files) { const absl::StatusOr<ModelStructure> structure = engine::DescribeStructure(files);
+absl::Status Describe(const ModelFiles& files) {
+  const absl::StatusOr<ModelStructure> structure = engine::DescribeStructure(files);
   if (structure.ok()) std::cout << planner::ToJson(*structure) << '\n';
   return structure.status();
 }
@@ -112,7 +114,7 @@ int RunTool(const std::vector<std::string>& arguments) {
 
                          .solitary = true};
   bool check = false;
- bool describe = false;
+  bool describe = false;
   bool rank_alone = false;
   bool json = false;
   int steps = 12;
@@ -126,8 +128,8 @@ int RunTool(const std::vector<std::string>& arguments) {
   app.add_flag("--describe", describe, "Print the model's segments and layers as JSON");
   app.add_flag("--rank-alone", rank_alone, "Time one rank's share of a step, without transfers");
   app.add_flag("--check", check, "Print what the model's files hold, or what is wrong with them");
- AddModelFlags(app, setup.files);
-AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
+  AddModelFlags(app, setup.files);
+  AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
   AddChoice(app, "--dtype", dtype, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
   AddNumber<int>(app, "--threads", setup.threads, "Default: all cores", 1, 1024);
   app.add_flag_callback(
@@ -138,8 +140,11 @@ AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there i
   app.add_flag("--json", json, "Print the time as JSON");
   layout.AddTo(app);
   app.final_callback([&] {
-    if (int{check} + int{describe} + int{rank_alone} != 1) { throw CLI::ValidationError("tessera-worker takes one of --check, --describe and --rank-alone"); }
-if (layout.is_auto()) {
+    if (int{check} + int{describe} + int{rank_alone} != 1) {
+      throw CLI::ValidationError(
+          "tessera-worker takes one of --check, --describe and --rank-alone");
+    }
+    if (layout.is_auto()) {
       throw CLI::ValidationError("--parallel auto: name a layout, such as `tessera plan` chooses");
     }
     setup.layout = layout.Read();
@@ -157,7 +162,9 @@ if (layout.is_auto()) {
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   absl::Status status = proceed.status();
   if (proceed.value_or(false)) {
-    status = check ? Check(setup) : describe ? Describe(setup.files) : TimeRankAlone(setup, size, steps, json);
+    status = check      ? Check(setup)
+             : describe ? Describe(setup.files)
+                        : TimeRankAlone(setup, size, steps, json);
   }
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';

@@ -27,21 +27,25 @@ ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOption
     return stage;
   };
   if (model.autoencoder.encoder) {
-    encoder_ = load(*model.autoencoder.encoder, {model.WeightsOf("vae"), options.dtype(encoder_dtype_)});
+    encoder_ =
+        load(*model.autoencoder.encoder, {model.WeightsOf("vae"), options.dtype(encoder_dtype_)});
   }
   for (const auto& [name, control] : model.controlnets) {
-    hint_embedders_.emplace(name, load(control.hint_embedder, {model.ControlWeights(name), options}));
+    hint_embedders_.emplace(name,
+                            load(control.hint_embedder, {model.ControlWeights(name), options}));
   }
 }
 
 at::Tensor ImageInputs::Upload(const ImageRequest& request, const std::string& bytes) const {
-  const at::Tensor host = at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
+  const at::Tensor host =
+      at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
   const at::Tensor picture = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
   return picture.view({1, request.settings.height, request.settings.width, -1});
 }
 
 ImageJob::Encoded ImageInputs::Encode(const at::Tensor& picture) const {
-  const nn::Tensors halves = RunWhole(*encoder_, picture.to(encoder_dtype_)).to(at::kFloat).chunk(2, 3);
+  const nn::Tensors halves =
+      RunWhole(*encoder_, picture.to(encoder_dtype_)).to(at::kFloat).chunk(2, 3);
   return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
 }
 
@@ -53,7 +57,8 @@ ImageJob::Source ImageInputs::SourceOf(const ImageRequest& request) const {
   if (request.mask.empty()) return source;
   const at::Tensor mask = (Upload(request, request.mask) >= 0.5).to(at::kFloat);
   const int64_t stride = int64_t{1} << latent_level_;
-  source.mask = mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
+  source.mask =
+      mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
   if (only_inpaints_) source.masked = Encode(picture * (1 - mask));
   return source;
 }

@@ -9,14 +9,15 @@
 
 namespace tessera::tasks {
 
-ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
-                   const at::TensorOptions& denoiser_options)
+ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent,
+                   std::unique_ptr<Sampler> sampler, const at::TensorOptions& denoiser_options)
     : latent_(latent),
       sampler_(std::move(sampler)),
       guidance_(guided ? std::optional(request.settings.guidance) : std::nullopt),
       guidance_rescale_(request.guidance_rescale),
       // Even at a strength of 1, diffusers' image to image starts from the noised image.
-      keeps_nothing_(request.image.empty() || (!request.mask.empty() && request.settings.strength == 1)),
+      keeps_nothing_(request.image.empty() ||
+                     (!request.mask.empty() && request.settings.strength == 1)),
       preview_interval_(request.preview_interval),
       denoiser_dtype_(denoiser_options.dtype().toScalarType()),
       generator_(at::detail::createCPUGenerator(request.seed)),
@@ -24,13 +25,16 @@ ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent, std::
 
 // On the CPU and channels first, as diffusers draws it: the seed names the picture.
 at::Tensor ImageJob::DrawNoise() {
-  const at::Tensor noise = at::randn({1, latent_.channels, latent_.extent.height, latent_.extent.width}, generator_, at::kFloat);
+  const at::Tensor noise = at::randn(
+      {1, latent_.channels, latent_.extent.height, latent_.extent.width}, generator_, at::kFloat);
   return kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), timesteps_.device());
 }
 
 // The draws are in diffusers' order, with the one that it makes and does not use.
 void ImageJob::Begin(const Source& source) {
-  const auto sample = [&](const Encoded& encoded) { return at::addcmul(encoded.mean, encoded.deviation, DrawNoise()); };
+  const auto sample = [&](const Encoded& encoded) {
+    return at::addcmul(encoded.mean, encoded.deviation, DrawNoise());
+  };
   const at::Tensor image = source.image.mean.defined() ? sample(source.image) : at::Tensor();
   const at::Tensor noise = DrawNoise();
   latents_ = keeps_nothing_ ? sampler_->InitialLatents(noise) : sampler_->AddNoise(image, noise, 0);
@@ -45,7 +49,8 @@ void ImageJob::Begin(const Source& source) {
 }
 
 bool ImageJob::HasPreviewAfter(int completed_steps) const {
-  return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 && completed_steps < total_steps();
+  return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 &&
+         completed_steps < total_steps();
 }
 
 ImageJob::Shape ImageJob::preview_shape() const {
@@ -75,12 +80,15 @@ void ImageJob::Advance(at::TensorList predictions, int step) {
     const auto [height, width] = preview_shape().extent;
     at::Tensor estimate = sampler_->Estimate(latents_, prediction, step);
     if (mask_.defined()) estimate = at::lerp(original_, estimate, mask_);
-    preview_latents_ = at::adaptive_avg_pool2d(estimate.permute({0, 3, 1, 2}), {height, width}).permute({0, 2, 3, 1}).contiguous();
+    preview_latents_ = at::adaptive_avg_pool2d(estimate.permute({0, 3, 1, 2}), {height, width})
+                           .permute({0, 2, 3, 1})
+                           .contiguous();
   }
   latents_ = sampler_->Advance(latents_, prediction, step, [this] { return DrawNoise(); });
   if (!mask_.defined()) return;
   const bool is_last = step + 1 == total_steps();
-  latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1), latents_, mask_);
+  latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1),
+                      latents_, mask_);
 }
 
 }  // namespace tessera::tasks

@@ -8,16 +8,22 @@ namespace tessera::tasks {
 pictures::Encoding EncodingOf(const ImageRequest& request) {
   const ImageSettings& settings = request.settings;
   std::string text = request.prompt;
-  if (request.negative_prompt) absl::StrAppend(&text, "\nNegative prompt: ", *request.negative_prompt);
-  absl::StrAppend(&text, "\nSteps: ", settings.steps, ", Sampler: ", settings.scheduler, ", CFG scale: ", settings.guidance,
-                  ", Seed: ", request.seed, ", Size: ", settings.width, "x", settings.height);
+  if (request.negative_prompt)
+    absl::StrAppend(&text, "\nNegative prompt: ", *request.negative_prompt);
+  absl::StrAppend(&text, "\nSteps: ", settings.steps, ", Sampler: ", settings.scheduler,
+                  ", CFG scale: ", settings.guidance, ", Seed: ", request.seed,
+                  ", Size: ", settings.width, "x", settings.height);
   if (!request.image.empty()) absl::StrAppend(&text, ", Denoising strength: ", settings.strength);
   // Web UIs count the last layer as 1.
   if (request.clip_skip > 0) absl::StrAppend(&text, ", Clip skip: ", request.clip_skip + 1);
-  if (request.guidance_rescale > 0) absl::StrAppend(&text, ", CFG rescale: ", request.guidance_rescale);
+  if (request.guidance_rescale > 0)
+    absl::StrAppend(&text, ", CFG rescale: ", request.guidance_rescale);
   const auto add_uses = [&](const char* label, const auto& uses) {
-    const auto spell = [](std::string* out, const auto& use) { absl::StrAppend(out, use.name, ":", use.scale); };
-    if (!uses.empty()) absl::StrAppend(&text, ", ", label, ": \"", absl::StrJoin(uses, ", ", spell), "\"");
+    const auto spell = [](std::string* out, const auto& use) {
+      absl::StrAppend(out, use.name, ":", use.scale);
+    };
+    if (!uses.empty())
+      absl::StrAppend(&text, ", ", label, ": \"", absl::StrJoin(uses, ", ", spell), "\"");
   };
   add_uses("LoRAs", request.loras);
   add_uses("ControlNets", request.controls);

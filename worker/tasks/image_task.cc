@@ -1,13 +1,13 @@
 #include "worker/tasks/image_task.h"
 
 #include <algorithm>
+#include <array>
+#include <charconv>
 #include <cmath>
 
 #include <absl/strings/str_cat.h>
 
 #include "common/limits.h"
-#include <array>
-#include <charconv>
 
 namespace tessera::tasks {
 
@@ -28,7 +28,8 @@ ModelDescription Describe(const models::ImageModel& model) {
   const SamplerMenu samplers(model.scheduler);
   const int64_t max_steps = std::min<int64_t>(kMaxSteps, samplers.training_steps());
   const models::RequestDefaults& defaults = model.defaults;
-  const auto side = static_cast<int32_t>(std::min(defaults.side, static_cast<int64_t>(std::sqrt(kMaxPixels))));
+  const auto side =
+      static_cast<int32_t>(std::min(defaults.side, static_cast<int64_t>(std::sqrt(kMaxPixels))));
   ModelDescription description = {
       .pipeline = model.pipeline,
       .denoiser_parameters = model.denoiser.parameters(),
@@ -45,7 +46,8 @@ ModelDescription Describe(const models::ImageModel& model) {
       .max_clip_skip = model.max_clip_skip};
   for (const auto& [name, control] : model.controlnets) description.controlnets.push_back(name);
   if (model.autoencoder.encoder) {
-    if (!model.only_inpaints()) description.default_strength = static_cast<float>(defaults.strength);
+    if (!model.only_inpaints())
+      description.default_strength = static_cast<float>(defaults.strength);
     description.default_inpaint_strength = static_cast<float>(defaults.inpaint_strength);
   }
   return description;
@@ -69,28 +71,33 @@ absl::StatusOr<ImageJob> ImageTask::NewJob(const ImageRequest& request) const {
   auto sampler = samplers_.Make(settings.scheduler, settings.steps, AsTyped(settings.strength));
   if (!sampler.ok()) return sampler.status();
   const Extent picture = {settings.height, settings.width};
-  ImageJob job(request, IsGuided(request), {picture.AtLevel(latent_.level), latent_.channels}, *std::move(sampler), options_);
+  ImageJob job(request, IsGuided(request), {picture.AtLevel(latent_.level), latent_.channels},
+               *std::move(sampler), options_);
   if (inputs_) job.Begin(inputs_->SourceOf(request));
   return job;
 }
 
-nn::Conditioning ImageTask::Condition(const ImageRequest& request, int branch, const models::Adapters& adapters) const {
+nn::Conditioning ImageTask::Condition(const ImageRequest& request, int branch,
+                                      const models::Adapters& adapters) const {
   // diffusers skips no layers for the negative prompt.
   return prompt_encoder_->Encode(branch == 0 ? request.prompt : request.negative_prompt,
-                                 {{request.settings.height, request.settings.width}, branch == 0 ? request.clip_skip : 0, adapters});
+                                 {{request.settings.height, request.settings.width},
+                                  branch == 0 ? request.clip_skip : 0,
+                                  adapters});
 }
 
 std::vector<std::string> ImageTask::Warnings(const ImageRequest& request) const {
   const std::string negative_prompt = request.negative_prompt.value_or("");
   if (!reads_text_) {
-    if (request.prompt.empty() && negative_prompt.empty() && request.settings.guidance <= 1) return {};
+    if (request.prompt.empty() && negative_prompt.empty() && request.settings.guidance <= 1)
+      return {};
     return {"this model reads no text, so prompts and guidance have no effect"};
   }
   std::vector<std::string> warnings;
   const auto check_length = [&](const char* field, const std::string& text) {
     if (const int64_t cut = prompt_encoder_->CountCutTokens(text); cut > 0) {
-      warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ", cut,
-                                      cut == 1 ? " token was cut" : " tokens were cut"));
+      warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ",
+                                      cut, cut == 1 ? " token was cut" : " tokens were cut"));
     }
   };
   check_length("prompt", request.prompt);

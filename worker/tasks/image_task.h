@@ -32,7 +32,8 @@ class ImageTask {
   absl::StatusOr<ImageJob> NewJob(const ImageRequest& request) const;
 
   // On a rank that starts.
-  nn::Conditioning Condition(const ImageRequest& request, int branch, const models::Adapters& adapters) const;
+  nn::Conditioning Condition(const ImageRequest& request, int branch,
+                             const models::Adapters& adapters) const;
   at::Tensor HintOf(const ImageRequest& request, const ControlUse& control) const {
     return inputs_->HintOf(request, control);
   }
@@ -46,7 +47,9 @@ class ImageTask {
 
  private:
   // As in diffusers, a scale of 1 or less turns guidance off.
-  bool IsGuided(const ImageRequest& request) const { return reads_text_ && request.settings.guidance > 1; }
+  bool IsGuided(const ImageRequest& request) const {
+    return reads_text_ && request.settings.guidance > 1;
+  }
 
   at::TensorOptions options_;
   SamplerMenu samplers_;

@@ -89,7 +89,8 @@ at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::
 
 }  // namespace
 
-TensorMap MapSafetensors(const std::filesystem::path& path, std::map<std::string, std::string>* metadata) {
+TensorMap MapSafetensors(const std::filesystem::path& path,
+                         std::map<std::string, std::string>* metadata) {
   const MappedFile file(path);
   std::string_view rest = file.bytes();
   uint64_t header_bytes = 0;

@@ -1,6 +1,7 @@
 #include "worker/weights/weights.h"
 
 #include <utility>
+
 #include <c10/util/accumulate.h>
 
 namespace tessera::weights {
@@ -49,7 +50,7 @@ at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
   at::Tensor parameter =
       checkpoint_->Read(prefix_ + name, stored_shape, options_, sliced ? selection_ : Selection());
   ledger_->parameters += parameter.numel();
- ledger_->shapes[prefix_ + name] = stored_shape;
+  ledger_->shapes[prefix_ + name] = stored_shape;
   return parameter;
 }
 

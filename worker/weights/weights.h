@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,7 +9,6 @@
 #include <ATen/ATen.h>
 
 #include "worker/weights/checkpoint.h"
-#include <map>
 
 namespace tessera::weights {
 
@@ -45,17 +45,20 @@ class Weights {
   Weights KeptIn(std::vector<at::Tensor>& kept) const;
 
   Site site() const { return {prefix_.substr(0, prefix_.size() - 1), selection_}; }
- const at::TensorOptions& options() const { return options_; }
+  const at::TensorOptions& options() const { return options_; }
 
   // What this object, its copies and its scopes have handed out so far.
   int64_t parameters_read() const { return ledger_->parameters; }
   int64_t bytes_read() const;
- const Shapes& shapes_read() const { return ledger_->shapes; }
+  const Shapes& shapes_read() const { return ledger_->shapes; }
 
  private:
-  struct Ledger { int64_t parameters = 0; Shapes shapes; };
+  struct Ledger {
+    int64_t parameters = 0;
+    Shapes shapes;
+  };
 
- std::shared_ptr<const Checkpoint> checkpoint_;
+  std::shared_ptr<const Checkpoint> checkpoint_;
   at::TensorOptions options_;
   std::string prefix_;
   Selection selection_;

@@ -132,8 +132,11 @@ TEST(RandomLayouts, TakeLorasAndControlNetsAndReplayThem) {
   for (int seed = 0; seed < kDraws / 2; ++seed) {
     const bool exact = seed % 2 == 0;
     const Draw draw(seed, exact);
-    const at::Tensor replayed = RunSteps(draw, draw.layout, /*replays=*/true, /*steered=*/true).predictions;
-    const at::Tensor direct = RunSteps(draw, exact ? Layout() : draw.layout, /*replays=*/false, /*steered=*/true).predictions;
+    const at::Tensor replayed =
+        RunSteps(draw, draw.layout, /*replays=*/true, /*steered=*/true).predictions;
+    const at::Tensor direct =
+        RunSteps(draw, exact ? Layout() : draw.layout, /*replays=*/false, /*steered=*/true)
+            .predictions;
     EXPECT_TRUE(IsClose(replayed, direct)) << draw.name;
     EXPECT_FALSE(exact && IsClose(replayed, RunSteps(draw, {}, false).predictions, 1e-2));
   }

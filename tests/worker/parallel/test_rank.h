@@ -14,7 +14,7 @@ namespace tessera::testing {
 class TestRank {
  public:
   // With `replays`, steps go through a graph cache whose graphs run the computation again.
- // `steered` rows have a LoRA and a ControlNet, both random.
+  // `steered` rows have a LoRA and a ControlNet, both random.
   TestRank(const Layout& layout, int rank, const comm::Connector& connect,
            const std::vector<int>& lanes = {0, 1}, bool replays = false, bool steered = false);
 
