@@ -17,8 +17,9 @@ using Resolved = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
 Resolved Resolve(const Address& address) {
   const addrinfo datagrams = {.ai_socktype = SOCK_DGRAM};
   addrinfo* first = nullptr;
-  getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &datagrams, &first);
-  return {first, freeaddrinfo};
+  const int error =
+      getaddrinfo(address.host.c_str(), std::to_string(address.port).c_str(), &datagrams, &first);
+  return {error == 0 ? first : nullptr, freeaddrinfo};
 }
 
 std::string NumericHost(const sockaddr* address, socklen_t size) {

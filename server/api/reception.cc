@@ -38,7 +38,8 @@ absl::Status Reception::Hold(Call& call, size_t bytes) {
     *held -= static_cast<int64_t>(bytes);
   };
   call.held = std::shared_ptr<void>(nullptr, release);
-  if ((*held_bytes_ += static_cast<int64_t>(bytes)) <= max_held_bytes_) return absl::OkStatus();
+  const int64_t held = *held_bytes_ += static_cast<int64_t>(bytes);
+  if (held <= max_held_bytes_) return absl::OkStatus();
   return OverloadedError(absl::StrCat("the pictures of open requests are at their limit of ",
                                       max_held_bytes_, " bytes; try again later"),
                          absl::Seconds(1));

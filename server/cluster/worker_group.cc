@@ -180,8 +180,8 @@ void WorkerGroup::OnExit(int member, const std::string& how) {
 
 void WorkerGroup::Beat() {
   const absl::Duration silence = context_.options.timeouts.silence;
-  if (state_ == State::kEnding &&
-      (stalled_ += silence / kBeatsPerTimeout) > context_.options.timeouts.patience()) {
+  if (state_ == State::kEnding) stalled_ += silence / kBeatsPerTimeout;
+  if (state_ == State::kEnding && stalled_ > context_.options.timeouts.patience()) {
     stalled_ = absl::ZeroDuration();
     const std::string stuck = absl::StrCat("a killed worker of replica ", index_,
                                            " does not exit, after: ", failure_->cause.message());

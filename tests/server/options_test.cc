@@ -1,5 +1,6 @@
 #include "server/options.h"
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 
@@ -55,7 +56,7 @@ TEST(Options, ListeningBeyondLoopbackTakesKeysOrAFlag) {
   for (const std::string flags : {"--listen 0.0.0.0:1", "--http [::]:1", "--listen 10.1.2.3:1"}) {
     EXPECT_THAT(Parse(flags).status().ToString(), HasSubstr("--allow-unauthenticated"));
     EXPECT_TRUE(Parse(flags + " --allow-unauthenticated").ok());
-    EXPECT_TRUE(Parse(flags + " --api-keys-file " + keys).ok());
+    EXPECT_TRUE(Parse(absl::StrCat(flags, " --api-keys-file ", keys)).ok());
   }
   EXPECT_TRUE(Parse("--listen localhost:1 --http 127.9.9.9:1").ok());
   EXPECT_THAT(
