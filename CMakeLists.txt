@@ -17,7 +17,8 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(TESSERA_SANITIZE)
   # NDEBUG stays, since the system's Protobuf and Abseil were built with it.
-  add_compile_options(-fsanitize=${TESSERA_SANITIZE} -fno-sanitize-recover=all -O1 -g1)
+  add_compile_options(-fsanitize=${TESSERA_SANITIZE} -fno-sanitize-recover=all -O1 -g1
+                      -Wno-maybe-uninitialized)
   add_link_options(-fsanitize=${TESSERA_SANITIZE})
 endif()
 add_compile_definitions(TESSERA_VERSION="${PROJECT_VERSION}")

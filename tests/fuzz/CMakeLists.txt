@@ -35,15 +35,15 @@ if(TESSERA_FUZZ)
   # The messages without their services, instrumented so that the fuzzer learns the fields.
   set(protos tessera/v1/tessera tessera/worker/v1/worker)
   list(TRANSFORM protos REPLACE ".+" "${PROJECT_SOURCE_DIR}/proto/\\0.proto" OUTPUT_VARIABLE inputs)
-  set(api_messages ${CMAKE_CURRENT_BINARY_DIR}/tessera/v1/tessera.pb.cc)
+  list(TRANSFORM protos REPLACE ".+" "${CMAKE_CURRENT_BINARY_DIR}/\\0.pb.cc" OUTPUT_VARIABLE messages)
   add_custom_command(
-    OUTPUT ${api_messages}
+    OUTPUT ${messages}
     BYPRODUCTS tessera/v1/tessera.pb.h tessera/worker/v1/worker.pb.h
     COMMAND protobuf::protoc -I ${PROJECT_SOURCE_DIR}/proto --cpp_out . ${inputs}
     DEPENDS ${inputs}
     VERBATIM)
-  set_source_files_properties(${api_messages} PROPERTIES COMPILE_OPTIONS -w)
-  target_sources(validation_fuzzer PRIVATE ${api_messages})
+  set_source_files_properties(${messages} PROPERTIES COMPILE_OPTIONS -w)
+  target_sources(validation_fuzzer PRIVATE ${messages})
   target_include_directories(validation_fuzzer SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 else()
   target_link_libraries(validation_fuzzer PRIVATE tessera_worker_proto)

@@ -14,7 +14,7 @@ template <typename Message>
 class FakeStream {
  public:
   FakeStream(std::function<void(const Message&)> on_message,
-             std::function<void(const absl::Status&)> on_end)
+             std::function<void(const grpc::Status&)> on_end)
       : on_message_(std::move(on_message)), on_end_(std::move(on_end)) {}
 
   const std::shared_ptr<server::Outbox<Message>>& outbox() const { return outbox_; }
@@ -26,12 +26,12 @@ class FakeStream {
     });
   }
   void Finish(const grpc::Status& status) {
-    thread_.Post([this, status] { on_end_(FromGrpc(status)); });
+    thread_.Post([this, status] { on_end_(status); });
   }
 
  private:
   std::function<void(const Message&)> on_message_;
-  std::function<void(const absl::Status&)> on_end_;
+  std::function<void(const grpc::Status&)> on_end_;
   std::shared_ptr<server::Outbox<Message>> outbox_ =
       std::make_shared<server::Outbox<Message>>(this);
   SerialExecutor thread_;

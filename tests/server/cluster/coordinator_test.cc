@@ -91,19 +91,20 @@ class FakeWorker {
 };
 
 struct FakeClient {
-  absl::Status Await() { return ending.get_future().get(); }
+  absl::Status Await() { return FromGrpc(ending.get_future().get()); }
 
   std::mutex reading;  // Whoever holds it keeps the client from reading.
   std::atomic<int> queue_position = 0;
   std::map<int, std::string> files;
-  std::promise<absl::Status> ending;
+  // Copies of an absl::Status share a count, in a library that ThreadSanitizer cannot see into.
+  std::promise<grpc::Status> ending;
   FakeStream<v1::GenerateResponse> stream{
       [this](const v1::GenerateResponse& message) {
         const std::lock_guard lock(reading);
         if (message.has_progress()) queue_position = message.progress().queue_position();
         if (message.has_chunk()) files[message.chunk().index()] += message.chunk().data();
       },
-      [this](const absl::Status& status) { ending.set_value(status); }};
+      [this](const grpc::Status& status) { ending.set_value(status); }};
 };
 
 class CoordinatorTest : public ::testing::Test {
