@@ -2,6 +2,7 @@ add_subdirectory(runtime)
 add_subdirectory(scheduler)
 add_subdirectory(metrics)
 add_subdirectory(cluster)
+add_subdirectory(web)
 add_subdirectory(api)
 
 tessera_library(server_options

@@ -1,0 +1,15 @@
+# cmake -DFOLDER=DIR -DOUT=FILE -P embed.cmake writes the entries of the table in assets.cc.
+set(type.css "text/css; charset=utf-8")
+set(type.html "text/html; charset=utf-8")
+set(type.js "text/javascript; charset=utf-8")
+set(type.svg "image/svg+xml")
+
+file(GLOB_RECURSE names RELATIVE ${FOLDER} ${FOLDER}/*)
+list(FILTER names INCLUDE REGEX "\\.(css|html|js|svg)$")
+set(entries "")
+foreach(name IN LISTS names)
+  cmake_path(GET name EXTENSION LAST_ONLY extension)
+  file(READ ${FOLDER}/${name} body)
+  string(APPEND entries "{\"/${name}\", {\"${type${extension}}\", R\"asset(${body})asset\"sv}},\n")
+endforeach()
+file(WRITE ${OUT} "${entries}")
