@@ -56,7 +56,9 @@ class Server {
         coordinator_(options.cluster, loop_, metrics_,
                      {.on_change = [this] { OnClusterChange(); },
                       .on_fatal = [&stop](const absl::Status& cause) { stop.Push({cause}); }}),
-        inference_(loop_, coordinator_, options_.api_keys, options.cluster.limits.streams),
+        gate_(options_.api_keys, options.cluster.limits.streams),
+        reception_(loop_, coordinator_),
+        inference_(loop_, coordinator_, gate_, reception_),
         coordination_(loop_, coordinator_, options.worker_token) {}
 
   absl::Status Start() {
@@ -82,9 +84,9 @@ class Server {
   // Returns once every reply has been taken, the time is up, or an order comes not to drain.
   absl::Status Drain() {
     OnLoop([&] { coordinator_.Drain(); });
-    Log(absl::StrCat("draining ", inference_.open_streams(), " open requests"));
+    Log(absl::StrCat("draining ", gate_.open_streams(), " open requests"));
     const absl::Time deadline = absl::Now() + options_.drain_timeout;
-    while (inference_.open_streams() > 0 && absl::Now() < deadline) {
+    while (gate_.open_streams() > 0 && absl::Now() < deadline) {
       const auto order = stop_.PopWithin(std::chrono::milliseconds(10));
       if (order && !order->drain) return order->cause;
     }
@@ -170,6 +172,8 @@ class Server {
   Metrics metrics_;
   EventLoop loop_;
   Coordinator coordinator_;
+  Gate gate_;
+  Reception reception_;
   InferenceService inference_;
   CoordinationService coordination_;
   std::mutex readiness_mutex_;

@@ -18,7 +18,8 @@ tessera_test(coordinator_tests
   SOURCES client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
           common/files_test.cc common/launcher_test.cc common/layout_test.cc common/mesh_test.cc
           common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
-          common/pictures_test.cc common/secrets_test.cc server/api/validation_test.cc
+          common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
+          server/api/reception_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/scheduler/scheduler_test.cc

@@ -3,8 +3,6 @@
 #include <memory>
 #include <utility>
 
-#include <absl/strings/str_cat.h>
-
 #include "server/api/call_metadata.h"
 #include "server/api/validation.h"
 
@@ -13,50 +11,30 @@ namespace {
 
 class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateResponse> {
  public:
-  GenerateReactor(EventLoop& loop, Coordinator& coordinator, std::atomic<int>& open_streams)
-      : loop_(loop),
-        coordinator_(coordinator),
-        open_streams_(open_streams),
+  GenerateReactor(Reception& reception, Gate::Pass pass)
+      : reception_(reception),
+        pass_(std::move(pass)),
         reply_(std::make_shared<Outbox<v1::GenerateResponse>>(this)) {}
 
   const ReplyOutbox& reply() const { return reply_; }
 
-  void OnCancel() override {
-    reply_->Abandon();
-    loop_.Post([&coordinator = coordinator_, reply = reply_] { coordinator.Cancel(reply); });
-  }
+  void OnCancel() override { reception_.Cancel(reply_); }
   void OnWriteDone(bool ok) override { reply_->OnWriteDone(ok); }
-  void OnDone() override {
-    --open_streams_;
-    delete this;
-  }
+  void OnDone() override { delete this; }
 
  private:
-  EventLoop& loop_;
-  Coordinator& coordinator_;
-  std::atomic<int>& open_streams_;
+  Reception& reception_;
+  const Gate::Pass pass_;
   const ReplyOutbox reply_;
 };
 
 }  // namespace
 
-absl::Status InferenceService::Authenticate(const grpc::CallbackServerContext& context) const {
-  const std::string authorization = MetadataOf(context, "authorization");
-  if (api_keys_.empty() || api_keys_.Admits(authorization)) return absl::OkStatus();
-  return absl::UnauthenticatedError(
-      authorization.empty() ? "this server needs an API key: send `authorization: Bearer KEY`"
-                            : "the API key is not one of this server's");
-}
-
 grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const v1::GenerateRequest* request) {
-  absl::Status door = Authenticate(*context);
-  if (++open_streams_ > max_streams_) {
-    door.Update(OverloadedError(
-        absl::StrCat("the limit of ", max_streams_, " open streams is reached; try again later"),
-        absl::Seconds(1)));
-  }
-  auto* reactor = new GenerateReactor(loop_, coordinator_, open_streams_);
+  Gate::Pass pass = gate_.Enter(MetadataOf(*context, "authorization"));
+  const absl::Status door = pass.status;
+  auto* reactor = new GenerateReactor(reception_, std::move(pass));
   const Call call = {RequestId(MetadataOf(*context, "x-request-id")), reactor->reply()};
   context->AddTrailingMetadata("x-request-id", call.id);
   // gRPC keeps `request` until the call is finished, which only the coordinator does.
@@ -67,7 +45,8 @@ grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
 grpc::ServerUnaryReactor* InferenceService::AnswerOnLoop(grpc::CallbackServerContext* context,
                                                          std::function<absl::Status()> answer) {
   grpc::ServerUnaryReactor* reactor = context->DefaultReactor();
-  loop_.Post([reactor, door = Authenticate(*context), answer = std::move(answer)] {
+  const absl::Status door = gate_.Authenticate(MetadataOf(*context, "authorization"));
+  loop_.Post([reactor, door, answer = std::move(answer)] {
     reactor->Finish(ToGrpc(door.ok() ? answer() : door));
   });
   return reactor;

@@ -33,6 +33,11 @@ void Reception::Submit(const Call& call, const v1::GenerateRequest& request,
   });
 }
 
+void Reception::Cancel(const ReplyOutbox& reply) {
+  reply->Abandon();
+  loop_.Post([this, reply] { coordinator_.Cancel(reply); });
+}
+
 absl::Status Reception::Hold(Call& call, size_t bytes) {
   const auto release = [held = held_bytes_, bytes, earlier = call.held](void*) {
     *held -= static_cast<int64_t>(bytes);

@@ -1,0 +1,90 @@
+#include "server/api/reception.h"
+
+#include <future>
+#include <list>
+
+#include <gmock/gmock.h>
+#include <google/protobuf/text_format.h>
+
+#include "common/pictures/pictures.h"
+#include "tests/support/fake_stream.h"
+
+namespace tessera::server {
+namespace {
+
+// One worker has loaded a model and never takes a step, so that requests stay open.
+class ReceptionTest : public ::testing::Test {
+ protected:
+  static constexpr int kSide = 64;
+  static constexpr int kPixelBytes = 3 * kSide * kSide;
+
+  struct Caller {
+    v1::GenerateRequest request;
+    // OK at the first progress, or why the request was refused.
+    std::promise<grpc::Status> verdict;
+    bool is_admitted = false;
+    testing::FakeStream<v1::GenerateResponse> stream{[this](const auto&) {
+                                                       if (!std::exchange(is_admitted, true))
+                                                         verdict.set_value(grpc::Status::OK);
+                                                     },
+                                                     [this](const grpc::Status& status) {
+                                                       if (!is_admitted) verdict.set_value(status);
+                                                     }};
+  };
+
+  void SetUp() override {
+    loop.Post([this] {
+      coordinator.Start({});
+      wire::Hello hello;
+      hello.set_version(TESSERA_VERSION);
+      wire::WorkerMessage ready;
+      EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(
+          "schedulers: 'euler' default_strength: 1 default_inpaint_strength: 1 "
+          "defaults { width: 8 height: 8 steps: 1 scheduler: 'euler' } "
+          "limits { size_multiple: 8 max_steps: 1 }",
+          ready.mutable_ready()->mutable_model()));
+      coordinator.Attach(hello, worker.outbox()).value()(&ready);
+    });
+  }
+
+  void TearDown() override {
+    loop.Post([this] { coordinator.Stop(); });
+    loop.Stop();
+  }
+
+  absl::Status Submit(const std::string& image) {
+    Caller& caller = callers.emplace_back();
+    caller.request.set_image(image);
+    reception.Submit({"test", caller.stream.outbox()}, caller.request, absl::OkStatus());
+    return FromGrpc(caller.verdict.get_future().get());
+  }
+
+  Metrics metrics;
+  EventLoop loop;
+  testing::FakeStream<wire::CoordinatorMessage> worker{[](const auto&) {}, [](const auto&) {}};
+  std::list<Caller> callers;
+  Coordinator coordinator{{}, loop, metrics, {[] {}, nullptr}};
+  Reception reception{loop, coordinator, /*max_held_bytes=*/kPixelBytes * 5 / 2};
+};
+
+TEST_F(ReceptionTest, CountsDecodedPicturesUntilTheirRequestsEnd) {
+  const std::vector<uint8_t> black(kPixelBytes);
+  const std::string png = pictures::Encode(black.data(), {kSide, kSide}, {}).value();
+  EXPECT_EQ(Submit(png), absl::OkStatus());
+  EXPECT_EQ(Submit(png), absl::OkStatus());
+  const absl::Status third = Submit(png);
+  EXPECT_THAT(third.ToString(), ::testing::HasSubstr("at their limit of 30720 bytes"));
+  EXPECT_EQ(RetryDelayOf(third), absl::Seconds(1));
+  EXPECT_EQ(Submit(""), absl::OkStatus());
+
+  reception.Cancel(callers.front().stream.outbox());
+  EXPECT_EQ(Submit(png), absl::OkStatus());
+}
+
+TEST_F(ReceptionTest, CountsFilesBeforeItDecodesThem) {
+  EXPECT_TRUE(absl::IsResourceExhausted(Submit(std::string(size_t{3} * kPixelBytes, '.'))));
+  EXPECT_TRUE(absl::IsInvalidArgument(Submit(".")));
+}
+
+}  // namespace
+}  // namespace tessera::server
