@@ -18,16 +18,10 @@ BASE_REPOSITORIES = {
     "cond_stage_model.transformer.": "stable-diffusion-v1-5/stable-diffusion-v1-5",
 }
 UNUSED_COMPONENTS = {"safety_checker", "feature_extractor", "image_encoder"}
-# In the order of their download: the last one marks a tokenizer as whole.
-TOKENIZER_FILES = (
-    "vocab.json",
-    "merges.txt",
-    "tokenizer.json",
-    "spiece.model",
-    "added_tokens.json",
-    "special_tokens_map.json",
-    "tokenizer_config.json",
-)
+# In the order of their download: the last one marks a pipeline's tokenizer as whole.
+VOCABULARY_FILES = ("vocab.json", "merges.txt", "tokenizer.json", "spiece.model")
+TOKENIZER_SETTINGS = ("added_tokens.json", "special_tokens_map.json", "tokenizer_config.json")
+TOKENIZER_FILES = (*VOCABULARY_FILES, *TOKENIZER_SETTINGS)
 MAX_HEADER_BYTES = 100_000_000
 
 # Gives the local path of one of a repository's files, downloading it if it can and must.
@@ -136,6 +130,15 @@ def weight_files(
     return [*(folder + shard for shard in sorted(shards)), chosen]
 
 
+def language_model_files(listing: Collection[str]) -> list[str]:
+    """What lies beside config.json and the weights. Any setting may be absent, so the vocabulary
+    comes last."""
+    if not any(file in listing for file in VOCABULARY_FILES[1:]):
+        raise ModelError("has no tokenizer.json, and no vocab.json with merges.txt")
+    files = ("generation_config.json", *TOKENIZER_SETTINGS, *VOCABULARY_FILES)
+    return [file for file in files if file in listing]
+
+
 def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list[str]:
     """In the order of their download. Raises ModelError if the listing lacks one of them."""
     files: list[str] = []
@@ -158,8 +161,13 @@ def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list
                 networks.append(folder)
     elif "config.json" in listing:
         networks.append("")
+        if "model_type" in read_object(get("config.json")):  # Only transformers writes it.
+            files += language_model_files(listing)
     else:
-        raise ModelError("is not in diffusers' layout: it has no model_index.json or config.json")
+        raise ModelError(
+            "is not in diffusers' or transformers' layout: "
+            "it has no model_index.json or config.json"
+        )
     files += [folder + "config.json" for folder in networks]
     if wanted.only != "config":
         for folder in networks:
