@@ -24,8 +24,8 @@ tessera_fuzzer(safetensors
   DEPS libtorch absl::strings nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(tokenizer
-  SOURCES worker/models/byte_pairs.cc worker/models/clip_tokenizer.cc worker/weights/config.cc
-          worker/weights/mapped_file.cc
+  SOURCES worker/models/added_tokens.cc worker/models/byte_pairs.cc worker/models/clip_tokenizer.cc
+          worker/models/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/mapped_file.cc
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation

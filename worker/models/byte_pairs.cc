@@ -12,12 +12,39 @@
 #include <absl/strings/strip.h>
 #include <unicode/unistr.h>
 
+#include "worker/models/code_points.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
 
 using weights::ModelError;
+
+namespace {
+
+// A vocabulary spells a byte as itself if Latin-1 prints it, and the others from U+0100 on.
+constexpr std::array<UChar32, 256> kByteSpellings = [] {
+  std::array<UChar32, 256> spellings{};
+  UChar32 next_stand_in = 0x100;
+  for (int byte = 0; byte < 256; ++byte) {
+    const bool prints = (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD);
+    spellings[byte] = prints ? byte : next_stand_in++;
+  }
+  return spellings;
+}();
+
+std::string BytesSpelledBy(const std::string& token) {
+  std::string bytes;
+  for (size_t position = 0; position < token.size();) {
+    const auto* spelling =
+        std::find(kByteSpellings.begin(), kByteSpellings.end(), NextCodePoint(token, position));
+    if (spelling == kByteSpellings.end()) return token;
+    bytes += static_cast<char>(spelling - kByteSpellings.begin());
+  }
+  return bytes;
+}
+
+}  // namespace
 
 bool HasOnlyTokenizerJson(const std::filesystem::path& folder) {
   return weights::IsListed(folder / "tokenizer.json") &&
@@ -42,12 +69,9 @@ void BytePairs::ReadVocabulary(const weights::Config& vocabulary, const std::str
     ids_[token] = id;
     largest_id_ = std::max(largest_id_, id);
   }
-  // The vocabulary spells a byte as itself if Latin-1 prints it, and the others from U+0100 on.
-  UChar32 next_stand_in = 0x100;
   for (int byte = 0; byte < 256; ++byte) {
-    const bool prints = (byte >= '!' && byte <= '~') || (byte >= 0xA1 && byte != 0xAD);
     std::string symbol;
-    icu::UnicodeString(prints ? UChar32{byte} : next_stand_in++).toUTF8String(symbol);
+    icu::UnicodeString(kByteSpellings[byte]).toUTF8String(symbol);
     inner_byte_ids_[byte] = IdOf(symbol);
     last_byte_ids_[byte] = IdOf(symbol + word_end);
   }
@@ -100,6 +124,12 @@ int64_t BytePairs::IdOf(const std::string& token) const {
                      absl::StrCat("lacks the token \"", absl::Utf8SafeCEscape(token), "\""));
   }
   return entry->second;
+}
+
+absl::flat_hash_map<int64_t, std::string> BytePairs::BytesOfTokens() const {
+  absl::flat_hash_map<int64_t, std::string> bytes(ids_.size());
+  for (const auto& [token, id] : ids_) bytes[id] = BytesSpelledBy(token);
+  return bytes;
 }
 
 void BytePairs::Encode(const std::string& word, std::vector<int64_t>& ids) const {

@@ -1,20 +1,17 @@
 #include "worker/models/clip_tokenizer.h"
 
 #include <algorithm>
-#include <functional>
-#include <map>
 #include <stdexcept>
-#include <utility>
+#include <string_view>
 
-#include <absl/strings/numbers.h>
 #include <unicode/locid.h>
 #include <unicode/normalizer2.h>
 #include <unicode/regex.h>
 #include <unicode/uchar.h>
 
+#include "worker/models/added_tokens.h"
 #include "worker/models/byte_pairs.h"
 #include "worker/weights/config.h"
-#include "worker/weights/mapped_file.h"
 
 namespace tessera::models {
 namespace {
@@ -27,40 +24,18 @@ void Check(UErrorCode status) {
 }
 
 // NFC, then lower case. Letter by letter, as Hugging Face does it: a word's last sigma stays σ.
-UnicodeString Normalize(const UnicodeString& text) {
+std::string Normalize(std::string_view text) {
   UErrorCode status = U_ZERO_ERROR;
   const icu::Normalizer2* nfc = icu::Normalizer2::getNFCInstance(status);
   Check(status);
-  const UnicodeString composed = nfc->normalize(text, status);
+  const UnicodeString composed = nfc->normalize(UnicodeString::fromUTF8(text), status);
   Check(status);
   UnicodeString lower;
   for (int32_t i = 0; i < composed.length(); i = composed.moveIndex32(i, 1)) {
     lower += UnicodeString(composed.char32At(i)).toLower(icu::Locale::getRoot());
   }
-  return lower;
-}
-
-// Tokens that are matched whole before the text is split into words.
-using WholeTokens = std::map<UnicodeString, int64_t>;
-
-// Appends the id of each whole token in `text`, and hands what lies between them to `between`.
-void SplitAt(const WholeTokens& tokens, const UnicodeString& text, std::vector<int64_t>& ids,
-             const std::function<void(const UnicodeString&)>& between) {
-  int32_t start = 0;
-  for (int32_t position = 0; position < text.length();) {
-    // From the back, a longer token comes before any that it starts with.
-    const auto match = std::find_if(tokens.rbegin(), tokens.rend(), [&](const auto& token) {
-      return text.compare(position, token.first.length(), token.first) == 0;
-    });
-    if (match == tokens.rend()) {
-      ++position;
-      continue;
-    }
-    between(text.tempSubStringBetween(start, position));
-    ids.push_back(match->second);
-    start = position += match->first.length();
-  }
-  between(text.tempSubString(start));
+  std::string utf8;
+  return lower.toUTF8String(utf8);
 }
 
 // For where no configuration names one. A tokenizer.json seldom does either, but "!" is only ever
@@ -79,22 +54,19 @@ std::string DefaultPadToken(const Config& tokenizer_json) {
 class ClipTokenizer::Impl {
  public:
   explicit Impl(const std::filesystem::path& folder) : byte_pairs_(folder, "</w>") {
-    const std::filesystem::path config_file = folder / "tokenizer_config.json";
     const bool has_only_json = HasOnlyTokenizerJson(folder);
-    const Config empty = Config::Parse(config_file, "{}");
-    const Config whole = has_only_json ? Config::Read(folder / "tokenizer.json") : empty;
+    const TokenizerFiles files(folder, /*read_tokenizer_json=*/has_only_json);
+    // Nothing else says what pads, so without tokenizer.json this file must be there.
     const Config config =
-        has_only_json && !weights::IsListed(config_file) ? empty : Config::Read(config_file);
+        has_only_json ? files.config() : Config::Read(folder / "tokenizer_config.json");
     config.RequireIfPresent({{"padding_side", R"("right")"}, {"truncation_side", R"("right")"}});
     length_ = config.Size("model_max_length", 77);
     if (length_ < 2) config.Refuse("model_max_length", "leaves no room for the start and end");
     largest_id_ = byte_pairs_.largest_id();
-    ReadSpecialTokens(folder / "special_tokens_map.json", config, DefaultPadToken(whole));
-    for (const Config& token : whole.Children("added_tokens")) {
-      const auto id = token.Get<int64_t>("id");
-      if (id < 0 || !AddDescribedToken(token, id)) whole.Refuse("added_tokens", "must list tokens");
-    }
-    if (config.Has("added_tokens_decoder")) ReadAddedTokens(config.Child("added_tokens_decoder"));
+    start_id_ = AddSpecial(files.Special("bos_token", "<|startoftext|>"));
+    end_id_ = AddSpecial(files.Special("eos_token", "<|endoftext|>"));
+    pad_id_ = AddSpecial(files.Special("pad_token", DefaultPadToken(files.tokenizer_json())));
+    for (const AddedToken& token : files.Added()) Add(token);
 
     UErrorCode status = U_ZERO_ERROR;
     word_.reset(icu::RegexPattern::compile(
@@ -105,9 +77,10 @@ class ClipTokenizer::Impl {
   Tokens Encode(const std::string& text) const {
     Tokens tokens = {.ids = {start_id_}};
     std::vector<int64_t>& ids = tokens.ids;
-    SplitAt(raw_tokens_, UnicodeString::fromUTF8(text), ids, [&](const UnicodeString& raw) {
-      SplitAt(normalized_tokens_, Normalize(raw), ids,
-              [&](const UnicodeString& words) { EncodeWords(words, ids); });
+    raw_tokens_.Split(text, ids, [&](std::string_view raw) {
+      normalized_tokens_.Split(Normalize(raw), ids, [&](std::string_view words) {
+        EncodeWords(UnicodeString::fromUTF8(words), ids);
+      });
     });
     tokens.cut = std::max<int64_t>(0, std::ssize(ids) + 1 - length_);
     ids.resize(ids.size() - tokens.cut);
@@ -123,50 +96,16 @@ class ClipTokenizer::Impl {
  private:
   // The padding token is matched whole like the others, so where it is "!", as in SDXL's second
   // tokenizer, every "!" in a prompt becomes padding.
-  void ReadSpecialTokens(const std::filesystem::path& map_file, const Config& config,
-                         const std::string& default_pad) {
-    const Config map = weights::IsListed(map_file) ? Config::Read(map_file) : config;
-    const auto read = [&](const std::string& key, const std::string& fallback) {
-      const Config& source = map.Has(key) ? map : config;
-      const bool described = source.IsObject(key);
-      const std::string token =
-          described ? source.Child(key).Get<std::string>("content") : source.Get(key, fallback);
-      if (token.empty()) source.Refuse(key, "is not a token");
-      const int64_t id = byte_pairs_.IdOf(token);
-      AddWholeToken(token, id, described && source.Child(key).Get("normalized", false));
-      return id;
-    };
-    start_id_ = read("bos_token", "<|startoftext|>");
-    end_id_ = read("eos_token", "<|endoftext|>");
-    pad_id_ = read("pad_token", default_pad);
+  int64_t AddSpecial(AddedToken token) {
+    token.id = byte_pairs_.IdOf(token.content);
+    Add(token);
+    return token.id;
   }
 
-  void ReadAddedTokens(const Config& added) {
-    for (const std::string& key : added.Keys()) {
-      uint32_t id = 0;
-      if (!absl::SimpleAtoi(key, &id) || !AddDescribedToken(added.Child(key), id)) {
-        added.Refuse(key, "is not a token");
-      }
-    }
-  }
-
-  // False if the token is empty.
-  bool AddDescribedToken(const Config& token, int64_t id) {
-    token.RequireIfPresent({{"single_word", "false"}});
-    const auto content = token.Get<std::string>("content");
-    if (content.empty()) return false;
-    AddWholeToken(content, id, token.Get("normalized", false));
-    return true;
-  }
-
-  void AddWholeToken(const std::string& token, int64_t id, bool normalized) {
-    const UnicodeString text = UnicodeString::fromUTF8(token);
-    if (normalized) {
-      normalized_tokens_[Normalize(text)] = id;
-    } else {
-      raw_tokens_[text] = id;
-    }
-    largest_id_ = std::max(largest_id_, id);
+  void Add(AddedToken token) {
+    if (token.normalized) token.content = Normalize(token.content);
+    (token.normalized ? normalized_tokens_ : raw_tokens_).Add(token);
+    largest_id_ = std::max(largest_id_, token.id);
   }
 
   void EncodeWords(const UnicodeString& text, std::vector<int64_t>& ids) const {
@@ -182,8 +121,8 @@ class ClipTokenizer::Impl {
 
   BytePairs byte_pairs_;
   std::unique_ptr<icu::RegexPattern> word_;
-  WholeTokens raw_tokens_;
-  WholeTokens normalized_tokens_;
+  TokenMatcher raw_tokens_;
+  TokenMatcher normalized_tokens_;
   int64_t length_ = 0;
   int64_t largest_id_ = 0;
   int64_t start_id_ = 0;

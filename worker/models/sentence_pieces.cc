@@ -1,0 +1,39 @@
+#include "worker/models/sentence_pieces.h"
+
+#include <dlfcn.h>
+
+#include <stdexcept>
+
+#include "worker/weights/mapped_file.h"
+#include "worker/weights/model_error.h"
+
+namespace tessera::models {
+namespace {
+
+// The module lies at the same place from the program in a build, an installation and a bundle.
+auto* LoadPiecesParser() {
+  const std::filesystem::path prefix =
+      std::filesystem::read_symlink("/proc/self/exe").parent_path().parent_path();
+  const std::filesystem::path file = prefix / "lib/tessera/sentencepiece.so";
+  void* module = dlopen(file.c_str(), RTLD_NOW | RTLD_LOCAL | RTLD_DEEPBIND);
+  void* parser = module == nullptr ? nullptr : dlsym(module, "TesseraParseSentencePieces");
+  if (parser == nullptr) {
+    throw std::runtime_error(std::string("SentencePiece cannot be loaded: ") + dlerror());
+  }
+  return reinterpret_cast<decltype(&TesseraParseSentencePieces)>(parser);
+}
+
+}  // namespace
+
+std::unique_ptr<const SentencePieces> SentencePieces::Read(const std::filesystem::path& file) {
+  const weights::MappedFile mapping(file);
+  static auto* const parse = LoadPiecesParser();
+  std::unique_ptr<const SentencePieces> model(
+      parse(mapping.bytes().data(), mapping.bytes().size()));
+  if (!model) {
+    throw weights::ModelError(file, "is not a whole SentencePiece model: download it again");
+  }
+  return model;
+}
+
+}  // namespace tessera::models
