@@ -66,5 +66,8 @@ endforeach()
 foreach(name convert fetch)
   tessera_python_test(Tools.${name} tools/${name}_test.py)
 endforeach()
+foreach(name calls files install server)
+  tessera_python_test(PythonClient.${name} client/python/${name}_test.py)
+endforeach()
 
 add_subdirectory(fuzz)

@@ -16,6 +16,9 @@ build_packages=(
   nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
+# shellcheck disable=SC2034 # ./run test installs these.
+test_packages=(curl git)
+
 say() { echo "==> $*" >&2; }
 
 fail() {
@@ -72,4 +75,5 @@ set_up_lint() {
   install_system_packages "${build_packages[@]}" shellcheck \
     "clang-format-$clang_version" "clang-tidy-$clang_version"
   install_python_packages checks
+  install_python_packages clients
 }

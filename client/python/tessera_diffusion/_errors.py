@@ -1,0 +1,89 @@
+"""What a call raises, and which gRPC status becomes which."""
+
+from typing import Any
+
+import grpc
+
+from ._descriptors import message_class
+
+
+class TesseraError(Exception):
+    """Any failure of a call. It is raised itself where the server failed."""
+
+    code: str = "UNKNOWN"
+    """The name of the gRPC status."""
+    request_id: str | None = None
+    """The request's name in the server's log, if it got there."""
+
+
+class InvalidRequestError(TesseraError, ValueError):
+    """An argument is wrong. The message names it and what is allowed."""
+
+    code = "INVALID_ARGUMENT"
+
+
+class AuthenticationError(TesseraError):
+    """The server wants a key, or another one."""
+
+
+class OverloadedError(TesseraError):
+    """The server had no room for the request within `retry_for`."""
+
+    retry_after: float = 0.0
+    """The seconds that the server advises waiting."""
+
+
+class TooLargeError(TesseraError):
+    """The picture does not fit in device memory, or the uploads do not fit in a request."""
+
+
+class UnavailableError(TesseraError, ConnectionError):
+    """No server was serving within `retry_for`."""
+
+
+class DeadlineExceededError(TesseraError, TimeoutError):
+    """The call's `timeout` has passed, and the server has stopped the work."""
+
+
+_CLASSES: dict[grpc.StatusCode, type[TesseraError]] = {
+    grpc.StatusCode.DEADLINE_EXCEEDED: DeadlineExceededError,
+    grpc.StatusCode.INVALID_ARGUMENT: InvalidRequestError,
+    grpc.StatusCode.RESOURCE_EXHAUSTED: TooLargeError,
+    grpc.StatusCode.UNAUTHENTICATED: AuthenticationError,
+    grpc.StatusCode.UNAVAILABLE: UnavailableError,
+}
+
+
+def _advised_delay(status_details: bytes) -> float | None:
+    for detail in message_class("tessera.details.v1.Status").FromString(status_details).details:
+        if detail.TypeName() == "google.rpc.RetryInfo":
+            info = message_class("tessera.details.v1.RetryInfo").FromString(detail.value)
+            return float(info.retry_delay.seconds + info.retry_delay.nanos / 1e9)
+    return None
+
+
+def from_grpc(failure: grpc.RpcError, address: str) -> TesseraError:
+    code, message = failure.code(), failure.details() or ""
+    pairs: Any = failure.trailing_metadata() or ()
+    trailers = {key: value for key, value in pairs}
+    if code == grpc.StatusCode.UNAVAILABLE:
+        message = f"no server is serving at {address}: {message}"
+    elif code == grpc.StatusCode.UNAUTHENTICATED:
+        message += " (pass api_key, or set TESSERA_API_KEY)"
+
+    error: TesseraError
+    delay = _advised_delay(trailers.get("grpc-status-details-bin", b""))
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED and delay is not None:
+        error = OverloadedError(message)
+        error.retry_after = delay
+    else:
+        error = _CLASSES.get(code, TesseraError)(message)
+    error.code = code.name
+    error.request_id = trailers.get("x-request-id")
+    return error
+
+
+def data_loss(message: str) -> TesseraError:
+    error = TesseraError(message)
+    error.code = "DATA_LOSS"
+    return error

@@ -1,0 +1,236 @@
+"""Both clients against a scripted service: requests, retries, cancelling, clips and text."""
+
+import asyncio
+import inspect
+import os
+import pickle
+import signal
+import threading
+import time
+import unittest
+
+import checkout  # noqa: F401
+import grpc
+import tessera_diffusion as tessera
+from fake_service import HANG, LOST, FakeService, overloaded, picture, pieces, png, step, summary
+from tessera_diffusion import proto
+
+DONE = [*picture(1), summary()]
+TEXT_DONE = proto.CompleteResponse(summary={"ending": proto.ENDING_STOP_STRING, "seed": 3})
+
+
+def greys(images):
+    return [image.getpixel((0, 0))[0] for image in images]
+
+
+class EitherClient:
+    """`call(method, ...)` and `stream(...)` go to the service that `serve` started."""
+
+    def serve(self, *scripts, **options):
+        self.service = self.enterContext(FakeService(*scripts))
+        self.client = self.client_class(self.service.address, **options)
+
+    def test_every_field_of_the_requests_can_be_set(self):
+        self.serve(DONE, [TEXT_DONE], api_key=" secret\r\n")
+        common = dict(seed=0, priority="high", request_id="mine")
+        self.call(
+            "generate", "hügel 🌄", negative_prompt="", num_inference_steps=3, guidance_scale=0,
+            guidance_rescale=0.5, clip_skip=1, scheduler="ddim", width=16, height=8,
+            num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
+            strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
+            control_image=[png(3), png(4)], controlnet_conditioning_scale=2, output_format="webp",
+            quality=70, on_preview=print, preview_interval=4, **common,
+        )  # fmt: skip
+        self.call(
+            "complete", "Once", max_new_tokens=5, temperature=0, top_k=4, top_p=0.5,
+            stop_strings="end", **common,
+        )  # fmt: skip
+        common = dict(seed=0, priority=proto.PRIORITY_HIGH)
+        pictures = proto.GenerateRequest(
+            prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,
+            clip_skip=1, scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
+            image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
+            controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],
+            format="webp", quality=70, preview_interval=4, **common,
+        )  # fmt: skip
+        text = proto.CompleteRequest(
+            prompt="Once", max_tokens=5, temperature=0, top_k=4, top_p=0.5, stop=["end"], **common
+        )
+        self.assertEqual(self.service.requests, [pictures, text])
+        for request in (pictures, text):  # Fails when the .proto gains a field.
+            given = {field.name for field, _ in request.ListFields()}
+            self.assertEqual(given, set(request.DESCRIPTOR.fields_by_name))
+        self.assertEqual(self.service.metadata[0]["authorization"], "Bearer secret")
+        self.assertEqual(self.service.metadata[0]["x-request-id"], "mine")
+
+    def test_what_is_not_given_is_left_to_the_server(self):
+        self.serve(DONE)
+        self.call("generate", seed=5, loras="ink")
+        expected = proto.GenerateRequest(seed=5, loras=[proto.Lora(name="ink")])
+        self.assertEqual(self.service.requests, [expected])
+
+    def test_a_bad_argument_is_named_and_nothing_is_sent(self):
+        self.serve(DONE)
+        for name, value in [
+            ("prompt", ["a", "b"]), ("prompt", "\ud800"), ("num_inference_steps", 2.5),
+            ("guidance_scale", "high"), ("seed", -1), ("width", 2**40), ("priority", "urgent"),
+            ("loras", [("ink", 1)]), ("control_image", png(0)), ("request_id", "a\nb"),
+            ("image", "missing.png"), ("image", b""), ("mask_image", 3),
+        ]:  # fmt: skip
+            with self.subTest(name), self.assertRaisesRegex(tessera.InvalidRequestError, name):
+                self.call("generate", **{name: value})
+        self.assertEqual(self.service.requests, [])
+
+    def test_another_try_repeats_the_seed_and_shows_nothing_twice(self):
+        unknown_event = b"\x7a\x00"
+        first = [*step(1), *step(2), *picture(20, index=1), *picture(99)[:2], LOST]
+        second = [*step(1), *step(3), *picture(99, index=1), unknown_event, *picture(10), summary()]
+        self.serve(first, [LOST], second)
+        steps, previews, pictures = [], [], []
+        with self.assertLogs("tessera_diffusion") as logs:
+            result = self.call(
+                "generate",
+                on_progress=lambda progress: steps.append(progress.completed_steps),
+                on_preview=lambda preview: previews.append(preview.completed_steps),
+                on_picture=lambda picture: pictures.append(picture.index),
+            )
+        self.assertEqual((steps, previews, pictures), ([1, 2, 3], [1, 2, 3], [1, 0]))
+        self.assertEqual((greys(result.images), result.seeds), ([10, 20], [7, 8]))
+        self.assertTrue(self.service.requests[0].HasField("seed"))
+        self.assertEqual(self.service.requests, self.service.requests[:1] * 3)
+        self.assertEqual(len(logs.output), 1)
+        self.assertEqual(pickle.loads(pickle.dumps(result)).settings, result.settings)
+
+    def test_clips_keep_their_order_through_another_try(self):
+        clip = [[m for f in range(3) for m in picture(10 * i + f, i, f)] for i in range(2)]
+        self.serve([*clip[1], *clip[0][:4], LOST], [*clip[0], *clip[1], summary(frames=3)])
+        seen = []
+        with self.assertLogs("tessera_diffusion"):
+            result = self.call("generate", on_picture=lambda picture: seen.append(picture.image))
+        self.assertEqual(greys(seen), [10, 11, 12, 0, 1, 2])
+        self.assertEqual([greys(frames) for frames in result.frames], [[0, 1, 2], [10, 11, 12]])
+
+    def test_text_goes_on_where_it_was_cut(self):
+        whole = [*pieces("a", "", "é", "a"), TEXT_DONE]
+        self.serve([*whole[:3], LOST], [*whole[:1], LOST], whole)
+        with self.assertLogs("tessera_diffusion"):
+            self.assertEqual(self.stream("Once"), ["a", "é", "a"])
+        self.assertEqual(self.service.requests, self.service.requests[:1] * 3)
+        result = self.call("complete")
+        self.assertEqual((result.text, result.ending, result.seed), ("aéa", "stop_string", 3))
+        self.assertEqual(len(result.tokens), 4)
+
+    def test_two_different_texts_are_not_spliced(self):
+        self.serve([*pieces("a"), LOST], [*pieces("b", "c"), TEXT_DONE])
+        with (
+            self.assertLogs("tessera_diffusion"),
+            self.assertRaises(tessera.TesseraError) as caught,
+        ):
+            self.stream()
+        self.assertEqual(caught.exception.code, "DATA_LOSS")
+
+    def test_overload_is_waited_out_as_the_server_advises(self):
+        self.serve([overloaded(0.3)], DONE)
+        start = time.monotonic()
+        with self.assertLogs("tessera_diffusion"):
+            self.call("generate")
+        self.assertGreaterEqual(time.monotonic() - start, 0.3)
+
+    def test_each_failure_has_its_class_and_is_final(self):
+        for script, options, kind in [
+            ([overloaded(60.5)], {}, tessera.OverloadedError),
+            ([LOST], {"retry_for": 0}, tessera.UnavailableError),
+            ([(grpc.StatusCode.RESOURCE_EXHAUSTED, "big", b"")], {}, tessera.TooLargeError),
+            ([(grpc.StatusCode.INTERNAL, "not finite", b"")], {}, tessera.TesseraError),
+            (picture(0), {}, tessera.TesseraError),
+        ]:
+            with self.subTest(kind), self.assertRaises(tessera.TesseraError) as caught:
+                self.serve(script, **options)
+                self.call("generate")
+            error = pickle.loads(pickle.dumps(caught.exception))
+            self.assertEqual((type(error), len(self.service.requests)), (kind, 1))
+            self.assertEqual(getattr(error, "retry_after", 60.5), 60.5)
+
+    def test_retries_end(self):
+        for options in ({"retry_for": 0.2}, {"retry_for": 1e9, "timeout": 0.2}):
+            self.serve([LOST], **options)
+            with self.assertRaises((tessera.UnavailableError, tessera.DeadlineExceededError)):
+                self.call("generate")
+
+    def test_a_deadline_ends_the_call(self):
+        self.serve([HANG], timeout=600)
+        with self.assertRaises(tessera.DeadlineExceededError):
+            self.call("generate", timeout=0.1)
+
+    def test_a_callback_that_raises_cancels_the_request(self):
+        def refuse(progress):
+            raise grpc.RpcError("the callback's own")
+
+        self.serve([*step(1), HANG])
+        with self.assertRaisesRegex(grpc.RpcError, "the callback's own"):
+            self.call("generate", on_progress=refuse)
+        self.assertTrue(self.service.cancelled.wait(30))
+
+    def test_ctrl_c_cancels_the_request(self):
+        interrupt = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
+        self.serve([*step(1), HANG])
+        previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.addCleanup(signal.signal, signal.SIGINT, previous)
+        with self.assertRaises(KeyboardInterrupt):
+            self.call("generate", on_progress=lambda progress: interrupt.start())
+        self.assertTrue(self.service.cancelled.wait(30))
+
+    def test_help_shows_the_arguments(self):
+        self.serve(DONE)
+        parameters = list(inspect.signature(self.client.generate).parameters)
+        self.assertEqual(parameters[:2], ["prompt", "negative_prompt"])
+        self.assertIn("diffusers", self.client.generate.__doc__)
+
+
+class Blocking(EitherClient, unittest.TestCase):
+    client_class = tessera.Client
+
+    def call(self, method, *args, **kwargs):
+        return getattr(self.client, method)(*args, **kwargs)
+
+    def stream(self, *args):
+        return list(self.client.complete_stream(*args))
+
+    def test_leaving_a_stream_cancels_it(self):
+        self.serve([*pieces("a"), HANG])
+        for _ in self.client.complete_stream():
+            break
+        self.assertTrue(self.service.cancelled.wait(30))
+
+
+class Asyncio(EitherClient, unittest.TestCase):
+    """Each call has a loop of its own, as in a program that uses asyncio.run twice."""
+
+    client_class = tessera.AsyncClient
+
+    def call(self, method, *args, **kwargs):
+        return asyncio.run(getattr(self.client, method)(*args, **kwargs))
+
+    def stream(self, *args):
+        async def collect():
+            return [text async for text in self.client.complete_stream(*args)]
+
+        return asyncio.run(collect())
+
+    def test_cancelling_the_task_cancels_the_request(self):
+        async def cancel():
+            started = asyncio.Queue()
+            async with self.client:
+                task = asyncio.create_task(self.client.generate(on_progress=started.put))
+                await started.get()
+                task.cancel()
+                with self.assertRaises(asyncio.CancelledError):
+                    await task
+                self.assertTrue(await asyncio.to_thread(self.service.cancelled.wait, 30))
+
+        self.serve([*step(1), HANG])
+        asyncio.run(cancel())
+
+
+if __name__ == "__main__":
+    unittest.main()

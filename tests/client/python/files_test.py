@@ -1,0 +1,95 @@
+"""Pictures on their way to the server, and results on their way to files and notebooks."""
+
+import base64
+import io
+import re
+import tempfile
+import unittest
+from pathlib import Path
+
+import checkout
+import tessera_diffusion as tessera
+from fake_service import FakeService, picture, png, summary
+from PIL import Image, ImageSequence
+
+
+def generate(script, **arguments):
+    with FakeService(script) as service, tessera.Client(service.address) as client:
+        return client.generate(**arguments), service.requests[0]
+
+
+def uploaded(image, **arguments):
+    _, request = generate([summary()], image=image, **arguments)
+    return Image.open(io.BytesIO(request.image))
+
+
+def as_file(image, kind):
+    file = io.BytesIO()
+    image.save(file, kind)
+    return file.getvalue()
+
+
+class Uploads(unittest.TestCase):
+    def test_a_phone_photo_is_upright(self):
+        photo = Image.open(checkout.ROOT / "tests/data/pictures/orientation-6.jpg")
+        sent = uploaded(photo)
+        self.assertEqual(sent.tobytes(), photo.transpose(Image.Transpose.ROTATE_270).tobytes())
+        self.assertFalse(sent.getexif())
+
+    def test_modes_that_png_lacks_keep_their_look(self):
+        clear_red = Image.new("RGBA", (2, 2), (255, 0, 0, 51))
+        for image, pixel in [
+            (Image.frombytes("I;16L", (1, 1), b"\x34\x12"), 0x1234),
+            (Image.frombytes("I;16B", (1, 1), b"\x12\x34"), 0x1234),
+            (Image.new("CMYK", (2, 2), (0, 255, 255, 0)), (255, 0, 0)),
+            (Image.new("HSV", (2, 2), (0, 255, 255)), (255, 0, 0)),
+            (clear_red.convert("RGBa"), (255, 0, 0, 51)),
+            (Image.new("La", (2, 2), (51, 51)), (255, 51)),
+        ]:
+            with self.subTest(image.mode):
+                self.assertEqual(uploaded(image).getpixel((0, 0)), pixel)
+
+    def test_a_mode_with_no_fixed_white_is_refused(self):
+        with self.assertRaisesRegex(tessera.InvalidRequestError, "image: mode F"):
+            uploaded(Image.new("F", (2, 2), 0.5))
+
+    def test_formats_that_the_server_lacks_are_converted(self):
+        for kind in ("BMP", "GIF", "TIFF"):
+            sent = uploaded(as_file(Image.new("RGB", (2, 2), "red"), kind))
+            self.assertEqual(sent.format, "PNG")
+            self.assertEqual(sent.convert("RGB").getpixel((0, 0)), (255, 0, 0))
+
+    def test_a_large_picture_travels_at_the_size_asked_for(self):
+        self.assertEqual(uploaded(Image.new("RGB", (400, 300)), width=16, height=8).size, (16, 8))
+
+
+class Saving(unittest.TestCase):
+    def setUp(self):
+        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def test_several_pictures_are_numbered_and_keep_the_servers_bytes(self):
+        result, _ = generate([*picture(10), *picture(20, index=1), summary()])
+        paths = result.save(self.folder / "ü 100%.PNG")
+        self.assertEqual([path.name for path in paths], ["ü 100%-000.PNG", "ü 100%-001.PNG"])
+        self.assertEqual([path.read_bytes() for path in paths], [png(10), png(20)])
+        self.assertEqual(result.save(self.folder / "a.jpg")[1].read_bytes()[:2], b"\xff\xd8")
+        self.assertEqual(result._repr_html_().count("data:image/png;base64,"), 2)
+        with self.assertRaisesRegex(AttributeError, "`images`"):
+            _ = result.frames
+
+    def test_a_clip_moves_at_its_frame_rate(self):
+        frames = [message for i in range(6) for message in picture(40 * i, frame=i)]
+        result, _ = generate([*frames, summary(frames=6, frame_rate=24)])
+        files = [result.save(self.folder / f"clip.{kind}")[0] for kind in ("gif", "png", "webp")]
+        shown = re.search('base64,([^"]*)', result._repr_html_())[1]
+        for file in [*files, io.BytesIO(base64.b64decode(shown))]:
+            with self.subTest(file), Image.open(file) as clip:
+                frames = [frame.convert("L") for frame in ImageSequence.Iterator(clip)]
+                self.assertEqual([round(f.getpixel((0, 0)) / 40) for f in frames], [*range(6)])
+                self.assertEqual(sum(frame.info["duration"] for frame in frames), 250)
+        with self.assertRaisesRegex(ValueError, "a clip is saved as"):
+            result.save(self.folder / "clip.jpg")
+
+
+if __name__ == "__main__":
+    unittest.main()
