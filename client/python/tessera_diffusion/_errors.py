@@ -63,13 +63,16 @@ def _advised_delay(status_details: bytes) -> float | None:
 
 
 def from_grpc(failure: grpc.RpcError, address: str) -> TesseraError:
-    code, message = failure.code(), failure.details() or ""
+    code = failure.code()
+    message = failure.details() or f"the server answered {code.name}"
     pairs: Any = failure.trailing_metadata() or ()
     trailers = {key: value for key, value in pairs}
     if code == grpc.StatusCode.UNAVAILABLE:
         message = f"no server is serving at {address}: {message}"
     elif code == grpc.StatusCode.UNAUTHENTICATED:
         message += " (pass api_key, or set TESSERA_API_KEY)"
+    elif "larger than max" in message:  # gRPC's own words.
+        message += ": send smaller pictures, or JPEG files as paths or bytes"
 
     error: TesseraError
     delay = _advised_delay(trailers.get("grpc-status-details-bin", b""))

@@ -9,6 +9,7 @@ from ._errors import OverloadedError, TesseraError, UnavailableError
 
 _FIRST_PAUSE = 0.05
 _LONGEST_PAUSE = 2.0
+_LONGEST_TIMEOUT = 1e8  # gRPC takes a far longer one for a time in the past.
 
 log = logging.getLogger(__package__)
 
@@ -23,7 +24,8 @@ class Tries:
         self._pause = _FIRST_PAUSE
 
     def time_left(self) -> float | None:
-        return None if self._deadline == math.inf else max(0, self._deadline - time.monotonic())
+        left = self._deadline - time.monotonic()
+        return None if left > _LONGEST_TIMEOUT else max(0, left)
 
     def pause_after(self, error: TesseraError, heard: bool) -> float:
         """Raises `error` if it is final. `heard`: the server sent something during that try."""

@@ -2,9 +2,8 @@
 
 import io
 import os
-from pathlib import Path
 
-from PIL import Image, ImageOps
+from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ._connection import FilePath
 from ._errors import InvalidRequestError
@@ -49,9 +48,15 @@ def read_upload(
     try:
         if isinstance(given, Image.Image):
             return _as_png(given, size, is_mask)
-        with Image.open(io.BytesIO(given) if isinstance(given, bytes) else given) as image:
+        with io.BytesIO(given) if isinstance(given, bytes) else open(given, "rb") as file:
+            image = Image.open(file)
             if image.format not in _SERVER_FORMATS:
                 return _as_png(image, size, is_mask)
-        return given if isinstance(given, bytes) else Path(given).read_bytes()
+            file.seek(0)
+            return file.read()
+    except UnidentifiedImageError:
+        raise InvalidRequestError(
+            f"{argument}: is not a picture that Pillow reads; save it as PNG, JPEG or WebP"
+        ) from None
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InvalidRequestError(f"{argument}: {error}") from error

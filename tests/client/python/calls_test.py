@@ -5,6 +5,7 @@ import inspect
 import os
 import pickle
 import signal
+import sys
 import threading
 import time
 import unittest
@@ -161,6 +162,10 @@ class EitherClient:
         self.serve([HANG], timeout=600)
         with self.assertRaises(tessera.DeadlineExceededError):
             self.call("generate", timeout=0.1)
+
+    def test_a_huge_timeout_is_none(self):
+        self.serve(DONE, timeout=sys.maxsize)
+        self.assertEqual(greys(self.call("generate").images), [1])
 
     def test_a_callback_that_raises_cancels_the_request(self):
         def refuse(progress):

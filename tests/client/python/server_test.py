@@ -98,6 +98,8 @@ class RealServer(unittest.TestCase):
         with self.assertRaisesRegex(tessera.InvalidRequestError, "multiple of 8") as caught:
             self.pixels(width=33, request_id="odd")
         self.assertEqual(caught.exception.request_id, "odd")
+        with self.assertRaisesRegex(tessera.TooLargeError, "send smaller pictures"):
+            self.pixels(image=(checkout.ROOT / "docs/images/demo.png").read_bytes().ljust(33 << 20))
         with self.assertRaisesRegex(tessera.AuthenticationError, "TESSERA_API_KEY"):
             tessera.Client(api_key="", **self.tls).model_info()
         for tls in ({}, {"tls": True}, {"tls_ca": "id.pem"}):
