@@ -1,0 +1,67 @@
+// The one request that is under way: its progress, its cancelling, and how it ended.
+
+import { byId, make, setText } from "./dom.js";
+
+const progress = byId("progress", HTMLProgressElement);
+
+/**
+ * @param {string} text
+ * @param {number} [share] From 0 to 1, if it is known.
+ */
+export function showProgress(text, share) {
+  setText(byId("activity-text"), text);
+  if (share === undefined) progress.removeAttribute("value");
+  else progress.value = share;
+}
+
+/**
+ * @param {string} text Empty for no notice.
+ * @param {"note" | "error"} kind
+ * @param {() => void} [undo]
+ */
+export function notify(text, kind = "note", undo = undefined) {
+  const notice = byId("notice");
+  notice.hidden = !text;
+  notice.dataset.kind = kind;
+  notice.textContent = text;
+  if (!undo) return;
+  const button = notice.appendChild(make("button", { type: "button" }, "Undo"));
+  button.onclick = () => {
+    notify("");
+    undo();
+  };
+}
+
+/** @param {boolean} isActive */
+function setActive(isActive) {
+  if (document.activeElement === byId("cancel")) byId("generate").focus({ preventScroll: true });
+  byId("activity").hidden = !isActive;
+  // Not `disabled`, which would take the keyboard's focus away.
+  byId("generate").setAttribute("aria-disabled", String(isActive));
+}
+
+/**
+ * Does nothing while another request is under way.
+ * @param {(signal: AbortSignal) => Promise<string[]>} request Resolves to the server's warnings.
+ */
+export async function perform(request) {
+  if (!byId("activity").hidden) return;
+  const control = new AbortController();
+  byId("cancel").onclick = () => control.abort();
+  document.onkeydown = (event) => {
+    if (event.key === "Escape" && !event.isComposing) control.abort();
+  };
+  notify("");
+  showProgress("Starting");
+  setActive(true);
+  const warnings = request(control.signal);
+  byId("stage").scrollIntoView({ block: "nearest" });
+  try {
+    notify((await warnings).join("\n"));
+  } catch (error) {
+    if (control.signal.aborted) notify("Cancelled.");
+    else notify(/** @type {Error} */ (error).message, "error");
+  } finally {
+    setActive(false);
+  }
+}

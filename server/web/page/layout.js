@@ -1,0 +1,61 @@
+// What `--parallel` means for each rank. See docs/parallelism.md.
+
+/**
+ * @param {string} layout Such as "cfg=2,patch=2".
+ * @returns {Mesh}
+ */
+export function parseMesh(layout) {
+  const sizes = [...layout.matchAll(/(\w+)=(\d+)/g)].map(([, axis, size]) => [axis, Number(size)]);
+  return { replica: 1, cfg: 1, pipeline: 1, patch: 1, tensor: 1, ...Object.fromEntries(sizes) };
+}
+
+/**
+ * @param {WorkerInfo} worker
+ * @returns {Mesh} Its position along each axis.
+ */
+export const placeOf = ({ replica, place }) =>
+  ({ cfg: 0, pipeline: 0, patch: 0, tensor: 0, ...place, replica });
+
+/**
+ * Each band's share of the height. A small picture has fewer bands than there are ranks.
+ * @param {number} ranks
+ * @param {number} height
+ * @param {number} multiple `ModelInfo.band_multiple`; 0 for equal bands.
+ */
+export function bandShares(ranks, height, multiple) {
+  if (!multiple) return Array.from({ length: ranks }, () => 1 / ranks);
+  const strips = Math.ceil(height / multiple);
+  const length = Math.min(ranks, strips);
+  /** @param {number} band */
+  const top = (band) => Math.min(height, multiple * Math.floor((strips * band) / length));
+  return Array.from({ length }, (_, band) => (top(band + 1) - top(band)) / height);
+}
+
+export const BRANCHES = ["with prompt", "without prompt"];
+
+/**
+ * @param {WorkerInfo} worker
+ * @param {Mesh} mesh
+ */
+export function rolesOf(worker, mesh) {
+  const place = placeOf(worker);
+  return [
+    mesh.replica > 1 && `replica ${place.replica + 1}`,
+    mesh.cfg > 1 && BRANCHES[place.cfg],
+    mesh.pipeline > 1 && `stage ${place.pipeline + 1}`,
+    mesh.patch > 1 && `band ${place.patch + 1}`,
+    mesh.tensor > 1 && `slice ${place.tensor + 1}`,
+  ];
+}
+
+/** @param {Mesh} mesh */
+export function explain({ replica, cfg, pipeline, patch, tensor }) {
+  const sentences = [
+    replica > 1 && `${replica} replicas take different requests.`,
+    cfg > 1 && "The two guidance branches run side by side.",
+    patch > 1 && `The work is cut into ${patch} bands.`,
+    pipeline > 1 && `The layers run in ${pipeline} stages, one after another.`,
+    tensor > 1 && `Each layer is cut into ${tensor} slices of heads and channels.`,
+  ];
+  return sentences.filter(Boolean).join(" ") || "One rank does all the work.";
+}

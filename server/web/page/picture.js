@@ -1,0 +1,51 @@
+// Shows a work in a box: its preview, its picture or its clip.
+
+import { ClipPlayer } from "./clip.js";
+import { make } from "./dom.js";
+
+/** An <img> of a blob that holds the blob's URL for only as long as it is on the page. */
+class BlobPicture extends HTMLElement {
+  /**
+   * @param {Blob} blob
+   * @param {string} alt
+   */
+  constructor(blob, alt) {
+    super();
+    this.blob = blob;
+    this.image = make("img", { alt, loading: "lazy" });
+  }
+
+  connectedCallback() {
+    this.image.src = URL.createObjectURL(this.blob);
+    this.append(this.image);
+  }
+
+  disconnectedCallback() {
+    const revoke = () => URL.revokeObjectURL(this.image.src);
+    if (this.image.complete) revoke();
+    else this.image.onload = revoke;
+  }
+}
+customElements.define("blob-picture", BlobPicture);
+
+/** @type {WeakMap<HTMLElement, Work>} */
+const shown = new WeakMap();
+
+/**
+ * A newer state of the same work fades in over the one before.
+ * @param {HTMLElement} box
+ * @param {Work | null} work
+ */
+export function drawWork(box, work) {
+  if (!work || shown.get(box) !== work) box.replaceChildren();
+  if (!work) return null;
+  shown.set(box, work);
+  const blob = work.frames[0] ?? work.preview;
+  if (!blob) return null;
+  const alt = work.order.prompt ?? "";
+  const layer = work.frames.length > 1 ? new ClipPlayer(work, alt) : new BlobPicture(blob, alt);
+  layer.classList.add("layer", work.frames.length ? "finished" : "preview");
+  while (box.childElementCount > 2) box.firstElementChild?.remove();
+  box.lastElementChild?.setAttribute("aria-hidden", "true");
+  return box.appendChild(layer);
+}

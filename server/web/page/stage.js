@@ -1,0 +1,100 @@
+// The large view of one work or text, with its caption and what can be done with it.
+
+import { notify } from "./activity.js";
+import { ClipPlayer } from "./clip.js";
+import { fill } from "./composer.js";
+import { byId, setText, styled } from "./dom.js";
+import { download } from "./download.js";
+import { drawWork } from "./picture.js";
+import { showWorkInSplit } from "./split.js";
+import { facts, mainFacts } from "./words.js";
+
+/** @param {"invitation" | "frame" | "text"} shown */
+function reveal(shown) {
+  for (const id of ["invitation", "frame", "text"]) byId(id).hidden = id !== shown;
+  byId("caption").hidden = shown !== "frame";
+  byId("transport").hidden = true;
+  byId("download").hidden = byId("delete").hidden = shown === "text";
+}
+
+/** @param {Order} order */
+function offerReuse(order) {
+  byId("reuse").onclick = () => {
+    fill({ prompt: "", negativePrompt: "", ...order });
+    byId("composer").scrollIntoView({ block: "nearest" });
+    byId("generate").focus({ preventScroll: true });
+  };
+}
+
+/** @param {ClipPlayer} player */
+function connectTransport(player) {
+  const position = byId("position", HTMLInputElement);
+  /** @param {boolean} isPlaying */
+  const play = (isPlaying) => {
+    player.isPlaying = isPlaying;
+    byId("play").textContent = isPlaying ? "Pause" : "Play";
+  };
+  play(player.isPlaying);
+  byId("transport").hidden = false;
+  byId("play").onclick = () => play(!player.isPlaying);
+  position.max = String(player.frames.length - 1);
+  player.onchange = () => (position.valueAsNumber = Math.floor(player.position));
+  position.oninput = () => {
+    play(false);
+    player.position = position.valueAsNumber;
+  };
+}
+
+/** @param {Work} work */
+async function save(work) {
+  const button = byId("download");
+  if (button.hasAttribute("aria-disabled")) return;
+  button.setAttribute("aria-disabled", "true");
+  await download(work).catch((error) => notify(`Not saved: ${error.message}`, "error"));
+  button.removeAttribute("aria-disabled");
+}
+
+/**
+ * @param {Work | null} work
+ * @param {() => void} [onDelete]
+ */
+export function showWork(work, onDelete) {
+  reveal(work ? "frame" : "invitation");
+  const layer = drawWork(byId("view"), work);
+  showWorkInSplit(work);
+  if (!work) return;
+  const { order } = work;
+  const isForming = !work.frames.length;
+  styled(byId("frame"), { ratio: (order.width ?? 1) / (order.height ?? 1) });
+  byId("stage").classList.toggle("forming", isForming);
+  if (layer instanceof ClipPlayer) connectTransport(layer);
+  setText(byId("caption-prompt"), order.prompt ?? "");
+  setText(byId("caption-facts"), facts(
+    ...mainFacts(order),
+    order.guidance !== undefined && `guidance ${order.guidance}`,
+    order.scheduler,
+    work.model,
+    work.seconds && `${work.seconds.toFixed(1)} s`,
+  ));
+  offerReuse(order);
+  byId("download").onclick = () => save(work);
+  byId("delete").onclick = onDelete ?? null;
+}
+
+/** @param {Node[]} parts */
+export function showText(...parts) {
+  reveal("text");
+  byId("text").replaceChildren(...parts);
+  return byId("text");
+}
+
+/**
+ * @param {Order} order What makes the text again.
+ * @param {string} line
+ */
+export function showTextFacts(order, line) {
+  byId("caption").hidden = false;
+  setText(byId("caption-prompt"), "");
+  setText(byId("caption-facts"), line);
+  offerReuse(order);
+}
