@@ -1,29 +1,47 @@
-# From the repository's root: docker build -f docker/Dockerfile -t tessera .
+# From the repository's root:
+#   docker build -f docker/Dockerfile --target cuda -t tessera:cuda .
+#   docker build -f docker/Dockerfile --target cpu -t tessera:cpu .
 #
-# PyTorch's wheel brings CUDA, cuDNN and NCCL, so the one image serves on CPUs and, where the NVIDIA
-# Container Toolkit lends it the driver, on GPUs.
-FROM debian:12-slim AS build
-ENV TESSERA_CACHE=/opt/tessera/libtorch PIP_NO_CACHE_DIR=1
+# PyTorch's wheel brings CUDA, cuDNN and NCCL, so neither image starts from NVIDIA's.
+# docker/rehearse.py runs this file without a container engine, and knows only the forms used here.
+FROM debian:12-slim AS toolchain
+ENV TESSERA_CACHE=/toolchain PIP_NO_CACHE_DIR=1
 WORKDIR /src
 COPY tools/setup.sh tools/
 COPY tools/requirements tools/requirements
 RUN bash -ec 'source tools/setup.sh; set_up_build'
-COPY . .
-RUN ./run build \
-    && cmake --install build --prefix /opt/tessera --strip \
-    && docker/runtime-packages.sh /opt/tessera/bin/* >/runtime-packages
 
-FROM debian:12-slim
-COPY --from=build /runtime-packages /tmp/
-RUN apt-get update \
-    && xargs apt-get install -y --no-install-recommends curl </tmp/runtime-packages \
-    && rm -rf /var/lib/apt/lists/* /tmp/runtime-packages \
-    && useradd --uid 10001 tessera
-COPY --from=build /opt/tessera /opt/tessera
-ENV PATH=/opt/tessera/bin:$PATH NVIDIA_DRIVER_CAPABILITIES=compute,utility
-USER 10001
-EXPOSE 50051 8000
-HEALTHCHECK --start-period=5m CMD ["curl", "--fail", "--silent", "http://127.0.0.1:8000/readyz"]
-# The server then wants API keys, client certificates or --allow-unauthenticated.
+FROM toolchain AS build
+COPY . .
+RUN ./run build
+
+FROM build AS cpu-tree
+RUN docker/assemble.sh cpu
+
+FROM build AS cuda-tree
+RUN docker/assemble.sh cuda
+
+FROM debian:12-slim AS runtime
+COPY docker/prepare-runtime.sh docker/healthcheck.sh /usr/local/bin/
+# Beyond loopback, the server wants API keys, client certificates or --allow-unauthenticated.
 ENV TESSERA_LISTEN=0.0.0.0:50051 TESSERA_HTTP=0.0.0.0:8000
+ENV PATH=/opt/tessera/bin:$PATH
+EXPOSE 50051 8000
+# The start period is as long as the server waits for a model to load.
+HEALTHCHECK --start-period=30m --interval=10s --timeout=10s --retries=6 CMD ["healthcheck.sh"]
 ENTRYPOINT ["tessera-server"]
+
+FROM runtime AS cpu
+COPY --from=cpu-tree /runtime-packages /tmp/
+RUN prepare-runtime.sh /tmp/runtime-packages
+COPY --from=cpu-tree /opt/tessera /opt/tessera
+ENV TESSERA_DEVICE=cpu
+USER 10001:10001
+
+FROM runtime AS cuda
+COPY --from=cuda-tree /runtime-packages /tmp/
+RUN prepare-runtime.sh /tmp/runtime-packages
+COPY --from=cuda-tree /opt/tessera /opt/tessera
+# Some clusters, such as Google's, mount the driver here and do not tell the loader.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
+USER 10001:10001

@@ -69,5 +69,8 @@ endforeach()
 foreach(name calls files install server)
   tessera_python_test(PythonClient.${name} client/python/${name}_test.py)
 endforeach()
+foreach(name chart compose monitoring slurm)
+  tessera_python_test(Deploy.${name} deploy/${name}_test.py)
+endforeach()
 
 add_subdirectory(fuzz)

@@ -71,6 +71,31 @@ set_up_python() {
   install_python_packages "$1"
 }
 
+# Unpacked, since installing the package would start a service. apt gets lists of its own, so this
+# needs no root. Newer systems have promtool in a package apart.
+unpack_prometheus() (
+  say "unpacking Prometheus into $cache/prometheus"
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  cd "$scratch" && mkdir -p lists/partial "$cache/prometheus"
+  own=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch" -o APT::Sandbox::User=root)
+  apt-get "${own[@]}" update >&2
+  apt-get "${own[@]}" download '?exact-name(prometheus)' '?exact-name(promtool)' >&2
+  for package in ./*.deb; do dpkg-deb --extract "$package" "$cache/prometheus"; done
+)
+
+# Puts Prometheus, Helm and Compose on PATH. Tests that find one missing are skipped.
+set_up_deployment_tests() {
+  local prometheus=$cache/prometheus/usr/bin programs=$cache/programs
+  if [[ ! -x $prometheus/promtool ]] && command -v apt-get >/dev/null; then unpack_prometheus; fi
+  if [[ ! -x $programs/bin/helm ]] && command -v micromamba >/dev/null; then
+    say "installing Helm and Compose into $programs"
+    micromamba create --quiet --yes --prefix "$programs" --channel conda-forge \
+      kubernetes-helm=4.2.0 docker-compose=5.5.1 >&2
+  fi
+  export PATH=$prometheus:$programs/bin:$PATH
+}
+
 set_up_lint() {
   install_system_packages "${build_packages[@]}" shellcheck \
     "clang-format-$clang_version" "clang-tidy-$clang_version"

@@ -1,0 +1,137 @@
+{{/* A pod's spec, but for its containers. */}}
+{{- define "tessera.pod" -}}
+# For the preStop hook, the drain and the exit.
+terminationGracePeriodSeconds: {{ add .Values.drainSeconds 15 }}
+# A Service named tessera would otherwise set TESSERA_ variables.
+enableServiceLinks: false
+automountServiceAccountToken: false
+securityContext:
+  runAsNonRoot: true
+  runAsUser: 10001
+  runAsGroup: 10001
+  seccompProfile: {type: RuntimeDefault}
+{{- with .Values.image.pullSecrets }}
+imagePullSecrets: {{ toJson . }}
+{{- end }}
+{{- range $field, $value := pick .Values "nodeSelector" "tolerations" "affinity" "runtimeClassName" }}
+{{- if $value }}
+{{ $field }}: {{ toJson $value }}
+{{- end }}
+{{- end }}
+volumes:
+  - name: shm
+    emptyDir: {medium: Memory, sizeLimit: {{ .Values.sharedMemory }}}
+  - name: tmp
+    emptyDir: {}
+  {{- with .Values.modelVolume }}
+  - name: models
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+  {{- if not .Values.auth.allowUnauthenticated }}
+  - name: keys
+    secret:
+      secretName: {{ include "tessera.secretName" . | quote }}
+      items: [{key: api-keys, path: api-keys}]
+  {{- end }}
+  {{- with .Values.tls.existingSecret }}
+  - name: tls
+    secret: {secretName: {{ quote . }}}
+  {{- end }}
+  {{- if gt (int .Values.nodes) 1 }}
+  - name: token
+    secret:
+      secretName: {{ include "tessera.secretName" . | quote }}
+      items: [{key: worker-token, path: worker-token}]
+  {{- with .Values.tls.existingSecret }}
+  - name: authority
+    secret:
+      secretName: {{ quote . }}
+      items: [{key: ca.crt, path: ca.crt}]
+  {{- end }}
+  {{- end }}
+{{- end }}
+
+{{/* What every container has. Takes the root, and the names of the secret volumes that it reads. */}}
+{{- define "tessera.container" -}}
+{{- $values := (first .).Values -}}
+image: "{{ $values.image.repository }}:{{ $values.image.tag | default (ternary "cpu" "cuda" (not $values.gpus)) }}"
+imagePullPolicy: {{ $values.image.pullPolicy }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+terminationMessagePolicy: FallbackToLogsOnError
+{{- if $values.modelVolume }}
+workingDir: /models
+{{- end }}
+env:
+  # CUDA keeps compiled kernels there.
+  - {name: HOME, value: /tmp}
+  - {name: HF_HUB_CACHE, value: /models}
+  {{- range $values.env }}
+  - {{ toJson . }}
+  {{- end }}
+volumeMounts:
+  - {name: shm, mountPath: /dev/shm}
+  - {name: tmp, mountPath: /tmp}
+  {{- if $values.modelVolume }}
+  - {name: models, mountPath: /models, readOnly: true}
+  {{- end }}
+  {{- range compact (rest .) }}
+  - {name: {{ . }}, mountPath: /etc/tessera/{{ . }}, readOnly: true}
+  {{- end }}
+{{- end }}
+
+{{- define "tessera.resources" -}}
+{{- $gpus := ternary dict (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) (not .Values.gpus) -}}
+resources: {{ merge $gpus .Values.resources | toJson }}
+{{- end }}
+
+{{- define "tessera.serverContainer" -}}
+{{- $spans_nodes := gt (int .Values.nodes) 1 -}}
+{{- $tls := not (empty .Values.tls.existingSecret) -}}
+{{- $scheme := ternary "HTTPS" "HTTP" $tls -}}
+name: server
+command: [tessera-server]
+args:
+  {{- include "tessera.serverArguments" . | nindent 2 }}
+{{ include "tessera.container" (list . (ternary "" "keys" .Values.auth.allowUnauthenticated) (ternary "tls" "" $tls) (ternary "token" "" $spans_nodes)) }}
+{{- if $spans_nodes }}
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+{{- else }}
+{{ include "tessera.resources" . }}
+{{- end }}
+ports:
+  - {name: grpc, containerPort: 50051}
+  - {name: http, containerPort: 8000}
+# /healthz answers while the model loads and while the server replaces its workers.
+startupProbe:
+  httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+  failureThreshold: 120
+livenessProbe:
+  httpGet: {path: /healthz, port: http, scheme: {{ $scheme }}}
+  timeoutSeconds: 5
+  failureThreshold: 6
+readinessProbe:
+  httpGet: {path: /readyz, port: http, scheme: {{ $scheme }}}
+  periodSeconds: 5
+  timeoutSeconds: 5
+lifecycle:
+  # A draining server refuses requests, so the Service must stop sending them first.
+  preStop:
+    exec: {command: [sleep, "5"]}
+{{- end }}
+
+{{/* It has no probes, since the server watches each rank and has it replaced. Its `args` come
+last, so that more may follow. */}}
+{{- define "tessera.workerContainer" -}}
+name: workers
+{{ include "tessera.container" (list . "token" (ternary "" "authority" (empty .Values.tls.existingSecret))) }}
+{{ include "tessera.resources" . }}
+command: [tessera-worker]
+args:
+  {{- include "tessera.workerArguments" . | nindent 2 }}
+{{- end }}

@@ -1,0 +1,47 @@
+{{- /* Refuses values that the schema admits one by one, but that cannot work together. */ -}}
+{{- with .Values }}
+{{- $nodes := int .nodes }}
+{{- $gpus := int .gpus }}
+{{- $ranks := int (include "tessera.ranks" $) }}
+{{- $has_layout := and .parallel (kindIs "map" .parallel) }}
+
+{{- if and (kindIs "string" .parallel) (ne (toString .parallel) "auto") }}
+{{- fail (printf "parallel is %q, and must be auto or a map, as in {cfg: 2, patch: 4}" .parallel) }}
+{{- end }}
+{{- if and (gt $nodes 1) (not $has_layout) }}
+{{- fail (printf "nodes is %d, so parallel must give a layout, as in {pipeline: %d}" $nodes (mul $nodes (max 1 $gpus))) }}
+{{- end }}
+{{- if and $gpus (ne $ranks (int (mul $nodes $gpus))) }}
+{{- fail (printf "parallel needs %d GPUs, but nodes × gpus is %d × %d" $ranks $nodes $gpus) }}
+{{- end }}
+{{- if mod $ranks $nodes }}
+{{- fail (printf "parallel has %d workers, which %d nodes cannot share equally" $ranks $nodes) }}
+{{- end }}
+{{- if and $has_layout (gt (int .parallel.patch) 1) (gt (int .parallel.tensor) 1) }}
+{{- fail "parallel has both patch and tensor: choose one" }}
+{{- end }}
+{{- if hasKey (.resources.limits | default dict) "nvidia.com/gpu" }}
+{{- fail "resources.limits names nvidia.com/gpu: set gpus instead" }}
+{{- end }}
+
+{{- if and .model (not .modelVolume) }}
+{{- fail (printf "model is %q, and the image neither holds nor downloads models: set modelVolume" .model) }}
+{{- end }}
+{{- range $flag, $value := dict "model" "model" "parallel" "parallel" "device" "gpus" "devices" "gpus" "listen" "service" "http" "service" "worker-listen" "nodes" "worker-token-file" "auth" "api-keys-file" "auth" "allow-unauthenticated" "auth" "tls-cert" "tls" "tls-key" "tls" "drain-timeout" "drainSeconds" }}
+{{- if hasKey $.Values.flags $flag }}
+{{- fail (printf "flags.%s is set by the chart: use %s" $flag $value) }}
+{{- end }}
+{{- end }}
+{{- if not (or .rollout.maxSurge .rollout.maxUnavailable) }}
+{{- fail "rollout.maxSurge and rollout.maxUnavailable are both 0, so no upgrade could start" }}
+{{- end }}
+
+{{- if .autoscaling.enabled }}
+{{- if not (and .monitoring.podMonitor .autoscaling.prometheusUrl) }}
+{{- fail "autoscaling reads the queue from Prometheus: set monitoring.podMonitor and autoscaling.prometheusUrl" }}
+{{- end }}
+{{- if or (not .replicas) (gt (int .replicas) (int .autoscaling.maxReplicas)) }}
+{{- fail (printf "replicas is %d, and must be from 1 (a server holds the queue) to autoscaling.maxReplicas (%d)" (int .replicas) (int .autoscaling.maxReplicas)) }}
+{{- end }}
+{{- end }}
+{{- end }}

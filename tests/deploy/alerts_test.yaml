@@ -1,0 +1,114 @@
+# promtool test rules tests/deploy/alerts_test.yaml
+#
+# In each case the instance "bad" must raise the alert, once its time is up, and no other may.
+rule_files: [../../deploy/chart/files/alerts.yaml]
+evaluation_interval: 1m
+tests:
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="default/tessera", instance="bad"}', values: 1 0x5}
+      - {series: 'up{job="default/tessera", instance="blinked"}', values: 1 1 0 1 0 1}
+      - {series: 'up{job="node", instance="other"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: TesseraDown, eval_time: 2m}
+      - alertname: TesseraDown
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: default/tessera, instance: bad}
+            exp_annotations:
+              summary: bad cannot be scraped
+              description: The server has stopped, or it refuses Prometheus's key or certificate.
+      - {alertname: TesseraMissing, eval_time: 15m}
+      - alertname: TesseraMissing
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: Prometheus knows of no Tessera server
+              description: No pod runs, or none is selected for scraping.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_queued_images{instance="bad"}', values: 0x20}
+      - {series: 'tessera_running_images{instance="bad"}', values: 1x20}
+      - {series: 'tessera_step_duration_seconds_count{instance="bad"}', values: 0 50x20}
+      - {series: 'tessera_queued_images{instance="busy"}', values: 9x20}
+      - {series: 'tessera_running_images{instance="busy"}', values: 4x20}
+      - {series: 'tessera_step_duration_seconds_count{instance="busy"}', values: 0+1x20}
+      - {series: 'tessera_queued_images{instance="idle"}', values: 0x20}
+      - {series: 'tessera_running_images{instance="idle"}', values: 0x20}
+      - {series: 'tessera_step_duration_seconds_count{instance="idle"}', values: 50x20}
+    alert_rule_test:
+      - {alertname: TesseraStalled, eval_time: 9m}
+      - alertname: TesseraStalled
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: bad has work and takes no steps
+              description: Its workers are missing, loading or stuck. See `tessera status` and the log.
+
+  # What callers get wrong neither counts as failure nor hides it.
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_requests_total{instance="bad", outcome="ok"}', values: 0+90x20}
+      - {series: 'tessera_requests_total{instance="bad", outcome="failed"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="bad", outcome="unavailable"}', values: 0+6x20}
+      - {series: 'tessera_requests_total{instance="bad", outcome="exhausted"}', values: 0+30x20}
+      - {series: 'tessera_requests_total{instance="bad", outcome="invalid"}', values: 0+900x20}
+      - {series: 'tessera_requests_total{instance="good", outcome="ok"}', values: 0+96x20}
+      - {series: 'tessera_requests_total{instance="good", outcome="failed"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="good", outcome="exhausted"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="good", outcome="cancelled"}', values: 0+900x20}
+      - {series: 'tessera_requests_total{instance="idle", outcome="ok"}', values: 0x20}
+      - {series: 'tessera_requests_total{instance="idle", outcome="failed"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: TesseraRequestsFailing, eval_time: 5m}
+      - alertname: TesseraRequestsFailing
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations:
+              summary: bad fails 10% of its requests
+              description: The log has a line for each, with the cause.
+      - {alertname: TesseraOverloaded, eval_time: 10m}
+      - alertname: TesseraOverloaded
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad turns away 25% of its requests
+              description: Its queue is full, or the pictures do not fit in its memory.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="30"}', values: 0+90x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="60"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="+Inf"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="30"}', values: 0+97x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="60"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="+Inf"}', values: 0+100x20}
+    alert_rule_test:
+      - {alertname: TesseraQueueSlow, eval_time: 10m}
+      - alertname: TesseraQueueSlow
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Pictures wait over 30 s for workers on bad
+              description: Add replicas, or raise --max-batch.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_group_restarts_total{instance="bad"}', values: 0x15 1 2 3x30}
+      - {series: 'tessera_group_restarts_total{instance="twice"}', values: 0x15 1 2x30}
+      - {series: 'tessera_group_restarts_total{instance="replaced"}', values: 7x15 0x30}
+    alert_rule_test:
+      - alertname: TesseraWorkersRestarting
+        eval_time: 20m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: Workers of bad keep failing
+              description: Three or more restarts in 15 minutes. The log names the rank and the cause.
+      - {alertname: TesseraWorkersRestarting, eval_time: 35m}

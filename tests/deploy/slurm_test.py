@@ -1,0 +1,72 @@
+"""deploy/slurm.sh, with a stand-in for srun that starts each node's task on this machine."""
+
+import json
+
+from support import PATH, ROOT, Case, free_address, main
+
+SRUN = """#!/bin/bash
+echo "$*" >srun.log
+while [[ $1 != tessera-worker ]]; do
+  [[ $1 != --ntasks ]] || tasks=$2
+  shift
+done
+for ((task = 0; task < tasks; task++)); do
+  SLURM_PROCID=$task SLURM_LOCALID=0 "$@" &
+  started+=($!)
+done
+trap 'kill "${started[@]}"' TERM
+for task in "${started[@]}"; do wait "$task" || exit; done
+"""
+
+
+class Slurm(Case):
+    def submit(self, flags, srun=SRUN, **variables):
+        (self.scratch / "srun").write_text(srun)
+        (self.scratch / "srun").chmod(0o755)
+        variables |= {
+            "PATH": f"{self.scratch}:{PATH}",
+            "SLURM_JOB_ID": "7",
+            "SLURM_JOB_NUM_NODES": "2",
+            "SLURMD_NODENAME": "127.0.0.1",
+            "TESSERA_LISTEN": "127.0.0.1:0",
+            "TESSERA_HTTP": "127.0.0.1:0",
+            "TESSERA_WORKER_LISTEN": free_address(),
+        }
+        return self.start("job", [ROOT / "deploy/slurm.sh", *flags], variables)
+
+    def test_two_nodes_serve_with_a_key_until_told_to_drain(self):
+        # Workers that did not get --lora-dir would be refused.
+        (self.scratch / "my loras").mkdir()
+        job = self.submit(["--parallel", "cfg=2", "--lora-dir", "my loras", "--threads=1"])
+        ready = self.scratch / "tessera-7/ready.json"
+        self.wait_until(ready.exists)
+        self.assertEqual(ready.parent.stat().st_mode & 0o777, 0o700)
+        server = json.loads(ready.read_text())["grpc"]
+        self.assert_exits(self.start_picture(server), 1)
+        self.assert_picture(
+            self.start_picture(server, "--steps", "2", "--api-key-file", "tessera-7/api-key")
+        )
+        job.terminate()
+        self.assert_exits(job)
+        self.assertIn("draining", self.logs())
+
+    def test_layout_must_fit_the_allocation(self):
+        self.assert_exits(self.submit(["--parallel=cfg=2,patch=2"], SLURM_GPUS_ON_NODE="4"), 2)
+        self.assertIn("has 2 × 4 workers, and --parallel cfg=2,patch=2 is for 4", self.logs())
+
+    def test_job_ends_when_the_workers_fail(self):
+        srun = (
+            '#!/bin/sh\necho "$*"\nuntil grep -q "ranks 0 to 7" job.log; do sleep 0.1; done\nexit 9'
+        )
+        job = self.submit(["--parallel=cfg=2,patch=4"], srun, SLURM_GPUS_ON_NODE="4")
+        self.assert_exits(job, 9)
+        self.assertIn("--workers 4", self.logs())
+
+    def test_job_ends_when_the_server_fails(self):
+        job = self.submit(["--parallel=cfg=2", "--max-bach=2"], "#!/bin/sh\nexec sleep 600")
+        self.assert_exits(job, 2)
+        self.assertIn("did you mean --max-batch", self.logs())
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,114 @@
+"""What the tests of deploy/ share. `./run test` installs their programs and puts them on PATH."""
+
+import contextlib
+import os
+import re
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+from pathlib import Path
+
+SKIPPED = 77
+ROOT = Path(__file__).resolve().parents[2]
+CHART = ROOT / "deploy/chart"
+sys.path.insert(0, str(ROOT / "tools"))
+
+
+def skip(reason):
+    print(reason)
+    sys.exit(1 if os.environ.get("CI") else SKIPPED)
+
+
+try:
+    import yaml
+    from local_server import BIN
+    from PIL import Image
+except ImportError as error:
+    skip(f"{error}: see tools/requirements/reference.txt")
+
+PATH = f"{BIN}:{os.environ['PATH']}"
+
+
+def main(*programs):
+    if missing := [program for program in programs if not shutil.which(program)]:
+        skip(f"not on PATH: {', '.join(missing)} (see set_up_deployment_tests in tools/setup.sh)")
+    unittest.main()
+
+
+def read_yaml(path):
+    return yaml.safe_load(Path(path).read_text())
+
+
+def free_address():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def image_variables(target):
+    """The settings that docker/Dockerfile gives a container of the `cpu` or the `cuda` image."""
+    stages = re.split(r"^FROM .* AS (\S+)$", (ROOT / "docker/Dockerfile").read_text(), flags=re.M)
+    text = "".join(stages[stages.index(name) + 1] for name in ("runtime", target))
+    return dict(re.findall(r" (TESSERA_\w+)=(\S+)", text))
+
+
+def helm_template(values, release="tessera"):
+    """The rendered objects, by kind."""
+    command = ["helm", "template", release, CHART, "--namespace", "art", "--values", "-"]
+    done = subprocess.run(command, input=yaml.safe_dump(values), capture_output=True, text=True)
+    if done.returncode:
+        raise ValueError(done.stderr)
+    return {item["kind"]: item for item in yaml.safe_load_all(done.stdout) if item}
+
+
+def end_with_children(process):
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    process.wait()
+
+
+class Case(unittest.TestCase):
+    def setUp(self):
+        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def start(self, name, command, variables=None, cwd=None):
+        """Starts a process that has no variables but those given, PATH and HOME."""
+        own = {"PATH": PATH, "HOME": str(Path.home()), "OMP_NUM_THREADS": "1"}
+        with open(self.scratch / f"{name}.log", "w") as log:
+            process = subprocess.Popen(
+                command,
+                stdout=log,
+                stderr=log,
+                cwd=cwd or self.scratch,
+                env=own | (variables or {}),
+                start_new_session=True,
+            )
+        self.addCleanup(end_with_children, process)
+        return process
+
+    def logs(self):
+        return "".join(f"\n--- {f.name}\n{f.read_text()}" for f in self.scratch.glob("*.log"))
+
+    def assert_exits(self, process, status=0):
+        self.wait_until(lambda: process.poll() is not None)
+        self.assertEqual(process.returncode, status, self.logs())
+
+    def wait_until(self, condition):
+        deadline = time.monotonic() + 120
+        while not (result := condition()):
+            self.assertLess(time.monotonic(), deadline, self.logs())
+            time.sleep(0.1)
+        return result
+
+    def start_picture(self, server, *flags):
+        request = "tessera generate --prompt hills --size 64x64 --out picture.png --server"
+        return self.start("client", [*request.split(), server, *flags])
+
+    def assert_picture(self, client):
+        self.assert_exits(client)
+        with Image.open(self.scratch / "picture.png") as picture:
+            self.assertEqual(picture.size, (64, 64))
