@@ -2,8 +2,10 @@
 
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 #include <fstream>
 #include <system_error>
 
@@ -28,23 +30,34 @@ bool IsWrittenThrough(const fs::path& file) {
   return fs::exists(status) && !fs::is_regular_file(status);
 }
 
+absl::Status CannotRead(const fs::path& file, const std::string& reason) {
+  return absl::InvalidArgumentError(absl::StrCat(file.string(), ": ", reason));
+}
+
 }  // namespace
 
-absl::StatusOr<std::string> ReadText(const fs::path& file) {
-  constexpr size_t kMostBytes = size_t{4} << 20;
-  const auto refuse = [&](const std::string& reason) {
-    return absl::InvalidArgumentError(absl::StrCat(file.string(), ": ", reason));
-  };
+absl::StatusOr<std::string> ReadBytes(const fs::path& file, size_t most_bytes) {
   std::ifstream stream(file, std::ios::binary);
-  std::string text(kMostBytes + 1, '\0');
-  stream.read(text.data(), std::ssize(text));
-  if (stream.good()) return refuse("is larger than 4 MiB");
-  if (!stream.eof()) return refuse(std::generic_category().message(errno));
-  text.resize(stream.gcount());
-  if (AsUtf8(text) != text || text.find('\0') != std::string::npos) {
-    return refuse("is not UTF-8 text; save it as that");
+  std::string bytes;
+  std::array<char, 1 << 16> block;
+  while (stream.good() && bytes.size() <= most_bytes) {
+    stream.read(block.data(), block.size());
+    bytes.append(block.data(), stream.gcount());
   }
-  return std::string(absl::StripPrefix(text, "\uFEFF"));
+  if (bytes.size() > most_bytes) {
+    return CannotRead(file, absl::StrCat("is larger than the limit of ", most_bytes >> 20, " MiB"));
+  }
+  if (!stream.eof()) return CannotRead(file, std::generic_category().message(errno));
+  return bytes;
+}
+
+absl::StatusOr<std::string> ReadText(const fs::path& file) {
+  const absl::StatusOr<std::string> text = ReadBytes(file, size_t{4} << 20);
+  if (!text.ok()) return text.status();
+  if (AsUtf8(*text) != *text || text->find('\0') != std::string::npos) {
+    return CannotRead(file, "is not UTF-8 text; save it as that");
+  }
+  return std::string(absl::StripPrefix(*text, "\uFEFF"));
 }
 
 absl::Status CheckWritable(const fs::path& file) {
@@ -66,6 +79,12 @@ absl::Status WriteWhole(const fs::path& file, const std::string& bytes) {
   const int error = errno;
   if (!through) std::remove(draft.c_str());
   return CannotWrite(file, error);
+}
+
+absl::StatusOr<fs::path> MakeNewFolder(const fs::path& prefix) {
+  std::string name = prefix.string() + "XXXXXX";
+  if (mkdtemp(name.data()) == nullptr) return CannotWrite(name, errno);
+  return name;
 }
 
 }  // namespace tessera

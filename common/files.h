@@ -7,6 +7,10 @@
 
 namespace tessera {
 
+// All of a file or a pipe. One past `most_bytes`, a whole number of MiB, is refused by name without
+// being read to its end.
+absl::StatusOr<std::string> ReadBytes(const std::filesystem::path& file, size_t most_bytes);
+
 // A small file of UTF-8, less its byte order mark. Anything else is refused, with the cause.
 absl::StatusOr<std::string> ReadText(const std::filesystem::path& file);
 
@@ -16,5 +20,8 @@ absl::Status CheckWritable(const std::filesystem::path& file);
 // Replaces a file in one move: a reader, or a failure, leaves either the old one or the new one.
 // What is not a regular file, such as a link or /dev/stdout, is written through.
 absl::Status WriteWhole(const std::filesystem::path& file, const std::string& bytes);
+
+// Makes a folder for this user alone, whose name is `prefix` and six random characters.
+absl::StatusOr<std::filesystem::path> MakeNewFolder(const std::filesystem::path& prefix);
 
 }  // namespace tessera

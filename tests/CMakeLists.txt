@@ -25,6 +25,11 @@ tessera_test(coordinator_tests
           server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
 
+tessera_test(client_tests
+  SOURCES client/clips_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
+  DEPS tessera_client tessera_pictures)
+add_dependencies(client_tests tessera)
+
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc

@@ -1,18 +1,15 @@
 #include <algorithm>
-#include <iostream>
 #include <vector>
 
 #include <absl/strings/str_format.h>
-#include <nlohmann/json.hpp>
 
 #include "client/cli/commands.h"
 #include "client/cli/load.h"
+#include "client/cli/printing.h"
 #include "common/installation.h"
 
 namespace tessera::cli {
 namespace {
-
-using Json = nlohmann::ordered_json;
 
 // Nearest-rank percentiles, in milliseconds.
 Json Percentiles(std::vector<double> seconds) {
@@ -26,23 +23,44 @@ Json Percentiles(std::vector<double> seconds) {
   return percentiles;
 }
 
+// What was made, and how fast.
+Json Throughput(const Measurements& measured, v1::Task task) {
+  const auto per_second = [&](auto total) {
+    return static_cast<double>(total) / measured.wall_seconds;
+  };
+  if (task == v1::TASK_TEXT) {
+    return {{"prompt_tokens", measured.prompt_tokens},
+            {"completion_tokens", measured.completion_tokens},
+            {"tokens_per_second", per_second(measured.completion_tokens)},
+            {"flops_per_second", per_second(measured.flops)}};
+  }
+  const v1::Settings& settings = measured.settings;
+  Json made = {{"width", settings.width()},
+               {"height", settings.height()},
+               {"steps", settings.steps()},
+               {"guidance", settings.guidance()}};
+  if (task == v1::TASK_VIDEO) {
+    made["frames"] = settings.frames();
+    made["clips_per_second"] = per_second(measured.images);
+    made["frames_per_second"] = per_second(measured.images) * settings.frames();
+  } else {
+    made["images_per_second"] = per_second(measured.images);
+  }
+  return made;
+}
+
 Json Report(const Measurements& measured, const BenchOptions& options, const v1::ModelInfo& model,
             const v1::ClusterInfo& cluster) {
-  const v1::Settings& settings = measured.settings;
   Json report = {{"model", model.name()},
                  {"layout", cluster.layout()},
                  {"dtype", cluster.dtype()},
-                 {"width", settings.width()},
-                 {"height", settings.height()},
-                 {"steps", settings.steps()},
-                 {"guidance", settings.guidance()},
                  {"requests", options.requests},
                  {"clients", options.rate ? Json() : Json(options.clients)},
                  {"rate", options.rate ? Json(*options.rate) : Json()},
-                 {"refused", measured.refused},
-                 {"images_per_second", measured.images / measured.wall_seconds}};
-  for (const char* part :
-       {"end_to_end", "step", "queue", "text_encode", "decode", "image_encode", "health"}) {
+                 {"refused", measured.refused}};
+  report.update(Throughput(measured, model.task()));
+  for (const char* part : {"end_to_end", "first_token", "next_token", "step", "queue",
+                           "text_encode", "decode", "image_encode", "health"}) {
     if (measured.seconds.contains(part))
       report["milliseconds"][part] = Percentiles(measured.seconds.at(part));
   }
@@ -56,14 +74,38 @@ Json Report(const Measurements& measured, const BenchOptions& options, const v1:
   return report;
 }
 
+std::string DescribeWork(const Json& report) {
+  const auto number = [&](const char* key) { return report[key].get<double>(); };
+  if (report.contains("prompt_tokens")) {
+    return absl::StrFormat("a prompt of %.0f tokens, %.0f tokens made", number("prompt_tokens"),
+                           number("completion_tokens"));
+  }
+  return absl::StrFormat(
+      "%gx%g%s, %g steps, guidance %g", number("width"), number("height"),
+      report.contains("frames") ? absl::StrFormat(", %g frames", number("frames")) : "",
+      number("steps"), number("guidance"));
+}
+
+std::string DescribeThroughput(const Json& report) {
+  const auto number = [&](const char* key) { return report[key].get<double>(); };
+  if (report.contains("tokens_per_second")) {
+    return absl::StrFormat("%.1f tokens a second, %.3f GFLOP/s", number("tokens_per_second"),
+                           number("flops_per_second") / 1e9);
+  }
+  if (report.contains("clips_per_second")) {
+    return absl::StrFormat("%.3f clips a second, %.1f frames a second", number("clips_per_second"),
+                           number("frames_per_second"));
+  }
+  return absl::StrFormat("%.3f pictures a second", number("images_per_second"));
+}
+
 void PrintTable(const Json& report) {
   const auto text = [](const Json& value) { return value.get<std::string>(); };
   const auto number = [](const Json& value) { return value.get<double>(); };
   const std::string layout = text(report["layout"]);
-  absl::PrintF("%s, %s, %s: %gx%g, %g steps, guidance %g; %g requests, %s\n\n",
-               text(report["model"]), layout.empty() ? "one worker" : layout, text(report["dtype"]),
-               number(report["width"]), number(report["height"]), number(report["steps"]),
-               number(report["guidance"]), number(report["requests"]),
+  absl::PrintF("%s, %s, %s: %s; %g requests, %s\n\n", text(report["model"]),
+               layout.empty() ? "one worker" : layout, text(report["dtype"]), DescribeWork(report),
+               number(report["requests"]),
                report["rate"].is_null() ? absl::StrFormat("%g at a time", number(report["clients"]))
                                         : absl::StrFormat("%g a second", number(report["rate"])));
   absl::PrintF("%-14s %10s %10s %10s\n", "milliseconds", "p50", "p95", "p99");
@@ -71,7 +113,7 @@ void PrintTable(const Json& report) {
     absl::PrintF("%-14s %10.2f %10.2f %10.2f\n", part, number(times["p50"]), number(times["p95"]),
                  number(times["p99"]));
   }
-  absl::PrintF("\n%.3f pictures a second\n", number(report["images_per_second"]));
+  absl::PrintF("\n%s\n", DescribeThroughput(report));
   if (report["refused"] > 0)
     absl::PrintF("%g requests were refused as overload\n", number(report["refused"]));
   for (const Json& worker : report["workers"]) {
@@ -83,12 +125,18 @@ void PrintTable(const Json& report) {
 
 }  // namespace
 
-absl::Status Bench(const Client::Options& connection, const v1::GenerateRequest& request,
+absl::Status Bench(const Client::Options& connection, const BenchRequests& requests,
                    const BenchOptions& options) {
   AllowManyConnections();
   const Client client(connection);
-  const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo();
+  const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo(SayRetry);
   if (!model.ok()) return model.status();
+  const bool text = model->task() == v1::TASK_TEXT;
+  if (const std::string& flag = text ? requests.picture_flag : requests.text_flag; !flag.empty()) {
+    return absl::InvalidArgumentError(absl::StrFormat("%s does not apply: %s makes %s", flag,
+                                                      model->name(), text ? "text" : "no text"));
+  }
+  const AnyRequest request = text ? AnyRequest(requests.text) : AnyRequest(requests.pictures);
   const auto warmup =
       RunClosedLoop(connection, request, options.warmup * options.clients, options.clients);
   if (!warmup.ok()) return warmup.status();
@@ -101,7 +149,7 @@ absl::Status Bench(const Client::Options& connection, const v1::GenerateRequest&
 
   const Json report = Report(*measured, options, *model, *cluster);
   if (options.json) {
-    std::cout << report.dump(2) << '\n';
+    PrintJson(report);
   } else {
     PrintTable(report);
   }

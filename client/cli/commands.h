@@ -4,20 +4,33 @@
 #include <optional>
 #include <string>
 
-#include "client/client.h"
+#include "tessera/client.h"
 
 namespace tessera::cli {
 
 struct GenerateOptions {
-  std::string out = "out.png";         // See OutputNames.
+  std::optional<std::string> out;      // See OutputNames.
   std::string preview;                 // Empty for none.
   std::optional<std::string> prompts;  // A file of them, in place of the request's one.
   int concurrency = 16;                // How many of those run at a time.
+  bool json = false;
 };
 
-// Writes each picture as it arrives, in the format that its name promises.
+// Writes each picture or clip as it arrives, in the format that its name promises.
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
                       const GenerateOptions& options);
+
+// Prints the continuation as it comes or, as JSON, at the end with its summary.
+absl::Status Complete(const Client::Options& connection, const v1::CompleteRequest& request,
+                      bool json);
+
+// The served model decides which of the two requests is sent.
+struct BenchRequests {
+  v1::GenerateRequest pictures;
+  v1::CompleteRequest text;
+  // A flag that was given and that only the one or the other has; empty for none.
+  std::string picture_flag, text_flag;
+};
 
 struct BenchOptions {
   int warmup = 1;  // Requests that are not counted: the first at a size picks algorithms.
@@ -27,8 +40,11 @@ struct BenchOptions {
   bool json = false;
 };
 
-// Reports step time, latency at the client, throughput and the workers' peak memory.
-absl::Status Bench(const Client::Options& connection, const v1::GenerateRequest& request,
+// Reports step or token times, latency at the client, throughput and the workers' peak memory.
+absl::Status Bench(const Client::Options& connection, const BenchRequests& requests,
                    const BenchOptions& options);
+
+// `tessera status`: the model, the layout, the queue and the workers.
+absl::Status ShowStatus(const Client::Options& connection, bool json);
 
 }  // namespace tessera::cli

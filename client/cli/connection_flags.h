@@ -1,7 +1,7 @@
 #pragma once
 
-#include "client/client.h"
 #include "common/command_line.h"
+#include "tessera/client.h"
 
 namespace tessera::cli {
 

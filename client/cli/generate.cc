@@ -1,9 +1,9 @@
-#include <iostream>
+#include <optional>
 #include <utility>
 #include <vector>
 
 #include "client/cli/commands.h"
-#include "client/cli/output_names.h"
+#include "client/cli/printing.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/prompt_batch.h"
 #include "client/cli/prompts_file.h"
@@ -13,36 +13,15 @@
 namespace tessera::cli {
 namespace {
 
-absl::Status GenerateFromFile(const Client::Options& connection, v1::GenerateRequest request,
-                              const GenerateOptions& options) {
-  const absl::StatusOr<std::vector<Prompt>> prompts = ReadPrompts(*options.prompts);
-  if (!prompts.ok()) return prompts.status();
-  // A file that happens to hold one prompt gets numbered names like any other.
-  const auto names = OutputNames::Parse(options.out, /*count=*/2);
-  if (!names.ok()) return names.status();
-  const int pictures = static_cast<int>(prompts->size()) * PictureCount(request);
-  if (absl::Status status = CheckAllWritable(*names, pictures); !status.ok()) return status;
-  request.set_format(names->format());
-  return RunPromptBatch(connection, request, *prompts, *names, options.concurrency);
-}
-
-}  // namespace
-
-absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
-                      const GenerateOptions& options) {
-  if (options.prompts) return GenerateFromFile(connection, std::move(request), options);
-  const int count = PictureCount(request);
-  const absl::StatusOr<OutputNames> names = OutputNames::Parse(options.out, count);
-  if (!names.ok()) return names.status();
-  if (absl::Status status = CheckAllWritable(*names, count); !status.ok()) return status;
-  request.set_format(names->format());
-
+absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
+                         const Destination& destination, const GenerateOptions& options) {
   if (!options.preview.empty()) {
     if (absl::Status status = CheckWritable(options.preview); !status.ok()) return status;
     request.set_preview_interval(2);
   }
 
   ProgressBar bar;
+  Saver saver(destination);
   const auto show = [&](const v1::Progress& progress) {
     if (progress.queue_position() > 0) return bar.ShowPlace(progress.queue_position());
     bar.Update(progress.completed_steps(), progress.total_steps());
@@ -53,18 +32,43 @@ absl::Status Generate(const Client::Options& connection, v1::GenerateRequest req
   };
   const auto explain = [&](const absl::Status& cause) {
     bar.EndLine();
-    std::cerr << "trying again: " << cause.message() << '\n';
+    SayRetry(cause);
   };
   const auto save = [&](const v1::Image& image, const std::string& file) {
     bar.EndLine();
-    return SavePicture(names->For(image.index()), image, file);
+    return saver.Take(image, file);
   };
-  const absl::StatusOr<v1::Summary> summary =
-      Client(connection).Generate(request, {show, save, preview, explain});
-  if (!summary.ok()) return summary.status();
-  for (const std::string& warning : summary->warnings())
-    std::cerr << "warning: " << warning << '\n';
-  return absl::OkStatus();
+  const auto summary = client.Generate(request, {show, save, preview, explain});
+  bar.EndLine();
+  absl::Status outcome = saver.Finish(summary.status());
+  if (summary.ok()) SayWarnings(*summary);
+  if (options.json) PrintJson(saver.Report(request.prompt(), summary), kOneLine);
+  return outcome;
+}
+
+}  // namespace
+
+absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
+                      const GenerateOptions& options) {
+  // First what is wrong whatever the model is, since the server may take long to answer.
+  if (options.out) {
+    const absl::StatusOr<OutputNames> names = OutputNames::Parse(*options.out, 1, 1);
+    if (!names.ok()) return names.status();
+  }
+  absl::StatusOr<std::vector<Prompt>> prompts = std::vector<Prompt>();
+  if (options.prompts) prompts = ReadPrompts(*options.prompts);
+  if (!prompts.ok()) return prompts.status();
+
+  const Client client(connection);
+  const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo(SayRetry);
+  if (!model.ok()) return model.status();
+  const absl::StatusOr<Destination> destination = PrepareDestination(
+      options.out, request, *model,
+      options.prompts ? std::optional(static_cast<int>(prompts->size())) : std::nullopt);
+  if (!destination.ok()) return destination.status();
+  request.set_format(destination->names.format());
+  if (options.prompts) return RunPromptBatch(connection, request, *prompts, *destination, options);
+  return GenerateOne(client, std::move(request), *destination, options);
 }
 
 }  // namespace tessera::cli

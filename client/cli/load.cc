@@ -7,8 +7,9 @@
 #include <mutex>
 #include <random>
 #include <thread>
+#include <utility>
 
-#include "common/net/grpc_status.h"
+#include "common/net/channel.h"
 #include "grpc/health/v1/health.grpc.pb.h"
 
 namespace tessera::cli {
@@ -23,31 +24,20 @@ double SecondsSince(Clock::time_point start) {
 // Thread-safe.
 class LoadRun {
  public:
-  LoadRun(const Client::Options& connection, const v1::GenerateRequest& request)
+  LoadRun(const Client::Options& connection, const AnyRequest& request)
       : request_(request),
         prober_([this, connection](const std::stop_token& stop) { Probe(connection, stop); }) {}
 
   // Returns false once the run has failed.
   bool Send(const Client& client, Clock::time_point due) {
-    const auto on_progress = [&](const v1::Progress& progress) {
-      if (progress.step_seconds() > 0) Record("step", progress.step_seconds());
-    };
-    const auto on_image = [&](const v1::Image& image, const std::string& /*file*/) {
-      Record("queue", image.timings().queue_seconds());
-      Record("text_encode", image.timings().text_encode_seconds());
-      Record("decode", image.timings().decode_seconds());
-      Record("image_encode", image.timings().image_encode_seconds());
-      return absl::OkStatus();
-    };
-    const absl::StatusOr<v1::Summary> summary = client.Generate(request_, {on_progress, on_image});
-    if (summary.ok()) Record("end_to_end", SecondsSince(due));
+    const absl::Status status =
+        std::visit([&](const auto& request) { return Measure(client, request, due); }, request_);
+    if (status.ok()) Record("end_to_end", SecondsSince(due));
     const std::lock_guard lock(mutex_);
-    if (summary.ok()) {
-      measured_.settings = summary->settings();
-    } else if (RetryDelayOf(summary.status())) {
+    if (Client::OverloadDelay(status)) {
       ++measured_.refused;
     } else {
-      status_.Update(summary.status());
+      status_.Update(status);
     }
     return status_.ok();
   }
@@ -64,6 +54,43 @@ class LoadRun {
   }
 
  private:
+  absl::Status Measure(const Client& client, const v1::GenerateRequest& request,
+                       Clock::time_point /*due*/) {
+    const auto on_progress = [&](const v1::Progress& progress) {
+      if (progress.step_seconds() > 0) Record("step", progress.step_seconds());
+    };
+    const auto on_image = [&](const v1::Image& image, const std::string& /*file*/) {
+      if (image.frame() + 1 < image.frame_count()) return absl::OkStatus();
+      Record("queue", image.timings().queue_seconds());
+      Record("text_encode", image.timings().text_encode_seconds());
+      Record("decode", image.timings().decode_seconds());
+      Record("image_encode", image.timings().image_encode_seconds());
+      return absl::OkStatus();
+    };
+    const absl::StatusOr<v1::Summary> summary = client.Generate(request, {on_progress, on_image});
+    const std::lock_guard lock(mutex_);
+    if (summary.ok()) measured_.settings = summary->settings();
+    return summary.status();
+  }
+
+  absl::Status Measure(const Client& client, const v1::CompleteRequest& request,
+                       Clock::time_point due) {
+    const char* part = "first_token";
+    Clock::time_point since = due;
+    const auto on_piece = [&](const v1::Piece& /*piece*/) {
+      Record(std::exchange(part, "next_token"), SecondsSince(since));
+      since = Clock::now();
+      return absl::OkStatus();
+    };
+    const absl::StatusOr<v1::CompletionSummary> summary = client.Complete(request, {on_piece});
+    if (!summary.ok()) return summary.status();
+    const std::lock_guard lock(mutex_);
+    measured_.prompt_tokens = summary->prompt_tokens();
+    measured_.completion_tokens += summary->completion_tokens();
+    measured_.flops += summary->flops();
+    return absl::OkStatus();
+  }
+
   void Record(const char* part, double seconds) {
     const std::lock_guard lock(mutex_);
     measured_.seconds[part].push_back(seconds);
@@ -82,7 +109,7 @@ class LoadRun {
     }
   }
 
-  const v1::GenerateRequest& request_;
+  const AnyRequest& request_;
   const Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
   Measurements measured_;
@@ -93,8 +120,7 @@ class LoadRun {
 }  // namespace
 
 absl::StatusOr<Measurements> RunClosedLoop(const Client::Options& connection,
-                                           const v1::GenerateRequest& request, int requests,
-                                           int clients) {
+                                           const AnyRequest& request, int requests, int clients) {
   LoadRun run(connection, request);
   std::atomic<int> left = requests;
   std::vector<std::jthread> threads(clients);
@@ -110,7 +136,7 @@ absl::StatusOr<Measurements> RunClosedLoop(const Client::Options& connection,
 }
 
 absl::StatusOr<Measurements> RunOpenLoop(const Client::Options& connection,
-                                         const v1::GenerateRequest& request, int requests,
+                                         const AnyRequest& request, int requests,
                                          double per_second) {
   LoadRun run(connection, request);
   const Client client(connection);

@@ -3,7 +3,9 @@
 
 #include <algorithm>
 #include <exception>
+#include <functional>
 #include <iostream>
+#include <map>
 #include <string>
 #include <system_error>
 #include <vector>
@@ -11,13 +13,120 @@
 #include "client/cli/commands.h"
 #include "client/cli/connection_flags.h"
 #include "client/cli/plan_flags.h"
+#include "client/cli/printing.h"
 #include "client/cli/request_flags.h"
 #include "common/installation.h"
 
 namespace tessera::cli {
 namespace {
 
-// `tessera bench --rank-alone` needs LibTorch, so the worker program takes over, with the flags.
+// Where the flags of all commands are read to.
+struct Flags {
+  Client::Options connection;
+  RequestFlags request;
+  GenerateOptions generate;
+  BenchOptions bench;
+  PlanFlags plan;
+  bool json = false;
+};
+
+using Action = std::function<absl::Status()>;
+
+Action SetUpGenerate(CLI::App& command, Flags& flags) {
+  GenerateOptions& options = flags.generate;
+  flags.request.AddTo(command);
+  AddText(command, "--out", options.out,
+          "A .png, .jpg, .webp or, for a clip, .mp4; %03d is the number of the picture, or of a "
+          "clip's .png or .jpg frame (default: out.png, or out.webp for a clip)")
+      ->type_name("FILE");
+  command.add_option("--preview", options.preview, "Keep a rough, small picture of the work here")
+      ->type_name("FILE");
+  AddText(command, "--prompts", options.prompts, "A text file with one prompt to a line")
+      ->type_name("FILE")
+      ->excludes("--prompt", "--preview");
+  AddNumber<int>(command, "--concurrency", options.concurrency, "Prompts at a time (default: 16)",
+                 1, 1024)
+      ->needs("--prompts");
+  command.add_flag("--json", options.json, "Print a line of JSON for each prompt");
+  AddConnectionFlags(command, flags.connection);
+  command.footer(R"(Examples:
+  tessera generate --prompt "purple mountains at sunset"
+  tessera generate --prompt "blue sea at night" --size 384x256 --count 4 --out sea-%03d.png
+  tessera generate --prompt "snow" --image photo.jpg --strength 0.6 --lora ink:0.8 --out snow.jpg
+  tessera generate --prompts prompts.txt --seed 1 --out %03d.webp --json
+  tessera generate --prompt "a red car on a beach" --frames 49 --frame-rate 24 --out car.mp4)");
+  return [&] { return Generate(flags.connection, flags.request.Request(), options); };
+}
+
+Action SetUpComplete(CLI::App& command, Flags& flags) {
+  flags.request.AddSharedTo(command);
+  flags.request.AddTextTo(command);
+  command.add_flag("--json", flags.json, "Print the text at the end, with its tokens and seed");
+  AddConnectionFlags(command, flags.connection);
+  command.footer(R"(Examples:
+  tessera complete --prompt "The lighthouse keeper" --max-tokens 40 --temperature 0
+  tessera complete --prompt "Once upon a time" --top-p 0.9 --seed 1 --stop . --json)");
+  return [&] { return Complete(flags.connection, flags.request.Completion(), flags.json); };
+}
+
+Action SetUpBench(CLI::App& command, Flags& flags) {
+  BenchOptions& options = flags.bench;
+  flags.request.AddTo(command);
+  flags.request.AddFormatTo(command);
+  flags.request.AddTextTo(command);
+  AddNumber<int>(command, "--requests", options.requests, "To measure (default: 5)", 1, 1'000'000);
+  AddNumber<int>(command, "--clients", options.clients, "Requests at a time (default: 1)", 1, 4096);
+  AddNumber<float>(command, "--rate", options.rate,
+                   "Send this many a second, at random, however slow the replies", 1e-3F, 1e5F)
+      ->excludes("--clients");
+  AddNumber<int>(command, "--warmup", options.warmup,
+                 "Requests of each client that are not measured (default: 1)", 0, 1000);
+  command.add_flag("--json", options.json, "Print the report as JSON");
+  command.add_flag("--rank-alone")
+      ->description("Time one rank with no server; add --help for its other flags");
+  command.add_flag("--verify")
+      ->description("Compare a layout with one device, with no server; add --help likewise");
+  AddConnectionFlags(command, flags.connection);
+  command.footer(R"(Examples:
+  tessera bench --size 1024x1024 --steps 30 --requests 10
+  tessera bench --rate 2.5 --requests 200 --json
+  tessera bench --size 512x512 --frames 49
+  tessera bench --prompt "Once upon a time" --max-tokens 128 --clients 8 --requests 32
+  tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4
+  tessera bench --verify --model ./ltx-video --random-weights --parallel tensor=2)");
+  return [&] {
+    return Bench(flags.connection,
+                 {flags.request.Request(), flags.request.Completion(),
+                  GivenFlag(command, kPictureFlags), GivenFlag(command, kTextFlags)},
+                 options);
+  };
+}
+
+Action SetUpPlan(CLI::App& command, Flags& flags) {
+  flags.plan.AddTo(command);
+  command.footer(R"(Examples:
+  tessera plan --gpus 2
+  tessera plan --model ./sdxl --gpus 4 --memory 24 --link 20 --size 2048x2048 --json)");
+  return [&] { return Plan(flags.plan.options()); };
+}
+
+Action SetUpStatus(CLI::App& command, Flags& flags) {
+  command.add_flag("--json", flags.json, "Print the same as JSON");
+  AddConnectionFlags(command, flags.connection);
+  command.footer(R"(Examples:
+  tessera status
+  tessera status --server 127.0.0.1:50051 --retry-for 0 --json)");
+  return [&] { return ShowStatus(flags.connection, flags.json); };
+}
+
+bool NeedsLibTorch(const std::vector<std::string>& arguments) {
+  const auto is_tool = [](const auto& word) {
+    return word == "--rank-alone" || word == "--verify";
+  };
+  return !arguments.empty() && arguments[0] == "bench" && std::ranges::any_of(arguments, is_tool);
+}
+
+// The worker program takes over, with the flags.
 [[noreturn]] void BecomeWorker(std::vector<std::string> arguments) {
   arguments[0] = Installation::OfThisProgram().worker();
   std::vector<char*> pointers(arguments.size() + 1);
@@ -27,66 +136,21 @@ namespace {
 }
 
 int Main(const std::vector<std::string>& arguments) {
-  if (arguments.size() > 1 && arguments[0] == "bench" &&
-      std::find(arguments.begin(), arguments.end(), "--rank-alone") != arguments.end()) {
-    BecomeWorker(arguments);
-  }
+  if (NeedsLibTorch(arguments)) BecomeWorker(arguments);
   CLI::App app("The client of a Tessera server.", "tessera");
   app.require_subcommand(1);
-  RequestFlags flags;
-  Client::Options connection;
-
-  CLI::App& generate = *app.add_subcommand("generate", "Make pictures and save them");
-  flags.AddTo(generate);
-  AddConnectionFlags(generate, connection);
-  GenerateOptions generate_options;
-  generate
-      .add_option("--preview", generate_options.preview,
-                  "Keep a rough, small picture of the work here")
-      ->type_name("FILE");
-  generate
-      .add_option("--out", generate_options.out,
-                  "A .png, .jpg or .webp; %03d is the picture's number (default: out.png)")
-      ->type_name("FILE");
-  AddText(generate, "--prompts", generate_options.prompts, "A text file with one prompt to a line")
-      ->type_name("FILE")
-      ->excludes("--prompt", "--preview");
-  AddNumber<int>(generate, "--concurrency", generate_options.concurrency,
-                 "Prompts at a time (default: 16)", 1, 1024)
-      ->needs("--prompts");
-  generate.footer(R"(Examples:
-  tessera generate --prompt "purple mountains at sunset"
-  tessera generate --prompt "blue sea at night" --size 384x256 --count 4 --out sea-%03d.png
-  tessera generate --prompt "snow" --image photo.jpg --strength 0.6 --lora ink:0.8 --out snow.jpg
-  tessera generate --prompts prompts.txt --seed 1 --out %03d.webp)");
-
-  CLI::App& bench = *app.add_subcommand("bench", "Measure step time, latency and memory");
-  flags.AddTo(bench);
-  flags.AddFormatTo(bench);
-  AddConnectionFlags(bench, connection);
-  BenchOptions bench_options;
-  AddNumber<int>(bench, "--requests", bench_options.requests, "To measure (default: 5)", 1,
-                 1'000'000);
-  AddNumber<int>(bench, "--clients", bench_options.clients, "Requests at a time (default: 1)", 1,
-                 4096);
-  AddNumber<float>(bench, "--rate", bench_options.rate,
-                   "Send this many a second, at random, however slow the replies", 1e-3F, 1e5F)
-      ->excludes("--clients");
-  AddNumber<int>(bench, "--warmup", bench_options.warmup,
-                 "Requests of each client that are not measured (default: 1)", 0, 1000);
-  bench.add_flag("--json", bench_options.json, "Print the report as JSON");
-  bench.add_flag("--rank-alone")
-      ->description("Time one rank with no server; add --help for its other flags");
-  bench.footer(R"(Examples:
-  tessera bench --size 1024x1024 --steps 30 --requests 10
-  tessera bench --rate 2.5 --requests 200 --json
-  tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4)");
-
-  CLI::App& plan = *app.add_subcommand("plan", "Compare the ways to split a model, and choose one");
-  PlanFlags plan_flags;
-  plan_flags.AddTo(plan);
-  plan.footer(
-      "Example:\n  tessera plan --model ./sdxl --gpus 4 --memory 24 --link 20 --size 2048x2048");
+  Flags flags;
+  std::map<const CLI::App*, Action> actions;
+  const auto add = [&](const char* name, const char* help, Action (*set_up)(CLI::App&, Flags&)) {
+    CLI::App* command = app.add_subcommand(name, help);
+    actions[command] = set_up(*command, flags);
+  };
+  add("generate", "Make pictures or clips, and save them", SetUpGenerate);
+  add("complete", "Continue a text", SetUpComplete);
+  add("bench", "Measure latency, throughput and memory", SetUpBench);
+  add("plan", "Compare the ways to split a model, and choose one", SetUpPlan);
+  add("status", "Show a server's model, workers and queue", SetUpStatus);
+  app.footer("`tessera SUBCOMMAND --help` has that command's flags, and examples.");
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   if (!proceed.ok()) {
@@ -95,12 +159,9 @@ int Main(const std::vector<std::string>& arguments) {
   }
   if (!*proceed) return EXIT_SUCCESS;
 
-  const absl::Status status = plan.parsed() ? Plan(plan_flags.options())
-                              : generate.parsed()
-                                  ? Generate(connection, flags.Request(), generate_options)
-                                  : Bench(connection, flags.Request(), bench_options);
+  const absl::Status status = actions.at(app.get_subcommands().front())();
   if (status.ok()) return EXIT_SUCCESS;
-  std::cerr << "tessera: " << status.ToString(absl::StatusToStringMode::kWithNoExtraData) << '\n';
+  std::cerr << "tessera: " << Explain(status) << '\n';
   return EXIT_FAILURE;
 }
 

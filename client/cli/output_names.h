@@ -1,27 +1,39 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include <absl/status/statusor.h>
 
 namespace tessera::cli {
 
-// The file name of each picture, from `--out`.
+// What holds all the frames of a clip. With none, each picture or frame is a file.
+enum class Container : uint8_t { kNone, kWebp, kMp4 };
+
+// The file name of each picture, clip or frame, from `--out`.
 class OutputNames {
  public:
-  // The first `%d` or `%03d` in `pattern` stands for the picture's index; any other `%` is itself.
-  // Without one, several pictures are numbered before the extension: out-000.png, out-001.png.
-  static absl::StatusOr<OutputNames> Parse(const std::string& pattern, int count);
+  // The first `%d` or `%03d` in `pattern` stands for the file's number; any other `%` is itself.
+  // Without one, several files are numbered before the extension: out-000.png, out-001.png.
+  //
+  // `frames` is each clip's, or 0 for pictures. A file that holds one frame has that frame's
+  // number, after the clip's if there are several: out-001-048.png.
+  static absl::StatusOr<OutputNames> Parse(const std::string& pattern, int count, int frames = 0);
 
-  std::string For(int index) const;
-  // For `GenerateRequest.format`. PNG, unless the extension names another.
+  std::string For(int index, int frame = 0) const;
+  int files_each() const { return frame_files_ > 0 ? frame_files_ : 1; }
+  // For `GenerateRequest.format`. PNG, unless the extension names another for single pictures.
   const std::string& format() const { return format_; }
+  Container container() const { return container_; }
 
  private:
   std::string before_;
   int digits_ = 0;  // 0 if the name has no number.
   std::string after_;
+  bool several_ = false;
+  int frame_files_ = 0;  // Of each clip, if its frames are files.
   std::string format_ = "png";
+  Container container_ = Container::kNone;
 };
 
 }  // namespace tessera::cli

@@ -1,11 +1,10 @@
 #include "client/cli/plan.h"
 
 #include <algorithm>
-#include <iostream>
 
 #include <absl/strings/str_format.h>
-#include <nlohmann/json.hpp>
 
+#include "client/cli/printing.h"
 #include "common/installation.h"
 #include "common/limits.h"
 #include "common/planner/search.h"
@@ -16,8 +15,8 @@ namespace {
 
 using planner::Forecast;
 
-void PrintJson(const std::vector<Forecast>& forecasts, const planner::Hardware& hardware) {
-  nlohmann::ordered_json layouts;
+void PrintLayoutsJson(const std::vector<Forecast>& forecasts, const planner::Hardware& hardware) {
+  Json layouts;
   for (const Forecast& forecast : forecasts) {
     layouts.push_back({{"flags", planner::FlagsOf(forecast.layout)},
                        {"fits", planner::Fits(forecast, hardware)},
@@ -28,7 +27,7 @@ void PrintJson(const std::vector<Forecast>& forecasts, const planner::Hardware& 
                        {"projected_step_seconds", forecast.step.seconds},
                        {"projected_seconds", forecast.seconds}});
   }
-  std::cout << nlohmann::ordered_json({{"layouts", layouts}}).dump(2) << '\n';
+  PrintJson({{"layouts", layouts}});
 }
 
 void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload& workload,
@@ -78,7 +77,7 @@ absl::Status Plan(const PlanOptions& options) {
   }
   if (!forecasts.ok()) return forecasts.status();
   if (options.json) {
-    PrintJson(*forecasts, options.hardware);
+    PrintLayoutsJson(*forecasts, options.hardware);
   } else {
     PrintTable(*forecasts, workload, options.hardware);
   }

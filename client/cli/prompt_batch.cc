@@ -12,9 +12,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 
+#include "client/cli/printing.h"
 #include "client/cli/progress_bar.h"
-#include "client/cli/saving.h"
-#include "common/net/grpc_status.h"
 
 namespace tessera::cli {
 namespace {
@@ -23,17 +22,21 @@ namespace {
 class PromptBatch {
  public:
   PromptBatch(const Client::Options& connection, const v1::GenerateRequest& request,
-              const std::vector<Prompt>& prompts, const OutputNames& names)
+              const std::vector<Prompt>& prompts, const Destination& destination, bool json)
       : client_(connection),
         timeout_(connection.timeout),
         request_(request),
         prompts_(prompts),
-        names_(names),
+        destination_(destination),
+        json_(json),
         steps_of_(prompts.size()) {}
 
   // Runs prompts until none is left.
   void Work() {
-    while (const std::optional<int> index = TakePrompt()) Record(*index, Send(*index));
+    while (const std::optional<int> index = TakePrompt()) {
+      Saver saver(destination_, FirstPicture(*index));
+      Record(*index, Send(*index, saver), saver);
+    }
   }
 
   absl::Status Outcome() {
@@ -54,25 +57,26 @@ class PromptBatch {
     return next_++;
   }
 
-  absl::StatusOr<v1::Summary> Send(int index) {
-    const int first_picture = index * PictureCount(request_);
+  int FirstPicture(int index) const { return index * PictureCount(request_); }
+
+  absl::StatusOr<v1::Summary> Send(int index, Saver& saver) {
     v1::GenerateRequest request = request_;
     request.set_prompt(prompts_[index].text);
-    if (request.has_seed()) request.set_seed(request.seed() + first_picture);
+    if (request.has_seed()) request.set_seed(request.seed() + FirstPicture(index));
     const Client::Callbacks callbacks = {
         .on_progress = [&](const v1::Progress& progress) { Advance(index, progress); },
         .on_image =
             [&](const v1::Image& image, const std::string& file) {
               const std::lock_guard lock(mutex_);
               bar_.Erase();
-              return SavePicture(names_.For(first_picture + image.index()), image, file);
+              return saver.Take(image, file);
             },
         .on_retry = [&](const absl::Status& cause) { ExplainRetry(cause); }};
 
     const absl::Time deadline = absl::Now() + timeout_;
     while (true) {
       absl::StatusOr<v1::Summary> summary = client_.Generate(request, callbacks);
-      const std::optional<absl::Duration> delay = RetryDelayOf(summary.status());
+      const std::optional<absl::Duration> delay = Client::OverloadDelay(summary.status());
       if (!delay || absl::Now() + *delay > deadline) return summary;
       // Uneven, so that the threads do not all come back at once.
       absl::SleepFor(*delay * absl::Uniform(absl::BitGen(), 1.0, 1.5));
@@ -92,20 +96,25 @@ class PromptBatch {
     const std::lock_guard lock(mutex_);
     if (std::exchange(explained_retry_, true)) return;
     bar_.Erase();
-    std::cerr << "trying again: " << cause.message() << '\n';
+    SayRetry(cause);
   }
 
-  void Record(int index, const absl::StatusOr<v1::Summary>& summary) {
+  void Record(int index, const absl::StatusOr<v1::Summary>& summary, Saver& saver) {
     const std::lock_guard lock(mutex_);
     const auto say = [&](const std::string& text) {
-      bar_.Erase();
       std::cerr << "line " << prompts_[index].line << ": " << text << '\n';
     };
-    if (summary.ok()) {
+    bar_.Erase();
+    const absl::Status status = saver.Finish(summary.status());
+    if (json_) {
+      Json report = saver.Report(prompts_[index].text, summary);
+      report["line"] = prompts_[index].line;
+      PrintJson(report, kOneLine);
+    }
+    if (status.ok()) {
       for (const std::string& warning : summary->warnings()) say("warning: " + warning);
     } else {
-      const absl::Status& status = summary.status();
-      say(status.ToString(absl::StatusToStringMode::kWithNoExtraData));
+      say(Explain(status));
       ++failed_;
       latest_failure_ = status.code();
       hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
@@ -122,9 +131,10 @@ class PromptBatch {
   const absl::Duration timeout_;
   const v1::GenerateRequest& request_;
   const std::vector<Prompt>& prompts_;
-  const OutputNames& names_;
+  const Destination& destination_;
+  const bool json_;
 
-  std::mutex mutex_;  // For what follows, standard error and the writing of files.
+  std::mutex mutex_;  // For what follows, the output and the writing of files.
   ProgressBar bar_;
   std::vector<int> steps_of_;  // Completed, by prompt.
   int64_t steps_ = 0;          // Their sum.
@@ -139,10 +149,10 @@ class PromptBatch {
 }  // namespace
 
 absl::Status RunPromptBatch(const Client::Options& connection, const v1::GenerateRequest& request,
-                            const std::vector<Prompt>& prompts, const OutputNames& names,
-                            int concurrency) {
-  PromptBatch batch(connection, request, prompts, names);
-  std::vector<std::jthread> threads(std::min<size_t>(concurrency, prompts.size()));
+                            const std::vector<Prompt>& prompts, const Destination& destination,
+                            const GenerateOptions& options) {
+  PromptBatch batch(connection, request, prompts, destination, options.json);
+  std::vector<std::jthread> threads(std::min<size_t>(options.concurrency, prompts.size()));
   for (std::jthread& thread : threads) thread = std::jthread([&] { batch.Work(); });
   threads.clear();
   return batch.Outcome();

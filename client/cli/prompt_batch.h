@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "client/cli/output_names.h"
+#include "client/cli/commands.h"
 #include "client/cli/prompts_file.h"
-#include "client/client.h"
+#include "client/cli/saving.h"
 
 namespace tessera::cli {
 
@@ -14,7 +14,7 @@ namespace tessera::cli {
 // Overload is waited out. A prompt that fails is reported with its line and the others go on,
 // unless the server is lost or refuses the key: then no more are started.
 absl::Status RunPromptBatch(const Client::Options& connection, const v1::GenerateRequest& request,
-                            const std::vector<Prompt>& prompts, const OutputNames& names,
-                            int concurrency);
+                            const std::vector<Prompt>& prompts, const Destination& destination,
+                            const GenerateOptions& options);
 
 }  // namespace tessera::cli

@@ -10,7 +10,7 @@
 #include <unicode/ucnv.h>
 #include <unicode/unistr.h>
 
-#include "client/cli/input_file.h"
+#include "common/files.h"
 
 namespace tessera::cli {
 namespace {
@@ -52,8 +52,9 @@ absl::StatusOr<std::vector<Prompt>> ReadPrompts(const std::string& file) {
   const auto refuse = [&](const auto&... reason) {
     return absl::InvalidArgumentError(absl::StrCat(file, ": ", reason...));
   };
-  const absl::StatusOr<std::string> bytes = ReadInputFile(file, kMaxPromptsFileBytes);
+  const absl::StatusOr<std::string> bytes = ReadBytes(file, kMaxPromptsFileBytes);
   if (!bytes.ok()) return bytes.status();
+  if (bytes->empty()) return refuse("is empty");
   for (const auto& [signature, kind] : kDocuments) {
     if (bytes->starts_with(signature)) return refuse("is ", kind, "; save it as plain text");
   }

@@ -3,7 +3,9 @@
 #include <cmath>
 #include <functional>
 
-#include "client/cli/input_file.h"
+#include <absl/cleanup/cleanup.h>
+
+#include "common/files.h"
 #include "common/layout_flags.h"
 #include "common/limits.h"
 
@@ -14,7 +16,9 @@ const Spellings<v1::Priority> kPriorityNames = {
     {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}};
 
 std::string ReadUpload(const std::string& flag, const std::string& file) {
-  return ValueOrThrow(ReadInputFile(file, kMaxRequestBytes), flag);
+  std::string bytes = ValueOrThrow(ReadBytes(file, kMaxRequestBytes), flag);
+  if (bytes.empty()) throw CLI::ValidationError(flag, file + ": is empty");
+  return bytes;
 }
 
 // Reads NAME[:SCALE] into a Lora or a Control. `given` is what an error quotes.
@@ -51,12 +55,33 @@ CLI::Option* AddRepeatable(CLI::App& command, const std::string& flag,
   return command.add_option(flag, read_all, help + "; may be repeated")->take_all();
 }
 
+// While it lives, the flags that are added to `command` go under `heading`.
+auto UnderHeading(CLI::App& command, const std::string& heading) {
+  CLI::OptionDefaults* defaults = command.option_defaults();
+  const std::string before = defaults->get_group();
+  defaults->group(heading);
+  return absl::MakeCleanup([defaults, before] { defaults->group(before); });
+}
+
 }  // namespace
 
+std::string GivenFlag(const CLI::App& command, const std::string& heading) {
+  for (const CLI::Option* flag : command.parse_order()) {
+    if (flag->get_group() == heading) return flag->get_name();
+  }
+  return "";
+}
+
+void RequestFlags::AddSharedTo(CLI::App& command) {
+  command.add_option("--prompt", prompt_, "What to paint, or the text to continue");
+  AddNumber<uint64_t>(command, "--seed", seed_, "Each further picture adds 1 (default: random)");
+  AddChoice(command, "--priority", priority_, kPriorityNames, "Default: normal");
+}
+
 void RequestFlags::AddTo(CLI::App& command) {
-  command.add_option("--prompt", prompt_, "What to paint");
+  AddSharedTo(command);
+  const auto heading = UnderHeading(command, kPictureFlags);
   AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
-  AddNumber<uint64_t>(command, "--seed", seed_, "Of the first picture (default: random)");
   AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
   AddNumber<float>(command, "--guidance", guidance_, "1 or less is none (default: the model's)");
   AddNumber<float>(command, "--guidance-rescale", guidance_rescale_,
@@ -64,11 +89,25 @@ void RequestFlags::AddTo(CLI::App& command) {
   AddNumber<int32_t>(command, "--clip-skip", clip_skip_,
                      "Text encoder layers to leave out; 1 is a web UI's 2 (default: 0)");
   AddSizeFlag(command, size_);
-  AddNumber<int32_t>(command, "--count", count_, "How many pictures (default: 1)");
+  AddNumber<int32_t>(command, "--count", count_, "How many pictures or clips (default: 1)");
+  AddNumber<int32_t>(command, "--frames", frames_, "Of a clip (default: the model's)");
+  AddNumber<int32_t>(command, "--frame-rate", frame_rate_,
+                     "Frames a second (default: the model's)");
   AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
-  AddChoice(command, "--priority", priority_, kPriorityNames, "Default: normal");
   AddUploadsTo(command);
   AddNumber<int32_t>(command, "--quality", quality_, "Of JPEG and WebP, 1 to 100 (default: 90)");
+}
+
+void RequestFlags::AddTextTo(CLI::App& command) {
+  const auto heading = UnderHeading(command, kTextFlags);
+  AddNumber<int32_t>(command, "--max-tokens", max_tokens_, "Default: 64");
+  AddNumber<float>(command, "--temperature", temperature_,
+                   "0 takes the likeliest token each time (default: 1)");
+  AddNumber<int32_t>(command, "--top-k", top_k_, "Draw among so many tokens (default: 0, for all)");
+  AddNumber<float>(command, "--top-p", top_p_,
+                   "Draw among the fewest tokens that are this likely together (default: 1)");
+  const auto read_stop = [this](const std::string& text) { stops_.add_stop(text); };
+  AddRepeatable(command, "--stop", read_stop, "End before this text")->type_name("TEXT");
 }
 
 void RequestFlags::AddUploadsTo(CLI::App& command) {
@@ -96,7 +135,7 @@ void RequestFlags::AddUploadsTo(CLI::App& command) {
 }
 
 void RequestFlags::AddFormatTo(CLI::App& command) {
-  AddChoice(command, "--format", format_, pictures::kFormats, "Default: png");
+  AddChoice(command, "--format", format_, pictures::kFormats, "Default: png")->group(kPictureFlags);
 }
 
 v1::GenerateRequest RequestFlags::Request() const {
@@ -118,6 +157,20 @@ v1::GenerateRequest RequestFlags::Request() const {
   if (strength_) request.set_strength(*strength_);
   if (format_) request.set_format(Spell(*format_, pictures::kFormats));
   if (quality_) request.set_quality(*quality_);
+  if (frames_) request.set_frames(*frames_);
+  if (frame_rate_) request.set_frame_rate(*frame_rate_);
+  return request;
+}
+
+v1::CompleteRequest RequestFlags::Completion() const {
+  v1::CompleteRequest request = stops_;
+  request.set_prompt(prompt_);
+  request.set_priority(priority_);
+  request.set_top_k(top_k_);
+  if (seed_) request.set_seed(*seed_);
+  if (max_tokens_) request.set_max_tokens(*max_tokens_);
+  if (temperature_) request.set_temperature(*temperature_);
+  if (top_p_) request.set_top_p(*top_p_);
   return request;
 }
 

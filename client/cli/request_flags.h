@@ -11,27 +11,41 @@
 
 namespace tessera::cli {
 
+// The headings in --help of the flags that only some models take.
+inline constexpr const char* kPictureFlags = "Pictures and clips";
+inline constexpr const char* kTextFlags = "Text";
+
+// The name of a flag under `heading` that `command` was given, or the empty text.
+std::string GivenFlag(const CLI::App& command, const std::string& heading);
+
 // The flags that say what to make. The files that they name are read as they are parsed. Whether a
 // value is in range is for the server to say.
 class RequestFlags {
  public:
+  // Those that every model takes.
+  void AddSharedTo(CLI::App& command);
+  // Those, and the ones for pictures and clips.
   void AddTo(CLI::App& command);
+  void AddTextTo(CLI::App& command);
   // For a command with no file name to take the format from.
   void AddFormatTo(CLI::App& command);
 
   v1::GenerateRequest Request() const;
+  v1::CompleteRequest Completion() const;
 
  private:
   void AddUploadsTo(CLI::App& command);
 
   v1::GenerateRequest uploads_;  // With the pictures and the adapters.
+  v1::CompleteRequest stops_;    // With the stop strings.
   std::string prompt_;
   std::optional<std::string> negative_prompt_, scheduler_;
   std::optional<uint64_t> seed_;
-  std::optional<int32_t> steps_, count_, quality_;
-  std::optional<float> guidance_, strength_;
+  std::optional<int32_t> steps_, count_, quality_, frames_, frame_rate_, max_tokens_;
+  std::optional<float> guidance_, strength_, temperature_, top_p_;
   float guidance_rescale_ = 0;
   int32_t clip_skip_ = 0;
+  int32_t top_k_ = 0;
   std::optional<Extent> size_;
   std::optional<pictures::Format> format_;
   v1::Priority priority_ = v1::PRIORITY_NORMAL;

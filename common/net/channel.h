@@ -5,15 +5,9 @@
 
 #include <grpcpp/channel.h>
 
-namespace tessera {
+#include "tessera/channel_tls.h"
 
-// How a client or a worker secures its connection. The texts are PEM.
-struct ChannelTls {
-  bool enabled = false;     // Implied by any of the others.
-  std::string authorities;  // That the server's certificate must come from; default: the system's.
-  std::string certificate;  // With `key`, for a server that asks for one.
-  std::string key;
-};
+namespace tessera {
 
 struct ChannelOptions {
   ChannelTls tls;

@@ -8,8 +8,10 @@
 #include <string>
 #include <vector>
 
-#include "client/client.h"
 #include "common/child_process.h"
+#include "common/net/channel.h"
+#include "tessera/client.h"
+#include "tessera/v1/tessera.grpc.pb.h"
 #include "tests/support/eventually.h"
 #include "tests/support/files.h"
 

@@ -1,0 +1,45 @@
+#include <unistd.h>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/strip.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/printing.h"
+
+namespace tessera::cli {
+
+absl::Status Complete(const Client::Options& connection, const v1::CompleteRequest& request,
+                      bool json) {
+  std::string text;
+  Json tokens = Json::array();
+  const auto take = [&](const v1::Piece& piece) {
+    text += piece.text();
+    tokens.push_back(piece.token());
+    if (json || std::cout << piece.text() << std::flush) return absl::OkStatus();
+    return absl::FailedPreconditionError("cannot write to standard output");
+  };
+  const auto summary = Client(connection).Complete(request, {take, SayRetry});
+  // For the shell's prompt. A pipe or a file gets the text and nothing else.
+  if (!json && !text.empty() && !text.ends_with('\n') && isatty(STDOUT_FILENO) == 1) {
+    std::cout << std::endl;
+  }
+  if (!summary.ok()) return summary.status();
+  SayWarnings(*summary);
+  if (json) {
+    const std::string ending = v1::Ending_Name(summary->ending());
+    PrintJson({{"text", text},
+               {"tokens", tokens},
+               {"ending", absl::AsciiStrToLower(absl::StripPrefix(ending, "ENDING_"))},
+               {"prompt_tokens", summary->prompt_tokens()},
+               {"completion_tokens", summary->completion_tokens()},
+               {"seed", summary->seed()},
+               {"flops", summary->flops()},
+               {"total_seconds", summary->total_seconds()},
+               {"request_id", summary->request_id()},
+               {"warnings", summary->warnings()}},
+              kOneLine);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tessera::cli

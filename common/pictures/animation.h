@@ -1,0 +1,15 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+namespace tessera::pictures {
+
+// A WebP file that loops for ever. `frames` are picture files of one size, and `quality` is from 1
+// to 100. Frames that look alike may become one that lasts longer.
+absl::StatusOr<std::string> EncodeAnimatedWebp(const std::vector<std::string>& frames,
+                                               int frame_rate, int quality);
+
+}  // namespace tessera::pictures

@@ -1,0 +1,151 @@
+#include "tests/client/fake_server.h"
+
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <google/protobuf/text_format.h>
+#include <grpcpp/server_builder.h>
+
+#include "common/child_process.h"
+#include "common/pictures/pictures.h"
+
+namespace tessera::testing {
+namespace {
+
+constexpr int kFakeSide = 32;
+constexpr int kFakeFrames = 9;
+
+void SendFrame(grpc::ServerWriter<v1::GenerateResponse>& stream, v1::Image image) {
+  const std::vector<uint8_t> pixels(size_t{3} * kFakeSide * kFakeSide,
+                                    FakeServer::FakeGrey(image.index(), image.frame()));
+  const std::string file = pictures::Encode(pixels.data(), {kFakeSide, kFakeSide}, {}).value();
+  image.set_width(kFakeSide);
+  image.set_height(kFakeSide);
+  image.set_byte_count(file.size());
+  v1::GenerateResponse response;
+  *response.mutable_image() = image;
+  stream.Write(response);
+  for (const std::string& half : {file.substr(0, file.size() / 2), file.substr(file.size() / 2)}) {
+    response.mutable_chunk()->set_index(image.index());
+    response.mutable_chunk()->set_data(half);
+    stream.Write(response);
+  }
+}
+
+}  // namespace
+
+CommandResult RunTessera(const ScratchFolder& folder, const std::vector<std::string>& arguments,
+                         const std::vector<std::string>& variables) {
+  const ScratchFolder outputs;
+  std::vector<std::string> command = {
+      "/bin/sh", "-c",         R"(exec "$@" >"$0/1" 2>"$0/2")", outputs.path(), "/usr/bin/env",
+      "-C",      folder.path()};
+  command.insert(command.end(), variables.begin(), variables.end());
+  command.push_back(Program("tessera"));
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  return {OutputOf(command).ok(), ReadFile(outputs / "1"), ReadFile(outputs / "2")};
+}
+
+FakeServer::FakeServer(Script script) : script_(std::move(script)) {
+  int port = 0;
+  server_ = grpc::ServerBuilder()
+                .AddListeningPort("127.0.0.1:0", grpc::InsecureServerCredentials(), &port)
+                .RegisterService(this)
+                .BuildAndStart();
+  address_ = absl::StrCat("127.0.0.1:", port);
+}
+
+CommandResult FakeServer::Run(const std::vector<std::string>& arguments,
+                              std::vector<std::string> variables) const {
+  variables.push_back("TESSERA_SERVER=" + address_);
+  return RunTessera(folder_, arguments, variables);
+}
+
+std::vector<std::string> FakeServer::requests() const {
+  const std::lock_guard lock(mutex_);
+  return requests_;
+}
+
+grpc::Status FakeServer::Generate(grpc::ServerContext* /*context*/,
+                                  const v1::GenerateRequest* request,
+                                  grpc::ServerWriter<v1::GenerateResponse>* stream) {
+  const int call = Record(*request);
+  const int asked = request->has_frames() ? request->frames() : kFakeFrames;
+  const int frames = script_.task == v1::TASK_VIDEO ? asked : 0;
+  int sent = 0;
+  for (int index = 0; index < std::max(1, request->count()); ++index) {
+    for (int frame = 0; frame < std::max(1, frames); ++frame) {
+      if (IsCut(call, sent++)) return {script_.failure, "cut"};
+      v1::Image image;
+      image.set_index(index);
+      image.set_seed(request->seed() + index);
+      image.set_frame(frame);
+      image.set_frame_count(frames);
+      if (frame + 1 >= frames) image.mutable_timings()->set_decode_seconds(0.25);
+      SendFrame(*stream, image);
+    }
+  }
+  v1::GenerateResponse response;
+  response.mutable_summary()->mutable_settings()->set_frames(frames);
+  stream->Write(response);
+  return grpc::Status::OK;
+}
+
+grpc::Status FakeServer::Complete(grpc::ServerContext* /*context*/,
+                                  const v1::CompleteRequest* request,
+                                  grpc::ServerWriter<v1::CompleteResponse>* stream) {
+  const int call = Record(*request);
+  v1::CompleteResponse response;
+  int sent = 0;
+  for (const std::string& piece : script_.pieces) {
+    if (IsCut(call, sent)) return {script_.failure, "cut"};
+    response.mutable_piece()->set_text(piece);
+    response.mutable_piece()->set_token(sent++ + (script_.forgetful ? call : 0));
+    stream->Write(response);
+  }
+  v1::CompletionSummary& summary = *response.mutable_summary();
+  summary.set_ending(v1::ENDING_STOP_STRING);
+  summary.set_prompt_tokens(3);
+  summary.set_completion_tokens(sent);
+  summary.set_seed(request->seed());
+  summary.set_flops(1e6 * sent);
+  summary.add_warnings("it is made up");
+  stream->Write(response);
+  return grpc::Status::OK;
+}
+
+grpc::Status FakeServer::GetModelInfo(grpc::ServerContext* /*context*/,
+                                      const v1::GetModelInfoRequest* /*request*/,
+                                      v1::ModelInfo* info) {
+  if (script_.loading) return {grpc::UNAVAILABLE, "loading"};
+  info->set_name("fake");
+  info->set_task(script_.task);
+  info->mutable_defaults()->set_frames(kFakeFrames);
+  info->mutable_defaults()->set_frame_rate(24);
+  info->mutable_limits()->set_max_frames(257);
+  return grpc::Status::OK;
+}
+
+grpc::Status FakeServer::GetClusterInfo(grpc::ServerContext* /*context*/,
+                                        const v1::GetClusterInfoRequest* /*request*/,
+                                        v1::ClusterInfo* info) {
+  google::protobuf::TextFormat::ParseFromString(
+      R"(layout: "patch=2" dtype: "bf16" queued_images: 5 running_images: 2
+         workers { device: "cuda:0" pid: 41 ready: true load: 0.5
+                   memory { weight_bytes: 5000000000 peak_bytes: 9000000000 } }
+         workers { rank: 1 host: "far" device: "cuda:1" place { patch: 1 } })",
+      info);
+  return grpc::Status::OK;
+}
+
+int FakeServer::Record(const google::protobuf::Message& request) {
+  const std::lock_guard lock(mutex_);
+  requests_.push_back(request.ShortDebugString());
+  return static_cast<int>(requests_.size()) - 1;
+}
+
+bool FakeServer::IsCut(int call, int sent) const {
+  return call < std::ssize(script_.cuts) && script_.cuts[call] == sent;
+}
+
+}  // namespace tessera::testing
