@@ -17,7 +17,7 @@ build_packages=(
 )
 
 # shellcheck disable=SC2034 # ./run test installs these.
-test_packages=(curl git)
+test_packages=(curl ffmpeg git)
 
 say() { echo "==> $*" >&2; }
 
