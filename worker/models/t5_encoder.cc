@@ -67,13 +67,14 @@ class T5Encoder::Layer {
 
  private:
   at::Tensor Attend(const at::Tensor& x, const at::Tensor& bias, nn::Step& step) const {
-    const at::Tensor parts = query_key_value_
-                                 ->Forward(x, step)  // [3, 1, heads, tokens, head_size]
+    // [3, 1, heads, tokens, head_size]. T5 does not scale its scores, so they too need fp32.
+    const at::Tensor parts = query_key_value_->Forward(x, step)
+                                 .to(at::kFloat)
                                  .unflatten(-1, {3, spec_.heads, spec_.head_size})
                                  .permute({2, 0, 3, 1, 4});
-    const at::Tensor keys = parts.narrow(3, 0, bias.size(3));
-    const at::Tensor mixed = at::scaled_dot_product_attention(
-        parts[0], keys[1], keys[2], bias, /*dropout_p=*/0, /*is_causal=*/false, /*scale=*/1);
+    const at::Tensor attended = parts.narrow(3, 0, bias.size(3));
+    const at::Tensor scores = at::matmul(parts[0], attended[1].mT()) + bias;
+    const at::Tensor mixed = at::matmul(scores.softmax(-1), attended[2]).to(x.scalar_type());
     const at::Tensor y = attention_out_->Forward(mixed.transpose(1, 2).flatten(2), step);
     if (!is_fp16_) return y;
     const float most = std::numeric_limits<at::Half>::max();

@@ -12,8 +12,7 @@
 namespace tessera::models {
 
 // T5's tokenizer. It gives the ids of Hugging Face's T5Tokenizer, which LTX-Video's
-// model_index.json names. T5TokenizerFast differs: it adds an end token even after one in the text,
-// and makes a token of white space at the end.
+// model_index.json names. Unlike T5TokenizerFast, it adds no end token to a text that ends in one.
 class T5Tokenizer {
  public:
   struct Tokens {
