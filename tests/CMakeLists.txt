@@ -34,7 +34,8 @@ tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
-          worker/models/layers_test.cc worker/parallel/random_layouts_test.cc
+          worker/models/layers_test.cc worker/models/t5_encoder_test.cc
+          worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/samplers_test.cc worker/weights/checkpoint_test.cc
           worker/weights/model_source_test.cc

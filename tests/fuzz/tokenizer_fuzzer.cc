@@ -10,6 +10,7 @@
 #include "tests/support/files.h"
 #include "worker/models/byte_pairs.h"
 #include "worker/models/clip_tokenizer.h"
+#include "worker/models/gpt2_tokenizer.h"
 #include "worker/weights/config.h"
 
 namespace tessera::testing {
@@ -87,11 +88,25 @@ class Invariants {
   std::array<std::string, 256> symbol_of_;
 };
 
+void CheckGpt2(const std::string& text) {
+  static const models::Gpt2Tokenizer tokenizer(kTestData / "text/gpt2");
+  std::string bytes;
+  for (const int64_t id : tokenizer.Encode(text)) {
+    REQUIRE(id <= tokenizer.largest_id() && !tokenizer.BytesOf(id).empty());
+    bytes += tokenizer.BytesOf(id);
+  }
+  // Nothing is lost but the white space that these two tokens take.
+  const auto has = [&](const char* token) { return text.find(token) != std::string::npos; };
+  REQUIRE(bytes == text || has("<left>") || has("<right>"));
+}
+
 }  // namespace
 }  // namespace tessera::testing
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   static const tessera::testing::Invariants invariants;
-  invariants.Check({reinterpret_cast<const char*>(data), size});
+  const std::string text(reinterpret_cast<const char*>(data), size);
+  invariants.Check(text);
+  tessera::testing::CheckGpt2(text);
   return 0;
 }

@@ -5,6 +5,7 @@ import importlib.util
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -59,6 +60,11 @@ FLAT = {
     "config.json": "{}",
     "scheduler_config.json": "{}",
 }
+GPT2 = {
+    "config.json": '{"model_type": "gpt2"}',
+    **dict.fromkeys(["generation_config.json", "tokenizer_config.json", "model.safetensors"], ""),
+    **dict.fromkeys(["vocab.json", "merges.txt", "tokenizer.json"], ""),
+}
 
 
 class FakeRepository:
@@ -110,6 +116,29 @@ class Fetch(unittest.TestCase):
         files = {"config.json": "{}", f"{WEIGHTS}.safetensors": ""}
         self.assertEqual(self.fetched(files | {f"{WEIGHTS}.bin": ""}), set(files))
 
+    def test_takes_a_language_model_with_its_tokenizer(self):
+        others = ["pytorch_model.bin", "tf_model.h5", "flax_model.msgpack", "64.tflite"]
+        others += ["onnx/config.json", "onnx/decoder_model.onnx", "onnx/tokenizer.json"]
+        self.assertEqual(self.fetched(GPT2 | dict.fromkeys(others, "")), set(GPT2))
+        with self.assertRaisesRegex(ModelError, "has no tokenizer.json"):
+            self.fetched({file: GPT2[file] for file in ("config.json", "model.safetensors")})
+
+    def test_takes_only_the_components_of_a_video_model(self):
+        names = ["scheduler", "text_encoder", "tokenizer", "transformer", "vae"]
+        index = {"_class_name": "LTXPipeline", **dict.fromkeys(names, ["a", "B"])}
+        files = {
+            "model_index.json": json.dumps(index),
+            "scheduler/scheduler_config.json": "{}",
+            **{f"{name}/config.json": "{}" for name in ("text_encoder", "transformer", "vae")},
+            "text_encoder/model.safetensors.index.json": '{"weight_map": {"a": "one"}}',
+            "text_encoder/one": "",
+            "tokenizer/spiece.model": "",
+            "tokenizer/tokenizer_config.json": "{}",
+            **{f"{name}/{WEIGHTS}.safetensors": "" for name in ("transformer", "vae")},
+        }
+        others = dict.fromkeys(["ltx-video-2b-v0.9.safetensors", "media/trailer.gif"], "")
+        self.assertEqual(self.fetched(files | others), set(files))
+
     @unittest.skipUnless(importlib.util.find_spec("torch"), "needs PyTorch")
     def test_converts_a_flat_folder_that_has_only_a_pickle(self):
         import torch
@@ -120,10 +149,13 @@ class Fetch(unittest.TestCase):
         self.assertTrue(any(self.folder.rglob(f"{WEIGHTS}.safetensors")))
 
     def test_an_interrupted_download_is_never_taken_for_whole(self):
-        for count in range(len(CONFIGURATION | CHOSEN_WEIGHTS)):
-            with self.assertRaises(ConnectionError):
-                fetch.download(Wanted("org/name"), FakeRepository(PIPELINE, fail_after=count))
-            self.assertFalse(is_cached(Wanted("org/name")), count)
+        for files, needed in (PIPELINE, CONFIGURATION | CHOSEN_WEIGHTS), (GPT2, GPT2):
+            for count in range(len(needed)):
+                repository = FakeRepository(files, fail_after=count)
+                with self.assertRaises(ConnectionError):
+                    fetch.download(Wanted("org/name"), repository)
+                self.assertFalse(is_cached(Wanted("org/name")), count)
+            shutil.rmtree(repository.snapshot)
 
     def test_says_what_a_repository_lacks(self):
         for files, message in ({"a.ckpt": ""}, "no model_index.json"), (FLAT, "has no weights"):
