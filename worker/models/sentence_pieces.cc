@@ -23,6 +23,23 @@ auto* LoadPiecesParser() {
   return reinterpret_cast<decltype(&TesseraParseSentencePieces)>(parser);
 }
 
+// A file that is cut short between two pieces still parses, as a smaller model. The pieces and the
+// trainer's settings are Protobuf fields 1 and 2, each with its size, and the normalizer follows.
+bool ReachesNormalizer(std::string_view bytes) {
+  size_t position = 0;
+  while (position < bytes.size() && (bytes[position] == '\x0A' || bytes[position] == '\x12')) {
+    size_t size = 0;
+    ++position;
+    for (int shift = 0; shift < 35 && position < bytes.size(); shift += 7) {
+      const auto byte = static_cast<uint8_t>(bytes[position++]);
+      size |= size_t{byte & 0x7FU} << shift;
+      if (byte < 0x80) break;
+    }
+    position += size;
+  }
+  return position < bytes.size();
+}
+
 }  // namespace
 
 std::unique_ptr<const SentencePieces> SentencePieces::Read(const std::filesystem::path& file) {
@@ -30,7 +47,7 @@ std::unique_ptr<const SentencePieces> SentencePieces::Read(const std::filesystem
   static auto* const parse = LoadPiecesParser();
   std::unique_ptr<const SentencePieces> model(
       parse(mapping.bytes().data(), mapping.bytes().size()));
-  if (!model) {
+  if (!model || !ReachesNormalizer(mapping.bytes())) {
     throw weights::ModelError(file, "is not a whole SentencePiece model: download it again");
   }
   return model;

@@ -141,8 +141,10 @@ TEST(T5Tokenizer, NamesWhatItCannotFollow) {
   const auto error = [&] { return ModelErrorOf([&] { const T5Tokenizer t5(scratch.path()); }); };
   EXPECT_THAT(error(), HasSubstr("spiece.model: "));
   const std::string model = ReadFile(kT5Files / "spiece.model");
-  WriteFile(scratch / "spiece.model", model.substr(0, model.size() - 1));
-  EXPECT_THAT(error(), HasSubstr("spiece.model: is not a whole SentencePiece model"));
+  for (size_t size = 1; size < model.size(); ++size) {
+    WriteFile(scratch / "spiece.model", model.substr(0, size));
+    ASSERT_THAT(error(), HasSubstr("spiece.model: is not a whole SentencePiece model")) << size;
+  }
   WriteFile(scratch / "spiece.model", model);
   WriteFile(scratch / "tokenizer_config.json", R"({"legacy": false})");
   EXPECT_THAT(error(), HasSubstr("tokenizer_config.json: legacy = false is not implemented"));
