@@ -4,6 +4,7 @@ add_subdirectory(metrics)
 add_subdirectory(cluster)
 add_subdirectory(web)
 add_subdirectory(api)
+add_subdirectory(http)
 
 tessera_library(server_options
   SOURCES access_flags.cc options.cc placement_flags.cc
@@ -12,5 +13,5 @@ tessera_library(server_options
 add_executable(tessera-server main.cc ready_file.cc server.cc)
 # Nothing calls into the health descriptors; reflection finds them only if they are linked anyway.
 target_link_libraries(tessera-server PRIVATE
-  tessera_api tessera_server_options nlohmann_json::nlohmann_json gRPC::grpc++_reflection
+  tessera_http tessera_server_options nlohmann_json::nlohmann_json gRPC::grpc++_reflection
   $<LINK_LIBRARY:WHOLE_ARCHIVE,tessera_health_proto>)

@@ -5,6 +5,7 @@
 #include <memory>
 #include <mutex>
 #include <system_error>
+#include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -14,8 +15,9 @@
 
 #include "common/log.h"
 #include "server/api/coordination_service.h"
-#include "server/api/http_endpoints.h"
 #include "server/api/inference_service.h"
+#include "server/http/http_server.h"
+#include "server/http/routes.h"
 #include "server/ready_file.h"
 
 namespace tessera::server {
@@ -53,12 +55,14 @@ class Server {
   Server(const ServerOptions& options, BlockingQueue<StopOrder>& stop)
       : options_(options),
         stop_(stop),
+        gate_(options_.api_keys, options.cluster.limits.streams),
         coordinator_(options.cluster, loop_, metrics_,
                      {.on_change = [this] { OnClusterChange(); },
                       .on_fatal = [&stop](const absl::Status& cause) { stop.Push({cause}); }}),
-        gate_(options_.api_keys, options.cluster.limits.streams),
         reception_(loop_, coordinator_),
         inference_(loop_, coordinator_, gate_, reception_),
+        routes_({loop_, coordinator_, gate_, reception_, metrics_, options.http,
+                 options.tls && options.tls->is_mutual(), [this] { return readiness(); }}),
         coordination_(loop_, coordinator_, options.worker_token) {}
 
   absl::Status Start() {
@@ -93,16 +97,20 @@ class Server {
     return absl::OkStatus();
   }
 
-  // gRPC's servers go before the event loop, which ends their calls.
+  // The servers go before the event loop, which ends their calls.
   ~Server() {
     OnLoop([&] { coordinator_.Stop(); });
     std::error_code ignored;
     if (announced_ && fs::is_regular_file(fs::symlink_status(options_.ready_file, ignored))) {
       fs::remove(options_.ready_file, ignored);
     }
+    const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
     for (grpc::Server* server : {client_server_.get(), worker_server_.get()}) {
-      if (server != nullptr) server->Shutdown(std::chrono::system_clock::now() + kShutdownGrace);
+      if (server != nullptr) server->Shutdown(deadline);
     }
+    while (gate_.open_streams() > 0 && std::chrono::system_clock::now() < deadline)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    http_.reset();
     loop_.Stop();
   }
 
@@ -125,18 +133,18 @@ class Server {
     if (!clients.ok()) return clients.status();
     client_server_ = *std::move(clients);
     SetReadiness(coordinator_.readiness());
-    const auto readiness = [this] {
-      const std::lock_guard lock(readiness_mutex_);
-      return readiness_;
-    };
-    auto http =
-        HttpEndpoints::Start(options_.http, {metrics_, options_.api_keys, tls(), readiness});
+    auto http = HttpServer::Start(options_.http, tls(), std::bind_front(&Routes::Find, &routes_));
     if (!http.ok()) return http.status();
     http_ = *std::move(http);
     if (!options_.api_keys.empty() && !options_.tls && !options_.grpc.IsLoopback()) {
       Warn("without --tls-cert, API keys cross the network as plain text");
     }
     return absl::OkStatus();
+  }
+
+  absl::Status readiness() {
+    const std::lock_guard lock(readiness_mutex_);
+    return readiness_;
   }
 
   void SetReadiness(const absl::Status& readiness) {
@@ -157,9 +165,8 @@ class Server {
     }
     const std::string layout = cluster.layout().empty() ? "one worker" : cluster.layout();
     Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ", cluster.dtype(),
-                     "): gRPC on ", options_.grpc.ToString(), ", metrics on ",
-                     options_.tls ? "https://" : "http://", http_->address().ToString(),
-                     "/metrics"));
+                     "): gRPC on ", options_.grpc.ToString(), ", HTTP on ",
+                     options_.tls ? "https://" : "http://", http_->address().ToString(), "/"));
     if (options_.ready_file.empty()) return;
     const bool is_first = !std::exchange(announced_, true);
     const absl::Status written =
@@ -169,19 +176,20 @@ class Server {
 
   ServerOptions options_;
   BlockingQueue<StopOrder>& stop_;
+  Gate gate_;
   Metrics metrics_;
   EventLoop loop_;
   Coordinator coordinator_;
-  Gate gate_;
   Reception reception_;
   InferenceService inference_;
+  Routes routes_;
   CoordinationService coordination_;
   std::mutex readiness_mutex_;
   absl::Status readiness_;
   bool announced_ = false;
   std::unique_ptr<grpc::Server> client_server_;
   std::unique_ptr<grpc::Server> worker_server_;
-  std::unique_ptr<HttpEndpoints> http_;
+  std::unique_ptr<HttpServer> http_;
 };
 
 }  // namespace

@@ -11,9 +11,9 @@ clang_version=16 # Both systems have it, and versions format differently.
 build_packages=(
   ca-certificates cmake g++ iproute2 ninja-build openssl pkg-config python3-venv
   grpc-proto libabsl-dev libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc
-  libcli11-dev libcpp-httplib-dev libevent-dev libgloo-dev libgmock-dev libgtest-dev libicu-dev
+  libcli11-dev libcpp-httplib-dev libgloo-dev libgmock-dev libgtest-dev libicu-dev
   libjpeg-dev libsentencepiece-dev libspng-dev libssl-dev libtomlplusplus-dev libwebp-dev
-  nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
+  libgnutls28-dev libmicrohttpd-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
 )
 
 # shellcheck disable=SC2034 # ./run test installs these.

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include <absl/strings/str_cat.h>
+#include <openssl/ssl.h>
 
 #include "common/files.h"
 
@@ -20,9 +21,8 @@ absl::StatusOr<ServerTls> ServerTls::Load(const Files& files) {
   const auto refuse = [](const std::string& file, const std::string& reason) {
     return absl::InvalidArgumentError(absl::StrCat(file, ": ", reason));
   };
-  tls.context_ = {SSL_CTX_new(TLS_server_method()), SSL_CTX_free};
-  SSL_CTX* context = tls.context_.get();
-  SSL_CTX_set_min_proto_version(context, TLS1_2_VERSION);
+  const std::shared_ptr<SSL_CTX> trial(SSL_CTX_new(TLS_server_method()), SSL_CTX_free);
+  SSL_CTX* context = trial.get();
   // Or OpenSSL would ask on the terminal.
   SSL_CTX_set_default_passwd_cb(context, [](char*, int, int, void*) { return 0; });
   if (SSL_CTX_use_PrivateKey_file(context, files.key.c_str(), SSL_FILETYPE_PEM) != 1) {
@@ -38,10 +38,6 @@ absl::StatusOr<ServerTls> ServerTls::Load(const Files& files) {
   if (SSL_CTX_load_verify_file(context, files.client_authorities.c_str()) != 1) {
     return refuse(files.client_authorities, "holds no certificate in PEM form");
   }
-  SSL_CTX_set_verify(context, SSL_VERIFY_PEER, nullptr);
-  // Without a name for its sessions, a server that verifies clients fails those that resume one.
-  constexpr unsigned char kSessions = 1;
-  SSL_CTX_set_session_id_context(context, &kSessions, 1);
   return tls;
 }
 

@@ -5,7 +5,6 @@
 
 #include <absl/status/statusor.h>
 #include <grpcpp/security/server_credentials.h>
-#include <openssl/ssl.h>
 
 namespace tessera::server {
 
@@ -23,14 +22,15 @@ class ServerTls {
 
   bool is_mutual() const { return !client_authorities_.empty(); }
   std::shared_ptr<grpc::ServerCredentials> GrpcCredentials() const;
-  // It refuses a bad client certificate but not a missing one, since probes have none.
-  SSL_CTX* http_context() const { return context_.get(); }
+  // In PEM form.
+  const std::string& certificate() const { return certificate_; }
+  const std::string& key() const { return key_; }
+  const std::string& client_authorities() const { return client_authorities_; }
 
  private:
   std::string certificate_;
   std::string key_;
   std::string client_authorities_;
-  std::shared_ptr<SSL_CTX> context_;
 };
 
 }  // namespace tessera::server

@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 
 #include "common/log.h"
 #include "common/worker_environment.h"
@@ -143,6 +144,7 @@ void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {
   OnUsage(member, report.usage());
+  workers_[member].load.Record(absl::Seconds(report.busy_seconds()), absl::Now());
   const int rank = RankOf(member);
   context_.metrics.RecordRankStep(rank, context_.options.layout.mesh.Locate(rank).pipeline, report);
   if (context_.trace != nullptr) context_.trace->Add(rank, report);
@@ -277,6 +279,13 @@ void WorkerGroup::Describe(v1::ClusterInfo& info) const {
     out.set_device(options.device == DeviceKind::kCpu ? "cpu" : absl::StrCat("cuda:", gpu));
     out.set_ready(serving());
     *out.mutable_memory() = worker.memory;
+    out.set_load(worker.load.Share(absl::Now()));
+    const Coordinates at = options.layout.mesh.Locate(RankOf(member));
+    v1::Place& place = *out.mutable_place();
+    place.set_cfg(at.cfg);
+    place.set_pipeline(at.pipeline);
+    place.set_patch(at.patch);
+    place.set_tensor(at.tensor);
   }
 }
 

@@ -13,6 +13,7 @@
 #include "server/metrics/metrics.h"
 #include "server/metrics/trace_file.h"
 #include "server/runtime/event_loop.h"
+#include "server/runtime/load_meter.h"
 #include "server/runtime/outbox.h"
 #include "server/scheduler/scheduler.h"
 
@@ -83,6 +84,7 @@ class WorkerGroup {
     int silent_beats = 0;
     bool ready = false;
     v1::Memory memory;
+    LoadMeter load;
     std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
   };
 

@@ -96,7 +96,7 @@ TEST_F(SecurityTest, MutualTlsAdmitsKnownClientsAndProbes) {
   EXPECT_EQ(CodeOf(server, TlsAs("stranger")), absl::StatusCode::kUnavailable);
   EXPECT_EQ(CodeOf(server, TlsAs("")), absl::StatusCode::kUnavailable);
   EXPECT_EQ(HttpsStatus(server, "/metrics", "known"), 200);
-  EXPECT_EQ(HttpsStatus(server, "/metrics", "stranger"), 0);
+  EXPECT_EQ(HttpsStatus(server, "/metrics", "stranger"), 403);
   EXPECT_EQ(HttpsStatus(server, "/metrics", ""), 403);
   EXPECT_EQ(HttpsStatus(server, "/readyz", ""), 200);
 }

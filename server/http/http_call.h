@@ -1,0 +1,106 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "common/serial_executor.h"
+#include "server/api/gate.h"
+#include "server/api/reception.h"
+#include "server/http/errors.h"
+#include "server/http/message.h"
+
+namespace tessera::server {
+
+// How a route words the coordinator's stream.
+template <typename Response>
+struct Wording {
+  // What each message adds to the reply's body, which may be nothing.
+  std::function<std::string(const Response&)> render;
+  // Events from the first message on, or else one JSON text at the end.
+  bool is_stream = true;
+  std::function<absl::Status(const absl::Status&)> reword = std::identity();
+};
+
+// What a reactor is to gRPC: carries one call's messages to its HTTP client, each once the one
+// before has been taken, and cancels the call if the client goes.
+template <typename Request, typename Response>
+class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>> {
+ public:
+  // Messages are rendered on `writer`.
+  HttpCall(std::string id, Gate::Pass pass, Reception& reception, SerialExecutor& writer)
+      : id_(std::move(id)), pass_(std::move(pass)), reception_(reception), writer_(writer) {}
+
+  const absl::Status& admission() const { return pass_.status; }
+  Request& request() { return request_; }
+
+  // Once, from any thread. A `door` that is not OK is the reason to refuse the request.
+  void Submit(const absl::Status& door, Wording<Response> wording,
+              std::shared_ptr<HttpReply> reply) {
+    door_ = door;
+    wording_ = std::move(wording);
+    reply_ = std::move(reply);
+    until_finished_ = this->shared_from_this();
+    reply_->OnClose([self = until_finished_] {
+      if (!self->is_finished_) self->reception_.Cancel(self->outbox_);
+    });
+    reception_.Submit({id_, outbox_}, request_, door);
+  }
+
+  // For the Outbox.
+  void StartWrite(const Response* message) {
+    writer_.Post([this, outbox = outbox_, message] {
+      if (!wording_.is_stream) {
+        body_ += wording_.render(*message);
+        return outbox->OnWriteDone(/*ok=*/true);
+      }
+      if (!std::exchange(has_begun_, true)) {
+        // The second keeps nginx from holding events back.
+        reply_->Begin(Named(
+            {.headers = {{"Content-Type", "text/event-stream"}, {"X-Accel-Buffering", "no"}}}));
+      }
+      reply_->Write(wording_.render(*message), [outbox](bool ok) { outbox->OnWriteDone(ok); });
+    });
+  }
+
+  void Finish(const grpc::Status& status) {
+    is_finished_ = true;
+    writer_.Post([self = std::move(until_finished_), status] {
+      self->Conclude(self->door_.ok() ? FromGrpc(status) : self->door_);
+    });
+  }
+
+ private:
+  HttpHead Named(HttpHead head) const {
+    head.headers["X-Request-Id"] = id_;
+    return head;
+  }
+
+  void Conclude(const absl::Status& outcome) {
+    const std::shared_ptr<HttpReply> reply = std::move(reply_);
+    [[maybe_unused]] const Request uploads = std::move(request_);  // The client may be slow to go.
+    if (outcome.ok())
+      return has_begun_ ? reply->End() : reply->Send(Named(JsonHead()), std::move(body_));
+    const absl::Status error = wording_.reword(outcome);
+    if (!has_begun_) return reply->Send(Named(ErrorHead(error)), ErrorJson(error));
+    reply->Write(EventOf(ErrorJson(error)), [reply](bool) { reply->End(); });
+  }
+
+  const std::string id_;
+  const Gate::Pass pass_;
+  Reception& reception_;
+  SerialExecutor& writer_;
+  const std::shared_ptr<Outbox<Response>> outbox_ = std::make_shared<Outbox<Response>>(this);
+  Request request_;
+  absl::Status door_;
+  Wording<Response> wording_;
+  std::shared_ptr<HttpReply> reply_;
+  std::shared_ptr<HttpCall> until_finished_;
+  std::atomic<bool> is_finished_ = false;
+  bool has_begun_ = false;
+  std::string body_;
+};
+
+}  // namespace tessera::server

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <thread>
+
+#include <absl/status/statusor.h>
+
+#include "common/net/address.h"
+#include "server/api/tls.h"
+#include "server/http/exchange.h"
+
+struct MHD_Daemon;
+
+namespace tessera::server {
+
+// Serves HTTP until it is destroyed. One thread of its own waits on all connections and takes a
+// little from each in turn, so no number of slow, idle or large ones holds up a probe.
+class HttpServer {
+ public:
+  // `tls` is null for plain HTTP, and must outlive the server.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address,
+                                                           const ServerTls* tls, Router router);
+  ~HttpServer();
+
+  // With the port that it got.
+  const Address& address() const { return address_; }
+
+ private:
+  HttpServer(Address address, Router router);
+  bool Listen(const ServerTls* tls);
+  bool OnAccess(MHD_Connection* connection, const char* method, const char* path,
+                std::string_view bytes);
+  void Run();
+
+  Address address_;
+  const Router router_;
+  const std::shared_ptr<Poller> poller_ = std::make_shared<Poller>();
+  const BufferedBytes buffered_ = std::make_shared<std::atomic<int64_t>>();
+  std::map<MHD_Connection*, std::shared_ptr<Exchange>> exchanges_;
+  MHD_Daemon* daemon_ = nullptr;
+  bool is_stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace tessera::server

@@ -1,0 +1,29 @@
+// Requests of OpenAI's Images API, as GenerateRequests.
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "server/http/message.h"
+#include "tessera/v1/tessera.pb.h"
+
+namespace tessera::server {
+
+// What such a request says of its reply.
+struct ImagesOptions {
+  bool is_edit = false;
+  bool is_stream = false;
+  bool wants_urls = false;
+  int partial_images = 0;
+};
+
+// Checks only what validation cannot. Slow for an edit, whose mask it redraws.
+absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::GenerateRequest& request);
+
+// Refuses a model that makes no pictures, and spreads the partial images over the steps.
+absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options,
+                        v1::GenerateRequest& request);
+
+// Gives the field that an error starts with the name that it has in this API.
+absl::Status InImagesTerms(const absl::Status& status);
+
+}  // namespace tessera::server

@@ -1,0 +1,70 @@
+// What the HTTP server and the routes know of each other.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include <absl/status/status.h>
+
+namespace tessera::server {
+
+struct HttpRequest {
+  // Empty if the caller sent none. `name` is in lower case.
+  std::string Header(const std::string& name) const {
+    const auto header = headers.find(name);
+    return header == headers.end() ? "" : header->second;
+  }
+
+  std::string method;
+  std::string path;  // Unescaped, and without the query.
+  std::map<std::string, std::string> headers;
+  bool has_client_certificate = false;  // One that has been verified.
+};
+
+using FormFields = std::map<std::string, std::string>;
+
+struct HttpBody {
+  absl::Status status;  // Why it was not read.
+  bool is_form = false;
+  FormFields form;             // Of multipart/form-data.
+  std::string text;            // Of any other type.
+  std::shared_ptr<void> held;  // Counts against the server's bound until it is let go.
+};
+
+struct HttpHead {
+  int status = 200;
+  std::map<std::string, std::string> headers;
+};
+
+// A Server-Sent Event. `data` is one line.
+inline std::string EventOf(const std::string& data) { return "data: " + data + "\n\n"; }
+
+// Any thread may call these, also after the client or the server has gone. None blocks.
+class HttpReply {
+ public:
+  virtual ~HttpReply() = default;
+
+  // Either the whole reply at once...
+  virtual void Send(HttpHead head, std::string body) = 0;
+  // ...or in pieces, each after the `done` of the one before, which says whether the client is
+  // still there.
+  virtual void Begin(HttpHead head) = 0;
+  virtual void Write(std::string piece, std::function<void(bool)> done) = 0;
+  virtual void End() = 0;
+
+  // `task` runs once the reply has been sent or the client has gone.
+  virtual void OnClose(std::function<void()> task) = 0;
+};
+
+// What to do with a request, as decided from its headers. Runs on the server's one thread.
+struct Route {
+  std::function<void(HttpBody, std::shared_ptr<HttpReply>)> handle;
+  size_t max_body_bytes = 0;  // With 0, any body is dropped.
+};
+
+using Router = std::function<Route(const HttpRequest&)>;
+
+}  // namespace tessera::server

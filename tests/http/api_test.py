@@ -1,0 +1,194 @@
+"""The JSON routes, the page, and the Images API through OpenAI's own package."""
+
+import base64
+import json
+import unittest
+
+from doors import ENDLESS, QUICK, DoorTest, Image, events_of, eventually, file_of, openai, picture
+
+SETTINGS = {"seed": 5, "num_inference_steps": 3, "guidance_scale": 2.5, "negative_prompt": "sea"}
+FLAGS = "--prompt 'rød sky' --seed 5 --steps 3 --guidance 2.5 --negative-prompt sea"
+FORM = {"Content-Type": "multipart/form-data; boundary=b"}
+
+
+def part(name, value):
+    return b'--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name, value)
+
+
+class Api(DoorTest):
+    flags = "--parallel cfg=2"
+
+    def generate(self, **more):
+        asked = {"prompt": "rød sky", "size": "64x32", "extra_body": SETTINGS}
+        return self.client.images.generate(**asked | more)
+
+    def edit(self, image, **more):
+        return self.client.images.edit(image=image, prompt="rød sky", extra_body=SETTINGS, **more)
+
+    def assert_as_grpc(self, text, flags):
+        expected = self.server.generate(f"{FLAGS} {flags}")
+        self.assertEqual(picture(text).size, expected.size)
+        self.assertEqual(picture(text).tobytes(), expected.tobytes())
+
+    def saved(self, image, name):
+        image.save(self.server.scratch / name)
+        return self.server.scratch / name
+
+    def test_json_stream_has_grpcs_picture(self):
+        request = {"prompt": "rød sky", "seed": "5", "steps": 3, "guidance": 2.5}
+        request |= {"negativePrompt": "sea", "width": 64, "height": 32, "previewInterval": 1}
+        body = json.dumps(request, ensure_ascii=False).encode("utf-8-sig")
+        reply = self.call("/api/generate", body, {"X-Request-Id": "mine"})
+        self.assertEqual(reply.headers["Content-Type"], "text/event-stream")
+        self.assertEqual(reply.headers["X-Request-Id"], "mine")
+        last = {kind: body for event in events_of(reply) for kind, body in event.items()}
+        self.assertEqual(last.keys(), {"progress", "preview", "image", "chunk", "summary"})
+        self.assertEqual((last["image"]["index"], last["summary"]["requestId"]), (0, "mine"))
+        self.assert_as_grpc(last["chunk"]["data"], "--size 64x32")
+
+    def test_cluster_has_places_and_load(self):
+        self.send("/api/generate", ENDLESS)
+        eventually(lambda: all(0.1 < each["load"] <= 1 for each in self.cluster()["workers"]))
+        self.assertEqual(
+            [worker["place"] for worker in self.cluster()["workers"]],
+            [{"cfg": cfg, "pipeline": 0, "patch": 0, "tensor": 0} for cfg in (0, 1)],
+        )
+
+    def test_page_is_confined(self):
+        reply = self.call("/?from=elsewhere")
+        self.assertIn(b"<html", reply.read())
+        self.assertIn("default-src 'self';", reply.headers["Content-Security-Policy"])
+        self.assertNotIn("unsafe", reply.headers["Content-Security-Policy"])
+        self.assertEqual(reply.headers["X-Content-Type-Options"], "nosniff")
+        self.assert_refused(self.call("/../README.md"), 404, "no route")
+
+    def test_models(self):
+        name = json.load(self.call("/api/model"))["name"]
+        self.assertEqual([model.id for model in self.client.models.list()], [name])
+        self.assertEqual(self.client.models.retrieve(name).object, "model")
+        with self.assertRaisesRegex(openai.NotFoundError, f"has only {name}"):
+            self.client.models.retrieve("another")
+
+    def test_generations_are_grpcs(self):
+        reply = self.generate(model="any", quality="high", user="me", n=None)
+        self.assertEqual((reply.size, reply.output_format, reply.warnings), ("64x32", "png", []))
+        self.assert_as_grpc(reply.data[0].b64_json, "--size 64x32")
+
+    def test_count_formats_urls_and_auto(self):
+        sizes = []
+        for level in (0, 100):
+            reply = self.generate(
+                n=2, output_format="jpeg", output_compression=level, response_format="url"
+            )
+            self.assertEqual([entry.seed for entry in reply.data], [5, 6])
+            text = reply.data[1].url.removeprefix("data:image/jpeg;base64,")
+            self.assertEqual(picture(text).format, "JPEG")
+            sizes.append(len(text))
+        self.assertLess(*sizes)
+        reply = self.generate(
+            prompt="hill " * 99, size="auto", extra_body={"num_inference_steps": 1}
+        )
+        self.assertEqual(picture(reply.data[0].b64_json).size, (256, 256))
+        self.assertTrue(reply.warnings)
+
+    def test_streams(self):
+        steps = SETTINGS | {"num_inference_steps": 6}
+        events = list(self.generate(stream=True, partial_images=2, n=2, extra_body=steps))
+        for index in (0, 1):
+            *partial, done = [event for event in events if event.index == index]
+            self.assertEqual([event.partial_image_index for event in partial], [0, 1])
+            for event in partial:
+                openai.types.ImageGenPartialImageEvent.model_validate(event.to_dict())
+                self.assertEqual(event.size, "{}x{}".format(*picture(event.b64_json).size))
+            openai.types.ImageGenCompletedEvent.model_validate(done.to_dict())
+            self.assertEqual((done.seed, picture(done.b64_json).size), (5 + index, (64, 32)))
+        edited = self.edit(file_of(Image.new("RGB", (32, 32))), stream=True, partial_images=1)
+        self.assertEqual(
+            [event.type for event in edited], ["image_edit.partial_image", "image_edit.completed"]
+        )
+
+    def test_edits_paint_what_is_transparent(self):
+        start = Image.radial_gradient("L").resize((64, 32)).convert("RGB")
+        white = Image.new("L", start.size)
+        white.paste(255, (0, 0, 24, 32))
+        alpha = white.point(lambda grey: 255 - grey)
+        flags = f"--image {self.saved(start, 'start.png')}"
+        self.assert_as_grpc(self.edit(file_of(start)).data[0].b64_json, flags)
+
+        masked = f"--mask {self.saved(white, 'mask.png')}"
+        mask = Image.new("RGB", start.size, "teal")
+        mask.putalpha(alpha)
+        reply = self.edit([("a.png", file_of(start), "image/png")], mask=file_of(mask))
+        self.assert_as_grpc(reply.data[0].b64_json, f"{flags} {masked}")
+
+        start.putalpha(alpha)
+        flags = f"--image {self.saved(start, 'start.png')}"
+        self.assert_as_grpc(self.edit(file_of(start)).data[0].b64_json, f"{flags} {masked}")
+
+    def test_bad_edits(self):
+        file = file_of(Image.new("RGB", (8, 8)))
+        for words, image, more in [
+            ("mask: has no transparent part", file, {"mask": file}),
+            ("mask: the file is empty", file, {"mask": b""}),
+            ("image: GIF files", b"GIF89a", {}),
+            ("more than one", [file, file], {}),
+        ]:
+            with self.subTest(words), self.assertRaisesRegex(openai.BadRequestError, words):
+                self.edit(image, **more)
+
+    def test_errors_use_the_callers_names(self):
+        for name, value in [
+            ("n", 0), ("n", 1.5), ("num_inference_steps", 1001), ("guidance_scale", -1),
+            ("guidance_scale", "nan"), ("seed", -1), ("size", "65x64"), ("size", "large"),
+            ("output_format", "gif"), ("output_compression", 101), ("partial_images", 4),
+            ("background", "transparent"), ("prompt", None), ("prompt", "a" * 40000),
+        ]:  # fmt: skip
+            with self.subTest(name), self.assertRaises(openai.BadRequestError) as caught:
+                self.generate(stream=True, extra_body={name: value})
+            self.assertEqual(caught.exception.param, name)
+            self.assertRegex(caught.exception.body["message"], f"^{name}[ :]")
+
+    def test_malformed_bodies(self):
+        generations, edits = "/v1/images/generations", "/v1/images/edits"
+        for path, body, headers, words in [
+            ("/api/generate", b"{", None, "GenerateRequest in JSON"),
+            ("/api/generate", b"", None, "GenerateRequest in JSON"),
+            ("/api/generate", b'{"prompt": "\xff"}', None, "GenerateRequest in JSON"),
+            ("/api/generate", b'{"promt": ""}', None, "promt"),
+            ("/api/generate", b'{"steps": 0}', None, "steps 0"),
+            ("/api/generate", {"image": base64.b64encode(bytes(10**5)).decode()}, None, "image: "),
+            (generations, b'{"prompt": "\xff"}', None, "not JSON"),
+            (generations, b'{"n": 1e999}', None, "not JSON"),
+            (generations, b"[" * 10**4 + b"]" * 10**4, None, "JSON object"),
+            (generations, {"prompt": "", "steps": 3}, None, 'unknown parameter "steps"'),
+            (generations, {"prompt": ["a"]}, None, "no lists"),
+            (edits, {"prompt": ""}, None, "multipart/form-data"),
+            (edits, b"text", {"Content-Type": "multipart/form-data"}, "boundary"),
+            (edits, b"text", FORM, "boundary"),
+            (edits, part(b"prompt", b"") + part(b"image", b"cut short"), FORM, "not whole"),
+            (edits, part(b"prompt", b"") + b"--b--\r\n", FORM, "image: give"),
+            (edits, part(b"prompt", b"\xff") + b"--b--\r\n", FORM, "UTF-8"),
+            (edits, b"".join(part(b"%d" % i, b"") for i in range(99)), FORM, "at most 64"),
+        ]:
+            with self.subTest(words, body=repr(body)[:60]):
+                self.assert_refused(self.call(path, body, headers), 400, words)
+
+    def test_other_sites_cannot_drive_it(self):
+        rebound = {"Host": "site.example", "Origin": "http://site.example"}
+        for headers in [
+            {"Origin": "http://site.example"},
+            {"Origin": "null"},
+            {"Origin": "http://127.0.0.1:1", "Sec-Fetch-Site": "same-site"},
+            rebound | {"Sec-Fetch-Site": "same-origin"},
+        ]:
+            for path in ("/api/generate", "/v1/images/generations", "/v1/images/edits"):
+                self.assert_refused(self.call(path, QUICK, headers), 403, "--api-keys-file")
+        self.assert_refused(self.call("/api/cluster", None, rebound), 403, "localhost")
+        self.assertEqual(self.call("/healthz", None, rebound).status, 200)
+        for host in (self.server.http, "LOCALHOST:80", "localhost", "[::1]:80"):
+            reply = self.call("/api/generate", QUICK, {"Host": host, "Origin": f"http://{host}"})
+            self.assertIn("summary", list(events_of(reply))[-1])
+
+
+if __name__ == "__main__":
+    unittest.main()
