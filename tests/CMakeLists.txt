@@ -78,5 +78,8 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
+foreach(name api limits)
+  tessera_python_test(Http.${name} http/${name}_test.py)
+endforeach()
 
 add_subdirectory(fuzz)
