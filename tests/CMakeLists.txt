@@ -81,5 +81,6 @@ endforeach()
 foreach(name api limits)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
+tessera_python_test(Docs.examples docs/examples_test.py)
 
 add_subdirectory(fuzz)

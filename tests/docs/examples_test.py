@@ -1,6 +1,7 @@
 """The manual's examples, against a server of the built-in model. examples.py has the rules."""
 
 import importlib.util
+import shutil
 import sys
 import unittest
 from pathlib import Path
@@ -13,7 +14,8 @@ from examples import ROOT, Workspace, examples_of
 from local_server import serve
 
 # So that examples cannot all be marked as not run, or be missed.
-FEWEST_RUN = {"api.md": 1, "deployment.md": 1}
+FEWEST_RUN = {"api.md": 10, "deployment.md": 5}
+DEPLOYMENT_TOOLS = ("docker-compose", "helm", "promtool")
 
 
 class Examples(unittest.TestCase):
@@ -33,6 +35,7 @@ class Examples(unittest.TestCase):
     def test_api(self):
         self.run_page("api.md")
 
+    @unittest.skipUnless(all(map(shutil.which, DEPLOYMENT_TOOLS)), f"needs {DEPLOYMENT_TOOLS}")
     def test_deployment(self):
         self.run_page("deployment.md")
 
