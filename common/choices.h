@@ -24,6 +24,9 @@ enum class PatchMode : uint8_t {
 
 enum class SplitScheme : uint8_t { kRow, kColumn, kAlternate };
 
+// Which layers `tensor` splits: kFeedForward leaves attention whole on every rank.
+enum class TensorScope : uint8_t { kAll, kFeedForward };
+
 // How activations travel between ranks. A quantised kind's value is its number of bits.
 enum class Wire : uint8_t { kNone = 0, kInt8 = 8, kInt4 = 4, kInt2 = 2 };
 
@@ -49,6 +52,8 @@ inline const Spellings<PatchMode> kPatchModes = {
 inline const Spellings<SplitScheme> kSplitSchemes = {{"row", SplitScheme::kRow},
                                                      {"col", SplitScheme::kColumn},
                                                      {"alternate", SplitScheme::kAlternate}};
+inline const Spellings<TensorScope> kTensorScopes = {{"all", TensorScope::kAll},
+                                                     {"ff", TensorScope::kFeedForward}};
 // Whether it is JSON.
 inline const Spellings<bool> kLogFormats = {{"text", false}, {"json", true}};
 inline const Spellings<Wire> kWires = {

@@ -21,6 +21,7 @@ struct Layout {
   int micro_batches = 0;  // 0 for as many as there are stages.
   Wire wire = Wire::kNone;
   bool shard_weights = false;
+  TensorScope tensor_scope = TensorScope::kAll;
 
   // Refuses what cannot work with any model, giving the reason and a layout that would. What
   // depends on the model is for ChooseStages.

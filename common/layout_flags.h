@@ -51,6 +51,8 @@ class LayoutFlags {
                  ->type_name("parameters|uniform|profile|after:SEGMENT,..."),
              AddNumber<int>(app, "--micro-batches", layout_.micro_batches,
                             "In the pipeline at once (default: one for each stage)", 1, 1024),
+             AddChoice(app, "--tensor-scope", layout_.tensor_scope, kTensorScopes,
+                       "What tensor splits; ff leaves attention whole (default: all)"),
              AddChoice(app, "--wire", layout_.wire, kWires,
                        "Quantise the activations that travel (default: none)"),
              app.add_flag("--shard-weights", layout_.shard_weights,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <string_view>
 #include <utility>
 
@@ -12,19 +13,19 @@
 namespace tessera {
 namespace {
 
-// Fills each range up to `limit`, but leaves a segment for each later one. The last range ends
-// short of the last segment if the limit is too low.
-std::vector<SegmentRange> Fill(const std::vector<int64_t>& costs, int stages, int64_t limit) {
-  std::vector<SegmentRange> ranges;
-  int end = 0;
+// Where the first of `stages` ranges from `begin` ends if each is filled up to `limit` but leaves a
+// segment for each later one. None if the limit is too low to reach the last segment.
+std::optional<int> FirstEnd(const std::vector<int64_t>& costs, int begin, int stages,
+                            int64_t limit) {
+  std::optional<int> first_end;
+  int end = begin;
   for (int later = stages - 1; later >= 0; --later) {
-    const int begin = end;
     for (int64_t cost = 0; end < std::ssize(costs) - later && cost + costs[end] <= limit;) {
       cost += costs[end++];
     }
-    ranges.push_back({begin, end});
+    first_end = first_end.value_or(end);
   }
-  return ranges;
+  return end == std::ssize(costs) ? first_end : std::nullopt;
 }
 
 constexpr std::string_view kAfter = "after:";
@@ -65,17 +66,23 @@ absl::StatusOr<std::vector<SegmentRange>> CutAfterNames(const NetworkShape& netw
 }  // namespace
 
 std::vector<SegmentRange> Balance(const std::vector<int64_t>& costs, int stages) {
-  int64_t low = *std::max_element(costs.begin(), costs.end());
-  int64_t high = std::reduce(costs.begin(), costs.end());
-  while (low < high) {
-    const int64_t limit = std::midpoint(low, high);
-    if (Fill(costs, stages, limit).back().end == std::ssize(costs)) {
-      high = limit;
-    } else {
-      low = limit + 1;
+  std::vector<SegmentRange> ranges;
+  // The rest is balanced anew after each stage, or one large segment would set the size of all.
+  for (int begin = 0; stages > 0; --stages) {
+    int64_t low = *std::max_element(costs.begin() + begin, costs.end());
+    int64_t high = std::reduce(costs.begin() + begin, costs.end());
+    while (low < high) {
+      const int64_t limit = std::midpoint(low, high);
+      if (FirstEnd(costs, begin, stages, limit)) {
+        high = limit;
+      } else {
+        low = limit + 1;
+      }
     }
+    ranges.push_back({begin, FirstEnd(costs, begin, stages, low).value()});
+    begin = ranges.back().end;
   }
-  return Fill(costs, stages, low);
+  return ranges;
 }
 
 absl::Status CheckPartition(const std::string& partition, int stages) {
@@ -107,6 +114,7 @@ absl::StatusOr<std::vector<SegmentRange>> ChooseStages(
   for (const SegmentShape& segment : network.segments) {
     costs.push_back(partition == "uniform" ? 1 : segment.parameters());
   }
+  if (partition != "uniform") costs[0] += network.first_stage_parameters;
   return Balance(costs, stages);
 }
 

@@ -12,6 +12,9 @@ int64_t LayerShape::parameters() const {
     case Kind::kGroupNorm:
     case Kind::kLayerNorm:
       return 2 * out;
+    case Kind::kRmsNorm:
+    case Kind::kTable:
+      return out;
     default:
       return 0;
   }
@@ -40,9 +43,19 @@ int NetworkShape::deepest_level() const {
 }
 
 int64_t NetworkShape::parameters() const {
-  int64_t sum = time_embedder_parameters;
+  int64_t sum = time_embedder_parameters + first_stage_parameters;
   for (const SegmentShape& segment : segments) sum += segment.parameters();
   return sum;
+}
+
+NetworkShape NetworkShape::InTensorScope(TensorScope scope) const {
+  NetworkShape scoped = *this;
+  for (SegmentShape& segment : scoped.segments) {
+    for (LayerShape& layer : segment.layers) {
+      if (layer.in_attention && scope == TensorScope::kFeedForward) layer.role = Role::kPlain;
+    }
+  }
+  return scoped;
 }
 
 std::vector<ValueId> NetworkShape::InputsOf(SegmentRange range) const {
@@ -59,6 +72,12 @@ std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
   std::vector<ValueId> outputs = InputsOf({range.end, output_id()});
   std::erase_if(outputs, [&](ValueId value) { return !range.Makes(value); });
   return outputs;
+}
+
+Extent DenoiserExtent(Extent picture, int64_t frames, const ValueShape& latent) {
+  const Extent frame = picture.AtLevel(latent.level);
+  if (latent.time_level == 0) return frame;
+  return {FramesAtLevel(frames, latent.time_level) * frame.pixels(), 1};
 }
 
 }  // namespace tessera

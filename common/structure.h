@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "common/choices.h"
+#include "common/extent.h"
+
 namespace tessera {
 
 // What a layer does for its model, which tells a parallel mode how it may be split.
@@ -34,6 +37,8 @@ struct LayerShape {
     kConv,
     kGroupNorm,
     kLayerNorm,
+    kRmsNorm,  // Of `out / in` sections side by side.
+    kTable,
     kSelfAttention,
     kCrossAttention,
   };
@@ -48,6 +53,7 @@ struct LayerShape {
   int64_t kernel = 1;
   int64_t stride = 1;
   int64_t top_padding = 0;
+  bool in_attention = false;
 
   int64_t parameters() const;
   // What is left of the layer on one rank of a tensor split.
@@ -60,7 +66,8 @@ inline constexpr ValueId kNoValue = -1;
 
 struct ValueShape {
   int64_t channels = 0;
-  int level = 0;  // See Extent::AtLevel.
+  int level = 0;       // See Extent::AtLevel.
+  int time_level = 0;  // See FramesAtLevel.
 
   bool operator==(const ValueShape&) const = default;
 };
@@ -100,6 +107,9 @@ struct NetworkShape {
   int64_t vector_size = 0;
   int64_t time_embedder_parameters = 0;  // Filled in by nn::Measure.
 
+  // What the first stage holds and computes with beside its segments, such as a token embedding.
+  int64_t first_stage_parameters = 0;
+
   // A network that steers another has taps in place of an output, one for each of the other's
   // inlets, and is never cut into stages.
   std::vector<Inlet> inlets;
@@ -114,11 +124,18 @@ struct NetworkShape {
   int deepest_level() const;
   int64_t parameters() const;
 
+  // A copy in which the layers outside `scope` have no role, and so stay whole.
+  NetworkShape InTensorScope(TensorScope scope) const;
+
   // The values that a range reads but does not make, in rising order.
   std::vector<ValueId> InputsOf(SegmentRange range) const;
   // The values that a range makes for later segments or as the network's output, in rising order.
   std::vector<ValueId> OutputsOf(SegmentRange range) const;
 };
+
+// What a denoiser sees of a picture or a clip whose latents are `latent`. A clip's latents are one
+// column of tokens, frame after frame, so that its bands are runs of the sequence.
+Extent DenoiserExtent(Extent picture, int64_t frames, const ValueShape& latent);
 
 // What `tessera-worker --describe` prints.
 struct ModelStructure {
@@ -129,9 +146,12 @@ struct ModelStructure {
   int64_t encoder_parameters = 0;  // In the decoder's dtype.
   bool decoder_overflows_fp16 = false;
   int64_t size_multiple = 1;
-  int64_t default_side = 0;
+  Extent default_size;
+  int64_t default_frames = 1;
   int default_steps = 0;
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.
+
+  bool makes_clips() const { return decoder.input.time_level > 0; }
 };
 
 }  // namespace tessera

@@ -31,6 +31,8 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
                               "Of a picture (default: 16777216)", 4096, kMaxPixels),
            AddNumber<int>(app, "--max-steps", limits.steps, "Of a picture (default: 1000)", 1,
                           kMaxSteps),
+           AddNumber<int>(app, "--max-frames", limits.frames, "Of a clip (default: 1025)", 1,
+                          kMaxFrames),
            AddNumber<int>(app, "--max-count", limits.count, "Pictures in a request (default: 64)",
                           1, kMaxCount),
            AddNumber<float>(app, "--max-memory", gigabytes,

@@ -43,8 +43,8 @@ Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
     if (gpu < std::ssize(gpus)) shares.push_back(gpus[gpu] / std::ranges::count(indices, gpu));
   }
   if (!shares.empty()) hardware.memory_bytes = static_cast<double>(std::ranges::min(shares));
-  const planner::Workload workload = {
-      {model->default_side, model->default_side}, model->default_steps, cluster.dtype};
+  const planner::Workload workload = {model->default_size, model->default_steps, cluster.dtype,
+                                      model->default_frames};
   const auto ranked = planner::RankLayouts(*model, base, workload, hardware);
   ThrowIfError(ranked.status());
   return ranked->front().layout;

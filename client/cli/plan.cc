@@ -32,7 +32,8 @@ void PrintLayoutsJson(const std::vector<Forecast>& forecasts, const planner::Har
 
 void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload& workload,
                 const planner::Hardware& hardware) {
-  absl::PrintF("One picture of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
+  absl::PrintF("%s of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
+               workload.frames > 1 ? absl::StrFormat("%d frames", workload.frames) : "One picture",
                workload.picture.width, workload.picture.height, workload.steps,
                Spell(workload.dtype, kDtypes));
   absl::PrintF("%10s %8s %8s %8s %10s %10s  %s\n", "weights GB", "peak GB*", "MB/step", "step ms*",
@@ -60,11 +61,19 @@ absl::Status Plan(const PlanOptions& options) {
   const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.files);
   if (!model.ok()) return model.status();
   const planner::Workload workload = {
-      .picture = options.size.value_or(Extent{model->default_side, model->default_side}),
+      .picture = options.size.value_or(model->default_size),
       .steps = options.steps.value_or(model->default_steps),
-      .dtype = options.dtype};
+      .dtype = options.dtype,
+      .frames = options.frames ? *options.frames : model->default_frames};
 
   if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok())
+    return status;
+
+  if (options.frames && !model->makes_clips())
+    return absl::InvalidArgumentError("--frames: this model makes still pictures");
+  if (absl::Status status = CheckFrames(workload.frames, workload.picture,
+                                        int64_t{1} << model->decoder.input.time_level);
+      !status.ok())
     return status;
 
   absl::StatusOr<std::vector<Forecast>> forecasts;

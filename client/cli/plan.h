@@ -14,6 +14,7 @@ struct PlanOptions {
   ModelFiles files;
   std::optional<Extent> size;
   std::optional<int> steps;
+  std::optional<int> frames;
   Dtype dtype = Dtype::kFp16;
   planner::Hardware hardware;
   Layout layout;

@@ -9,6 +9,8 @@ void PlanFlags::AddTo(CLI::App& command) {
   AddModelFlags(command, options_.files);
   AddSizeFlag(command, options_.size);
   AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
+  AddNumber<int>(command, "--frames", options_.frames, "Of a clip (default: the model's)", 1,
+                 kMaxFrames);
   AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");
   AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
   AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,

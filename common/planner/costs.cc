@@ -106,6 +106,13 @@ double Flops(const LayerShape& layer, int64_t pixels, int64_t keys, int64_t cont
   return 2 * static_cast<double>(per_pixel) * static_cast<double>(layer.per_pixel ? pixels : 0);
 }
 
+// For each pixel: what the ranks of a tensor split add up in this layer.
+int64_t SummedBytes(const LayerShape& layer, const StepLoad& load) {
+  if (layer.role == Role::kContracting) return layer.out * load.bytes_per_value;
+  const bool is_split_norm = layer.kind == Kind::kRmsNorm && layer.role == Role::kInner;
+  return is_split_norm && layer.per_pixel ? layer.out / layer.in * int64_t{sizeof(float)} : 0;
+}
+
 // One pass of one rank over its stage, with what it sends to the other stages.
 Work WorkOf(const NetworkShape& network, const Layout& layout,
             const std::vector<SegmentRange>& stages, const StepLoad& load, int64_t rows,
@@ -122,16 +129,16 @@ Work WorkOf(const NetworkShape& network, const Layout& layout,
   BandTraffic traffic(layout, load, rows, bands, place.patch, work);
   for (int i = range.begin; i < range.end && part.height > 0; ++i) {
     const int level = network.segments[i].output.level;
-    const int64_t pixels = part.AtLevel(level).pixels();
+    const int64_t pixels = part.AtLevel(level).pixels() *
+                           FramesAtLevel(load.frames, network.segments[i].output.time_level);
     const int64_t keys = trades ? load.latent.AtLevel(level).pixels() : pixels;
     for (const LayerShape& layer : network.segments[i].layers) {
       work.flops += Flops(layer.Sliced(place.tensor, mesh.tensor), rows * pixels, keys,
                           network.context_tokens);
       ++work.layers;
       if (trades) traffic.Add(layer, level);
-      if (mesh.tensor > 1 && layer.role == Role::kContracting) {
-        work.awaited_bytes +=
-            rows * pixels * layer.out * load.bytes_per_value * 2 * (mesh.tensor - 1) / mesh.tensor;
+      if (const int64_t summed = SummedBytes(layer, load); mesh.tensor > 1 && summed > 0) {
+        work.awaited_bytes += rows * pixels * summed * 2 * (mesh.tensor - 1) / mesh.tensor;
         ++work.waits;
       }
     }
@@ -183,9 +190,10 @@ int64_t ActivationValues(const NetworkShape& network, SegmentRange range, Extent
 
 }  // namespace
 
-StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
+StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
                     const std::vector<SegmentRange>& stages, const StepLoad& load,
                     const Hardware& hardware) {
+  const NetworkShape denoiser = network.InTensorScope(layout.tensor_scope);
   const Mesh& mesh = layout.mesh;
   const auto [first_lane, second_lane] = load.rows_by_lane;
   const int64_t most_rows =
@@ -226,7 +234,8 @@ StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
 int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
                            const std::vector<SegmentRange>& stages, const Coordinates& place) {
   return denoiser.time_embedder_parameters +
-         ShardedParameters(denoiser, layout, stages[place.pipeline], place.tensor);
+         ShardedParameters(denoiser.InTensorScope(layout.tensor_scope), layout,
+                           stages[place.pipeline], place.tensor);
 }
 
 absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout& layout,
@@ -241,7 +250,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const int64_t value_bytes = workload.dtype == Dtype::kFp32 ? 4 : 2;
   const bool upcasts = workload.dtype == Dtype::kFp16 && model.decoder_overflows_fp16;
   const int64_t decoder_value_bytes = upcasts ? 4 : value_bytes;
-  const Extent latent = workload.picture.AtLevel(model.decoder.input.level);
+  const Extent latent = DenoiserExtent(workload.picture, workload.frames, model.decoder.input);
 
   const auto cost_at = [&](const Layout& variant, int step) {
     const StepLoad load = {.latent = latent,
@@ -257,7 +266,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const Layout decoder_bands = {.mesh = {.patch = mesh.group_size() / mesh.pipeline},
                                 .patch_mode = PatchMode::kFullSync};
   const SegmentRange whole_decoder = {0, model.decoder.output_id()};
-  const StepLoad decode = {workload.picture, {1, 0}, 0, decoder_value_bytes};
+  const StepLoad decode = {workload.picture, {1, 0}, 0, decoder_value_bytes, workload.frames};
   const int warmups = std::min(workload.steps, layout.warmup_steps + 1);
   forecast.seconds =
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +

@@ -30,6 +30,7 @@ struct StepLoad {
   std::array<int64_t, 2> rows_by_lane = {1, 1};
   int step = 0;
   int64_t bytes_per_value = 2;
+  int64_t frames = 1;  // For a network whose values have time levels.
 };
 
 struct StepCost {
@@ -37,7 +38,7 @@ struct StepCost {
   double seconds = 0;
 };
 
-StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
+StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
                     const std::vector<SegmentRange>& stages, const StepLoad& load,
                     const Hardware& hardware);
 
@@ -45,11 +46,12 @@ StepCost CostOfStep(const NetworkShape& denoiser, const Layout& layout,
 int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
                            const std::vector<SegmentRange>& stages, const Coordinates& place);
 
-// One picture, guided if the model reads text, and with no LoRA or ControlNet.
+// One picture or clip, guided if the model reads text, and with no LoRA or ControlNet.
 struct Workload {
   Extent picture;
   int steps = 1;
   Dtype dtype = Dtype::kFp16;
+  int64_t frames = 1;
 };
 
 struct Forecast {

@@ -70,6 +70,8 @@ std::string FlagsOf(const Layout& layout) {
   add_unless_default("--comm-checkpoint", &Layout::comm_checkpoint, layout.comm_checkpoint);
   add_unless_default("--partition", &Layout::partition, layout.partition);
   add_unless_default("--micro-batches", &Layout::micro_batches, layout.micro_batches);
+  add_unless_default("--tensor-scope", &Layout::tensor_scope,
+                     Spell(layout.tensor_scope, kTensorScopes));
   add_unless_default("--wire", &Layout::wire, Spell(layout.wire, kWires));
   if (layout.shard_weights) flags += " --shard-weights";
   return flags;

@@ -16,17 +16,21 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LayerShape::Kind,
                               {LayerShape::Kind::kConv, "conv"},
                               {LayerShape::Kind::kGroupNorm, "group_norm"},
                               {LayerShape::Kind::kLayerNorm, "layer_norm"},
+                              {LayerShape::Kind::kRmsNorm, "rms_norm"},
+                              {LayerShape::Kind::kTable, "table"},
                               {LayerShape::Kind::kSelfAttention, "self_attention"},
                               {LayerShape::Kind::kCrossAttention, "cross_attention"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerShape, kind, role, in, out, units, bias, per_pixel, kernel,
-                                   stride, top_padding)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level)
+                                   stride, top_padding, in_attention)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, height, width)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
                                    vector_size, time_embedder_parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
                                    control_parameters, encoder_parameters, decoder_overflows_fp16,
-                                   size_multiple, default_side, default_steps, gpu_memory_bytes)
+                                   size_multiple, default_size, default_frames, default_steps,
+                                   gpu_memory_bytes)
 
 namespace planner {
 

@@ -9,37 +9,46 @@
 namespace tessera::server {
 namespace {
 
-class GenerateReactor final : public grpc::ServerWriteReactor<v1::GenerateResponse> {
+template <typename Response>
+class ReplyReactor final : public grpc::ServerWriteReactor<Response> {
  public:
-  GenerateReactor(Reception& reception, Gate::Pass pass)
-      : reception_(reception),
-        pass_(std::move(pass)),
-        reply_(std::make_shared<Outbox<v1::GenerateResponse>>(this)) {}
-
-  const ReplyOutbox& reply() const { return reply_; }
+  // gRPC keeps `request` until the call is finished, which only the coordinator does.
+  template <typename Request>
+  static ReplyReactor* Start(grpc::CallbackServerContext& context, const Request& request,
+                             Gate& gate, Reception& reception) {
+    auto* reactor = new ReplyReactor(reception, gate.Enter(MetadataOf(context, "authorization")));
+    const CallFor<Response> call = {RequestId(MetadataOf(context, "x-request-id")),
+                                    reactor->reply_};
+    context.AddTrailingMetadata("x-request-id", call.id);
+    reception.Submit(call, request, reactor->pass_.status);
+    return reactor;
+  }
 
   void OnCancel() override { reception_.Cancel(reply_); }
   void OnWriteDone(bool ok) override { reply_->OnWriteDone(ok); }
   void OnDone() override { delete this; }
 
  private:
+  ReplyReactor(Reception& reception, Gate::Pass pass)
+      : reception_(reception),
+        pass_(std::move(pass)),
+        reply_(std::make_shared<Outbox<Response>>(this)) {}
+
   Reception& reception_;
   const Gate::Pass pass_;
-  const ReplyOutbox reply_;
+  const std::shared_ptr<Outbox<Response>> reply_;
 };
 
 }  // namespace
 
 grpc::ServerWriteReactor<v1::GenerateResponse>* InferenceService::Generate(
     grpc::CallbackServerContext* context, const v1::GenerateRequest* request) {
-  Gate::Pass pass = gate_.Enter(MetadataOf(*context, "authorization"));
-  const absl::Status door = pass.status;
-  auto* reactor = new GenerateReactor(reception_, std::move(pass));
-  const Call call = {RequestId(MetadataOf(*context, "x-request-id")), reactor->reply()};
-  context->AddTrailingMetadata("x-request-id", call.id);
-  // gRPC keeps `request` until the call is finished, which only the coordinator does.
-  reception_.Submit(call, *request, door);
-  return reactor;
+  return ReplyReactor<v1::GenerateResponse>::Start(*context, *request, gate_, reception_);
+}
+
+grpc::ServerWriteReactor<v1::CompleteResponse>* InferenceService::Complete(
+    grpc::CallbackServerContext* context, const v1::CompleteRequest* request) {
+  return ReplyReactor<v1::CompleteResponse>::Start(*context, *request, gate_, reception_);
 }
 
 grpc::ServerUnaryReactor* InferenceService::AnswerOnLoop(grpc::CallbackServerContext* context,

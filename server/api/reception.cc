@@ -33,9 +33,12 @@ void Reception::Submit(const Call& call, const v1::GenerateRequest& request,
   });
 }
 
-void Reception::Cancel(const ReplyOutbox& reply) {
-  reply->Abandon();
-  loop_.Post([this, reply] { coordinator_.Cancel(reply); });
+void Reception::Submit(const CompletionCall& call, const v1::CompleteRequest& request,
+                       const absl::Status& door) {
+  loop_.Post([this, call, &request, door] {
+    const absl::Status status = door.ok() ? coordinator_.model().status() : door;
+    coordinator_.Submit(call, status.ok() ? Validate(request, *coordinator_.model()) : status);
+  });
 }
 
 absl::Status Reception::Hold(Call& call, size_t bytes) {

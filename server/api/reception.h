@@ -19,8 +19,14 @@ class Reception {
   // From any thread. `request` must last until the reply is finished. A `door` that is not OK is
   // the reason to refuse it.
   void Submit(const Call& call, const v1::GenerateRequest& request, const absl::Status& door);
+  void Submit(const CompletionCall& call, const v1::CompleteRequest& request,
+              const absl::Status& door);
   // From any thread: the client has gone. The reply is still finished, sooner or later.
-  void Cancel(const ReplyOutbox& reply);
+  template <typename Response>
+  void Cancel(const std::shared_ptr<Outbox<Response>>& reply) {
+    reply->Abandon();
+    loop_.Post([this, reply] { coordinator_.Cancel(reply); });
+  }
 
  private:
   // Adds to what the call holds, unless that would be too much.

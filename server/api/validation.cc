@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <limits>
 
 #include <absl/random/random.h>
 #include <absl/strings/ascii.h>
@@ -56,18 +57,46 @@ absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo&
   return status;
 }
 
+// Once the size is settled.
+absl::Status ReadClip(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                      v1::Settings& settings) {
+  if (model.task() != v1::TASK_VIDEO) {
+    if (!request.has_frames() && !request.has_frame_rate()) return absl::OkStatus();
+    return Invalid(request.has_frames() ? "frames" : "frame_rate",
+                   ": this model makes still pictures");
+  }
+  if (request.has_frames()) settings.set_frames(request.frames());
+  if (request.has_frame_rate()) settings.set_frame_rate(request.frame_rate());
+  absl::Status status = CheckFrames(settings.frames(), {settings.height(), settings.width()},
+                                    model.limits().frame_multiple(), model.limits().max_frames());
+  status.Update(CheckRange("frame_rate", settings.frame_rate(), 1, kMaxFrameRate));
+  return status;
+}
+
+// The fields that every kind of request has.
+template <typename Request, typename Checked>
+absl::Status ReadCommon(const Request& request, const v1::Limits& limits, Checked& order) {
+  order.prompt = request.prompt();
+  // 32 bits are all that PyTorch's CPU generator uses, and they survive JSON and JavaScript.
+  order.seed = request.has_seed() ? request.seed() : absl::Uniform<uint32_t>(absl::BitGen());
+  if (request.priority() == v1::PRIORITY_LOW) order.priority = Priority::kLow;
+  if (request.priority() == v1::PRIORITY_HIGH) order.priority = Priority::kHigh;
+  if (!v1::Priority_IsValid(request.priority())) {
+    return Invalid("priority ", request.priority(),
+                   ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH");
+  }
+  return CheckText("prompt", request.prompt(), limits.max_prompt_bytes());
+}
+
 }  // namespace
 
 absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
-  Order order = {.prompt = request.prompt(),
-                 .count = request.has_count() ? request.count() : 1,
+  if (model.task() == v1::TASK_TEXT)
+    return Invalid("this model makes text: call Complete, as `tessera complete` does");
+  Order order = {.count = request.has_count() ? request.count() : 1,
                  .settings = model.defaults(),
                  .preview_interval = request.preview_interval()};
-  if (request.priority() == v1::PRIORITY_LOW) order.priority = Priority::kLow;
-  if (request.priority() == v1::PRIORITY_HIGH) order.priority = Priority::kHigh;
   if (request.has_negative_prompt()) order.negative_prompt = request.negative_prompt();
-  // 32 bits are all that PyTorch's CPU generator uses, and they survive JSON and JavaScript.
-  order.seed = request.has_seed() ? request.seed() : absl::Uniform<uint32_t>(absl::BitGen());
   v1::Settings& settings = order.settings;
   if (request.has_width()) settings.set_width(request.width());
   if (request.has_height()) settings.set_height(request.height());
@@ -79,16 +108,39 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   absl::Status status = CheckRange("steps", settings.steps(), 1, limits.max_steps());
   status.Update(CheckRange("guidance", settings.guidance(), 0.0F, limits.max_guidance()));
   status.Update(CheckRange("count", order.count, 1, limits.max_count()));
-  status.Update(CheckText("prompt", request.prompt(), limits.max_prompt_bytes()));
+  status.Update(ReadCommon(request, limits, order));
   status.Update(CheckText("negative_prompt", request.negative_prompt(), limits.max_prompt_bytes()));
   status.Update(CheckChoice("scheduler", settings.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", order.preview_interval, 0, kMaxSteps));
-  if (!v1::Priority_IsValid(request.priority())) {
-    status.Update(Invalid("priority ", request.priority(),
-                          ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH"));
-  }
   status.Update(ReadExtras(request, model, order.extras));
-  if (status.ok()) status = ReadUploads(request, model, order);  // Last, as it alone is slow.
+  if (status.ok()) status = ReadUploads(request, model, order);  // Late, as it alone is slow.
+  if (status.ok()) status = ReadClip(request, model, settings);
+  if (!status.ok()) return status;
+  return order;
+}
+
+absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model) {
+  if (model.task() != v1::TASK_TEXT)
+    return Invalid("this model makes pictures: call Generate, as `tessera generate` does");
+  const int32_t context = model.limits().context_tokens();
+  TextOrder order;
+  worker::v1::TextSettings& settings = order.settings;
+  settings.set_max_tokens(request.has_max_tokens() ? request.max_tokens()
+                                                   : std::min(kDefaultTokens, context));
+  settings.set_temperature(request.has_temperature() ? request.temperature() : 1);
+  settings.set_top_k(request.top_k());
+  settings.set_top_p(request.has_top_p() ? request.top_p() : 1);
+  absl::Status status = ReadCommon(request, model.limits(), order);
+  status.Update(CheckRange("max_tokens", settings.max_tokens(), 1, context));
+  status.Update(CheckRange("temperature", settings.temperature(), 0.0F, kMaxTemperature));
+  status.Update(CheckRange("top_k", settings.top_k(), 0, std::numeric_limits<int32_t>::max()));
+  status.Update(CheckRange("top_p", settings.top_p(), 0.0F, 1.0F));
+  status.Update(CheckRange("number of stop strings", request.stop_size(), 0, kMaxStopStrings));
+  for (int i = 0; status.ok() && i < request.stop_size(); ++i) {
+    const std::string& stop = *settings.add_stop() = request.stop(i);
+    status =
+        stop.empty() ? Invalid("stop: must not be empty") : CheckText("stop", stop, kMaxStopBytes);
+  }
   if (!status.ok()) return status;
   return order;
 }

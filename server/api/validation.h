@@ -4,6 +4,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
 #include "tessera/v1/tessera.pb.h"
 
@@ -12,6 +13,7 @@ namespace tessera::server {
 // The one check behind every front door. Fills in the model's defaults and, if there is none, a
 // random seed. An INVALID_ARGUMENT names the field, its value and the limit.
 absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model);
+absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model);
 
 // The name that the client gave its request if that is fit for logs and headers, or else a new one.
 std::string RequestId(const std::string& given);

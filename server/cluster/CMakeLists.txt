@@ -1,3 +1,3 @@
 tessera_library(cluster
-  SOURCES coordinator.cc generation.cc request_log.cc worker_group.cc worker_setup.cc
+  SOURCES completion.cc coordinator.cc generation.cc served_model.cc worker_group.cc worker_setup.cc
   DEPS tessera_common tessera_metrics tessera_runtime tessera_scheduler tessera_worker_proto)

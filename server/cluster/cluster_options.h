@@ -26,6 +26,7 @@ struct Timeouts {
 struct ServingLimits {
   int64_t pixels = kMaxPixels;
   int steps = kMaxSteps;
+  int frames = kMaxFrames;
   int count = kMaxCount;
   int queue = 4096;  // Pictures.
   int streams = 8192;

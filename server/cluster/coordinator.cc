@@ -1,50 +1,30 @@
 #include "server/cluster/coordinator.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 #include <set>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
-#include "common/limits.h"
 #include "common/log.h"
 #include "common/worker_environment.h"
-#include "server/cluster/request_log.h"
+#include "server/cluster/served_model.h"
 
 namespace tessera::server {
 namespace {
 
-int IndexIn(const std::pair<const JobId, Generation>& request, JobId job) {
+int IndexIn(const std::pair<const JobId, std::unique_ptr<OpenRequest>>& request, JobId job) {
   return static_cast<int>(job - request.first);
 }
 
-// Adds to what the workers say of the model what only the server knows.
-v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
-  model.set_name(options.files.DisplayName());
-  model.set_random_weights(options.files.random_weights);
-  model.set_takes_loras(!options.files.lora_dir.empty());
-  v1::Limits& limits = *model.mutable_limits();
-  limits.set_max_side(kMaxSide);
-  limits.set_max_pixels(options.limits.pixels);
-  limits.set_max_steps(std::min(limits.max_steps(), options.limits.steps));
-  limits.set_max_guidance(kMaxGuidance);
-  limits.set_max_count(options.limits.count);
-  limits.set_max_prompt_bytes(kMaxPromptBytes);
-  limits.set_max_request_bytes(kMaxRequestBytes);
-  limits.set_max_upload_pixels(kMaxUploadPixels);
-  limits.set_max_loras(kMaxLoras);
-  limits.set_max_streams(options.limits.streams);
-  v1::Settings& defaults = *model.mutable_defaults();
-  defaults.set_steps(std::min(defaults.steps(), limits.max_steps()));
-  const auto side = static_cast<int32_t>(std::sqrt(limits.max_pixels()));
-  if (defaults.width() > side) {
-    defaults.set_width(side - side % limits.size_multiple());
-    defaults.set_height(defaults.width());
-  }
-  return model;
+// How the one line of each request begins.
+LogFields OutcomeFields(const std::string& id, const absl::Status& outcome) {
+  LogFields fields = {{"request_id", id}, {"status", absl::StatusCodeToString(outcome.code())}};
+  if (!outcome.message().empty()) fields.emplace_back("error", outcome.message());
+  return fields;
 }
 
 }  // namespace
@@ -87,14 +67,14 @@ void Coordinator::Beat() {
 
 void Coordinator::AttendToWaitingClients() {
   std::erase_if(paused_, [&](JobId request) {
-    if (requests_.at(request).is_backed_up()) return false;
+    if (requests_.at(request)->is_backed_up()) return false;
     scheduler_.SetPaused(request, false);
     return true;
   });
   Dispatch();
   int position = 0;
   for (const JobId request : scheduler_.WaitingRequests()) {
-    requests_.at(request).SendQueuePosition(++position);
+    requests_.at(request)->SendQueuePosition(++position);
   }
 }
 
@@ -139,41 +119,58 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
   return absl::FailedPreconditionError(refusal);
 }
 
-void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
+template <typename Kind, typename Response, typename Checked>
+void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> order) {
+  absl::Status status = order.status();
   // Its pictures may have been decoding for a while.
-  if (order.ok() && is_stopped_) order = model_.status();
-  if (order.ok() && call.reply->is_abandoned()) order = absl::CancelledError();
+  if (is_stopped_) status.Update(model_.status());
+  if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
+  if (status.ok()) {
+    auto request = std::make_unique<Kind>(call, *std::move(order), absl::Now());
+    status = CheckRoomFor(request->jobs());
+    if (status.ok()) return Enqueue(std::move(request));
+  }
+  metrics_.RecordRequest(status, absl::ZeroDuration());
+  Log("request refused", OutcomeFields(call.id, status));
+  call.reply->Finish(status);
+}
+
+void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
+  Open<Generation>(call, std::move(order));
+}
+
+void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<TextOrder> order) {
+  Open<Completion>(call, std::move(order));
+}
+
+absl::Status Coordinator::CheckRoomFor(int jobs) const {
   // A request may as well wait out a restart, but past that another server is its better chance.
-  if (order.ok() && down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
-    order = readiness();
+  if (down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
+    return readiness();
   // An empty queue takes any request, or one larger than the queue could never be served.
-  if (order.ok() && scheduler_.queued() > 0 &&
-      scheduler_.queued() + order->count > options_.limits.queue) {
-    // By then a running picture is likely to have given up its seat.
-    order = OverloadedError(
-        absl::StrCat("the queue is full: ", scheduler_.queued(), " pictures wait and the limit is ",
-                     options_.limits.queue, "; try again later"),
-        std::clamp(latest_picture_time_, absl::Milliseconds(100), absl::Seconds(30)));
-  }
-  if (!order.ok()) {
-    metrics_.RecordRequest(order.status(), absl::ZeroDuration());
-    LogRequest(call.id, nullptr, order.status(), absl::ZeroDuration(), options_.log_prompts);
-    return call.reply->Finish(order.status());
-  }
-  const JobId id = std::exchange(next_job_, next_job_ + order->count);
-  const absl::Time now = absl::Now();
-  scheduler_.Submit(id, DemandOf(*order), now);
-  Generation& request = requests_.try_emplace(id, call, *std::move(order), now).first->second;
+  if (scheduler_.queued() == 0 || scheduler_.queued() + jobs <= options_.limits.queue)
+    return absl::OkStatus();
+  // By then a running job is likely to have given up its seat.
+  return OverloadedError(
+      absl::StrCat("the queue is full: ", scheduler_.queued(), " jobs wait and the limit is ",
+                   options_.limits.queue, "; try again later"),
+      std::clamp(latest_job_time_, absl::Milliseconds(100), absl::Seconds(30)));
+}
+
+void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request) {
+  const JobId id = std::exchange(next_job_, next_job_ + request->jobs());
+  scheduler_.Submit(id, request->DemandOn(options_.layout), request->arrival());
+  OpenRequest& open = *(requests_[id] = std::move(request));
   Dispatch();
   const std::vector<JobId> waiting = scheduler_.WaitingRequests();
   const auto place = std::ranges::find(waiting, id);
-  request.SendQueuePosition(place == waiting.end() ? 0
-                                                   : static_cast<int>(place - waiting.begin()) + 1);
+  open.SendQueuePosition(place == waiting.end() ? 0
+                                                : static_cast<int>(place - waiting.begin()) + 1);
 }
 
-void Coordinator::Cancel(const ReplyOutbox& reply) {
+void Coordinator::Cancel(const std::shared_ptr<const void>& reply) {
   const auto request = std::find_if(requests_.begin(), requests_.end(), [&](const auto& entry) {
-    return entry.second.call().reply == reply;
+    return entry.second->client() == reply.get();
   });
   if (request == requests_.end()) return;
   Finish(request, absl::CancelledError());
@@ -220,18 +217,16 @@ void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
     if (const auto request = RequestOf(job); request != requests_.end())
       Finish(request, absl::InvalidArgumentError(reason));
   }
-  std::set<Generation*> advanced;
-  std::vector<JobId> finished;
+  std::set<OpenRequest*> advanced;
   for (const wire::JobProgress& progress : report.progress()) {
     const auto request = RequestOf(progress.job());
     if (request == requests_.end()) continue;
-    request->second.RecordStep(IndexIn(*request, progress.job()), progress, report);
+    request->second->RecordStep(IndexIn(*request, progress.job()), progress, report);
     scheduler_.OnProgress(progress.job(), progress.completed_steps(), progress.total_steps());
-    advanced.insert(&request->second);
-    if (progress.completed_steps() == progress.total_steps()) finished.push_back(progress.job());
+    advanced.insert(request->second.get());
   }
-  for (Generation* request : advanced) request->SendProgress(report.step_seconds());
-  for (const JobId job : finished) TryDeliver(job);
+  for (OpenRequest* request : advanced) request->SendProgress(report.step_seconds());
+  for (const wire::JobProgress& progress : report.progress()) TryDeliver(progress.job());
   Dispatch();
 }
 
@@ -239,14 +234,23 @@ void Coordinator::OnPicture(wire::Picture picture) {
   const JobId job = picture.job();
   const auto request = RequestOf(job);
   if (request == requests_.end()) return;
-  if (picture.preview_steps() > 0) {
-    return request->second.SendPreview(IndexIn(*request, job), std::move(picture));
-  }
-  if (picture.error().empty()) {
-    request->second.RecordPicture(IndexIn(*request, job), std::move(picture));
+  if (picture.error().empty() || picture.preview_steps() > 0) {
+    request->second->RecordPicture(IndexIn(*request, job), std::move(picture));
     TryDeliver(job);
   } else {
     Finish(request, absl::InternalError(picture.error()));
+  }
+  Dispatch();
+}
+
+void Coordinator::OnPiece(const wire::Piece& piece) {
+  const auto request = RequestOf(piece.job());
+  if (request == requests_.end()) return;
+  if (piece.error().empty()) {
+    if (request->second->RecordPiece(piece)) metrics_.RecordToken();
+    TryDeliver(piece.job());
+  } else {
+    Finish(request, absl::InternalError(piece.error()));
   }
   Dispatch();
 }
@@ -255,52 +259,36 @@ Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
   const auto after = requests_.upper_bound(job);
   if (after == requests_.begin()) return requests_.end();
   const auto request = std::prev(after);
-  return job < request->first + request->second.order().count ? request : requests_.end();
-}
-
-Demand Coordinator::DemandOf(const Order& order) const {
-  const v1::Settings& settings = order.settings;
-  std::string shape = absl::StrCat(settings.width(), "x", settings.height());
-  for (const v1::Lora& lora : order.extras.loras())
-    absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
-  for (const v1::Control& control : order.extras.controls())
-    absl::StrAppend(&shape, "/control/", control.name());
-  const auto keys = [&layout = options_.layout, shape](int step) {
-    return absl::StrCat(layout.PhaseOf(step), " ", shape);
-  };
-  // A ControlNet is the first half of a UNet.
-  const double passes =
-      (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order.extras.controls_size());
-  return {.keys = keys,
-          .count = order.count,
-          .steps = order.expected_steps(),
-          .step_cost = passes * settings.width() * settings.height(),
-          .priority = order.priority};
+  return job < request->first + request->second->jobs() ? request : requests_.end();
 }
 
 void Coordinator::TryDeliver(JobId job) {
   const auto request = RequestOf(job);
-  const std::optional<v1::Timings> timings = request->second.TryDeliver(IndexIn(*request, job));
+  if (request == requests_.end()) return;
+  const std::optional<v1::Timings> timings = request->second->TryDeliver(IndexIn(*request, job));
   if (!timings) return;
   metrics_.RecordPicture(*timings);
-  latest_picture_time_ = absl::Seconds(timings->denoise_seconds());
+  latest_job_time_ = absl::Seconds(timings->denoise_seconds());
   scheduler_.OnDelivered(job);
-  if (request->second.all_delivered()) return Finish(request, absl::OkStatus());
-  if (!request->second.is_backed_up()) return;
+  if (request->second->all_delivered()) return Finish(request, absl::OkStatus());
+  if (!request->second->is_backed_up()) return;
   scheduler_.SetPaused(request->first, true);
   paused_.insert(request->first);
 }
 
 void Coordinator::Finish(Requests::iterator request, const absl::Status& status) {
-  auto& [id, generation] = *request;
+  const auto& [id, open] = *request;
   scheduler_.Remove(id);
   paused_.erase(id);
   const absl::Time now = absl::Now();
-  const absl::Duration duration = now - generation.arrival();
+  const absl::Duration duration = now - open->arrival();
   metrics_.RecordRequest(status, duration);
   metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
-  LogRequest(generation.call().id, &generation.order(), status, duration, options_.log_prompts);
-  generation.Finish(status, now);
+  LogFields fields = OutcomeFields(open->id(), status);
+  fields.emplace_back("seconds", absl::StrFormat("%.3f", absl::ToDoubleSeconds(duration)));
+  std::ranges::move(open->Describe(options_.log_prompts), std::back_inserter(fields));
+  Log("request ended", fields);
+  open->Finish(status, now);
   requests_.erase(request);
 }
 
@@ -311,7 +299,7 @@ void Coordinator::Dispatch() {
     for (const auto& [job, waited] : plan.admissions) {
       const auto request = RequestOf(job);
       wire::Admission& admission = *message.add_admissions();
-      admission = request->second.Admit(IndexIn(*request, job), waited);
+      admission = request->second->Admit(IndexIn(*request, job), waited);
       admission.set_job(job);
       metrics_.RecordAdmission(waited);
     }

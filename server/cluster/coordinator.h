@@ -7,6 +7,7 @@
 #include <set>
 #include <vector>
 
+#include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
 #include "server/cluster/worker_group.h"
 #include "server/scheduler/scheduler.h"
@@ -37,7 +38,9 @@ class Coordinator final : private WorkerGroup::Listener {
 
   // Finishes the call's reply, sooner or later, and counts and logs its outcome.
   void Submit(const Call& call, absl::StatusOr<Order> order);
-  void Cancel(const ReplyOutbox& reply);
+  void Submit(const CompletionCall& call, absl::StatusOr<TextOrder> order);
+  // Takes the call's outbox.
+  void Cancel(const std::shared_ptr<const void>& reply);
 
   // UNAVAILABLE before the first group is up and after Drain or Stop.
   const absl::StatusOr<v1::ModelInfo>& model() const { return model_; }
@@ -46,18 +49,23 @@ class Coordinator final : private WorkerGroup::Listener {
   v1::ClusterInfo Describe() const;
 
  private:
-  // By the number of their first job. There is a job for each picture.
-  using Requests = std::map<JobId, Generation>;
+  // By the number of their first job.
+  using Requests = std::map<JobId, std::unique_ptr<OpenRequest>>;
 
   void OnGroupUp(int group, const v1::ModelInfo& model) override;
   void OnGroupDown(int group, const WorkerGroup::Failure& failure) override;
   void OnStartFailed(const absl::Status& cause, bool has_served) override;
   void OnPlanDone(int group, const wire::PlanDone& report) override;
   void OnPicture(wire::Picture picture) override;
+  void OnPiece(const wire::Piece& piece) override;
 
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);
-  Demand DemandOf(const Order& order) const;
+  template <typename Kind, typename Response, typename Checked>
+  void Open(const CallFor<Response>& call, absl::StatusOr<Checked> order);
+  // Why a request for so many jobs cannot be taken now.
+  absl::Status CheckRoomFor(int jobs) const;
+  void Enqueue(std::unique_ptr<OpenRequest> request);
   void Every(absl::Duration period, void (Coordinator::*chore)());
   void Beat();
   void AttendToWaitingClients();
@@ -78,7 +86,7 @@ class Coordinator final : private WorkerGroup::Listener {
   absl::Duration down_for_;
   Requests requests_;
   std::set<JobId> paused_;  // Requests whose clients have fallen behind.
-  absl::Duration latest_picture_time_ = absl::Seconds(1);
+  absl::Duration latest_job_time_ = absl::Seconds(1);
   JobId next_job_ = 1;
 };
 

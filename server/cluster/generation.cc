@@ -1,7 +1,10 @@
 #include "server/cluster/generation.h"
 
 #include <algorithm>
+#include <limits>
 #include <utility>
+
+#include <absl/strings/str_cat.h>
 
 namespace tessera::server {
 namespace {
@@ -12,17 +15,54 @@ constexpr size_t kBacklogForPictures = 8 << 20;
 
 }  // namespace
 
-Generation::Generation(Call call, Order order, absl::Time arrival)
-    : call_(std::move(call)),
+Generation::Generation(const Call& call, Order order, absl::Time arrival)
+    : OpenRequest(call, arrival),
+      reply_(call.reply),
       order_(std::move(order)),
-      arrival_(arrival),
       slots_(order_.count),
       steps_per_picture_(order_.expected_steps()) {}
+
+Demand Generation::DemandOn(const Layout& layout) const {
+  const v1::Settings& settings = order_.settings;
+  std::string shape =
+      absl::StrCat(settings.width(), "x", settings.height(), "x", settings.frames());
+  for (const v1::Lora& lora : order_.extras.loras())
+    absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
+  for (const v1::Control& control : order_.extras.controls())
+    absl::StrAppend(&shape, "/control/", control.name());
+  const auto keys = [&layout, shape](int step) {
+    return absl::StrCat(layout.PhaseOf(step), " ", shape);
+  };
+  // A ControlNet is the first half of a UNet.
+  const double passes =
+      (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order_.extras.controls_size());
+  return {
+      .keys = keys,
+      .count = order_.count,
+      .steps = order_.expected_steps(),
+      .step_cost = passes * settings.width() * settings.height() * std::max(1, settings.frames()),
+      .priority = order_.priority};
+}
+
+LogFields Generation::Describe(bool with_prompts) const {
+  const v1::Settings& settings = order_.settings;
+  LogFields fields = {{"size", absl::StrCat(settings.width(), "x", settings.height())},
+                      {"steps", absl::StrCat(settings.steps())},
+                      {"count", absl::StrCat(order_.count)}};
+  if (settings.frames() > 0) fields.emplace_back("frames", absl::StrCat(settings.frames()));
+  if (!with_prompts) return fields;
+  fields.emplace_back("seed", absl::StrCat(order_.seed));
+  fields.emplace_back("prompt", order_.prompt);
+  if (order_.negative_prompt) fields.emplace_back("negative_prompt", *order_.negative_prompt);
+  return fields;
+}
 
 worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
   Slot& slot = slots_[index];
   const double queue_seconds = slot.timings.queue_seconds() + absl::ToDoubleSeconds(waited);
-  slot = {.completed_steps = slot.completed_steps, .previewed_steps = slot.previewed_steps};
+  slot = {.completed_steps = slot.completed_steps,
+          .previewed_steps = slot.previewed_steps,
+          .sent_frames = slot.sent_frames};
   has_started_ = true;
   slot.timings.set_queue_seconds(queue_seconds);
 
@@ -50,9 +90,9 @@ void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
   }
 }
 
-bool Generation::KeepsUp() const { return call_.reply->backlog_bytes() < kBacklogForNews; }
+bool Generation::KeepsUp() const { return reply_->backlog_bytes() < kBacklogForNews; }
 
-bool Generation::is_backed_up() const { return call_.reply->backlog_bytes() > kBacklogForPictures; }
+bool Generation::is_backed_up() const { return reply_->backlog_bytes() > kBacklogForPictures; }
 
 void Generation::SendQueuePosition(int position) {
   if (has_started_ && queue_position_ >= 0) return;
@@ -69,7 +109,7 @@ void Generation::SendProgress(double step_seconds) {
   progress.set_total_steps(steps_per_picture_ * order_.count);
   progress.set_step_seconds(step_seconds);
   progress.set_queue_position(has_started_ ? 0 : queue_position_);
-  call_.reply->Send(std::move(response));
+  reply_->Send(std::move(response));
 }
 
 void Generation::SendPreview(int index, worker::v1::Picture preview) {
@@ -83,23 +123,34 @@ void Generation::SendPreview(int index, worker::v1::Picture preview) {
   out.set_completed_steps(preview.preview_steps());
   out.set_mime_type("image/png");
   out.set_data(std::move(*preview.mutable_file()));
-  call_.reply->Send(std::move(response));
+  reply_->Send(std::move(response));
 }
 
-void Generation::RecordPicture(int index, worker::v1::Picture picture) {
+void Generation::RecordPicture(int index, worker::v1::Picture&& picture) {
+  if (picture.preview_steps() > 0) return SendPreview(index, std::move(picture));
   Slot& slot = slots_[index];
-  slot.file = std::move(*picture.mutable_file());
+  slot.previewed_steps = std::numeric_limits<int>::max();  // One from another rank may yet come.
   slot.timings.set_decode_seconds(picture.decode_seconds());
-  slot.timings.set_image_encode_seconds(picture.image_encode_seconds());
+  slot.timings.set_image_encode_seconds(slot.timings.image_encode_seconds() +
+                                        picture.image_encode_seconds());
+  if (picture.frame() + 1 >= order_.settings.frames()) {
+    slot.file = std::move(*picture.mutable_file());
+  } else if (picture.frame() == slot.sent_frames) {  // A replay makes the earlier ones again.
+    SendFrame(index, picture.file());
+  }
 }
 
 std::optional<v1::Timings> Generation::TryDeliver(int index) {
   Slot& slot = slots_[index];
   if (!slot.denoised || !slot.file) return std::nullopt;
-  const std::string file = *std::move(slot.file);
+  SendFrame(index, *slot.file);
   slot.file.reset();
-  slot.previewed_steps = steps_per_picture_;  // One from another rank may yet come.
+  ++delivered_;
+  return slot.timings;
+}
 
+void Generation::SendFrame(int index, const std::string& file) {
+  Slot& slot = slots_[index];
   v1::GenerateResponse announcement;
   v1::Image& image = *announcement.mutable_image();
   image.set_index(index);
@@ -107,17 +158,17 @@ std::optional<v1::Timings> Generation::TryDeliver(int index) {
   image.set_width(order_.settings.width());
   image.set_height(order_.settings.height());
   image.set_mime_type("image/" + order_.extras.format());
+  image.set_frame(slot.sent_frames++);
+  image.set_frame_count(order_.settings.frames());
   image.set_byte_count(file.size());
   *image.mutable_timings() = slot.timings;
-  call_.reply->Send(std::move(announcement));
+  reply_->Send(std::move(announcement));
   for (size_t offset = 0; offset < file.size(); offset += kChunkBytes) {
     v1::GenerateResponse response;
     response.mutable_chunk()->set_index(index);
     response.mutable_chunk()->set_data(file.substr(offset, kChunkBytes));
-    call_.reply->Send(std::move(response));
+    reply_->Send(std::move(response));
   }
-  ++delivered_;
-  return slot.timings;
 }
 
 void Generation::Finish(const absl::Status& status, absl::Time now) {
@@ -125,12 +176,12 @@ void Generation::Finish(const absl::Status& status, absl::Time now) {
     v1::GenerateResponse response;
     v1::Summary& summary = *response.mutable_summary();
     summary.mutable_warnings()->Add(warnings_.begin(), warnings_.end());
-    summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival_));
+    summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     *summary.mutable_settings() = order_.settings;
-    summary.set_request_id(call_.id);
-    call_.reply->Send(std::move(response));
+    summary.set_request_id(id());
+    reply_->Send(std::move(response));
   }
-  call_.reply->Finish(status);
+  reply_->Finish(status);
 }
 
 }  // namespace tessera::server

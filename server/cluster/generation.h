@@ -7,11 +7,7 @@
 #include <string>
 #include <vector>
 
-#include <absl/time/time.h>
-
-#include "server/runtime/outbox.h"
-#include "server/scheduler/demand.h"
-#include "tessera/worker/v1/worker.pb.h"
+#include "server/cluster/open_request.h"
 
 namespace tessera::server {
 
@@ -34,59 +30,45 @@ struct Order {
 };
 
 using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
+using Call = CallFor<v1::GenerateResponse>;
 
-// Who is waiting for a reply.
-struct Call {
-  std::string id;  // For the log.
-  ReplyOutbox reply;
-  std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
-};
-
-// One request under way. Turns what the workers report of its pictures, by index, into the client's
-// stream. A picture may be admitted again after a failure, which the client does not notice.
-class Generation {
+// A request for pictures or clips, each of which is a job.
+class Generation final : public OpenRequest {
  public:
-  Generation(Call call, Order order, absl::Time arrival);
+  Generation(const Call& call, Order order, absl::Time arrival);
 
-  const Order& order() const { return order_; }
-  absl::Time arrival() const { return arrival_; }
-  const Call& call() const { return call_; }
+  int jobs() const override { return order_.count; }
+  Demand DemandOn(const Layout& layout) const override;
+  LogFields Describe(bool with_prompts) const override;
 
-  worker::v1::Admission Admit(int index, absl::Duration waited);
+  worker::v1::Admission Admit(int index, absl::Duration waited) override;
   void RecordStep(int index, const worker::v1::JobProgress& progress,
-                  const worker::v1::PlanDone& plan);
-  void RecordPicture(int index, worker::v1::Picture picture);
-
-  // These three send nothing that is no news, and nothing to a client that has fallen behind.
-  void SendQueuePosition(int position);
-  void SendProgress(double step_seconds);
-  void SendPreview(int index, worker::v1::Picture preview);
-
-  // Whether so much of the reply is unread that no more pictures should be started for it.
-  bool is_backed_up() const;
-
-  // Sends the picture if it has come and every rank has reported its last step, so that metrics
-  // are current when the reply ends. Returns its timings if it was sent.
-  std::optional<v1::Timings> TryDeliver(int index);
-  bool all_delivered() const { return delivered_ == order_.count; }
-
-  // Ends the stream, with the summary if `status` is OK.
-  void Finish(const absl::Status& status, absl::Time now);
+                  const worker::v1::PlanDone& plan) override;
+  void RecordPicture(int index, worker::v1::Picture&& picture) override;
+  void SendQueuePosition(int position) override;
+  void SendProgress(double step_seconds) override;
+  bool is_backed_up() const override;
+  std::optional<v1::Timings> TryDeliver(int index) override;
+  bool all_delivered() const override { return delivered_ == order_.count; }
+  void Finish(const absl::Status& status, absl::Time now) override;
 
  private:
   struct Slot {
     int completed_steps = 0;  // The most ever reported, so that a replay shows no step back.
     int previewed_steps = 0;
+    int sent_frames = 0;
     bool denoised = false;
-    std::optional<std::string> file;
+    std::optional<std::string> file;  // The picture, or a clip's last frame.
     v1::Timings timings;
   };
 
   bool KeepsUp() const;
+  void SendPreview(int index, worker::v1::Picture preview);
+  void SendFrame(int index, const std::string& file);
 
-  Call call_;
+  ReplyOutbox reply_;
   Order order_;
-  absl::Time arrival_;
+
   std::vector<Slot> slots_;
   int steps_per_picture_;
   bool has_started_ = false;

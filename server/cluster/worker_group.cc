@@ -124,6 +124,9 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
   } else if (message.has_picture()) {
     if (message.picture().preview_steps() == 0) restarts_ = 0;
     context_.listener.OnPicture(std::move(*message.mutable_picture()));
+  } else if (message.has_piece()) {
+    if (message.piece().ending() != v1::ENDING_UNSPECIFIED) restarts_ = 0;
+    context_.listener.OnPiece(message.piece());
   } else if (message.has_failure()) {
     const absl::Status cause(static_cast<absl::StatusCode>(message.failure().code()),
                              message.failure().message());

@@ -47,6 +47,7 @@ class WorkerGroup {
     // memory.
     virtual void OnPlanDone(int group, const wire::PlanDone& report) = 0;
     virtual void OnPicture(wire::Picture picture) = 0;
+    virtual void OnPiece(const wire::Piece& piece) = 0;
   };
 
   struct Context {

@@ -54,6 +54,7 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   layout.set_micro_batches(options.layout.micro_batches);
   layout.set_wire(Spell(options.layout.wire, kWires));
   layout.set_shard_weights(options.layout.shard_weights);
+  layout.set_tensor_scope(Spell(options.layout.tensor_scope, kTensorScopes));
   return setup;
 }
 

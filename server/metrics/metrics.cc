@@ -37,7 +37,7 @@ prometheus::Family<Kind>& Define(prometheus::Registry& registry, const char* nam
 
 Metrics::Metrics()
     : requests_(Define<Counter>(registry_, "tessera_requests_total",
-                                "Generate calls that have ended, by outcome.")),
+                                "Generate and Complete calls that have ended, by outcome.")),
       request_seconds_(Define<Histogram>(registry_, "tessera_request_duration_seconds",
                                          "From a successful request's arrival to its summary.")
                            .Add({}, kSeconds)),
@@ -60,6 +60,9 @@ Metrics::Metrics()
       restarts_(Define<Counter>(registry_, "tessera_group_restarts_total",
                                 "Times that a group of workers failed and was started again.")
                     .Add({})),
+      tokens_(Define<Counter>(registry_, "tessera_generated_tokens_total",
+                              "Tokens of text sent to clients.")
+                  .Add({})),
       allocated_bytes_(
           Define<Gauge>(registry_, "tessera_worker_allocated_bytes", "Device memory in use.")),
       reserved_bytes_(Define<Gauge>(registry_, "tessera_worker_reserved_bytes",
@@ -95,13 +98,16 @@ void Metrics::RecordAdmission(absl::Duration waited) {
 
 void Metrics::RecordPicture(const v1::Timings& timings) {
   const auto observe = [&](const char* stage, double seconds) {
-    stage_seconds_.Add({{"stage", stage}}, kSeconds).Observe(seconds);
+    // A text has only its steps.
+    if (seconds > 0) stage_seconds_.Add({{"stage", stage}}, kSeconds).Observe(seconds);
   };
   observe("text_encode", timings.text_encode_seconds());
   observe("denoise", timings.denoise_seconds());
   observe("decode", timings.decode_seconds());
   observe("image_encode", timings.image_encode_seconds());
 }
+
+void Metrics::RecordToken() { tokens_.Increment(); }
 
 void Metrics::RecordPlan(const worker::v1::PlanDone& report) {
   if (!report.batch_sizes().empty()) step_seconds_.Observe(report.step_seconds());

@@ -24,6 +24,7 @@ class Metrics {
   void RecordRequest(const absl::Status& outcome, absl::Duration duration);
   void RecordAdmission(absl::Duration waited);
   void RecordPicture(const v1::Timings& timings);
+  void RecordToken();
   // A group's plan, as its first rank reports it.
   void RecordPlan(const worker::v1::PlanDone& report);
   void RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report);
@@ -43,6 +44,7 @@ class Metrics {
   prometheus::Gauge& queued_;
   prometheus::Gauge& running_;
   prometheus::Counter& restarts_;
+  prometheus::Counter& tokens_;
   prometheus::Family<prometheus::Gauge>& allocated_bytes_;
   prometheus::Family<prometheus::Gauge>& reserved_bytes_;
   prometheus::Family<prometheus::Gauge>& peak_bytes_;

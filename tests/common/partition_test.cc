@@ -20,6 +20,10 @@ TEST(Partition, MakesTheLargestStageSmallest) {
   EXPECT_EQ(Ends({1, 1, 1, 9}, 1), std::vector({4}));
 }
 
+TEST(Partition, SharesEvenlyWhatALargeSegmentLeaves) {
+  EXPECT_EQ(Ends({9, 2, 2, 2, 2, 2, 2}, 4), std::vector({1, 3, 5, 7}));
+}
+
 TEST(Partition, LeavesNoStageEmpty) { EXPECT_EQ(Ends({1, 1, 1, 9}, 4), std::vector({1, 2, 3, 4})); }
 
 absl::StatusOr<std::vector<int>> Cuts(const std::string& partition, int stages) {

@@ -56,7 +56,7 @@ TEST(Scheduling, DeadlineFreesTheWorkers) {
 TEST(Scheduling, OverloadIsRefusedWithAdvice) {
   for (const auto& [flags, message] :
        {std::pair("--max-queue 10",
-                  "the queue is full: 63 pictures wait and the limit is 10; try again later"),
+                  "the queue is full: 63 jobs wait and the limit is 10; try again later"),
         {"--max-streams 1", "the limit of 1 open streams is reached; try again later"}}) {
     const TestServer server(std::string("--max-batch 1 ") + flags);
     const OpenCall call(server, Request(kEndless));

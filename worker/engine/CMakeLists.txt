@@ -7,6 +7,6 @@ else()
 endif()
 
 tessera_library(engine ATEN
-  SOURCES admission.cc counting_allocator.cc cpu_device.cc engine.cc graph_cache.cc inspection.cc
-          step_loop.cc
+  SOURCES admission.cc counting_allocator.cc cpu_device.cc engine.cc frames.cc graph_cache.cc
+          inspection.cc step_loop.cc
   DEPS tessera_engine_cuda tessera_parallel tessera_tasks)

@@ -4,33 +4,35 @@
 
 namespace tessera::engine {
 
-Admitter::Admitter(const models::ImageModel& model, const std::string& lora_dir,
-                   const tasks::ImageTask& task, parallel::SplitDenoiser& split,
-                   parallel::Links& links, at::Device device)
+Admitter::Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
+                   const tasks::Task& task, parallel::SplitDenoiser& split, parallel::Links& links,
+                   at::Device device)
     : task_(task), split_(split), device_(device) {
   if (lora_dir.empty()) return;
-  loras_.emplace(lora_dir, model.lora_targets);
+  loras_.emplace(lora_dir, lora_targets);
   group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "lora");
 }
 
-absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::ImageRequest& request) {
+absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request) {
   const absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(request);
   if (!loras.ok()) return loras.status();
-  absl::StatusOr<tasks::ImageJob> image = task_.NewJob(request);
-  if (!image.ok()) return image.status();
+  absl::StatusOr<std::unique_ptr<tasks::Job>> state = task_.NewJob(request);
+  if (!state.ok()) return state.status();
 
-  AdmittedJob job = {.image = *std::move(image),
+  AdmittedJob job = {.state = *std::move(state),
                      .lora_digest = loras->digest,
                      .encoding = tasks::EncodingOf(request)};
   if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
   const std::vector<parallel::Guide> guides = GuidesOf(request);
-  job.rows.resize(job.image.branches());
-  for (int branch = 0; branch < job.image.branches(); ++branch) {
+  job.rows.resize(job.state->branches());
+  for (int branch = 0; branch < job.state->branches(); ++branch) {
     parallel::Row& row = job.rows[branch];
-    // Pictures with one branch take the two lanes in turn.
-    row.lane = job.image.branches() == 2 ? branch : (unguided_admissions_ ^= 1);
+    // Jobs with one branch take the two lanes in turn.
+    row.lane = job.state->branches() == 2 ? branch : (unguided_admissions_ ^= 1);
     if (loras->adapters.contains("unet")) row.adapter = loras->adapters.at("unet");
     row.guides = guides;
+    if (const std::optional<int64_t> length = job.state->sequence_length())
+      row.history = {.capacity = *length};
     split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch, loras->adapters); });
   }
   return job;
@@ -38,7 +40,7 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::ImageRequest& request) 
 
 // Each rank reads its own host's files at its own time, so this is the one thing that they must
 // talk about.
-absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::ImageRequest& request) {
+absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::Request& request) {
   if (request.loras.empty()) return tasks::LoraStack();
   absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras);
   if (group_ == nullptr) return own;
@@ -50,7 +52,7 @@ absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::ImageRequest
       "loras: a file differs between the workers' hosts, or changed as it was read");
 }
 
-std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::ImageRequest& request) const {
+std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::Request& request) const {
   std::vector<parallel::Guide> guides;
   for (const tasks::ControlUse& control : request.controls) {
     parallel::Guide& guide = guides.emplace_back(parallel::Guide{control.name});

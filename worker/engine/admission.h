@@ -7,14 +7,14 @@
 
 #include "worker/parallel/links.h"
 #include "worker/parallel/split_denoiser.h"
-#include "worker/tasks/image_task.h"
 #include "worker/tasks/lora_library.h"
+#include "worker/tasks/task.h"
 
 namespace tessera::engine {
 
-// All that a rank holds of one picture.
+// All that a rank holds of one job.
 struct AdmittedJob {
-  tasks::ImageJob image;
+  std::unique_ptr<tasks::Job> state;
   std::vector<parallel::Row> rows;  // One for each branch.
   int64_t lora_digest = 0;          // Jobs may share a batch only if theirs are equal.
   pictures::Encoding encoding;
@@ -25,18 +25,18 @@ struct AdmittedJob {
 class Admitter {
  public:
   // `lora_dir` may be empty.
-  Admitter(const models::ImageModel& model, const std::string& lora_dir,
-           const tasks::ImageTask& task, parallel::SplitDenoiser& split, parallel::Links& links,
+  Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
+           const tasks::Task& task, parallel::SplitDenoiser& split, parallel::Links& links,
            at::Device device);
 
   // A refusal leaves the ranks in step.
-  absl::StatusOr<AdmittedJob> Admit(const tasks::ImageRequest& request);
+  absl::StatusOr<AdmittedJob> Admit(const tasks::Request& request);
 
  private:
-  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::ImageRequest& request);
-  std::vector<parallel::Guide> GuidesOf(const tasks::ImageRequest& request) const;
+  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::Request& request);
+  std::vector<parallel::Guide> GuidesOf(const tasks::Request& request) const;
 
-  const tasks::ImageTask& task_;
+  const tasks::Task& task_;
   parallel::SplitDenoiser& split_;
   at::Device device_;
   std::optional<tasks::LoraLibrary> loras_;

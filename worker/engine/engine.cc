@@ -2,10 +2,12 @@
 
 #include <chrono>
 #include <cstdlib>
+#include <stdexcept>
 #include <utility>
 
 #include <ATen/Parallel.h>
 #include <absl/functional/bind_front.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
 #include "common/log.h"
@@ -14,6 +16,8 @@
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/step_loop.h"
+#include "worker/tasks/blueprint.h"
+#include "worker/tasks/diffusion_task.h"
 
 namespace tessera::engine {
 namespace {
@@ -25,36 +29,28 @@ at::ScalarType ScalarTypeOf(Dtype dtype) {
   return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
 }
 
-void LogFiles(const models::ImageModel& model) {
+void LogFiles(const tasks::Blueprint& model) {
   for (const auto& [component, part] : model.parts) {
     Log(component + " from " + part.weights->origin());
     // A text encoder's file may well hold more, such as a projection or position ids.
     const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
-    if (unused > 0 && (component == "unet" || component.starts_with("controlnet"))) {
+    if (unused > 0 && (component == "unet" || component == "transformer" ||
+                       component.starts_with("controlnet"))) {
       Warn(absl::StrFormat("the config.json of %s leaves %d stored parameters unused", component,
                            unused));
     }
   }
 }
 
-Picture Encode(const StepLoop::Decoded& decoded) {
-  Picture picture = {.job = decoded.job,
-                     .decode_seconds = decoded.end->AwaitSecondsSince(*decoded.start),
-                     .preview_steps = decoded.preview_steps};
-  if (!decoded.pixels.finite.item<bool>()) {
-    picture.error =
-        "the model's output is not finite: lower the guidance, or serve with --dtype bf16 or fp32";
-    return picture;
-  }
-  const auto start = std::chrono::steady_clock::now();
-  const at::Tensor& rgb = decoded.pixels.rgb;
-  absl::StatusOr<std::string> file =
-      pictures::Encode(rgb.const_data_ptr<uint8_t>(), {rgb.size(0), rgb.size(1)}, decoded.encoding);
-  picture.error = std::string(file.status().message());
-  picture.file = std::move(file).value_or("");
-  picture.image_encode_seconds =
-      std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  return picture;
+// Bands need the whole of a sequence in every step.
+void CheckLayout(const tasks::Blueprint& model, const Mesh& mesh) {
+  if (model.description.product != tasks::Product::kText || mesh.patch == 1) return;
+  Mesh instead = mesh;
+  instead.tensor = std::exchange(instead.patch, 1);
+  throw std::invalid_argument(
+      absl::StrCat("--parallel ", mesh.ToString(),
+                   ": a text grows by one token a step, which cannot be cut into bands; use ",
+                   instead.ToString()));
 }
 
 }  // namespace
@@ -62,10 +58,10 @@ Picture Encode(const StepLoop::Decoded& decoded) {
 class Engine::Impl {
  public:
   // The order of the members matters: the model is found sound before the device is touched.
-  Impl(const Setup& setup, const models::ImageModel& model, Reporter& reporter)
+  Impl(const Setup& setup, const tasks::Blueprint& model, Reporter& reporter)
       : reporter_(reporter),
         trace_(setup.trace),
-        description_(tasks::Describe(model)),
+        description_(model.description),
         device_(setup.device == DeviceKind::kCuda
                     ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes)
                     : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size())),
@@ -75,11 +71,12 @@ class Engine::Impl {
                setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
         graphs_(device_->recorder(), kCachedGraphs),
-        split_(model.denoiser, model.WeightsOf("unet"), links_, SplitOptions(setup, model)),
-        task_(model, options_, /*starts=*/split_.pipeline().is_first()),
-        decoder_(split_.pipeline().is_last() ? LoadDecoder(model) : nullptr),
-        admitter_(model, setup.files.lora_dir, task_, split_, links_, device_->id()),
-        loop_(*device_, timeline_, admitter_, task_, split_, decoder_.get(), setup.layout) {
+        split_(model.stepped.network, model.stepped.weights, links_, SplitOptions(setup, model)),
+        task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
+        decoder_(LoadDecoder(model)),
+        admitter_(model.lora_targets, setup.files.lora_dir, *task_, split_, links_, device_->id()),
+        loop_(*device_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
+              Outlets(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
     timeline_.Take();
     device_->FinishLoading();
     if (setup.rank == 0) LogFiles(model);
@@ -91,7 +88,7 @@ class Engine::Impl {
   Usage usage() const {
     const int64_t decoder_bytes = decoder_ ? decoder_->weight_bytes() : 0;
     return {.memory = device_->memory(),
-            .weight_bytes = split_.weight_bytes() + task_.weight_bytes() + decoder_bytes};
+            .weight_bytes = split_.weight_bytes() + task_->weight_bytes() + decoder_bytes};
   }
 
   void Run(const Plan& plan) {
@@ -103,25 +100,19 @@ class Engine::Impl {
             {mode, kind.first, kind.second, volume.calls, volume.bytes});
       }
     }
-    for (StepLoop::Decoded& decoded : std::exchange(issued.pictures, {})) {
-      Post(encoder_,
-           [this, decoded = std::move(decoded)] { reporter_.OnPicture(Encode(decoded)); });
-    }
     Post(completions_, [this, issued = std::move(issued)] { ReportWhenDone(issued); });
   }
 
  private:
-  parallel::SplitDenoiser::Options SplitOptions(const Setup& setup,
-                                                const models::ImageModel& model) {
-    const Extent picture = {description_.defaults.height, description_.defaults.width};
+  parallel::SplitDenoiser::Options SplitOptions(const Setup& setup, const tasks::Blueprint& model) {
     const bool replays = setup.cuda_graphs && device_->recorder();
     std::vector<parallel::SplitDenoiser::Control> controls;
-    controls.reserve(model.controlnets.size());
-    for (const auto& [name, control] : model.controlnets)
-      controls.push_back({name, &control.network, model.ControlWeights(name)});
+    controls.reserve(model.controls.size());
+    for (const auto& [name, control] : model.controls)
+      controls.push_back({name, &control.network, control.weights});
     return {.layout = setup.layout,
             .tensor_options = options_,
-            .typical_extent = picture.AtLevel(model.autoencoder.latent().level),
+            .typical_extent = model.typical_extent,
             .replay =
                 replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
             // Off by default until it has been seen to work on a GPU. A trace marks each wait, and
@@ -131,10 +122,27 @@ class Engine::Impl {
             .controls = controls};
   }
 
-  std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const models::ImageModel& model) {
-    const nn::Weights weights(model.WeightsOf("vae"),
-                              options_.dtype(tasks::AutoencoderDtype(model, options_)));
-    return std::make_unique<parallel::SplitDecoder>(model.autoencoder.decoder, weights, links_);
+  std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const tasks::Blueprint& model) {
+    if (!model.decoder || !split_.pipeline().is_last()) return nullptr;
+    const nn::Weights weights(model.decoder->weights, options_.dtype(tasks::AutoencoderDtype(
+                                                          model.decoder_overflows_fp16, options_)));
+    return std::make_unique<parallel::SplitDecoder>(model.decoder->network, weights, links_);
+  }
+
+  // Every rank of the first stage makes the same pieces, and one `speaks` for them.
+  StepLoop::Outlets Outlets(bool speaks) {
+    return {.frames =
+                [this](Frames frames) {
+                  Post(encoder_, [this, frames = std::move(frames)] {
+                    frames.Encode(absl::bind_front(&Reporter::OnPicture, &reporter_));
+                  });
+                },
+            .piece =
+                [this, speaks](JobId job, tasks::Piece piece) {
+                  if (speaks)
+                    Post(encoder_,
+                         [this, job, piece = std::move(piece)] { reporter_.OnPiece(job, piece); });
+                }};
   }
 
   void Post(SerialExecutor& executor, std::function<void()> work) {
@@ -172,7 +180,7 @@ class Engine::Impl {
   parallel::Links links_;
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
   parallel::SplitDenoiser split_;
-  tasks::ImageTask task_;
+  std::unique_ptr<tasks::Task> task_;
   std::unique_ptr<parallel::SplitDecoder> decoder_;
   Admitter admitter_;
   StepLoop loop_;
@@ -180,12 +188,14 @@ class Engine::Impl {
   SerialExecutor encoder_;
 };
 
-absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(const Setup& setup, Reporter& reporter) {
+absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
+    const Setup& setup, Reporter& reporter, const std::function<void(tasks::Blueprint&)>& review) {
   std::unique_ptr<Impl> impl;
   const absl::Status status = Guarded([&] {
     at::set_num_threads(setup.threads);
-    const models::ImageModel model =
-        models::OpenImageModel(setup.files, setup.dtype == Dtype::kFp16);
+    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, setup.dtype == Dtype::kFp16);
+    CheckLayout(model, setup.layout.mesh);
+    if (review) review(model);
     impl = std::make_unique<Impl>(setup, model, reporter);
   });
   if (!status.ok()) return status;

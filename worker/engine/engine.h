@@ -1,10 +1,15 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 
 #include <absl/status/statusor.h>
 
 #include "worker/engine/messages.h"
+
+namespace tessera::tasks {
+struct Blueprint;
+}
 
 namespace tessera::engine {
 
@@ -16,6 +21,8 @@ class Reporter {
   // In the order of the plans.
   virtual void OnPlanDone(const PlanDone& report) = 0;
   virtual void OnPicture(Picture picture) = 0;
+  // In order, and from one rank of a group.
+  virtual void OnPiece(JobId job, tasks::Piece piece) = 0;
   // The device failed after Run had returned.
   virtual void OnFailure(const absl::Status& status) = 0;
 };
@@ -25,7 +32,10 @@ class Reporter {
 class Engine {
  public:
   // Checks the whole model, joins the other ranks of the group and loads this rank's weights.
-  static absl::StatusOr<std::unique_ptr<Engine>> Create(const Setup& setup, Reporter& reporter);
+  // Before the loading, `review` may change the model, or refuse it by throwing.
+  static absl::StatusOr<std::unique_ptr<Engine>> Create(
+      const Setup& setup, Reporter& reporter,
+      const std::function<void(tasks::Blueprint&)>& review = nullptr);
   ~Engine();
 
   const tasks::ModelDescription& description() const;

@@ -1,12 +1,15 @@
 #include "worker/engine/inspection.h"
 
+#include <algorithm>
+#include <stdexcept>
+
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include "common/text.h"
 #include "worker/engine/device.h"
 #include "worker/engine/guarded.h"
-#include "worker/tasks/image_task.h"
+#include "worker/tasks/blueprint.h"
 #include "worker/tasks/lora_library.h"
 
 namespace tessera::engine {
@@ -15,21 +18,27 @@ absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files) {
   files.random_weights = true;
   ModelStructure structure;
   const absl::Status status = Guarded([&] {
-    const models::ImageModel model = models::OpenImageModel(files);
-    const tasks::ImageSettings defaults = tasks::Describe(model).defaults;
-    const models::Autoencoder& autoencoder = model.autoencoder;
-    structure = {.denoiser = static_cast<const NetworkShape&>(model.denoiser),
-                 .decoder = static_cast<const NetworkShape&>(autoencoder.decoder),
-                 .text_parameters = model.text_parameters(),
-                 .encoder_parameters = autoencoder.encoder ? autoencoder.encoder->parameters() : 0,
-                 .decoder_overflows_fp16 = autoencoder.overflows_fp16,
-                 .size_multiple = model.size_multiple,
-                 .default_side = defaults.width,
+    const tasks::Blueprint model = tasks::OpenBlueprint(files);
+    if (!model.decoder) {
+      throw std::invalid_argument(
+          "the planner covers pictures and clips; for a text model, name a layout with replica, "
+          "pipeline or tensor");
+    }
+    const tasks::ImageSettings& defaults = model.description.defaults;
+    structure = {.denoiser = static_cast<const NetworkShape&>(model.stepped.network),
+                 .decoder = static_cast<const NetworkShape&>(model.decoder->network),
+                 .decoder_overflows_fp16 = model.decoder_overflows_fp16,
+                 .size_multiple = model.description.size_multiple,
+                 .default_size = {defaults.height, defaults.width},
+                 .default_frames = std::max(1, defaults.frames),
                  .default_steps = defaults.steps,
                  .gpu_memory_bytes = GpuMemoryBytes()};
-    for (const auto& [name, control] : model.controlnets) {
-      structure.control_parameters +=
-          control.hint_embedder.parameters() + control.network.parameters();
+    for (const auto& [component, part] : model.parts) {
+      const int64_t parameters = weights::ParametersOf(part.shapes);
+      if (component.starts_with("text_encoder")) structure.text_parameters += parameters;
+      if (component.starts_with("controlnet")) structure.control_parameters += parameters;
+      if (component == "vae")
+        structure.encoder_parameters = parameters - structure.decoder.parameters();
     }
   });
   if (!status.ok()) return status;
@@ -42,9 +51,9 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
     absl::StrAppendFormat(&report, "%-16s %s\n", label, OneLine(finding));
   };
   const absl::Status status = Guarded([&] {
-    const models::ImageModel model = models::OpenImageModel(files, prefer_fp16);
-    const tasks::ModelDescription description = tasks::Describe(model);
-    add("model", files.DisplayName() + ", a " + model.pipeline +
+    const tasks::Blueprint model = tasks::OpenBlueprint(files, prefer_fp16);
+    const tasks::ModelDescription& description = model.description;
+    add("model", files.DisplayName() + ", a " + description.pipeline +
                      (description.needs_mask ? " that only inpaints" : ""));
     for (const auto& [component, part] : model.parts) {
       const int64_t parameters = weights::ParametersOf(part.shapes);
@@ -52,9 +61,12 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
           absl::StrFormat("%.1f M parameters (%d) from %s", static_cast<double>(parameters) / 1e6,
                           parameters, part.weights->origin()));
     }
+    if (description.product == tasks::Product::kText)
+      return add("context", absl::StrFormat("%d tokens", description.context_tokens));
     const tasks::ImageSettings& defaults = description.defaults;
     add("defaults",
-        absl::StrFormat("%dx%d, %d steps of %s, guidance %g", defaults.width, defaults.height,
+        absl::StrFormat("%dx%d%s, %d steps of %s, guidance %g", defaults.width, defaults.height,
+                        defaults.frames > 0 ? absl::StrFormat(", %d frames", defaults.frames) : "",
                         defaults.steps, defaults.scheduler, defaults.guidance));
     add("schedulers", absl::StrJoin(description.schedulers, " "));
     if (files.lora_dir.empty()) return;

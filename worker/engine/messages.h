@@ -11,7 +11,7 @@
 #include "common/layout.h"
 #include "common/model_files.h"
 #include "worker/comm/rendezvous.h"
-#include "worker/tasks/image_request.h"
+#include "worker/tasks/request.h"
 
 namespace tessera::engine {
 
@@ -35,7 +35,7 @@ struct Setup {
 
 struct Admission {
   JobId job = 0;
-  tasks::ImageRequest request;
+  tasks::Request request;
 };
 
 struct Plan {
@@ -98,6 +98,7 @@ struct Picture {
   double decode_seconds = 0;
   double image_encode_seconds = 0;
   int preview_steps = 0;
+  int frame = 0;
 };
 
 }  // namespace tessera::engine

@@ -1,18 +1,21 @@
 #include "worker/engine/step_loop.h"
 
+#include <array>
+#include <optional>
 #include <utility>
 
 namespace tessera::engine {
 
 StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
-                   const tasks::ImageTask& task, parallel::SplitDenoiser& split,
-                   parallel::SplitDecoder* decoder, const Layout& layout)
+                   const tasks::Task& task, parallel::SplitDenoiser& split,
+                   parallel::SplitDecoder* decoder, const Layout& layout, Outlets outlets)
     : device_(device),
       timeline_(timeline),
       admitter_(admitter),
       task_(task),
       split_(split),
       decoder_(decoder),
+      outlets_(std::move(outlets)),
       stages_(layout.mesh.pipeline),
       micro_batches_(layout.micro_batch_count()) {}
 
@@ -37,7 +40,7 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
       Job& job = jobs_.at(id);
       jobs.push_back(&job);
       issued.report.progress.push_back(
-          {id, job.started_steps + 1, job.image.total_steps(), std::exchange(job.warnings, {})});
+          {id, job.started_steps + 1, job.state->total_steps(), std::exchange(job.warnings, {})});
     }
     StartStep(jobs, /*pieces=*/(micro_batches_ + count - 1) / count);
     issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
@@ -46,13 +49,12 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
 
   for (const JobProgress& progress : issued.report.progress) {
     const Job& job = jobs_.at(progress.job);
-    const bool is_preview = job.image.HasPreviewAfter(progress.completed_steps);
-    if (progress.completed_steps < progress.total_steps && !is_preview) continue;
-    FinishStepOf(job);
-    if (auto picture = Decode(progress.job, job, is_preview ? progress.completed_steps : 0)) {
-      issued.pictures.push_back(*std::move(picture));
-    }
-    if (!is_preview) jobs_.erase(progress.job);
+    const bool is_finished = progress.completed_steps == progress.total_steps;
+    const std::optional<tasks::Job::Shape> shape =
+        job.state->ShapeToDecode(progress.completed_steps);
+    if (is_finished || shape) FinishStepOf(job);
+    if (shape) Decode(job, *shape);
+    if (is_finished) jobs_.erase(progress.job);
   }
   issued.end = device_.Mark();
   issued.spans = timeline_.Take();
@@ -63,7 +65,7 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
   absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission.request);
   if (job.ok()) {
-    jobs_.emplace(admission.job, Job{*std::move(job)});
+    jobs_.emplace(admission.job, Job{*std::move(job), admission.job});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
   }
@@ -72,36 +74,39 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
 std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
   std::vector<std::vector<JobId>> batches;
   for (const std::vector<JobId>& ids : plan.micro_batches) {
-    // The coordinator knows LoRAs by name alone, and a file may have been replaced between two
-    // jobs.
-    std::map<int64_t, std::vector<JobId>> by_loras;
+    // The coordinator knows neither how many tokens a prompt has, nor whether a LoRA's file was
+    // replaced between two jobs.
+    std::map<std::array<int64_t, 3>, std::vector<JobId>> by_kind;
     for (const JobId id : ids) {
       // A job may have finished, or been refused, in a plan that was not yet reported.
-      if (jobs_.contains(id)) by_loras[jobs_.at(id).lora_digest].push_back(id);
+      if (!jobs_.contains(id)) continue;
+      const Job& job = jobs_.at(id);
+      const Extent extent = job.state->ExtentAt(job.started_steps);
+      by_kind[{job.lora_digest, extent.height, extent.width}].push_back(id);
     }
-    for (const auto& [digest, alike] : by_loras) batches.push_back(alike);
+    for (const auto& [kind, alike] : by_kind) batches.push_back(alike);
   }
   return batches;
 }
 
 void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
   const comm::Span span(&timeline_, "step");
-  const bool holds_latents = split_.pipeline().is_first();
+  const bool starts = split_.pipeline().is_first();
   std::vector<parallel::Row*> rows;
   for (Job* job : jobs) {
     FinishStepOf(*job);
     const int step = job->started_steps++;
-    const at::Tensor input = holds_latents ? job->image.DenoiserInput(step) : at::Tensor();
+    const at::Tensor input = starts ? job->state->Input(step) : at::Tensor();
     for (parallel::Row& row : job->rows) {
       row.step = step;
-      row.timestep = job->image.Timestep(step);
+      row.timestep = job->state->Timestep(step);
       row.input = input;
       rows.push_back(&row);
     }
   }
   parallel::Prediction prediction =
-      split_.denoiser().Start({rows, jobs[0]->image.latent_shape().extent}, pieces);
-  if (!holds_latents) return;
+      split_.denoiser().Start({rows, jobs[0]->state->ExtentAt(rows[0]->step)}, pieces);
+  if (!starts) return;
 
   for (Job* job : jobs) job->in_flight = true;
   in_flight_.push_back({jobs, std::move(prediction)});
@@ -112,11 +117,12 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
 void StepLoop::FinishOldestStep() {
   const InFlight step = std::move(in_flight_.front());
   in_flight_.pop_front();
-  const nn::Tensors rows = step.prediction().split(1);
+  const nn::Tensors rows = task_.Predict(step.prediction()).split(1);
   size_t first_row = 0;
   for (Job* job : step.jobs) {
-    job->image.Advance(at::TensorList(rows).slice(first_row, job->rows.size()),
-                       job->started_steps - 1);
+    std::optional<tasks::Piece> piece = job->state->Advance(
+        at::TensorList(rows).slice(first_row, job->rows.size()), job->started_steps - 1);
+    if (piece) outlets_.piece(job->id, *std::move(piece));
     job->in_flight = false;
     first_row += job->rows.size();
   }
@@ -126,23 +132,22 @@ void StepLoop::FinishStepOf(const Job& job) {
   while (job.in_flight) FinishOldestStep();
 }
 
-std::optional<StepLoop::Decoded> StepLoop::Decode(JobId id, const Job& job, int preview_steps) {
-  const bool is_preview = preview_steps > 0;
-  const auto [extent, channels] = is_preview ? job.image.preview_shape() : job.image.latent_shape();
+void StepLoop::Decode(const Job& job, const tasks::Job::Shape& shape) {
   const at::Tensor latents = split_.pipeline().PassToLastStage(
-      is_preview ? job.image.preview_latents() : job.image.latents(),
-      {1, extent.height, extent.width, channels});
-  if (decoder_ == nullptr) return std::nullopt;
+      job.state->LatentsToDecode(job.started_steps),
+      {shape.frames, shape.extent.height, shape.extent.width, shape.channels});
+  if (decoder_ == nullptr) return;
   const comm::Span span(&timeline_, "decode");
-  const MarkerPtr start = device_.Mark();
-  const at::Tensor picture = decoder_->Decode(task_.DecoderInput(latents));
-  if (!picture.defined()) return std::nullopt;
-  return Decoded{id,
-                 preview_steps,
-                 tasks::ImageTask::ToPixels(picture),
-                 is_preview ? pictures::Encoding() : job.encoding,
-                 start,
-                 device_.Mark()};
+  const bool is_preview = job.started_steps < job.state->total_steps();
+  Frames frames = {.job = job.id,
+                   .preview_steps = is_preview ? job.started_steps : 0,
+                   .encoding = is_preview ? pictures::Encoding() : job.encoding,
+                   .start = device_.Mark()};
+  decoder_->Decode(task_.DecoderInput(latents), [&](const at::Tensor& decoded) {
+    frames.Download(decoded, device_);
+    outlets_.frames(frames);
+    frames.first += static_cast<int>(decoded.size(0));
+  });
 }
 
 }  // namespace tessera::engine

@@ -1,18 +1,18 @@
 #pragma once
 
 #include <deque>
+#include <functional>
 #include <map>
-#include <optional>
 #include <vector>
 
 #include "common/layout.h"
 #include "worker/engine/admission.h"
 #include "worker/engine/device.h"
+#include "worker/engine/frames.h"
 #include "worker/engine/marker_timeline.h"
 #include "worker/engine/messages.h"
 #include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
-#include "worker/tasks/image_task.h"
 
 namespace tessera::engine {
 
@@ -20,33 +20,32 @@ namespace tessera::engine {
 // alone, never on timing, so the ranks of a group stay in step without talking.
 class StepLoop {
  public:
-  struct Decoded {
-    JobId job;
-    int preview_steps;  // 0 for the finished picture.
-    tasks::Pixels pixels;
-    pictures::Encoding encoding;
-    MarkerPtr start, end;
+  // Called within Issue, as soon as there is something to send.
+  struct Outlets {
+    std::function<void(Frames)> frames;
+    std::function<void(JobId, tasks::Piece)> piece;
   };
 
   // A plan whose work is queued on the device, but perhaps not done.
   struct Issued {
     PlanDone report;  // Without its times and usage.
     MarkerPtr start, admitted, stepped, end;
-    std::vector<Decoded> pictures;
+
     std::vector<MarkerTimeline::Entry> spans;
   };
 
-  // `decoder` is null except on the last pipeline stage.
-  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
-           const tasks::ImageTask& task, parallel::SplitDenoiser& split,
-           parallel::SplitDecoder* decoder, const Layout& layout);
+  // `decoder` is null except on the last pipeline stage of a model that has one.
+  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::Task& task,
+           parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder, const Layout& layout,
+           Outlets outlets);
 
   Issued Issue(const Plan& plan);
 
  private:
   struct Job : AdmittedJob {
+    JobId id = 0;
     int started_steps = 0;
-    bool in_flight = false;  // The sampler has not had the latest step's prediction.
+    bool in_flight = false;  // The task has not had the latest step's prediction.
   };
 
   // A micro-batch that is still in the later stages of the pipeline.
@@ -60,14 +59,15 @@ class StepLoop {
   void StartStep(const std::vector<Job*>& jobs, int pieces);
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
-  std::optional<Decoded> Decode(JobId id, const Job& job, int preview_steps);
+  void Decode(const Job& job, const tasks::Job::Shape& shape);
 
   Device& device_;
   MarkerTimeline& timeline_;
   Admitter& admitter_;
-  const tasks::ImageTask& task_;
+  const tasks::Task& task_;
   parallel::SplitDenoiser& split_;
   parallel::SplitDecoder* decoder_;
+  Outlets outlets_;
   int stages_;
   int micro_batches_;
   std::map<JobId, Job> jobs_;

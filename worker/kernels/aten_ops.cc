@@ -1,4 +1,5 @@
 // The operations in plain ATen: differentiable, and the reference for any fused kernel.
+#include <optional>
 #include <vector>
 
 #include <c10/core/GradMode.h>
@@ -44,6 +45,8 @@ at::Tensor Activate(at::Tensor x, Activation activation) {
       return at::silu_(x);
     case Activation::kGelu:
       return at::gelu(x);
+    case Activation::kTanhGelu:
+      return at::gelu(x, "tanh");
     case Activation::kQuickGelu:
       return x * at::sigmoid(1.702 * x);
     case Activation::kGeglu: {
@@ -74,12 +77,28 @@ at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width) {
 }
 
 at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
-                     bool causal) {
+                     bool causal, const at::Tensor& key_bias) {
   const std::vector<at::Tensor> halves = key_value.chunk(2, -1);
+  const at::Tensor queries = SplitHeads(query, head_size);
+  // ATen takes a lone query for the first, which would see one key.
   const at::Tensor mixed = at::scaled_dot_product_attention(
-      SplitHeads(query, head_size), SplitHeads(halves[0], head_size),
-      SplitHeads(halves[1], head_size), /*attn_mask=*/{}, /*dropout_p=*/0, causal);
+      queries, SplitHeads(halves[0], head_size), SplitHeads(halves[1], head_size),
+      key_bias.defined() ? std::optional(PerPixel(key_bias)) : std::nullopt, /*dropout_p=*/0,
+      causal && queries.size(2) > 1);
   return mixed.transpose(1, 2).reshape(query.sizes());
+}
+
+at::Tensor RmsNorm(const at::Tensor& x, double epsilon) {
+  return at::rms_norm(x, {x.size(-1)}, /*weight=*/{}, epsilon);
+}
+
+at::Tensor Modulate(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift) {
+  return at::addcmul(shift, x, scale + 1);
+}
+
+at::Tensor Rotate(const at::Tensor& x, const at::Tensor& turns) {
+  const at::Tensor pairs = at::view_as_complex(x.to(at::kFloat).unflatten(-1, {-1, 2}));
+  return at::view_as_real(pairs * turns).flatten(-2).to(x.scalar_type());
 }
 
 at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,

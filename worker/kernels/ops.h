@@ -13,6 +13,7 @@ enum class Activation : uint8_t {
   kNone,
   kSilu,
   kGelu,
+  kTanhGelu,
   kQuickGelu,
   kGeglu,  // The first half of the channels times GELU of the second.
 };
@@ -35,9 +36,20 @@ at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tenso
 at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width);
 
 // query: [batch, ..., channels]; key_value: [batch, ..., 2 * channels], keys first. Either may be a
-// slice of wider channels. Scores are kept in fp32. Returns the shape of `query`.
+// slice of wider channels. Scores are kept in fp32. Returns the shape of `query`. Causal
+// attention takes a query for every key, or only the last one's. key_bias: [batch, keys], added to
+// the scores.
 at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
-                     bool causal);
+                     bool causal, const at::Tensor& key_bias = {});
+
+// x over the root of its mean square along the last dimension.
+at::Tensor RmsNorm(const at::Tensor& x, double epsilon);
+
+// x (1 + scale) + shift.
+at::Tensor Modulate(const at::Tensor& x, const at::Tensor& scale, const at::Tensor& shift);
+
+// Turns each pair of neighbouring channels, as a complex number. turns: complex, half as wide as x.
+at::Tensor Rotate(const at::Tensor& x, const at::Tensor& turns);
 
 struct GroupNormParameters {
   int64_t groups = 0;

@@ -18,6 +18,12 @@ std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups) {
   return widths;
 }
 
+void CheckVocabulary(const Config& config, int64_t vocabulary, int64_t largest_id) {
+  if (largest_id < vocabulary) return;
+  config.Refuse("vocab_size",
+                absl::StrCat("is too small for its tokenizer, whose ids reach ", largest_id));
+}
+
 ConvSegment::ConvSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
     : conv_(factory.MakeConv(weights, spec)) {}
 
@@ -26,7 +32,7 @@ at::Tensor ConvSegment::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
 }
 
 void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides) {
-  const auto [width, level] = network.output();
+  const auto [width, level, time_level] = network.output();
   const int64_t before = pads_all_sides ? 1 : 0;
   network.Add<ConvSegment>(
       block + ".downsamplers.0.conv",

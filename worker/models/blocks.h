@@ -21,6 +21,9 @@ inline constexpr int64_t kRgbChannels = 3;
 // Reads `block_out_channels`, and checks that `groups` norm groups divide each width.
 std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups);
 
+// Refuses a text model's `vocab_size` if its tokenizer has ids beyond it.
+void CheckVocabulary(const Config& config, int64_t vocabulary, int64_t largest_id);
+
 // A convolution alone: a network's first layer, or a downsampler.
 class ConvSegment final : public nn::Segment {
  public:

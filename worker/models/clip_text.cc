@@ -13,24 +13,19 @@ class ClipTextEncoder::Layer {
                                   nn::Attention::Keys::kEarlierTokens},
                     .names = {"q_proj", "k_proj", "v_proj", "out_proj"}}),
         norm2_(factory.MakeLayerNorm(weights.Scope("layer_norm2"), {spec.channels, spec.epsilon})),
-        expand_(factory.MakeLinear(weights.Scope("mlp.fc1"), {.in = spec.channels,
-                                                              .out = spec.hidden_channels,
-                                                              .activation = spec.activation,
-                                                              .role = Role::kExpanding})),
-        contract_(factory.MakeLinear(
-            weights.Scope("mlp.fc2"),
-            {.in = spec.hidden_channels, .out = spec.channels, .role = Role::kContracting})) {}
+        feed_forward_(factory, weights.Scope("mlp"),
+                      {spec.channels, spec.hidden_channels, spec.activation, {"fc1", "fc2"}}) {}
 
   at::Tensor Forward(const at::Tensor& x, Step& step) const {
     const at::Tensor h = attention_.Forward(norm1_->Forward(x), step, {.residual = x});
-    return contract_->Forward(expand_->Forward(norm2_->Forward(h), step), step, {.residual = h});
+    return feed_forward_.Forward(norm2_->Forward(h), step, {.residual = h});
   }
 
  private:
   std::unique_ptr<nn::LayerNorm> norm1_;
   SelfAttention attention_;
   std::unique_ptr<nn::LayerNorm> norm2_;
-  std::unique_ptr<nn::Linear> expand_, contract_;
+  FeedForward feed_forward_;
 };
 
 ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use) {

@@ -38,7 +38,7 @@ ImageModel OpenDdpm(const weights::ModelSource& source) {
       .denoiser = DescribeUnet(unet, /*context_tokens=*/0),
       .load_prompt_encoder =
           [](const at::TensorOptions& options) { return std::make_unique<NoTextEncoder>(options); },
-      .defaults = {.side = unet.Size("sample_size", 0), .steps = 1000},
+      .defaults = {.size = Extent::Square(unet.Size("sample_size", 0)), .steps = 1000},
       .parts = {{"unet", {source.OpenWeights("unet")}}}};
   // This UNet doubles a picture on the way up, and so must halve it evenly on the way down.
   model.size_multiple = int64_t{1} << model.denoiser.deepest_level();

@@ -18,6 +18,7 @@ using weights::Config;
 
 const std::map<std::string, ImageModel (*)(const weights::ModelSource&)> kFamilies = {
     {"DDPMPipeline", OpenDdpm},
+    {"LTXPipeline", OpenLtxVideo},
     {"StableDiffusionPipeline", OpenStableDiffusion},
     {"StableDiffusionImg2ImgPipeline", OpenStableDiffusion},
     {"StableDiffusionInpaintPipeline", OpenStableDiffusion},
@@ -97,11 +98,12 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
   if (!model.parts.contains("vae") && !files.vae.empty())
     source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
 
-  MeasureInto(model.parts.at("unet"), model.denoiser);
+  MeasureInto(model.parts.at(model.denoiser_component), model.denoiser);
   if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
   if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
   for (const auto& [name, location] : files.controlnets) {
-    if (!model.reads_text()) source->Index().Refuse("_class_name", "takes no --controlnet");
+    if (!model.reads_text() || model.makes_clips())
+      source->Index().Refuse("_class_name", "takes no --controlnet");
     const auto [config, checkpoint] =
         weights::OpenComponent(location, files.random_weights, prefer_fp16);
     ControlNet& control = model.controlnets[name] =
@@ -110,7 +112,11 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
     MeasureInto(part, control.hint_embedder);
     MeasureInto(part, control.network);
   }
-  model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));
+  if (model.makes_clips()) {
+    if (!files.lora_dir.empty()) source->Index().Refuse("_class_name", "takes no --lora-dir");
+  } else {
+    model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));
+  }
   return model;
 }
 

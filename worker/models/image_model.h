@@ -1,4 +1,5 @@
-// An image model as its files describe it, in terms that are the same for every family.
+// A model of still or moving pictures as its files describe it, in terms that are the same for
+// every family.
 #pragma once
 
 #include <cstdint>
@@ -26,6 +27,7 @@ class PromptEncoder {
     Extent picture;  // In pixels.
     int clip_skip = 0;
     Adapters adapters;
+    int frame_rate = 0;
   };
 
   virtual ~PromptEncoder() = default;
@@ -39,11 +41,13 @@ class PromptEncoder {
 
 // What a request gets if it does not say.
 struct RequestDefaults {
-  int64_t side = 0;
+  Extent size;
   int64_t steps = 0;
   double guidance = 0;
   double strength = 1;
   double inpaint_strength = 1;
+  int frames = 0;  // 0 for still pictures.
+  int frame_rate = 0;
 };
 
 // Holds no weights, only the means to load each part, since a rank needs only some.
@@ -60,8 +64,9 @@ struct ImageModel {
   RequestDefaults defaults;
   int max_clip_skip = 0;
   int64_t size_multiple = 1;
-  // By component: "unet", "vae" if there is one, the text encoders, and "controlnet NAME". A family
-  // measures only its text encoders.
+  std::string denoiser_component = "unet";
+  // By component: the denoiser, "vae" if there is one, the text encoders, and "controlnet NAME". A
+  // family measures only its text encoders.
   std::map<std::string, Part> parts;
 
   // Filled in for every family.
@@ -70,6 +75,7 @@ struct ImageModel {
   weights::LoraTargets lora_targets;
 
   bool reads_text() const { return denoiser.context_tokens > 0; }
+  bool makes_clips() const { return autoencoder.latent().time_level > 0; }
   // Such a denoiser also reads the mask and the latents of the masked picture.
   bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
   // Null for a component that the model lacks.

@@ -14,10 +14,7 @@ TextTower::TextTower(const weights::ModelSource& source, const std::string& suff
       tokenizer_(std::make_shared<ClipTokenizer>(source.TokenizerFolder("tokenizer" + suffix))) {
   const Config config = source.ReadConfig(component_);
   spec_ = ClipTextEncoder::Spec::Read(config, use);
-  if (tokenizer_->largest_id() >= spec_.vocabulary) {
-    config.Refuse("vocab_size", absl::StrCat("is too small for its tokenizer, whose ids reach ",
-                                             tokenizer_->largest_id()));
-  }
+  CheckVocabulary(config, spec_.vocabulary, tokenizer_->largest_id());
   if (tokens() > spec_.positions) {
     config.Refuse("max_position_embeddings",
                   absl::StrCat("is below its tokenizer's length, ", tokens()));
@@ -53,7 +50,7 @@ ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
                       .max_clip_skip = towers[0].spec().max_clip_skip()};
   const ValueShape latent = model.autoencoder.latent();
   model.size_multiple = int64_t{1} << latent.level;
-  model.defaults.side = unet.Size("sample_size", 64) << latent.level;
+  model.defaults.size = Extent::Square(unet.Size("sample_size", 64) << latent.level);
 
   const auto require = [&](bool fits, const std::string& key, const std::string& other_part) {
     if (!fits) unet.Refuse(key, "does not fit " + other_part);

@@ -38,7 +38,7 @@ class TextTower {
 };
 
 // A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs its
-// prompt encoder, and any defaults but the side.
+// prompt encoder, and any defaults but the size.
 ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
                                const std::vector<TextTower>& towers, int64_t vector_size);
 

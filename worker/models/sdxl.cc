@@ -46,7 +46,7 @@ class SdxlPromptEncoder final : public PromptEncoder {
 
 // Nothing in its files names it, so it is known by its size and its scheduler.
 bool IsTurbo(const ImageModel& model) {
-  return model.defaults.side == 512 &&
+  return model.defaults.size.width == 512 &&
          model.scheduler.Get<std::string>("_class_name", "") == "EulerAncestralDiscreteScheduler" &&
          model.scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
 }
@@ -64,11 +64,11 @@ ImageModel OpenSdxl(const weights::ModelSource& source) {
                                   const at::TensorOptions& options) {
     return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options);
   };
-  const int64_t side = model.defaults.side;
+  const Extent size = model.defaults.size;
   // diffusers' own, but for Turbo, whose four steps need a strength that leaves some.
   model.defaults = IsTurbo(model)
-                       ? RequestDefaults{.side = side, .steps = 4, .guidance = 0, .strength = 0.5}
-                       : RequestDefaults{.side = side,
+                       ? RequestDefaults{.size = size, .steps = 4, .guidance = 0, .strength = 0.5}
+                       : RequestDefaults{.size = size,
                                          .steps = 50,
                                          .guidance = 5,
                                          .strength = 0.3,

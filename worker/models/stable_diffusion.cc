@@ -36,7 +36,7 @@ ImageModel OpenStableDiffusion(const weights::ModelSource& source) {
   if (source.Index().Get<std::string>("_class_name", "").ends_with("InpaintPipeline")) {
     model.scheduler = model.scheduler.With("skip_prk_steps", "true");
   }
-  model.defaults = {.side = model.defaults.side, .steps = 50, .guidance = 7.5, .strength = 0.8};
+  model.defaults = {.size = model.defaults.size, .steps = 50, .guidance = 7.5, .strength = 0.8};
   return model;
 }
 

@@ -26,81 +26,54 @@ class InputProjection final : public nn::Segment {
 
 class TransformerBlock final : public nn::Segment {
  public:
-  struct Spec {
-    int64_t heads = 0;
-    int64_t head_size = 0;
-    int64_t context_tokens = 0;
-    int64_t context_channels = 0;
-  };
+  using Spec = CrossAttention::Spec;
 
   TransformerBlock(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-      : self_attention_(factory, weights.Scope("attn1"),
+      : norm1_(factory.MakeLayerNorm(weights.Scope("norm1"), {spec.width()})),
+        self_attention_(factory, weights.Scope("attn1"),
                         {.attention = {spec.heads, spec.head_size}, .qkv_bias = false}),
-        context_tokens_(spec.context_tokens) {
-    const int64_t width = spec.heads * spec.head_size;
-    norm1_ = factory.MakeLayerNorm(weights.Scope("norm1"), {width});
-    norm2_ = factory.MakeLayerNorm(weights.Scope("norm2"), {width});
-    norm3_ = factory.MakeLayerNorm(weights.Scope("norm3"), {width});
-
-    const Weights cross = weights.Scope("attn2");
-    nn::Linear::Spec by_heads = {
-        .in = width, .out = width, .bias = false, .role = Role::kExpanding, .units = spec.heads};
-    query_ = factory.MakeLinear(cross.Scope("to_q"), by_heads);
-    by_heads.in = spec.context_channels;
-    by_heads.per_pixel = false;
-    context_key_value_ =
-        factory.MakeFusedLinear({cross.Scope("to_k"), cross.Scope("to_v")}, by_heads);
-    cross_attention_ =
-        factory.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
-    cross_out_ = factory.MakeLinear(
-        cross.Scope("to_out.0"),
-        {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
-
-    // Any cut would do; these leave each part's width aligned for the GPU.
-    const int64_t hidden = 4 * width;
-    const int64_t units = std::gcd(hidden, 64);
-    expand_ =
-        factory.MakeLinear(weights.Scope("ff.net.0.proj"), {.in = width,
-                                                            .out = 2 * hidden,
-                                                            .activation = nn::Activation::kGeglu,
-                                                            .role = Role::kExpanding,
-                                                            .units = units});
-    contract_ = factory.MakeLinear(
-        weights.Scope("ff.net.2"),
-        {.in = hidden, .out = width, .role = Role::kContracting, .units = units});
-  }
+        norm2_(factory.MakeLayerNorm(weights.Scope("norm2"), {spec.width()})),
+        cross_attention_(factory, weights.Scope("attn2"), spec),
+        norm3_(factory.MakeLayerNorm(weights.Scope("norm3"), {spec.width()})),
+        feed_forward_(factory, weights.Scope("ff"),
+                      {spec.width(), 4 * spec.width(), nn::Activation::kGeglu}) {}
 
   at::Tensor Remember(const at::Tensor& context, Step& step) const override {
-    return context_key_value_->Forward(context, step).flatten(1);
+    return cross_attention_.Remember(context, step);
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
     at::Tensor h = self_attention_.Forward(norm1_->Forward(x), step, {.residual = x});
-    const at::Tensor text = step.memory.unflatten(1, {context_tokens_, -1});
-    const at::Tensor query = query_->Forward(norm2_->Forward(h), step);
-    h = cross_out_->Forward(cross_attention_->Forward(query, text, step), step, {.residual = h});
-    return contract_->Forward(expand_->Forward(norm3_->Forward(h), step), step, {.residual = h});
+    h = cross_attention_.Forward(norm2_->Forward(h), step, {.residual = h});
+    return feed_forward_.Forward(norm3_->Forward(h), step, {.residual = h});
   }
 
  private:
+  std::unique_ptr<nn::LayerNorm> norm1_;
   SelfAttention self_attention_;
-  int64_t context_tokens_;
-  std::unique_ptr<nn::LayerNorm> norm1_, norm2_, norm3_;
-  std::unique_ptr<nn::Linear> query_, context_key_value_, cross_out_, expand_, contract_;
-  std::unique_ptr<nn::Attention> cross_attention_;
+  std::unique_ptr<nn::LayerNorm> norm2_;
+  CrossAttention cross_attention_;
+  std::unique_ptr<nn::LayerNorm> norm3_;
+  FeedForward feed_forward_;
 };
 
 }  // namespace
 
-SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-    : attention_(factory.MakeAttention(spec.attention)) {
+SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights,
+                             const Spec& spec) {
+  const LayerFactory& attention = factory.ForAttention();
   const auto [q, k, v, out] = spec.names;
   const int64_t heads = spec.attention.heads;
   const int64_t width = heads * spec.attention.head_size;
-  qkv_ = factory.MakeFusedLinear(
+  attention_ = attention.MakeAttention(spec.attention);
+  qkv_ = attention.MakeFusedLinear(
       {weights.Scope(q), weights.Scope(k), weights.Scope(v)},
       {.in = width, .out = width, .bias = spec.qkv_bias, .role = Role::kExpanding, .units = heads});
-  out_ = factory.MakeLinear(
+  if (spec.qk_norm_epsilon) {
+    qk_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q"), weights.Scope("norm_k")},
+                                     {width, *spec.qk_norm_epsilon, heads});
+  }
+  out_ = attention.MakeLinear(
       weights.Scope(out), {.in = width, .out = width, .role = Role::kContracting, .units = heads});
 }
 
@@ -108,9 +81,75 @@ at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
                                   const nn::Epilogue& epilogue) const {
   const at::Tensor qkv = qkv_->Forward(x, step);
   const int64_t width = qkv.size(-1) / 3;
+  if (qk_norm_) {
+    const at::Tensor query_key = qkv.narrow(-1, 0, 2 * width);
+    query_key.copy_(qk_norm_->Forward(query_key, {.turns = step.turns}));
+  }
   const at::Tensor mixed =
       attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
   return out_->Forward(mixed, step, epilogue);
+}
+
+CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weights,
+                               const Spec& spec)
+    : context_tokens_(spec.context_tokens) {
+  const LayerFactory& attention = factory.ForAttention();
+  const int64_t width = spec.width();
+  nn::Linear::Spec by_heads = {.in = width,
+                               .out = width,
+                               .bias = spec.qkv_bias,
+                               .role = Role::kExpanding,
+                               .units = spec.heads};
+  query_ = attention.MakeLinear(weights.Scope("to_q"), by_heads);
+  by_heads.in = spec.context_channels;
+  by_heads.per_pixel = false;
+  key_value_ = attention.MakeFusedLinear({weights.Scope("to_k"), weights.Scope("to_v")}, by_heads);
+  if (const std::optional<double> epsilon = spec.qk_norm_epsilon) {
+    query_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q")}, {width, *epsilon, spec.heads});
+    key_norm_ = attention.MakeRmsNorm({weights.Scope("norm_k")},
+                                      {width, *epsilon, spec.heads, /*per_pixel=*/false});
+  }
+  attention_ = attention.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
+  out_ = attention.MakeLinear(
+      weights.Scope("to_out.0"),
+      {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
+}
+
+at::Tensor CrossAttention::Remember(const at::Tensor& context, Step& step) const {
+  const at::Tensor key_value = key_value_->Forward(context, step);
+  if (key_norm_) {
+    const at::Tensor keys = key_value.narrow(-1, 0, key_value.size(-1) / 2);
+    keys.copy_(key_norm_->Forward(keys, {}));
+  }
+  return key_value.flatten(1);
+}
+
+at::Tensor CrossAttention::Forward(const at::Tensor& x, Step& step,
+                                   const nn::Epilogue& epilogue) const {
+  at::Tensor query = query_->Forward(x, step);
+  if (query_norm_) query = query_norm_->Forward(query, {});
+  const at::Tensor text = step.memory.unflatten(1, {context_tokens_, -1});
+  return out_->Forward(attention_->Forward(query, text, step), step, epilogue);
+}
+
+FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
+  // Any cut would do; these leave each part's width aligned for the GPU.
+  const int64_t units = std::gcd(spec.hidden_channels, 64);
+  const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  expand_ = factory.MakeLinear(weights.Scope(spec.names[0]), {.in = spec.channels,
+                                                              .out = halves * spec.hidden_channels,
+                                                              .activation = spec.activation,
+                                                              .role = Role::kExpanding,
+                                                              .units = units});
+  contract_ = factory.MakeLinear(weights.Scope(spec.names[1]), {.in = spec.hidden_channels,
+                                                                .out = spec.channels,
+                                                                .role = Role::kContracting,
+                                                                .units = units});
+}
+
+at::Tensor FeedForward::Forward(const at::Tensor& x, Step& step,
+                                const nn::Epilogue& epilogue) const {
+  return contract_->Forward(expand_->Forward(x, step), step, epilogue);
 }
 
 PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights,

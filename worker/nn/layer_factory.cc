@@ -55,7 +55,13 @@ class DeviceLinear final : public Linear {
 class DeviceConv final : public Conv {
  public:
   DeviceConv(const Weights& weights, const Spec& spec) : spec_(spec), sites_({weights.site()}) {
-    const at::Tensor weight = weights.Get("weight", {spec.out, spec.in, spec.kernel, spec.kernel});
+    const int64_t side = spec.kernel;
+    const at::Tensor weight =
+        spec.depth == 0
+            ? weights.Get("weight", {spec.out, spec.in, side, side})
+            : weights.Get("weight", {spec.out, spec.in / spec.depth, spec.depth, side, side})
+                  .transpose(1, 2)
+                  .flatten(1, 2);
     weight_ = weights.Keep(weight.contiguous(at::MemoryFormat::ChannelsLast));
     if (spec.bias) bias_ = weights.Keep(weights.Get("bias", {spec.out}));
   }
@@ -112,17 +118,53 @@ class DeviceLayerNorm final : public LayerNorm {
   double epsilon_;
 };
 
+class DeviceRmsNorm final : public RmsNorm {
+ public:
+  DeviceRmsNorm(at::Tensor weight, double epsilon)
+      : weight_(std::move(weight)), epsilon_(epsilon) {}
+
+  at::Tensor Forward(const at::Tensor& x, const Fused& fused) const override {
+    const at::Tensor y = kernels::RmsNorm(x.unflatten(-1, weight_.sizes()), epsilon_) * weight_;
+    return (fused.turns.defined() ? kernels::Rotate(y, fused.turns.unsqueeze(-2)) : y).flatten(-2);
+  }
+
+ private:
+  at::Tensor weight_;
+  double epsilon_;
+};
+
 class DeviceAttention final : public Attention {
  public:
   explicit DeviceAttention(const Spec& spec) : spec_(spec) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                     Step& /*step*/) const override {
+                     Step& step) const override {
+    if (spec_.keys == Keys::kEarlierTokens && !step.histories.empty())
+      return AttendToHistories(query, key_value, step);
     return kernels::Attention(query, key_value, spec_.head_size,
-                              /*causal=*/spec_.keys == Keys::kEarlierTokens);
+                              /*causal=*/spec_.keys == Keys::kEarlierTokens,
+                              spec_.keys == Keys::kContext ? step.context_bias : at::Tensor());
   }
 
  private:
+  // Row by row, since each text has a length of its own.
+  at::Tensor AttendToHistories(const at::Tensor& query, const at::Tensor& key_value,
+                               const Step& step) const {
+    const int64_t tokens = key_value.size(1);
+    std::vector<at::Tensor> rows;
+    for (int64_t row = 0; row < query.size(0); ++row) {
+      History& history = *step.histories[row];
+      at::Tensor& cache = history.kept[this];
+      if (!cache.defined())
+        cache = key_value.new_empty({1, history.capacity, 1, key_value.size(-1)});
+      cache.narrow(1, history.length, tokens).copy_(key_value.narrow(0, row, 1));
+      rows.push_back(kernels::Attention(query.narrow(0, row, 1),
+                                        cache.narrow(1, 0, history.length + tokens),
+                                        spec_.head_size, /*causal=*/true));
+    }
+    return rows.size() == 1 ? rows[0] : at::cat(rows);
+  }
+
   Spec spec_;
 };
 
@@ -149,6 +191,23 @@ std::unique_ptr<LayerNorm> LayerFactory::MakeLayerNorm(const Weights& weights,
 
 std::unique_ptr<Attention> LayerFactory::MakeAttention(const Attention::Spec& spec) const {
   return std::make_unique<DeviceAttention>(spec);
+}
+
+std::unique_ptr<RmsNorm> LayerFactory::MakeRmsNorm(const std::vector<Weights>& sections,
+                                                   const RmsNorm::Spec& spec) const {
+  return std::make_unique<DeviceRmsNorm>(ReadRmsNorm(sections, spec.channels), spec.epsilon);
+}
+
+at::Tensor LayerFactory::MakeTable(const Weights& weights, const std::string& name,
+                                   at::IntArrayRef shape) const {
+  return weights.Keep(weights.Get(name, shape));
+}
+
+at::Tensor LayerFactory::ReadRmsNorm(const std::vector<Weights>& sections, int64_t channels) {
+  std::vector<at::Tensor> parts;
+  parts.reserve(sections.size());
+  for (const Weights& section : sections) parts.push_back(section.Get("weight", {channels}));
+  return sections[0].Keep(at::stack(parts));
 }
 
 kernels::GroupNormParameters LayerFactory::ReadGroupNorm(const Weights& weights,

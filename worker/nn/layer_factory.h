@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "worker/nn/layers.h"
@@ -30,10 +31,20 @@ class LayerFactory {
   virtual std::unique_ptr<LayerNorm> MakeLayerNorm(const Weights& weights,
                                                    const LayerNorm::Spec& spec) const;
   virtual std::unique_ptr<Attention> MakeAttention(const Attention::Spec& spec) const;
+  virtual std::unique_ptr<RmsNorm> MakeRmsNorm(const std::vector<Weights>& sections,
+                                               const RmsNorm::Spec& spec) const;
+  // A parameter that the model applies itself, and that every mode keeps whole.
+  virtual at::Tensor MakeTable(const Weights& weights, const std::string& name,
+                               at::IntArrayRef shape) const;
+
+  // The factory for attention and all its projections, which a mode may treat apart.
+  virtual const LayerFactory& ForAttention() const { return *this; }
 
  protected:
   static kernels::GroupNormParameters ReadGroupNorm(const Weights& weights,
                                                     const GroupNorm::Spec& spec);
+  // [sections, channels].
+  static at::Tensor ReadRmsNorm(const std::vector<Weights>& sections, int64_t channels);
 };
 
 }  // namespace tessera::nn

@@ -53,6 +53,9 @@ class Conv {
     bool bias = true;
     Role role = Role::kPlain;
     int64_t units = 1;  // As for Linear.
+    // For a filter that is stored with a dimension of time, its frames. `in` is then their channels
+    // side by side, the earliest first.
+    int64_t depth = 0;
   };
 
   virtual ~Conv() = default;
@@ -86,6 +89,24 @@ class LayerNorm {
 
   virtual ~LayerNorm() = default;
   virtual at::Tensor Forward(const at::Tensor& x) const = 0;
+};
+
+// Normalises each of several sections that lie side by side, such as Q and K, over all its heads.
+class RmsNorm {
+ public:
+  struct Spec {
+    int64_t channels = 0;  // Of each section.
+    double epsilon = 0;
+    int64_t heads = 1;
+    bool per_pixel = true;
+  };
+  struct Fused {
+    at::Tensor turns;  // For every section and all heads: see kernels::Rotate. Applied last.
+  };
+
+  virtual ~RmsNorm() = default;
+  // x: [batch, ..., sections * channels].
+  virtual at::Tensor Forward(const at::Tensor& x, const Fused& fused) const = 0;
 };
 
 // Scaled dot-product attention, between a model's own projections.

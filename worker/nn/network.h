@@ -36,6 +36,8 @@ class TimeEmbedder {
  public:
   virtual ~TimeEmbedder() = default;
 
+  // What the segments attend to, given Conditioning::context.
+  virtual at::Tensor Project(const at::Tensor& context, Step& /*step*/) const { return context; }
   // The share of Conditioning::vector, which is the same at every step: [1, n].
   virtual at::Tensor Remember(const at::Tensor& vector, Step& step) const = 0;
   // timesteps: [batch], fp32; memory: [batch, n].

@@ -1,5 +1,8 @@
 #include "worker/nn/stage.h"
 
+#include <algorithm>
+#include <utility>
+
 namespace tessera::nn {
 
 Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
@@ -11,7 +14,7 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
   if (network.build_time_embedder) time_embedder_ = network.build_time_embedder(factory, weights);
   for (int i = range.begin; i < range.end; ++i) {
     const SegmentShape& spec = network.segments[i];
-    parts_.push_back({network.builders[i](factory, weights), spec.output.level, spec.skip});
+    parts_.push_back({network.builders[i](factory, weights), spec.output, spec.skip});
     last_reader_[i] = i;
     if (spec.skip != kNoValue) last_reader_[spec.skip] = i;
   }
@@ -22,11 +25,13 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
 }
 
 at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adapter) {
+  if (!time_embedder_) return {};
   Step step = {.adapter = adapter};
+  const at::Tensor context = time_embedder_->Project(conditioning.context, step);
   Tensors shares = {time_embedder_->Remember(conditioning.vector, step)};
   memory_sizes_ = {shares[0].size(1)};
   for (const Part& part : parts_) {
-    const at::Tensor share = part.segment->Remember(conditioning.context, step);
+    const at::Tensor share = part.segment->Remember(context, step);
     memory_sizes_.push_back(share.defined() ? share.size(1) : 0);
     if (share.defined()) shares.push_back(share);
   }
@@ -45,7 +50,7 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
 
   for (int i = range_.begin; i < range_.end; ++i) {
     const Part& part = parts_[i - range_.begin];
-    step.level = part.level;
+    step.level = part.output.level;
     step.memory = shares[i - range_.begin + 1];
     at::Tensor x = values[i];
     at::Tensor skip = part.skip == kNoValue ? at::Tensor() : values[part.skip];
@@ -63,6 +68,39 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
   Tensors outputs;
   for (const ValueId output : outputs_) outputs.push_back(values[output]);
   return outputs;
+}
+
+void Stage::Stream(const at::Tensor& input, Extent whole, int64_t piece_values, Step step,
+                   const std::function<void(const at::Tensor&)>& take) const {
+  struct Piece {
+    size_t reader;
+    at::Tensor frames;
+    bool ends;
+  };
+  History history;
+  History* const only = &history;
+  step.histories = {&only, 1};
+  // Depth first, so that little waits at any level. The next piece is the last.
+  std::vector<Piece> pieces = {{0, input, true}};
+  while (!pieces.empty()) {
+    const Piece piece = std::move(pieces.back());
+    pieces.pop_back();
+    if (piece.reader == parts_.size()) {
+      take(piece.frames);
+      continue;
+    }
+    const Part& part = parts_[piece.reader];
+    step.level = part.output.level;
+    history.ends = piece.ends;
+    const at::Tensor frames = part.segment->Forward(piece.frames, {}, step);
+    const int64_t count = frames.size(0);
+    const int64_t most = std::max<int64_t>(
+        1, piece_values / (whole.AtLevel(step.level).pixels() * part.output.channels));
+    for (int64_t end = count; end > 0; end -= most) {
+      pieces.push_back({piece.reader + 1, frames.slice(0, std::max<int64_t>(0, end - most), end),
+                        piece.ends && end == count});
+    }
+  }
 }
 
 }  // namespace tessera::nn

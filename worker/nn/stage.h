@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <vector>
 
@@ -22,15 +23,20 @@ class Stage {
 
   // Maps InputsOf() to OutputsOf(). timesteps: [batch], fp32; memory: [batch, n], from Remember.
   // Both are undefined for a network without conditioning. The inputs may be followed by what to
-  // add
-  // at each of the range's inlets.
+  // add at each of the range's inlets.
   Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                   Step& step) const;
+
+  // Forward for a network with no conditioning or skips, whose batch is the frames of one clip of
+  // the extent `whole`. No segment is given more than one frame or `piece_values` values of whole
+  // frames at once, so memory does not grow with the clip. `take` gets the output in order.
+  void Stream(const at::Tensor& input, Extent whole, int64_t piece_values, Step step,
+              const std::function<void(const at::Tensor&)>& take) const;
 
  private:
   struct Part {
     std::unique_ptr<Segment> segment;
-    int level;
+    ValueShape output;
     ValueId skip;
   };
 

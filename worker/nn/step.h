@@ -1,5 +1,9 @@
 #pragma once
 
+#include <cstdint>
+#include <map>
+#include <span>
+
 #include <ATen/ATen.h>
 
 #include "common/extent.h"
@@ -14,6 +18,15 @@ class ModeState {
   virtual ~ModeState() = default;
 };
 
+// What a network keeps of one sequence that it is given part by part: a text's keys and values, or
+// the frames that a convolution in time has yet to read again.
+struct History {
+  int64_t capacity = 0;                    // The length that a text may reach...
+  int64_t length = 0;                      // ...and that it had before this pass.
+  bool ends = false;                       // Whether this is the last of a clip's parts.
+  std::map<const void*, at::Tensor> kept;  // By the module that keeps it.
+};
+
 // One pass of a batch through a network. Layers keep no state of their own: whatever belongs to
 // the requests reaches them through here.
 struct Step {
@@ -22,11 +35,17 @@ struct Step {
   int64_t first_row = 0;  // Of that part.
   ModeState* mode = nullptr;
   const Adapter* adapter = nullptr;  // Of every row.
+  // One for each text, or one for the clip whose frames are the batch. None for whole sequences.
+  std::span<History* const> histories;
 
   // Set by the Stage.
   at::Tensor time;    // [batch, time channels]: the activated timestep embedding.
   int level = 0;      // Of the running segment's output.
   at::Tensor memory;  // [batch, n]: what the running segment remembered of each row's text.
+
+  // Set by a TimeEmbedder that has them.
+  at::Tensor turns;         // [batch, tokens, 1, channels / 2]: see kernels::Rotate.
+  at::Tensor context_bias;  // [batch, context tokens]: far below zero for padding.
 
   // Of a whole picture at level 0, such as a network's input.
   at::Tensor OwnPart(const at::Tensor& whole) const {

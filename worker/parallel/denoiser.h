@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -35,6 +36,8 @@ struct Row {
   // Also for its life.
   std::shared_ptr<const nn::Adapter> adapter;
   std::vector<Guide> guides;
+  // For a row whose every step continues one sequence. The caller sets its capacity.
+  std::optional<nn::History> history;
 
   // Set by the caller before each step.
   int step = 0;
@@ -60,11 +63,11 @@ struct Batch {
     return {size(), extent.height, extent.width, adapter() ? adapter()->id() : 0,
             static_cast<int64_t>(inputs)};
   }
-  // Joins one tensor of every row along dimension 0.
+  // Joins one tensor of every row along dimension 0. Undefined if theirs are.
   at::Tensor Join(at::Tensor Row::*field) const {
     Tensors parts;
     for (const Row* row : rows) parts.push_back(row->*field);
-    return parts.size() == 1 ? parts[0] : at::cat(parts);
+    return parts.size() == 1 || !parts[0].defined() ? parts[0] : at::cat(parts);
   }
 };
 

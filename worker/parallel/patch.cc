@@ -37,7 +37,7 @@ class PatchRunner : public StageRunner {
       outputs = RunPart(inputs, batch, bands);
     } else {
       sit_out_();
-      for (const auto [channels, level] : outputs_) {
+      for (const auto [channels, level, time_level] : outputs_) {
         const Extent none = PartOf(batch).AtLevel(level);
         outputs.push_back(at::empty({batch.size(), none.height, none.width, channels}, options_));
       }

@@ -1,7 +1,5 @@
 #include "worker/parallel/split_decoder.h"
 
-#include <utility>
-
 #include "worker/parallel/patch_layers.h"
 
 namespace tessera::parallel {
@@ -18,27 +16,31 @@ nn::Stage Build(const nn::Network& network, const nn::Weights& weights, bool in_
 SplitDecoder::SplitDecoder(const nn::Network& network, const nn::Weights& weights, Links& links)
     : bands_(links.Join({kCfgAxis, kPatchAxis, kTensorAxis}, "decode")),
       stage_(Build(network, weights, bands_ != nullptr)),
-      input_level_(network.input.level),
+      input_(network.input),
       output_channels_(network.output().channels),
       weight_bytes_(weights.bytes_read()) {}
 
-at::Tensor SplitDecoder::Decode(const at::Tensor& input) {
-  const Extent whole = {input.size(1) << input_level_, input.size(2) << input_level_};
-  nn::Step step = {.extent = whole};
-  if (bands_ == nullptr) return stage_.Forward({input}, {}, {}, step)[0];
+void SplitDecoder::Decode(const at::Tensor& input,
+                          const std::function<void(const at::Tensor&)>& take,
+                          int64_t piece_values) {
+  const Extent whole = {input.size(1) << input_.level, input.size(2) << input_.level};
+  if (bands_ == nullptr) return stage_.Stream(input, whole, piece_values, {.extent = whole}, take);
 
-  const Bands bands(whole, input_level_, bands_->size());
-  at::Tensor band = input.new_empty({1, 0, whole.width, output_channels_});
-  if (bands_->rank() < bands.count()) {
-    const Layout exact = {.patch_mode = PatchMode::kFullSync};
-    BandExchange exchange({}, bands, {.urgent = bands_}, exact);
-    step = {.extent = bands.Of(bands_->rank()),
-            .first_row = bands.FirstRow(bands_->rank()),
-            .mode = &exchange};
-    band = stage_.Forward({input}, {}, {}, step)[0];
-  }
-  const int root = std::exchange(turn_, (turn_ + 1) % bands_->size());
-  return bands_->Gather(band, 1, bands.Heights(), root, "output");
+  const Bands bands(whole, input_.level, bands_->size());
+  // Only ranks with a band know how the frames come, so only those gather a clip.
+  const int root =
+      static_cast<int>(turn_++ % (input_.time_level > 0 ? bands.count() : bands_->size()));
+  const auto gather = [&](const at::Tensor& band) {
+    const at::Tensor frames = bands_->Gather(band, 1, bands.Heights(), root, "output");
+    if (frames.defined()) take(frames);
+  };
+  const int rank = bands_->rank();
+  if (rank >= bands.count()) return gather(input.new_empty({1, 0, whole.width, output_channels_}));
+  const Layout exact = {.patch_mode = PatchMode::kFullSync};
+  BandExchange exchange({}, bands, {.urgent = bands_}, exact);
+  stage_.Stream(input, whole, piece_values,
+                {.extent = bands.Of(rank), .first_row = bands.FirstRow(rank), .mode = &exchange},
+                gather);
 }
 
 }  // namespace tessera::parallel

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "worker/nn/stage.h"
 #include "worker/parallel/links.h"
@@ -13,19 +14,20 @@ class SplitDecoder {
  public:
   SplitDecoder(const nn::Network& network, const nn::Weights& weights, Links& links);
 
-  // input: [1, height, width, channels]. The ranks take turns at getting the output; for the others
-  // it is undefined.
-  at::Tensor Decode(const at::Tensor& input);
+  // input: [frames, height, width, channels]. The ranks take turns at getting a job's output, a few
+  // frames at a time, through `take`. See nn::Stage::Stream for `piece_values`.
+  void Decode(const at::Tensor& input, const std::function<void(const at::Tensor&)>& take,
+              int64_t piece_values = int64_t{32} << 20);
 
   int64_t weight_bytes() const { return weight_bytes_; }
 
  private:
   comm::Communicator* bands_;  // Null if this rank is the only one.
   nn::Stage stage_;
-  int input_level_;
+  ValueShape input_;
   int64_t output_channels_;
   int64_t weight_bytes_;
-  int turn_ = 0;
+  int64_t turn_ = 0;
 };
 
 }  // namespace tessera::parallel

@@ -58,7 +58,8 @@ class RunnerFactory {
       };
     }
     if (slices_ != nullptr)
-      return std::make_unique<WholePictureRunner>(plan.Build(TensorLayerFactory(*slices_)), replay);
+      return std::make_unique<WholePictureRunner>(
+          plan.Build(TensorLayerFactory(*slices_, layout_.tensor_scope)), replay);
     if (bands_.urgent == nullptr)
       return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
     return layout_.patch_mode == PatchMode::kNaive
@@ -118,9 +119,10 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   const int64_t parameters =
       plan.weights.parameters_read() - (shards_ ? shards_->parameters_saved() : 0);
   weight_bytes_ += parameters * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
+  const int64_t beside = pipeline_->is_first() ? network.first_stage_parameters : 0;
   summary_ = absl::StrFormat(
       "%s to %s (%.1f M parameters)", network.segments[plan.range.begin].name,
-      network.segments[plan.range.end - 1].name, static_cast<double>(parameters) / 1e6);
+      network.segments[plan.range.end - 1].name, static_cast<double>(parameters + beside) / 1e6);
 }
 
 }  // namespace tessera::parallel

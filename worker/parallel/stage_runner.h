@@ -54,6 +54,8 @@ class WholePictureRunner final : public StageRunner {
   Tensors Run(const Tensors& inputs, const Batch& batch) override;
 
  private:
+  Tensors Continue(const Tensors& inputs, const Batch& batch);
+
   nn::Stage stage_;
   Replay replay_;
 };

@@ -69,6 +69,31 @@ class Summed final : public Layer {
   const char* kind_;
 };
 
+// Has some of the heads, and learns the mean square of all from one small sum.
+class SlicedRmsNorm final : public nn::RmsNorm {
+ public:
+  // `weight` has this rank's channels, of which `first` is the first.
+  SlicedRmsNorm(at::Tensor weight, int64_t first, const Spec& spec, comm::Communicator& slices)
+      : weight_(std::move(weight)), first_(first), spec_(spec), slices_(slices) {}
+
+  at::Tensor Forward(const at::Tensor& x, const Fused& fused) const override {
+    const at::Tensor sections = x.unflatten(-1, weight_.sizes());
+    const at::Tensor squares =
+        at::linalg_vector_norm(sections, 2, -1, /*keepdim=*/true, at::kFloat).square();
+    slices_.AllReduce(squares, "rms_norm");
+    at::Tensor y = sections * (squares / spec_.channels + spec_.epsilon).rsqrt() * weight_;
+    if (fused.turns.defined() && y.numel() > 0)
+      y = kernels::Rotate(y, fused.turns.narrow(-1, first_ / 2, y.size(-1) / 2).unsqueeze(-2));
+    return y.to(x.scalar_type()).flatten(-2);
+  }
+
+ private:
+  at::Tensor weight_;
+  int64_t first_;
+  Spec spec_;
+  comm::Communicator& slices_;
+};
+
 // make(spec, selection, whole size) builds the one-device layer on the selected weights.
 template <typename Layer, typename Make>
 std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections,
@@ -131,6 +156,15 @@ std::unique_ptr<nn::Attention> TensorLayerFactory::MakeAttention(
   const int64_t heads = OwnShare(spec.heads).count;
   if (heads == 0) return std::make_unique<AbsentAttention>();
   return LayerFactory::MakeAttention({heads, spec.head_size, spec.keys});
+}
+
+std::unique_ptr<nn::RmsNorm> TensorLayerFactory::MakeRmsNorm(
+    const std::vector<nn::Weights>& sections, const nn::RmsNorm::Spec& spec) const {
+  const weights::Selection own = Select(0, spec.channels, 1, spec.heads, OwnShare(spec.heads));
+  std::vector<nn::Weights> sliced = sections;
+  for (nn::Weights& section : sliced) section = section.Sliced(spec.channels, own);
+  return std::make_unique<SlicedRmsNorm>(ReadRmsNorm(sliced, own.runs[0].count), own.runs[0].first,
+                                         spec, slices_);
 }
 
 }  // namespace tessera::parallel

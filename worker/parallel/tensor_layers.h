@@ -13,7 +13,8 @@ namespace tessera::parallel {
 // its slices of those layers' weights. All other layers are whole on every rank.
 class TensorLayerFactory final : public nn::LayerFactory {
  public:
-  explicit TensorLayerFactory(comm::Communicator& slices) : slices_(slices) {}
+  TensorLayerFactory(comm::Communicator& slices, TensorScope scope)
+      : slices_(slices), scope_(scope) {}
 
   std::unique_ptr<nn::Linear> MakeFusedLinear(const std::vector<nn::Weights>& sections,
                                               const nn::Linear::Spec& spec) const override;
@@ -22,11 +23,18 @@ class TensorLayerFactory final : public nn::LayerFactory {
   std::unique_ptr<nn::GroupNorm> MakeGroupNorm(const nn::Weights& weights,
                                                const nn::GroupNorm::Spec& spec) const override;
   std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
+  std::unique_ptr<nn::RmsNorm> MakeRmsNorm(const std::vector<nn::Weights>& sections,
+                                           const nn::RmsNorm::Spec& spec) const override;
+  const LayerFactory& ForAttention() const override {
+    return scope_ == TensorScope::kAll ? *this : whole_;
+  }
 
  private:
   Share OwnShare(int64_t units) const { return {units, slices_.rank(), slices_.size()}; }
 
   comm::Communicator& slices_;
+  TensorScope scope_;
+  LayerFactory whole_;
 };
 
 }  // namespace tessera::parallel

@@ -10,10 +10,22 @@
 namespace tessera::rpc {
 namespace {
 
-tasks::ImageRequest RequestOf(const wire::Admission& admission) {
+tasks::TextSettings TextOf(const wire::TextSettings& text) {
+  return {.max_tokens = text.max_tokens(),
+          .temperature = text.temperature(),
+          .top_k = text.top_k(),
+          .top_p = text.top_p(),
+          .stop = {text.stop().begin(), text.stop().end()},
+          .given_tokens = {text.given_tokens().begin(), text.given_tokens().end()}};
+}
+
+tasks::Request RequestOf(const wire::Admission& admission) {
   const v1::Settings& settings = admission.settings();
   const wire::Extras& extras = admission.extras();
-  tasks::ImageRequest request = {
+  if (admission.has_text())
+    return {
+        .prompt = admission.prompt(), .seed = admission.seed(), .text = TextOf(admission.text())};
+  tasks::Request request = {
       .prompt = admission.prompt(),
       .seed = admission.seed(),
       .settings = {.width = settings.width(),
@@ -21,7 +33,9 @@ tasks::ImageRequest RequestOf(const wire::Admission& admission) {
                    .steps = settings.steps(),
                    .guidance = settings.guidance(),
                    .scheduler = settings.scheduler(),
-                   .strength = settings.has_strength() ? settings.strength() : 1},
+                   .strength = settings.has_strength() ? settings.strength() : 1,
+                   .frames = settings.frames(),
+                   .frame_rate = settings.frame_rate()},
       .preview_interval = admission.preview_interval(),
       .image = extras.image(),
       .mask = extras.mask(),
@@ -80,7 +94,8 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                  .partition = layout.partition(),
                  .micro_batches = layout.micro_batches(),
                  .wire = kWires.at(layout.wire()),
-                 .shard_weights = layout.shard_weights()},
+                 .shard_weights = layout.shard_weights(),
+                 .tensor_scope = kTensorScopes.at(layout.tensor_scope())},
       .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
                          absl::Seconds(setup.transfer_timeout_seconds()))},
       .max_memory_bytes = setup.max_memory_bytes(),
@@ -103,6 +118,8 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   wire::WorkerMessage message;
   Fill(usage, *message.mutable_ready()->mutable_usage());
   v1::ModelInfo& info = *message.mutable_ready()->mutable_model();
+  info.set_task(static_cast<v1::Task>(model.product));
+  info.set_band_multiple(model.band_multiple);
   info.set_pipeline(model.pipeline);
   info.set_denoiser_parameters(model.denoiser_parameters);
   info.mutable_schedulers()->Add(model.schedulers.begin(), model.schedulers.end());
@@ -118,6 +135,10 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   defaults.set_steps(model.defaults.steps);
   defaults.set_guidance(model.defaults.guidance);
   defaults.set_scheduler(model.defaults.scheduler);
+  defaults.set_frames(model.defaults.frames);
+  defaults.set_frame_rate(model.defaults.frame_rate);
+  info.mutable_limits()->set_frame_multiple(model.frame_multiple);
+  info.mutable_limits()->set_context_tokens(model.context_tokens);
   info.mutable_limits()->set_size_multiple(model.size_multiple);
   info.mutable_limits()->set_max_steps(model.max_steps);
   info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
@@ -159,8 +180,23 @@ wire::WorkerMessage ToWire(engine::Picture picture) {
   out.set_file(std::move(picture.file));
   out.set_error(picture.error);
   out.set_preview_steps(picture.preview_steps);
+  out.set_frame(picture.frame);
   out.set_decode_seconds(picture.decode_seconds);
   out.set_image_encode_seconds(picture.image_encode_seconds);
+  return message;
+}
+
+wire::WorkerMessage ToWire(engine::JobId job, tasks::Piece piece) {
+  wire::WorkerMessage message;
+  wire::Piece& out = *message.mutable_piece();
+  out.set_job(job);
+  out.set_number(piece.number);
+  out.mutable_piece()->set_token(static_cast<int32_t>(piece.token));
+  out.mutable_piece()->set_text(std::move(piece.text));
+  out.set_ending(static_cast<v1::Ending>(piece.ending));
+  out.set_prompt_tokens(static_cast<int32_t>(piece.prompt_tokens));
+  out.set_flops(piece.flops);
+  out.set_error(piece.error);
   return message;
 }
 

@@ -16,6 +16,7 @@ engine::Plan FromWire(const wire::Plan& plan);
 wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage);
 wire::WorkerMessage ToWire(const engine::PlanDone& report);
 wire::WorkerMessage ToWire(engine::Picture picture);
+wire::WorkerMessage ToWire(engine::JobId job, tasks::Piece piece);
 wire::WorkerMessage ToWire(const absl::Status& failure);
 
 }  // namespace tessera::rpc

@@ -21,6 +21,9 @@ class LinkReporter final : public engine::Reporter {
 
   void OnPlanDone(const engine::PlanDone& report) override { link_.Send(ToWire(report)); }
   void OnPicture(engine::Picture picture) override { link_.Send(ToWire(std::move(picture))); }
+  void OnPiece(engine::JobId job, tasks::Piece piece) override {
+    link_.Send(ToWire(job, std::move(piece)));
+  }
 
   // Stays alive until it is ended, so that the coordinator hears of the cause before the other
   // ranks can report a broken connection.

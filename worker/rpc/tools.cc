@@ -22,6 +22,7 @@ class ReportQueue final : public engine::Reporter {
  public:
   void OnPlanDone(const engine::PlanDone& report) override { reports_.Push(report); }
   void OnPicture(engine::Picture /*picture*/) override {}
+  void OnPiece(engine::JobId /*job*/, tasks::Piece /*piece*/) override {}
   void OnFailure(const absl::Status& status) override { reports_.Push(status); }
 
   absl::StatusOr<engine::PlanDone> Next() {
@@ -41,7 +42,7 @@ absl::Status TimeRankAlone(const engine::Setup& setup, std::optional<Extent> siz
   const auto engine = engine::Engine::Create(setup, reports);
   if (!engine.ok()) return engine.status();
   const tasks::ModelDescription& model = (*engine)->description();
-  tasks::ImageRequest request = {.settings = model.defaults};
+  tasks::Request request = {.settings = model.defaults};
   const Extent picture = size.value_or(Extent{model.defaults.height, model.defaults.width});
   if (absl::Status status = CheckSize(picture, model.size_multiple); !status.ok()) return status;
   const auto structure = engine::DescribeStructure(setup.files);

@@ -1,5 +1,7 @@
 #include "worker/tasks/image_inputs.h"
 
+#include "worker/tasks/diffusion_task.h"
+
 namespace tessera::tasks {
 namespace {
 
@@ -10,14 +12,9 @@ at::Tensor RunWhole(const nn::Stage& stage, const at::Tensor& picture) {
 
 }  // namespace
 
-at::ScalarType AutoencoderDtype(const models::ImageModel& model, const at::TensorOptions& options) {
-  const at::ScalarType dtype = options.dtype().toScalarType();
-  return dtype == at::kHalf && model.autoencoder.overflows_fp16 ? at::kFloat : dtype;
-}
-
 ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOptions& options)
     : options_(options),
-      encoder_dtype_(AutoencoderDtype(model, options)),
+      encoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
       scaling_factor_(model.autoencoder.scaling_factor),
       latent_level_(model.autoencoder.latent().level),
       only_inpaints_(model.only_inpaints()) {
@@ -36,7 +33,7 @@ ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOption
   }
 }
 
-at::Tensor ImageInputs::Upload(const ImageRequest& request, const std::string& bytes) const {
+at::Tensor ImageInputs::Upload(const Request& request, const std::string& bytes) const {
   const at::Tensor host =
       at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
   const at::Tensor picture = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
@@ -49,7 +46,7 @@ ImageJob::Encoded ImageInputs::Encode(const at::Tensor& picture) const {
   return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
 }
 
-ImageJob::Source ImageInputs::SourceOf(const ImageRequest& request) const {
+ImageJob::Source ImageInputs::SourceOf(const Request& request) const {
   if (request.image.empty()) return {};
   const at::Tensor picture = Upload(request, request.image) * 2 - 1;
   ImageJob::Source source;
@@ -63,7 +60,7 @@ ImageJob::Source ImageInputs::SourceOf(const ImageRequest& request) const {
   return source;
 }
 
-at::Tensor ImageInputs::HintOf(const ImageRequest& request, const ControlUse& control) const {
+at::Tensor ImageInputs::HintOf(const Request& request, const ControlUse& control) const {
   return RunWhole(hint_embedders_.at(control.name), Upload(request, control.rgb).to(options_));
 }
 

@@ -10,23 +10,20 @@
 
 namespace tessera::tasks {
 
-// The dtype that the model's autoencoder runs in, given that of its denoiser.
-at::ScalarType AutoencoderDtype(const models::ImageModel& model, const at::TensorOptions& options);
-
 // Turns a request's pictures into what the denoiser and its control networks start from.
 class ImageInputs {
  public:
   ImageInputs(const models::ImageModel& model, const at::TensorOptions& options);
 
-  ImageJob::Source SourceOf(const ImageRequest& request) const;
+  ImageJob::Source SourceOf(const Request& request) const;
   // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
-  at::Tensor HintOf(const ImageRequest& request, const ControlUse& control) const;
+  at::Tensor HintOf(const Request& request, const ControlUse& control) const;
 
   int64_t weight_bytes() const { return weight_bytes_; }
 
  private:
   // [1, height, width, channels], fp32, from 0 to 1.
-  at::Tensor Upload(const ImageRequest& request, const std::string& bytes) const;
+  at::Tensor Upload(const Request& request, const std::string& bytes) const;
   ImageJob::Encoded Encode(const at::Tensor& picture) const;
 
   at::TensorOptions options_;

@@ -9,7 +9,7 @@
 
 namespace tessera::tasks {
 
-ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent,
+ImageJob::ImageJob(const Request& request, bool guided, Shape latent,
                    std::unique_ptr<Sampler> sampler, const at::TensorOptions& denoiser_options)
     : latent_(latent),
       sampler_(std::move(sampler)),
@@ -25,9 +25,10 @@ ImageJob::ImageJob(const ImageRequest& request, bool guided, Shape latent,
 
 // On the CPU and channels first, as diffusers draws it: the seed names the picture.
 at::Tensor ImageJob::DrawNoise() {
-  const at::Tensor noise = at::randn(
-      {1, latent_.channels, latent_.extent.height, latent_.extent.width}, generator_, at::kFloat);
-  return kernels::Upload(noise.permute({0, 2, 3, 1}).contiguous(), timesteps_.device());
+  const at::Tensor noise =
+      at::randn({latent_.channels, latent_.frames, latent_.extent.height, latent_.extent.width},
+                generator_, at::kFloat);
+  return kernels::Upload(noise.permute({1, 2, 3, 0}).contiguous(), timesteps_.device());
 }
 
 // The draws are in diffusers' order, with the one that it makes and does not use.
@@ -53,15 +54,22 @@ bool ImageJob::HasPreviewAfter(int completed_steps) const {
          completed_steps < total_steps();
 }
 
-ImageJob::Shape ImageJob::preview_shape() const {
+std::optional<Job::Shape> ImageJob::ShapeToDecode(int completed_steps) const {
+  if (completed_steps == total_steps()) return latent_;
+  if (HasPreviewAfter(completed_steps)) return Shape{PreviewExtent(), latent_.channels};
+  return std::nullopt;
+}
+
+Extent ImageJob::PreviewExtent() const {
   constexpr int64_t kLongestSide = 32;
   Extent extent = latent_.extent.AtLevel(2);
   while (std::max(extent.height, extent.width) > kLongestSide) extent = extent.AtLevel(1);
-  return {extent, latent_.channels};
+  return extent;
 }
 
-at::Tensor ImageJob::DenoiserInput(int step) const {
-  const at::Tensor input = sampler_->DenoiserInput(latents_, step);
+at::Tensor ImageJob::Input(int step) const {
+  const auto [height, width] = ExtentAt(step);
+  const at::Tensor input = sampler_->DenoiserInput(latents_, step).view({1, height, width, -1});
   return (surroundings_.defined() ? at::cat({input, surroundings_}, 3) : input).to(denoiser_dtype_);
 }
 
@@ -74,21 +82,24 @@ at::Tensor ImageJob::Guided(at::TensorList predictions) const {
   return at::lerp(guided, guided * (prompted.std() / guided.std()), guidance_rescale_);
 }
 
-void ImageJob::Advance(at::TensorList predictions, int step) {
-  const at::Tensor prediction = Guided(predictions);
+std::optional<Piece> ImageJob::Advance(at::TensorList predictions, int step) {
+  const at::Tensor prediction = Guided(predictions).view_as(latents_);
   if (HasPreviewAfter(step + 1)) {
-    const auto [height, width] = preview_shape().extent;
+    const auto [height, width] = PreviewExtent();
     at::Tensor estimate = sampler_->Estimate(latents_, prediction, step);
     if (mask_.defined()) estimate = at::lerp(original_, estimate, mask_);
-    preview_latents_ = at::adaptive_avg_pool2d(estimate.permute({0, 3, 1, 2}), {height, width})
-                           .permute({0, 2, 3, 1})
-                           .contiguous();
+    preview_latents_ =
+        at::adaptive_avg_pool2d(estimate.slice(0, 0, 1).permute({0, 3, 1, 2}), {height, width})
+            .permute({0, 2, 3, 1})
+            .contiguous();
   }
   latents_ = sampler_->Advance(latents_, prediction, step, [this] { return DrawNoise(); });
-  if (!mask_.defined()) return;
-  const bool is_last = step + 1 == total_steps();
-  latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1),
-                      latents_, mask_);
+  if (mask_.defined()) {
+    const bool is_last = step + 1 == total_steps();
+    latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1),
+                        latents_, mask_);
+  }
+  return std::nullopt;
 }
 
 }  // namespace tessera::tasks

@@ -3,22 +3,16 @@
 #include <memory>
 #include <optional>
 
-#include "worker/nn/step.h"
-#include "worker/tasks/image_request.h"
 #include "worker/tasks/samplers/sampler.h"
+#include "worker/tasks/task.h"
 
 namespace tessera::tasks {
 
 // One picture on its way from noise to latents. Branch 0 follows the prompt; a guided job also has
-// branch 1, which follows the negative prompt. Tensors are [1, height, width, channels], and fp32
-// unless they say otherwise.
-class ImageJob {
+// branch 1, which follows the negative prompt. Tensors are [frames, height, width, channels], and
+// fp32 unless they say otherwise.
+class ImageJob : public Job {
  public:
-  struct Shape {
-    Extent extent;
-    int64_t channels = 0;
-  };
-
   // A picture's latents, as a normal distribution.
   struct Encoded {
     at::Tensor mean;
@@ -32,30 +26,31 @@ class ImageJob {
     Encoded masked;   // The image without that, for a denoiser that reads it.
   };
 
-  // Until Begin it only follows the timesteps, as later pipeline stages do, and answers only the
-  // functions down to Timestep.
-  ImageJob(const ImageRequest& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
+  // Until Begin it only follows the timesteps, as later pipeline stages do.
+  ImageJob(const Request& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
            const at::TensorOptions& denoiser_options);
   void Begin(const Source& source);
 
-  int branches() const { return guidance_ ? 2 : 1; }
-  int total_steps() const { return static_cast<int>(timesteps_.size(0)); }
-  const Shape& latent_shape() const { return latent_; }
-  bool HasPreviewAfter(int completed_steps) const;
-  Shape preview_shape() const;
-  // [1].
-  at::Tensor Timestep(int step) const { return timesteps_.narrow(0, step, 1); }
+  int branches() const override { return guidance_ ? 2 : 1; }
+  int total_steps() const override { return static_cast<int>(timesteps_.size(0)); }
+  Extent ExtentAt(int /*step*/) const override { return latent_.extent; }
+  at::Tensor Timestep(int step) const override { return timesteps_.narrow(0, step, 1); }
+  std::optional<Shape> ShapeToDecode(int completed_steps) const override;
 
-  // For every branch, in the denoiser's dtype.
-  at::Tensor DenoiserInput(int step) const;
-  // Takes the denoiser's output for each branch.
-  void Advance(at::TensorList predictions, int step);
-  const at::Tensor& latents() const { return latents_; }
-  // The latents that the latest step with a preview pointed to, shrunk so that decoding them costs
-  // a sixteenth of the picture's or less.
-  const at::Tensor& preview_latents() const { return preview_latents_; }
+  at::Tensor Input(int step) const override;
+  std::optional<Piece> Advance(at::TensorList predictions, int step) override;
+  at::Tensor LatentsToDecode(int completed_steps) const override {
+    return completed_steps == total_steps() ? latents_ : preview_latents_;
+  }
+
+ protected:
+  const Shape& latent() const { return latent_; }
+  // A preview shows the first frame that the step pointed to, shrunk to this. Decoding it costs a
+  // sixteenth of the picture's or less.
+  virtual Extent PreviewExtent() const;
 
  private:
+  bool HasPreviewAfter(int completed_steps) const;
   at::Tensor DrawNoise();
   at::Tensor Guided(at::TensorList predictions) const;
 

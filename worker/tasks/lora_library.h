@@ -9,7 +9,7 @@
 #include <absl/status/statusor.h>
 
 #include "worker/models/image_model.h"
-#include "worker/tasks/image_request.h"
+#include "worker/tasks/request.h"
 
 namespace tessera::tasks {
 

@@ -14,26 +14,14 @@
 namespace tessera::weights {
 namespace {
 
-// A tensor whose shape does not suit `packing` comes back as it is, for the caller to refuse.
-at::Tensor Unpack(const at::Tensor& stored, Packing packing) {
-  const auto third = [&](int64_t index) {
-    if (stored.dim() == 0 || stored.size(0) % 3 != 0) return stored;
-    const int64_t rows = stored.size(0) / 3;
-    return stored.narrow(0, index * rows, rows);
-  };
-  switch (packing) {
-    case Packing::kFirstThird:
-      return third(0);
-    case Packing::kSecondThird:
-      return third(1);
-    case Packing::kLastThird:
-      return third(2);
-    case Packing::kTransposed:
-      return stored.dim() == 2 ? stored.t().contiguous() : stored;
-    case Packing::kPlain:
-      break;
-  }
-  return stored;
+// A view. A tensor whose shape does not suit `name` comes back as it is, for the caller to refuse.
+at::Tensor Unpack(const at::Tensor& stored, const StoredName& name) {
+  at::Tensor upright = name.is_transposed && stored.dim() == 2 ? stored.t() : stored;
+  if (name.packing == Packing::kPlain || upright.dim() == 0 || upright.size(0) % 3 != 0)
+    return upright;
+  const int64_t rows = upright.size(0) / 3;
+  const int64_t third = static_cast<int>(name.packing) - static_cast<int>(Packing::kFirstThird);
+  return upright.narrow(0, third * rows, rows);
 }
 
 class FileCheckpoint final : public Checkpoint {
@@ -44,9 +32,10 @@ class FileCheckpoint final : public Checkpoint {
   at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
                   const Selection& selection) const override {
     const StoredName found = Find(name);
-    const at::Tensor unpacked = Unpack(files_.tensors.at(found.key), found.packing);
-    const at::Tensor stored =
-        unpacked.dim() == 4 && shape.size() == 2 ? unpacked.squeeze({2, 3}) : unpacked;
+    const at::Tensor unpacked = Unpack(files_.tensors.at(found.key), found);
+    const bool is_filter = unpacked.dim() > 2 && shape.size() == 2 &&
+                           unpacked.numel() == unpacked.size(0) * unpacked.size(1);
+    const at::Tensor stored = is_filter ? unpacked.flatten(1) : unpacked;
     if (stored.sizes() != shape) {
       throw ModelError(files_.path, c10::str(found.key, " has the shape ", unpacked.sizes(),
                                              ", but config.json calls for ", shape));
@@ -55,7 +44,8 @@ class FileCheckpoint final : public Checkpoint {
       throw ModelError(files_.path,
                        found.key + " holds integers: quantised weights are not supported");
     }
-    return Select(stored, selection).to(options, /*non_blocking=*/false, /*copy=*/true);
+    return Select(stored, selection)
+        .to(options, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
   }
 
   int64_t stored_parameters() const override {

@@ -7,12 +7,13 @@
 
 namespace tessera::weights {
 
-// How a stored tensor holds a parameter. The thirds are of its rows.
-enum class Packing { kPlain, kTransposed, kFirstThird, kSecondThird, kLastThird };
+// How a stored tensor holds a parameter. The thirds are of its rows, once it is upright.
+enum class Packing { kPlain, kFirstThird, kSecondThird, kLastThird };
 
 struct StoredName {
   std::string key;
   Packing packing = Packing::kPlain;
+  bool is_transposed = false;  // Of a matrix only.
 };
 
 // Lists where a parameter may be: at least one place, the usual one first.

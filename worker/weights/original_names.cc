@@ -162,7 +162,8 @@ Naming OriginalVaeNaming(const Config& vae_config) {
 }
 
 std::vector<StoredName> OpenClipNaming(const std::string& name) {
-  if (name == "text_projection.weight") return {{"text_projection", Packing::kTransposed}, {name}};
+  if (name == "text_projection.weight")
+    return {{.key = "text_projection", .is_transposed = true}, {name}};
   NameReader reader(name);
   reader.Take("text_model");
   const auto layer = reader.TakeItem("encoder.layers");

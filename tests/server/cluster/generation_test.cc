@@ -33,7 +33,7 @@ class GenerationTest : public ::testing::Test {
   void Picture(const std::string& png) {
     worker::v1::Picture picture;
     picture.set_file(png);
-    generation.RecordPicture(0, picture);
+    generation.RecordPicture(0, std::move(picture));
   }
 
   FakeReactor client;

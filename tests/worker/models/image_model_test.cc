@@ -13,7 +13,7 @@ namespace {
 using ::testing::HasSubstr;
 
 std::string ErrorOpening(const std::filesystem::path& folder) {
-  return ModelErrorOf([&] { tasks::Describe(models::OpenImageModel({folder})); });
+  return ModelErrorOf([&] { tasks::ImageTask::Describe(models::OpenImageModel({folder})); });
 }
 
 TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
@@ -48,7 +48,8 @@ TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   std::filesystem::remove(folder / "tessera.json");
-  const tasks::ImageSettings defaults = tasks::Describe(models::OpenImageModel({folder})).defaults;
+  const tasks::ImageSettings defaults =
+      tasks::ImageTask::Describe(models::OpenImageModel({folder})).defaults;
   EXPECT_EQ(defaults.width, 256);
   EXPECT_EQ(defaults.steps, 50);
   EXPECT_EQ(defaults.guidance, 5);

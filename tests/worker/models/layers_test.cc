@@ -10,7 +10,7 @@ namespace {
 void ExpectEachSegmentMatches(const nn::Network& network, const models::CheckpointPtr& checkpoint,
                               const std::string& prefix, Extent extent) {
   const auto golden = [&](ValueId id) {
-    const auto [channels, level] = network.value(id);
+    const auto [channels, level, time_level] = network.value(id);
     const auto [height, width] = extent.AtLevel(level);
     return Golden(prefix + (id == 0 ? "input" : network.segments[id - 1].name))
         .view({-1, height, width, channels});

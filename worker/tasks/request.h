@@ -1,4 +1,4 @@
-// What a caller without LibTorch's headers needs to know of image generation.
+// What a caller without LibTorch's headers needs to know of the tasks.
 #pragma once
 
 #include <cstdint>
@@ -17,6 +17,18 @@ struct ImageSettings {
   float guidance = 0;
   std::string scheduler;
   float strength = 1;
+  int32_t frames = 0;  // 0 for a still picture.
+  int32_t frame_rate = 0;
+};
+
+struct TextSettings {
+  int32_t max_tokens = 0;
+  float temperature = 0;
+  int32_t top_k = 0;
+  float top_p = 1;
+  std::vector<std::string> stop;
+  // What the client has had before a replay. These are taken again, whatever is drawn.
+  std::vector<int64_t> given_tokens;
 };
 
 struct LoraUse {
@@ -30,9 +42,9 @@ struct ControlUse {
   float scale = 1;
 };
 
-// One picture. The coordinator has checked it against the ModelDescription. Pictures are bytes, row
-// by row, at the size of the settings; the empty text is none.
-struct ImageRequest {
+// One picture, clip or text. The coordinator has checked it against the ModelDescription. Pictures
+// are bytes, row by row, at the size of the settings; the empty text is none.
+struct Request {
   std::string prompt;
   std::optional<std::string> negative_prompt;
   uint64_t seed = 0;
@@ -46,13 +58,30 @@ struct ImageRequest {
   int clip_skip = 0;
   pictures::Format format = pictures::Format::kPng;
   int quality = 90;
+  TextSettings text;
 };
 
 // With the request's settings as text, in the form that web UIs and galleries read.
-pictures::Encoding EncodingOf(const ImageRequest& request);
+pictures::Encoding EncodingOf(const Request& request);
+
+// These two are numbered as in tessera.proto.
+enum class Ending : uint8_t { kNotYet, kLength, kEndToken, kStopString };
+enum class Product : uint8_t { kImage, kVideo, kText };
+
+// See Piece in worker.proto.
+struct Piece {
+  int number = 0;
+  int64_t token = 0;
+  std::string text;
+  Ending ending = Ending::kNotYet;
+  int64_t prompt_tokens = 0;
+  double flops = 0;
+  std::string error;
+};
 
 // See ModelInfo in tessera.proto.
 struct ModelDescription {
+  Product product = Product::kImage;
   std::string pipeline;
   int64_t denoiser_parameters = 0;
   std::vector<std::string> schedulers;
@@ -65,6 +94,9 @@ struct ModelDescription {
   int32_t size_multiple = 0;
   int32_t max_steps = 0;
   int32_t max_clip_skip = 0;
+  int32_t band_multiple = 0;
+  int32_t frame_multiple = 0;
+  int32_t context_tokens = 0;
 };
 
 }  // namespace tessera::tasks

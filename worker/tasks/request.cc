@@ -1,11 +1,11 @@
-#include "worker/tasks/image_request.h"
+#include "worker/tasks/request.h"
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 namespace tessera::tasks {
 
-pictures::Encoding EncodingOf(const ImageRequest& request) {
+pictures::Encoding EncodingOf(const Request& request) {
   const ImageSettings& settings = request.settings;
   std::string text = request.prompt;
   if (request.negative_prompt)
@@ -13,6 +13,8 @@ pictures::Encoding EncodingOf(const ImageRequest& request) {
   absl::StrAppend(&text, "\nSteps: ", settings.steps, ", Sampler: ", settings.scheduler,
                   ", CFG scale: ", settings.guidance, ", Seed: ", request.seed,
                   ", Size: ", settings.width, "x", settings.height);
+  if (settings.frames > 0)
+    absl::StrAppend(&text, ", Frames: ", settings.frames, ", FPS: ", settings.frame_rate);
   if (!request.image.empty()) absl::StrAppend(&text, ", Denoising strength: ", settings.strength);
   // Web UIs count the last layer as 1.
   if (request.clip_skip > 0) absl::StrAppend(&text, ", Clip skip: ", request.clip_skip + 1);

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <absl/time/time.h>
+
+#include "common/layout.h"
+#include "common/log.h"
+#include "server/runtime/outbox.h"
+#include "server/scheduler/demand.h"
+#include "tessera/worker/v1/worker.pb.h"
+
+namespace tessera::server {
+
+// Who is waiting for a reply.
+template <typename Response>
+struct CallFor {
+  std::string id;  // For the log.
+  std::shared_ptr<Outbox<Response>> reply;
+  std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
+};
+
+// One request under way. Turns what the workers report of its jobs, by index, into the client's
+// stream. A job may be admitted again after a failure, which the client does not notice.
+class OpenRequest {
+ public:
+  template <typename Response>
+  OpenRequest(const CallFor<Response>& call, absl::Time arrival)
+      : id_(call.id), client_(call.reply.get()), held_(call.held), arrival_(arrival) {}
+  virtual ~OpenRequest() = default;
+
+  const std::string& id() const { return id_; }
+  // The address of the call's outbox.
+  const void* client() const { return client_; }
+  absl::Time arrival() const { return arrival_; }
+
+  virtual int jobs() const = 0;
+  virtual Demand DemandOn(const Layout& layout) const = 0;
+  // What was asked for, and `with_prompts` all that it takes to ask again.
+  virtual LogFields Describe(bool with_prompts) const = 0;
+
+  virtual worker::v1::Admission Admit(int index, absl::Duration waited) = 0;
+  virtual void RecordStep(int index, const worker::v1::JobProgress& progress,
+                          const worker::v1::PlanDone& plan) = 0;
+  // These pass on at once what need not wait for TryDeliver. The second returns whether it was
+  // news.
+  virtual void RecordPicture(int /*index*/, worker::v1::Picture&& /*picture*/) {}
+  virtual bool RecordPiece(const worker::v1::Piece& /*piece*/) { return false; }
+
+  // These send nothing that is no news, and nothing to a client that has fallen behind.
+  virtual void SendQueuePosition(int /*position*/) {}
+  virtual void SendProgress(double /*step_seconds*/) {}
+
+  // Whether so much of the reply is unread that no more jobs should be started for it.
+  virtual bool is_backed_up() const { return false; }
+
+  // Ends a job if its result has come and every rank has reported its last step, so that metrics
+  // are current when the reply ends. Returns its timings if so.
+  virtual std::optional<v1::Timings> TryDeliver(int index) = 0;
+  virtual bool all_delivered() const = 0;
+
+  // Ends the stream, with the summary if `status` is OK.
+  virtual void Finish(const absl::Status& status, absl::Time now) = 0;
+
+ private:
+  std::string id_;
+  const void* client_;
+  std::shared_ptr<void> held_;
+  absl::Time arrival_;
+};
+
+}  // namespace tessera::server

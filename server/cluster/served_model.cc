@@ -1,0 +1,43 @@
+#include "server/cluster/served_model.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "common/limits.h"
+
+namespace tessera::server {
+
+v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
+  model.set_name(options.files.DisplayName());
+  model.set_random_weights(options.files.random_weights);
+  model.set_takes_loras(!options.files.lora_dir.empty());
+  v1::Limits& limits = *model.mutable_limits();
+  limits.set_max_prompt_bytes(kMaxPromptBytes);
+  limits.set_max_request_bytes(kMaxRequestBytes);
+  limits.set_max_streams(options.limits.streams);
+  if (model.task() == v1::TASK_TEXT) return model;
+
+  limits.set_max_side(kMaxSide);
+  limits.set_max_pixels(options.limits.pixels);
+  limits.set_max_steps(std::min(limits.max_steps(), options.limits.steps));
+  limits.set_max_guidance(kMaxGuidance);
+  limits.set_max_count(options.limits.count);
+  limits.set_max_upload_pixels(kMaxUploadPixels);
+  limits.set_max_loras(kMaxLoras);
+  v1::Settings& defaults = *model.mutable_defaults();
+  defaults.set_steps(std::min(defaults.steps(), limits.max_steps()));
+  const auto side = static_cast<int32_t>(std::sqrt(limits.max_pixels()));
+  if (defaults.width() > side) {
+    defaults.set_width(side - side % limits.size_multiple());
+    defaults.set_height(defaults.width());
+  }
+  if (model.task() == v1::TASK_VIDEO) {
+    limits.set_max_clip_pixels(kMaxClipPixels);
+    limits.set_max_frames(options.limits.frames -
+                          (options.limits.frames - 1) % limits.frame_multiple());
+    defaults.set_frames(std::min(defaults.frames(), limits.max_frames()));
+  }
+  return model;
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,42 @@
+#include "worker/engine/frames.h"
+
+#include <chrono>
+#include <string>
+#include <utility>
+
+namespace tessera::engine {
+
+void Frames::Download(const at::Tensor& decoded, Device& device) {
+  const at::Tensor values = decoded.to(at::kFloat);
+  const auto download = [](const at::Tensor& tensor) {
+    return tensor.to(tensor.options().device(at::kCPU), /*non_blocking=*/true);
+  };
+  rgb = download(((values / 2 + 0.5).clamp(0, 1) * 255).round().to(at::kByte).contiguous());
+  finite = download(values.sum().isfinite());
+  end = device.Mark();
+}
+
+void Frames::Encode(const std::function<void(Picture)>& take) const {
+  const Picture common = {
+      .job = job, .decode_seconds = end->AwaitSecondsSince(*start), .preview_steps = preview_steps};
+  if (!finite.item<bool>()) {
+    Picture failed = common;
+    failed.error =
+        "the model's output is not finite: lower the guidance, or serve with --dtype bf16 or fp32";
+    return take(failed);
+  }
+  for (int i = 0; i < rgb.size(0); ++i) {
+    const auto began = std::chrono::steady_clock::now();
+    absl::StatusOr<std::string> file =
+        pictures::Encode(rgb[i].const_data_ptr<uint8_t>(), {rgb.size(1), rgb.size(2)}, encoding);
+    Picture picture = common;
+    picture.frame = first + i;
+    picture.error = std::string(file.status().message());
+    picture.file = std::move(file).value_or("");
+    picture.image_encode_seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
+    take(std::move(picture));
+  }
+}
+
+}  // namespace tessera::engine

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "worker/tasks/task.h"
+
+namespace tessera::tasks {
+
+// A model of any kind with its task, checked and ready to load. Its files stay mapped while it
+// lasts.
+struct Blueprint {
+  // A network that ranks share, measured.
+  struct Shared {
+    nn::Network network;
+    models::CheckpointPtr weights;
+  };
+
+  ModelDescription description;
+  std::map<std::string, models::ImageModel::Part> parts;  // By component, for reports.
+  Shared stepped;                                         // What runs in every step...
+  Extent typical_extent;                                  // ...and its input's by default.
+  std::map<std::string, Shared> controls;
+  std::optional<Shared> decoder;
+  bool decoder_overflows_fp16 = false;
+  weights::LoraTargets lora_targets;
+  std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
+};
+
+// Takes no device memory. Throws ModelError.
+Blueprint OpenBlueprint(const ModelFiles& files, bool prefer_fp16 = false);
+
+}  // namespace tessera::tasks

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/tasks/diffusion_task.h"
+#include "worker/tasks/samplers/flow.h"
+
+namespace tessera::tasks {
+
+// Clips, from text.
+class VideoTask final : public DiffusionTask {
+ public:
+  // Also checks the model's scheduler configuration. Throws ModelError.
+  static ModelDescription Describe(const models::ImageModel& model);
+
+  VideoTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts)
+      : DiffusionTask(model, options, starts), schedule_(model.scheduler) {}
+
+  absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;
+
+ private:
+  FlowSchedule schedule_;
+};
+
+}  // namespace tessera::tasks
