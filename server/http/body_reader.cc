@@ -21,7 +21,8 @@ constexpr size_t kMaxFormFields = 64;
 constexpr size_t kFormParserBytes = 16 << 10;
 
 absl::Status MalformedFormError() {
-  return Invalid("the body is not whole multipart/form-data with the boundary in its Content-Type");
+  return Invalid(
+      "the body is not whole multipart/form-data, or Content-Type does not end with its boundary");
 }
 
 }  // namespace

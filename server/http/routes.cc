@@ -84,6 +84,8 @@ template <typename Request, typename Response>
 auto Routes::Open(const HttpRequest& request) {
   Gate::Pass pass = context_.gate.Enter(request.Header("authorization"));
   if (const absl::Status caller = CheckCaller(request); !caller.ok()) pass.status = caller;
+  // Or strangers could fill the places with bodies that never end.
+  if (!pass.status.ok()) pass.place.reset();
   return std::make_shared<HttpCall<Request, Response>>(
       RequestId(request.Header("x-request-id")), std::move(pass), context_.reception, writer_);
 }

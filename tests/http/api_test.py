@@ -8,11 +8,11 @@ from doors import ENDLESS, QUICK, DoorTest, Image, events_of, eventually, file_o
 
 SETTINGS = {"seed": 5, "num_inference_steps": 3, "guidance_scale": 2.5, "negative_prompt": "sea"}
 FLAGS = "--prompt 'rød sky' --seed 5 --steps 3 --guidance 2.5 --negative-prompt sea"
-FORM = {"Content-Type": "multipart/form-data; boundary=b"}
+FORM = {"Content-Type": "multipart/form-data; boundary=cut"}
 
 
 def part(name, value):
-    return b'--b\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name, value)
+    return b'--cut\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name, value)
 
 
 class Api(DoorTest):
@@ -23,7 +23,8 @@ class Api(DoorTest):
         return self.client.images.generate(**asked | more)
 
     def edit(self, image, **more):
-        return self.client.images.edit(image=image, prompt="rød sky", extra_body=SETTINGS, **more)
+        extra = SETTINGS | {"strength": 0.7}
+        return self.client.images.edit(image=image, prompt="rød sky", extra_body=extra, **more)
 
     def assert_as_grpc(self, text, flags):
         expected = self.server.generate(f"{FLAGS} {flags}")
@@ -112,7 +113,7 @@ class Api(DoorTest):
         white = Image.new("L", start.size)
         white.paste(255, (0, 0, 24, 32))
         alpha = white.point(lambda grey: 255 - grey)
-        flags = f"--image {self.saved(start, 'start.png')}"
+        flags = f"--strength 0.7 --image {self.saved(start, 'start.png')}"
         self.assert_as_grpc(self.edit(file_of(start)).data[0].b64_json, flags)
 
         masked = f"--mask {self.saved(white, 'mask.png')}"
@@ -122,7 +123,7 @@ class Api(DoorTest):
         self.assert_as_grpc(reply.data[0].b64_json, f"{flags} {masked}")
 
         start.putalpha(alpha)
-        flags = f"--image {self.saved(start, 'start.png')}"
+        flags = f"--strength 0.7 --image {self.saved(start, 'start.png')}"
         self.assert_as_grpc(self.edit(file_of(start)).data[0].b64_json, f"{flags} {masked}")
 
     def test_bad_edits(self):
@@ -166,8 +167,8 @@ class Api(DoorTest):
             (edits, b"text", {"Content-Type": "multipart/form-data"}, "boundary"),
             (edits, b"text", FORM, "boundary"),
             (edits, part(b"prompt", b"") + part(b"image", b"cut short"), FORM, "not whole"),
-            (edits, part(b"prompt", b"") + b"--b--\r\n", FORM, "image: give"),
-            (edits, part(b"prompt", b"\xff") + b"--b--\r\n", FORM, "UTF-8"),
+            (edits, part(b"prompt", b"") + b"--cut--\r\n", FORM, "image: give"),
+            (edits, part(b"prompt", b"\xff") + b"--cut--\r\n", FORM, "UTF-8"),
             (edits, b"".join(part(b"%d" % i, b"") for i in range(99)), FORM, "at most 64"),
         ]:
             with self.subTest(words, body=repr(body)[:60]):

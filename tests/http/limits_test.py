@@ -52,6 +52,12 @@ class Limits(DoorTest):
         uploads[0].close()
         eventually(lambda: self.status_of_empty_request() == 400)
 
+    def test_refused_callers_take_no_stream(self):
+        for _ in range(10):
+            self.begin_upload(2, {"Origin": "http://site.example"})
+        self.server.get("/healthz")
+        self.assertEqual(self.status_of_empty_request(), 400)
+
     def test_going_away_cancels(self):
         images = {"prompt": "", "size": "512x512", "num_inference_steps": 1000}
         for path, body, resets in [
