@@ -12,9 +12,10 @@ set(torch_lib ${TESSERA_TORCH_DIR}/lib)
 # Releases differ in what a CUDA graph frees when it is destroyed, which the graph cache relies on.
 set(torch_version_header ${TESSERA_TORCH_DIR}/include/torch/headeronly/version.h)
 if(EXISTS ${torch_version_header})
-  file(STRINGS ${torch_version_header} torch_2_11 REGEX "define TORCH_VERSION_MINOR 11$")
+  file(READ ${torch_version_header} torch_version_text)
+  string(REGEX MATCH "[0-9]+[.][0-9]+[.][0-9]+" TESSERA_TORCH_VERSION "${torch_version_text}")
 endif()
-if(NOT torch_2_11)
+if(NOT TESSERA_TORCH_VERSION MATCHES "^2[.]11[.]")
   message(WARNING "Tessera is written for LibTorch 2.11, and this is another version")
 endif()
 
@@ -25,7 +26,6 @@ target_compile_options(libtorch INTERFACE -pthread
   -idirafter${TESSERA_TORCH_DIR}/include/torch/csrc/api/include)
 target_compile_definitions(libtorch INTERFACE USE_DISTRIBUTED USE_C10D_GLOO)
 target_link_libraries(libtorch INTERFACE ${torch_lib}/libtorch_cpu.so ${torch_lib}/libc10.so)
-set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 
 if(NOT EXISTS ${torch_lib}/libtorch_cuda.so)
   set(TESSERA_CUDA OFF)

@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include <filesystem>
+#include <stdexcept>
 
 namespace tessera {
 
@@ -15,7 +16,16 @@ struct Installation {
     return {std::filesystem::read_symlink("/proc/self/exe").parent_path()};
   }
 
-  std::filesystem::path worker() const { return program_folder / "tessera-worker"; }
+  // Throws if the tree lacks its LibTorch, of which the loader would name only a file.
+  std::filesystem::path worker() const {
+    const std::filesystem::path setup = program_folder / "tessera-setup";
+    const std::filesystem::path torch = program_folder.parent_path() / "lib/tessera/torch";
+    if (exists(setup) && !exists(torch / "lib/libtorch_cpu.so")) {
+      throw std::runtime_error("LibTorch is missing from " + torch.string() + ": run " +
+                               setup.string() + " to download it, or give that a LibTorch folder");
+    }
+    return program_folder / "tessera-worker";
+  }
   std::filesystem::path built_in_model() const {
     return program_folder.parent_path() / "share/tessera/models/postcard";
   }

@@ -82,5 +82,6 @@ foreach(name api limits)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 tessera_python_test(Docs.examples docs/examples_test.py)
+tessera_python_test(Install install/install_test.py ${PROJECT_BINARY_DIR} ${TESSERA_TORCH_DIR})
 
 add_subdirectory(fuzz)

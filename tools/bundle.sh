@@ -7,13 +7,13 @@ archive=${1:?usage: tools/bundle.sh FILE.tar.xz}
 out=$(mktemp -d)
 trap 'rm -rf "$out"' EXIT
 
-mkdir -p "$out/bin" "$out/lib" "$out/share/tessera"
+mkdir -p "$out/bin" "$out/lib/tessera" "$out/share/tessera"
 for program in "$root"/build/bin/*; do
   strip -o "$out/bin/$(basename "$program")" "$program"
 done
-cp -r "$root/build/lib/tessera" "$out/lib"
+cp "$root"/build/lib/tessera/*.so "$out/lib/tessera"
 # The host's own C and C++ runtimes and the wheel's libraries stay behind.
-ldd "$root"/build/bin/* "$root"/build/lib/tessera/* |
+ldd "$root"/build/bin/* "$root"/build/lib/tessera/*.so |
   awk '$3 ~ /^\/(usr\/)?lib/ && $1 !~ /^lib(c|m|dl|rt|util|pthread|resolv|gcc_s|stdc\+\+|cuda)\.so/ { print $3 }' |
   sort -u | xargs cp -L -t "$out/lib"
 ln -s ../../../models "$out/share/tessera/models" # It is unpacked into a folder of a checkout.

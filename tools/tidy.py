@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FOLDERS = ("client", "common", "server", "tests", "worker")
+FOLDERS = ("client", "common", "include", "server", "tests", "worker")
 
 
 def compiler_flags(command: str) -> list[str]:
@@ -37,7 +37,8 @@ def project_files(sources: list[Path]) -> list[Path]:
     for file in files:
         for name in re.findall(r'^(?:#include|import) "(.+)"', file.read_text(), re.MULTILINE):
             proto = ROOT / "proto" / re.sub(r"(\.grpc)?\.pb\.h$", ".proto", name)
-            files += [f for f in (ROOT / name, proto) if f.is_file() and f not in files]
+            places = (ROOT / name, ROOT / "include" / name, proto)
+            files += [f for f in places if f.is_file() and f not in files]
     return files
 
 
