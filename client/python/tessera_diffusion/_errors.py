@@ -86,7 +86,7 @@ def from_grpc(failure: grpc.RpcError, address: str) -> TesseraError:
     return error
 
 
-def data_loss(message: str) -> TesseraError:
+def with_code(code: str, message: str) -> TesseraError:
     error = TesseraError(message)
-    error.code = "DATA_LOSS"
+    error.code = code
     return error

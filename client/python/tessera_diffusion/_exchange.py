@@ -42,7 +42,7 @@ class Exchange:
     def finish(self) -> None:
         """After a try that ended well."""
         if self._call.reader.last is None:
-            raise _errors.data_loss("the server ended its reply without a summary")
+            raise _errors.with_code("DATA_LOSS", "the server ended its reply without a summary")
         for warning in getattr(self._call.reader.last, "warnings", ()):
             log.warning("%s", warning)
 

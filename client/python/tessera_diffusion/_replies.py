@@ -11,7 +11,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 from PIL import Image
 
 from . import proto
-from ._errors import data_loss
+from ._errors import with_code
 from ._results import Completion, Generation, Picture, Preview
 
 T = TypeVar("T")
@@ -132,7 +132,7 @@ class TextReader(Reader[Completion]):
             if piece.text:
                 yield Event(self._on_text, piece.text)
         elif piece.token != self._pieces[self._pieces_this_try - 1].token:
-            raise data_loss("the server was lost, and the one that took over writes another text")
+            raise with_code("ABORTED", "the server was lost, and the next one writes another text")
 
     def result(self) -> Completion:
         summary = self.last

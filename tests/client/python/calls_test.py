@@ -128,7 +128,7 @@ class EitherClient:
             self.assertRaises(tessera.TesseraError) as caught,
         ):
             self.stream()
-        self.assertEqual(caught.exception.code, "DATA_LOSS")
+        self.assertEqual(caught.exception.code, "ABORTED")
 
     def test_overload_is_waited_out_as_the_server_advises(self):
         self.serve([overloaded(0.3)], DONE)
