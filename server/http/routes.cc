@@ -160,6 +160,7 @@ Route Routes::FindGet(const HttpRequest& request) {
 Route Routes::FindPost(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/api/generate") return Mirror<v1::GenerateRequest, v1::GenerateResponse>(request);
+  if (path == "/api/complete") return Mirror<v1::CompleteRequest, v1::CompleteResponse>(request);
   if (path == "/v1/images/generations") return Images(request, /*is_edit=*/false);
   if (path == "/v1/images/edits") return Images(request, /*is_edit=*/true);
   return {};

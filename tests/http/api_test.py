@@ -152,6 +152,7 @@ class Api(DoorTest):
     def test_malformed_bodies(self):
         generations, edits = "/v1/images/generations", "/v1/images/edits"
         for path, body, headers, words in [
+            ("/api/complete", b'{"steps": 1}', None, "CompleteRequest in JSON"),
             ("/api/generate", b"{", None, "GenerateRequest in JSON"),
             ("/api/generate", b"", None, "GenerateRequest in JSON"),
             ("/api/generate", b'{"prompt": "\xff"}', None, "GenerateRequest in JSON"),
