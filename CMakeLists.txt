@@ -38,7 +38,7 @@ add_subdirectory(client)
 # The server looks for its built-in model at ../share/tessera/models, from its own folder.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/tessera)
 file(CREATE_LINK ${PROJECT_SOURCE_DIR}/models ${PROJECT_BINARY_DIR}/share/tessera/models SYMBOLIC)
-install(TARGETS tessera-server tessera-worker tessera)
+install(TARGETS tessera-server tessera-worker tessera-train tessera)
 install(DIRECTORY models DESTINATION share/tessera)
 include(cmake/ClientPackage.cmake)
 include(cmake/Archive.cmake)

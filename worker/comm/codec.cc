@@ -28,7 +28,12 @@ at::Tensor Codec::EncodeChange(const at::Tensor& change) const {
   return Quantise(change, wire_ == Wire::kInt2 ? std::optional(kTwoBitDeviations) : std::nullopt);
 }
 
-at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations) const {
+at::Tensor Codec::EncodeUnbiased(const at::Tensor& x, const at::Generator& generator) const {
+  return Quantise(x, std::nullopt, generator);
+}
+
+at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations,
+                           const std::optional<at::Generator>& dither) const {
   if (!is_lossy()) return x;
   if (x.numel() == 0) return Buffer(x.sizes(), x.options());
   const int bits = static_cast<int>(wire_);
@@ -47,7 +52,9 @@ at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations
   const int top_level = (1 << bits) - 1;
   const at::Tensor scale =
       ((most - least) / top_level).clamp_min(std::numeric_limits<float>::min());
-  const at::Tensor levels = ((groups - least) / scale).round().clamp(0, top_level).to(at::kByte);
+  const at::Tensor exact = (groups - least).div_(scale);
+  if (dither) exact.add_(at::empty_like(exact).uniform_(-0.5, 0.5, dither));
+  const at::Tensor levels = exact.round_().clamp_(0, top_level).to(at::kByte);
   const at::Tensor packed = levels.flatten(1)
                                 .unflatten(1, {-1, 8 / bits})
                                 .bitwise_left_shift(BitOffsets(bits, x.device()))

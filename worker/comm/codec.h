@@ -23,13 +23,17 @@ class Codec {
   // arrive over several steps: stretched to reach them, four levels would add more noise than they
   // carry, and the feedback would amplify it from layer to layer.
   at::Tensor EncodeChange(const at::Tensor& change) const;
+  // Rounds up or down at random, so that the decoded value is right on average. `generator` is of
+  // x's device.
+  at::Tensor EncodeUnbiased(const at::Tensor& x, const at::Generator& generator) const;
   // An uninitialised tensor to receive the encoding of one with this shape and these options.
   at::Tensor Buffer(at::IntArrayRef shape, const at::TensorOptions& options) const;
   at::Tensor Decode(const at::Tensor& encoded, at::IntArrayRef shape, at::ScalarType dtype) const;
 
  private:
   // Each group's range is at most `deviations` standard deviations to either side of its mean.
-  at::Tensor Quantise(const at::Tensor& x, std::optional<double> deviations) const;
+  at::Tensor Quantise(const at::Tensor& x, std::optional<double> deviations,
+                      const std::optional<at::Generator>& dither = std::nullopt) const;
 
   Wire wire_;
 };

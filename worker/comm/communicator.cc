@@ -91,6 +91,22 @@ void Communicator::AllReduce(const at::Tensor& tensor, const char* layer) {
   Sum(tensor);
 }
 
+at::Tensor Communicator::ReduceScatter(const at::Tensor& whole, at::IntArrayRef lengths,
+                                       const char* layer) {
+  const std::vector<at::Tensor> runs = whole.split_with_sizes(lengths);
+  const at::Tensor terms = whole.new_empty({size_, lengths[rank_]});
+  terms[rank_].copy_(runs[rank_]);
+  Transfers sends;
+  Transfers receives;
+  for (int peer = 0; peer < size_; ++peer) {
+    if (peer == rank_) continue;
+    sends.push_back({peer, runs[peer], layer});
+    receives.push_back({peer, terms[peer]});
+  }
+  Exchange(std::move(sends), std::move(receives), "reduce_scatter").Wait();
+  return terms.sum(0);
+}
+
 void Communicator::Sum(const at::Tensor& tensor) {
   const Traffic counted = traffic_;
   tensor.copy_(AllGather(tensor.unsqueeze(0), 0, std::vector<int64_t>(size_, 1), "").sum(0));

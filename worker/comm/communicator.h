@@ -73,6 +73,9 @@ class Communicator {
                     const char* layer);
   // Replaces a contiguous tensor by its sum over the ranks.
   void AllReduce(const at::Tensor& tensor, const char* layer);
+  // Cuts a vector into a run for each rank, of lengths[rank], and returns the sum over the ranks of
+  // this rank's run.
+  at::Tensor ReduceScatter(const at::Tensor& whole, at::IntArrayRef lengths, const char* layer);
 
   // Since the last call. An all-reduce counts as it does on a ring: 2 (n - 1) / n of the tensor.
   Traffic TakeTraffic() { return std::exchange(traffic_, {}); }

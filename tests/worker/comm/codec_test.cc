@@ -27,6 +27,23 @@ TEST(Codec, ErrorIsAtMostHalfALevelOfTheGroupsOwnRange) {
   }
 }
 
+TEST(Codec, RandomRoundingIsRightOnAverage) {
+  constexpr int64_t kDraws = 4096;
+  at::manual_seed(0);
+  const at::Tensor x = at::rand({1, 300});
+  const at::Tensor copies = x.expand({kDraws, -1});
+  for (const Wire wire : {Wire::kInt8, Wire::kInt4, Wire::kInt2}) {
+    const comm::Codec codec(wire);
+    const at::Tensor encoded =
+        codec.EncodeUnbiased(copies, at::globalContext().defaultGenerator(at::kCPU));
+    const at::Tensor errors = (codec.Decode(encoded, copies.sizes(), at::kFloat) - x) *
+                              ((1 << static_cast<int>(wire)) - 1);
+    EXPECT_LE(errors.abs().max().item<double>(), 1.001);
+    // In levels. One draw deviates by at most 1/2, so this is five deviations of their mean.
+    EXPECT_LT(errors.mean(0).abs().max().item<double>(), 5 * 0.5 / 64);
+  }
+}
+
 TEST(Codec, PacksTheBits) {
   const at::Tensor x = at::zeros({2, 4, 128}, at::kHalf);
   EXPECT_EQ(comm::Codec(Wire::kInt4).Encode(x).nbytes(), 2 * (512 / 2 + 2 * 8));

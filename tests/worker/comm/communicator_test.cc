@@ -115,6 +115,15 @@ TEST_P(CommunicatorTest, SumsOverTheRanks) {
   });
 }
 
+TEST_P(CommunicatorTest, ScattersTheSumInUnevenAndEmptyRuns) {
+  OnRanks(3, [&](Communicator& ranks) {
+    const std::vector<int64_t> lengths = {2, 0, 3};
+    const at::Tensor values = Full({5}, ranks.rank() + 1).cumsum(0);
+    const at::Tensor expected = (6 * at::arange(1, 6)).split_with_sizes(lengths)[ranks.rank()];
+    EXPECT_TRUE(ranks.ReduceScatter(values, lengths, "test").cpu().equal(expected.to(at::kFloat)));
+  });
+}
+
 TEST_P(CommunicatorTest, LargeTensorsCrossBothWaysWithoutDeadlock) {
   OnRanks(2, [&](Communicator& ranks) {
     const int peer = 1 - ranks.rank();

@@ -1,0 +1,152 @@
+#include "worker/training/data/picture_folder.h"
+
+#include <algorithm>
+#include <functional>
+#include <map>
+#include <set>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <nlohmann/json.hpp>
+
+#include "worker/training/data/user_files.h"
+#include "worker/training/errors.h"
+
+namespace tessera::training {
+namespace {
+
+namespace fs = std::filesystem;
+using weights::ModelError;
+
+const std::set<std::string> kPictureKinds = {".jfif", ".jpeg", ".jpg", ".png", ".webp"};
+const std::set<std::string> kOtherPictureKinds = {".avif", ".bmp", ".gif", ".heic",
+                                                  ".heif", ".jxl", ".tif", ".tiff"};
+
+std::string KindOf(const fs::path& file) {
+  return absl::AsciiStrToLower(file.extension().string());
+}
+
+// On one line, with single spaces, as the tokenizer reads it anyway.
+std::string Tidied(const std::string& caption) {
+  return absl::StrJoin(absl::StrSplit(caption, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
+}
+
+class FolderReader {
+ public:
+  PictureFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
+    List(root);
+    for (const fs::path& file : files_) {
+      if (KindOf(file) == ".txt") texts_[fs::path(file).replace_extension()] = file;
+      const std::string name = absl::AsciiStrToLower(file.filename().string());
+      if (name == "metadata.jsonl") NotingFaults([&] { ReadMetadata(file); });
+      if (name == "metadata.csv" || name == "metadata.json" || name == "metadata.jsonl.txt") {
+        result_.warnings.push_back(file.string() + " is not read: only a metadata.jsonl is");
+      }
+    }
+    const bool is_metadata_whole = result_.faults.empty();
+    for (const fs::path& file : files_) {
+      if (kOtherPictureKinds.contains(KindOf(file)) && !listed_.contains(file)) {
+        result_.warnings.push_back(file.string() + " is left out: save it as PNG, JPEG or WebP");
+      }
+      if (!kPictureKinds.contains(KindOf(file)) && !listed_.contains(file)) continue;
+      NotingFaults([&] {
+        const pictures::Raster raster = ReadPictureFile(file);
+        const std::optional<std::string> own = CaptionOf(file);
+        if (!own && !fallback && is_metadata_whole) {
+          throw ModelError(file, "has no caption: write one in " + file.stem().string() +
+                                     ".txt or in a metadata.jsonl, or give --caption");
+        }
+        const std::string caption = own.value_or(Tidied(fallback.value_or("")));
+        result_.pictures.push_back(
+            {file, caption, raster.extent, std::hash<std::string>()(raster.pixels + caption)});
+      });
+    }
+    return result_;
+  }
+
+ private:
+  void NotingFaults(const std::function<void()>& work) try {
+    work();
+  } catch (const ModelError& error) {
+    result_.faults.emplace_back(error.what());
+  } catch (const fs::filesystem_error& error) {
+    result_.faults.push_back(error.path1().string() + ": " + error.code().message());
+  }
+
+  void List(const fs::path& folder) {
+    if (!visited_.insert(fs::canonical(folder)).second) return;  // Links may form a loop.
+    for (const fs::path& entry : std::set<fs::path>(fs::directory_iterator(folder), {})) {
+      if (entry.filename().string().starts_with('.')) continue;
+      NotingFaults([&] {
+        if (fs::is_directory(entry)) return List(entry);
+        files_.insert(entry.lexically_normal());
+      });
+    }
+  }
+
+  void ReadMetadata(const fs::path& file) {
+    int number = 0;
+    for (const absl::string_view line : absl::StrSplit(ReadTextFile(file), '\n')) {
+      const std::string place = absl::StrCat(file.string(), ", line ", ++number);
+      if (absl::StripAsciiWhitespace(line).empty()) continue;
+      NotingFaults([&] { ReadEntry(line, file.parent_path(), place); });
+    }
+  }
+
+  void ReadEntry(absl::string_view line, const fs::path& folder, const std::string& place) {
+    const auto entry = nlohmann::json::parse(line, nullptr, /*allow_exceptions=*/false);
+    const auto text_at = [&](std::initializer_list<const char*> keys) {
+      for (const char* key : keys) {
+        if (entry.contains(key) && entry[key].is_string()) return entry[key].get<std::string>();
+      }
+      throw ModelError(place,
+                       R"(must be one JSON object like {"file_name": "a.png", "text": "..."})");
+    };
+    const std::string name = text_at({"file_name"});
+    const std::string caption = Tidied(text_at({"text", "caption", "prompt"}));
+    const fs::path picture = (folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal();
+    if (!files_.contains(picture)) throw ModelError(place, "there is no " + name + " in --data");
+    if (listed_.try_emplace(picture, caption).first->second != caption) {
+      throw ModelError(place, name + " has another caption already: keep one");
+    }
+  }
+
+  std::optional<std::string> CaptionOf(const fs::path& picture) const {
+    std::optional<std::string> caption;
+    if (listed_.contains(picture)) caption = listed_.at(picture);
+    // From a.png.txt or a.txt.
+    for (const fs::path& stem : {picture, fs::path(picture).replace_extension()}) {
+      if (!texts_.contains(stem)) continue;
+      const std::string text = Tidied(ReadTextFile(texts_.at(stem)));
+      if (caption && caption != text) {
+        throw ModelError(texts_.at(stem),
+                         picture.filename().string() + " has another caption already: keep one");
+      }
+      caption = text;
+    }
+    return caption;
+  }
+
+  std::set<fs::path> visited_;
+  std::set<fs::path> files_;
+  std::map<fs::path, fs::path> texts_;      // By their paths without the extension.
+  std::map<fs::path, std::string> listed_;  // The captions from metadata, by picture.
+  PictureFolder result_;
+};
+
+}  // namespace
+
+PictureFolder ReadPictureFolder(const fs::path& root, const std::optional<std::string>& fallback) {
+  if (!fs::is_directory(root)) {
+    return {.faults = {root.string() + ": is not a folder, and this model learns from pictures"}};
+  }
+  PictureFolder folder = FolderReader().Read(root, fallback);
+  if (folder.pictures.empty() && folder.faults.empty()) {
+    folder.faults.push_back(root.string() + ": holds no PNG, JPEG or WebP picture");
+  }
+  return folder;
+}
+
+}  // namespace tessera::training

@@ -1,0 +1,36 @@
+// The files of --data. Each function throws ModelError, which names the file and the cause.
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "common/limits.h"
+#include "common/pictures/pictures.h"
+#include "common/plain_text.h"
+#include "worker/weights/mapped_file.h"
+#include "worker/weights/model_error.h"
+
+namespace tessera::training {
+
+// What `decode` makes of the file's bytes, of which there may be none.
+template <typename Decode>
+auto DecodeFile(const std::filesystem::path& file, const Decode& decode) {
+  std::error_code unknown;
+  auto decoded = std::filesystem::file_size(file, unknown) == 0
+                     ? decode("")
+                     : decode(weights::MappedFile(file).bytes());
+  if (!decoded.ok()) throw weights::ModelError(file, std::string(decoded.status().message()));
+  return *std::move(decoded);
+}
+
+inline std::string ReadTextFile(const std::filesystem::path& file) {
+  return DecodeFile(file, DecodePlainText);
+}
+
+inline pictures::Raster ReadPictureFile(const std::filesystem::path& file) {
+  return DecodeFile(file, [](std::string_view bytes) {
+    return pictures::DecodeRgb(std::string(bytes), kMaxUploadPixels);
+  });
+}
+
+}  // namespace tessera::training

@@ -1,0 +1,122 @@
+#include "worker/training/rank.h"
+
+#include <cstdlib>
+#include <set>
+
+#include <ATen/Parallel.h>
+
+#include "common/installation.h"
+#include "common/log.h"
+#include "worker/training/checkpoint_file.h"
+#include "worker/training/errors.h"
+#include "worker/training/lessons/outputs.h"
+#include "worker/training/report/console.h"
+#include "worker/training/report/metrics_port.h"
+#include "worker/training/report/tensor_memory.h"
+
+namespace tessera::training {
+namespace {
+
+std::unique_ptr<engine::Device> OpenOwnGpu(const Options& options, const Launch& launch,
+                                           bool is_on_one_host) {
+  const std::vector<int>& listed = options.device_indices;
+  if (is_on_one_host) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
+  if (std::set(listed.begin(), listed.end()).size() < listed.size()) {
+    // Ranks can share a GPU only as if from different hosts.
+    setenv("NCCL_HOSTID", absl::StrCat("tessera-rank", launch.place.rank).c_str(), /*replace=*/1);
+    setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
+  }
+  int index = launch.place.local_rank;
+  if (!listed.empty()) {
+    if (index >= std::ssize(listed)) Fail("--devices lists no GPU for this host's rank ", index);
+    index = listed[index];
+  } else if (!launch.is_own && engine::GpuMemoryBytes().size() == 1) {
+    index = 0;  // Slurm may show each task only its own.
+  }
+  std::unique_ptr<engine::Device> gpu = engine::OpenCuda(index, options.dtype);
+  if (options.tf32) {
+    at::globalContext().setAllowTF32CuBLAS(true);
+    at::globalContext().setAllowTF32CuDNN(true);
+  }
+  return gpu;
+}
+
+std::vector<RankFigures> OfEveryRank(const Team& team, const RankFigures& own) {
+  std::vector<RankFigures> ranks;
+  for (const at::Tensor& row :
+       team.Compare({own.seconds, own.flops, own.peak_bytes, own.saved_bytes}).unbind()) {
+    const double* numbers = row.const_data_ptr<double>();
+    ranks.push_back({numbers[0], numbers[1], numbers[2], numbers[3]});
+  }
+  return ranks;
+}
+
+}  // namespace
+
+void Rank::Run(const Options& options, const std::optional<Launch>& launch) {
+  const Launch own = launch.value_or(Launch());
+  if (own.place.rank == 0) PrepareOutputs(options);
+  Join(options, own);
+  Train(options);
+}
+
+void Rank::Join(const Options& options, const Launch& launch) {
+  // Long, for rank 0 may be writing tens of gigabytes. A rank that dies is noticed at once.
+  comm::Rendezvous rendezvous = {.transfer_timeout = std::chrono::minutes(30)};
+  int ranks_here = 1;
+  if (launch.ranks > 1) {
+    const std::filesystem::path& shared = options.out.empty() ? options.checkpoint : options.out;
+    meeting_.emplace(shared.parent_path() / launch.meeting, launch.place.rank, launch.ranks);
+    ranks_here = meeting_->ranks_on_this_host();
+    rendezvous.board = &meeting_->board();
+    rendezvous.own_address =
+        options.own_address.value_or(ranks_here == launch.ranks ? "127.0.0.1" : HostName());
+  }
+  at::set_num_threads(options.threads.value_or(std::max(1, AllowedCores() / ranks_here)));
+  device_ = options.device == DeviceKind::kCuda
+                ? OpenOwnGpu(options, launch, ranks_here == launch.ranks)
+                : engine::OpenCpu();
+  team_.emplace(options.mesh, launch.place.rank, device_->id(), device_->Connect(rendezvous));
+  team_->Compare({0});  // All have joined.
+  if (meeting_) meeting_->Close();
+}
+
+void Rank::Train(const Options& options) {
+  const Team& team = *team_;
+  std::optional<MetricsPort> metrics;
+  if (options.http && team.leads()) metrics.emplace(*options.http);
+  Trainer trainer(options, team);
+  const std::vector<float>& losses = trainer.history().losses;
+  std::optional<CheckpointFile> checkpoint;
+  if (!options.checkpoint.empty()) checkpoint.emplace(options, team, trainer).Resume();
+  if (team.leads() && !losses.empty()) Log(absl::StrCat("resuming after step ", losses.size()));
+  device_->FinishLoading();
+
+  Figures figures;
+  for (TrainingBar bar(options.steps); trainer.steps_done() < options.steps;) {
+    TakePeakTensorBytes(team.device);
+    const engine::MarkerPtr start = device_->Mark();
+    const Trainer::StepFigures step = trainer.Step();
+    figures.Add(OfEveryRank(team, {device_->Mark()->AwaitSecondsSince(*start), step.flops,
+                                   static_cast<double>(TakePeakTensorBytes(team.device)),
+                                   static_cast<double>(step.saved_bytes)}));
+    if (team.leads()) bar.Show(losses, figures);
+    if (metrics) metrics->Show(losses, step.gradient_norm, figures);
+    const int64_t done = trainer.steps_done();
+    if (checkpoint && (done % options.checkpoint_every == 0 || done == options.steps)) {
+      checkpoint->Save();
+    }
+  }
+
+  if (!options.out.empty()) {
+    const weights::TensorMap learned = trainer.ExportWeights();
+    if (team.leads()) {
+      trainer.lesson().Write(learned);
+      Log("wrote " + options.out.string());
+    }
+  }
+  if (team.leads()) PrintSummary(losses, figures, options.json);
+  team.Compare({0});  // No rank leaves while another still needs it.
+}
+
+}  // namespace tessera::training

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "worker/engine/device.h"
+#include "worker/training/options.h"
+#include "worker/training/ranks/launch.h"
+#include "worker/training/ranks/meeting.h"
+#include "worker/training/ranks/team.h"
+
+namespace tessera::training {
+
+// One process's whole part in a run. Its links to the other ranks last as long as it does.
+class Rank {
+ public:
+  // Joins the other ranks, trains, and writes the results. Throws.
+  void Run(const Options& options, const std::optional<Launch>& launch);
+
+ private:
+  void Join(const Options& options, const Launch& launch);
+  void Train(const Options& options);
+
+  std::optional<Meeting> meeting_;
+  std::unique_ptr<engine::Device> device_;
+  std::optional<Team> team_;
+};
+
+}  // namespace tessera::training

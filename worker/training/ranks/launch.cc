@@ -1,0 +1,88 @@
+#include "worker/training/ranks/launch.h"
+
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdlib>
+#include <memory>
+#include <utility>
+
+#include <absl/strings/numbers.h>
+
+#include "common/blocking_queue.h"
+#include "common/child_process.h"
+#include "common/log.h"
+#include "common/mesh.h"
+#include "common/secrets.h"
+#include "worker/training/errors.h"
+
+namespace tessera::training {
+namespace {
+
+constexpr const char* kMeetingVariable = "TESSERA_TRAIN_MEETING";
+constexpr const char* kParentVariable = "TESSERA_TRAIN_PARENT";
+
+}  // namespace
+
+std::optional<Launch> JoinLaunch(const Environment& environment) {
+  const auto text = [&](const char* name) {
+    return environment.contains(name) ? environment.at(name) : "";
+  };
+  // Not SLURM_NTASKS, which a batch script has too, though it runs once.
+  const char* variable = text("RANK").empty() ? "SLURM_STEP_NUM_TASKS" : "WORLD_SIZE";
+  if (text(variable).empty() || text(variable) == "1") return std::nullopt;
+  Launch launch = {.place = Require(PlaceFromLauncher(environment, /*ranks_each=*/1)),
+                   .is_own = !text(kParentVariable).empty(),
+                   .meeting = text(kMeetingVariable)};
+  if (!absl::SimpleAtoi(text(variable), &launch.ranks) || launch.ranks <= launch.place.rank ||
+      launch.ranks > Mesh::kMaxWorkers) {
+    Fail(variable, "=", text(variable), " must be above this process's rank, ", launch.place.rank,
+         ", and at most ", Mesh::kMaxWorkers);
+  }
+  if (launch.is_own) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (absl::StrCat(getppid()) != text(kParentVariable)) Fail("the run has been ended");
+    return launch;
+  }
+  const std::string run = text("RANK").empty() ? text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID")
+                                               : text("MASTER_ADDR") + ":" + text("MASTER_PORT");
+  launch.meeting = absl::StrCat(".tessera-meeting-", absl::Hex(std::hash<std::string>()(run)));
+  return launch;
+}
+
+int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
+  std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  const std::filesystem::path meeting =
+      std::filesystem::absolute(std::filesystem::temp_directory_path()) /
+      ("tessera-" + NewSecret());
+
+  BlockingQueue<std::pair<int, std::string>> exits;
+  std::vector<std::unique_ptr<ChildProcess>> children;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const Environment variables = {{"RANK", absl::StrCat(rank)},
+                                   {"LOCAL_RANK", absl::StrCat(rank)},
+                                   {"WORLD_SIZE", absl::StrCat(ranks)},
+                                   {kMeetingVariable, meeting},
+                                   {kParentVariable, absl::StrCat(getpid())}};
+    children.push_back(
+        Require(ChildProcess::Spawn(command, variables, [&exits, rank](const std::string& how) {
+          exits.Push({rank, how});
+        })));
+  }
+  int status = EXIT_SUCCESS;
+  for (int ended = 0; ended < ranks && status == EXIT_SUCCESS; ++ended) {
+    const auto [rank, how] = *exits.Pop();
+    if (how == "exited with status 0") continue;
+    status = EXIT_FAILURE;
+    // With that status, it has said why.
+    if (how != "exited with status 1")
+      LogFatal("tessera-train", absl::StrCat("rank ", rank, " ", how));
+  }
+  children.clear();
+  std::error_code ignored;
+  std::filesystem::remove_all(meeting, ignored);
+  return status;
+}
+
+}  // namespace tessera::training

@@ -1,0 +1,32 @@
+// How the processes of a run come to be: from torchrun, from Slurm, or from this program.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/environment.h"
+#include "common/launcher.h"
+
+namespace tessera::training {
+
+// One process of several.
+struct Launch {
+  LaunchPlace place;
+  int ranks = 1;
+  bool is_own = false;  // Whether SpawnRanks started it.
+  // For a Meeting: the same for all ranks of a run, and for no other run at that time. If relative,
+  // it is for the caller to put where all hosts see it.
+  std::filesystem::path meeting;
+};
+
+// Nothing for a process that is by itself. One that SpawnRanks started dies with its parent from
+// now on.
+std::optional<Launch> JoinLaunch(const Environment& environment);
+
+// Runs this program again for each rank, and returns the status to exit with. The first rank that
+// fails ends the others.
+int SpawnRanks(const std::vector<std::string>& arguments, int ranks);
+
+}  // namespace tessera::training
