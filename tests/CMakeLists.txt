@@ -42,6 +42,12 @@ tessera_test(worker_tests
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
+tessera_test(training_tests
+  SOURCES support/tensors.cc training/data_test.cc training/layers_test.cc training/run_test.cc
+  DEPS tessera_training)
+tessera_use_aten(training_tests)
+add_dependencies(training_tests tessera-train)
+
 tessera_test(serving_tests
   SOURCES serving/command_line_test.cc serving/faults_test.cc serving/generate_test.cc
           serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
@@ -80,6 +86,9 @@ foreach(name chart compose monitoring slurm)
 endforeach()
 foreach(name api limits)
   tessera_python_test(Http.${name} http/${name}_test.py)
+endforeach()
+foreach(name references runs)
+  tessera_python_test(Training.${name} training/${name}_test.py)
 endforeach()
 tessera_python_test(Docs.examples docs/examples_test.py)
 tessera_python_test(Install install/install_test.py ${PROJECT_BINARY_DIR} ${TESSERA_TORCH_DIR})

@@ -2,7 +2,7 @@
 tessera_library(training_host
   SOURCES data/aspect_buckets.cc options.cc ranks/launch.cc ranks/meeting.cc report/console.cc
           report/figures.cc report/metrics_port.cc
-  DEPS tessera_net tessera_pictures tessera_settings PkgConfig::libevent PkgConfig::prometheus)
+  DEPS tessera_net tessera_pictures tessera_settings PkgConfig::microhttpd PkgConfig::prometheus)
 
 tessera_library(training ATEN
   SOURCES checkpoint_file.cc data/order.cc data/picture_examples.cc data/picture_folder.cc

@@ -1,13 +1,11 @@
 #include "worker/training/report/metrics_port.h"
 
-#include <csignal>
-#include <string>
+#include <microhttpd.h>
+#include <netdb.h>
 
-#include <event2/buffer.h>
-#include <event2/event.h>
-#include <event2/http.h>
-#include <event2/thread.h>
-#include <netinet/in.h>
+#include <string>
+#include <string_view>
+
 #include <prometheus/counter.h>
 #include <prometheus/gauge.h>
 #include <prometheus/text_serializer.h>
@@ -18,44 +16,43 @@
 namespace tessera::training {
 namespace {
 
-void SendMetrics(evhttp_request* request, void* registry) {
-  const std::string body = prometheus::TextSerializer().Serialize(
-      static_cast<prometheus::Registry*>(registry)->Collect());
-  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
-                    "text/plain; version=0.0.4; charset=utf-8");
-  evbuffer_add(evhttp_request_get_output_buffer(request), body.data(), body.size());
-  evhttp_send_reply(request, HTTP_OK, /*reason=*/nullptr, /*databuf=*/nullptr);
+MHD_Result AnswerScrape(void* registry, MHD_Connection* connection, const char* path,
+                        const char* /*method*/, const char* /*version*/, const char* /*body*/,
+                        size_t* /*body_size*/, void** /*state*/) {
+  const bool is_known = std::string_view(path) == "/metrics";
+  std::string text = is_known ? prometheus::TextSerializer().Serialize(
+                                    static_cast<prometheus::Registry*>(registry)->Collect())
+                              : "not found\n";
+  MHD_Response* response =
+      MHD_create_response_from_buffer(text.size(), text.data(), MHD_RESPMEM_MUST_COPY);
+  MHD_add_response_header(response, "Content-Type", "text/plain; version=0.0.4; charset=utf-8");
+  const MHD_Result queued =
+      MHD_queue_response(connection, is_known ? MHD_HTTP_OK : MHD_HTTP_NOT_FOUND, response);
+  MHD_destroy_response(response);
+  return queued;
 }
 
 }  // namespace
 
-MetricsPort::MetricsPort(Address address)
-    : events_(nullptr, event_base_free), http_(nullptr, evhttp_free) {
-  std::signal(SIGPIPE, SIG_IGN);  // A scraper that hangs up must not end the run.
-  evthread_use_pthreads();
-  events_.reset(event_base_new());
-  http_.reset(evhttp_new(events_.get()));
-  evhttp_set_allowed_methods(http_.get(), EVHTTP_REQ_GET);
-  evhttp_set_timeout(http_.get(), /*timeout=*/30);
-  evhttp_set_max_headers_size(http_.get(), 16 << 10);
-  evhttp_set_max_body_size(http_.get(), 0);
-  evhttp_set_cb(http_.get(), "/metrics", SendMetrics, &registry_);
-  evhttp_bound_socket* socket =
-      evhttp_bind_socket_with_handle(http_.get(), address.host.c_str(), address.port);
-  if (socket == nullptr)
-    Fail("--http ", address.ToString(), ": cannot listen there; is it in use?");
-  sockaddr_in6 bound = {};  // IPv4's port lies in the same place.
-  socklen_t size = sizeof bound;
-  getsockname(evhttp_bound_socket_get_fd(socket), reinterpret_cast<sockaddr*>(&bound), &size);
-  address.port = ntohs(bound.sin6_port);
+MetricsPort::MetricsPort(Address address) {
+  constexpr unsigned kIdleSeconds = 30;
+  addrinfo* found = nullptr;
+  if (getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), nullptr, &found) == 0) {
+    const unsigned flags = MHD_USE_AUTO_INTERNAL_THREAD |
+                           (found->ai_family == AF_INET6 ? MHD_USE_DUAL_STACK : MHD_NO_FLAG);
+    daemon_ = MHD_start_daemon(flags, address.port, nullptr, nullptr, AnswerScrape, &registry_,
+                               MHD_OPTION_SOCK_ADDR, found->ai_addr, MHD_OPTION_CONNECTION_TIMEOUT,
+                               kIdleSeconds, MHD_OPTION_END);
+    freeaddrinfo(found);
+  }
+  if (daemon_ == nullptr) {
+    Fail("--http ", address.ToString(), ": cannot listen there; is the port in use?");
+  }
+  address.port = MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_BIND_PORT)->port;
   Log("metrics are at http://" + address.ToString() + "/metrics");
-  thread_ = std::thread(event_base_dispatch, events_.get());
 }
 
-MetricsPort::~MetricsPort() {
-  event_base_loopexit(events_.get(), nullptr);
-  thread_.join();
-}
+MetricsPort::~MetricsPort() { MHD_stop_daemon(daemon_); }
 
 void MetricsPort::Show(std::span<const float> losses, double gradient_norm,
                        const Figures& figures) {

@@ -1,16 +1,13 @@
 #pragma once
 
-#include <memory>
 #include <span>
-#include <thread>
 
 #include <prometheus/registry.h>
 
 #include "common/net/address.h"
 #include "worker/training/report/figures.h"
 
-struct event_base;
-struct evhttp;
+struct MHD_Daemon;
 
 namespace tessera::training {
 
@@ -19,15 +16,14 @@ class MetricsPort {
  public:
   // Logs where it listens. Throws if it cannot.
   explicit MetricsPort(Address address);
+  MetricsPort(const MetricsPort&) = delete;
   ~MetricsPort();
 
   void Show(std::span<const float> losses, double gradient_norm, const Figures& figures);
 
  private:
   prometheus::Registry registry_;
-  std::unique_ptr<event_base, void (*)(event_base*)> events_;
-  std::unique_ptr<evhttp, void (*)(evhttp*)> http_;
-  std::thread thread_;
+  MHD_Daemon* daemon_ = nullptr;
 };
 
 }  // namespace tessera::training

@@ -1,0 +1,218 @@
+"""Whole runs of tessera-train: layouts, launchers, kills and refusals.
+
+python tests/training/runs_test.py [TEST]
+"""
+
+import importlib.util
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+import urllib.request
+from pathlib import Path
+
+if importlib.util.find_spec("safetensors") is None:
+    sys.exit(77)
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.append(str(ROOT / "tools"))
+
+import numpy as np
+from local_training import command, train
+from PIL import Image
+from safetensors import safe_open
+from safetensors.numpy import load_file, save_file
+
+UNET = "unet/diffusion_pytorch_model.safetensors"
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_running(pid):
+    try:
+        return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
+    except OSError:
+        return False
+
+
+def children_of(process):
+    return list(map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()))
+
+
+class Run(unittest.TestCase):
+    def setUp(self):
+        self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.addCleanup(os.chdir, os.getcwd())
+        os.chdir(self.scratch)
+
+    def start(self, flags, **options):
+        process = subprocess.Popen(
+            command(flags), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, **options
+        )
+        self.enterContext(process)
+        self.addCleanup(process.kill)
+        return process
+
+    def assert_refused(self, flags, message):
+        with self.assertRaisesRegex(RuntimeError, message) as caught:
+            train(flags)
+        self.assertEqual(str(caught.exception).count("tessera-train: "), 1)
+
+    def assert_same_training(self, actual, expected, file, expected_file):
+        np.testing.assert_allclose(actual["losses"], expected["losses"], rtol=1e-4)
+        ours, theirs = load_file(file), load_file(expected_file)
+        self.assertEqual(ours.keys(), theirs.keys())
+        for part in ("weights/", "first_moment/", "second_moment/"):
+            a, b = (
+                np.concatenate([t[key].ravel() for key in sorted(t) if key.startswith(part)])
+                for t in (ours, theirs)
+            )
+            self.assertLess(np.linalg.norm(a - b) / np.linalg.norm(b), 1e-4, part)
+
+
+class Pictures(Run):
+    FLAGS = "--device cpu --threads 1 --data data --size 32x32,48x24 --batch 3"
+    LORA = f"{FLAGS} --lora-rank 2 --learning-rate 1e-3"
+
+    def setUp(self):
+        super().setUp()
+        Path("data").mkdir()
+        demo = Image.open(ROOT / "docs/images/demo.png").convert("RGB")
+        for n, size in enumerate([(40, 40), (64, 30), (33, 35), (90, 50), (32, 32)]):
+            demo.rotate(20 * n).resize(size).save(f"data/{n}.png")
+            Path(f"data/{n}.txt").write_text(["red hills", "blue sea"][n % 2])
+
+    def test_two_sharded_workers_match_one(self):
+        flags = f"{self.FLAGS} --steps 10 --learning-rate 1e-4 --max-gradient-norm 0.5"
+        one = train(f"{flags} --checkpoint one.ckpt --out one")
+        two = train(f"{flags} --checkpoint two.ckpt --out two/ --parallel replica=2 --shard-optimizer")
+        self.assert_same_training(two, one, "two.ckpt", "one.ckpt")
+        self.assertLess(two["ranks"][0]["peak_bytes"], 0.7 * one["ranks"][0]["peak_bytes"])
+        base = ROOT / "models/postcard"
+        for folder in map(Path, ("one", "two")):
+            files = {file.relative_to(folder) for file in folder.rglob("*")}
+            self.assertEqual(files, {file.relative_to(base) for file in base.rglob("*")})
+        self.assertEqual(load_file(f"two/{UNET}").keys(), load_file(base / UNET).keys())
+
+    def test_torchrun_and_slurm_start_the_same_run(self):
+        flags = f"{self.LORA} --steps 2"
+        one = train(f"{flags} --out one.safetensors")
+        torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--no-python"]
+        torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        launched = subprocess.check_output(
+            torchrun + command(f"{flags} --out torchrun.safetensors"), stderr=subprocess.DEVNULL
+        )
+        np.testing.assert_allclose(json.loads(launched)["losses"], one["losses"], rtol=1e-5)
+        job = dict(os.environ, SLURM_JOB_ID="7", SLURM_STEP_ID="0", SLURM_STEP_NUM_TASKS="2")
+        tasks = [
+            self.start(f"{flags} --out slurm.safetensors", env=dict(job, SLURM_PROCID=rank))
+            for rank in "10"
+        ]
+        self.assertEqual([task.wait() for task in tasks], [0, 0])
+        self.assertEqual(*(Path(f"{n}.safetensors").read_bytes() for n in ("slurm", "torchrun")))
+        self.assertEqual(list(Path().glob(".*")), [])
+
+    def test_a_killed_run_resumes_to_the_same_bytes(self):
+        flags = f"{self.LORA} --steps 8 --compress-activations 4 --caption-dropout 0.3"
+        flags += " --decay cosine --parallel replica=2 --shard-optimizer"
+        whole = train(f"{flags} --out whole.safetensors")
+        flags += " --out resumed.safetensors --checkpoint run.ckpt --checkpoint-every 1"
+        killed = self.start(flags)
+        wait_until(Path("run.ckpt").exists)
+        ranks = children_of(killed)
+        killed.kill()
+        wait_until(lambda: not any(map(is_running, ranks)))
+        self.assertLess(len(load_file("run.ckpt")["losses"]), 8)
+        self.assertEqual(train(flags)["losses"], whole["losses"])
+        self.assertEqual(*(Path(f"{n}.safetensors").read_bytes() for n in ("whole", "resumed")))
+
+    def test_metrics_and_the_end_of_a_run_whose_rank_dies(self):
+        flags = "--steps 5000 --parallel replica=2 --http 127.0.0.1:0 --out a.safetensors"
+        run = self.start(f"{self.LORA} {flags}")
+        url = re.search(r"http://\S+", run.stderr.readline())[0]
+        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+        def scrape():
+            with opener.open(url) as reply:
+                return dict(re.findall(r"^tessera_train_(\S+) (\S+)", reply.read().decode(), re.M))
+
+        wait_until(lambda: float(scrape().get("steps_total", 0)) > 0)
+        series = scrape()
+        for name in ("step_seconds", "step_flops", "peak_bytes", "saved_activation_bytes"):
+            self.assertGreater(float(series[name + '{rank="1"}']), 0)
+        self.assertGreater(float(series["loss"]), 0)
+
+        ranks = children_of(run)
+        links = [fd for rank in ranks for fd in Path(f"/proc/{rank}/fd").iterdir()]
+        sockets = {os.path.realpath(link).rpartition("socket:")[2] for link in links}
+        tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
+        rows = [row for row in map(str.split, tables.splitlines()) if f"[{row[9]}]" in sockets]
+        self.assertEqual({row[1].partition(":")[0] for row in rows}, {"0100007F"})  # 127.0.0.1.
+
+        os.kill(ranks[1], signal.SIGKILL)
+        self.assertEqual(run.wait(), 1)
+        self.assertIn("rank 1 was killed by signal 9", run.stderr.read())
+        self.assertFalse(is_running(ranks[0]))
+        self.assertFalse(Path("a.safetensors").exists())
+
+    def test_half_precision_follows_fp32(self):
+        flags = f"{self.LORA} --steps 3 --batch 1 --out a.safetensors".replace("--batch 3", "")
+        exact, moved = train(flags), load_file("a.safetensors")
+        for dtype in ("bf16", "fp16"):
+            half = train(f"{flags} --dtype {dtype}")
+            np.testing.assert_allclose(half["losses"], exact["losses"], rtol=0.05)
+            a, b = (
+                np.concatenate([t[key].ravel() for key in sorted(t) if "lora_B" in key])
+                for t in (load_file("a.safetensors"), moved)
+            )
+            self.assertGreater(a @ b / (b @ b), 0.8)
+
+    def test_a_run_that_diverges_writes_nothing(self):
+        shutil.copytree(ROOT / "models/postcard", "broken")
+        weights = load_file(f"broken/{UNET}")
+        weights["conv_out.bias"][0] = np.inf
+        save_file(weights, f"broken/{UNET}")
+        flags = f"{self.FLAGS} --model broken --out tuned --checkpoint run.ckpt --checkpoint-every 1"
+        self.assert_refused(flags, "step 1: the loss is not finite")
+        self.assertEqual(sorted(os.listdir()), ["broken", "data"])
+
+    def test_nothing_of_the_users_is_overwritten(self):
+        shutil.copytree(ROOT / "models/postcard", "base")
+        lora = f"{self.LORA} --model base --steps 1"
+        self.assert_refused(f"{self.FLAGS} --model base --out base/", "never overwritten")
+        self.assert_refused(f"{lora} --out base/{UNET}", "no LoRA that tessera-train wrote")
+        self.assert_refused(f"{self.FLAGS} --out a.safetensors", "without --lora-rank")
+        self.assert_refused(f"{self.FLAGS} --out new --checkpoint new/a", "outside --out")
+        lora += " --out a.safetensors"
+        self.assert_refused(f"{lora} --checkpoint base/{UNET}", "is no checkpoint")
+        original = (ROOT / "models/postcard" / UNET).read_bytes()
+        self.assertEqual(Path(f"base/{UNET}").read_bytes(), original)
+
+    def test_a_checkpoint_is_only_for_its_own_run(self):
+        flags = f"{self.LORA} --steps 1 --out a.safetensors --checkpoint run.ckpt"
+        train(flags)
+        self.assert_refused(f"{flags} --seed 1", "is of a run with --seed 0")
+        Path("data/0.txt").write_text("green hills")
+        self.assert_refused(flags, "another --data")
+        with safe_open("run.ckpt", "np") as file:
+            metadata = file.metadata() | {"tessera_checkpoint": "2"}
+        save_file(load_file("run.ckpt"), "run.ckpt", metadata)
+        self.assert_refused(flags, "has format 2")
+
+    def test_a_bad_picture_is_named_once_before_any_step(self):
+        Path("data/3.png").write_text("<html>")
+        self.assert_refused(f"{self.FLAGS} --parallel replica=2 --out tuned", r"^\S+ data/3.png: ")
+
+
+if __name__ == "__main__":
+    unittest.main()
