@@ -35,9 +35,13 @@ def main() -> None:
     args.out.mkdir(parents=True, exist_ok=True)
     for number, scene in enumerate(random_scenes(args.count)):
         pixels = (draw(scene[None], SIDE, SIDE)[0] + 1) * 127.5
-        picture = Image.fromarray(pixels.round().clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
+        picture = Image.fromarray(
+            pixels.round().clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy()
+        )
         aged(picture).save(args.out / f"{number:03}.png")
-        (args.out / f"{number:03}.txt").write_text(" ".join(caption(*scene.tolist()).split()) + "\n")
+        (args.out / f"{number:03}.txt").write_text(
+            " ".join(caption(*scene.tolist()).split()) + "\n"
+        )
 
 
 if __name__ == "__main__":

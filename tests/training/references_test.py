@@ -6,6 +6,7 @@ Needs tools/requirements/reference.txt, and exits with 77 (skipped) without it.
 """
 
 import importlib.util
+import subprocess
 import sys
 import tempfile
 import unittest
@@ -14,17 +15,20 @@ from pathlib import Path
 
 if importlib.util.find_spec("diffusers") is None:
     sys.exit(77)
-ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tools"), str(ROOT / "tests" / "models")]
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 
 import diffusers
 import numpy as np
 import tiny_models
+import tiny_transformers
 import torch
+import transformers
 from local_server import psnr, serve
 from local_training import train
 from PIL import Image
 from safetensors.torch import load_file
+from torch.utils.flop_counter import FlopCounterMode
 
 TOLERANCE = 1e-4
 CAPTION = "red hills at noon"
@@ -142,6 +146,79 @@ class Unets(Reference):
             {name: 10 * second[name] - 9 * first[name] for name in second},
             {n.replace(".default_0", ""): g for n, g in zip(factors, gradients, strict=True)},
         )
+
+
+class Gpt2(Reference):
+    TEXT = "The hills were red at noon, and the sea was très bleu.\n"
+
+    def setUp(self):
+        super().setUp()
+        self.text, self.out = self.scratch / "text.txt", self.scratch / "out"
+        self.text.write_text(self.TEXT.replace("\n", "\r\n"), "utf-16")
+
+    def prepare(self):
+        """Returns the model, the one example that the text makes, and the flags for both."""
+        tiny_transformers.make_gpt2(self.model)
+        model = transformers.GPT2LMHeadModel.from_pretrained(
+            self.model, attn_implementation="eager"
+        )
+        ids = transformers.AutoTokenizer.from_pretrained(self.model)(self.TEXT).input_ids
+        flags = f"--model {self.model} --data {self.text} --sequence {len(ids) - 1} --batch 1"
+        return model, torch.tensor([ids]), f"{flags} --out {self.out}"
+
+    @staticmethod
+    def loss(model, ids):
+        return torch.nn.functional.cross_entropy(model(ids[:, :-1]).logits[0], ids[0, 1:])
+
+    def test_first_step_over_four_stages(self):
+        model, ids, flags = self.prepare()
+        flags += " --steps 1 --max-gradient-norm 0 --parallel pipeline=4 --micro-batches 1"
+        summary, moments = self.train(flags)
+        with FlopCounterMode(display=False) as counter:
+            loss = self.loss(model, ids)
+            loss.backward()
+        self.assertAlmostEqual(summary["losses"][0] / loss.item(), 1, delta=TOLERANCE)
+        self.assertEqual(sum(r["step_flops"] for r in summary["ranks"]), counter.get_total_flops())
+        expected = {}
+        for name, parameter in model.transformer.named_parameters():
+            moment = (parameter.grad.t() if ".c_" in name else parameter.grad) / 10
+            if "c_attn" in name:
+                for part, third in zip("qkv", moment.chunk(3), strict=True):
+                    expected[name.replace("c_attn", f"c_attn.{part}")] = third
+            else:
+                expected[name] = moment
+        self.assert_close(moments, expected)
+
+    def test_ten_steps_of_clipping_and_adamw(self):
+        model, ids, flags = self.prepare()
+        summary, _ = self.train(f"{flags} --steps 10 --learning-rate 1e-3 --weight-decay 0.5")
+        optimizer, losses = torch.optim.AdamW(model.parameters(), 1e-3, weight_decay=0.5), []
+        for _ in range(10):
+            optimizer.zero_grad()
+            loss = self.loss(model, ids)
+            loss.backward()
+            self.assertGreater(torch.nn.utils.clip_grad_norm_(model.parameters(), 1), 1)
+            optimizer.step()
+            losses.append(loss.item())
+        np.testing.assert_allclose(summary["losses"], losses, rtol=TOLERANCE)
+        written = transformers.GPT2LMHeadModel.from_pretrained(self.out)
+        self.assert_close({"logits": written(ids).logits}, {"logits": model(ids).logits})
+
+    def test_a_new_model_learns_its_text_and_loads_in_transformers_and_the_server(self):
+        flags = f"--width 32 --depth 2 --heads 2 --data {self.text} --out {self.out} --batch 1"
+        self.train(
+            f"{flags} --sequence {len(self.TEXT.encode()) - 1} --steps 120 --learning-rate 5e-3"
+        )
+        prompt, rest = self.TEXT[:9], self.TEXT[9:]
+        count = len(rest.encode()) - 1
+        model = transformers.AutoModelForCausalLM.from_pretrained(self.out)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(self.out)
+        ids = model.generate(**tokenizer(prompt, return_tensors="pt"), max_new_tokens=count)
+        self.assertEqual(tokenizer.decode(ids[0]), self.TEXT.strip())
+        with serve(f"--device cpu --model {self.out}") as server:
+            words = f"complete --prompt '{prompt}' --max-tokens {count} --temperature 0"
+            served = subprocess.check_output(server.command(words), text=True)
+        self.assertEqual(served.rstrip(), rest.rstrip())
 
 
 if __name__ == "__main__":

@@ -19,8 +19,7 @@ from pathlib import Path
 
 if importlib.util.find_spec("safetensors") is None:
     sys.exit(77)
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.append(str(ROOT / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 
 import numpy as np
 from local_training import command, train
@@ -28,6 +27,7 @@ from PIL import Image
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 
+ROOT = Path(__file__).resolve().parents[2]
 UNET = "unet/diffusion_pytorch_model.safetensors"
 
 
@@ -46,7 +46,9 @@ def is_running(pid):
 
 
 def children_of(process):
-    return list(map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split()))
+    return list(
+        map(int, Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text().split())
+    )
 
 
 class Run(unittest.TestCase):
@@ -95,7 +97,9 @@ class Pictures(Run):
     def test_two_sharded_workers_match_one(self):
         flags = f"{self.FLAGS} --steps 10 --learning-rate 1e-4 --max-gradient-norm 0.5"
         one = train(f"{flags} --checkpoint one.ckpt --out one")
-        two = train(f"{flags} --checkpoint two.ckpt --out two/ --parallel replica=2 --shard-optimizer")
+        two = train(
+            f"{flags} --checkpoint two.ckpt --out two/ --parallel replica=2 --shard-optimizer"
+        )
         self.assert_same_training(two, one, "two.ckpt", "one.ckpt")
         self.assertLess(two["ranks"][0]["peak_bytes"], 0.7 * one["ranks"][0]["peak_bytes"])
         base = ROOT / "models/postcard"
@@ -182,7 +186,9 @@ class Pictures(Run):
         weights = load_file(f"broken/{UNET}")
         weights["conv_out.bias"][0] = np.inf
         save_file(weights, f"broken/{UNET}")
-        flags = f"{self.FLAGS} --model broken --out tuned --checkpoint run.ckpt --checkpoint-every 1"
+        flags = (
+            f"{self.FLAGS} --model broken --out tuned --checkpoint run.ckpt --checkpoint-every 1"
+        )
         self.assert_refused(flags, "step 1: the loss is not finite")
         self.assertEqual(sorted(os.listdir()), ["broken", "data"])
 
@@ -212,6 +218,39 @@ class Pictures(Run):
     def test_a_bad_picture_is_named_once_before_any_step(self):
         Path("data/3.png").write_text("<html>")
         self.assert_refused(f"{self.FLAGS} --parallel replica=2 --out tuned", r"^\S+ data/3.png: ")
+
+
+class Text(Run):
+    FLAGS = "--device cpu --threads 1 --width 16 --depth 4 --heads 2 --sequence 12 --data text.txt"
+
+    def setUp(self):
+        super().setUp()
+        shutil.copy(ROOT / "README.md", "text.txt")
+
+    def test_pipelines_match_one_worker(self):
+        flags = f"{self.FLAGS} --batch 13 --learning-rate 1e-3 --max-gradient-norm 0.5"
+        one = train(f"{flags} --steps 10 --checkpoint one.ckpt --out one")
+        saved = {}
+        for schedule in ("gpipe", "1f1b"):
+            layout = f"--parallel pipeline=4 --micro-batches 6 --schedule {schedule}"
+            run = train(
+                f"{flags} {layout} --steps 10 --checkpoint {schedule}.ckpt --out {schedule}"
+            )
+            self.assert_same_training(run, one, f"{schedule}.ckpt", "one.ckpt")
+            saved[schedule] = run["ranks"][3]["saved_activation_bytes"]
+        self.assertLess(saved["1f1b"], saved["gpipe"] / 3)
+
+        # Both ways at once, and then from its checkpoint on other workers.
+        flags += " --checkpoint mixed.ckpt"
+        train(f"{flags} --steps 6 --parallel replica=2,pipeline=2 --shard-optimizer --out half")
+        mixed = train(f"{flags} --steps 10 --parallel replica=2 --recompute --out mixed")
+        self.assert_same_training(mixed, one, "mixed.ckpt", "one.ckpt")
+
+    def test_a_text_that_is_too_short_is_refused(self):
+        Path("text.txt").write_text("a<|endoftext|>b")
+        self.assert_refused(
+            f"{self.FLAGS} --out new", "text.txt: has 3 tokens, and an example takes 13"
+        )
 
 
 if __name__ == "__main__":

@@ -51,6 +51,11 @@ bool HasOnlyTokenizerJson(const std::filesystem::path& folder) {
          !(weights::IsListed(folder / "vocab.json") && weights::IsListed(folder / "merges.txt"));
 }
 
+std::string TokenOfByte(uint8_t byte) {
+  std::string token;
+  return icu::UnicodeString(kByteSpellings[byte]).toUTF8String(token);
+}
+
 BytePairs::BytePairs(const std::filesystem::path& folder, const std::string& word_end) {
   if (HasOnlyTokenizerJson(folder)) {
     vocabulary_file_ = folder / "tokenizer.json";
@@ -70,8 +75,7 @@ void BytePairs::ReadVocabulary(const weights::Config& vocabulary, const std::str
     largest_id_ = std::max(largest_id_, id);
   }
   for (int byte = 0; byte < 256; ++byte) {
-    std::string symbol;
-    icu::UnicodeString(kByteSpellings[byte]).toUTF8String(symbol);
+    const std::string symbol = TokenOfByte(byte);
     inner_byte_ids_[byte] = IdOf(symbol);
     last_byte_ids_[byte] = IdOf(symbol + word_end);
   }

@@ -16,6 +16,9 @@ namespace tessera::models {
 // Whether a tokenizer's folder has tokenizer.json in place of vocab.json and merges.txt.
 bool HasOnlyTokenizerJson(const std::filesystem::path& folder);
 
+// The token of a single byte, as a vocabulary spells it.
+std::string TokenOfByte(uint8_t byte);
+
 // Byte-level byte-pair encoding of single words, from either form of a tokenizer's folder.
 class BytePairs {
  public:

@@ -107,7 +107,7 @@ class FolderExamples final : public PictureExamples {
     const CaptionedPicture& picture = pictures_[index];
     const Extent size = sizes_[buckets_[index]];
     const c10::NoGradGuard no_gradients;
-    tasks::ImageRequest request;
+    tasks::Request request;
     request.settings.height = static_cast<int32_t>(size.height);
     request.settings.width = static_cast<int32_t>(size.width);
     request.image = FitToBucket(ReadPictureFile(picture.file), size).pixels;
@@ -133,7 +133,7 @@ std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
                                                      const at::TensorOptions& compute, bool logs) {
   std::vector<Extent> sizes = options.sizes;
   for (const Extent size : sizes) Require(CheckSize(size, model.size_multiple), "--");
-  if (sizes.empty()) sizes = DefaultBuckets(model.defaults.side, model.size_multiple);
+  if (sizes.empty()) sizes = DefaultBuckets(model.defaults.size.height, model.size_multiple);
   if (options.is_synthetic()) {
     if (options.sizes.empty()) sizes.resize(1);
     return std::make_unique<SyntheticExamples>(sizes, model);

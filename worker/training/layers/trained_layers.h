@@ -32,6 +32,10 @@ class TrainedLayerFactory final : public nn::LayerFactory {
   std::unique_ptr<nn::LayerNorm> MakeLayerNorm(const nn::Weights& weights,
                                                const nn::LayerNorm::Spec& spec) const override;
   std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
+  at::Tensor MakeTable(const nn::Weights& weights, const std::string& name,
+                       at::IntArrayRef shape) const override {
+    return Read({weights}, name, shape);
+  }
 
  private:
   using Sections = std::vector<nn::Weights>;

@@ -1,5 +1,7 @@
 #include "worker/training/lessons/lesson.h"
 
+#include "worker/models/text_model.h"
+
 namespace tessera::training {
 
 at::TensorOptions Classroom::compute() const {
@@ -7,6 +9,10 @@ at::TensorOptions Classroom::compute() const {
   return at::dtype(options.dtype == Dtype::kFp32 ? at::kFloat : half).device(team.device);
 }
 
-std::unique_ptr<Lesson> OpenLesson(const Classroom& room) { return OpenPictureLesson(room); }
+std::unique_ptr<Lesson> OpenLesson(const Classroom& room) {
+  const ModelFiles& files = room.options.files;
+  const bool is_text = files.model.empty() || models::IsTextModel(files);
+  return is_text ? OpenTextLesson(room) : OpenPictureLesson(room);
+}
 
 }  // namespace tessera::training

@@ -128,7 +128,7 @@ std::unique_ptr<Lesson> OpenPictureLesson(const Classroom& room) {
          options.files.model, " is not");
   }
   const models::ImageModel model = models::OpenImageModel(options.files);
-  if (!model.reads_text() || model.only_inpaints()) {
+  if (!model.reads_text() || model.only_inpaints() || model.autoencoder.latent().time_level > 0) {
     Fail(options.files.model,
          ": only the text-to-image UNets of SD 1.x, SD 2.x and SDXL can be trained");
   }
