@@ -5,31 +5,36 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 # shellcheck source=tools/setup.sh
 source tools/setup.sh
-prefix=/opt/tessera
-packages=$(dirname "$(wheel_torch_dir)")
 [[ $cache == /toolchain ]] || fail "this changes the toolchain, so only docker/Dockerfile runs it"
+prefix=/opt/tessera
+libraries=$prefix/lib/tessera
+wheels=$(dirname "$(wheel_torch_dir)")
 
-# The libraries that the installed programs and modules load, from wherever that is.
-loaded() {
-  find "$prefix" -type f \( -path "$prefix/bin/*" -o -name '*.so' \) -exec ldd {} + |
-    awk '$2 == "=>" { print $3 }' | xargs realpath --no-symlinks | sort -u
+if [[ $1 == cpu ]]; then
+  # Without this file LibTorch counts as one for CPUs, and the worker is linked with no GPU code.
+  rm "$wheels/torch/lib/libtorch_cuda.so"
+  cmake --log-level=WARNING build
+  ./run build
+fi
+cmake --install build --prefix "$prefix" --strip
+rm -r "${prefix:?}"/{bin/tessera-setup,include,lib/cmake,lib/*.a}
+
+loaded=$(ldd "$prefix"/bin/* "$libraries"/*.so | awk '$2 == "=>" { print $3 }' |
+  xargs realpath --canonicalize-existing | sort -u)
+sed -n 's|^/usr/lib/|*/|p' <<<"$loaded" | xargs dpkg-query --search | cut -d: -f1 |
+  sort -u >/runtime-packages
+
+wheel_files() {
+  if [[ $1 == cpu ]]; then
+    sed -n "s|^$wheels/||p" <<<"$loaded"
+  else
+    # More than is linked, since LibTorch and cuDNN open further libraries as they run.
+    find torch/lib nvidia -name '*.so*' ! -name libtorch_python.so
+  fi
+  find torch-* nvidia_* -type f \( -iname 'license*' -o -name NOTICE \)
 }
 
-# Without this file LibTorch counts as one for CPUs, so the worker links no GPU code.
-[[ $1 == cuda ]] || rm "$packages/torch/lib/libtorch_cuda.so"
-cmake build --log-level=WARNING -DCMAKE_INSTALL_RPATH="$prefix/lib/torch/lib;$prefix/lib/nvidia/cu13/lib"
-./run build
-cmake --install build --prefix "$prefix" --strip
-
-if [[ $1 == cuda ]]; then
-  # Whole folders, since LibTorch and cuDNN open further libraries as they run.
-  (cd "$packages" && find torch/lib nvidia -name '*.so*' ! -name libtorch_python.so)
-else
-  loaded | sed -n "s|^$packages/||p"
-fi >wheel-files
-(cd "$packages" && find torch-* nvidia_* -ipath '*.dist-info/*licen[sc]e*' -type f) >>wheel-files
-mkdir -p "$prefix/lib"
-tar --create --directory "$packages" --files-from wheel-files | tar --extract --directory "$prefix/lib"
-
-loaded | sed -En 's|^(/usr)?/lib/|*/|p' | xargs dpkg-query --search | cut -d: -f1 |
-  sort -u >/runtime-packages
+# The libraries themselves take the place of the installed link to them.
+rm "$libraries/torch"
+cd "$wheels"
+wheel_files "$1" | xargs cp --parents --target-directory "$libraries"
