@@ -78,7 +78,8 @@ unpack_prometheus() (
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT
   cd "$scratch" && mkdir -p lists/partial "$cache/prometheus"
-  own=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch" -o APT::Sandbox::User=root)
+  own=(-qq -o "Dir::State::Lists=$scratch/lists" -o "Dir::Cache=$scratch"
+    -o APT::Sandbox::User=root)
   apt-get "${own[@]}" update >&2
   apt-get "${own[@]}" download '?exact-name(prometheus)' '?exact-name(promtool)' >&2
   for package in ./*.deb; do dpkg-deb --extract "$package" "$cache/prometheus"; done
