@@ -92,5 +92,8 @@ foreach(name references runs)
 endforeach()
 tessera_python_test(Docs.examples docs/examples_test.py)
 tessera_python_test(Install install/install_test.py ${PROJECT_BINARY_DIR} ${TESSERA_TORCH_DIR})
+foreach(name page tasks)
+  tessera_python_test(Web.${name} web/${name}_test.py)
+endforeach()
 
 add_subdirectory(fuzz)

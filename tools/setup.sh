@@ -18,6 +18,8 @@ build_packages=(
 
 # shellcheck disable=SC2034 # ./run test installs these.
 test_packages=(curl ffmpeg git)
+# Ubuntu has Chromium only as a snap, so tests/web is skipped there.
+if grep -qsx ID=debian /etc/os-release; then test_packages+=(chromium); fi
 
 say() { echo "==> $*" >&2; }
 
@@ -98,7 +100,7 @@ set_up_deployment_tests() {
 }
 
 set_up_lint() {
-  install_system_packages "${build_packages[@]}" shellcheck \
+  install_system_packages "${build_packages[@]}" eslint node-typescript shellcheck \
     "clang-format-$clang_version" "clang-tidy-$clang_version"
   install_python_packages checks
   install_python_packages clients

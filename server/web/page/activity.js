@@ -1,6 +1,6 @@
 // The one request that is under way: its progress, its cancelling, and how it ended.
 
-import { byId, make, setText } from "./dom.js";
+import { byId, setText } from "./dom.js";
 
 const progress = byId("progress", HTMLProgressElement);
 
@@ -20,15 +20,14 @@ export function showProgress(text, share) {
  * @param {() => void} [undo]
  */
 export function notify(text, kind = "note", undo = undefined) {
-  const notice = byId("notice");
-  notice.hidden = !text;
-  notice.dataset.kind = kind;
-  notice.textContent = text;
-  if (!undo) return;
-  const button = notice.appendChild(make("button", { type: "button" }, "Undo"));
-  button.onclick = () => {
+  byId("notice").hidden = !text;
+  byId("notice").dataset.kind = kind;
+  byId("notice-text").textContent = text;
+  byId("dismiss").onclick = () => notify("");
+  byId("undo").hidden = !undo;
+  byId("undo").onclick = () => {
     notify("");
-    undo();
+    undo?.();
   };
 }
 

@@ -5,6 +5,7 @@ import { stream } from "./api.js";
 import { addWorks, keepWork, redrawWork, removeWork } from "./gallery.js";
 
 const PREVIEWS = 10;
+const MOST_STEPS_UNSEEN = 5;
 
 /** @param {string} base64 */
 const decode = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
@@ -59,7 +60,7 @@ export async function generate(model, order, signal) {
     frames: [],
   }));
   const assemblies = /** @type {Assembly[]} */ ([]);
-  const previewInterval = Math.ceil((order.steps ?? 1) / PREVIEWS);
+  const previewInterval = Math.min(Math.ceil((order.steps ?? 1) / PREVIEWS), MOST_STEPS_UNSEEN);
   let warnings = /** @type {string[]} */ ([]);
   addWorks(works);
   try {

@@ -36,14 +36,15 @@ const shown = new WeakMap();
  * @param {HTMLElement} box
  * @param {Work | null} work
  */
-export function drawWork(box, work) {
+export function drawWork(box, work, { isStill = false } = {}) {
   if (!work || shown.get(box) !== work) box.replaceChildren();
   if (!work) return null;
   shown.set(box, work);
   const blob = work.frames[0] ?? work.preview;
   if (!blob) return null;
   const alt = work.order.prompt ?? "";
-  const layer = work.frames.length > 1 ? new ClipPlayer(work, alt) : new BlobPicture(blob, alt);
+  const plays = work.frames.length > 1 && !isStill;
+  const layer = plays ? new ClipPlayer(work, alt) : new BlobPicture(blob, alt);
   layer.classList.add("layer", work.frames.length ? "finished" : "preview");
   while (box.childElementCount > 2) box.firstElementChild?.remove();
   box.lastElementChild?.setAttribute("aria-hidden", "true");

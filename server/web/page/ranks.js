@@ -12,7 +12,7 @@ const GOLDEN_ANGLE = 137.5;
  * @param {HTMLElement} element
  * @param {number} rank
  */
-const coloured = (element, rank) => styled(element, { hue: (262 + rank * GOLDEN_ANGLE) % 360 });
+const coloured = (element, rank) => styled(element, { hue: (293 + rank * GOLDEN_ANGLE) % 360 });
 
 /** @param {number} rank */
 export const rankBadge = (rank) => coloured(make("b", { className: "badge" }, String(rank)), rank);

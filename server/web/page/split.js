@@ -35,7 +35,8 @@ const drawBands = (workers, shares) =>
   along(workers, "patch").slice(0, shares.length).map((band, index) => {
     const stages = along(band, "pipeline").map((stage) =>
       make("span", { className: "stage" }, ...stage.map(({ rank }) => rankBadge(rank))));
-    return styled(make("div", { className: "band" }, ...stages), { share: shares[index] });
+    const team = make("span", { className: "team" }, ...stages);
+    return styled(make("div", { className: "band" }, team), { share: shares[index] });
   });
 
 function draw() {
@@ -57,7 +58,7 @@ function draw() {
       const view = make("div", { className: "view" });
       const copy = make("div", { className: "copy" }, view, ...drawBands(branch, shares));
       const caption = make("figcaption", {}, names.filter(Boolean).join(", "));
-      drawWork(view, work);
+      drawWork(view, work, { isStill: true });
       return make("figure", {}, styled(copy, { ratio }), caption);
     }));
   byId("split").replaceChildren(...figures);
@@ -83,7 +84,7 @@ export function showSplit(cluster, model) {
 export function showWorkInSplit(work) {
   state.work = work;
   for (const view of byId("split").querySelectorAll(".view")) {
-    drawWork(/** @type {HTMLElement} */ (view), work);
+    drawWork(/** @type {HTMLElement} */ (view), work, { isStill: true });
   }
   draw();
 }

@@ -67,6 +67,7 @@ export function showWork(work, onDelete) {
   const isForming = !work.frames.length;
   styled(byId("frame"), { ratio: (order.width ?? 1) / (order.height ?? 1) });
   byId("stage").classList.toggle("forming", isForming);
+  byId("actions").toggleAttribute("inert", isForming);
   if (layer instanceof ClipPlayer) connectTransport(layer);
   setText(byId("caption-prompt"), order.prompt ?? "");
   setText(byId("caption-facts"), facts(

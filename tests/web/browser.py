@@ -1,0 +1,106 @@
+"""The page in headless Chromium, for the tests beside this file."""
+
+import contextlib
+import io
+import sys
+import unittest
+from pathlib import Path
+
+CHROMIUM = Path("/usr/bin/chromium")
+try:
+    from playwright.sync_api import expect, sync_playwright
+except ImportError:
+    print("skipped: needs Playwright, which ./run test installs")
+    sys.exit(77)
+if not CHROMIUM.exists():
+    print(f"skipped: needs {CHROMIUM}, which ./run test installs on Debian")
+    sys.exit(77)
+
+from PIL import Image  # noqa: E402
+
+ROOT = Path(__file__).resolve().parents[2]
+sys.path.insert(0, str(ROOT / "tools"))
+
+from local_server import BIN, serve  # noqa: E402
+
+__all__ = ["BIN", "PHONE", "ROOT", "PageTest", "Tab", "chromium", "expect", "serve"]
+
+PATIENCE_MS = 25_000
+DESKTOP = {"viewport": {"width": 1280, "height": 820}}
+PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
+expect.set_options(timeout=PATIENCE_MS)
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM, args=["--no-proxy-server"])
+
+
+class Tab:
+    """A browser tab of its own, which notes what it requests and what goes wrong."""
+
+    def __init__(self, browser, **options):
+        self.page = browser.new_page(**DESKTOP | options)
+        self.page.set_default_timeout(PATIENCE_MS)
+        self.urls, self.errors = [], []
+        self.page.on("request", lambda request: self.urls.append(request.url))
+        self.page.on("pageerror", lambda error: self.errors.append(str(error)))
+        self.page.on("console", self.note)
+
+    def note(self, message):
+        if message.type in ("error", "warning"):
+            self.errors.append(message.text)
+
+    def __getitem__(self, selector):
+        return self.page.locator(selector)
+
+    def field(self, name):
+        return self[f"[name={name}]"]
+
+    def press(self, button):
+        self.page.get_by_role("button", name=button, exact=True).click()
+
+    def fill(self, **fields):
+        for name, value in fields.items():
+            self.field(name).fill(str(value))
+
+    def start(self, **fields):
+        self.fill(**fields)
+        self.press("Generate")
+
+    def finish(self):
+        expect(self["#activity"]).to_be_hidden()
+
+    def generate(self, **fields):
+        self.start(**fields)
+        self.finish()
+
+    def download(self):
+        with self.page.expect_download() as started:
+            self.press("Download")
+        return started.value.suggested_filename, started.value.path().read_bytes()
+
+    def downloaded_pixels(self):
+        return Image.open(io.BytesIO(self.download()[1])).convert("RGB").tobytes()
+
+
+class PageTest(unittest.TestCase):
+    @classmethod
+    def setUpClass(cls):
+        cls.browser = cls.enterClassContext(chromium())
+
+    def open(self, address, refusals=(), **options):
+        """The test fails on a request to elsewhere, and on an error not among the `refusals`."""
+        # Without a GPU, drawing animations would take most of the tests' time.
+        tab = Tab(self.browser, **{"reduced_motion": "reduce"} | options)
+        home = f"http://{address}/"
+
+        def check():
+            tab.page.close()
+            self.assertEqual([e for e in tab.errors if not any(r in e for r in refusals)], [])
+            self.assertEqual([u for u in tab.urls if not u.startswith((home, "blob:"))], [])
+
+        self.addCleanup(check)
+        tab.page.goto(home)
+        return tab
