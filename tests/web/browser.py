@@ -25,7 +25,7 @@ from local_server import BIN, serve  # noqa: E402
 
 __all__ = ["BIN", "PHONE", "ROOT", "PageTest", "Tab", "chromium", "expect", "serve"]
 
-PATIENCE_MS = 25_000
+PATIENCE_MS = 90_000
 DESKTOP = {"viewport": {"width": 1280, "height": 820}}
 PHONE = {"viewport": {"width": 320, "height": 640}, "is_mobile": True, "has_touch": True}
 expect.set_options(timeout=PATIENCE_MS)

@@ -133,6 +133,7 @@ class Troubles(PageTest):
             tab.page.reload()
             tab.generate(**QUICK, seed=1)
 
+            # The request waits for the worker's replacement.
             os.kill(server.workers()[0], signal.SIGKILL)
             tab.start(**ENDLESS)
             expect(tab["#activity"]).to_contain_text(re.compile(r"Step [1-9]"))

@@ -26,8 +26,9 @@ def open_tab(browser, server, width, **options):
 def main():
     with serve("--device cpu --parallel cfg=2,patch=2") as server, chromium() as browser:
         desktop = open_tab(browser, server, 1360)
-        for prompt in PROMPTS:
-            desktop.generate(prompt=prompt, width=384, height=256, seed=len(prompt))
+        desktop.press("Wide")
+        for seed, prompt in enumerate(PROMPTS, start=38):
+            desktop.generate(prompt=prompt, seed=seed)
         desktop["aside"].hover()
         shots = [desktop.page.screenshot(animations="disabled")]
 
@@ -35,7 +36,7 @@ def main():
         phone["summary"].click()
         phone.fill(steps=40, seed=1)
         phone["summary"].click()
-        phone.start(prompt=PROMPTS[2])
+        phone.start(prompt=PROMPTS[1])
         expect(phone["#activity"]).to_contain_text(re.compile(r"Step [23]\d"))
         shots.append(phone.page.screenshot(animations="disabled"))
 

@@ -48,12 +48,16 @@ export function rolesOf(worker, mesh) {
   ];
 }
 
-/** @param {Mesh} mesh */
-export function explain({ replica, cfg, pipeline, patch, tensor }) {
+/**
+ * @param {Mesh} mesh
+ * @param {ModelInfo["task"]} [task]
+ */
+export function explain({ replica, cfg, pipeline, patch, tensor }, task) {
+  const whole = task === "TASK_VIDEO" ? "clip's sequence of tokens" : "picture";
   const sentences = [
     replica > 1 && `${replica} replicas take different requests.`,
     cfg > 1 && "The two guidance branches run side by side.",
-    patch > 1 && `The work is cut into ${patch} bands.`,
+    patch > 1 && `The ${whole} is cut into ${patch} bands.`,
     pipeline > 1 && `The layers run in ${pipeline} stages, one after another.`,
     tensor > 1 && `Each layer is cut into ${tensor} slices of heads and channels.`,
   ];

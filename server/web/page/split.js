@@ -62,7 +62,7 @@ function draw() {
       return make("figure", {}, styled(copy, { ratio }), caption);
     }));
   byId("split").replaceChildren(...figures);
-  setText(byId("split-words"), explain(mesh));
+  setText(byId("split-words"), explain(mesh, model?.task));
 
   // Any replica may have made the picture, so ranks are named only where there is one.
   const isBanded = shares.length > 1 && model?.task === "TASK_IMAGE";

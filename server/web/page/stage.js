@@ -10,7 +10,9 @@ import { showWorkInSplit } from "./split.js";
 import { facts, mainFacts } from "./words.js";
 
 /** @param {"invitation" | "frame" | "text"} shown */
-function reveal(shown) {
+function reveal(shown, isForming = false) {
+  byId("stage").classList.toggle("forming", isForming);
+  byId("actions").toggleAttribute("inert", isForming);
   for (const id of ["invitation", "frame", "text"]) byId(id).hidden = id !== shown;
   byId("caption").hidden = shown !== "frame";
   byId("transport").hidden = true;
@@ -59,19 +61,17 @@ async function save(work) {
  * @param {() => void} [onDelete]
  */
 export function showWork(work, onDelete) {
-  reveal(work ? "frame" : "invitation");
+  reveal(work ? "frame" : "invitation", work?.frames.length === 0);
   const layer = drawWork(byId("view"), work);
   showWorkInSplit(work);
   if (!work) return;
   const { order } = work;
-  const isForming = !work.frames.length;
   styled(byId("frame"), { ratio: (order.width ?? 1) / (order.height ?? 1) });
-  byId("stage").classList.toggle("forming", isForming);
-  byId("actions").toggleAttribute("inert", isForming);
   if (layer instanceof ClipPlayer) connectTransport(layer);
   setText(byId("caption-prompt"), order.prompt ?? "");
   setText(byId("caption-facts"), facts(
     ...mainFacts(order),
+    order.frameRate && `${order.frameRate} fps`,
     order.guidance !== undefined && `guidance ${order.guidance}`,
     order.scheduler,
     work.model,
