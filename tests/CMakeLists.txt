@@ -34,10 +34,10 @@ tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
-          worker/models/layers_test.cc worker/models/t5_encoder_test.cc
+          worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
           worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
-          worker/tasks/samplers_test.cc worker/weights/checkpoint_test.cc
+          worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
           worker/weights/model_source_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
@@ -74,6 +74,9 @@ foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memor
 endforeach()
 foreach(name Families Pictures Loras)
   tessera_python_test(Diffusers.${name} models/diffusers_test.py ${name})
+endforeach()
+foreach(name text video)
+  tessera_python_test(Transformers.${name} models/${name}_test.py)
 endforeach()
 foreach(name convert fetch)
   tessera_python_test(Tools.${name} tools/${name}_test.py)

@@ -13,14 +13,11 @@ Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& d
                            {kRankVariable, absl::StrCat(rank)},
                            {kTokenVariable, door.token}};
   if (options.device != DeviceKind::kCuda) return variables;
-  variables["NCCL_SOCKET_IFNAME"] = "lo";
+
   const int group_size = options.layout.mesh.group_size();
   const auto devices = options.device_indices.begin() + (rank - rank % group_size);
-  if (std::ssize(std::set<int>(devices, devices + group_size)) < group_size) {
-    // NCCL refuses two ranks on one GPU unless they seem to be on different hosts.
-    variables["NCCL_HOSTID"] = absl::StrCat("tessera-rank", rank);
-    variables["NCCL_IB_DISABLE"] = "1";
-  }
+  variables.merge(
+      NcclOnOneHost(rank, std::ssize(std::set<int>(devices, devices + group_size)) < group_size));
   return variables;
 }
 

@@ -22,7 +22,8 @@ int Main(const std::vector<std::string>& arguments) {
     RunRank(options);
   }
   const auto is_tool = [](const auto& word) {
-    return word == "--check" || word == "--describe" || word == "--rank-alone";
+    return word == "--check" || word == "--describe" || word == "--rank-alone" ||
+           word == "--verify";
   };
   return std::ranges::any_of(arguments, is_tool) ? RunTool(arguments) : Join(arguments);
 }

@@ -100,6 +100,50 @@ TEST(Validate, AcceptsTheLimitsThemselves) {
       Check("width: 8192 height: 2048 steps: 1000 guidance: 100 count: 64 prompt: '12345'").ok());
 }
 
+TEST(Validate, TakesFramesForVideoOnlyAndNamesTheNearestLength) {
+  const std::string video =
+      "task: TASK_VIDEO defaults { frames: 161 frame_rate: 25 } limits { frame_multiple: 8 "
+      "max_frames: 1025 }";
+  EXPECT_EQ(Check("", video).value().settings.frames(), 161);
+  EXPECT_EQ(Check("frames: 1025 frame_rate: 120", video).value().settings.frame_rate(), 120);
+  for (const auto& [request, message] :
+       {std::pair("frames: 50", "frames 50: must be one more than a multiple of 8 (try 49 or 57)"),
+        {"frames: 0", "frames 0: must be from 1 to 1025 (try 1)"},
+        {"frames: 2147483647", "frames 2147483647: must be from 1 to 1025 (try 1025)"},
+        {"width: 4096 height: 4096",
+         "frames 161: width times height times frames must be at most 268435456 (try 9)"},
+        {"frame_rate: 0", "frame_rate 0: must be from 1 to 120 (try 1)"}}) {
+    EXPECT_EQ(Check(request, video).status(), absl::InvalidArgumentError(message));
+  }
+  EXPECT_EQ(Check("frames: 1").status().message(), "frames: this model makes still pictures");
+}
+
+TEST(Validate, HoldsATextToItsLimits) {
+  v1::ModelInfo model;
+  model.set_task(v1::TASK_TEXT);
+  model.mutable_limits()->set_context_tokens(32);
+  const auto check = [&](const std::string& text) {
+    v1::CompleteRequest request;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request));
+    return Validate(request, model);
+  };
+  EXPECT_EQ(check("").value().settings.ShortDebugString(),
+            "max_tokens: 32 temperature: 1 top_p: 1");
+  EXPECT_EQ(check("temperature: 0 top_p: 0").value().settings.ShortDebugString(), "max_tokens: 32");
+  for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
+           {"max_tokens: 0", "max_tokens 0: must be from 1 to 32 (try 1)"},
+           {"max_tokens: 33", "max_tokens 33: must be from 1 to 32 (try 32)"},
+           {"temperature: nan", "temperature nan: must be from 0 to 100 (try 0)"},
+           {"top_k: -1", "top_k -1: must be from 0 to 2147483647 (try 0)"},
+           {"top_p: 1.5", "top_p 1.5: must be from 0 to 1 (try 1)"},
+           {"stop: ''", "stop: must not be empty"},
+           {"stop: '" + std::string(257, 'a') + "'",
+            "stop of 257 bytes: must be at most 256 bytes"},
+           {"prompt: 'a'", "prompt of 1 bytes: must be at most 0 bytes"}}) {
+    EXPECT_EQ(check(request).status(), absl::InvalidArgumentError(message));
+  }
+}
+
 TEST(RequestId, IsTheClientsOnlyIfThatIsPlain) {
   EXPECT_EQ(RequestId("job-7.a:b_c"), "job-7.a:b_c");
   for (const std::string& given :

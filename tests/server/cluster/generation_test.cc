@@ -1,6 +1,9 @@
 #include "server/cluster/generation.h"
 
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
+
+#include "server/cluster/completion.h"
+#include "tests/support/fake_stream.h"
 
 namespace tessera::server {
 namespace {
@@ -68,6 +71,60 @@ TEST_F(GenerationTest, PictureWaitsForEveryRanksLastReport) {
   Step(2);
   EXPECT_TRUE(generation.TryDeliver(0));
   EXPECT_TRUE(generation.all_delivered());
+}
+
+TEST(Clip, StreamsEachFrameOnceThroughAReplayAndHoldsBackOnlyTheLast) {
+  FakeReactor client;
+  Order order;
+  order.settings.set_frames(4);
+  Generation clip({"test", client.outbox}, order, absl::UnixEpoch());
+  const auto decode = [&](int frames) {
+    clip.Admit(0, absl::ZeroDuration());
+    for (int frame = 0; frame < frames; ++frame) {
+      worker::v1::Picture picture;
+      picture.set_frame(frame);
+      picture.set_file(std::to_string(frame));
+      clip.RecordPicture(0, std::move(picture));
+    }
+  };
+  const auto received = [&] {
+    client.ReadAll();
+    std::string frames;
+    for (const v1::GenerateResponse& message : client.messages)
+      frames += message.has_image() ? std::to_string(message.image().frame()) + "="
+                                    : message.chunk().data() + " ";
+    return frames;
+  };
+  decode(2);
+  EXPECT_EQ(received(), "0=0 1=1 ");
+  decode(4);
+  EXPECT_FALSE(clip.TryDeliver(0));
+  EXPECT_EQ(received(), "0=0 1=1 2=2 ");
+  clip.RecordStep(0, {}, {});
+  EXPECT_TRUE(clip.TryDeliver(0));
+  EXPECT_EQ(received(), "0=0 1=1 2=2 3=3 ");
+}
+
+TEST(Completion, HasAReplayRepeatTheTokensThatWereSentAndWaitsForTheLastReport) {
+  testing::FakeStream<v1::CompleteResponse> client([](const auto&) {}, [](const auto&) {});
+  Completion text({"test", client.outbox()}, {}, absl::UnixEpoch());
+  const auto piece = [&](int number, v1::Ending ending = v1::ENDING_UNSPECIFIED) {
+    worker::v1::Piece made;
+    made.set_number(number);
+    made.mutable_piece()->set_token(10 * number);
+    made.set_ending(ending);
+    return text.RecordPiece(made);
+  };
+  EXPECT_TRUE(piece(1));
+  EXPECT_THAT(text.Admit(0, absl::ZeroDuration()).text().given_tokens(),
+              ::testing::ElementsAre(10));
+  EXPECT_FALSE(piece(1));
+  EXPECT_TRUE(piece(2, v1::ENDING_END_TOKEN));
+  EXPECT_FALSE(text.TryDeliver(0));
+  worker::v1::JobProgress progress;
+  progress.set_completed_steps(2);
+  text.RecordStep(0, progress, {});
+  EXPECT_TRUE(text.TryDeliver(0));
 }
 
 TEST_F(GenerationTest, ClientThatIsGoneIsFinishedOnce) {

@@ -39,6 +39,7 @@ struct Draw {
       (from(0, exact ? 1 : 4) == 0 ? layout.mesh.tensor : layout.mesh.patch) = from(1, 4);
       if (layout.patch_mode == PatchMode::kNaive) layout.split_scheme = one_of(kSplitSchemes);
     } while (!layout.Validate().ok() || layout.mesh.size() > 12);
+    if (seed % 3 == 0) layout.tensor_scope = TensorScope::kFeedForward;
     replays = from(0, 1) == 0;
     for (int row = from(1, 4); row > 0; --row) lanes.push_back(from(0, 1));
     at::manual_seed(seed);

@@ -1,0 +1,85 @@
+"""What the tests of text and video share: a served model, and the Python client on it."""
+
+import contextlib
+import importlib.util
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+import unittest
+import warnings
+from pathlib import Path
+
+if importlib.util.find_spec("diffusers") is None:
+    sys.exit(77)
+sys.path.append(str(Path(__file__).resolve().parents[1] / "client" / "python"))
+
+import checkout  # noqa: F401
+import tessera_diffusion as tessera
+import torch
+from local_server import BIN, serve
+
+
+class Interrupted(Exception):
+    pass
+
+
+def interrupt(_):
+    raise Interrupted
+
+
+class Live(unittest.TestCase):
+    """A subclass makes its model in `cls.folder`."""
+
+    @classmethod
+    def setUpClass(cls):
+        warnings.simplefilter("ignore")
+        torch.set_num_threads(1)
+        cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
+        cls.folder = cls.scratch / "model"
+
+    @contextlib.contextmanager
+    def served(self, flags="", folder=None):
+        model = folder or self.folder
+        with (
+            serve(f"--model {model} --device cpu --threads 1 {flags}") as server,
+            tessera.Client(server.grpc, retry_for=0) as client,
+        ):
+            yield server, client
+
+    def tool(self, words, folder=None):
+        """A command that needs no server."""
+        program, *flags = shlex.split(words)
+        command = [BIN / program, *flags, "--model", folder or self.folder]
+        return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+    def verify(self, flags):
+        done = self.tool(f"tessera bench --verify --json --device cpu {flags}")
+        self.assertEqual(done.returncode, 0, done.stderr)
+        return json.loads(done.stdout)
+
+    def expect_refusal(self, message, call, *arguments, **keywords):
+        with self.assertRaisesRegex(tessera.InvalidRequestError, message):
+            call(*arguments, **keywords)
+
+    def killer(self, server, at_call):
+        """A callback that kills a worker when it is called for the `at_call`th time."""
+        calls = iter(range(1, sys.maxsize))
+        victim = server.workers()[-1]
+
+        def callback(_):
+            if next(calls) == at_call:
+                os.kill(victim, signal.SIGKILL)
+
+        return callback
+
+    def expect_cancelled(self, server):
+        for _ in range(600):
+            if server.series('tessera_requests_total{outcome="cancelled"') == [1]:
+                return self.assertEqual(server.series("tessera_running_images"), [0])
+            time.sleep(0.05)
+        self.fail("the server never heard of the cancellation")

@@ -1,0 +1,110 @@
+"""A tiny LTX-Video, served, against diffusers."""
+
+import json
+import unittest
+from concurrent.futures import ThreadPoolExecutor
+
+from live import Interrupted, Live, interrupt  # isort: skip
+
+import diffusers
+import numpy as np
+import torch
+from local_server import psnr
+from PIL import Image
+from tiny_transformers import CORPUS, make_ltx
+
+SAME_CLIP_DB = 65
+CLIP = dict(prompt=CORPUS[0], width=64, height=96, num_frames=17, num_inference_steps=3)
+REQUESTS = [
+    CLIP,
+    CLIP | dict(negative_prompt="blurry", frame_rate=8, guidance_scale=6, guidance_rescale=0.7),
+    CLIP | dict(prompt=" ".join(CORPUS * 3), num_frames=1, guidance_scale=1),
+    CLIP | dict(prompt="", width=96, height=32, num_frames=33, num_inference_steps=4),
+]
+
+
+def strip(frames):
+    return Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames]))
+
+
+class Video(Live):
+    @classmethod
+    def setUpClass(cls):
+        super().setUpClass()
+        cls.pipe = diffusers.LTXPipeline.from_pretrained(make_ltx(cls.folder))
+        cls.pipe.set_progress_bar_config(disable=True)
+
+    def reference(self, request, seed=5):
+        (frames,) = self.pipe(**request, generator=torch.Generator().manual_seed(seed)).frames
+        self.assertGreater(np.asarray(frames).std(), 10, "a flat clip would prove nothing")
+        return strip(frames)
+
+    def test_each_of_several_clients_gets_the_clip_of_diffusers_in_every_layout(self):
+        expected = [self.reference(request) for request in REQUESTS]
+        for layout in [
+            "replica=1",
+            "pipeline=2,tensor=2",
+            "cfg=2,patch=2 --patch-mode full_sync --shard-weights",
+        ]:
+            with self.subTest(layout), self.served(f"--parallel {layout}") as (_, client):
+                with ThreadPoolExecutor(len(REQUESTS)) as pool:
+                    got = list(pool.map(lambda given: client.generate(**given, seed=5), REQUESTS))
+                for result, reference in zip(got, expected, strict=True):
+                    self.assertGreater(psnr(strip(result.frames[0]), reference), SAME_CLIP_DB)
+                self.assertIn("tokens were cut", got[2].warnings[0])
+
+    def test_previews_limits_cancelling_and_a_killed_worker(self):
+        with self.served("--parallel pipeline=2 --max-frames 300") as (server, client):
+            previews = []
+            two = client.generate(
+                **CLIP, seed=4, num_images_per_prompt=2, on_preview=previews.append
+            )
+            self.assertGreater(psnr(strip(two.frames[1]), self.reference(CLIP)), SAME_CLIP_DB)
+            self.assertEqual([preview.image.size for preview in previews], [(64, 96)] * 2)
+
+            self.expect_refusal(
+                r"frames 50: .*\(try 49 or 57\)", client.generate, "", num_frames=50
+            )
+            self.expect_refusal("from 1 to 297", client.generate, "", num_frames=305)
+            self.expect_refusal(
+                "cannot start from one", client.generate, "", image=two.frames[0][0]
+            )
+            self.expect_refusal("this model makes pictures", client.complete, "a fox")
+
+            endless = CLIP | dict(num_inference_steps=1000, num_images_per_prompt=64)
+            with self.assertRaises(Interrupted):
+                client.generate(**endless, on_preview=interrupt)
+            self.expect_cancelled(server)
+
+            long = CLIP | dict(num_inference_steps=40, seed=1)
+            replayed = client.generate(**long, on_progress=self.killer(server, at_call=3))
+            self.assertEqual(server.series("tessera_group_restarts_total"), [1])
+            self.assertEqual(strip(replayed.frames[0]), strip(client.generate(**long).frames[0]))
+
+    def test_verify_counts_the_sums_of_each_tensor_scope(self):
+        blocks = self.pipe.transformer.config.num_layers
+        for scope, sums, query in [
+            ("ff", {"linear": blocks}, ["64x64", "64x64"]),
+            (
+                "all",
+                {"linear": 3 * blocks, "rms_norm": 2 * blocks},
+                ["64x64[0:32]", "64x64[32:64]"],
+            ),
+        ]:
+            flags = f"--parallel tensor=2 --tensor-scope {scope} --size 64x96 --frames 17"
+            report = self.verify(flags)
+            self.assertLess(report["largest_difference"], 1e-4)
+            self.assertGreater(report["largest_value"], 0.1)
+            self.assertEqual({row["layer"]: row["calls"] for row in report["collectives"]}, sums)
+            self.assertEqual(report["weights"]["transformer_blocks.0.attn1.to_q.weight"], query)
+
+            planned = self.tool(f"tessera plan --json --dtype fp32 {flags}")
+            (plan,) = json.loads(planned.stdout)["layouts"]
+            self.assertEqual(plan["step_bytes"], sum(row["bytes"] for row in report["collectives"]))
+            self.assertEqual(
+                plan["weight_bytes"], [each["weight_bytes"] for each in report["ranks"]]
+            )
+
+
+if __name__ == "__main__":
+    unittest.main()

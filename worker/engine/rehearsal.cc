@@ -1,0 +1,179 @@
+#include "worker/engine/rehearsal.h"
+
+#include <algorithm>
+#include <stdexcept>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "common/bands.h"
+#include "common/blocking_queue.h"
+#include "common/limits.h"
+#include "worker/engine/device.h"
+#include "worker/engine/engine.h"
+#include "worker/engine/guarded.h"
+#include "worker/tasks/blueprint.h"
+
+namespace tessera::engine {
+namespace {
+
+class ReportQueue final : public Reporter {
+ public:
+  void OnPlanDone(const PlanDone& report) override { reports_.Push(report); }
+  void OnPicture(Picture /*picture*/) override {}
+  void OnPiece(JobId /*job*/, tasks::Piece /*piece*/) override {}
+  void OnFailure(const absl::Status& status) override { reports_.Push(status); }
+
+  absl::StatusOr<PlanDone> Next() { return reports_.Pop().value_or(absl::UnknownError("")); }
+
+ private:
+  BlockingQueue<absl::StatusOr<PlanDone>> reports_;
+};
+
+// Notes what is read.
+class WatchedCheckpoint final : public weights::Checkpoint {
+ public:
+  WatchedCheckpoint(models::CheckpointPtr inner, std::map<std::string, std::string>& reads)
+      : inner_(std::move(inner)), reads_(reads) {}
+
+  at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
+                  const weights::Selection& selection) const override {
+    const auto spell = [](std::string* out, const weights::Selection::Run& run) {
+      absl::StrAppend(out, run.first, ":", run.first + run.count);
+    };
+    std::string& read = reads_[name] = absl::StrJoin(shape, "x");
+    if (!selection.runs.empty())
+      absl::StrAppend(&read, selection.dim == 0 ? "[" : "[:, ",
+                      absl::StrJoin(selection.runs, "+", spell), "]");
+    return inner_->Read(name, shape, options, selection);
+  }
+  int64_t stored_parameters() const override { return inner_->stored_parameters(); }
+  std::string origin() const override { return inner_->origin(); }
+
+ private:
+  models::CheckpointPtr inner_;
+  std::map<std::string, std::string>& reads_;
+};
+
+// Keeps the latest prediction.
+class WatchedTask final : public tasks::Task {
+ public:
+  WatchedTask(std::unique_ptr<Task> inner, at::Tensor& latest)
+      : inner_(std::move(inner)), latest_(latest) {}
+
+  absl::StatusOr<std::unique_ptr<tasks::Job>> NewJob(const tasks::Request& request) const override {
+    return inner_->NewJob(request);
+  }
+  int64_t weight_bytes() const override { return inner_->weight_bytes(); }
+  nn::Conditioning Condition(const tasks::Request& request, int branch,
+                             const models::Adapters& adapters) const override {
+    return inner_->Condition(request, branch, adapters);
+  }
+  std::vector<std::string> Warnings(const tasks::Request& /*request*/) const override { return {}; }
+  at::Tensor Predict(const at::Tensor& output) const override {
+    return latest_ = inner_->Predict(output);
+  }
+
+ private:
+  std::unique_ptr<Task> inner_;
+  at::Tensor& latest_;
+};
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw std::invalid_argument(std::string(status.message()));
+}
+
+// It has a step more than are taken, so that nothing is decoded.
+tasks::Request RequestFor(const Rehearsal& rehearsal, const tasks::Blueprint& model,
+                          const Mesh& mesh) {
+  const tasks::ModelDescription& description = model.description;
+  tasks::Request request = {.prompt = "a red boat drifts across a lake at dawn",
+                            .text = {.max_tokens = rehearsal.steps + 1}};
+  if (rehearsal.frames && description.product != tasks::Product::kVideo)
+    throw std::invalid_argument("--frames: this model makes no clips");
+  if (!model.decoder) {
+    if (rehearsal.size) throw std::invalid_argument("--size: this model makes text");
+    return request;
+  }
+  tasks::ImageSettings& settings = request.settings = description.defaults;
+  const Extent picture = rehearsal.size.value_or(Extent{settings.height, settings.width});
+  settings.frames = rehearsal.frames.value_or(settings.frames);
+  Require(CheckSize(picture, description.size_multiple));
+  if (settings.frames > 0)
+    Require(CheckFrames(settings.frames, picture, description.frame_multiple));
+  const Extent latent = DenoiserExtent(picture, settings.frames, model.decoder->network.input);
+  if (Bands(latent, model.stepped.network.deepest_level(), mesh.patch).count() < mesh.patch) {
+    throw std::invalid_argument(
+        absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
+                        picture.width, picture.height, mesh.patch));
+  }
+  settings.height = static_cast<int32_t>(picture.height);
+  settings.width = static_cast<int32_t>(picture.width);
+  settings.steps = rehearsal.steps + 1;
+  settings.guidance = 5;
+  // Others may take more steps than they are asked for.
+  if (std::ranges::count(description.schedulers, "euler") > 0) settings.scheduler = "euler";
+  if (description.needs_mask) {
+    request.mask.assign(picture.pixels(), '\xFF');
+    request.image.assign(3 * picture.pixels(), 0);
+  }
+  return request;
+}
+
+}  // namespace
+
+absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsal) {
+  constexpr JobId kJob = 1;
+  Rehearsed result;
+  at::Tensor prediction;
+  tasks::Request request;
+  ReportQueue reports;
+  const auto engine = Engine::Create(setup, reports, [&](tasks::Blueprint& model) {
+    request = RequestFor(rehearsal, model, setup.layout.mesh);
+    model.stepped.weights =
+        std::make_shared<WatchedCheckpoint>(model.stepped.weights, result.weights);
+    model.load_task = [&prediction, load = model.load_task](const auto&... arguments) {
+      return std::make_unique<WatchedTask>(load(arguments...), prediction);
+    };
+  });
+  if (!engine.ok()) return engine.status();
+  result.settings = request.settings;
+
+  // The removal brings the last prediction back through a pipeline.
+  std::vector<Plan> plans(rehearsal.steps + 2, {.micro_batches = {{kJob}}});
+  plans.front() = {.admissions = {{kJob, request}}};
+  plans.back() = {.removals = {kJob}};
+  for (const Plan& plan : plans) {
+    if (absl::Status status = (*engine)->Run(plan); !status.ok()) return status;
+  }
+  std::vector<Traffic> traffic;
+  for (const Plan& plan : plans) {
+    const absl::StatusOr<PlanDone> report = reports.Next();
+    if (!report.ok()) return report.status();
+    if (!report->refusals.empty()) return absl::InvalidArgumentError(report->refusals.at(kJob));
+    if (!report->batch_sizes.empty()) result.step_seconds.push_back(report->step_seconds);
+    if (plan.admissions.empty())
+      traffic.insert(traffic.end(), report->usage.traffic.begin(), report->usage.traffic.end());
+  }
+  if (std::ssize(result.step_seconds) < rehearsal.steps) {
+    return absl::InvalidArgumentError(absl::StrCat("the model's context ends after ",
+                                                   result.step_seconds.size(), " of ",
+                                                   rehearsal.steps, " steps"));
+  }
+  result.usage = (*engine)->usage();
+  result.usage.traffic = traffic;
+  if (!prediction.defined()) return result;
+  const absl::Status status = Guarded([&] {
+    const at::Tensor values = prediction.to(at::kCPU, at::kFloat).contiguous();
+    result.prediction.assign(values.const_data_ptr<float>(),
+                             values.const_data_ptr<float>() + values.numel());
+  });
+  if (!status.ok()) return status;
+  return result;
+}
+
+int CountGpus() { return static_cast<int>(GpuMemoryBytes().size()); }
+
+}  // namespace tessera::engine

@@ -1,0 +1,40 @@
+// One job's first steps with no coordinator, for the tools that measure a rank.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "common/extent.h"
+#include "worker/engine/messages.h"
+
+namespace tessera::engine {
+
+// A guided picture or clip, or a text. What is left out is the model's default.
+struct Rehearsal {
+  std::optional<Extent> size;
+  std::optional<int> frames;
+  int steps = 1;
+};
+
+struct Rehearsed {
+  tasks::ImageSettings settings;  // All zero for a text.
+  std::vector<double> step_seconds;
+  Usage usage;  // With the traffic of the steps alone, perhaps several entries of a kind.
+  // The last step's, for every branch. Empty except on the first pipeline stage.
+  std::vector<float> prediction;
+  // For each weight that the rank loaded of the network that steps: its shape, and what part.
+  std::map<std::string, std::string> weights;
+};
+
+// Every rank of the setup's group makes the same call.
+absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsal);
+
+// The GPUs that a process can see. It starts CUDA, so never call it before a fork.
+int CountGpus();
+
+}  // namespace tessera::engine

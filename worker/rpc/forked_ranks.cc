@@ -1,0 +1,121 @@
+#include "worker/rpc/forked_ranks.h"
+
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <list>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera::rpc {
+namespace {
+
+// Notices go both ways. A rank's last message has one of these keys, which no notice has.
+const std::string kResultKey = "\nresult";
+const std::string kFailureKey = "\nfailure";
+
+// Keys and values over a stream socket. Either call returns false once the other end is gone.
+bool SendPair(int socket, const std::string& key, const std::string& value) {
+  const std::array<size_t, 2> sizes = {key.size(), value.size()};
+  const std::string message =
+      std::string(reinterpret_cast<const char*>(sizes.data()), sizeof sizes) + key + value;
+  return send(socket, message.data(), message.size(), MSG_NOSIGNAL) == std::ssize(message);
+}
+
+bool ReceivePair(int socket, std::string& key, std::string& value) {
+  const auto fill = [socket](void* bytes, size_t count) {
+    return count == 0 || recv(socket, bytes, count, MSG_WAITALL) == static_cast<ssize_t>(count);
+  };
+  std::array<size_t, 2> sizes = {};
+  if (!fill(sizes.data(), sizeof sizes)) return false;
+  key.resize(sizes[0]);
+  value.resize(sizes[1]);
+  return fill(key.data(), key.size()) && fill(value.data(), value.size());
+}
+
+// A process, which is killed with this object.
+class ForkedRank {
+ public:
+  explicit ForkedRank(const std::function<absl::StatusOr<std::string>(NoticeBoard&)>& work) {
+    std::array<int, 2> ends = {};
+    pid_ = socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? fork() : -1;
+    if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
+    if (pid_ == 0) Live(ends[1], work);
+    socket_ = ends[0];
+    close(ends[1]);
+  }
+  ForkedRank(const ForkedRank&) = delete;
+  ~ForkedRank() {
+    kill(pid_, SIGKILL);
+    waitpid(pid_, nullptr, 0);
+    close(socket_);
+  }
+
+  int socket() const { return socket_; }
+
+ private:
+  [[noreturn]] static void Live(
+      int socket, const std::function<absl::StatusOr<std::string>(NoticeBoard&)>& work) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    std::mutex sending;
+    NoticeBoard board([&](const std::string& key, const std::string& value) {
+      const std::lock_guard lock(sending);
+      SendPair(socket, key, value);
+    });
+    std::thread reader([&] {
+      for (std::string key, value; ReceivePair(socket, key, value);) board.Deliver(key, value);
+    });
+    const absl::StatusOr<std::string> result = work(board);
+    board.Post(result.ok() ? kResultKey : kFailureKey,
+               result.value_or(std::string(result.status().message())));
+    reader.join();
+    std::_Exit(EXIT_SUCCESS);
+  }
+
+  pid_t pid_ = -1;
+  int socket_ = -1;
+};
+
+}  // namespace
+
+absl::StatusOr<std::vector<std::string>> RunForked(
+    int ranks,
+    const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work) {
+  std::list<ForkedRank> processes;
+  std::vector<pollfd> sockets;
+  for (int rank = 0; rank < ranks; ++rank) {
+    const ForkedRank& process =
+        processes.emplace_back([&](NoticeBoard& board) { return work(rank, board); });
+    sockets.push_back({.fd = process.socket(), .events = POLLIN});
+  }
+  std::vector<std::string> results(ranks);
+  for (int running = ranks; running > 0;) {
+    if (poll(sockets.data(), sockets.size(), /*timeout=*/-1) < 0) continue;
+    for (int rank = 0; rank < ranks; ++rank) {
+      if (sockets[rank].revents == 0) continue;
+      std::string key;
+      std::string value;
+      if (!ReceivePair(sockets[rank].fd, key, value))
+        return absl::InternalError(
+            absl::StrCat("rank ", rank, " died, perhaps for lack of memory"));
+      if (key == kFailureKey) return absl::InternalError(value);
+      if (key == kResultKey) {
+        results[rank] = value;
+        --running;
+      } else {
+        for (const pollfd& each : sockets) SendPair(each.fd, key, value);
+      }
+    }
+  }
+  return results;
+}
+
+}  // namespace tessera::rpc

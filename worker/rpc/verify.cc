@@ -1,0 +1,188 @@
+#include "worker/rpc/verify.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+#include <map>
+#include <regex>
+#include <set>
+#include <tuple>
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+#include <nlohmann/json.hpp>
+
+#include "common/worker_environment.h"
+#include "worker/rpc/forked_ranks.h"
+
+namespace tessera::engine {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Memory, peak_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, mode, collective, layer, calls, bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Usage, memory, weight_bytes, traffic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rehearsed, usage, prediction, weights)
+
+}  // namespace tessera::engine
+
+namespace tessera::rpc {
+namespace {
+
+using Ranks = std::vector<engine::Rehearsed>;
+using Report = nlohmann::ordered_json;
+
+absl::StatusOr<Ranks> RehearseGroup(engine::Setup setup, const engine::Rehearsal& rehearsal) {
+  const int size = setup.layout.mesh.group_size();
+  setup.threads = std::max(1, setup.threads / size);
+  const auto results =
+      RunForked(size, [&](int rank, NoticeBoard& board) -> absl::StatusOr<std::string> {
+        setup.rank = rank;
+        setup.rendezvous.board = &board;
+        if (setup.device == DeviceKind::kCuda) {
+          const int gpus = std::max(1, engine::CountGpus());
+          setup.device_index = rank % gpus;
+          for (const auto& [name, value] : NcclOnOneHost(rank, gpus < size))
+            setenv(name.c_str(), value.c_str(), /*replace=*/1);
+        }
+        const absl::StatusOr<engine::Rehearsed> rehearsed = engine::Rehearse(setup, rehearsal);
+        if (!rehearsed.ok()) return rehearsed.status();
+        std::string bytes;
+        nlohmann::json::to_cbor(*rehearsed, bytes);  // Which, unlike JSON, has NaN.
+        return bytes;
+      });
+  if (!results.ok()) return results.status();
+  Ranks ranks;
+  for (const std::string& bytes : *results)
+    ranks.push_back(nlohmann::json::from_cbor(bytes).get<engine::Rehearsed>());
+  return ranks;
+}
+
+// Calls are those of the rank that makes most, and bytes those of all ranks together.
+Report Collectives(const Ranks& ranks) {
+  using Kind = std::tuple<std::string, std::string, std::string>;
+  std::map<Kind, std::map<size_t, int64_t>> calls;
+  std::map<Kind, int64_t> bytes;
+  for (size_t rank = 0; rank < ranks.size(); ++rank) {
+    for (const engine::Traffic& traffic : ranks[rank].usage.traffic) {
+      const Kind kind = {traffic.mode, traffic.collective, traffic.layer};
+      calls[kind][rank] += traffic.calls;
+      bytes[kind] += traffic.bytes;
+    }
+  }
+  Report rows = Report::array();
+  for (const auto& [kind, sum] : bytes) {
+    const auto& [mode, collective, layer] = kind;
+    const auto most =
+        std::ranges::max_element(calls[kind], {}, [](const auto& entry) { return entry.second; });
+    rows.push_back({{"mode", mode},
+                    {"collective", collective},
+                    {"layer", layer},
+                    {"calls", most->second},
+                    {"bytes", sum}});
+  }
+  return rows;
+}
+
+// Each rank's part of each weight; "-" for none.
+Report Shares(const engine::Rehearsed& whole, const Ranks& ranks) {
+  Report shares = Report::object();
+  for (const auto& [name, shape] : whole.weights) {
+    for (const engine::Rehearsed& rank : ranks)
+      shares[name].push_back(rank.weights.contains(name) ? rank.weights.at(name) : "-");
+  }
+  return shares;
+}
+
+Report MemoryOf(const engine::Rehearsed& rank) {
+  return {{"weight_bytes", rank.usage.weight_bytes}, {"peak_bytes", rank.usage.memory.peak_bytes}};
+}
+
+absl::StatusOr<Report> Compare(const engine::Rehearsed& whole, const Ranks& ranks) {
+  float difference = 0;
+  float largest = 0;
+  for (const engine::Rehearsed& rank : ranks) {
+    for (size_t i = 0; i < rank.prediction.size(); ++i) {
+      const float gap = std::abs(rank.prediction[i] - whole.prediction.at(i));
+      if (!std::isfinite(gap))
+        return absl::InternalError("the model's output is not finite: try --dtype bf16 or fp32");
+      difference = std::max(difference, gap);
+      largest = std::max(largest, std::abs(whole.prediction[i]));
+    }
+  }
+  Report report = {{"largest_difference", difference},
+                   {"largest_value", largest},
+                   {"collectives", Collectives(ranks)},
+                   {"one_device", MemoryOf(whole)}};
+  for (const engine::Rehearsed& rank : ranks) report["ranks"].push_back(MemoryOf(rank));
+  report["weights"] = Shares(whole, ranks);
+  return report;
+}
+
+void PrintReport(const Report& report, const Layout& layout) {
+  absl::PrintF("Weights, and each rank's part as [rows] or [:, columns]\n");
+  // Blocks that are split alike take one line.
+  std::map<std::pair<std::string, std::string>, std::set<std::string>> alike;
+  const std::regex block_number(R"(\.\d+\.)");
+  for (const auto& [name, shares] : report["weights"].items()) {
+    const std::string pattern =
+        std::regex_replace(name, block_number, ".*.", std::regex_constants::format_first_only);
+    alike[{pattern, absl::StrJoin(shares.get<std::vector<std::string>>(), "  ")}].insert(name);
+  }
+  for (const auto& [line, names] : alike) {
+    absl::PrintF(
+        "  %-56s %s\n",
+        names.size() == 1 ? *names.begin() : absl::StrFormat("%s (%d)", line.first, names.size()),
+        line.second);
+  }
+  if (layout.shard_weights)
+    absl::PrintF("  Of its segments' weights, a rank then keeps 1/%d.\n",
+                 layout.mesh.cfg * layout.mesh.patch);
+
+  absl::PrintF("\n%-34s %14s %16s\n", "Collectives of the steps", "calls a rank",
+               "bytes, all ranks");
+  for (const Report& row : report["collectives"]) {
+    absl::PrintF("  %-9s %-10s %-11s %14d %16d\n", row["mode"].get<std::string>(),
+                 row["collective"].get<std::string>(), row["layer"].get<std::string>(),
+                 row["calls"].get<int64_t>(), row["bytes"].get<int64_t>());
+  }
+
+  absl::PrintF("\n%-34s %14s %16s\n", "Memory", "weights MB", "peak MB");
+  const auto print = [](const std::string& who, const Report& memory) {
+    absl::PrintF("  %-32s %14.1f %16.1f\n", who, memory["weight_bytes"].get<double>() / 1e6,
+                 memory["peak_bytes"].get<double>() / 1e6);
+  };
+  print("one device", report["one_device"]);
+  for (size_t rank = 0; rank < report["ranks"].size(); ++rank)
+    print(absl::StrFormat("rank %d", rank), report["ranks"][rank]);
+
+  absl::PrintF(
+      "\nIn step %d, %s differs from one device by at most %.3g, in values of up to %.3g.\n",
+      report["steps"].get<int>(), report["layout"].get<std::string>(),
+      report["largest_difference"].get<double>(), report["largest_value"].get<double>());
+}
+
+}  // namespace
+
+absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json) {
+  if (setup.layout.mesh.group_size() == 1) {
+    return absl::InvalidArgumentError(
+        "--verify: name a layout that splits the model, such as --parallel tensor=2");
+  }
+  engine::Setup alone = setup;
+  alone.layout = {};
+  const absl::StatusOr<Ranks> ranks = RehearseGroup(setup, rehearsal);
+  const absl::StatusOr<Ranks> whole = ranks.ok() ? RehearseGroup(alone, rehearsal) : ranks;
+  const absl::StatusOr<Report> compared =
+      whole.ok() ? Compare(whole->front(), *ranks) : whole.status();
+  if (!compared.ok()) return compared.status();
+  Report report = {{"layout", setup.layout.mesh.ToString()}, {"steps", rehearsal.steps}};
+  report.update(*compared);
+  if (json) {
+    std::cout << report.dump(2) << '\n';
+  } else {
+    PrintReport(report, setup.layout);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tessera::rpc
