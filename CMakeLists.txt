@@ -14,6 +14,11 @@ if(NOT CMAKE_BUILD_TYPE)
 endif()
 # The time goes into LibTorch's kernels, so -O3 would only slow the build.
 set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
+# Most of a file's time goes into the same headers, so a release compiles eight files as one.
+if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT DEFINED CMAKE_UNITY_BUILD)
+  set(CMAKE_UNITY_BUILD ON)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+endif()
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
 if(TESSERA_SANITIZE)
   # NDEBUG stays, since the system's Protobuf and Abseil were built with it.

@@ -12,6 +12,7 @@ function(tessera_proto name root file)
   add_library(tessera_${name} STATIC ${generated})
   target_include_directories(tessera_${name} SYSTEM PUBLIC ${out})
   target_compile_options(tessera_${name} PRIVATE -w)
+  set_target_properties(tessera_${name} PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(tessera_${name} PUBLIC gRPC::grpc++ protobuf::libprotobuf ${ARGN})
 endfunction()
 

@@ -26,9 +26,18 @@ def compiler_flags(command: str) -> list[str]:
     for word in words:
         if word in ("-o", "-c", "-include"):
             next(words)
-        elif word != "-Winvalid-pch":
+        elif word not in ("-Winvalid-pch", "-Wno-subobject-linkage"):
             flags.append(word)
     return flags
+
+
+def sources_of(entry: dict[str, str]) -> list[Path]:
+    """This project's among the files of one compilation, which in a unity build has several."""
+    file = Path(entry["file"])
+    files = [file]
+    if file.parent.name == "Unity":
+        files = [Path(name) for name in re.findall(r'#include "(.+)"', file.read_text())]
+    return [f for f in files if any(f.is_relative_to(ROOT / folder) for folder in FOLDERS)]
 
 
 def project_files(sources: list[Path]) -> list[Path]:
@@ -59,7 +68,7 @@ def main() -> int:
     args.passed.mkdir(parents=True, exist_ok=True)
 
     def check(entries: list[dict[str, str]]) -> bool:
-        sources = [Path(entry["file"]) for entry in entries]
+        sources = [source for entry in entries for source in sources_of(entry)]
         command = [args.clang_tidy, "--quiet", f"--header-filter=/({'|'.join(FOLDERS)})/"]
         command += [str(sources[-1]), "--", *compiler_flags(entries[0]["command"])]
         command += [f"--include={source}" for source in sources[:-1]]
@@ -75,7 +84,7 @@ def main() -> int:
 
     targets: dict[str, list[dict[str, str]]] = {}
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
-        if any(Path(entry["file"]).is_relative_to(ROOT / folder) for folder in FOLDERS):
+        if sources_of(entry):
             target = re.findall(r"CMakeFiles/([^/]+)\.dir/\S+\.o ", entry["command"])[0]
             targets.setdefault(target, []).append(entry)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
