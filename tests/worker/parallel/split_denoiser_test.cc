@@ -152,7 +152,8 @@ TEST(SplitDecoder, BandsGiveDiffusersPictureToEachRankInTurn) {
     parallel::SplitDecoder decoder(Postcard().autoencoder.decoder,
                                    {Postcard().WeightsOf("vae"), at::kFloat}, links);
     for (int turn = 0; turn < 3; ++turn) {
-      const at::Tensor picture = decoder.Decode(Golden("vae.input"));
+      at::Tensor picture;
+      decoder.Decode(Golden("vae.input"), [&](const at::Tensor& frames) { picture = frames; });
       ASSERT_EQ(picture.defined(), turn == index);
       EXPECT_TRUE(turn != index || IsClose(picture, Golden("vae.decoder.conv_out")));
     }
