@@ -16,8 +16,8 @@ void AccessFlags::AddTo(CLI::App& app) {
   };
   add_address(app.add_option("--listen", grpc_,
                              "For gRPC; port 0 picks a free one (default: " + grpc_ + ")"));
-  add_address(app.add_option("--http", http_,
-                             "For /metrics, /healthz and /readyz (default: " + http_ + ")"));
+  add_address(app.add_option(
+      "--http", http_, "For the page, the HTTP API, metrics and probes (default: " + http_ + ")"));
   add_file("--api-keys-file", api_keys_file_, "One key to a line; every caller needs one");
   CLI::Option* certificate = add_file("--tls-cert", certificate_, "Serve TLS with this chain");
   certificate->needs(add_file("--tls-key", key_, "Its private key")->needs(certificate));

@@ -121,7 +121,7 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
 
 absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model) {
   if (model.task() != v1::TASK_TEXT)
-    return Invalid("this model makes pictures: call Generate, as `tessera generate` does");
+    return Invalid("this model makes no text: call Generate, as `tessera generate` does");
   const int32_t context = model.limits().context_tokens();
   TextOrder order;
   worker::v1::TextSettings& settings = order.settings;

@@ -69,7 +69,7 @@ class Video(Live):
             self.expect_refusal(
                 "cannot start from one", client.generate, "", image=two.frames[0][0]
             )
-            self.expect_refusal("this model makes pictures", client.complete, "a fox")
+            self.expect_refusal("this model makes no text", client.complete, "a fox")
 
             endless = CLIP | dict(num_inference_steps=1000, num_images_per_prompt=64)
             with self.assertRaises(Interrupted):
