@@ -51,7 +51,8 @@ TEST_F(PictureFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
               ElementsAre(Pair("B.PNG", "séa"), Pair("a.png", "red hills at noon"),
                           Pair("d.webp", "sea"), Pair("e.png", ""), Pair("é.1.JPG", "dunes")));
   EXPECT_THAT(read_.faults, IsEmpty());
-  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("f.HEIC is left out")));
+  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("e.png has an empty caption"),
+                                          HasSubstr("f.HEIC is left out")));
 }
 
 TEST_F(PictureFolderTest, ReadsMetadataAsPeopleSaveIt) {

@@ -199,6 +199,7 @@ class Pictures(Run):
         self.assert_refused(f"{lora} --out base/{UNET}", "no LoRA that tessera-train wrote")
         self.assert_refused(f"{self.FLAGS} --out a.safetensors", "without --lora-rank")
         self.assert_refused(f"{self.FLAGS} --out new --checkpoint new/a", "outside --out")
+        self.assert_refused(f"{self.FLAGS} --out data/0.txt/new", r"^\S+ data/0.txt/new: ")
         lora += " --out a.safetensors"
         self.assert_refused(f"{lora} --checkpoint base/{UNET}", "is no checkpoint")
         original = (ROOT / "models/postcard" / UNET).read_bytes()

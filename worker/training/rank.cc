@@ -101,7 +101,7 @@ void Rank::Train(const Options& options) {
                                    static_cast<double>(TakePeakTensorBytes(team.device)),
                                    static_cast<double>(step.saved_bytes)}));
     if (team.leads()) bar.Show(losses, figures);
-    if (metrics) metrics->Show(losses, step.gradient_norm, figures);
+    if (metrics) metrics->Show(losses, figures);
     const int64_t done = trainer.steps_done();
     if (checkpoint && (done % options.checkpoint_every == 0 || done == options.steps)) {
       checkpoint->Save();

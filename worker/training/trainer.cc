@@ -62,19 +62,19 @@ Trainer::StepFigures Trainer::Step() {
 
   StepFigures figures;
   double loss = 0;
+  double norm = 0;
   // A step whose scaled gradients overflow is taken again, so that no batch is lost.
   for (;; scale /= 2) {
     optimizer_.ClearGradients();
     const double own_loss = RunPasses(OwnMicroBatches(batch), figures);
-    figures.gradient_norm = optimizer_.SumGradients() / scale;
+    norm = optimizer_.SumGradients() / scale;
     loss = team_.Compare({own_loss}).sum().item<double>();
     if (!std::isfinite(loss)) Diverge(options_, number, "the loss is");
-    if (std::isfinite(figures.gradient_norm)) break;
+    if (std::isfinite(norm)) break;
     if (scale <= 1) Diverge(options_, number, "the gradient is");
   }
   const double most = options_.max_gradient_norm;
-  const double clipping =
-      most > 0 && figures.gradient_norm > most ? most / figures.gradient_norm : 1;
+  const double clipping = most > 0 && norm > most ? most / norm : 1;
   optimizer_.Update(number, LearningRateAt(options_, number), options_.weight_decay,
                     clipping / scale);
   history_.losses.push_back(static_cast<float>(loss));

@@ -21,9 +21,8 @@ struct History {
 class Trainer {
  public:
   struct StepFigures {
-    double gradient_norm = 0;  // Before clipping.
-    double flops = 0;          // This rank's.
-    int64_t saved_bytes = 0;   // The most that this rank held for its backward passes.
+    double flops = 0;         // This rank's.
+    int64_t saved_bytes = 0;  // The most that this rank held for its backward passes.
   };
 
   // Both outlive it. Opens the model and the data, and is then at step 0.

@@ -59,6 +59,7 @@ class FolderReader {
                                      ".txt or in a metadata.jsonl, or give --caption");
         }
         const std::string caption = own.value_or(Tidied(fallback.value_or("")));
+        if (own == "") result_.warnings.push_back(file.string() + " has an empty caption");
         result_.pictures.push_back(
             {file, caption, raster.extent, std::hash<std::string>()(raster.pixels + caption)});
       });

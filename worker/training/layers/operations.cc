@@ -18,9 +18,11 @@ auto Untracked(const Work& work) {
 at::Tensor ToAtenOrder(const at::Tensor& x) { return x.permute({0, 3, 1, 2}); }
 at::Tensor FromAtenOrder(const at::Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }
 
-// ATen's group norm takes channels last only on a CPU.
+// ATen's group norm takes channels last only on a CPU. It tells the layout by the strides, of which
+// the view resets those of a side of 1.
 at::Tensor ForGroupNorm(const at::Tensor& x) {
-  return x.is_cpu() ? ToAtenOrder(x.contiguous()) : ToAtenOrder(x).contiguous();
+  return x.is_cpu() ? ToAtenOrder(x.contiguous().flatten().view(x.sizes()))
+                    : ToAtenOrder(x).contiguous();
 }
 
 }  // namespace
@@ -91,16 +93,15 @@ at::Tensor Operations::Convolve(const at::Tensor& x, const at::Tensor& weight,
 
 at::Tensor Operations::GroupNorm(const at::Tensor& x,
                                  const kernels::GroupNormParameters& parameters) {
-  if (!Compresses({x, parameters.weight})) {
-    return kernels::GroupNorm(x, /*shift=*/{}, parameters, /*silu=*/false);
-  }
   const int64_t batch = x.size(0);
   const int64_t pixels = x.size(1) * x.size(2);
   const int64_t channels = x.size(3);
-  const auto [y, mean, inverse_deviation] = Untracked([&] {
+  const auto forward = [&] {
     return at::native_group_norm(ForGroupNorm(x), parameters.weight, parameters.bias, batch,
                                  channels, pixels, parameters.groups, parameters.epsilon);
-  });
+  };
+  if (!Compresses({x, parameters.weight})) return FromAtenOrder(std::get<0>(forward()));
+  const auto [y, mean, inverse_deviation] = Untracked(forward);
   const auto derivative = [=, kept = Keep(x), mean = mean,
                            scale = inverse_deviation](const at::Tensor& gradient) -> Tensors {
     const bool learns = NeedsGradient(parameters.weight);

@@ -10,10 +10,10 @@
 
 namespace tessera::training {
 
-// The operations under a network that is being trained. Without compression they are the kernels,
-// under LibTorch's own derivatives. With it, each keeps what its derivative needs of its input
-// quantised, after ActNN (Chen et al., ICML 2021): the forward pass, the weights and the norms'
-// statistics stay exact. It outlives the graphs that it makes.
+// The operations under a network that is being trained. Without compression they have LibTorch's
+// own derivatives. With it, each keeps what its derivative needs of its input quantised, after
+// ActNN (Chen et al., ICML 2021): the forward pass, the weights and the norms' statistics stay
+// exact. It outlives the graphs that it makes.
 class Operations {
  public:
   using Function = std::function<at::Tensor(const Tensors&)>;

@@ -44,8 +44,11 @@ class TrainedLinear final : public nn::Linear {
     at::Tensor y = operations_.Product(x, weight, bias, is_shared);
     if (down.defined()) {
       // Each section's ranks feed only its own outputs.
-      y = y + operations_.Product(operations_.Product(x, down, {}, is_shared),
-                                  at::block_diag(up.split(spec_.out)), {});
+      Tensors sections = operations_.Product(x, down, {}, is_shared).split(up.size(1), -1);
+      for (int64_t i = 0; i < std::ssize(sections); ++i) {
+        sections[i] = operations_.Product(sections[i], up.narrow(0, i * spec_.out, spec_.out), {});
+      }
+      y = y + (sections.size() == 1 ? sections[0] : at::cat(sections, -1));
     }
     return Plus(Activated(operations_, y, spec_.activation), epilogue.residual);
   }

@@ -66,8 +66,7 @@ void PrepareOutputs(const Options& options) {
     if (path.empty()) continue;
     std::error_code told_below;
     fs::create_directories(path.parent_path(), told_below);
-    // An empty folder may be there, so try a name beside it.
-    Require(CheckWritable(fs::is_directory(path) ? fs::path(path) += ".new" : path));
+    fs::remove(Require(MakeNewFolder(weights::DraftOf(path)), path.string() + ": "));
   }
 }
 

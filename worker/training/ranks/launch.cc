@@ -71,12 +71,15 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
         })));
   }
   int status = EXIT_SUCCESS;
-  for (int ended = 0; ended < ranks && status == EXIT_SUCCESS; ++ended) {
-    const auto [rank, how] = *exits.Pop();
-    if (how == "exited with status 0") continue;
-    status = EXIT_FAILURE;
-    // With that status, it has said why.
-    if (how != "exited with status 1")
+  for (int ended = 0; ended < ranks; ++ended) {
+    // A rank may fail for want of a peer whose own end is just about to be known.
+    const auto exit =
+        status == EXIT_SUCCESS ? exits.Pop() : exits.PopWithin(std::chrono::milliseconds(300));
+    if (!exit) break;
+    const auto& [rank, how] = *exit;
+    if (how != "exited with status 0") status = EXIT_FAILURE;
+    // One that exited has said why.
+    if (!how.starts_with("exited"))
       LogFatal("tessera-train", absl::StrCat("rank ", rank, " ", how));
   }
   children.clear();

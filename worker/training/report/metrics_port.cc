@@ -54,8 +54,7 @@ MetricsPort::MetricsPort(Address address) {
 
 MetricsPort::~MetricsPort() { MHD_stop_daemon(daemon_); }
 
-void MetricsPort::Show(std::span<const float> losses, double gradient_norm,
-                       const Figures& figures) {
+void MetricsPort::Show(std::span<const float> losses, const Figures& figures) {
   prometheus::Counter& steps = prometheus::BuildCounter()
                                    .Name("tessera_train_steps_total")
                                    .Help("Steps done, those before a checkpoint too.")
@@ -71,7 +70,6 @@ void MetricsPort::Show(std::span<const float> losses, double gradient_norm,
         .Set(value);
   };
   set("loss", "The last step's.", losses.back(), {});
-  set("gradient_norm", "The last step's, before clipping.", gradient_norm, {});
   int rank = 0;
   for (const RankFigures& own : figures.ranks()) {
     const prometheus::Labels labels = {{"rank", std::to_string(rank++)}};

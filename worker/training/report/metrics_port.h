@@ -19,7 +19,7 @@ class MetricsPort {
   MetricsPort(const MetricsPort&) = delete;
   ~MetricsPort();
 
-  void Show(std::span<const float> losses, double gradient_norm, const Figures& figures);
+  void Show(std::span<const float> losses, const Figures& figures);
 
  private:
   prometheus::Registry registry_;

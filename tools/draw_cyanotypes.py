@@ -1,9 +1,8 @@
 """Draw pictures with captions for the example of docs/training.md.
 
-    python tools/draw_old_postcards.py OUT_DIR [--count 64]
+    python tools/draw_cyanotypes.py OUT_DIR [--count 128]
 
-They are the landscapes that `postcard` knows, in a look that it does not: faded to sepia, in a
-cream border.
+They are the landscapes that `postcard` knows, in a look that it does not: printed in one blue ink.
 """
 
 import argparse
@@ -15,20 +14,18 @@ from PIL import Image, ImageOps
 from train_postcard import caption, draw, random_scenes
 
 SIDE = 256
-BORDER = 16
-INK, MIDTONE, PAPER = (48, 26, 12), (160, 112, 62), (246, 232, 200)
+INK, MIDTONE, PAPER = (8, 20, 70), (40, 100, 180), (225, 238, 252)
 
 
-def aged(picture: Image.Image) -> Image.Image:
+def cyanotype(picture: Image.Image) -> Image.Image:
     grey = ImageOps.autocontrast(picture.convert("L"))
-    sepia = ImageOps.colorize(grey, black=INK, mid=MIDTONE, white=PAPER)
-    return ImageOps.expand(ImageOps.crop(sepia, BORDER), BORDER, fill=PAPER)
+    return ImageOps.colorize(grey, black=INK, mid=MIDTONE, white=PAPER)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("out", type=Path)
-    parser.add_argument("--count", type=int, default=64)
+    parser.add_argument("--count", type=int, default=128)
     args = parser.parse_args()
     random.seed(0)
     torch.manual_seed(0)
@@ -38,7 +35,7 @@ def main() -> None:
         picture = Image.fromarray(
             pixels.round().clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy()
         )
-        aged(picture).save(args.out / f"{number:03}.png")
+        cyanotype(picture).save(args.out / f"{number:03}.png")
         (args.out / f"{number:03}.txt").write_text(
             " ".join(caption(*scene.tolist()).split()) + "\n"
         )
