@@ -18,6 +18,16 @@ at::Tensor BitOffsets(int bits, at::Device device) {
   return at::arange(0, 8, bits, at::dtype(at::kByte).device(device));
 }
 
+// Uniform from -1/2 to 1/2 for each of [rows, groups, values]. A draw for each would be the codec's
+// slowest part. The fraction of a group's draw plus a place's is as uniform, and any two are
+// independent, so a sum of their errors has the same variance.
+at::Tensor Dither(const at::Tensor& groups, const at::Generator& generator) {
+  const int64_t rows = groups.size(0);
+  const at::Tensor of_groups = at::rand({rows, groups.size(1), 1}, generator, groups.options());
+  const at::Tensor of_places = at::rand({rows, 1, kWireGroup}, generator, groups.options());
+  return (of_groups + of_places).frac_().sub_(0.5);
+}
+
 }  // namespace
 
 at::Tensor Codec::Encode(const at::Tensor& x) const { return Quantise(x, std::nullopt); }
@@ -43,7 +53,8 @@ at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations
   const at::Tensor filler = rows.slice(1, -1).expand({-1, GroupsOf(values) * kWireGroup - values});
   const at::Tensor groups = at::cat({rows, filler}, 1).unflatten(1, {-1, kWireGroup});
 
-  auto [least, most] = groups.aminmax(2, /*keepdim=*/true);
+  at::Tensor least = groups.amin(2, /*keepdim=*/true);
+  at::Tensor most = groups.amax(2, /*keepdim=*/true);
   if (deviations) {
     const auto [deviation, mean] = at::std_mean(groups, {2}, /*unbiased=*/false, /*keepdim=*/true);
     least = at::maximum(least, mean.sub(deviation, *deviations));
@@ -53,12 +64,12 @@ at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations
   const at::Tensor scale =
       ((most - least) / top_level).clamp_min(std::numeric_limits<float>::min());
   const at::Tensor exact = (groups - least).div_(scale);
-  if (dither) exact.add_(at::empty_like(exact).uniform_(-0.5, 0.5, dither));
-  const at::Tensor levels = exact.round_().clamp_(0, top_level).to(at::kByte);
-  const at::Tensor packed = levels.flatten(1)
-                                .unflatten(1, {-1, 8 / bits})
-                                .bitwise_left_shift(BitOffsets(bits, x.device()))
-                                .sum(2, /*keepdim=*/false, at::kByte);
+  if (dither) exact.add_(Dither(exact, *dither));
+  const at::Tensor levels =
+      exact.round_().clamp_(0, top_level).flatten(1).unflatten(1, {-1, 8 / bits});
+  at::Tensor sums = levels.select(2, 0);
+  for (int i = 1; i < 8 / bits; ++i) sums = sums.add(levels.select(2, i), 1 << (i * bits));
+  const at::Tensor packed = sums.to(at::kByte);
   const at::Tensor ranges = at::cat({least, scale}, 1).flatten(1).view(at::kByte);
   return at::cat({ranges, packed.narrow(1, 0, (values * bits + 7) / 8)}, 1);
 }
