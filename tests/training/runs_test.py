@@ -112,9 +112,12 @@ class Pictures(Run):
         flags = f"{self.LORA} --steps 2"
         one = train(f"{flags} --out one.safetensors")
         torchrun = [Path(sys.executable).with_name("torchrun"), "--nproc-per-node=2", "--no-python"]
-        torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+        # With a file for its store, torchrun itself listens nowhere.
+        torchrun += ["--rdzv-backend=c10d", "--rdzv-conf=store_type=file", "--rdzv-endpoint=store"]
         launched = subprocess.check_output(
-            torchrun + command(f"{flags} --out torchrun.safetensors"), stderr=subprocess.DEVNULL
+            [*torchrun, "--local-addr=127.0.0.1", *command(f"{flags} --out torchrun.safetensors")],
+            env=dict(os.environ, TORCH_DISABLE_SHARE_RDZV_TCP_STORE="1"),
+            stderr=subprocess.DEVNULL,
         )
         np.testing.assert_allclose(json.loads(launched)["losses"], one["losses"], rtol=1e-5)
         job = dict(os.environ, SLURM_JOB_ID="7", SLURM_STEP_ID="0", SLURM_STEP_NUM_TASKS="2")
