@@ -5,6 +5,10 @@ include(CMakePackageConfigHelpers)
 set_target_properties(
   tessera_api_proto tessera_client tessera_common tessera_details_proto tessera_net
   PROPERTIES POSITION_INDEPENDENT_CODE ON)
+# Each of these needs an object of its own.
+set_source_files_properties(
+  common/log.cc common/text.cc common/net/channel.cc common/net/grpc_status.cc
+  TARGET_DIRECTORY tessera_common tessera_net PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(client_package STATIC
   $<TARGET_OBJECTS:tessera_client>
   $<TARGET_OBJECTS:tessera_api_proto>
