@@ -32,13 +32,14 @@ std::string Sample(const fs::path& file) {
 
 std::string SampleFolder(const fs::path& folder) {
   // Beside the components there may be licences and checkpoints that are never read.
-  const std::set<fs::path> extensions = {".json", ".safetensors", ".txt"};
+  const std::set<fs::path> extensions = {".json", ".model", ".safetensors", ".txt"};
   const bool is_flat = fs::exists(folder / "config.json");
   std::set<fs::path> files;
   for (const auto& entry : fs::directory_iterator(folder)) {
     const fs::path name = entry.path().filename();
     if (name.string().starts_with('.')) continue;
-    if (name.extension() == ".json" || (is_flat && name.extension() == ".safetensors")) {
+    if (name.extension() == ".json" || name == "merges.txt" ||
+        (is_flat && name.extension() == ".safetensors")) {
       files.insert(name);
     }
     if (!entry.is_directory() || name == "lost+found") continue;

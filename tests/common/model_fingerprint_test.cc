@@ -42,5 +42,16 @@ TEST(ModelFingerprint, CoversTheWeightsOfAFlatFolder) {
   EXPECT_NE(ModelFingerprint(scratch.path()).value(), first);
 }
 
+TEST(ModelFingerprint, CoversEveryKindOfTokenizer) {
+  const ScratchFolder scratch;
+  std::filesystem::create_directory(scratch / "tokenizer");
+  for (const char* name : {"merges.txt", "tokenizer/merges.txt", "tokenizer/spiece.model"}) {
+    WriteFile(scratch / name, "one");
+    const std::string first = ModelFingerprint(scratch.path()).value();
+    WriteFile(scratch / name, "two");
+    EXPECT_NE(ModelFingerprint(scratch.path()).value(), first) << name;
+  }
+}
+
 }  // namespace
 }  // namespace tessera::testing
