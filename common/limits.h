@@ -14,6 +14,7 @@ inline constexpr int64_t kMaxPixels = int64_t{4096} * 4096;
 inline constexpr int32_t kMaxSteps = 1000;
 inline constexpr float kMaxGuidance = 100;
 inline constexpr int32_t kMaxCount = 64;
+inline constexpr int32_t kMaxCacheInterval = 20;
 inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
 
 inline constexpr int32_t kMaxFrames = 1025;

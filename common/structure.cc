@@ -42,6 +42,16 @@ int NetworkShape::deepest_level() const {
   return level;
 }
 
+SegmentRange NetworkShape::DeepSegments() const {
+  SegmentRange deep;
+  for (int i = 0; i < output_id(); ++i) {
+    if (value(i).level == input.level) continue;
+    if (deep.end == 0) deep.begin = i - 1;
+    deep.end = i + 1;
+  }
+  return deep;
+}
+
 int64_t NetworkShape::parameters() const {
   int64_t sum = time_embedder_parameters + first_stage_parameters;
   for (const SegmentShape& segment : segments) sum += segment.parameters();

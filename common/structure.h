@@ -122,6 +122,9 @@ struct NetworkShape {
   const ValueShape& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
   const ValueShape& output() const { return value(output_id()); }
   int deepest_level() const;
+  // From the first segment that leaves the input's level to the last that returns to it. In a UNet
+  // later segments read only the last one's output. Empty if there is one level.
+  SegmentRange DeepSegments() const;
   int64_t parameters() const;
 
   // A copy in which the layers outside `scope` have no role, and so stay whole.

@@ -88,6 +88,8 @@ void RequestFlags::AddTo(CLI::App& command) {
                    "From 0 to 1, against overexposure (default: 0)");
   AddNumber<int32_t>(command, "--clip-skip", clip_skip_,
                      "Text encoder layers to leave out; 1 is a web UI's 2 (default: 0)");
+  AddNumber<int32_t>(command, "--cache-interval", cache_interval_,
+                     "Run the whole UNet only every N steps: faster, and approximate (default: 1)");
   AddSizeFlag(command, size_);
   AddNumber<int32_t>(command, "--count", count_, "How many pictures or clips (default: 1)");
   AddNumber<int32_t>(command, "--frames", frames_, "Of a clip (default: the model's)");
@@ -148,6 +150,7 @@ v1::GenerateRequest RequestFlags::Request() const {
   request.set_priority(priority_);
   request.set_guidance_rescale(guidance_rescale_);
   request.set_clip_skip(clip_skip_);
+  if (cache_interval_) request.set_cache_interval(*cache_interval_);
   if (negative_prompt_) request.set_negative_prompt(*negative_prompt_);
   if (seed_) request.set_seed(*seed_);
   if (steps_) request.set_steps(*steps_);

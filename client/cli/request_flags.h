@@ -45,6 +45,7 @@ class RequestFlags {
   std::optional<float> guidance_, strength_, temperature_, top_p_;
   float guidance_rescale_ = 0;
   int32_t clip_skip_ = 0;
+  std::optional<int32_t> cache_interval_;
   int32_t top_k_ = 0;
   std::optional<Extent> size_;
   std::optional<pictures::Format> format_;

@@ -42,15 +42,25 @@ absl::Status ReadLoras(const v1::GenerateRequest& request, const v1::ModelInfo& 
   return status;
 }
 
+absl::Status CheckCacheInterval(int32_t interval, const v1::Limits& limits) {
+  if (interval > 1 && limits.max_cache_interval() <= 1) {
+    return Invalid("cache_interval ", interval,
+                   ": needs a UNet that is served without pipeline, patch and --shard-weights");
+  }
+  return CheckRange("cache_interval", interval, 1, std::max(1, limits.max_cache_interval()));
+}
+
 absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo& model,
                         worker::v1::Extras& extras) {
   constexpr int kDefaultQuality = 90;
   extras.set_guidance_rescale(request.guidance_rescale());
   extras.set_clip_skip(request.clip_skip());
+  extras.set_cache_interval(request.has_cache_interval() ? request.cache_interval() : 1);
   extras.set_format(request.format().empty() ? "png" : request.format());
   extras.set_quality(request.has_quality() ? request.quality() : kDefaultQuality);
   absl::Status status = CheckRange("guidance_rescale", extras.guidance_rescale(), 0.0F, 1.0F);
   status.Update(CheckRange("clip_skip", extras.clip_skip(), 0, model.limits().max_clip_skip()));
+  status.Update(CheckCacheInterval(extras.cache_interval(), model.limits()));
   status.Update(CheckChoice("format", extras.format(), std::array{"png", "jpeg", "webp"}));
   status.Update(CheckRange("quality", extras.quality(), 1, 100));
   status.Update(ReadLoras(request, model, extras));

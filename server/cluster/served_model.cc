@@ -24,6 +24,7 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
   limits.set_max_count(options.limits.count);
   limits.set_max_upload_pixels(kMaxUploadPixels);
   limits.set_max_loras(kMaxLoras);
+  if (!options.layout.can_skip_segments()) limits.set_max_cache_interval(1);
   v1::Settings& defaults = *model.mutable_defaults();
   defaults.set_steps(std::min(defaults.steps(), limits.max_steps()));
   const auto side = static_cast<int32_t>(std::sqrt(limits.max_pixels()));

@@ -37,6 +37,7 @@ v1::ModelInfo ModelThatTakesEverything() {
   limits.set_max_upload_pixels(kFuzzedPixels);
   limits.set_max_loras(kMaxLoras);
   limits.set_max_clip_skip(2);
+  limits.set_max_cache_interval(5);
   limits.set_max_steps(kMaxSteps);
   limits.set_max_guidance(kMaxGuidance);
   limits.set_max_count(kMaxCount);

@@ -105,12 +105,40 @@ def with_scheduler(pipe, kind):
     return changed
 
 
+def refresh_deep_levels(unet, every):
+    """The last block gets what the one before it made at the latest of every so many steps."""
+    state = {"step": 0, "timestep": -1}
+
+    def count(_, arguments):
+        state["step"] = 0 if arguments[1] > state["timestep"] else state["step"] + 1
+        state["timestep"] = arguments[1]
+
+    def freeze(_module, _arguments, output):
+        if state["step"] % every == 0:
+            state["kept"] = output
+        return state["kept"]
+
+    unet.register_forward_pre_hook(count)
+    unet.up_blocks[-2].register_forward_hook(freeze)
+
+
 class Families(Comparison):
     def test_clip_skip_and_guidance_rescale(self):
         for pipe in (tiny_models.stable_diffusion(), tiny_models.sdxl()):
             with self.serve(self.save(pipe, type(pipe).__name__)) as server:
                 self.expect_same(server, pipe, clip_skip=1, negative_prompt="sea")
                 self.expect_same(server, pipe, guidance_rescale=0.7, width=72, height=56)
+
+    def test_cached_steps_equal_a_unet_whose_deep_levels_are_frozen(self):
+        for pipe in (tiny_models.stable_diffusion(), tiny_models.sdxl()):
+            folder = self.save(pipe, type(pipe).__name__)
+            refresh_deep_levels(pipe.unet, every=3)
+            for layout in ("", "--parallel cfg=2,tensor=2"):
+                with self.serve(folder, layout) as server:
+                    self.expect_same(server, pipe, "--cache-interval 3", num_inference_steps=6,
+                                     width=72, height=56)
+        with self.serve(folder, "--parallel pipeline=2") as server:
+            self.expect_refusal(server, "--cache-interval 2", "without pipeline")
 
     def test_uneven_depths_and_short_middles(self):
         like_ssd_1b = tiny_models.sdxl(

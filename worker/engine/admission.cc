@@ -31,6 +31,7 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request) {
     row.lane = job.state->branches() == 2 ? branch : (unguided_admissions_ ^= 1);
     if (loras->adapters.contains("unet")) row.adapter = loras->adapters.at("unet");
     row.guides = guides;
+    row.cache_interval = request.cache_interval;
     if (const std::optional<int64_t> length = job.state->sequence_length())
       row.history = {.capacity = *length};
     split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch, loras->adapters); });

@@ -75,14 +75,15 @@ std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
   std::vector<std::vector<JobId>> batches;
   for (const std::vector<JobId>& ids : plan.micro_batches) {
     // The coordinator knows neither how many tokens a prompt has, nor whether a LoRA's file was
-    // replaced between two jobs.
-    std::map<std::array<int64_t, 3>, std::vector<JobId>> by_kind;
+    // replaced between two jobs. It leaves cached steps in any batch, since they are short.
+    std::map<std::array<int64_t, 4>, std::vector<JobId>> by_kind;
     for (const JobId id : ids) {
       // A job may have finished, or been refused, in a plan that was not yet reported.
       if (!jobs_.contains(id)) continue;
       const Job& job = jobs_.at(id);
       const Extent extent = job.state->ExtentAt(job.started_steps);
-      by_kind[{job.lora_digest, extent.height, extent.width}].push_back(id);
+      const int cached = job.rows[0].ReusesDeepAt(job.started_steps) ? 1 : 0;
+      by_kind[{job.lora_digest, extent.height, extent.width, cached}].push_back(id);
     }
     for (const auto& [kind, alike] : by_kind) batches.push_back(alike);
   }

@@ -8,6 +8,7 @@ namespace tessera::nn {
 Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
              const Weights& weights)
     : range_(range),
+      deep_(network.DeepSegments()),
       inputs_(network.InputsOf(range)),
       outputs_(network.OutputsOf(range)),
       last_reader_(range.end + 1) {
@@ -47,8 +48,12 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
   }
   Tensors values(range_.end + 1);
   for (size_t i = 0; i < inputs_.size(); ++i) values[inputs_[i]] = inputs.at(i);
+  const bool skips_deep = step.deep.defined();
+  if (skips_deep) values.at(deep_.end) = step.deep;
 
   for (int i = range_.begin; i < range_.end; ++i) {
+    if (skips_deep && deep_.Holds(i)) continue;
+    if (step.keeps_deep && i == deep_.end) step.deep = values[i];
     const Part& part = parts_[i - range_.begin];
     step.level = part.output.level;
     step.memory = shares[i - range_.begin + 1];

@@ -41,6 +41,7 @@ class Stage {
   };
 
   SegmentRange range_;
+  SegmentRange deep_;
   std::vector<ValueId> inputs_;
   std::vector<ValueId> outputs_;
   std::vector<Inlet> inlets_;

@@ -38,6 +38,11 @@ struct Step {
   // One for each text, or one for the clip whose frames are the batch. None for whole sequences.
   std::span<History* const> histories;
 
+  // The output of NetworkShape::DeepSegments. If it is given they are skipped, as in DeepCache (Ma
+  // et al., CVPR 2024). If it is asked for, it is left here.
+  at::Tensor deep;
+  bool keeps_deep = false;
+
   // Set by the Stage.
   at::Tensor time;    // [batch, time channels]: the activated timestep embedding.
   int level = 0;      // Of the running segment's output.

@@ -36,6 +36,7 @@ struct Row {
   // Also for its life.
   std::shared_ptr<const nn::Adapter> adapter;
   std::vector<Guide> guides;
+  int cache_interval = 1;  // Above 1 only where Layout::can_skip_segments.
   // For a row whose every step continues one sequence. The caller sets its capacity.
   std::optional<nn::History> history;
 
@@ -48,10 +49,13 @@ struct Row {
   at::Tensor memory;                    // See nn::Stage::Remember.
   std::shared_ptr<TradeRecord> traded;  // What the other bands sent in the previous step...
   int64_t traded_index = 0;             // ...and this row's place in that step's batch.
+  at::Tensor deep;                      // See nn::Step::deep.
+
+  bool ReusesDeepAt(int at_step) const { return at_step % cache_interval != 0; }
 };
 
 // Rows of one extent, at steps of the same Layout::PhaseOf, with the same LoRAs and control
-// networks.
+// networks. All reuse their deep values, or none does.
 struct Batch {
   std::span<Row* const> rows;
   Extent extent;

@@ -1,19 +1,39 @@
 #include "worker/parallel/stage_runner.h"
 
+#include <algorithm>
+
 namespace tessera::parallel {
 
 Tensors WholePictureRunner::Run(const Tensors& inputs, const Batch& batch) {
   if (batch.rows[0]->history) return Continue(inputs, batch);
-  // What differs between requests goes in as tensors, so one recording serves any rows.
+  const bool reuses = batch.rows[0]->ReusesDeepAt(batch.rows[0]->step);
+  const bool keeps = !reuses && std::ranges::any_of(batch.rows, [](const Row* row) {
+    return row->cache_interval > 1;
+  });
+  // What differs between requests goes in as tensors, so one recording serves any rows. The deep
+  // value follows the other inputs or outputs.
   Tensors arguments = {batch.Join(&Row::timestep), batch.Join(&Row::memory)};
   arguments.insert(arguments.end(), inputs.begin(), inputs.end());
-  const Computation forward = [this, extent = batch.extent,
+  if (reuses) arguments.push_back(batch.Join(&Row::deep));
+  const Computation forward = [this, reuses, keeps, extent = batch.extent,
                                adapter = batch.adapter()](const Tensors& given) {
-    nn::Step step = {.extent = extent, .adapter = adapter.get()};
-    return stage_.Forward({given.begin() + 2, given.end()}, given[0], given[1], step);
+    nn::Step step = {.extent = extent, .adapter = adapter.get(), .keeps_deep = keeps};
+    if (reuses) step.deep = given.back();
+    Tensors outputs = stage_.Forward({given.begin() + 2, given.end() - (reuses ? 1 : 0)}, given[0],
+                                     given[1], step);
+    if (keeps) outputs.push_back(step.deep);
+    return outputs;
   };
-  if (!replay_) return forward(arguments);
-  return replay_(batch.Key(inputs.size()), arguments, forward);
+  std::vector<int64_t> key = batch.Key(inputs.size());
+  key.insert(key.end(), {reuses ? 1 : 0, keeps ? 1 : 0});
+  Tensors outputs = replay_ ? replay_(key, arguments, forward) : forward(arguments);
+  if (!keeps) return outputs;
+  for (int64_t i = 0; i < batch.size(); ++i) {
+    // A copy, so that a row that waits does not keep its whole batch's alive.
+    if (batch.rows[i]->cache_interval > 1) batch.rows[i]->deep = outputs.back().narrow(0, i, 1).clone();
+  }
+  outputs.pop_back();
+  return outputs;
 }
 
 // Never replayed, since it changes the rows' histories.

@@ -41,6 +41,7 @@ tasks::Request RequestOf(const wire::Admission& admission) {
       .mask = extras.mask(),
       .guidance_rescale = extras.guidance_rescale(),
       .clip_skip = extras.clip_skip(),
+      .cache_interval = extras.cache_interval(),
       .format = pictures::kFormats.at(extras.format()),
       .quality = extras.quality()};
   if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
@@ -142,6 +143,7 @@ wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::U
   info.mutable_limits()->set_size_multiple(model.size_multiple);
   info.mutable_limits()->set_max_steps(model.max_steps);
   info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
+  info.mutable_limits()->set_max_cache_interval(model.max_cache_interval);
   return message;
 }
 

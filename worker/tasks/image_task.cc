@@ -28,6 +28,7 @@ ModelDescription ImageTask::Describe(const models::ImageModel& model) {
   description.schedulers = samplers.names();
   description.defaults.scheduler = samplers.default_name();
   description.needs_mask = model.only_inpaints();
+  if (model.denoiser.deepest_level() > 0) description.max_cache_interval = kMaxCacheInterval;
   description.band_multiple =
       1 << (model.autoencoder.latent().level + model.denoiser.deepest_level());
   for (const auto& [name, control] : model.controlnets) description.controlnets.push_back(name);

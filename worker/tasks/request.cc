@@ -20,6 +20,8 @@ pictures::Encoding EncodingOf(const Request& request) {
   if (request.clip_skip > 0) absl::StrAppend(&text, ", Clip skip: ", request.clip_skip + 1);
   if (request.guidance_rescale > 0)
     absl::StrAppend(&text, ", CFG rescale: ", request.guidance_rescale);
+  if (request.cache_interval > 1)
+    absl::StrAppend(&text, ", Cache interval: ", request.cache_interval);
   const auto add_uses = [&](const char* label, const auto& uses) {
     const auto spell = [](std::string* out, const auto& use) {
       absl::StrAppend(out, use.name, ":", use.scale);

@@ -56,6 +56,7 @@ struct Request {
   std::vector<ControlUse> controls;
   float guidance_rescale = 0;
   int clip_skip = 0;
+  int cache_interval = 1;
   pictures::Format format = pictures::Format::kPng;
   int quality = 90;
   TextSettings text;
@@ -94,6 +95,7 @@ struct ModelDescription {
   int32_t size_multiple = 0;
   int32_t max_steps = 0;
   int32_t max_clip_skip = 0;
+  int32_t max_cache_interval = 1;
   int32_t band_multiple = 0;
   int32_t frame_multiple = 0;
   int32_t context_tokens = 0;

@@ -38,6 +38,7 @@ def generate(
     guidance_scale: float | None = None,
     guidance_rescale: float | None = None,
     clip_skip: int | None = None,
+    cache_interval: int | None = None,
     scheduler: str | None = None,
     width: int | None = None,
     height: int | None = None,
@@ -68,6 +69,7 @@ def generate(
 
     Args:
         seed: Picture i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
+        cache_interval: Runs the whole UNet only every so many steps: faster, and approximate.
         scheduler: One of `model_info().schedulers`.
         image: A Pillow image, a path or a file's bytes, as are `mask_image` and `control_image`.
         loras: Names of files in the server's --lora-dir, or a scale for each: {"ink": 0.8}.
@@ -89,6 +91,7 @@ def generate(
         guidance=Argument("guidance_scale", guidance_scale),
         guidance_rescale=guidance_rescale,
         clip_skip=clip_skip,
+        cache_interval=cache_interval,
         scheduler=scheduler,
         width=width,
         height=height,

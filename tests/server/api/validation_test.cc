@@ -17,7 +17,7 @@ absl::StatusOr<Order> Check(const std::string& request_text,
       "defaults { width: 256 height: 256 steps: 20 guidance: 3 scheduler: 'euler' } "
       "limits { size_multiple: 8 max_side: 8192 max_pixels: 16777216 max_steps: 1000 "
       "         max_guidance: 100 max_count: 64 max_prompt_bytes: 5 max_upload_pixels: 1000 "
-      "         max_loras: 1 max_clip_skip: 2 } " +
+      "         max_loras: 1 max_clip_skip: 2 max_cache_interval: 5 } " +
           more_of_the_model,
       &model));
   v1::GenerateRequest request;
@@ -67,6 +67,8 @@ TEST(Validate, NamesWhatIsWrongWithPicturesAndAdapters) {
            {"loras { name: 'a' scale: inf }", "lora scale inf: must be from -100 to 100"},
            {"loras { name: 'a' } loras { name: 'b' }", "number of loras 2: must be from 0 to 1"},
            {"clip_skip: 3", "clip_skip 3: must be from 0 to 2"},
+           {"cache_interval: 0", "cache_interval 0: must be from 1 to 5"},
+           {"cache_interval: 6", "cache_interval 6: must be from 1 to 5"},
            {"format: 'gif'", "must be one of png, jpeg, webp"},
            {"quality: 0", "quality 0: must be from 1 to 100"}}) {
     const absl::Status status = Check(request, kFullModel).status();

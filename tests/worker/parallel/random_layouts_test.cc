@@ -143,6 +143,31 @@ TEST(RandomLayouts, TakeLorasAndControlNetsAndReplayThem) {
   }
 }
 
+TEST(CachedSteps, DependOnNeitherCompanyNorReplay) {
+  at::manual_seed(0);
+  const at::Tensor inputs = at::randn({kSteps, 2, 9, 7, 4});
+  const auto run = [&](int interval, bool shares_batches) {
+    TestRank rank({}, 0, comm::InProcessConnector(), {0, 1}, /*replays=*/shares_batches,
+                  /*steered=*/true);
+    rank.row(1).cache_interval = interval;
+    nn::Tensors rows;
+    for (int step = 0; step < kSteps; ++step) {
+      if (shares_batches && step % interval == 0) {
+        rows.push_back(rank.Start(inputs[step])());
+      } else {
+        for (const int row : {0, 1}) rows.push_back(rank.Start(inputs[step], {row})());
+      }
+    }
+    return at::cat(rows).unflatten(0, {kSteps, 2});
+  };
+  const at::Tensor cached = run(2, /*shares_batches=*/true);
+  EXPECT_TRUE(IsClose(cached, run(2, /*shares_batches=*/false)));
+  const at::Tensor plain = run(1, /*shares_batches=*/false);
+  EXPECT_TRUE(IsClose(cached.select(1, 0), plain.select(1, 0)));
+  EXPECT_TRUE(IsClose(cached[2][1], plain[2][1]));
+  EXPECT_FALSE(IsClose(cached[3][1], plain[3][1], 1e-2));
+}
+
 TEST(SdxlCosts, NoRankOfTwoHoldsMoreThan62PercentOfTheUnet) {
   const nn::Network unet = SdxlSizedUnet();
   for (const Layout& layout : {Layout{.mesh = {.pipeline = 2}}, Layout{.mesh = {.tensor = 2}},

@@ -21,6 +21,7 @@ class TestRank {
   // `order` lists the rows of the batch; `input` has all the rows, in their own order.
   parallel::Prediction Start(const at::Tensor& input, const std::vector<int>& order = {0, 1});
 
+  parallel::Row& row(int index) { return rows_[index]; }
   bool gets_predictions() { return split_.pipeline().is_first(); }
   int64_t weight_bytes() const { return split_.weight_bytes(); }
   int64_t TakeSentBytes();
