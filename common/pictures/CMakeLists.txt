@@ -1,3 +1,3 @@
 tessera_library(pictures
-  SOURCES animation.cc exif.cc jpeg.cc pictures.cc png.cc resize.cc webp.cc
-  DEPS tessera_common PkgConfig::jpeg PkgConfig::spng PkgConfig::webp)
+  SOURCES animation.cc exif.cc jpeg.cc pictures.cc png.cc png_writer.cc resize.cc webp.cc
+  DEPS tessera_common PkgConfig::jpeg PkgConfig::spng PkgConfig::webp ZLIB::ZLIB)

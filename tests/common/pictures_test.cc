@@ -154,6 +154,22 @@ TEST(Pictures, EncodesEachFormat) {
   }
 }
 
+TEST(Pictures, APngOfSeveralStripesKeepsEveryPixel) {
+  std::mt19937 random(0);
+  for (const Extent extent : {Extent{1, 1}, {1, 200'000}, {3, 200'000}, {517, 389}, {1101, 1000}}) {
+    // Noise does not compress at all, and one value compresses to nearly nothing.
+    for (const unsigned values : {256, 3, 1}) {
+      std::string pixels(3 * extent.pixels(), '\0');
+      for (char& sample : pixels) sample = static_cast<char>(random() % values);
+      const std::string file =
+          Encode(reinterpret_cast<const uint8_t*>(pixels.data()), extent, {}).value();
+      const absl::StatusOr<Raster> decoded = DecodeRgb(file, extent.pixels());
+      ASSERT_TRUE(decoded.ok()) << decoded.status();
+      EXPECT_TRUE(decoded->pixels == pixels) << extent.width << "x" << extent.height;
+    }
+  }
+}
+
 TEST(Pictures, KeepsTheSettingsInAPng) {
   const std::string nul(1, '\0');
   const std::string international = "iTXtparameters" + std::string(5, '\0');
