@@ -146,8 +146,7 @@ struct ModelStructure {
   NetworkShape decoder;
   int64_t text_parameters = 0;
   int64_t control_parameters = 0;
-  int64_t encoder_parameters = 0;  // In the decoder's dtype.
-  bool decoder_overflows_fp16 = false;
+  int64_t encoder_parameters = 0;
   int64_t size_multiple = 1;
   Extent default_size;
   int64_t default_frames = 1;

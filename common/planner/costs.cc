@@ -248,8 +248,6 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
   const int64_t value_bytes = workload.dtype == Dtype::kFp32 ? 4 : 2;
-  const bool upcasts = workload.dtype == Dtype::kFp16 && model.decoder_overflows_fp16;
-  const int64_t decoder_value_bytes = upcasts ? 4 : value_bytes;
   const Extent latent = DenoiserExtent(workload.picture, workload.frames, model.decoder.input);
 
   const auto cost_at = [&](const Layout& variant, int step) {
@@ -266,7 +264,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const Layout decoder_bands = {.mesh = {.patch = mesh.group_size() / mesh.pipeline},
                                 .patch_mode = PatchMode::kFullSync};
   const SegmentRange whole_decoder = {0, model.decoder.output_id()};
-  const StepLoad decode = {workload.picture, {1, 0}, 0, decoder_value_bytes, workload.frames};
+  const StepLoad decode = {workload.picture, {1, 0}, 0, value_bytes, workload.frames};
   const int warmups = std::min(workload.steps, layout.warmup_steps + 1);
   forecast.seconds =
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
@@ -287,12 +285,11 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
                           ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
                           mesh.cfg / mesh.patch;
     if (place.pipeline == 0) {
-      weights += value_bytes * (model.text_parameters + model.control_parameters) +
-                 decoder_value_bytes * model.encoder_parameters;
+      weights += value_bytes * (model.text_parameters + model.control_parameters + model.encoder_parameters);
     }
     if (place.pipeline + 1 == mesh.pipeline) {
-      weights += decoder_value_bytes * model.decoder.parameters();
-      activations += decoder_value_bytes *
+      weights += value_bytes * model.decoder.parameters();
+      activations += value_bytes *
                      ActivationValues(model.decoder, whole_decoder, workload.picture) /
                      decoder_bands.mesh.patch;
     }

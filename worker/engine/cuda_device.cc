@@ -134,7 +134,6 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
   context.setBenchmarkCuDNN(true);
-  // In the other dtypes, only a VAE that overflows fp16 runs in fp32, and TF32 is ample for it.
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);
   return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index), max_bytes);

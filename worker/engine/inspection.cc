@@ -27,7 +27,6 @@ absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files) {
     const tasks::ImageSettings& defaults = model.description.defaults;
     structure = {.denoiser = static_cast<const NetworkShape&>(model.stepped.network),
                  .decoder = static_cast<const NetworkShape&>(model.decoder->network),
-                 .decoder_overflows_fp16 = model.decoder_overflows_fp16,
                  .size_multiple = model.description.size_multiple,
                  .default_size = {defaults.height, defaults.width},
                  .default_frames = std::max(1, defaults.frames),

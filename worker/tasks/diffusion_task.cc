@@ -11,7 +11,7 @@ namespace tessera::tasks {
 
 at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& options) {
   const at::ScalarType dtype = options.dtype().toScalarType();
-  return dtype == at::kHalf && overflows_fp16 ? at::kFloat : dtype;
+  return dtype == at::kHalf && overflows_fp16 ? at::kBFloat16 : dtype;
 }
 
 ModelDescription DiffusionTask::DescribeDiffusion(const models::ImageModel& model,
