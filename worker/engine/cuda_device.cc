@@ -5,6 +5,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <absl/strings/str_cat.h>
@@ -69,6 +70,8 @@ class CudaDevice final : public Device {
   }
 
   void FinishLoading() override {
+    c10::cuda::getCurrentCUDAStream(index_).synchronize();
+    at::getHostAllocator(at::kCUDA)->empty_cache();
     c10::cuda::CUDACachingAllocator::emptyCache();
     size_t free = 0;
     size_t total = 0;

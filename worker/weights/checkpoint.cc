@@ -24,6 +24,15 @@ at::Tensor Unpack(const at::Tensor& stored, const StoredName& name) {
   return upright.narrow(0, third * rows, rows);
 }
 
+// All of the CPU's threads read the mapped file into pinned memory, while a GPU fetches the tensor
+// before. From pageable memory, one thread would do both in turn.
+at::Tensor CopyOut(const at::Tensor& mapped, const at::TensorOptions& options) {
+  if (!options.device().is_cuda())
+    return mapped.to(options, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+  const at::Tensor staged = at::empty(mapped.sizes(), options.device(at::kCPU).pinned_memory(true));
+  return staged.copy_(mapped).to(options, /*non_blocking=*/true);
+}
+
 class FileCheckpoint final : public Checkpoint {
  public:
   FileCheckpoint(WeightFiles files, Naming naming)
@@ -44,8 +53,7 @@ class FileCheckpoint final : public Checkpoint {
       throw ModelError(files_.path,
                        found.key + " holds integers: quantised weights are not supported");
     }
-    return Select(stored, selection)
-        .to(options, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
+    return CopyOut(Select(stored, selection), options);
   }
 
   int64_t stored_parameters() const override {
