@@ -51,8 +51,7 @@ Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const 
     : conv_(factory.MakeConv(weights.Scope("conv"), {.in = spec.channels, .out = spec.channels})) {}
 
 at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
-  const Extent target = step.extent.AtLevel(step.level);
-  return conv_->Forward(kernels::UpsampleNearest(x, target.height, target.width), step);
+  return conv_->ForwardUpsampled(x, step.extent.AtLevel(step.level), step);
 }
 
 // From the first convolution to the second, the norm groups have nothing to do with each other.

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "worker/kernels/upsample.h"
 #include "worker/nn/adapter.h"
 
 namespace tessera::nn {
@@ -70,6 +71,17 @@ class DeviceConv final : public Conv {
     const at::Tensor y = Convolve(x, weight_, bias_, epilogue.residual);
     const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
     return lora == nullptr ? y : Project(Convolve(x, lora->down, {}, {}), lora->up, y);
+  }
+
+  at::Tensor ForwardUpsampled(const at::Tensor& x, Extent target, Step& step) const override {
+    // With fewer, folding the filter takes longer than it saves.
+    constexpr int64_t kLeastPixels = 1024;
+    const bool folds = x.size(1) * x.size(2) >= kLeastPixels &&
+                       target == Extent{2 * x.size(1), 2 * x.size(2)} && spec_.kernel == 3 &&
+                       spec_.stride == 1 && spec_.padding == Padding() &&
+                       Adaptation(step, sites_, weight_) == nullptr;
+    return folds ? kernels::UpsampledConv2d(x, weight_, bias_)
+                 : Conv::ForwardUpsampled(x, target, step);
   }
 
  private:

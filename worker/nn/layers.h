@@ -43,6 +43,8 @@ class Conv {
     int64_t bottom = 1;
     int64_t left = 1;
     int64_t right = 1;
+
+    bool operator==(const Padding&) const = default;
   };
   struct Spec {
     int64_t in = 0;
@@ -61,6 +63,10 @@ class Conv {
   virtual ~Conv() = default;
   virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const = 0;
   at::Tensor Forward(const at::Tensor& x, Step& step) const { return Forward(x, step, {}); }
+  // Of x after kernels::UpsampleNearest.
+  virtual at::Tensor ForwardUpsampled(const at::Tensor& x, Extent target, Step& step) const {
+    return Forward(kernels::UpsampleNearest(x, target.height, target.width), step);
+  }
 };
 
 class GroupNorm {
