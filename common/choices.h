@@ -9,7 +9,8 @@
 namespace tessera {
 
 enum class DeviceKind : uint8_t { kCpu, kCuda };
-enum class Dtype : uint8_t { kFp32, kFp16, kBf16 };
+// kFp8 is fp16, but for the denoiser's layers that LayerShape::TakesFp8.
+enum class Dtype : uint8_t { kFp32, kFp16, kBf16, kFp8 };
 
 // What the bands of a picture know of each other after warm-up. See docs/parallelism.md.
 enum class PatchMode : uint8_t {
@@ -34,13 +35,15 @@ inline Dtype DefaultDtype(DeviceKind device) {
   return device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32;
 }
 
+inline bool HasFp16Activations(Dtype dtype) { return dtype == Dtype::kFp16 || dtype == Dtype::kFp8; }
+
 template <typename Enum>
 using Spellings = std::map<std::string, Enum>;
 
 inline const Spellings<DeviceKind> kDeviceKinds = {{"cpu", DeviceKind::kCpu},
                                                    {"cuda", DeviceKind::kCuda}};
 inline const Spellings<Dtype> kDtypes = {
-    {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}};
+    {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}, {"fp8", Dtype::kFp8}};
 inline const Spellings<PatchMode> kPatchModes = {
     {"corrected_async_gn", PatchMode::kCorrectedAsyncGn},
     {"stale_gn", PatchMode::kStaleGn},

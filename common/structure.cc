@@ -29,6 +29,12 @@ LayerShape LayerShape::Sliced(int rank, int ranks) const {
   return slice;
 }
 
+bool LayerShape::TakesFp8() const {
+  constexpr int64_t kMultiple = 16;
+  return kind == Kind::kLinear && per_pixel && (role != Role::kPlain || in_attention) && in > 0 &&
+         in % kMultiple == 0 && out % kMultiple == 0;
+}
+
 int64_t SegmentShape::parameters(int tensor_rank, int tensor_ranks) const {
   int64_t sum = 0;
   for (const LayerShape& layer : layers)

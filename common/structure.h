@@ -58,6 +58,8 @@ struct LayerShape {
   int64_t parameters() const;
   // What is left of the layer on one rank of a tensor split.
   LayerShape Sliced(int rank, int ranks) const;
+  // Whether it is one of a transformer block's products, in sizes that GPUs can do in fp8.
+  bool TakesFp8() const;
 };
 
 // Activations are numbered: value 0 is the network's input, and value i + 1 is segment i's output.

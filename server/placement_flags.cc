@@ -78,6 +78,7 @@ void PlacementFlags::Apply(const Machine& machine, ClusterOptions& cluster) cons
   const int listed = static_cast<int>(indices.size());
   cluster.layout = layout_.is_auto() ? ChooseLayout(layout_.Template(), cluster)
                                      : layout_.Read(Mesh::ForDevices(std::max(1, listed)));
+  ThrowIfError(cluster.layout.CheckDtype(cluster.dtype));
   const Mesh& mesh = cluster.layout.mesh;
   if (!devices_) {
     indices.resize(mesh.size());

@@ -172,6 +172,20 @@ int64_t ShardedParameters(const NetworkShape& network, const Layout& layout, Seg
   return sum;
 }
 
+// A matrix in fp8 has one byte for each of fp16's two, and an fp32 scale for each row.
+int64_t BytesSavedByFp8(const NetworkShape& network, const Layout& layout, SegmentRange range,
+                        int tensor_rank) {
+  const NetworkShape scoped = network.InTensorScope(layout.tensor_scope);
+  int64_t sum = 0;
+  for (int i = range.begin; i < range.end; ++i) {
+    for (const LayerShape& whole : scoped.segments[i].layers) {
+      const LayerShape layer = whole.Sliced(tensor_rank, layout.mesh.tensor);
+      if (layer.TakesFp8()) sum += layer.out * (layer.in - int64_t{sizeof(float)});
+    }
+  }
+  return sum;
+}
+
 // An estimate: the skips that wait, and a few times the largest tensor that a layer touches.
 int64_t ActivationValues(const NetworkShape& network, SegmentRange range, Extent extent) {
   constexpr int64_t kLiveTensors = 4;
@@ -245,6 +259,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
     return absl::InvalidArgumentError(
         "--partition profile: its cuts are not known before the workers start; plan with another");
   }
+  if (absl::Status status = layout.CheckDtype(workload.dtype); !status.ok()) return status;
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
   const int64_t value_bytes = workload.dtype == Dtype::kFp32 ? 4 : 2;
@@ -281,6 +296,8 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
     int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);
+    if (workload.dtype == Dtype::kFp8)
+      weights -= BytesSavedByFp8(model.denoiser, layout, stages->at(place.pipeline), place.tensor);
     int64_t activations = 2 * value_bytes *
                           ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
                           mesh.cfg / mesh.patch;

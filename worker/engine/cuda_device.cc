@@ -120,6 +120,15 @@ class CudaDevice final : public Device {
   at::cuda::MempoolId_t pool_ = at::cuda::graph_pool_handle();
 };
 
+void RequireFp8(int index) {
+  cudaDeviceProp card;
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
+  if (10 * card.major + card.minor >= 89) return;
+  throw std::invalid_argument(absl::StrCat(
+      "--dtype fp8: GPU ", index, " (", card.name, ") has compute capability ", card.major, ".",
+      card.minor, ", and fp8 needs 8.9, as Ada and Hopper have; use --dtype fp16"));
+}
+
 }  // namespace
 
 std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
@@ -133,6 +142,7 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
                                              ", but the last one is ", count - 1,
                                              "; a GPU may be repeated, as in 0,0"));
   }
+  if (dtype == Dtype::kFp8) RequireFp8(index);
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));

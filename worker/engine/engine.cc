@@ -26,7 +26,7 @@ namespace {
 constexpr size_t kCachedGraphs = 16;
 
 at::ScalarType ScalarTypeOf(Dtype dtype) {
-  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
+  return dtype == Dtype::kFp32 ? at::kFloat : HasFp16Activations(dtype) ? at::kHalf : at::kBFloat16;
 }
 
 void LogFiles(const tasks::Blueprint& model) {
@@ -112,6 +112,7 @@ class Engine::Impl {
       controls.push_back({name, &control.network, control.weights});
     return {.layout = setup.layout,
             .tensor_options = options_,
+            .fp8_products = setup.dtype == Dtype::kFp8,
             .typical_extent = model.typical_extent,
             .replay =
                 replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
@@ -193,7 +194,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
   std::unique_ptr<Impl> impl;
   const absl::Status status = Guarded([&] {
     at::set_num_threads(setup.threads);
-    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, setup.dtype == Dtype::kFp16);
+    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, HasFp16Activations(setup.dtype));
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
     impl = std::make_unique<Impl>(setup, model, reporter);

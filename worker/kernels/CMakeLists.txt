@@ -1,1 +1,1 @@
-tessera_library(kernels ATEN SOURCES aten_ops.cc upsample.cc)
+tessera_library(kernels ATEN SOURCES aten_ops.cc fp8.cc upsample.cc)

@@ -3,6 +3,7 @@
 #include <string>
 #include <utility>
 
+#include "worker/kernels/fp8.h"
 #include "worker/kernels/upsample.h"
 #include "worker/nn/adapter.h"
 
@@ -11,10 +12,9 @@ namespace {
 
 // Null if the step does not adapt the layer.
 const weights::LoraFactors* Adaptation(const Step& step, const std::vector<weights::Site>& sites,
-                                       const at::Tensor& weight) {
+                                       int64_t outputs, const at::Tensor& x) {
   if (step.adapter == nullptr) return nullptr;
-  const weights::LoraFactors& factors =
-      step.adapter->FactorsOf(sites, weight.size(0), weight.options());
+  const weights::LoraFactors& factors = step.adapter->FactorsOf(sites, outputs, x.options());
   return factors.up.defined() ? &factors : nullptr;
 }
 
@@ -35,19 +35,32 @@ class DeviceLinear final : public Linear {
     weight_ = fuse("weight", {spec.out, spec.in});
     if (spec.bias) bias_ = fuse("bias", {spec.out});
     for (const Weights& section : sections) sites_.push_back(section.site());
+    const LayerShape shape = {.role = spec.role, .in = spec.in, .out = weight_.size(0), .per_pixel = spec.per_pixel};
+    if (sections[0].has_fp8_products() && shape.TakesFp8()) {
+      const auto [values, scales] = kernels::QuantiseRows(weight_);
+      sections[0].NoteBytesSaved(static_cast<int64_t>(weight_.nbytes() - values.nbytes() - scales.nbytes()));
+      weight_ = values;
+      scales_ = scales;
+    }
   }
 
   at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const override {
-    const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
-    if (lora == nullptr) return kernels::Linear(x, weight_, bias_, activation_, epilogue.residual);
-    const at::Tensor plain = kernels::Linear(x, weight_, bias_, Activation::kNone, {});
+    const weights::LoraFactors* lora = Adaptation(step, sites_, weight_.size(0), x);
+    if (lora == nullptr) return Multiply(x, activation_, epilogue.residual);
+    const at::Tensor plain = Multiply(x, Activation::kNone, {});
     const at::Tensor y =
         kernels::Activate(Project(Project(x, lora->down, {}), lora->up, plain), activation_);
     return epilogue.residual.defined() ? y.add_(epilogue.residual) : y;
   }
 
  private:
+  at::Tensor Multiply(const at::Tensor& x, Activation activation, const at::Tensor& residual) const {
+    return scales_.defined() ? kernels::Fp8Linear(x, {weight_, scales_}, bias_, activation, residual)
+                             : kernels::Linear(x, weight_, bias_, activation, residual);
+  }
+
   at::Tensor weight_;
+  at::Tensor scales_;  // Only if the weight is fp8.
   at::Tensor bias_;
   Activation activation_;
   std::vector<weights::Site> sites_;
@@ -69,7 +82,7 @@ class DeviceConv final : public Conv {
 
   at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const override {
     const at::Tensor y = Convolve(x, weight_, bias_, epilogue.residual);
-    const weights::LoraFactors* lora = Adaptation(step, sites_, weight_);
+    const weights::LoraFactors* lora = Adaptation(step, sites_, spec_.out, x);
     return lora == nullptr ? y : Project(Convolve(x, lora->down, {}, {}), lora->up, y);
   }
 
@@ -79,7 +92,7 @@ class DeviceConv final : public Conv {
     const bool folds = x.size(1) * x.size(2) >= kLeastPixels &&
                        target == Extent{2 * x.size(1), 2 * x.size(2)} && spec_.kernel == 3 &&
                        spec_.stride == 1 && spec_.padding == Padding() &&
-                       Adaptation(step, sites_, weight_) == nullptr;
+                       Adaptation(step, sites_, spec_.out, x) == nullptr;
     return folds ? kernels::UpsampledConv2d(x, weight_, bias_)
                  : Conv::ForwardUpsampled(x, target, step);
   }

@@ -89,6 +89,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (!ranges.ok()) throw std::invalid_argument(std::string(ranges.status().message()));
 
   StagePlan plan = {network, ranges->at(place.pipeline), {checkpoint, options.tensor_options}};
+  if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
   if (layout.shard_weights) {
     shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, "shard"));
     plan.network = shards_->Wrap(network);
@@ -116,9 +117,10 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
         at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out);
   }
 
-  const int64_t parameters =
-      plan.weights.parameters_read() - (shards_ ? shards_->parameters_saved() : 0);
-  weight_bytes_ += parameters * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
+  const int64_t elsewhere = shards_ ? shards_->parameters_saved() : 0;
+  const int64_t parameters = plan.weights.parameters_read() - elsewhere;
+  weight_bytes_ += plan.weights.bytes_read() -
+                   elsewhere * static_cast<int64_t>(options.tensor_options.dtype().itemsize());
   const int64_t beside = pipeline_->is_first() ? network.first_stage_parameters : 0;
   summary_ = absl::StrFormat(
       "%s to %s (%.1f M parameters)", network.segments[plan.range.begin].name,

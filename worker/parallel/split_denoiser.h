@@ -26,6 +26,7 @@ class SplitDenoiser {
   struct Options {
     Layout layout;
     at::TensorOptions tensor_options;
+    bool fp8_products = false;      // In the denoiser, but not its controls.
     Extent typical_extent;          // For `--partition profile`.
     Replay replay;                  // May be null.
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.

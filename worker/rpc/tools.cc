@@ -50,7 +50,7 @@ absl::Status TimeRankAlone(engine::Setup setup, engine::Rehearsal rehearsal, boo
 
 absl::Status Check(const engine::Setup& setup) {
   const absl::StatusOr<std::string> report =
-      engine::CheckModel(setup.files, setup.dtype == Dtype::kFp16);
+      engine::CheckModel(setup.files, HasFp16Activations(setup.dtype));
   std::cout << report.value_or("");
   return report.status();
 }
@@ -114,6 +114,7 @@ int RunTool(const std::vector<std::string>& arguments) {
       throw CLI::ValidationError("--partition profile needs every rank; give its cuts with after:");
     }
     setup.dtype = dtype.value_or(DefaultDtype(setup.device));
+    ThrowIfError(setup.layout.CheckDtype(setup.dtype));
     setup.rank = rank.value_or(setup.layout.mesh.patch / 2);
     if (setup.rank >= setup.layout.mesh.size()) {
       throw CLI::ValidationError("--rank",

@@ -10,6 +10,9 @@
 namespace tessera::training {
 namespace {
 
+const Spellings<Dtype> kTrainingDtypes = {
+    {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}};
+
 constexpr const char* kTrainingExamples = R"(Each flag may also be a key of the --config file.
 
 Examples:
@@ -154,7 +157,7 @@ class TrainingFlags {
                                                       "The GPU of each worker (default: 0,1,...)")
         ->type_name("0,1")
         ->delimiter(',');
-    AddChoice(app, "--dtype", dtype_, kDtypes, "Default: bf16 on GPUs, fp32 on CPUs");
+    AddChoice(app, "--dtype", dtype_, kTrainingDtypes, "Default: bf16 on GPUs, fp32 on CPUs");
     app.add_flag("--tf32", given_.tf32, "Let a GPU use TF32 with --dtype fp32");
     AddNumber<int>(app, "--threads", given_.threads,
                    "CPU threads of each worker (default: an equal share of the cores)", 1, 1024);

@@ -32,6 +32,12 @@ Weights Weights::Sliced(int64_t whole_size, Selection selection) const {
   return slice;
 }
 
+Weights Weights::WithFp8Products() const {
+  Weights view = *this;
+  view.fp8_products_ = true;
+  return view;
+}
+
 at::Tensor Weights::Keep(at::Tensor parameter) const {
   if (kept_ != nullptr) kept_->push_back(parameter);
   return parameter;
@@ -55,7 +61,7 @@ at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
 }
 
 int64_t Weights::bytes_read() const {
-  return parameters_read() * static_cast<int64_t>(options_.dtype().itemsize());
+  return parameters_read() * static_cast<int64_t>(options_.dtype().itemsize()) - ledger_->bytes_saved;
 }
 
 }  // namespace tessera::weights

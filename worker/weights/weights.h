@@ -37,6 +37,11 @@ class Weights {
   // dimension, and are asked for by that smaller shape. Those without the dimension stay whole.
   Weights Sliced(int64_t whole_size, Selection selection) const;
 
+  // A view whose layers are to keep their matrices in fp8 where they can. They say what that saves.
+  Weights WithFp8Products() const;
+  bool has_fp8_products() const { return fp8_products_; }
+  void NoteBytesSaved(int64_t bytes) const { ledger_->bytes_saved += bytes; }
+
   at::Tensor Get(const std::string& name, at::IntArrayRef shape) const;
 
   // A layer passes each tensor that it will hold, once in its final form, through Keep. A view made
@@ -55,6 +60,7 @@ class Weights {
  private:
   struct Ledger {
     int64_t parameters = 0;
+    int64_t bytes_saved = 0;
     Shapes shapes;
   };
 
@@ -63,6 +69,7 @@ class Weights {
   std::string prefix_;
   Selection selection_;
   int64_t whole_size_ = 0;
+  bool fp8_products_ = false;
   std::vector<at::Tensor>* kept_ = nullptr;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
 };

@@ -1,0 +1,41 @@
+#include "worker/kernels/fp8.h"
+
+#include <limits>
+#include <optional>
+
+namespace tessera::kernels {
+namespace {
+
+at::Tensor Fp8Product(const Fp8Matrix& x, const Fp8Matrix& weight, const at::Tensor& bias,
+                      at::ScalarType dtype) {
+  if (x.values.is_cuda()) {
+    return at::_scaled_mm(x.values, weight.values.t(), x.scales, weight.scales.view({1, -1}),
+                          bias.defined() ? std::optional(bias) : std::nullopt,
+                          /*scale_result=*/std::nullopt, dtype, /*use_fast_accum=*/true);
+  }
+  const auto widen = [](const Fp8Matrix& matrix) {
+    return matrix.values.to(at::kFloat) * matrix.scales;
+  };
+  return at::linear(widen(x), widen(weight), bias.defined() ? bias.to(at::kFloat) : bias).to(dtype);
+}
+
+}  // namespace
+
+Fp8Matrix QuantiseRows(const at::Tensor& matrix) {
+  constexpr double kLargestFp8 = 448;
+  constexpr double kLeastScale = 1e-20;  // For a row of zeros.
+  const at::Tensor largest = at::linalg_vector_norm(
+      matrix, std::numeric_limits<double>::infinity(), 1, /*keepdim=*/true, at::kFloat);
+  const at::Tensor scales = (largest / kLargestFp8).clamp_min_(kLeastScale);
+  return {(matrix / scales).to(at::kFloat8_e4m3fn), scales};
+}
+
+at::Tensor Fp8Linear(const at::Tensor& x, const Fp8Matrix& weight, const at::Tensor& bias,
+                     Activation activation, const at::Tensor& residual) {
+  const at::Tensor product =
+      Fp8Product(QuantiseRows(x.flatten(0, -2).contiguous()), weight, bias, x.scalar_type());
+  const at::Tensor y = Activate(product, activation).unflatten(0, x.sizes().slice(0, x.dim() - 1));
+  return residual.defined() ? y.add_(residual) : y;
+}
+
+}  // namespace tessera::kernels

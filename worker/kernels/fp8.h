@@ -1,0 +1,23 @@
+// Matrix products in fp8 (e4m3). Each row has its own scale, found as it is quantised, so there is
+// no calibration, and a token's result does not depend on the others in its batch.
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include "worker/kernels/ops.h"
+
+namespace tessera::kernels {
+
+struct Fp8Matrix {
+  at::Tensor values;  // [rows, columns].
+  at::Tensor scales;  // [rows, 1], fp32: what to multiply the values by.
+};
+
+Fp8Matrix QuantiseRows(const at::Tensor& matrix);
+
+// Linear, with x quantised on the way in. On a GPU x is fp16, and the weight's sides are multiples
+// of 16. A CPU rounds the same way and then multiplies in fp32, which saves no time.
+at::Tensor Fp8Linear(const at::Tensor& x, const Fp8Matrix& weight, const at::Tensor& bias,
+                     Activation activation, const at::Tensor& residual);
+
+}  // namespace tessera::kernels
