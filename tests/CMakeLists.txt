@@ -33,7 +33,7 @@ add_dependencies(client_tests tessera)
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
-          worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
+          worker/engine/tiles_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
           worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc

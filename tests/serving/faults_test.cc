@@ -56,6 +56,18 @@ TEST(Faults, OnlyTheRequestThatDoesNotFitFails) {
             kSamePicture);
 }
 
+TEST(Faults, APictureThatCannotBeDecodedWholeComesInTilesWithAWarning) {
+  const v1::GenerateRequest request = Request("seed: 1 steps: 4 width: 1024 height: 768");
+  const Reply whole = TestServer().Generate(request);
+  EXPECT_THAT(whole.summary.warnings(), ::testing::IsEmpty());
+  const TestServer server("--max-memory 0.2");
+  const Reply tiled = server.Generate(request);
+  ASSERT_TRUE(tiled.status.ok()) << tiled.status;
+  EXPECT_THAT(tiled.summary.warnings(), ::testing::ElementsAre(HasSubstr("in tiles")));
+  EXPECT_GT(Psnr(tiled.files.at(0), whole.files.at(0)), 20);
+  EXPECT_EQ(server.Metric("tessera_group_restarts_total"), 0);
+}
+
 TEST(Faults, AdmissionKeepsABurstWithinMemory) {
   const TestServer server("--max-memory 0.05 --max-batch 64");
   const Reply reply = server.Generate(Request("count: 32 steps: 4"));

@@ -99,6 +99,7 @@ struct Picture {
   double image_encode_seconds = 0;
   int preview_steps = 0;
   int frame = 0;
+  bool in_tiles = false;
 };
 
 }  // namespace tessera::engine

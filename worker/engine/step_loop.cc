@@ -4,6 +4,8 @@
 #include <optional>
 #include <utility>
 
+#include "worker/engine/tiles.h"
+
 namespace tessera::engine {
 
 StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
@@ -144,11 +146,24 @@ void StepLoop::Decode(const Job& job, const tasks::Job::Shape& shape) {
                    .preview_steps = is_preview ? job.started_steps : 0,
                    .encoding = is_preview ? pictures::Encoding() : job.encoding,
                    .start = device_.Mark()};
-  decoder_->Decode(task_.DecoderInput(latents), [&](const at::Tensor& decoded) {
+  const auto send = [&](const at::Tensor& decoded) {
     frames.Download(decoded, device_);
     outlets_.frames(frames);
     frames.first += static_cast<int>(decoded.size(0));
-  });
+  };
+  const at::Tensor input = task_.DecoderInput(latents);
+  try {
+    decoder_->Decode(input, send);
+  } catch (const c10::OutOfMemoryError&) {
+    // A job with company fails, and is replayed alone: other requests never change a picture.
+    if (jobs_.size() > 1 || !decoder_->paints_alone()) throw;
+    frames.in_tiles = true;
+    send(DecodeInTiles(input, [&](const at::Tensor& tile) {
+      at::Tensor decoded;
+      decoder_->Decode(tile, [&](const at::Tensor& only) { decoded = only; });
+      return decoded;
+    }));
+  }
 }
 
 }  // namespace tessera::engine

@@ -19,6 +19,8 @@ class SplitDecoder {
   void Decode(const at::Tensor& input, const std::function<void(const at::Tensor&)>& take,
               int64_t piece_values = int64_t{32} << 20);
 
+  // Whether it makes one still picture, and needs no other rank for that.
+  bool paints_alone() const { return bands_ == nullptr && input_.time_level == 0; }
   int64_t weight_bytes() const { return weight_bytes_; }
 
  private:
