@@ -15,20 +15,20 @@
 
 namespace tessera {
 
-inline Extent ReadSize(const std::string& text) {
+inline Extent ReadSize(const std::string& flag, const std::string& text) {
   const std::vector<std::string> sides =
       absl::StrSplit(absl::StrReplaceAll(text, {{"X", "x"}, {"×", "x"}}), 'x');
   int32_t width = 0;
   int32_t height = 0;
   if (sides.size() != 2 || !absl::SimpleAtoi(sides[0], &width) ||
       !absl::SimpleAtoi(sides[1], &height)) {
-    throw CLI::ValidationError("--size " + text, "must be WIDTHxHEIGHT, as in 1024x768");
+    throw CLI::ValidationError(flag + " " + text, "must be WIDTHxHEIGHT, as in 1024x768");
   }
   return {height, width};
 }
 
 inline void AddSizeFlag(CLI::App& app, std::optional<Extent>& size) {
-  const auto read = [&size](const std::string& text) { size = ReadSize(text); };
+  const auto read = [&size](const std::string& text) { size = ReadSize("--size", text); };
   app.add_option_function<std::string>("--size", read, "Default: the model's")->type_name("WxH");
 }
 

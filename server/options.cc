@@ -1,6 +1,9 @@
 #include "server/options.h"
 
+#include <absl/strings/str_split.h>
+
 #include "common/files.h"
+#include "common/layout_flags.h"
 #include "common/model_flags.h"
 #include "common/settings/settings.h"
 #include "server/access_flags.h"
@@ -41,6 +44,17 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
        }) {
     option->group("Limits");
   }
+}
+
+void AddWarmUpFlag(CLI::App& app, std::vector<Extent>& sizes) {
+  const auto read = [&sizes](const std::string& text) {
+    for (const absl::string_view item : absl::StrSplit(text, ',', absl::SkipWhitespace()))
+      sizes.push_back(ReadSize("--warmup-sizes", std::string(item)));
+  };
+  app.add_option_function<std::string>("--warmup-sizes", read,
+                                       "Make a picture of each before serving, so that its first "
+                                       "request is no slower")
+      ->type_name("WxH,...");
 }
 
 void AddTimeoutFlags(CLI::App& app, ServerOptions& options, std::optional<absl::Duration>& step) {
@@ -90,6 +104,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   placement.AddTo(app);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
+  AddWarmUpFlag(app, cluster.warmup_sizes);
   app.add_option("--ready-file", ready_file, "Written, with the addresses, once it serves")
       ->type_name("FILE");
   app.add_option("--trace", trace_file, "Write every rank's timeline, for Perfetto")

@@ -43,6 +43,7 @@ struct ClusterOptions {
   std::vector<int> device_indices;  // One for each rank.
   Dtype dtype = Dtype::kFp32;
   bool cuda_graphs = true;
+  std::vector<Extent> warmup_sizes;
   int threads = 1;               // For each worker; 0 leaves it to the worker.
   int64_t max_memory_bytes = 0;  // For each worker; 0 for all there is.
   Layout layout;

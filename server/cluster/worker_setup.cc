@@ -39,6 +39,11 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   setup.set_threads(options.threads);
   setup.set_max_memory_bytes(options.max_memory_bytes);
   setup.set_trace(!options.trace_file.empty());
+  for (const Extent size : options.warmup_sizes) {
+    wire::Size& out = *setup.add_warmup_sizes();
+    out.set_width(size.width);
+    out.set_height(size.height);
+  }
   // Longer than a step's, so that it is the coordinator that finds a step stuck.
   setup.set_transfer_timeout_seconds(absl::ToDoubleSeconds(2 * options.timeouts.step));
   wire::Layout& layout = *setup.mutable_layout();

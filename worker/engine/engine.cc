@@ -1,5 +1,6 @@
 #include "worker/engine/engine.h"
 
+#include <algorithm>
 #include <chrono>
 #include <cstdlib>
 #include <stdexcept>
@@ -15,6 +16,7 @@
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/sample_request.h"
 #include "worker/engine/step_loop.h"
 #include "worker/tasks/blueprint.h"
 #include "worker/tasks/diffusion_task.h"
@@ -53,6 +55,19 @@ void CheckLayout(const tasks::Blueprint& model, const Mesh& mesh) {
                    instead.ToString()));
 }
 
+// Each has a step of every phase of the layout.
+std::vector<tasks::Request> WarmUpRequests(const Setup& setup, const tasks::ModelDescription& model) {
+  const int steps = 2 + (setup.layout.is_displaced() ? setup.layout.warmup_steps : 0);
+  std::vector<tasks::Request> requests;
+  try {
+    for (const Extent size : setup.warmup_sizes)
+      requests.push_back(SampleRequest(model, std::min(steps, model.max_steps), size));
+  } catch (const std::invalid_argument& error) {
+    throw std::invalid_argument(absl::StrCat("--warmup-sizes: ", error.what()));
+  }
+  return requests;
+}
+
 }  // namespace
 
 class Engine::Impl {
@@ -89,6 +104,23 @@ class Engine::Impl {
     const int64_t decoder_bytes = decoder_ ? decoder_->weight_bytes() : 0;
     return {.memory = device_->memory(),
             .weight_bytes = split_.weight_bytes() + task_->weight_bytes() + decoder_bytes};
+  }
+
+  // Makes a picture that goes nowhere and counts in no metric, so that the libraries have chosen
+  // their algorithms and the graphs are recorded.
+  void WarmUp(const tasks::Request& request) {
+    constexpr JobId kJob = 0;
+    drops_frames_ = true;
+    Plan plan = {.admissions = {{kJob, request}}, .micro_batches = {{kJob}}};
+    // A job is gone after its last step.
+    for (bool has_job = true; has_job; plan.admissions.clear()) {
+      const StepLoop::Issued issued = loop_.Issue(plan);
+      issued.end->AwaitSecondsSince(*issued.start);
+      has_job = !issued.report.progress.empty();
+    }
+    drops_frames_ = false;
+    links_.TakeTraffic();
+    device_->TakeMemoryShare();
   }
 
   void Run(const Plan& plan) {
@@ -134,6 +166,7 @@ class Engine::Impl {
   StepLoop::Outlets Outlets(bool speaks) {
     return {.frames =
                 [this](Frames frames) {
+                  if (drops_frames_) return;
                   Post(encoder_, [this, frames = std::move(frames)] {
                     frames.Encode(absl::bind_front(&Reporter::OnPicture, &reporter_));
                   });
@@ -174,6 +207,7 @@ class Engine::Impl {
 
   Reporter& reporter_;
   bool trace_;
+  bool drops_frames_ = false;
   tasks::ModelDescription description_;
   std::unique_ptr<Device> device_;
   at::TensorOptions options_;
@@ -197,7 +231,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
     tasks::Blueprint model = tasks::OpenBlueprint(setup.files, HasFp16Activations(setup.dtype));
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
+    const std::vector<tasks::Request> warm_ups = WarmUpRequests(setup, model.description);
     impl = std::make_unique<Impl>(setup, model, reporter);
+    for (const tasks::Request& request : warm_ups) impl->WarmUp(request);
   });
   if (!status.ok()) return status;
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));

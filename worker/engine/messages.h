@@ -28,6 +28,7 @@ struct Setup {
   Layout layout;
   comm::Rendezvous rendezvous;
   int64_t max_memory_bytes = 0;
+  std::vector<Extent> warmup_sizes;
 
   bool trace = false;
   bool solitary = false;  // The other ranks do not exist, and transfers are left out.

@@ -1,6 +1,5 @@
 #include "worker/engine/rehearsal.h"
 
-#include <algorithm>
 #include <stdexcept>
 #include <utility>
 
@@ -10,10 +9,10 @@
 
 #include "common/bands.h"
 #include "common/blocking_queue.h"
-#include "common/limits.h"
 #include "worker/engine/device.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/sample_request.h"
 #include "worker/tasks/blueprint.h"
 
 namespace tessera::engine {
@@ -81,44 +80,21 @@ class WatchedTask final : public tasks::Task {
   at::Tensor& latest_;
 };
 
-void Require(const absl::Status& status) {
-  if (!status.ok()) throw std::invalid_argument(std::string(status.message()));
-}
-
 // It has a step more than are taken, so that nothing is decoded.
 tasks::Request RequestFor(const Rehearsal& rehearsal, const tasks::Blueprint& model,
                           const Mesh& mesh) {
-  const tasks::ModelDescription& description = model.description;
-  tasks::Request request = {.prompt = "a red boat drifts across a lake at dawn",
-                            .text = {.max_tokens = rehearsal.steps + 1}};
-  if (rehearsal.frames && description.product != tasks::Product::kVideo)
-    throw std::invalid_argument("--frames: this model makes no clips");
-  if (!model.decoder) {
-    if (rehearsal.size) throw std::invalid_argument("--size: this model makes text");
-    return request;
-  }
-  tasks::ImageSettings& settings = request.settings = description.defaults;
-  const Extent picture = rehearsal.size.value_or(Extent{settings.height, settings.width});
-  settings.frames = rehearsal.frames.value_or(settings.frames);
-  Require(CheckSize(picture, description.size_multiple));
-  if (settings.frames > 0)
-    Require(CheckFrames(settings.frames, picture, description.frame_multiple));
+  tasks::Request request =
+      SampleRequest(model.description, rehearsal.steps + 1, rehearsal.size, rehearsal.frames);
+  if (!model.decoder) return request;
+  tasks::ImageSettings& settings = request.settings;
+  const Extent picture = {settings.height, settings.width};
   const Extent latent = DenoiserExtent(picture, settings.frames, model.decoder->network.input);
   if (Bands(latent, model.stepped.network.deepest_level(), mesh.patch).count() < mesh.patch) {
     throw std::invalid_argument(
         absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
                         picture.width, picture.height, mesh.patch));
   }
-  settings.height = static_cast<int32_t>(picture.height);
-  settings.width = static_cast<int32_t>(picture.width);
-  settings.steps = rehearsal.steps + 1;
   settings.guidance = 5;
-  // Others may take more steps than they are asked for.
-  if (std::ranges::count(description.schedulers, "euler") > 0) settings.scheduler = "euler";
-  if (description.needs_mask) {
-    request.mask.assign(picture.pixels(), '\xFF');
-    request.image.assign(3 * picture.pixels(), 0);
-  }
   return request;
 }
 

@@ -74,6 +74,9 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
   const wire::Layout& layout = setup.layout();
   const absl::StatusOr<Mesh> mesh = Mesh::Parse(layout.mesh());
   if (!mesh.ok()) return mesh.status();
+  std::vector<Extent> warmup_sizes;
+  for (const wire::Size& size : setup.warmup_sizes())
+    warmup_sizes.push_back({size.height(), size.width()});
   return engine::Setup{
       .rank = rank,
       .files = {.model = files.model(),
@@ -100,6 +103,7 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
       .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
                          absl::Seconds(setup.transfer_timeout_seconds()))},
       .max_memory_bytes = setup.max_memory_bytes(),
+      .warmup_sizes = warmup_sizes,
       .trace = setup.trace()};
 }
 
