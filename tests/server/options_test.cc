@@ -43,6 +43,18 @@ TEST(Options, EveryListedDeviceGetsAWorker) {
   EXPECT_EQ(Parse("--devices 0,1,2").value()->cluster.layout.mesh.ToString(), "replica=3");
 }
 
+TEST(Options, ReadsSizesToWarmUp) {
+  EXPECT_THAT(Parse("--warmup-sizes 832x1216,64X64,").value()->cluster.warmup_sizes,
+              ElementsAre(Extent{1216, 832}, Extent{64, 64}));
+  EXPECT_THAT(Parse("--warmup-sizes 1024").status().ToString(),
+              HasSubstr("--warmup-sizes 1024: must be WIDTHxHEIGHT"));
+}
+
+TEST(Options, Fp8CannotBeSharded) {
+  EXPECT_THAT(Parse("--dtype fp8 --parallel cfg=2 --shard-weights").status().ToString(),
+              HasSubstr("use fp16"));
+}
+
 TEST(Options, ReadsAnIpv6Address) {
   const Address address = Parse("--http [::1]:9").value()->http;
   EXPECT_EQ(address.host, "::1");

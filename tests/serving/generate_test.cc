@@ -52,7 +52,8 @@ const auto kLayoutName = [](const auto& info) { return info.param.name; };
 INSTANTIATE_TEST_SUITE_P(
     Cpu, LayoutTest,
     ::testing::Values(
-        Case{"OneWorker", ""}, Case{"Fp16", "--dtype fp16", 40},
+        Case{"OneWorker", ""}, Case{"Fp16", "--dtype fp16", 40}, Case{"Fp8", "--dtype fp8", 27},
+        Case{"WarmedUp", "--parallel cfg=2,pipeline=2 --warmup-sizes 64x64,40x24"},
         Case{"Replicas", "--parallel replica=2"}, Case{"Cfg", "--parallel cfg=2"},
         Case{"Pipeline", "--parallel pipeline=2"},
         Case{"DeepPipeline", "--parallel pipeline=4 --max-batch 1"},
@@ -66,7 +67,8 @@ INSTANTIATE_TEST_SUITE_P(
 INSTANTIATE_TEST_SUITE_P(
     Cuda, LayoutTest,
     ::testing::Values(
-        Case{"Fp32", "--device cuda --dtype fp32"}, Case{"Fp16", "--device cuda", 40},
+        Case{"Fp32", "--device cuda --dtype fp32"}, Case{"Fp16", "--device cuda", 40}, Case{"Fp8", "--device cuda --dtype fp8", 27},
+        Case{"WarmedUp", "--device cuda --dtype fp32 --warmup-sizes 256x256"},
         Case{"NoGraphs", "--device cuda --dtype fp32 --no-cuda-graphs"},
         Case{"Cfg", "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2"},
         Case{"CfgFp16", "--device cuda --devices 0,0 --parallel cfg=2", 40},

@@ -79,6 +79,23 @@ TEST(Lifecycle, WarnsOfWeightsThatTheConfigurationLeavesOut) {
               HasSubstr("stored parameters unused"));
 }
 
+TEST(Lifecycle, WarmingUpTakesAPicturesMemoryAndCountsInNothingElse) {
+  const std::string flags = "--parallel patch=2 --warmup-steps 0";
+  const TestServer server(flags + " --warmup-sizes 512x512");
+  const TestServer cold(flags);
+  EXPECT_GT(server.Metric("tessera_worker_peak_bytes"), cold.Metric("tessera_worker_peak_bytes") + 40e6);
+  const v1::GenerateRequest request = Request("seed: 1 steps: 3 width: 64 height: 64");
+  EXPECT_EQ(server.Generate(request).files.at(0), cold.Generate(request).files.at(0));
+  EXPECT_EQ(server.Metric("tessera_comm_bytes_total"), cold.Metric("tessera_comm_bytes_total"));
+}
+
+TEST(Lifecycle, ASizeThatCannotBeWarmedUpIsAnError) {
+  const TestProcess server("tessera-server", {"--warmup-sizes", "64x64,65x64", "--listen",
+                                              "127.0.0.1:0", "--http", "127.0.0.1:0"});
+  EXPECT_EQ(server.AwaitExit(), "exited with status 1");
+  EXPECT_THAT(server.output(), HasSubstr("--warmup-sizes: size 65x64: width must be a multiple"));
+}
+
 TEST(Lifecycle, PortInUseIsAnError) {
   const TestServer first;
   for (const auto& [taken, free] : {std::pair("--listen", "--http"), {"--http", "--listen"}}) {

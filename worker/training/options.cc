@@ -121,7 +121,7 @@ class TrainingFlags {
                     {{"attention", false}, {"all", true}}, "Default: attention")
         ->needs(rank);
     const auto read_sizes = [this](const std::vector<std::string>& texts) {
-      for (const std::string& text : texts) given_.sizes.push_back(ReadSize(text));
+      for (const std::string& text : texts) given_.sizes.push_back(ReadSize("--size", text));
     };
     app.add_option_function<std::vector<std::string>>(
            "--size", read_sizes, "The buckets (default: 11 shapes at the model's resolution)")
