@@ -35,7 +35,9 @@ inline Dtype DefaultDtype(DeviceKind device) {
   return device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32;
 }
 
-inline bool HasFp16Activations(Dtype dtype) { return dtype == Dtype::kFp16 || dtype == Dtype::kFp8; }
+inline bool HasFp16Activations(Dtype dtype) {
+  return dtype == Dtype::kFp16 || dtype == Dtype::kFp8;
+}
 
 template <typename Enum>
 using Spellings = std::map<std::string, Enum>;

@@ -100,8 +100,9 @@ absl::StatusOr<std::string> WritePng(const uint8_t* rgb, Extent extent,
   }
 
   const std::string eight_bit_rgb = {8, 2, 0, 0, 0};
-  std::string png = "\x89PNG\r\n\x1A\n" + PngChunk("IHDR", BigEndian32(extent.width) +
-                                                               BigEndian32(extent.height) + eight_bit_rgb);
+  std::string png =
+      "\x89PNG\r\n\x1A\n" +
+      PngChunk("IHDR", BigEndian32(extent.width) + BigEndian32(extent.height) + eight_bit_rgb);
   if (!settings.empty()) png += PngTextChunk(settings);
   uLong checksum = 1;
   for (int64_t i = 0; i < count; ++i) {

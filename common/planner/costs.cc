@@ -302,7 +302,8 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
                           ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
                           mesh.cfg / mesh.patch;
     if (place.pipeline == 0) {
-      weights += value_bytes * (model.text_parameters + model.control_parameters + model.encoder_parameters);
+      weights += value_bytes *
+                 (model.text_parameters + model.control_parameters + model.encoder_parameters);
     }
     if (place.pipeline + 1 == mesh.pipeline) {
       weights += value_bytes * model.decoder.parameters();

@@ -28,9 +28,8 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
                                    vector_size, time_embedder_parameters)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
-                                   control_parameters, encoder_parameters,
-                                   size_multiple, default_size, default_frames, default_steps,
-                                   gpu_memory_bytes)
+                                   control_parameters, encoder_parameters, size_multiple,
+                                   default_size, default_frames, default_steps, gpu_memory_bytes)
 
 namespace planner {
 

@@ -67,7 +67,8 @@ INSTANTIATE_TEST_SUITE_P(
 INSTANTIATE_TEST_SUITE_P(
     Cuda, LayoutTest,
     ::testing::Values(
-        Case{"Fp32", "--device cuda --dtype fp32"}, Case{"Fp16", "--device cuda", 40}, Case{"Fp8", "--device cuda --dtype fp8", 27},
+        Case{"Fp32", "--device cuda --dtype fp32"}, Case{"Fp16", "--device cuda", 40},
+        Case{"Fp8", "--device cuda --dtype fp8", 27},
         Case{"WarmedUp", "--device cuda --dtype fp32 --warmup-sizes 256x256"},
         Case{"NoGraphs", "--device cuda --dtype fp32 --no-cuda-graphs"},
         Case{"Cfg", "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2"},

@@ -83,7 +83,8 @@ TEST(Lifecycle, WarmingUpTakesAPicturesMemoryAndCountsInNothingElse) {
   const std::string flags = "--parallel patch=2 --warmup-steps 0";
   const TestServer server(flags + " --warmup-sizes 512x512");
   const TestServer cold(flags);
-  EXPECT_GT(server.Metric("tessera_worker_peak_bytes"), cold.Metric("tessera_worker_peak_bytes") + 40e6);
+  EXPECT_GT(server.Metric("tessera_worker_peak_bytes"),
+            cold.Metric("tessera_worker_peak_bytes") + 40e6);
   const v1::GenerateRequest request = Request("seed: 1 steps: 3 width: 64 height: 64");
   EXPECT_EQ(server.Generate(request).files.at(0), cold.Generate(request).files.at(0));
   EXPECT_EQ(server.Metric("tessera_comm_bytes_total"), cold.Metric("tessera_comm_bytes_total"));

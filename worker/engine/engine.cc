@@ -56,7 +56,8 @@ void CheckLayout(const tasks::Blueprint& model, const Mesh& mesh) {
 }
 
 // Each has a step of every phase of the layout.
-std::vector<tasks::Request> WarmUpRequests(const Setup& setup, const tasks::ModelDescription& model) {
+std::vector<tasks::Request> WarmUpRequests(const Setup& setup,
+                                           const tasks::ModelDescription& model) {
   const int steps = 2 + (setup.layout.is_displaced() ? setup.layout.warmup_steps : 0);
   std::vector<tasks::Request> requests;
   try {

@@ -31,8 +31,8 @@ class Reporter {
 // status. Create it and call it on one thread, which then issues all of the device's work.
 class Engine {
  public:
-  // Checks the whole model, joins the other ranks of the group, loads this rank's weights and warms up.
-  // Before the loading, `review` may change the model, or refuse it by throwing.
+  // Checks the whole model, joins the other ranks of the group, loads this rank's weights and warms
+  // up. Before the loading, `review` may change the model, or refuse it by throwing.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(
       const Setup& setup, Reporter& reporter,
       const std::function<void(tasks::Blueprint&)>& review = nullptr);

@@ -17,8 +17,10 @@ void Frames::Download(const at::Tensor& decoded, Device& device) {
 }
 
 void Frames::Encode(const std::function<void(Picture)>& take) const {
-  const Picture common = {
-      .job = job, .decode_seconds = end->AwaitSecondsSince(*start), .preview_steps = preview_steps, .in_tiles = in_tiles};
+  const Picture common = {.job = job,
+                          .decode_seconds = end->AwaitSecondsSince(*start),
+                          .preview_steps = preview_steps,
+                          .in_tiles = in_tiles};
   if (!finite.item<bool>()) {
     Picture failed = common;
     failed.error =

@@ -16,7 +16,8 @@ struct TileRun {
 
   // The tile's weight at each of its pixels. Where two tiles overlap, theirs add up to 1.
   at::Tensor Fade(int64_t scale, const at::TensorOptions& options) const {
-    const at::Tensor ramp = (at::arange((end - begin) * scale, options) + 0.5) / (kTileOverlap * scale);
+    const at::Tensor ramp =
+        (at::arange((end - begin) * scale, options) + 0.5) / (kTileOverlap * scale);
     at::Tensor weights = at::ones_like(ramp);
     if (begin > 0) weights = at::minimum(weights, ramp);
     return is_last ? weights : at::minimum(weights, ramp.flip(0));
@@ -45,7 +46,8 @@ at::Tensor DecodeInTiles(const at::Tensor& latents,
       const at::Tensor tile = decode(part_of(latents, 1).contiguous());
       const int64_t scale = tile.size(1) / (rows.end - rows.begin);
       if (!picture.defined()) {
-        picture = at::zeros({1, latents.size(1) * scale, latents.size(2) * scale, tile.size(3)}, options);
+        picture =
+            at::zeros({1, latents.size(1) * scale, latents.size(2) * scale, tile.size(3)}, options);
       }
       const at::Tensor weights = at::outer(rows.Fade(scale, options), columns.Fade(scale, options));
       part_of(picture, scale).addcmul_(tile, weights.unsqueeze(2));

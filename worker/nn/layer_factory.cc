@@ -35,10 +35,12 @@ class DeviceLinear final : public Linear {
     weight_ = fuse("weight", {spec.out, spec.in});
     if (spec.bias) bias_ = fuse("bias", {spec.out});
     for (const Weights& section : sections) sites_.push_back(section.site());
-    const LayerShape shape = {.role = spec.role, .in = spec.in, .out = weight_.size(0), .per_pixel = spec.per_pixel};
+    const LayerShape shape = {
+        .role = spec.role, .in = spec.in, .out = weight_.size(0), .per_pixel = spec.per_pixel};
     if (sections[0].has_fp8_products() && shape.TakesFp8()) {
       const auto [values, scales] = kernels::QuantiseRows(weight_);
-      sections[0].NoteBytesSaved(static_cast<int64_t>(weight_.nbytes() - values.nbytes() - scales.nbytes()));
+      sections[0].NoteBytesSaved(
+          static_cast<int64_t>(weight_.nbytes() - values.nbytes() - scales.nbytes()));
       weight_ = values;
       scales_ = scales;
     }
@@ -54,9 +56,11 @@ class DeviceLinear final : public Linear {
   }
 
  private:
-  at::Tensor Multiply(const at::Tensor& x, Activation activation, const at::Tensor& residual) const {
-    return scales_.defined() ? kernels::Fp8Linear(x, {weight_, scales_}, bias_, activation, residual)
-                             : kernels::Linear(x, weight_, bias_, activation, residual);
+  at::Tensor Multiply(const at::Tensor& x, Activation activation,
+                      const at::Tensor& residual) const {
+    return scales_.defined()
+               ? kernels::Fp8Linear(x, {weight_, scales_}, bias_, activation, residual)
+               : kernels::Linear(x, weight_, bias_, activation, residual);
   }
 
   at::Tensor weight_;

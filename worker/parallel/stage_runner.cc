@@ -30,7 +30,8 @@ Tensors WholePictureRunner::Run(const Tensors& inputs, const Batch& batch) {
   if (!keeps) return outputs;
   for (int64_t i = 0; i < batch.size(); ++i) {
     // A copy, so that a row that waits does not keep its whole batch's alive.
-    if (batch.rows[i]->cache_interval > 1) batch.rows[i]->deep = outputs.back().narrow(0, i, 1).clone();
+    if (batch.rows[i]->cache_interval > 1)
+      batch.rows[i]->deep = outputs.back().narrow(0, i, 1).clone();
   }
   outputs.pop_back();
   return outputs;

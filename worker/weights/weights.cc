@@ -61,7 +61,8 @@ at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
 }
 
 int64_t Weights::bytes_read() const {
-  return parameters_read() * static_cast<int64_t>(options_.dtype().itemsize()) - ledger_->bytes_saved;
+  return parameters_read() * static_cast<int64_t>(options_.dtype().itemsize()) -
+         ledger_->bytes_saved;
 }
 
 }  // namespace tessera::weights

@@ -22,9 +22,10 @@ TEST(Tiles, ChangeNothingForADecoderThatLooksAtOneLatentAtATime) {
 
 TEST(Tiles, LeaveNoSeamBetweenTwoThatDiffer) {
   int made = 0;
-  const at::Tensor row = engine::DecodeInTiles(at::zeros({1, 1, 100, 1}), [&](const at::Tensor& tile) {
-                           return tile + made++;
-                         }).flatten();
+  const at::Tensor row =
+      engine::DecodeInTiles(at::zeros({1, 1, 100, 1}), [&](const at::Tensor& tile) {
+        return tile + made++;
+      }).flatten();
   EXPECT_EQ(row[0].item<float>(), 0);
   EXPECT_EQ(row[99].item<float>(), 1);
   EXPECT_FLOAT_EQ(row.diff().abs().max().item<float>(), 1.0 / 16);

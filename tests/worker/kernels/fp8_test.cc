@@ -34,9 +34,11 @@ TEST_P(Fp8Linear, IsExactForSmallWholeNumbersAndKeepsTokensApart) {
   const at::Tensor bias = draw({32});
   const at::Tensor residual = draw({2, 5, 32});
   const auto placed = [&](const at::Tensor& tensor) { return tensor.to(GetParam(), at::kHalf); };
-  const at::Tensor y = kernels::Fp8Linear(placed(x), kernels::QuantiseRows(placed(weight)),
-                                          placed(bias), kernels::Activation::kNone, placed(residual));
-  const at::Tensor expected = kernels::Linear(x, weight, bias, kernels::Activation::kNone, residual);
+  const at::Tensor y =
+      kernels::Fp8Linear(placed(x), kernels::QuantiseRows(placed(weight)), placed(bias),
+                         kernels::Activation::kNone, placed(residual));
+  const at::Tensor expected =
+      kernels::Linear(x, weight, bias, kernels::Activation::kNone, residual);
   for (int token = 0; token < 10; ++token) {
     // Two roundings to fp16's 11 bits.
     EXPECT_TRUE(IsClose(y.flatten(0, 1)[token], expected.flatten(0, 1)[token], 1e-3)) << token;
