@@ -1,4 +1,5 @@
-# Defines `libtorch` and, where that LibTorch has CUDA, `libtorch_cuda` and TESSERA_CUDA.
+# Defines `libtorch` and, where that LibTorch has CUDA, `libtorch_cuda`, `cublas_lt`, TESSERA_CUDA
+# and what Nvcc.cmake does.
 #
 # TorchConfig.cmake is not used: it demands nvcc, and it puts LibTorch's old Protobuf headers in
 # front of the system's.
@@ -52,3 +53,13 @@ else()
   target_include_directories(libtorch_cuda SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
   target_link_libraries(libtorch_cuda INTERFACE CUDA::cudart)
 endif()
+
+# The wheel's if there is one, since its cuBLAS works only with the cuBLASLt of the same release.
+add_library(cublas_lt INTERFACE)
+if(EXISTS ${nvidia_wheels}/cu13/lib/libcublasLt.so.13)
+  target_link_libraries(cublas_lt INTERFACE ${nvidia_wheels}/cu13/lib/libcublasLt.so.13)
+else()
+  target_link_libraries(cublas_lt INTERFACE CUDA::cublasLt)
+endif()
+
+include(${CMAKE_CURRENT_LIST_DIR}/Nvcc.cmake)

@@ -60,11 +60,23 @@ install_python_packages() {
   cp "$wanted" "$installed"
 }
 
+# Outside site-packages, whose libraries go into the images. cmake/Nvcc.cmake looks for it here.
+install_nvcc() {
+  local wanted=$tools/requirements/nvcc.txt installed=$venv/nvcc/installed
+  cmp -s "$wanted" "$installed" && return
+  say "installing nvcc into $venv/nvcc"
+  rm -rf "$venv/nvcc"
+  "$venv/bin/pip" install --no-deps --disable-pip-version-check --target "$venv/nvcc" \
+    --requirement "$wanted" >&2
+  cp "$wanted" "$installed"
+}
+
 wheel_torch_dir() { echo "$venv"/lib/python3*/site-packages/torch; }
 
 set_up_build() {
   install_system_packages "${build_packages[@]}"
   [[ -n ${TESSERA_TORCH_DIR:-} ]] || install_python_packages libtorch
+  [[ -n ${TESSERA_TORCH_DIR:-} ]] || install_nvcc
 }
 
 # set_up_python NAME readies the virtual environment for a tool that needs no build.
