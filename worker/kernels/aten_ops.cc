@@ -1,10 +1,10 @@
-// The operations in plain ATen: differentiable, and the reference for any fused kernel.
+// The operations in plain ATen: those of AtenOps, and those of ops.h that have no other form.
+#include "worker/kernels/aten_ops.h"
+
 #include <optional>
 #include <vector>
 
 #include <c10/core/GradMode.h>
-
-#include "worker/kernels/ops.h"
 
 namespace tessera::kernels {
 namespace {
@@ -37,7 +37,7 @@ at::Tensor Upload(const at::Tensor& host, at::Device device) {
              : host.pin_memory().to(host.options().device(device), /*non_blocking=*/true);
 }
 
-at::Tensor Activate(at::Tensor x, Activation activation) {
+at::Tensor AtenOps::Activate(at::Tensor x, Activation activation) const {
   switch (activation) {
     case Activation::kNone:
       return x;
@@ -57,16 +57,17 @@ at::Tensor Activate(at::Tensor x, Activation activation) {
   TORCH_CHECK(false, "unknown activation");
 }
 
-at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                  Activation activation, const at::Tensor& residual) {
+at::Tensor AtenOps::Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                           Activation activation, const at::Tensor& residual) const {
   // As a matrix, so that the bias always goes into the product's epilogue.
   const at::Tensor product = at::linear(x.flatten(0, -2), weight, bias);
   const at::Tensor y = Activate(product, activation).unflatten(0, x.sizes().slice(0, x.dim() - 1));
   return residual.defined() ? y.add_(residual) : y;
 }
 
-at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                  int64_t stride, at::IntArrayRef padding, const at::Tensor& residual) {
+at::Tensor AtenOps::Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                           int64_t stride, at::IntArrayRef padding,
+                           const at::Tensor& residual) const {
   const at::Tensor y =
       ChannelsLast(at::conv2d(ChannelsFirst(x), weight, bias, stride, padding)).contiguous();
   return residual.defined() ? y.add_(residual) : y;
@@ -88,6 +89,11 @@ at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64
   return mixed.transpose(1, 2).reshape(query.sizes());
 }
 
+at::Tensor AtenOps::LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                              double epsilon) const {
+  return at::layer_norm(x, weight.sizes(), weight, bias, epsilon);
+}
+
 at::Tensor RmsNorm(const at::Tensor& x, double epsilon) {
   return at::rms_norm(x, {x.size(-1)}, /*weight=*/{}, epsilon);
 }
@@ -101,8 +107,8 @@ at::Tensor Rotate(const at::Tensor& x, const at::Tensor& turns) {
   return at::view_as_real(pairs * turns).flatten(-2).to(x.scalar_type());
 }
 
-at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
-                     const GroupNormParameters& parameters, bool silu) {
+at::Tensor AtenOps::GroupNorm(const at::Tensor& x, const at::Tensor& shift,
+                              const GroupNormParameters& parameters, bool silu) const {
   // Only on a CPU does ATen's own take channels last. Elsewhere it would transpose there and back.
   if (!x.is_cpu()) {
     const at::Tensor moments = GroupMoments(x, shift, parameters.groups);
@@ -114,7 +120,8 @@ at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
   return Activate(ChannelsLast(normal).contiguous(), silu ? Activation::kSilu : Activation::kNone);
 }
 
-at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
+at::Tensor AtenOps::GroupMoments(const at::Tensor& x, const at::Tensor& shift,
+                                 int64_t groups) const {
   const at::Tensor pixels = x.flatten(1, 2);
   at::Tensor mean = pixels.mean(1, /*keepdim=*/false, at::kFloat);
   at::Tensor mean_square = MeanSquare(pixels);
@@ -131,9 +138,9 @@ at::Tensor VarianceOf(const at::Tensor& moments) {
   return at::addcmul(moments.select(1, 1), mean, mean, -1);
 }
 
-at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
-                          const at::Tensor& variance, const GroupNormParameters& parameters,
-                          bool silu) {
+at::Tensor AtenOps::GroupNormApply(const at::Tensor& x, const at::Tensor& shift,
+                                   const at::Tensor& mean, const at::Tensor& variance,
+                                   const GroupNormParameters& parameters, bool silu) const {
   const auto grouped = [&](const at::Tensor& channels) {
     return channels.unflatten(-1, {parameters.groups, -1});
   };

@@ -1,6 +1,6 @@
 // The operations that layers are made of, cut where a kernel can fuse them. Pictures are
 // channels-last throughout: contiguous [batch, height, width, channels]. An undefined tensor
-// stands for an operand that is left out.
+// stands for an operand that is left out. choice.h says which form of an operation runs.
 #pragma once
 
 #include <cstdint>
@@ -41,6 +41,10 @@ at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width);
 // the scores.
 at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
                      bool causal, const at::Tensor& key_bias = {});
+
+// Along the last dimension. weight, bias: [channels].
+at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                     double epsilon);
 
 // x over the root of its mean square along the last dimension.
 at::Tensor RmsNorm(const at::Tensor& x, double epsilon);
