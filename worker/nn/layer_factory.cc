@@ -138,7 +138,7 @@ class DeviceLayerNorm final : public LayerNorm {
         epsilon_(spec.epsilon) {}
 
   at::Tensor Forward(const at::Tensor& x) const override {
-    return at::layer_norm(x, weight_.sizes(), weight_, bias_, epsilon_);
+    return kernels::LayerNorm(x, weight_, bias_, epsilon_);
   }
 
  private:
