@@ -1,0 +1,58 @@
+#include "tests/worker/kernels/kernel_test.h"
+
+#include <cmath>
+
+namespace tessera::testing {
+namespace {
+
+// Half the distance from 1 to the next value.
+double RoundingOf(at::ScalarType dtype) {
+  return std::ldexp(1.0, dtype == at::kFloat ? -24 : dtype == at::kHalf ? -11 : -8);
+}
+
+}  // namespace
+
+void KernelTest::SetUp() {
+  const std::optional<at::Device> device = OpenKernelDevice();
+  if (!device) GTEST_SKIP() << "there is no GPU";
+  options = at::dtype(GetParam()).device(*device);
+  at::manual_seed(0);
+}
+
+at::Tensor KernelTest::Random(at::IntArrayRef shape, double deviation, double mean) const {
+  return (at::randn(shape) * deviation + mean).to(options);
+}
+
+at::Tensor KernelTest::Misaligned(const at::Tensor& x) {
+  return x.new_empty({x.numel() + 1}).slice(0, 1).view(x.sizes()).copy_(x);
+}
+
+at::Tensor KernelTest::Sliced(const at::Tensor& x, int64_t gap) {
+  return at::constant_pad_nd(x, {0, gap}, NAN).narrow(-1, 0, x.size(-1));
+}
+
+at::Tensor KernelTest::Exact(const at::Tensor& x) {
+  return x.defined() ? x.cpu().to(at::kDouble) : x;
+}
+
+::testing::AssertionResult KernelTest::IsRounded(const at::Tensor& actual, const at::Tensor& exact,
+                                                 int earlier_roundings) {
+  if (actual.sizes() != exact.sizes() || !actual.is_contiguous()) {
+    return ::testing::AssertionFailure() << "shape " << actual.sizes() << " with strides "
+                                         << actual.strides() << ", not " << exact.sizes();
+  }
+  // As many roundings as one of these operations chains, if all erred the same way.
+  constexpr int kFp32Roundings = 64;
+  const double rounding = RoundingOf(actual.scalar_type());
+  const at::Tensor size = Exact(exact).abs();
+  const at::Tensor allowed =
+      size * rounding +
+      size.max() * (earlier_roundings * rounding + kFp32Roundings * RoundingOf(at::kFloat));
+  const at::Tensor error = (Exact(actual) - exact).abs();
+  const auto wrong = (error <= allowed).logical_not().sum().item<int64_t>();
+  return ::testing::AssertionResult(wrong == 0)
+         << wrong << " of " << actual.sizes() << " are off, by up to "
+         << (error / allowed).max().item<double>() << " times what is allowed";
+}
+
+}  // namespace tessera::testing

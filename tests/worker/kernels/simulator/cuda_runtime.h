@@ -1,0 +1,59 @@
+// Stands in for CUDA's header, so that the kernels compile as plain C++.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+#include "tests/worker/kernels/simulator/grid.h"
+
+// NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are CUDA's.
+#define __global__
+#define __device__
+#define __launch_bounds__(...)
+#define __shared__ static  // One block runs at a time.
+
+struct dim3 {
+  unsigned x, y, z;
+};
+#define blockIdx (dim3{::tessera::testing::simulator::BlockIndex(), 0, 0})
+#define threadIdx (dim3{::tessera::testing::simulator::ThreadIndex(), 0, 0})
+
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+
+inline void __syncthreads() { tessera::testing::simulator::AwaitBlock(); }
+inline float __shfl_xor_sync(unsigned /*all_lanes*/, float value, int lane_mask) {
+  return tessera::testing::simulator::ExchangeInWarp(value, lane_mask);
+}
+
+template <typename T>
+T min(T a, T b) {
+  return std::min(a, b);
+}
+inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
+inline float __fdividef(float x, float y) { return x / y; }
+#define __expf expf  // The C library declares this name and does not define it.
+
+using cudaStream_t = void*;
+enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
+inline const char* cudaGetErrorString(cudaError_t /*error*/) { return "invalid configuration"; }
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim;
+  dim3 blockDim;
+  cudaStream_t stream;
+};
+
+template <typename... Parameters>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Parameters...),
+                               const Parameters&... arguments) {
+  const dim3 grid = config->gridDim;
+  const dim3 block = config->blockDim;
+  if (grid.x == 0 || block.x == 0 || block.x > 1024 || grid.y * grid.z * block.y * block.z != 1) {
+    return cudaErrorInvalidConfiguration;
+  }
+  tessera::testing::simulator::RunGrid(grid.x, block.x, [&] { kernel(arguments...); });
+  return cudaSuccess;
+}
+// NOLINTEND(bugprone-reserved-identifier, readability-identifier-naming)

@@ -1,0 +1,4 @@
+// The kernels' own source, which finds this folder's headers in the place of CUDA's.
+#include "worker/kernels/gpu/elementwise.cu"
+#include "worker/kernels/gpu/group_norm.cu"
+#include "worker/kernels/gpu/layer_norm.cu"
