@@ -101,3 +101,4 @@ foreach(name page tasks)
 endforeach()
 
 add_subdirectory(fuzz)
+add_subdirectory(worker/kernels)
