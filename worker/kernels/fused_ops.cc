@@ -12,11 +12,15 @@
 namespace tessera::kernels {
 namespace {
 
+bool IsElement(at::ScalarType dtype) {
+  return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16;
+}
+
 // Whether a kernel can read x and, as the same type, whichever of `others` are defined.
 bool AreAlike(const at::Tensor& x, std::initializer_list<at::Tensor> others) {
   const at::ScalarType dtype = x.scalar_type();
-  return (dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16) && x.dim() > 0 &&
-         x.numel() > 0 && std::ranges::all_of(others, [&](const at::Tensor& other) {
+  return IsElement(dtype) && x.dim() > 0 && x.numel() > 0 &&
+         std::ranges::all_of(others, [&](const at::Tensor& other) {
            return !other.defined() ||
                   (other.scalar_type() == dtype && other.device() == x.device());
          });
@@ -45,6 +49,12 @@ at::Tensor DenseRows(const at::Tensor& x, int64_t rows, int64_t columns) {
   if (!x.defined()) return x;
   const at::Tensor whole = x.expand({rows, columns});
   return whole.stride(1) == 1 ? whole : whole.contiguous();
+}
+
+gpu::LevelFormat LevelFormatOf(const at::Tensor& x, int bits) {
+  TORCH_CHECK(x.dim() == 2 && (bits == 2 || bits == 4 || bits == 8),
+              "levels are of a matrix and have 2, 4 or 8 bits, not of ", x.sizes(), " with ", bits);
+  return {.element = ElementOf(x), .rows = x.size(0), .values = x.size(1), .bits = bits};
 }
 
 // A group norm's tensors, laid out for the kernels.
@@ -232,6 +242,33 @@ at::Tensor FusedOps::GroupNormApply(const at::Tensor& x, const at::Tensor& shift
                        .variance = {variances.const_data_ptr<float>(), variances.stride(0)}},
                       operands.Output(y, silu), gpu::CurrentStream());
   return y;
+}
+
+static_assert(kLevelGroup == gpu::LevelFormat::kGroup);
+
+at::Tensor FusedOps::EncodeLevels(const at::Tensor& x, const LevelRule& rule) const {
+  if (!AreAlike(x, {}) || rule.dither) return AtenOps::EncodeLevels(x, rule);
+  const c10::DeviceGuard on_device(x.device());
+  const at::Tensor dense_x = x.contiguous();
+  const gpu::LevelFormat format = LevelFormatOf(x, rule.bits);
+  at::Tensor encoded = x.new_empty({format.rows, format.RowBytes()}, at::kByte);
+  gpu::EncodeLevels(format, static_cast<float>(rule.deviations.value_or(0)), DataOf(dense_x),
+                    encoded.data_ptr<uint8_t>(), gpu::CurrentStream());
+  return encoded;
+}
+
+at::Tensor FusedOps::DecodeLevels(const at::Tensor& encoded, int bits, int64_t values,
+                                  at::ScalarType dtype) const {
+  if (!IsElement(dtype)) return AtenOps::DecodeLevels(encoded, bits, values, dtype);
+  const c10::DeviceGuard on_device(encoded.device());
+  at::Tensor x = encoded.new_empty({encoded.size(0), values}, dtype);
+  const gpu::LevelFormat format = LevelFormatOf(x, bits);
+  TORCH_CHECK(HasShape(encoded, {format.rows, format.RowBytes()}), "a row of ", values,
+              " values at ", bits, " bits takes ", format.RowBytes(),
+              " bytes, but the encoding's shape is ", encoded.sizes());
+  const at::Tensor dense = encoded.contiguous();
+  gpu::DecodeLevels(format, dense.const_data_ptr<uint8_t>(), x.data_ptr(), gpu::CurrentStream());
+  return x;
 }
 
 }  // namespace tessera::kernels

@@ -23,6 +23,9 @@ class FusedOps final : public AtenOps {
   at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
                             const at::Tensor& variance, const GroupNormParameters& parameters,
                             bool silu) const override;
+  at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) const override;
+  at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values,
+                          at::ScalarType dtype) const override;
 };
 
 }  // namespace tessera::kernels

@@ -42,4 +42,12 @@ at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at
   return OpsFor(x.device()).GroupNormApply(x, shift, mean, variance, parameters, silu);
 }
 
+at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) {
+  return OpsFor(x.device()).EncodeLevels(x, rule);
+}
+
+at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values, at::ScalarType dtype) {
+  return OpsFor(encoded.device()).DecodeLevels(encoded, bits, values, dtype);
+}
+
 }  // namespace tessera::kernels

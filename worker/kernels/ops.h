@@ -4,6 +4,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include <ATen/ATen.h>
 
@@ -75,5 +76,22 @@ at::Tensor VarianceOf(const at::Tensor& moments);
 at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
                           const at::Tensor& variance, const GroupNormParameters& parameters,
                           bool silu);
+
+// The values that share a minimum and a scale.
+inline constexpr int64_t kLevelGroup = 256;
+
+struct LevelRule {
+  int bits = 0;  // 2, 4 or 8.
+  // Keeps a group's range within this many standard deviations to either side of its mean.
+  std::optional<double> deviations;
+  // Rounds up or down at random, and not to the nearest level. It is of x's device.
+  std::optional<at::Generator> dither;
+};
+
+// x: [rows, values], not empty. Returns [rows, bytes]: the minima of a row's groups, then their
+// scales, both fp32, then the levels, with the earlier ones in a byte's lower bits.
+at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule);
+// Returns [rows, values].
+at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values, at::ScalarType dtype);
 
 }  // namespace tessera::kernels

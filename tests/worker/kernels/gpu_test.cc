@@ -1,4 +1,5 @@
 // What the simulator cannot show: graphs, real sizes, and the switch.
+#include <cmath>
 #include <cstdlib>
 #include <vector>
 
@@ -8,6 +9,7 @@
 
 #include "tests/worker/kernels/kernel_test.h"
 #include "worker/kernels/choice.h"
+#include "worker/kernels/gpu/runtime.h"
 
 namespace tessera::testing {
 
@@ -56,6 +58,7 @@ TEST_P(OnGpu, AGraphReplaysEveryOperationBitForBit) {
     const at::Tensor moments = fused.GroupMoments(h, {}, norm.groups);
     h = fused.GroupNormApply(h, {}, moments.select(1, 0), kernels::VarianceOf(moments), norm,
                              false);
+    h = fused.DecodeLevels(fused.EncodeLevels(h.view({-1, 64}), {8}), 8, 64, GetParam()).view_as(x);
     h = fused.LayerNorm(h, norm.weight, norm.bias, 1e-5);
     h = fused.Linear(h, weight, {}, Activation::kGeglu, {});
     return fused.Linear(h, weight.slice(0, 64), norm.bias, Activation::kNone, x);
@@ -86,15 +89,23 @@ TEST_P(OnGpu, GroupNormAtRealSizes) {
 }
 
 // Small whole numbers, whose sums are exact in fp32 in whichever order an algorithm takes them.
-TEST_P(OnGpu, LinearAtRealSizes) {
+TEST_P(OnGpu, ProductsAtRealSizes) {
+  using kernels::gpu::Element;
+  const Element element = GetParam() == at::kFloat  ? Element::kFp32
+                          : GetParam() == at::kHalf ? Element::kFp16
+                                                    : Element::kBf16;
   const auto whole = [&](at::IntArrayRef shape) { return at::randint(-1, 2, shape).to(options); };
   for (const int64_t rows : {2, 154, 2048}) {
     const at::Tensor x = whole({rows, 5120});
     const at::Tensor weight = whole({1280, 5120});
     const at::Tensor bias = whole({1280});
     const at::Tensor residual = whole({rows, 1280});
-    EXPECT_TRUE(IsRounded(fused.Linear(x, weight, bias, Activation::kNone, residual),
-                          at::linear(Exact(x), Exact(weight), Exact(bias)) + Exact(residual), 1));
+    const at::Tensor y = at::full_like(residual, NAN);
+    // Not through FusedOps, which would turn to ATen if there were no algorithm.
+    ASSERT_TRUE(kernels::gpu::Multiply({element, rows, 5120, 1280, x.data_ptr(), weight.data_ptr(),
+                                        bias.data_ptr(), residual.data_ptr(), y.data_ptr()}));
+    EXPECT_TRUE(
+        IsRounded(y, at::linear(Exact(x), Exact(weight), Exact(bias)) + Exact(residual), 1));
   }
 }
 

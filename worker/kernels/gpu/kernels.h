@@ -86,4 +86,22 @@ void GroupNormApply(const GroupInput& input, const GroupStatistics& statistics,
 // Both halves, in two launches where they take three.
 void GroupNorm(const GroupInput& input, float* scratch, const GroupOutput& output, Stream stream);
 
+// The shape of what EncodeLevels in ops.h reads and writes.
+struct LevelFormat {
+  static constexpr int64_t kGroup = 256;
+
+  constexpr int64_t Groups() const { return (values + kGroup - 1) / kGroup; }
+  constexpr int64_t RowBytes() const { return Groups() * 8 + (values * bits + 7) / 8; }
+
+  Element element;
+  int64_t rows;
+  int64_t values;
+  int bits;  // 2, 4 or 8.
+};
+
+// x: [rows, values]; encoded: [rows, RowBytes()]. Zero `deviations` leave the ranges whole.
+void EncodeLevels(const LevelFormat& format, float deviations, const void* x, uint8_t* encoded,
+                  Stream stream);
+void DecodeLevels(const LevelFormat& format, const uint8_t* encoded, void* x, Stream stream);
+
 }  // namespace tessera::kernels::gpu

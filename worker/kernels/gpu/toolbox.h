@@ -64,13 +64,18 @@ __device__ inline int Warp() { return Thread() / kLanes; }
 __device__ inline int64_t ThreadInGrid() { return int64_t{blockIdx.x} * kThreads + Thread(); }
 __device__ inline int64_t WarpInGrid() { return int64_t{blockIdx.x} * kWarps + Warp(); }
 
-// Every lane must call it, and all get the same sum.
-__device__ inline float SumOverWarp(float value) {
+// Every lane must call it, and all get the same result.
+template <typename Combine>
+__device__ float ReduceOverWarp(float value, const Combine& combine) {
 #pragma unroll
   for (int distance = kLanes / 2; distance > 0; distance /= 2) {
-    value += __shfl_xor_sync(0xffffffff, value, distance);
+    value = combine(value, __shfl_xor_sync(0xffffffff, value, distance));
   }
   return value;
+}
+
+__device__ inline float SumOverWarp(float value) {
+  return ReduceOverWarp(value, [](float a, float b) { return a + b; });
 }
 
 inline int64_t DivideUp(int64_t count, int64_t step) { return (count + step - 1) / step; }

@@ -102,6 +102,17 @@ class Benchmark {
             Activation::kNone, x);
   }
 
+  // Of the keys and values of one band in four.
+  void Wire(const Level& level, int bits) const {
+    const at::Tensor x = Picture({level.batch, level.side / 2, 2 * level.channels}).flatten(1);
+    const at::Tensor encoded = AtenOps().EncodeLevels(x, {bits});
+    Compare(c10::str("encode int", bits), x,
+            [&](const AtenOps& ops) { return ops.EncodeLevels(x, {bits}); });
+    Compare(c10::str("decode int", bits), encoded, [&](const AtenOps& ops) {
+      return ops.DecodeLevels(encoded, bits, x.size(1), x.scalar_type());
+    });
+  }
+
  private:
   at::Tensor Random(at::IntArrayRef shape) const { return at::randn(shape, options_); }
   at::Tensor Picture(const Level& level) const {
@@ -140,6 +151,7 @@ void RunBenchmark(at::ScalarType dtype) {
   }
   benchmark.TransformerBlock(unet[1]);
   benchmark.TransformerBlock(unet[2]);
+  for (const int bits : {8, 4, 2}) benchmark.Wire(unet[2], bits);
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "tests/worker/kernels/simulator/grid.h"
@@ -31,6 +32,9 @@ template <typename T>
 T min(T a, T b) {
   return std::min(a, b);
 }
+using std::isnan;  // NOLINT(google-global-names-in-headers)
+inline unsigned __float_as_uint(float x) { return std::bit_cast<unsigned>(x); }
+inline float __uint_as_float(unsigned x) { return std::bit_cast<float>(x); }
 inline float rsqrtf(float x) { return 1 / std::sqrt(x); }
 inline float __fdividef(float x, float y) { return x / y; }
 #define __expf expf  // The C library declares this name and does not define it.

@@ -2,3 +2,4 @@
 #include "worker/kernels/gpu/elementwise.cu"
 #include "worker/kernels/gpu/group_norm.cu"
 #include "worker/kernels/gpu/layer_norm.cu"
+#include "worker/kernels/gpu/levels.cu"
