@@ -45,20 +45,22 @@ if(EXISTS ${nvidia_wheels}/cu13/include/crt)
   # NVIDIA's wheels beside PyTorch's hold the very toolkit and NCCL that it was built with.
   target_include_directories(libtorch_cuda SYSTEM INTERFACE
     ${nvidia_wheels}/cu13/include ${nvidia_wheels}/cu13/include/cccl ${nvidia_wheels}/nccl/include)
-  target_link_libraries(libtorch_cuda INTERFACE ${nvidia_wheels}/cu13/lib/libcudart.so.13)
 else()
   find_package(CUDAToolkit REQUIRED)
   find_path(NCCL_INCLUDE_DIR nccl.h HINTS ${nvidia_wheels}/nccl/include ${CUDAToolkit_INCLUDE_DIRS}
             REQUIRED)
-  target_include_directories(libtorch_cuda SYSTEM INTERFACE ${NCCL_INCLUDE_DIR})
-  target_link_libraries(libtorch_cuda INTERFACE CUDA::cudart)
+  target_include_directories(libtorch_cuda SYSTEM INTERFACE
+    ${CUDAToolkit_INCLUDE_DIRS} ${NCCL_INCLUDE_DIR})
 endif()
 
-# The wheel's if there is one, since its cuBLAS works only with the cuBLASLt of the same release.
+# The wheels' libraries where there are any: LibTorch loads their cuBLAS, which must not meet
+# another release's cuBLASLt.
 add_library(cublas_lt INTERFACE)
 if(EXISTS ${nvidia_wheels}/cu13/lib/libcublasLt.so.13)
+  target_link_libraries(libtorch_cuda INTERFACE ${nvidia_wheels}/cu13/lib/libcudart.so.13)
   target_link_libraries(cublas_lt INTERFACE ${nvidia_wheels}/cu13/lib/libcublasLt.so.13)
 else()
+  target_link_libraries(libtorch_cuda INTERFACE CUDA::cudart)
   target_link_libraries(cublas_lt INTERFACE CUDA::cublasLt)
 endif()
 
