@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstdio>
+#include <exception>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -167,7 +168,12 @@ int main(int argc, char** argv) {
     std::fputs("kernel_benchmark: no GPU can be used\n", stderr);
     return 1;
   }
-  tessera::kernels::RunBenchmark(dtype == "fp16"   ? at::kHalf
-                                 : dtype == "bf16" ? at::kBFloat16
-                                                   : at::kFloat);
+  try {
+    tessera::kernels::RunBenchmark(dtype == "fp16"   ? at::kHalf
+                                   : dtype == "bf16" ? at::kBFloat16
+                                                     : at::kFloat);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "kernel_benchmark: %s\n", error.what());
+    return 1;
+  }
 }
