@@ -1,6 +1,6 @@
 tessera_library(comm ATEN
   SOURCES c10d.cc codec.cc communicator.cc gloo.cc in_process.cc solitary.cc
-  DEPS tessera_common)
+  DEPS tessera_common tessera_kernels)
 
 if(TESSERA_CUDA)
   # Without the precompiled header, which was built without CUDA's definitions.
