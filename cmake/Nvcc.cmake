@@ -32,7 +32,7 @@ function(tessera_cuda_sources target)
     cmake_path(GET source FILENAME name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} ${TESSERA_NVCC} DEPFILE ${object}.d
-      COMMAND ${TESSERA_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -lineinfo -I${root}
+      COMMAND ${TESSERA_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -I${root} ${TESSERA_NVCC_FLAGS}
               --gpu-architecture=compute_80 --gpu-code=${codes} -Xcompiler=-fPIC,-Wall,-Wextra
               -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
               -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}

@@ -156,7 +156,7 @@ TEST(Pictures, EncodesEachFormat) {
 
 TEST(Pictures, APngOfSeveralStripesKeepsEveryPixel) {
   std::mt19937 random(0);
-  for (const Extent extent : {Extent{1, 1}, {1, 200'000}, {3, 200'000}, {517, 389}, {1101, 1000}}) {
+  for (const Extent extent : {Extent{1, 1}, {9, 16'384}, {16'384, 9}, {517, 389}, {1101, 1000}}) {
     // Noise does not compress at all, and one value compresses to nearly nothing.
     for (const unsigned values : {256, 3, 1}) {
       std::string pixels(3 * extent.pixels(), '\0');

@@ -14,6 +14,7 @@ add_compile_options(-O2 -Wall -Wextra -Wno-missing-field-initializers
 include_directories(${root})
 
 find_package(GTest CONFIG REQUIRED)
+set(TESSERA_NVCC_FLAGS -lineinfo)  # For compute-sanitizer. It puts this checkout's path in programs.
 include(${root}/cmake/LibTorch.cmake)
 include(${root}/cmake/Library.cmake)
 
