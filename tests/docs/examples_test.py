@@ -1,4 +1,4 @@
-"""The manual's examples, against a server of the built-in model. examples.py has the rules."""
+"""The manual's examples, against a server of the built-in model. doc_blocks.py has the rules."""
 
 import importlib.util
 import shutil
@@ -10,7 +10,7 @@ if importlib.util.find_spec("grpc_tools") is None:
     sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
 
-from examples import ROOT, Workspace, examples_of
+from doc_blocks import ROOT, Workspace, examples_of
 from local_server import serve
 
 # So that examples cannot all be marked as not run, or be missed.
