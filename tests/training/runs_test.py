@@ -129,6 +129,22 @@ class Pictures(Run):
         self.assertEqual(*(Path(f"{n}.safetensors").read_bytes() for n in ("slurm", "torchrun")))
         self.assertEqual(list(Path().glob(".*")), [])
 
+    def test_two_jobs_of_one_address_stay_apart_and_ranks_must_agree(self):
+        job = dict(os.environ, WORLD_SIZE="2", MASTER_ADDR="127.0.0.1", MASTER_PORT="29500")
+
+        def start(rank, flags):
+            place = dict(job, RANK=rank, LOCAL_RANK=rank)
+            return self.start(f"{self.LORA} --steps 1 {flags}.safetensors", env=place)
+
+        order = [("0", "--out a"), ("1", "--seed 1 --out b"), ("0", "--seed 1 --out b")]
+        ranks = [start(*each) for each in [*order, ("1", "--out a")]]
+        self.assertEqual([rank.wait(120) for rank in ranks], [0] * 4)
+        self.assertNotEqual(*(Path(f"{n}.safetensors").read_bytes() for n in "ab"))
+
+        ranks = [start(rank, f"--seed {rank} --out c") for rank in "01"]
+        self.assertEqual([rank.wait(120) for rank in ranks], [1, 1])
+        self.assertIn("the ranks differ", ranks[0].stderr.read())
+
     def test_a_killed_run_resumes_to_the_same_bytes(self):
         flags = f"{self.LORA} --steps 8 --compress-activations 4 --caption-dropout 0.3"
         flags += " --decay cosine --parallel replica=2 --shard-optimizer"

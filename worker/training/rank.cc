@@ -51,6 +51,14 @@ std::vector<RankFigures> OfEveryRank(const Team& team, const RankFigures& own) {
   return ranks;
 }
 
+void RequireOneRun(const Options& options, const Team& team, const Lesson& lesson) {
+  const std::string run = absl::StrCat(lesson.data_digest(), " ", options.seed, " ", options.batch,
+                                       " ", options.steps, " ", options.learning_rate);
+  const auto digest = static_cast<double>(static_cast<uint32_t>(std::hash<std::string>()(run)));
+  if (!team.Compare({digest}).eq(digest).all().item<bool>())
+    Fail("the ranks differ in their data, --seed, --batch, --steps or --learning-rate");
+}
+
 }  // namespace
 
 void Rank::Run(const Options& options, const std::optional<Launch>& launch) {
@@ -66,7 +74,7 @@ void Rank::Join(const Options& options, const Launch& launch) {
   int ranks_here = 1;
   if (launch.ranks > 1) {
     const std::filesystem::path& shared = options.out.empty() ? options.checkpoint : options.out;
-    meeting_.emplace(shared.parent_path() / launch.meeting, launch.place.rank, launch.ranks);
+    meeting_.emplace(launch.MeetingFor(shared), launch.place.rank, launch.ranks);
     ranks_here = meeting_->ranks_on_this_host();
     rendezvous.board = &meeting_->board();
     rendezvous.own_address =
@@ -86,6 +94,7 @@ void Rank::Train(const Options& options) {
   std::optional<MetricsPort> metrics;
   if (options.http && team.leads()) metrics.emplace(*options.http);
   Trainer trainer(options, team);
+  RequireOneRun(options, team, trainer.lesson());
   const std::vector<float>& losses = trainer.history().losses;
   std::optional<CheckpointFile> checkpoint;
   if (!options.checkpoint.empty()) checkpoint.emplace(options, team, trainer).Resume();

@@ -33,7 +33,7 @@ std::optional<Launch> JoinLaunch(const Environment& environment) {
   if (text(variable).empty() || text(variable) == "1") return std::nullopt;
   Launch launch = {.place = Require(PlaceFromLauncher(environment, /*ranks_each=*/1)),
                    .is_own = !text(kParentVariable).empty(),
-                   .meeting = text(kMeetingVariable)};
+                   .run = text(kMeetingVariable)};
   if (!absl::SimpleAtoi(text(variable), &launch.ranks) || launch.ranks <= launch.place.rank ||
       launch.ranks > Mesh::kMaxWorkers) {
     Fail(variable, "=", text(variable), " must be above this process's rank, ", launch.place.rank,
@@ -44,10 +44,16 @@ std::optional<Launch> JoinLaunch(const Environment& environment) {
     if (absl::StrCat(getppid()) != text(kParentVariable)) Fail("the run has been ended");
     return launch;
   }
-  const std::string run = text("RANK").empty() ? text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID")
-                                               : text("MASTER_ADDR") + ":" + text("MASTER_PORT");
-  launch.meeting = absl::StrCat(".tessera-meeting-", absl::Hex(std::hash<std::string>()(run)));
+  launch.run = text("RANK").empty() ? text("SLURM_JOB_ID") + "." + text("SLURM_STEP_ID")
+                                    : text("MASTER_ADDR") + ":" + text("MASTER_PORT");
   return launch;
+}
+
+std::filesystem::path Launch::MeetingFor(const std::filesystem::path& output) const {
+  if (is_own) return run;
+  // By default torchrun gives every job of one host the address 127.0.0.1:29500.
+  const size_t digest = std::hash<std::string>()(run + "/" + output.filename().string());
+  return output.parent_path() / absl::StrCat(".tessera-meeting-", absl::Hex(digest));
 }
 
 int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
