@@ -51,6 +51,17 @@ def children_of(process):
     )
 
 
+def scraper_of(run):
+    url = re.search(r"http://\S+", run.stderr.readline())[0]
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+    def scrape():
+        with opener.open(url) as reply:
+            return dict(re.findall(r"^tessera_train_(\S+) (\S+)", reply.read().decode(), re.M))
+
+    return scrape
+
+
 class Run(unittest.TestCase):
     def setUp(self):
         self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
@@ -159,16 +170,25 @@ class Pictures(Run):
         self.assertEqual(train(flags)["losses"], whole["losses"])
         self.assertEqual(*(Path(f"{n}.safetensors").read_bytes() for n in ("whole", "resumed")))
 
+    def test_a_signal_saves_the_latest_step(self):
+        flags = f"{self.LORA} --out a.safetensors --checkpoint run.ckpt"
+        train(f"{flags} --steps 1")
+        endless = "--steps 5000 --checkpoint-every 5000 --http 127.0.0.1:0"
+        steps = 1
+        for layout, number in (("replica=1", signal.SIGINT), ("replica=2", signal.SIGTERM)):
+            run = self.start(f"{flags} {endless} --parallel {layout}")
+            scrape = scraper_of(run)
+            wait_until(lambda: float(scrape().get("steps_total", 0)) > steps)  # noqa: B023
+            run.send_signal(number)
+            self.assertEqual(run.wait(120), 1)
+            before, steps = steps, len(load_file("run.ckpt")["losses"])
+            self.assertGreater(steps, before)
+            self.assertIn(f"stopped after step {steps};", run.stderr.read())
+
     def test_metrics_and_the_end_of_a_run_whose_rank_dies(self):
         flags = "--steps 5000 --parallel replica=2 --http 127.0.0.1:0 --out a.safetensors"
         run = self.start(f"{self.LORA} {flags}")
-        url = re.search(r"http://\S+", run.stderr.readline())[0]
-        opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-
-        def scrape():
-            with opener.open(url) as reply:
-                return dict(re.findall(r"^tessera_train_(\S+) (\S+)", reply.read().decode(), re.M))
-
+        scrape = scraper_of(run)
         wait_until(lambda: float(scrape().get("steps_total", 0)) > 0)
         series = scrape()
         for name in ("step_seconds", "step_flops", "peak_bytes", "saved_activation_bytes"):
@@ -228,6 +248,7 @@ class Pictures(Run):
         flags = f"{self.LORA} --steps 1 --out a.safetensors --checkpoint run.ckpt"
         train(flags)
         self.assert_refused(f"{flags} --seed 1", "is of a run with --seed 0")
+        self.assert_refused(f"{flags} --caption-dropout 0.5", "with --caption-dropout 0")
         Path("data/0.txt").write_text("green hills")
         self.assert_refused(flags, "another --data")
         with safe_open("run.ckpt", "np") as file:

@@ -30,6 +30,7 @@ CheckpointFile::CheckpointFile(const Options& options, const Team& team, Trainer
                {"--data", absl::StrCat(absl::Hex(trainer.lesson().data_digest()))},
                {"--seed", absl::StrCat(options.seed)},
                {"--batch", absl::StrCat(options.batch)},
+               {"--caption-dropout", absl::StrCat(options.caption_dropout)},
                {"--lora-rank", absl::StrCat(options.lora.rank)},
                {"--lora-layers", options.lora.every_layer ? "all" : "attention"},
                {"--size", ""},

@@ -7,6 +7,7 @@
 
 #include "common/log.h"
 #include "worker/training/rank.h"
+#include "worker/training/ranks/stop_request.h"
 
 namespace tessera::training {
 namespace {
@@ -38,6 +39,7 @@ std::string MessageOfCaught() try { throw; } catch (const c10::OutOfMemoryError&
     }
     if (!*options) std::exit(EXIT_SUCCESS);
     if (!launch && (*options)->mesh.size() > 1) {
+      if (!(*options)->checkpoint.empty()) CatchStopRequests();
       std::_Exit(SpawnRanks(arguments, (*options)->mesh.size()));
     }
     rank.Run(**options, launch);

@@ -13,6 +13,7 @@
 #include "worker/training/report/console.h"
 #include "worker/training/report/metrics_port.h"
 #include "worker/training/report/tensor_memory.h"
+#include "worker/training/ranks/stop_request.h"
 
 namespace tessera::training {
 namespace {
@@ -100,6 +101,7 @@ void Rank::Train(const Options& options) {
   if (!options.checkpoint.empty()) checkpoint.emplace(options, team, trainer).Resume();
   if (team.leads() && !losses.empty()) Log(absl::StrCat("resuming after step ", losses.size()));
   device_->FinishLoading();
+  if (checkpoint) CatchStopRequests();
 
   Figures figures;
   for (TrainingBar bar(options.steps); trainer.steps_done() < options.steps;) {
@@ -111,10 +113,12 @@ void Rank::Train(const Options& options) {
                                    static_cast<double>(step.saved_bytes)}));
     if (team.leads()) bar.Show(losses, figures);
     if (metrics) metrics->Show(losses, figures);
+    if (!checkpoint) continue;
     const int64_t done = trainer.steps_done();
-    if (checkpoint && (done % options.checkpoint_every == 0 || done == options.steps)) {
-      checkpoint->Save();
-    }
+    const bool stops = team.Compare({IsStopRequested() ? 1.0 : 0.0}).any().item<bool>();
+    if (stops || done % options.checkpoint_every == 0 || done == options.steps) checkpoint->Save();
+    if (stops && done < options.steps)
+      Fail("stopped after step ", done, "; the same command resumes from ", options.checkpoint.string());
   }
 
   if (!options.out.empty()) {

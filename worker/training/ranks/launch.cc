@@ -15,6 +15,7 @@
 #include "common/mesh.h"
 #include "common/secrets.h"
 #include "worker/training/errors.h"
+#include "worker/training/ranks/stop_request.h"
 
 namespace tessera::training {
 namespace {
@@ -77,11 +78,15 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
         })));
   }
   int status = EXIT_SUCCESS;
-  for (int ended = 0; ended < ranks; ++ended) {
+  for (int ended = 0; ended < ranks;) {
+    const auto exit = exits.PopWithin(std::chrono::milliseconds(300));
     // A rank may fail for want of a peer whose own end is just about to be known.
-    const auto exit =
-        status == EXIT_SUCCESS ? exits.Pop() : exits.PopWithin(std::chrono::milliseconds(300));
-    if (!exit) break;
+    if (!exit && status != EXIT_SUCCESS) break;
+    if (!exit) {
+      if (IsStopRequested()) kill(children[0]->pid(), SIGTERM);  // It tells the others.
+      continue;
+    }
+    ++ended;
     const auto& [rank, how] = *exit;
     if (how != "exited with status 0") status = EXIT_FAILURE;
     // One that exited has said why.

@@ -28,7 +28,7 @@ struct Launch {
 std::optional<Launch> JoinLaunch(const Environment& environment);
 
 // Runs this program again for each rank, and returns the status to exit with. The first rank that
-// fails ends the others.
+// fails ends the others. A stop request is passed on.
 int SpawnRanks(const std::vector<std::string>& arguments, int ranks);
 
 }  // namespace tessera::training
