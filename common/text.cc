@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include <absl/strings/ascii.h>
+#include <unicode/normalizer2.h>
 #include <unicode/unistr.h>
 
 namespace tessera {
@@ -16,6 +17,14 @@ std::string OneLine(const std::string& bytes) {
   std::string text = AsUtf8(bytes);
   std::replace_if(text.begin(), text.end(), absl::ascii_iscntrl, ' ');
   return text;
+}
+
+std::string LooseName(const std::string& name) {
+  UErrorCode error = U_ZERO_ERROR;
+  std::string loose;
+  return icu::Normalizer2::getNFKCCasefoldInstance(error)
+      ->normalize(icu::UnicodeString::fromUTF8(name), error)
+      .toUTF8String(loose);
 }
 
 }  // namespace tessera

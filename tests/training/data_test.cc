@@ -70,6 +70,21 @@ TEST_F(PictureFolderTest, ReadsMetadataAsPeopleSaveIt) {
   EXPECT_THAT(read_.faults, IsEmpty());
 }
 
+TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
+  for (const char* name : {"IMG_1.JPG", "cafe\u0301.png", "the\u0301.png", "a.png", "A.png"})
+    PutPicture(name);
+  Put("img_1.txt", "hills");
+  Put("caf\u00E9.txt", "sea");
+  Put("metadata.jsonl", R"({"file_name": "th\u00e9.png", "text": "dunes"})");
+  Put("a.txt", "small");
+  Put("b.txt", "astray");
+  EXPECT_THAT(Captions("other"),
+              ElementsAre(Pair("A.png", "other"), Pair("IMG_1.JPG", "hills"), Pair("a.png", "small"),
+                          Pair("cafe\u0301.png", "sea"), Pair("the\u0301.png", "dunes")));
+  EXPECT_THAT(read_.faults, IsEmpty());
+  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("b.txt is not read")));
+}
+
 TEST_F(PictureFolderTest, NamesEveryBadFile) {
   for (const char* name : {"a.png", "b.png", "c.png"}) PutPicture(name);
   Put("b.txt", "caf\xE9");

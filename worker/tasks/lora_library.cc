@@ -8,6 +8,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
+#include "common/text.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::tasks {
@@ -54,19 +55,28 @@ std::vector<std::string> LoraLibrary::Names() const {
   return {names.begin(), names.end()};
 }
 
+fs::path LoraLibrary::Find(const std::string& name) const {
+  std::error_code none;
+  if (fs::exists(FileOf(name), none)) return FileOf(name);
+  std::vector<std::string> alike = Names();
+  std::erase_if(alike, [&](const std::string& other) { return LooseName(other) != LooseName(name); });
+  return FileOf(alike.size() == 1 ? alike[0] : name);
+}
+
 absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses) try {
   std::vector<std::string> file_keys;
   std::string key;
   for (const auto& [name, scale] : uses) {
     std::error_code missing;
-    const uintmax_t bytes = fs::file_size(FileOf(name), missing);
+    const fs::path file = Find(name);
+    const uintmax_t bytes = fs::file_size(file, missing);
     if (missing) {
       constexpr size_t kListedBytes = 300;  // A status travels in a header.
       return absl::InvalidArgumentError(
           absl::StrCat("lora ", name, ": there is none of that name; there are: ",
                        absl::StrJoin(Names(), ", ").substr(0, kListedBytes)));
     }
-    const auto changed = fs::last_write_time(FileOf(name), missing).time_since_epoch().count();
+    const auto changed = fs::last_write_time(file, missing).time_since_epoch().count();
     file_keys.push_back(absl::StrCat(name, "/", bytes, "/", changed));
     absl::StrAppend(&key, file_keys.back(), "/", scale, "/");
   }
@@ -75,7 +85,7 @@ absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses) t
     std::string contents;
     for (size_t i = 0; i < uses.size(); ++i) {
       const weights::Lora& lora = RecentOrMade(files_, kRecentFiles, file_keys[i],
-                                               [&] { return targets_.Read(FileOf(uses[i].name)); });
+                                               [&] { return targets_.Read(Find(uses[i].name)); });
       absl::StrAppend(&contents, lora.digest, "/", uses[i].scale, "/");
       for (const auto& [component, layers] : lora.components) {
         stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>())

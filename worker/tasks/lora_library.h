@@ -32,6 +32,8 @@ class LoraLibrary {
 
  private:
   std::filesystem::path FileOf(const std::string& name) const;
+  // FileOf the name, or else of the one that has its LooseName.
+  std::filesystem::path Find(const std::string& name) const;
 
   std::filesystem::path folder_;
   weights::LoraTargets targets_;

@@ -1,6 +1,7 @@
 #include "worker/training/data/picture_folder.h"
 
 #include <algorithm>
+#include <array>
 #include <functional>
 #include <map>
 #include <set>
@@ -11,6 +12,7 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
+#include "common/text.h"
 #include "worker/training/data/user_files.h"
 #include "worker/training/errors.h"
 
@@ -33,12 +35,21 @@ std::string Tidied(const std::string& caption) {
   return absl::StrJoin(absl::StrSplit(caption, absl::ByAnyChar(" \t\n"), absl::SkipEmpty()), " ");
 }
 
+// Its caption is in a.png.txt or a.txt.
+std::array<fs::path, 2> NamesOf(const fs::path& picture) {
+  return {picture, fs::path(picture).replace_extension()};
+}
+
 class FolderReader {
  public:
   PictureFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
     List(root);
     for (const fs::path& file : files_) {
-      if (KindOf(file) == ".txt") texts_[fs::path(file).replace_extension()] = file;
+      if (KindOf(file) == ".txt") continue;
+      for (const fs::path& name : NamesOf(file)) names_[LooseName(name)].insert(name);
+    }
+    for (const fs::path& file : files_) {
+      if (KindOf(file) == ".txt") NoteText(file, fallback.has_value());
       const std::string name = absl::AsciiStrToLower(file.filename().string());
       if (name == "metadata.jsonl") NotingFaults([&] { ReadMetadata(file); });
       if (name == "metadata.csv" || name == "metadata.json" || name == "metadata.jsonl.txt") {
@@ -87,6 +98,21 @@ class FolderReader {
     }
   }
 
+  // As a file has it, if only one does loosely.
+  fs::path Respelled(const fs::path& name) const {
+    const auto alike = names_.find(LooseName(name));
+    return alike != names_.end() && alike->second.size() == 1 ? *alike->second.begin() : name;
+  }
+
+  void NoteText(const fs::path& file, bool has_fallback) {
+    const fs::path stem = fs::path(file).replace_extension();
+    const fs::path name = Respelled(stem);
+    if (name == stem || !texts_.contains(name)) texts_[name] = file;
+    // Without a fallback, its picture is refused for having no caption.
+    if (has_fallback && !names_.contains(LooseName(name)))
+      result_.warnings.push_back(file.string() + " is not read: no picture has its name");
+  }
+
   void ReadMetadata(const fs::path& file) {
     int number = 0;
     for (const absl::string_view line : absl::StrSplit(ReadTextFile(file), '\n')) {
@@ -107,7 +133,7 @@ class FolderReader {
     };
     const std::string name = text_at({"file_name"});
     const std::string caption = Tidied(text_at({"text", "caption", "prompt"}));
-    const fs::path picture = (folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal();
+    const fs::path picture = Respelled((folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal());
     if (!files_.contains(picture)) throw ModelError(place, "there is no " + name + " in --data");
     if (listed_.try_emplace(picture, caption).first->second != caption) {
       throw ModelError(place, name + " has another caption already: keep one");
@@ -117,8 +143,7 @@ class FolderReader {
   std::optional<std::string> CaptionOf(const fs::path& picture) const {
     std::optional<std::string> caption;
     if (listed_.contains(picture)) caption = listed_.at(picture);
-    // From a.png.txt or a.txt.
-    for (const fs::path& stem : {picture, fs::path(picture).replace_extension()}) {
+    for (const fs::path& stem : NamesOf(picture)) {
       if (!texts_.contains(stem)) continue;
       const std::string text = Tidied(ReadTextFile(texts_.at(stem)));
       if (caption && caption != text) {
@@ -132,6 +157,7 @@ class FolderReader {
 
   std::set<fs::path> visited_;
   std::set<fs::path> files_;
+  std::map<std::string, std::set<fs::path>> names_;  // NamesOf all but texts, by LooseName.
   std::map<fs::path, fs::path> texts_;      // By their paths without the extension.
   std::map<fs::path, std::string> listed_;  // The captions from metadata, by picture.
   PictureFolder result_;
