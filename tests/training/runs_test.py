@@ -244,6 +244,15 @@ class Pictures(Run):
         original = (ROOT / "models/postcard" / UNET).read_bytes()
         self.assertEqual(Path(f"base/{UNET}").read_bytes(), original)
 
+    def test_a_fine_tune_of_the_fp16_variant_has_plain_names(self):
+        base = shutil.copytree(ROOT / "models/postcard", Path("base"))
+        names = sorted(file.relative_to(base) for file in base.rglob("*.safetensors"))
+        for name in names:
+            (base / name).rename(base / name.with_suffix(".fp16.safetensors"))
+        train(f"{self.FLAGS} --model base --steps 1 --out tuned")
+        written = Path("tuned").rglob("*.safetensors")
+        self.assertEqual(sorted(file.relative_to("tuned") for file in written), names)
+
     def test_a_checkpoint_is_only_for_its_own_run(self):
         flags = f"{self.LORA} --steps 1 --out a.safetensors --checkpoint run.ckpt"
         train(flags)
@@ -286,6 +295,10 @@ class Text(Run):
         train(f"{flags} --steps 6 --parallel replica=2,pipeline=2 --shard-optimizer --out half")
         mixed = train(f"{flags} --steps 10 --parallel replica=2 --recompute --out mixed")
         self.assert_same_training(mixed, one, "mixed.ckpt", "one.ckpt")
+
+    def test_any_width_has_a_default_number_of_heads(self):
+        train("--device cpu --width 200 --depth 1 --sequence 4 --data text.txt --steps 1 --out new")
+        self.assertEqual(json.loads(Path("new/config.json").read_text())["n_head"], 2)
 
     def test_a_text_that_is_too_short_is_refused(self):
         Path("text.txt").write_text("a<|endoftext|>b")

@@ -7,6 +7,7 @@
 #include <string>
 
 #include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 
 #include "common/files.h"
 #include "worker/training/errors.h"
@@ -52,6 +53,14 @@ void CheckOut(const fs::path& out, bool is_lora) {
   if (!is_lora && !(fs::is_directory(fs::symlink_status(out)) && fs::is_empty(out))) {
     Fail(flag, "is there already, and a model is never overwritten; choose another name");
   }
+}
+
+// diffusers looks for one variant in all of a model's folders, and the new weights have none. A
+// shard keeps the name that its index knows.
+std::string PlainName(const fs::path& file) {
+  const std::string name = file.filename();
+  const std::string plain = absl::StrReplaceAll(name, {{".fp16.", "."}});
+  return absl::StrContains(name, "-of-") || fs::exists(file.parent_path() / plain) ? name : plain;
 }
 
 }  // namespace
@@ -100,7 +109,7 @@ void CopyModelFiles(const fs::path& from, const fs::path& to, bool with_weights)
     const bool is_text = (name.extension() == ".json" || name.extension() == ".txt") &&
                          !absl::StrContains(name.string(), ".index.");
     if (entry.is_regular_file() && (is_weights ? with_weights : is_text)) {
-      fs::copy_file(entry, to / name);
+      fs::copy_file(entry, to / PlainName(entry));
     }
   }
 }

@@ -83,8 +83,9 @@ models::TextModel OpenOrMakeGpt2(const Options& options) {
   }
   const int64_t width = shape.width.value_or(model.spec.channels);
   const bool keeps_heads = model.spec.heads > 0 && !shape.width;
-  const int64_t heads = shape.heads.value_or(
-      keeps_heads ? model.spec.heads : std::max<int64_t>(1, width / kUsualHeadSize));
+  int64_t usual_heads = std::max<int64_t>(1, width / kUsualHeadSize);
+  while (width % usual_heads != 0) --usual_heads;
+  const int64_t heads = shape.heads.value_or(keeps_heads ? model.spec.heads : usual_heads);
   if (width % heads != 0) Fail("--heads ", heads, ": must divide --width ", width);
   model.spec = {.vocabulary = model.spec.vocabulary,
                 .positions = shape.sequence.value_or(model.spec.positions),
