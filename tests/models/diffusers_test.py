@@ -135,8 +135,7 @@ class Families(Comparison):
             refresh_deep_levels(pipe.unet, every=3)
             for layout in ("", "--parallel cfg=2,tensor=2"):
                 with self.serve(folder, layout) as server:
-                    self.expect_same(server, pipe, "--cache-interval 3", num_inference_steps=6,
-                                     width=72, height=56)
+                    self.expect_same(server, pipe, "--cache-interval 3", width=72, height=56)
         with self.serve(folder, "--parallel pipeline=2") as server:
             self.expect_refusal(server, "--cache-interval 2", "without pipeline")
 
@@ -381,6 +380,7 @@ class Loras(Comparison):
             for _ in range(2):
                 self.write_peft("a", self.factors())
                 self.expect_same(server, self.adapted(a=1.0), "--lora a")
+            self.expect_same(server, self.adapted(a=1.0), "--lora A")
             self.write_peft("b", self.factors())
             for swap in range(100):
                 server.generate(f"{small} --lora {'ab'[swap % 2]}")

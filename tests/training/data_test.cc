@@ -78,9 +78,9 @@ TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
   Put("metadata.jsonl", R"({"file_name": "th\u00e9.png", "text": "dunes"})");
   Put("a.txt", "small");
   Put("b.txt", "astray");
-  EXPECT_THAT(Captions("other"),
-              ElementsAre(Pair("A.png", "other"), Pair("IMG_1.JPG", "hills"), Pair("a.png", "small"),
-                          Pair("cafe\u0301.png", "sea"), Pair("the\u0301.png", "dunes")));
+  EXPECT_THAT(Captions("other"), ElementsAre(Pair("A.png", "other"), Pair("IMG_1.JPG", "hills"),
+                                             Pair("a.png", "small"), Pair("cafe\u0301.png", "sea"),
+                                             Pair("the\u0301.png", "dunes")));
   EXPECT_THAT(read_.faults, IsEmpty());
   EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("b.txt is not read")));
 }

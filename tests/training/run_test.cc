@@ -81,7 +81,7 @@ TEST(Launch, ABatchScriptIsOneProcessAndItsStepsAreMany) {
   const training::Launch first = *training::JoinLaunch(slurm);
   EXPECT_EQ(first.ranks, 4);
   slurm["SLURM_STEP_ID"] = "1";
-  EXPECT_NE(training::JoinLaunch(slurm)->meeting, first.meeting);
+  EXPECT_NE(training::JoinLaunch(slurm)->MeetingFor("out"), first.MeetingFor("out"));
   EXPECT_THROW(training::JoinLaunch({{"RANK", "2"}, {"WORLD_SIZE", "2"}}), std::runtime_error);
 }
 

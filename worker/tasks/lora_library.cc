@@ -59,7 +59,8 @@ fs::path LoraLibrary::Find(const std::string& name) const {
   std::error_code none;
   if (fs::exists(FileOf(name), none)) return FileOf(name);
   std::vector<std::string> alike = Names();
-  std::erase_if(alike, [&](const std::string& other) { return LooseName(other) != LooseName(name); });
+  std::erase_if(alike,
+                [&](const std::string& other) { return LooseName(other) != LooseName(name); });
   return FileOf(alike.size() == 1 ? alike[0] : name);
 }
 

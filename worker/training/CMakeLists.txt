@@ -1,14 +1,15 @@
 # What knows no tensors.
 tessera_library(training_host
-  SOURCES data/aspect_buckets.cc options.cc ranks/launch.cc ranks/meeting.cc report/console.cc
-          report/figures.cc report/metrics_port.cc
+  SOURCES data/aspect_buckets.cc options.cc ranks/launch.cc ranks/meeting.cc
+          ranks/stop_request.cc report/console.cc report/figures.cc report/metrics_port.cc
   DEPS tessera_net tessera_pictures tessera_settings PkgConfig::microhttpd PkgConfig::prometheus)
 
 tessera_library(training ATEN
   SOURCES checkpoint_file.cc data/order.cc data/picture_examples.cc data/picture_folder.cc
           layers/autograd.cc layers/new_weights.cc layers/operations.cc layers/trained_layers.cc
           layers/trained_stage.cc lessons/lesson.cc lessons/outputs.cc lessons/picture_lesson.cc
-          lessons/text_files.cc lessons/text_lesson.cc rank.cc ranks/optimizer.cc ranks/stop_request.cc ranks/team.cc trainer.cc
+          lessons/text_files.cc lessons/text_lesson.cc rank.cc ranks/optimizer.cc ranks/team.cc
+          trainer.cc
   DEPS tessera_engine tessera_training_host)
 
 add_executable(tessera-train main.cc)

@@ -10,10 +10,10 @@
 #include "worker/training/checkpoint_file.h"
 #include "worker/training/errors.h"
 #include "worker/training/lessons/outputs.h"
+#include "worker/training/ranks/stop_request.h"
 #include "worker/training/report/console.h"
 #include "worker/training/report/metrics_port.h"
 #include "worker/training/report/tensor_memory.h"
-#include "worker/training/ranks/stop_request.h"
 
 namespace tessera::training {
 namespace {
@@ -118,7 +118,8 @@ void Rank::Train(const Options& options) {
     const bool stops = team.Compare({IsStopRequested() ? 1.0 : 0.0}).any().item<bool>();
     if (stops || done % options.checkpoint_every == 0 || done == options.steps) checkpoint->Save();
     if (stops && done < options.steps)
-      Fail("stopped after step ", done, "; the same command resumes from ", options.checkpoint.string());
+      Fail("stopped after step ", done, "; the same command resumes from ",
+           options.checkpoint.string());
   }
 
   if (!options.out.empty()) {

@@ -1,5 +1,6 @@
 """What a call raises, and which gRPC status becomes which."""
 
+import re
 from typing import Any
 
 import grpc
@@ -53,6 +54,16 @@ _CLASSES: dict[grpc.StatusCode, type[TesseraError]] = {
     grpc.StatusCode.UNAVAILABLE: UnavailableError,
 }
 
+# The server's message starts with the name of a field.
+_ARGUMENTS = {
+    "count": "num_images_per_prompt",
+    "format": "output_format",
+    "frames": "num_frames",
+    "guidance": "guidance_scale",
+    "mask": "mask_image",
+    "steps": "num_inference_steps",
+}
+
 
 def _advised_delay(status_details: bytes) -> float | None:
     for detail in message_class("tessera.details.v1.Status").FromString(status_details).details:
@@ -71,6 +82,10 @@ def from_grpc(failure: grpc.RpcError, address: str) -> TesseraError:
         message = f"no server is serving at {address}: {message}"
     elif code == grpc.StatusCode.UNAUTHENTICATED:
         message += " (pass api_key, or set TESSERA_API_KEY)"
+    elif code == grpc.StatusCode.DEADLINE_EXCEEDED:
+        message = "the call took longer than its timeout"
+    elif code == grpc.StatusCode.INVALID_ARGUMENT:
+        message = re.sub(r"^\w+", lambda word: _ARGUMENTS.get(word[0], word[0]), message)
     elif "larger than max" in message:  # gRPC's own words.
         message += ": send smaller pictures, or JPEG files as paths or bytes"
 

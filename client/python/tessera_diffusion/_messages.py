@@ -31,7 +31,9 @@ def build(kind: type[M], **fields: Any) -> M:  # noqa: ANN401
         try:
             message.MergeFrom(kind(**{field: value}))
         except (TypeError, ValueError, OverflowError) as error:
-            raise InvalidRequestError(f"{argument}={reprlib.repr(value)}: {error}") from None
+            takes_text = isinstance(getattr(message, field), str) and not isinstance(value, str)
+            cause = "must be one str" if takes_text else error
+            raise InvalidRequestError(f"{argument}={reprlib.repr(value)}: {cause}") from None
     return message
 
 

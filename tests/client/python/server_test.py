@@ -106,6 +106,15 @@ class RealServer(unittest.TestCase):
             with self.subTest(tls), self.assertRaises(tessera.UnavailableError):
                 tessera.Client(retry_for=0, **tls).model_info()
 
+    def test_the_servers_refusals_name_pythons_arguments(self):
+        client = self.client
+        wrong = dict(num_images_per_prompt=100, num_inference_steps=0, guidance_scale=-1)
+        for name, value in (wrong | dict(output_format="jpg", num_frames=9)).items():
+            with self.assertRaisesRegex(tessera.InvalidRequestError, f"^{name}"):
+                client.generate(**{name: value})
+        with self.assertRaisesRegex(tessera.InvalidRequestError, "prompt=.*must be one str"):
+            client.generate(["a", "b"])
+
     def test_bad_settings_are_named(self):
         for options, message in [
             ({"address": f"http://{self.server.http}"}, "HOST:PORT"),

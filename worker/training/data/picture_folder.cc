@@ -133,7 +133,8 @@ class FolderReader {
     };
     const std::string name = text_at({"file_name"});
     const std::string caption = Tidied(text_at({"text", "caption", "prompt"}));
-    const fs::path picture = Respelled((folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal());
+    const fs::path picture =
+        Respelled((folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal());
     if (!files_.contains(picture)) throw ModelError(place, "there is no " + name + " in --data");
     if (listed_.try_emplace(picture, caption).first->second != caption) {
       throw ModelError(place, name + " has another caption already: keep one");
@@ -158,8 +159,8 @@ class FolderReader {
   std::set<fs::path> visited_;
   std::set<fs::path> files_;
   std::map<std::string, std::set<fs::path>> names_;  // NamesOf all but texts, by LooseName.
-  std::map<fs::path, fs::path> texts_;      // By their paths without the extension.
-  std::map<fs::path, std::string> listed_;  // The captions from metadata, by picture.
+  std::map<fs::path, fs::path> texts_;               // By their paths without the extension.
+  std::map<fs::path, std::string> listed_;           // The captions from metadata, by picture.
   PictureFolder result_;
 };
 
