@@ -29,21 +29,30 @@ at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adap
   if (!time_embedder_) return {};
   Step step = {.adapter = adapter};
   const at::Tensor context = time_embedder_->Project(conditioning.context, step);
-  Tensors shares = {time_embedder_->Remember(conditioning.vector, step)};
-  memory_sizes_ = {shares[0].size(1)};
-  for (const Part& part : parts_) {
-    const at::Tensor share = part.segment->Remember(context, step);
-    memory_sizes_.push_back(share.defined() ? share.size(1) : 0);
-    if (share.defined()) shares.push_back(share);
-  }
-  return at::cat(shares, 1);
+  Tensors packed;
+  int64_t packed_size = 0;
+  memory_shares_.clear();
+  const auto pack = [&](const at::Tensor& share) {
+    const int64_t size = share.defined() ? share.size(1) : 0;
+    memory_shares_.push_back({packed_size, size});
+    if (!share.defined()) return;
+    // A GPU's attention reads keys where they lie, and faults unless that is a multiple of 16 bytes.
+    constexpr int64_t kAlignment = 8;
+    const int64_t padding = (kAlignment - size % kAlignment) % kAlignment;
+    packed.push_back(padding == 0 ? share : at::constant_pad_nd(share, {0, padding}));
+    packed_size += size + padding;
+  };
+  pack(time_embedder_->Remember(conditioning.vector, step));
+  for (const Part& part : parts_) pack(part.segment->Remember(context, step));
+  return at::cat(packed, 1);
 }
 
 Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                        Step& step) const {
   Tensors shares(parts_.size() + 1);
   if (time_embedder_) {
-    shares = memory.split_with_sizes(memory_sizes_, 1);
+    for (size_t i = 0; i < shares.size(); ++i)
+      shares[i] = memory.narrow(1, memory_shares_[i].first, memory_shares_[i].count);
     step.time = time_embedder_->Forward(timesteps, shares[0], step);
   }
   Tensors values(range_.end + 1);

@@ -49,7 +49,7 @@ class Stage {
   std::unique_ptr<TimeEmbedder> time_embedder_;
   std::vector<Part> parts_;
   // How Remember packs: the time embedder's share, then each segment's. The same for every row.
-  std::vector<int64_t> memory_sizes_;
+  std::vector<weights::Selection::Run> memory_shares_;
 };
 
 }  // namespace tessera::nn

@@ -27,12 +27,16 @@ nn::Network Measured(nn::Network network) {
   return network;
 }
 
+nn::Network SmallLtxTransformer() {
+  return Measured(models::DescribeLtxTransformer(LtxConfig(
+      R"({"num_layers": 2, "num_attention_heads": 4, "attention_head_dim": 8, "in_channels": 8,
+          "out_channels": 8, "cross_attention_dim": 32, "caption_channels": 6})")));
+}
+
 // Two steps of two clips of 18 tokens that differ in shape, frame rate and length of text. Expects
 // the costs that the planner gives.
 at::Tensor PredictClips(const Layout& layout, bool replays = false) {
-  const nn::Network network = Measured(models::DescribeLtxTransformer(LtxConfig(
-      R"({"num_layers": 2, "num_attention_heads": 4, "attention_head_dim": 8, "in_channels": 8,
-          "out_channels": 8, "cross_attention_dim": 32, "caption_channels": 6})")));
+  const nn::Network network = SmallLtxTransformer();
   const auto stages =
       ChooseStages(network, layout.partition, layout.mesh.pipeline, nullptr).value();
   const Extent tokens = {18, 1};
@@ -84,6 +88,43 @@ at::Tensor PredictClips(const Layout& layout, bool replays = false) {
               planner::CostOfStep(network, layout, stages, {tokens, {1, 1}, step, 4}, {}).bytes);
   }
   return prediction;
+}
+
+// Notes where each attention's operands lie, in bytes from their allocation's start.
+class AlignmentProbe final : public nn::LayerFactory {
+ public:
+  std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& /*spec*/) const override {
+    return std::make_unique<Probe>(offsets);
+  }
+
+  mutable std::vector<int64_t> offsets;
+
+ private:
+  struct Probe final : nn::Attention {
+    explicit Probe(std::vector<int64_t>& offsets) : offsets(offsets) {}
+    at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
+                       nn::Step& /*step*/) const override {
+      for (const at::Tensor& rows : {query, key_value}) {
+        for (const at::Tensor& row : rows.unbind()) offsets.push_back(row.storage_offset() * row.element_size());
+      }
+      return query;
+    }
+
+    std::vector<int64_t>& offsets;
+  };
+};
+
+TEST(LtxTransformer, AttentionsOperandsAreAlignedAsAGpuNeeds) {
+  const nn::Network network = SmallLtxTransformer();
+  const AlignmentProbe probe;
+  const at::TensorOptions options = at::kBFloat16;
+  nn::Stage stage(network, {0, network.output_id()}, probe, {weights::Checkpoint::Random(), options});
+  const at::Tensor memory = stage.Remember({at::zeros({1, models::kLtxTextTokens, 6}, options),
+                                            models::LtxVector({64, 96}, kLtxLatent, 25, 5)});
+  nn::Step step = {.extent = {18, 1}};
+  stage.Forward({at::zeros({2, 18, 1, 8}, options)}, at::ones({2}), at::cat({memory, memory}), step);
+  EXPECT_EQ(probe.offsets.size(), 16);
+  for (const int64_t offset : probe.offsets) EXPECT_EQ(offset % 16, 0) << offset;
 }
 
 TEST(LtxTransformer, EveryLayoutEqualsOneDeviceAndCostsWhatThePlannerSays) {
