@@ -10,13 +10,13 @@ at::Tensor Fp8Product(const Fp8Matrix& x, const Fp8Matrix& weight, const at::Ten
                       at::ScalarType dtype) {
   if (x.values.is_cuda()) {
     return at::_scaled_mm(x.values, weight.values.t(), x.scales, weight.scales.view({1, -1}),
-                          bias.defined() ? std::optional(bias) : std::nullopt,
+                          bias,
                           /*scale_result=*/std::nullopt, dtype, /*use_fast_accum=*/true);
   }
   const auto widen = [](const Fp8Matrix& matrix) {
     return matrix.values.to(at::kFloat) * matrix.scales;
   };
-  return at::linear(widen(x), widen(weight), bias.defined() ? bias.to(at::kFloat) : bias).to(dtype);
+  return at::linear(widen(x), widen(weight), bias.to(at::kFloat)).to(dtype);
 }
 
 }  // namespace

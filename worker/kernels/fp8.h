@@ -16,7 +16,8 @@ struct Fp8Matrix {
 Fp8Matrix QuantiseRows(const at::Tensor& matrix);
 
 // Linear, with x quantised on the way in. On a GPU x is fp16, and the weight's sides are multiples
-// of 16. A CPU rounds the same way and then multiplies in fp32, which saves no time.
+// of 16. A CPU rounds the same way and then multiplies in fp32, which saves no time. There must be
+// a bias: without one, LibTorch 2.11 writes bf16 into the fp16 result on Ada and Blackwell.
 at::Tensor Fp8Linear(const at::Tensor& x, const Fp8Matrix& weight, const at::Tensor& bias,
                      Activation activation, const at::Tensor& residual);
 

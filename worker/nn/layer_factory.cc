@@ -43,6 +43,7 @@ class DeviceLinear final : public Linear {
           static_cast<int64_t>(weight_.nbytes() - values.nbytes() - scales.nbytes()));
       weight_ = values;
       scales_ = scales;
+      if (!spec.bias) bias_ = at::zeros({weight_.size(0)}, sections[0].options());
     }
   }
 
