@@ -49,7 +49,7 @@ class Text(Live):
         ]
         expected = [self.reference(**request) for request in requests]
         self.assertGreater(len({token for tokens in expected for token in tokens}), 30)
-        for layout in ["replica=1", "pipeline=4", "cfg=2,tensor=2"]:
+        for layout in ["replica=1", "pipeline=4", "cfg=2,tensor=2", "cfg=2 --shard-weights"]:
             with self.subTest(layout), self.served(f"--parallel {layout}") as (server, client):
                 with ThreadPoolExecutor(len(requests)) as pool:
                     got = list(pool.map(lambda request: client.complete(**request), requests))

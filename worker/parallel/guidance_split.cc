@@ -8,16 +8,16 @@
 namespace tessera::parallel {
 
 GuidanceSplit::GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair,
-                             at::Tensor no_rows, std::function<void()> sit_out)
+                             at::Tensor no_rows, std::function<void()> sit_out, bool is_conditioned)
     : inner_(inner),
       lane_(lane),
       pair_(pair),
       no_rows_(std::move(no_rows)),
-      sit_out_(std::move(sit_out)) {}
+      sit_out_(std::move(sit_out)), is_conditioned_(is_conditioned) {}
 
 void GuidanceSplit::Admit(Row& row, const std::function<nn::Conditioning()>& encode) {
-  if (row.lane != lane_) return sit_out_();
-  inner_.Admit(row, encode);
+  if (row.lane == lane_) return inner_.Admit(row, encode);
+  if (is_conditioned_) sit_out_();
 }
 
 Prediction GuidanceSplit::Start(const Batch& batch, int pieces) {

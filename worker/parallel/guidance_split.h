@@ -9,9 +9,9 @@ namespace tessera::parallel {
 class GuidanceSplit final : public Denoiser {
  public:
   // `no_rows` is an empty tensor of the denoiser's output: [0, 1, 1, channels]. `pair` is null on
-  // later pipeline stages, which never ask for a prediction. For `sit_out` see StagePlan.
+  // later pipeline stages, which never ask for a prediction. For `sit_out` see StagePlan. Admitting a row is such a pass if the network `is_conditioned`.
   GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair, at::Tensor no_rows,
-                std::function<void()> sit_out);
+                std::function<void()> sit_out, bool is_conditioned);
 
   void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
   Prediction Start(const Batch& batch, int pieces) override;
@@ -22,6 +22,7 @@ class GuidanceSplit final : public Denoiser {
   comm::Communicator* pair_;
   at::Tensor no_rows_;
   std::function<void()> sit_out_;
+  bool is_conditioned_;
 };
 
 }  // namespace tessera::parallel
