@@ -152,6 +152,8 @@ absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1:
         stop.empty() ? Invalid("stop: must not be empty") : CheckText("stop", stop, kMaxStopBytes);
   }
   if (!status.ok()) return status;
+  // A token has at least one byte.
+  order.longest = std::min<int64_t>(context, std::ssize(order.prompt) + settings.max_tokens());
   return order;
 }
 

@@ -14,7 +14,8 @@ Demand Completion::DemandOn(const Layout& /*layout*/) const {
   // Any texts may take a step together. Workers read apart the prompts whose lengths differ.
   return {.keys = [](int /*step*/) { return "text"; },
           .steps = order_.settings.max_tokens(),
-          .priority = order_.priority};
+          .priority = order_.priority,
+          .held = static_cast<double>(order_.longest)};
 }
 
 LogFields Completion::Describe(bool with_prompts) const {

@@ -15,6 +15,7 @@ struct TextOrder {
   uint64_t seed = 0;
   Priority priority = Priority::kNormal;
   worker::v1::TextSettings settings;
+  int64_t longest = 1;  // The most tokens that it may reach, with its prompt.
 };
 
 using CompletionCall = CallFor<v1::CompleteResponse>;

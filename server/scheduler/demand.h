@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string>
 
 namespace tessera::server {
@@ -21,8 +22,11 @@ struct Demand {
   // Of one job, in any unit that a step's time and memory grow with.
   double step_cost = 1;
   Priority priority = Priority::kNormal;
+  // For a job whose memory does not follow its step's time: in any unit that it does follow.
+  std::optional<double> held;
 
   double job_work() const { return steps * step_cost; }
+  double memory_cost() const { return held.value_or(step_cost); }
 };
 
 }  // namespace tessera::server

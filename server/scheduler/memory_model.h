@@ -5,7 +5,7 @@
 namespace tessera::server {
 
 // Learns from a group's reports how much of its spare memory its jobs take. A load is the sum of
-// the step costs of the jobs that the workers hold, and a share of 1 is all of it on the fullest
+// the memory costs of the jobs that the workers hold, and a share of 1 is all of it on the fullest
 // rank.
 //
 // Steps take memory by the load. A job's end, which decodes it, takes more by that job's cost

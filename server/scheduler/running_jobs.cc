@@ -83,14 +83,14 @@ std::vector<std::vector<JobId>> RunningJobs::TakeTurn() {
 
 double RunningJobs::load() const {
   double sum = 0;
-  for (const auto& [id, job] : jobs_) sum += job.steps_left() > 0 ? job.demand->step_cost : 0;
+  for (const auto& [id, job] : jobs_) sum += job.steps_left() > 0 ? job.demand->memory_cost() : 0;
   return sum;
 }
 
 double RunningJobs::largest_cost() const {
   double most = 0;
   for (const auto& [id, job] : jobs_)
-    most = std::max(most, job.steps_left() > 0 ? job.demand->step_cost : 0);
+    most = std::max(most, job.steps_left() > 0 ? job.demand->memory_cost() : 0);
   return most;
 }
 

@@ -123,7 +123,7 @@ std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
       Outstanding& outstanding =
           group.outstanding.emplace_back(Outstanding{group.running.load(), 0});
       for (const auto& [id, job] : group.running.jobs()) {
-        if (job.planned_steps == 0) outstanding.load -= job.demand->step_cost;
+        if (job.planned_steps == 0) outstanding.load -= job.demand->memory_cost();
       }
       for (const std::vector<JobId>& batch : plan.micro_batches) {
         for (const JobId id : batch) {
@@ -131,8 +131,8 @@ std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
           if (job.planned_steps == 1)
             plan.admissions.push_back({id, now - jobs_.at(id).waiting_since});
           if (job.steps_left() > 0) continue;
-          outstanding.load += job.demand->step_cost;
-          outstanding.ending_cost = std::max(outstanding.ending_cost, job.demand->step_cost);
+          outstanding.load += job.demand->memory_cost();
+          outstanding.ending_cost = std::max(outstanding.ending_cost, job.demand->memory_cost());
         }
       }
       plans.push_back(std::move(plan));
@@ -211,8 +211,8 @@ bool Scheduler::TrySeat(JobId id, Job job, std::set<int>& open) {
         job.alone
             ? group.running.jobs().empty() && group.outstanding.empty() && group.removals.empty()
             : load == 0 ||
-                  group.memory.Fits(load + demand.step_cost,
-                                    std::max(demand.step_cost, group.running.largest_cost()));
+                  group.memory.Fits(load + demand.memory_cost(),
+                                    std::max(demand.memory_cost(), group.running.largest_cost()));
     const auto seat = std::tuple(!has_room, *lane, group.running.work_left(), index);
     if (!best || seat < *best) best = seat;
   }

@@ -9,8 +9,7 @@ namespace {
 at::Tensor Fp8Product(const Fp8Matrix& x, const Fp8Matrix& weight, const at::Tensor& bias,
                       at::ScalarType dtype) {
   if (x.values.is_cuda()) {
-    return at::_scaled_mm(x.values, weight.values.t(), x.scales, weight.scales.view({1, -1}),
-                          bias,
+    return at::_scaled_mm(x.values, weight.values.t(), x.scales, weight.scales.view({1, -1}), bias,
                           /*scale_result=*/std::nullopt, dtype, /*use_fast_accum=*/true);
   }
   const auto widen = [](const Fp8Matrix& matrix) {

@@ -36,7 +36,8 @@ at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adap
     const int64_t size = share.defined() ? share.size(1) : 0;
     memory_shares_.push_back({packed_size, size});
     if (!share.defined()) return;
-    // A GPU's attention reads keys where they lie, and faults unless that is a multiple of 16 bytes.
+    // A GPU's attention reads keys where they lie, and faults unless that is a multiple of 16
+    // bytes.
     constexpr int64_t kAlignment = 8;
     const int64_t padding = (kAlignment - size % kAlignment) % kAlignment;
     packed.push_back(padding == 0 ? share : at::constant_pad_nd(share, {0, padding}));

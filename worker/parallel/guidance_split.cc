@@ -13,7 +13,8 @@ GuidanceSplit::GuidanceSplit(Denoiser& inner, int lane, comm::Communicator* pair
       lane_(lane),
       pair_(pair),
       no_rows_(std::move(no_rows)),
-      sit_out_(std::move(sit_out)), is_conditioned_(is_conditioned) {}
+      sit_out_(std::move(sit_out)),
+      is_conditioned_(is_conditioned) {}
 
 void GuidanceSplit::Admit(Row& row, const std::function<nn::Conditioning()>& encode) {
   if (row.lane == lane_) return inner_.Admit(row, encode);

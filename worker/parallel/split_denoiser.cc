@@ -114,7 +114,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (layout.mesh.cfg > 1) {
     guidance_split_ = std::make_unique<GuidanceSplit>(
         *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
-        at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out, network.build_time_embedder != nullptr);
+        at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out,
+        network.build_time_embedder != nullptr);
   }
 
   const int64_t elsewhere = shards_ ? shards_->parameters_saved() : 0;

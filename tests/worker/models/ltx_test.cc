@@ -105,7 +105,8 @@ class AlignmentProbe final : public nn::LayerFactory {
     at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
                        nn::Step& /*step*/) const override {
       for (const at::Tensor& rows : {query, key_value}) {
-        for (const at::Tensor& row : rows.unbind()) offsets.push_back(row.storage_offset() * row.element_size());
+        for (const at::Tensor& row : rows.unbind())
+          offsets.push_back(row.storage_offset() * row.element_size());
       }
       return query;
     }
@@ -118,11 +119,13 @@ TEST(LtxTransformer, AttentionsOperandsAreAlignedAsAGpuNeeds) {
   const nn::Network network = SmallLtxTransformer();
   const AlignmentProbe probe;
   const at::TensorOptions options = at::kBFloat16;
-  nn::Stage stage(network, {0, network.output_id()}, probe, {weights::Checkpoint::Random(), options});
+  nn::Stage stage(network, {0, network.output_id()}, probe,
+                  {weights::Checkpoint::Random(), options});
   const at::Tensor memory = stage.Remember({at::zeros({1, models::kLtxTextTokens, 6}, options),
                                             models::LtxVector({64, 96}, kLtxLatent, 25, 5)});
   nn::Step step = {.extent = {18, 1}};
-  stage.Forward({at::zeros({2, 18, 1, 8}, options)}, at::ones({2}), at::cat({memory, memory}), step);
+  stage.Forward({at::zeros({2, 18, 1, 8}, options)}, at::ones({2}), at::cat({memory, memory}),
+                step);
   EXPECT_EQ(probe.offsets.size(), 16);
   for (const int64_t offset : probe.offsets) EXPECT_EQ(offset % 16, 0) << offset;
 }
