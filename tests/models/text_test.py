@@ -95,17 +95,6 @@ class Text(Live):
             self.assertEqual(replayed.tokens, undisturbed.tokens)
             self.assertEqual(replayed.text, undisturbed.text)
 
-    def test_admission_counts_each_texts_keys_and_values(self):
-        folder = self.scratch / "wide"
-        make_gpt2(folder, n_positions=CONTEXT, n_embd=256, n_layer=2, n_head=4)
-        # 6.5 MB of weights, and 4 MB for each long text.
-        with self.served("--max-batch 16 --max-memory 0.03", folder) as (server, client):
-            client.complete("a", max_new_tokens=8, temperature=0)
-            long = dict(max_new_tokens=1000, temperature=0)
-            with ThreadPoolExecutor(8) as pool:
-                list(pool.map(lambda _: client.complete("a", **long), range(8)))
-            self.assertEqual(server.series("tessera_group_restarts_total"), [0])
-
     def changed(self, name, **config):
         folder = shutil.copytree(self.folder, self.scratch / name)
         saved = json.loads((folder / "config.json").read_text())

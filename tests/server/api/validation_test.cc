@@ -132,6 +132,9 @@ TEST(Validate, HoldsATextToItsLimits) {
   EXPECT_EQ(check("").value().settings.ShortDebugString(),
             "max_tokens: 32 temperature: 1 top_p: 1");
   EXPECT_EQ(check("temperature: 0 top_p: 0").value().settings.ShortDebugString(), "max_tokens: 32");
+  model.mutable_limits()->set_max_prompt_bytes(3);
+  EXPECT_EQ(check("prompt: 'abc' max_tokens: 5").value().longest, 8);
+  EXPECT_EQ(check("prompt: 'abc'").value().longest, 32);
   for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
            {"max_tokens: 0", "max_tokens 0: must be from 1 to 32 (try 1)"},
            {"max_tokens: 33", "max_tokens 33: must be from 1 to 32 (try 32)"},
@@ -141,7 +144,7 @@ TEST(Validate, HoldsATextToItsLimits) {
            {"stop: ''", "stop: must not be empty"},
            {"stop: '" + std::string(257, 'a') + "'",
             "stop of 257 bytes: must be at most 256 bytes"},
-           {"prompt: 'a'", "prompt of 1 bytes: must be at most 0 bytes"}}) {
+           {"prompt: 'abcd'", "prompt of 4 bytes: must be at most 3 bytes"}}) {
     EXPECT_EQ(check(request).status(), absl::InvalidArgumentError(message));
   }
 }

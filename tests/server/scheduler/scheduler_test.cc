@@ -173,6 +173,14 @@ TEST_F(SchedulerTest, MeasuredMemoryLimitsWhatRunsTogether) {
   EXPECT_EQ(Next().micro_batches, Batches({{1, 2, 3}}));
 }
 
+TEST_F(SchedulerTest, JobsWhoseStepsCostTheSameAreAdmittedByWhatTheyHold) {
+  Start({}, /*share_per_cost=*/0.004);
+  Demand long_text = Work();
+  long_text.held = 100;
+  Submit({1, 2, 3}, long_text);
+  EXPECT_EQ(Take()[0].micro_batches, Batches({{1, 2}}));
+}
+
 TEST_F(SchedulerTest, OldBacklogGetsOneSeatAndThenTheMemoryGoesToAHigherPriority) {
   Start({}, /*share_per_cost=*/0.8);
   Submit({1, 2, 3, 4}, Work(4));
