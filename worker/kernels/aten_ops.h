@@ -25,6 +25,7 @@ class AtenOps {
   virtual at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift,
                                     const at::Tensor& mean, const at::Tensor& variance,
                                     const GroupNormParameters& parameters, bool silu) const;
+  virtual Fp8Matrix QuantiseRows(const at::Tensor& matrix) const;
   virtual at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) const;
   virtual at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values,
                                   at::ScalarType dtype) const;

@@ -1,6 +1,5 @@
 #include "worker/kernels/fp8.h"
 
-#include <limits>
 #include <optional>
 
 namespace tessera::kernels {
@@ -19,15 +18,6 @@ at::Tensor Fp8Product(const Fp8Matrix& x, const Fp8Matrix& weight, const at::Ten
 }
 
 }  // namespace
-
-Fp8Matrix QuantiseRows(const at::Tensor& matrix) {
-  constexpr double kLargestFp8 = 448;
-  constexpr double kLeastScale = 1e-20;  // For a row of zeros.
-  const at::Tensor largest = at::linalg_vector_norm(matrix, std::numeric_limits<double>::infinity(),
-                                                    1, /*keepdim=*/true, at::kFloat);
-  const at::Tensor scales = (largest / kLargestFp8).clamp_min_(kLeastScale);
-  return {(matrix / scales).to(at::kFloat8_e4m3fn), scales};
-}
 
 at::Tensor Fp8Linear(const at::Tensor& x, const Fp8Matrix& weight, const at::Tensor& bias,
                      Activation activation, const at::Tensor& residual) {

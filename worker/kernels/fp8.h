@@ -8,13 +8,6 @@
 
 namespace tessera::kernels {
 
-struct Fp8Matrix {
-  at::Tensor values;  // [rows, columns].
-  at::Tensor scales;  // [rows, 1], fp32: what to multiply the values by.
-};
-
-Fp8Matrix QuantiseRows(const at::Tensor& matrix);
-
 // Linear, with x quantised on the way in. On a GPU x is fp16, and the weight's sides are multiples
 // of 16. A CPU rounds the same way and then multiplies in fp32, which saves no time. There must be
 // a bias: without one, LibTorch 2.11 writes bf16 into the fp16 result on Ada and Blackwell.

@@ -246,6 +246,22 @@ at::Tensor FusedOps::GroupNormApply(const at::Tensor& x, const at::Tensor& shift
 
 static_assert(kLevelGroup == gpu::LevelFormat::kGroup);
 
+Fp8Matrix FusedOps::QuantiseRows(const at::Tensor& matrix) const {
+  if (!AreAlike(matrix, {}) || matrix.dim() != 2) return AtenOps::QuantiseRows(matrix);
+  const c10::DeviceGuard on_device(matrix.device());
+  const at::Tensor x = matrix.contiguous();
+  Fp8Matrix result = {x.new_empty(x.sizes(), at::kFloat8_e4m3fn),
+                      x.new_empty({x.size(0), 1}, at::kFloat)};
+  gpu::QuantiseRows({.element = ElementOf(x),
+                     .rows = x.size(0),
+                     .channels = x.size(1),
+                     .x = DataOf(x),
+                     .values = result.values.data_ptr(),
+                     .scales = result.scales.data_ptr<float>()},
+                    gpu::CurrentStream());
+  return result;
+}
+
 at::Tensor FusedOps::EncodeLevels(const at::Tensor& x, const LevelRule& rule) const {
   if (!AreAlike(x, {}) || rule.dither) return AtenOps::EncodeLevels(x, rule);
   const c10::DeviceGuard on_device(x.device());

@@ -23,6 +23,7 @@ class FusedOps final : public AtenOps {
   at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
                             const at::Tensor& variance, const GroupNormParameters& parameters,
                             bool silu) const override;
+  Fp8Matrix QuantiseRows(const at::Tensor& matrix) const override;
   at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) const override;
   at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values,
                           at::ScalarType dtype) const override;

@@ -42,6 +42,10 @@ at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at
   return OpsFor(x.device()).GroupNormApply(x, shift, mean, variance, parameters, silu);
 }
 
+Fp8Matrix QuantiseRows(const at::Tensor& matrix) {
+  return OpsFor(matrix.device()).QuantiseRows(matrix);
+}
+
 at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) {
   return OpsFor(x.device()).EncodeLevels(x, rule);
 }

@@ -77,6 +77,14 @@ at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at
                           const at::Tensor& variance, const GroupNormParameters& parameters,
                           bool silu);
 
+struct Fp8Matrix {
+  at::Tensor values;  // [rows, columns], e4m3.
+  at::Tensor scales;  // [rows, 1], fp32: what to multiply the values by.
+};
+
+// Scales each row so that its largest magnitude is e4m3's.
+Fp8Matrix QuantiseRows(const at::Tensor& matrix);
+
 // The values that share a minimum and a scale.
 inline constexpr int64_t kLevelGroup = 256;
 

@@ -1,6 +1,7 @@
 # One suite in two programs: with the kernels as nvcc compiles them, and as plain C++.
 add_library(kernel_suite OBJECT
-  fused_group_norm_test.cc fused_layers_test.cc fused_levels_test.cc kernel_test.cc)
+  fused_fp8_test.cc fused_group_norm_test.cc fused_layers_test.cc fused_levels_test.cc
+  kernel_test.cc)
 target_link_libraries(kernel_suite PUBLIC GTest::gtest_main tessera_fused_ops)
 tessera_use_aten(kernel_suite)
 

@@ -59,6 +59,8 @@ TEST_P(OnGpu, AGraphReplaysEveryOperationBitForBit) {
     h = fused.GroupNormApply(h, {}, moments.select(1, 0), kernels::VarianceOf(moments), norm,
                              false);
     h = fused.DecodeLevels(fused.EncodeLevels(h.view({-1, 64}), {8}), 8, 64, GetParam()).view_as(x);
+    const auto [values, scales] = fused.QuantiseRows(h.view({-1, 64}));
+    h = (values.to(at::kFloat) * scales).to(GetParam()).view_as(x);
     h = fused.LayerNorm(h, norm.weight, norm.bias, 1e-5);
     h = fused.Linear(h, weight, {}, Activation::kGeglu, {});
     return fused.Linear(h, weight.slice(0, 64), norm.bias, Activation::kNone, x);

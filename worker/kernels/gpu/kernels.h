@@ -45,6 +45,19 @@ struct LayerNormArguments {
 };
 void LayerNorm(const LayerNormArguments& arguments, Stream stream);
 
+inline constexpr float kLargestFp8 = 448;
+inline constexpr float kLeastFp8Scale = 1e-20F;  // For a row of zeros.
+
+struct QuantiseRowsArguments {
+  Element element;
+  int64_t rows;
+  int64_t channels;
+  const void* x;  // [rows, channels]
+  void* values;   // [rows, channels], e4m3.
+  float* scales;  // [rows]
+};
+void QuantiseRows(const QuantiseRowsArguments& arguments, Stream stream);
+
 inline constexpr int64_t kMaxChannelsPerGroup = 128;
 inline constexpr int64_t kScratchPerGroup = 1024;
 

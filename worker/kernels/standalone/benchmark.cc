@@ -96,6 +96,10 @@ class Benchmark {
             [&](const AtenOps& ops) { return ops.LayerNorm(x, weight, weight, 1e-5); });
     Compare("GEGLU", wide,
             [&](const AtenOps& ops) { return ops.Activate(wide, Activation::kGeglu); });
+    for (const int64_t width : {channels, 4 * channels}) {
+      const at::Tensor rows = Picture({level.batch, level.side, width}).flatten(0, -2);
+      Compare("to fp8", rows, [&](const AtenOps& ops) { return ops.QuantiseRows(rows).values; });
+    }
     Product("linear, QKV", x, 3 * channels, Activation::kNone, {});
     Product("linear with residual", Picture(level), channels, Activation::kNone, x);
     Product("linear with GEGLU", x, 8 * channels, Activation::kGeglu, {});

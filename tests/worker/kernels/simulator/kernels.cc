@@ -3,3 +3,4 @@
 #include "worker/kernels/gpu/group_norm.cu"
 #include "worker/kernels/gpu/layer_norm.cu"
 #include "worker/kernels/gpu/levels.cu"
+#include "worker/kernels/gpu/quantise_rows.cu"

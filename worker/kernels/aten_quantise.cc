@@ -1,7 +1,8 @@
-// Quantisation to levels in plain ATen.
+// Quantisation, to fp8 and to levels, in plain ATen.
 #include <limits>
 
 #include "worker/kernels/aten_ops.h"
+#include "worker/kernels/gpu/kernels.h"
 
 namespace tessera::kernels {
 namespace {
@@ -24,6 +25,13 @@ at::Tensor Dither(const at::Tensor& groups, const at::Generator& generator) {
 }
 
 }  // namespace
+
+Fp8Matrix AtenOps::QuantiseRows(const at::Tensor& matrix) const {
+  const at::Tensor largest = at::linalg_vector_norm(matrix, std::numeric_limits<double>::infinity(),
+                                                    1, /*keepdim=*/true, at::kFloat);
+  const at::Tensor scales = (largest / gpu::kLargestFp8).clamp_min_(gpu::kLeastFp8Scale);
+  return {(matrix / scales).to(at::kFloat8_e4m3fn), scales};
+}
 
 at::Tensor AtenOps::EncodeLevels(const at::Tensor& x, const LevelRule& rule) const {
   const auto& [bits, deviations, dither] = rule;
