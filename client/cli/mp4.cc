@@ -22,7 +22,7 @@ absl::Status RunFfmpeg(std::vector<std::string> arguments) {
 
 absl::Status CheckFfmpeg() {
   const absl::Status status = RunFfmpeg({"-version"});
-  if (status.ok()) return status;
+  if (status.ok()) return absl::OkStatus();
   return absl::FailedPreconditionError(
       absl::StrCat("an .mp4 needs ffmpeg on the PATH: install it, or end --out in .webp or .png (",
                    status.message(), ")"));

@@ -93,7 +93,7 @@ auto Routes::Open(const HttpRequest& request) {
 template <typename Request, typename Response>
 Route Routes::Mirror(const HttpRequest& request) {
   const auto call = Open<Request, Response>(request);
-  const auto handle = [this, call](HttpBody whole, const std::shared_ptr<HttpReply>& reply) {
+  const auto handle = [this, call](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
     Read(std::move(whole), [call, reply](const HttpBody& body) {
       absl::Status door = call->admission();
       door.Update(body.status);

@@ -75,7 +75,7 @@ class T5Encoder::Layer {
     const at::Tensor attended = parts.narrow(3, 0, bias.size(3));
     const at::Tensor scores = at::matmul(parts[0], attended[1].mT()) + bias;
     const at::Tensor mixed = at::matmul(scores.softmax(-1), attended[2]).to(x.scalar_type());
-    const at::Tensor y = attention_out_->Forward(mixed.transpose(1, 2).flatten(2), step);
+    at::Tensor y = attention_out_->Forward(mixed.transpose(1, 2).flatten(2), step);
     if (!is_fp16_) return y;
     const float most = std::numeric_limits<at::Half>::max();
     return y.clamp(-most, most).to(at::kFloat);

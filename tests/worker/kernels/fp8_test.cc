@@ -23,7 +23,7 @@ TEST_P(Fp8Linear, IsExactForSmallWholeNumbersAndKeepsTokensApart) {
   at::manual_seed(0);
   // Up to 7, with a 7 in each row, so that every scale is a power of two.
   const auto draw = [](at::IntArrayRef shape) {
-    const at::Tensor values = at::randint(-2, 3, shape, at::kFloat);
+    at::Tensor values = at::randint(-2, 3, shape, at::kFloat);
     values.select(-1, 0).fill_(7);
     return values;
   };

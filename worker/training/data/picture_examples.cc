@@ -85,6 +85,7 @@ class FolderExamples final : public PictureExamples {
  private:
   void Describe() const {
     std::vector<std::string> counts;
+    counts.reserve(no_caption_.size());
     for (const auto& [bucket, text] : no_caption_) {
       counts.push_back(absl::StrCat(std::ranges::count(buckets_, bucket), " at ",
                                     sizes_[bucket].width, "x", sizes_[bucket].height));

@@ -33,7 +33,7 @@ bool Operations::Compresses(const Tensors& inputs) const {
 }
 
 Operations::Kept Operations::Keep(const at::Tensor& x) const {
-  const at::Tensor values = x.defined() ? x.detach() : x;
+  at::Tensor values = x.defined() ? x.detach() : x;
   // One vector for each example, such as the timestep's, is too small to matter.
   if (!codec_.is_lossy() || !x.defined() || x.dim() <= 2) return [values] { return values; };
   return

@@ -18,6 +18,7 @@ namespace {
 // By parameters, of which the first and the last stage each have the embedding's too.
 SegmentRange OwnSegments(const models::TextModel& model, const comm::Communicator& stages) {
   std::vector<int64_t> costs;
+  costs.reserve(model.network.segments.size());
   for (const SegmentShape& segment : model.network.segments) costs.push_back(segment.parameters());
   costs.front() += model.spec.vocabulary * model.spec.channels;
   costs.back() += model.spec.vocabulary * model.spec.channels;
