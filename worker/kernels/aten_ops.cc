@@ -24,6 +24,26 @@ at::Tensor MeanSquare(const at::Tensor& pixels) {
          pixels.size(1);
 }
 
+// x weight' + bias, of matrices. For 4 to 15 rows, such as the next tokens of a few texts, MKL
+// takes time as if it read the weight once for every three rows. Given blocks of the weight that
+// stay in the cache, it needs as little as half of that.
+at::Tensor Product(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+  constexpr int64_t kBlock = 32;
+  constexpr int64_t kLeastUncached = 1 << 19;  // 2 MB.
+  const int64_t blocks = weight.size(0) / kBlock;
+  if (!x.is_cpu() || x.scalar_type() != at::kFloat || x.size(0) < 4 || x.size(0) > 15 ||
+      weight.numel() < kLeastUncached || c10::GradMode::is_enabled()) {
+    return at::linear(x, weight, bias);
+  }
+  const at::Tensor in_blocks =
+      weight.slice(0, 0, blocks * kBlock).unflatten(0, {blocks, kBlock}).mT();
+  const at::Tensor y =
+      at::cat({at::bmm(x.expand({blocks, -1, -1}), in_blocks).transpose(0, 1).flatten(1),
+               at::linear(x, weight.slice(0, blocks * kBlock))},
+              1);
+  return bias.defined() ? y.add_(bias) : y;
+}
+
 // [batch, ..., heads * head_size] to [batch, heads, tokens, head_size], without a copy.
 at::Tensor SplitHeads(const at::Tensor& x, int64_t head_size) {
   return x.flatten(1, -2).unflatten(-1, {-1, head_size}).transpose(1, 2);
@@ -60,7 +80,7 @@ at::Tensor AtenOps::Activate(at::Tensor x, Activation activation) const {
 at::Tensor AtenOps::Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
                            Activation activation, const at::Tensor& residual) const {
   // As a matrix, so that the bias always goes into the product's epilogue.
-  const at::Tensor product = at::linear(x.flatten(0, -2), weight, bias);
+  const at::Tensor product = Product(x.flatten(0, -2), weight, bias);
   const at::Tensor y = Activate(product, activation).unflatten(0, x.sizes().slice(0, x.dim() - 1));
   return residual.defined() ? y.add_(residual) : y;
 }

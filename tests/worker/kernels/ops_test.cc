@@ -1,5 +1,7 @@
 #include "worker/kernels/ops.h"
 
+#include <utility>
+
 #include <c10/core/GradMode.h>
 
 #include "tests/support/tensors.h"
@@ -13,6 +15,24 @@ at::Tensor NormalizeInHalves(const at::Tensor& x, const at::Tensor& shift,
   return kernels::GroupNormApply(x, shift, moments.select(1, 0), kernels::VarianceOf(moments),
                                  parameters,
                                  /*silu=*/true);
+}
+
+// Small whole numbers, whose sums are exact in any order.
+TEST(Linear, FewRowsByALargeWeightOfAnyHeight) {
+  at::manual_seed(0);
+  const c10::NoGradGuard as_in_a_worker;
+  const auto whole = [](at::IntArrayRef shape) { return at::randint(-2, 3, shape, at::kFloat); };
+  for (const auto& [out, in] : {std::pair(768, 768), {1041, 520}, {17, 40000}}) {
+    const at::Tensor weight = whole({out, in});
+    for (const int64_t rows : {3, 4, 15, 16}) {
+      const at::Tensor x = whole({rows, 1, in});
+      for (const at::Tensor& bias : {at::Tensor(), whole({out})}) {
+        const at::Tensor y = kernels::Linear(x, weight, bias, kernels::Activation::kNone, {});
+        EXPECT_TRUE(y.is_contiguous() && at::equal(y, at::linear(x, weight, bias)))
+            << x.sizes() << " by " << weight.sizes();
+      }
+    }
+  }
 }
 
 TEST(GroupNorm, HalvesEqualTheWhole) {

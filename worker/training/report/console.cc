@@ -24,11 +24,11 @@ void TrainingBar::Show(std::span<const float> losses, const Figures& figures) {
   const int64_t filled = done * kCells / steps_;
   if (!on_terminal_ && done > 1 && filled == (done - 1) * kCells / steps_) return;
   const double seconds = figures.ranks()[0].seconds;
-  const std::string line = absl::StrFormat(
-      "[%s%s] %d/%d, loss %.4f, %.2f s a step, %s left", std::string(filled, '#'),
-      std::string(kCells - filled, '.'), done, steps_, RecentLoss(losses), seconds,
-      absl::FormatDuration(
-          absl::Seconds(std::llround(seconds * static_cast<double>(steps_ - done)))));
+  const int64_t left = std::llround(seconds * static_cast<double>(steps_ - done));
+  const std::string line =
+      absl::StrFormat("[%s%s] %d/%d, loss %.4f, %.2f s a step, %s left", std::string(filled, '#'),
+                      std::string(kCells - filled, '.'), done, steps_, RecentLoss(losses), seconds,
+                      left == 0 ? "0s" : absl::FormatDuration(absl::Seconds(left)));
   std::cerr << (on_terminal_ ? "\r" + line + "\x1B[K" : line + "\n");
   is_line_open_ = on_terminal_;
 }
