@@ -244,8 +244,6 @@ at::Tensor FusedOps::GroupNormApply(const at::Tensor& x, const at::Tensor& shift
   return y;
 }
 
-static_assert(kLevelGroup == gpu::LevelFormat::kGroup);
-
 Fp8Matrix FusedOps::QuantiseRows(const at::Tensor& matrix) const {
   if (!AreAlike(matrix, {}) || matrix.dim() != 2) return AtenOps::QuantiseRows(matrix);
   const c10::DeviceGuard on_device(matrix.device());
@@ -261,6 +259,8 @@ Fp8Matrix FusedOps::QuantiseRows(const at::Tensor& matrix) const {
                     gpu::CurrentStream());
   return result;
 }
+
+static_assert(kLevelGroup == gpu::LevelFormat::kGroup);
 
 at::Tensor FusedOps::EncodeLevels(const at::Tensor& x, const LevelRule& rule) const {
   if (!AreAlike(x, {}) || rule.dither) return AtenOps::EncodeLevels(x, rule);
