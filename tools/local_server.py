@@ -4,6 +4,7 @@ import contextlib
 import json
 import re
 import shlex
+import socket
 import subprocess
 import tempfile
 import time
@@ -57,11 +58,24 @@ class Server:
 
 
 @contextlib.contextmanager
-def serve(flags: str) -> Iterator[Server]:
+def held_address() -> Iterator[str]:
+    """A loopback port for a server that starts later, or again.
+
+    One that is merely free can be given to any other process. Linux gives out no port that a socket
+    is bound to, yet lets a server with SO_REUSEADDR listen there, as this socket does not.
+    """
+    with socket.socket() as holder:
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        yield f"127.0.0.1:{holder.getsockname()[1]}"
+
+
+@contextlib.contextmanager
+def serve(flags: str, http: str = "127.0.0.1:0") -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         ready = Path(folder) / "ready.json"
         command = [str(BIN / "tessera-server"), *shlex.split(flags), "--ready-file", str(ready)]
-        command += ["--listen", "127.0.0.1:0", "--http", "127.0.0.1:0", "--drain-timeout", "0"]
+        command += ["--listen", "127.0.0.1:0", "--http", http, "--drain-timeout", "0"]
         with subprocess.Popen(command, stderr=log) as process:
             try:
                 while not ready.exists():

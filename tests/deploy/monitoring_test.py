@@ -11,7 +11,7 @@ import urllib.error
 import urllib.parse
 import urllib.request
 
-from support import CHART, ROOT, Case, free_address, helm_template, main, read_yaml
+from support import CHART, ROOT, Case, helm_template, main, read_yaml
 
 KEY = "a-key-for-prometheus"
 JOB = "art/tessera"  # As the Prometheus Operator names the chart's.
@@ -48,7 +48,7 @@ class Scraped(Case):
         job |= {"job_name": JOB, "static_configs": [{"targets": [self.http]}]}
         job["authorization"]["credentials_file"] = "key"
         (self.scratch / "prometheus.yml").write_text(json.dumps(config))
-        self.prometheus = free_address()
+        self.prometheus = self.hold_address()
         flags = f"--config.file prometheus.yml --web.listen-address {self.prometheus}"
         self.start("prometheus", ["prometheus", *flags.split(), "--storage.tsdb.path", "data"])
         self.wait_until(lambda: "ready to receive web requests" in self.logs())
@@ -76,7 +76,7 @@ class Scraped(Case):
 
     def serve_load(self):
         (self.scratch / "key").write_text(KEY + "\n")
-        self.grpc, self.http, self.moment = free_address(), free_address(), {}
+        self.grpc, self.http, self.moment = self.hold_address(), self.hold_address(), {}
         flags = f"--listen {self.grpc} --http {self.http} --api-keys-file key --ready-file ready"
         flags += " --device cpu --parallel cfg=2 --threads 1 --max-batch 2"
         self.start("server", ["tessera-server", *flags.split()])

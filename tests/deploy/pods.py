@@ -3,7 +3,7 @@
 import base64
 import re
 
-from support import free_address, image_variables
+from support import image_variables
 
 
 class Node:
@@ -14,7 +14,7 @@ class Node:
         if made := rendered.get("Secret"):
             files = {key: base64.b64decode(value).decode() for key, value in made["data"].items()}
             self.secrets[made["metadata"]["name"]] = files
-        self.addresses = {port: free_address() for port in (8000, 50051, 50052)}
+        self.addresses = {port: case.hold_address() for port in (8000, 50051, 50052)}
 
     def folder_of(self, volume):
         if "hostPath" in volume:

@@ -2,7 +2,7 @@
 
 import json
 
-from support import PATH, ROOT, Case, free_address, main
+from support import PATH, ROOT, Case, main
 
 SRUN = """#!/bin/bash
 echo "$*" >srun.log
@@ -30,7 +30,7 @@ class Slurm(Case):
             "SLURMD_NODENAME": "127.0.0.1",
             "TESSERA_LISTEN": "127.0.0.1:0",
             "TESSERA_HTTP": "127.0.0.1:0",
-            "TESSERA_WORKER_LISTEN": free_address(),
+            "TESSERA_WORKER_LISTEN": self.hold_address(),
         }
         return self.start("job", [ROOT / "deploy/slurm.sh", *flags], variables)
 

@@ -5,7 +5,6 @@ import os
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import sys
 import tempfile
@@ -26,7 +25,7 @@ def skip(reason):
 
 try:
     import yaml
-    from local_server import BIN
+    from local_server import BIN, held_address
     from PIL import Image
 except ImportError as error:
     skip(f"{error}: see tools/requirements/reference.txt")
@@ -42,11 +41,6 @@ def main(*programs):
 
 def read_yaml(path):
     return yaml.safe_load(Path(path).read_text())
-
-
-def free_address():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return f"127.0.0.1:{listener.getsockname()[1]}"
 
 
 def image_variables(target):
@@ -74,6 +68,9 @@ def end_with_children(process):
 class Case(unittest.TestCase):
     def setUp(self):
         self.scratch = Path(self.enterContext(tempfile.TemporaryDirectory()))
+
+    def hold_address(self):
+        return self.enterContext(held_address())
 
     def start(self, name, command, variables=None, cwd=None):
         """Starts a process that has no variables but those given, PATH and HOME."""

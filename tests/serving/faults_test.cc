@@ -4,6 +4,7 @@
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
+#include "tests/support/held_address.h"
 #include "tests/support/pictures.h"
 #include "tests/support/test_server.h"
 
@@ -110,8 +111,9 @@ TEST(Faults, DrainingEndsAtItsTimeout) {
 }
 
 TEST(Faults, ClientCarriesARequestOverToTheNextServer) {
-  auto server = std::make_unique<TestServer>("--max-batch 1");
-  const std::string address = server->address();
+  const HeldAddress held;
+  const std::string& address = held.text();
+  auto server = std::make_unique<TestServer>("--max-batch 1 --listen " + address);
   std::vector<uint64_t> seeds;
   int retries = 0;
   const auto on_image = [&](const v1::Image& image, const std::string& /*file*/) {

@@ -21,9 +21,9 @@ from PIL import Image  # noqa: E402
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools"))
 
-from local_server import BIN, serve  # noqa: E402
+from local_server import BIN, held_address, serve  # noqa: E402
 
-__all__ = ["BIN", "PHONE", "ROOT", "PageTest", "Tab", "chromium", "expect", "serve"]
+__all__ = ["BIN", "PHONE", "ROOT", "PageTest", "Tab", "chromium", "expect", "held_address", "serve"]
 
 PATIENCE_MS = 90_000
 DESKTOP = {"viewport": {"width": 1280, "height": 820}}

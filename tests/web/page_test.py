@@ -8,7 +8,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from browser import BIN, PHONE, PageTest, expect, serve
+from browser import BIN, PHONE, PageTest, expect, held_address, serve
 
 PROMPT = "green hills at dawn"
 QUICK = {"prompt": PROMPT, "width": 64, "height": 64, "steps": 2}
@@ -122,7 +122,8 @@ class Troubles(PageTest):
     def test_keys_the_queue_and_a_server_that_comes_and_goes(self):
         keys = Path(self.enterContext(tempfile.TemporaryDirectory())) / "keys"
         keys.write_text(KEY)
-        with serve(f"--device cpu --max-batch 1 --api-keys-file {keys}") as server:
+        http = self.enterContext(held_address())
+        with serve(f"--device cpu --max-batch 1 --api-keys-file {keys}", http) as server:
             tab = self.open(server.http, refusals=["Failed to load resource"])
             tab["#key"].fill("not-the-key")
             tab.press("Connect")
@@ -149,7 +150,7 @@ class Troubles(PageTest):
         expect(tab[".tile .seed"]).to_have_text(["1"])
 
         # No worker ever joins this one.
-        waiting = [BIN / "tessera-server", "--device", "cpu", "--http", server.http]
+        waiting = [BIN / "tessera-server", "--device", "cpu", "--http", http]
         waiting += ["--listen", "127.0.0.1:0", "--worker-listen", "127.0.0.1:0"]
         with subprocess.Popen([*waiting, "--worker-token-file", keys]) as process:
             try:
