@@ -1,4 +1,9 @@
+# Apart, since RESTinio's headers are slow to compile. Its parsers need nothing linked.
+tessera_library(multipart SOURCES multipart.cc DEPS absl::statusor absl::str_format)
+target_link_libraries(tessera_multipart PRIVATE fmt::fmt-header-only)
+target_include_directories(tessera_multipart SYSTEM PRIVATE ${restinio_include})
+
 tessera_library(http
   SOURCES body_reader.cc errors.cc exchange.cc field_reader.cc http_server.cc images_mask.cc
           images_reply.cc images_request.cc origin.cc poller.cc proto_json.cc routes.cc
-  DEPS tessera_api tessera_web nlohmann_json::nlohmann_json PkgConfig::microhttpd)
+  DEPS tessera_api tessera_multipart tessera_web nlohmann_json::nlohmann_json PkgConfig::microhttpd)

@@ -12,7 +12,7 @@ Exchange::Exchange(MHD_Connection* connection, const HttpRequest& request, Route
       socket_(MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd),
       poller_(std::move(poller)),
       route_(std::move(route)),
-      reader_(connection, request, route_.max_body_bytes, std::move(buffered)) {}
+      reader_(request, route_.max_body_bytes, std::move(buffered)) {}
 
 bool Exchange::OnHeaders() { return !reader_.may_skip() || OnBody({}); }
 

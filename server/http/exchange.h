@@ -11,6 +11,8 @@
 #include "server/http/message.h"
 #include "server/http/poller.h"
 
+struct MHD_Connection;
+
 namespace tessera::server {
 
 // One request and its reply, as libmicrohttpd drives them. While there is nothing to send, the

@@ -14,6 +14,7 @@
 #include "server/http/errors.h"
 #include "server/http/field_reader.h"
 #include "server/http/images_mask.h"
+#include "server/http/multipart.h"
 
 namespace tessera::server {
 namespace {
@@ -60,9 +61,10 @@ void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
 
 absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
                                v1::GenerateRequest& request) {
-  if (options.is_edit && !body.is_form)
+  if (options.is_edit && !body.is_form())
     return Invalid("an edit must be sent as multipart/form-data, with the file in `image`");
-  absl::StatusOr<FormFields> given = body.is_form ? std::move(body.form) : FieldsOfJson(body.text);
+  absl::StatusOr<FormFields> given =
+      body.is_form() ? FieldsOfMultipart(body.type, std::move(body.text)) : FieldsOfJson(body.text);
   if (!given.ok()) return given.status();
   FieldReader fields(*std::move(given));
   ReadImageSettings(fields, request);

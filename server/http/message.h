@@ -8,6 +8,7 @@
 #include <string>
 
 #include <absl/status/status.h>
+#include <absl/strings/match.h>
 
 namespace tessera::server {
 
@@ -27,10 +28,11 @@ struct HttpRequest {
 using FormFields = std::map<std::string, std::string>;
 
 struct HttpBody {
+  bool is_form() const { return absl::StartsWithIgnoreCase(type, "multipart/form-data"); }
+
   absl::Status status;  // Why it was not read.
-  bool is_form = false;
-  FormFields form;             // Of multipart/form-data.
-  std::string text;            // Of any other type.
+  std::string type;     // The Content-Type header.
+  std::string text;
   std::shared_ptr<void> held;  // Counts against the server's bound until it is let go.
 };
 

@@ -74,7 +74,7 @@ Routes::Query Routes::OfModel(
 }
 
 void Routes::Read(HttpBody body, std::function<void(HttpBody)> read) {
-  if (!body.is_form && body.text.size() <= kQuickBodyBytes) return read(std::move(body));
+  if (!body.is_form() && body.text.size() <= kQuickBodyBytes) return read(std::move(body));
   const auto shared = std::make_shared<HttpBody>(std::move(body));
   reader_.Post([shared, read = std::move(read)] { read(std::move(*shared)); });
 }

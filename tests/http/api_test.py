@@ -2,6 +2,7 @@
 
 import base64
 import json
+import re
 import unittest
 
 from doors import ENDLESS, QUICK, DoorTest, Image, events_of, eventually, file_of, openai, picture
@@ -149,6 +150,29 @@ class Api(DoorTest):
             self.assertEqual(caught.exception.param, name)
             self.assertRegex(caught.exception.body["message"], f"^{name}[ :]")
 
+    def test_forms_as_other_clients_write_them(self):
+        file = file_of(Image.linear_gradient("L").resize((32, 32)))
+        fields = {"prompt": "rød sky", "strength": 0.7, "user": ""} | SETTINGS
+        form = b"".join(part(name.encode(), str(value).encode()) for name, value in fields.items())
+        form += b'--cut\r\ncontent-disposition: form-data; name="image"; filename="a.png"\r\n'
+        form += b"Content-Type: image/png\r\n\r\n%s\r\n--cut--\r\n" % file
+        unquoted = form.replace(b'"a.png"', b"a.png; filename*=utf-8''a.png")
+        unquoted = re.sub(rb'name="(\w+)"', rb"name=\1", unquoted)
+        expected = self.edit(file).data[0].b64_json
+        for style, parameters, body in [
+            (".NET", 'boundary="cut"', unquoted),
+            ("charset last", "boundary=cut; charset=UTF-8", form),
+            ("charset first", "charset=UTF-8;BOUNDARY=cut", form),
+            ("no last line end", "boundary=cut", form.removesuffix(b"\r\n")),
+            ("text around", "boundary=cut", b"before\r\n" + form + b"after"),
+            ("file name", "boundary=cut", form.replace(b"a.png", 'ø; name=\\"b\\".png'.encode())),
+        ]:
+            with self.subTest(style):
+                headers = {"Content-Type": f"multipart/form-data; {parameters}"}
+                reply = json.load(self.call("/v1/images/edits", body, headers))
+                self.assertNotIn("error", reply)
+                self.assertEqual(reply["data"][0]["b64_json"], expected)
+
     def test_malformed_bodies(self):
         generations, edits = "/v1/images/generations", "/v1/images/edits"
         for path, body, headers, words in [
@@ -170,7 +194,16 @@ class Api(DoorTest):
             (edits, part(b"prompt", b"") + part(b"image", b"cut short"), FORM, "not whole"),
             (edits, part(b"prompt", b"") + b"--cut--\r\n", FORM, "image: give"),
             (edits, part(b"prompt", b"\xff") + b"--cut--\r\n", FORM, "UTF-8"),
-            (edits, b"".join(part(b"%d" % i, b"") for i in range(99)), FORM, "at most 64"),
+            (edits, part(b"prompt", b"") * 2 + b"--cut--", FORM, 'more than one "prompt"'),
+            (edits, b"--cut\r\nA: b\r\n\r\n\r\n--cut--", FORM, "must name its part"),
+            (edits, b"--cut\r\nA b\r\n\r\n\r\n--cut--", FORM, "malformed header"),
+            (edits, b"--cut\r\n" + b"A:\r\n" * 10**6 + b"\r\n\r\n--cut--", FORM, "at most 16384"),
+            (
+                edits,
+                b"".join(part(b"%d" % i, b"") for i in range(65)) + b"--cut--",
+                FORM,
+                "at most 64",
+            ),
         ]:
             with self.subTest(words, body=repr(body)[:60]):
                 self.assert_refused(self.call(path, body, headers), 400, words)

@@ -1,12 +1,13 @@
 #pragma once
 
-#include <arpa/inet.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cerrno>
 #include <string>
 #include <system_error>
+
+#include <arpa/inet.h>
 
 namespace tessera::testing {
 
