@@ -54,6 +54,12 @@ class Install(unittest.TestCase):
             if file.is_file() and not file.is_symlink():
                 self.assertEqual(mention.findall(file.read_bytes()), [], file)
 
+    def test_the_archive_has_the_licences_of_what_it_carries(self):
+        licences = self.unpacked / "share/doc/tessera/licences"
+        for name in ("absl", "grpc", "icu", "microhttpd", "restinio", "sentencepiece", "webp"):
+            self.assertIn("Copyright", min(licences.glob(f"lib{name}*")).read_text())
+        self.assertIn("Apache License", (licences / "common-licenses/Apache-2.0").read_text())
+
     def test_a_missing_or_wrong_libtorch_is_named(self):
         tree = self.copy("bare")
         setup = tree / "bin/tessera-setup"
