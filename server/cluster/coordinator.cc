@@ -48,6 +48,7 @@ void Coordinator::Start(const WorkerDoor& door) {
     groups_.push_back(std::make_unique<WorkerGroup>(index, context));
     groups_.back()->Start();
   }
+  CountGroups();
   Every(options_.timeouts.silence / kBeatsPerTimeout, &Coordinator::Beat);
   Every(absl::Milliseconds(250), &Coordinator::AttendToWaitingClients);
 }
@@ -188,9 +189,15 @@ v1::ClusterInfo Coordinator::Describe() const {
   return info;
 }
 
+void Coordinator::CountGroups() {
+  const auto up = static_cast<int>(std::ranges::count_if(groups_, &WorkerGroup::serving));
+  metrics_.SetGroups(up, options_.layout.mesh.replica - up);
+}
+
 void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
   if (!is_stopping_) model_ = AsServed(model, options_);
   scheduler_.OnGroupUp(group);
+  CountGroups();
   hooks_.on_change();
   Dispatch();
 }
@@ -202,6 +209,7 @@ void Coordinator::OnGroupDown(int group, const WorkerGroup::Failure& failure) {
             absl::StrCat("this request brought the workers down, also when replayed alone: ",
                          failure.cause.message())});
   }
+  CountGroups();
   hooks_.on_change();
   Dispatch();
 }

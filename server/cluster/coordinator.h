@@ -72,6 +72,7 @@ class Coordinator final : private WorkerGroup::Listener {
   void TryDeliver(JobId job);
   void Finish(Requests::iterator request, const absl::Status& status);
   void Dispatch();
+  void CountGroups();
 
   const ClusterOptions options_;
   EventLoop& loop_;

@@ -57,6 +57,8 @@ Metrics::Metrics()
       queued_(Define<Gauge>(registry_, "tessera_queued_images", "Pictures waiting for workers.")
                   .Add({})),
       running_(Define<Gauge>(registry_, "tessera_running_images", "Pictures being made.").Add({})),
+      groups_(
+          Define<Gauge>(registry_, "tessera_groups", "Groups of workers, by whether they serve.")),
       restarts_(Define<Counter>(registry_, "tessera_group_restarts_total",
                                 "Times that a group of workers failed and was started again.")
                     .Add({})),
@@ -142,6 +144,11 @@ void Metrics::RecordUsage(int rank, const worker::v1::Usage& usage) {
 }
 
 void Metrics::RecordRestart() { restarts_.Increment(); }
+
+void Metrics::SetGroups(int up, int down) {
+  groups_.Add({{"state", "up"}}).Set(up);
+  groups_.Add({{"state", "down"}}).Set(down);
+}
 
 void Metrics::SetLoad(int queued, int running) {
   queued_.Set(queued);

@@ -30,6 +30,7 @@ class Metrics {
   void RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report);
   void RecordUsage(int rank, const worker::v1::Usage& usage);
   void RecordRestart();
+  void SetGroups(int up, int down);
   void SetLoad(int queued, int running);
 
  private:
@@ -43,6 +44,7 @@ class Metrics {
   prometheus::Histogram& batch_size_;
   prometheus::Gauge& queued_;
   prometheus::Gauge& running_;
+  prometheus::Family<prometheus::Gauge>& groups_;
   prometheus::Counter& restarts_;
   prometheus::Counter& tokens_;
   prometheus::Family<prometheus::Gauge>& allocated_bytes_;

@@ -112,3 +112,18 @@ tests:
               summary: Workers of bad keep failing
               description: Three or more restarts in 15 minutes. The log names the rank and the cause.
       - {alertname: TesseraWorkersRestarting, eval_time: 35m}
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_groups{state="down", instance="bad"}', values: 0 1x40}
+      - {series: 'tessera_groups{state="down", instance="loading"}', values: 2x20 0x20}
+      - {series: 'tessera_groups{state="up", instance="whole"}', values: 2x40}
+    alert_rule_test:
+      - {alertname: TesseraReplicaDown, eval_time: 30m}
+      - alertname: TesseraReplicaDown
+        eval_time: 32m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad lacks 1 of its replicas
+              description: "`tessera status` names the ranks that are not ready."

@@ -113,5 +113,24 @@ TEST(Observability, ReadinessFollowsTheWorkers) {
   EXPECT_TRUE(Eventually([&] { return Health(server, "") == HealthCheckResponse::SERVING; }));
 }
 
+TEST(Observability, ReplicaThatIsDownShowsWhileTheServerIsReady) {
+  const ScratchFolder scratch;
+  const auto model = scratch.CopyPostcard();
+  const TestServer server("--parallel replica=3 --model " + model.string());
+  const auto groups = [&] {
+    return std::vector{server.Metric(R"(tessera_groups{state="up"})"),
+                       server.Metric(R"(tessera_groups{state="down"})")};
+  };
+  EXPECT_THAT(groups(), ::testing::ElementsAre(3, 0));
+
+  std::filesystem::rename(model, scratch / "away");
+  kill(server.worker_pids()[1], SIGKILL);
+  ASSERT_TRUE(Eventually([&] { return groups() == std::vector<double>{2, 1}; }));
+  EXPECT_EQ(server.HttpGet("/readyz").first, 200);
+
+  std::filesystem::rename(scratch / "away", model);
+  EXPECT_TRUE(Eventually([&] { return groups() == std::vector<double>{3, 0}; }));
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -58,6 +58,15 @@ groups:
           summary: "Pictures wait over 30 s for workers on {{ $labels.instance }}"
           description: Add replicas, or raise --max-batch.
 
+      # As long as a server waits for a model to load.
+      - alert: TesseraReplicaDown
+        expr: sum without (state) (tessera_groups{state="down"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} lacks {{ $value }} of its replicas"
+          description: "`tessera status` names the ranks that are not ready."
+
       - alert: TesseraWorkersRestarting
         expr: increase(tessera_group_restarts_total[15m]) > 2.5
         labels: {severity: warning}
