@@ -1,7 +1,11 @@
 #include "server/http/multipart.h"
 
 #include <string_view>
+#include <utility>
 
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
 #include <restinio/helpers/http_field_parsers/content-disposition.hpp>
 #include <restinio/helpers/multipart_body.hpp>
 
@@ -13,16 +17,33 @@ namespace {
 namespace grammar = restinio::http_field_parsers;
 namespace multipart = restinio::multipart_body;
 
+constexpr size_t kMaxBoundaryBytes = 70;
 constexpr size_t kMaxFormFields = 64;
 constexpr size_t kMaxPartHeaderBytes = 16 << 10;
 
+// Not by the header's grammar: forms written by hand have boundaries such as ===1===, unquoted.
 absl::StatusOr<std::string> DelimiterOf(const std::string& content_type) {
-  if (const auto type = grammar::content_type_value_t::try_parse(content_type)) {
-    const auto boundary = grammar::find_first(type->media_type.parameters, "boundary");
-    if (boundary && !multipart::check_boundary_value(*boundary))
-      return "--" + std::string(*boundary);
+  for (const absl::string_view parameter : absl::StrSplit(content_type, ';')) {
+    const std::pair<absl::string_view, absl::string_view> sides =
+        absl::StrSplit(absl::StripAsciiWhitespace(parameter), absl::MaxSplits('=', 1));
+    if (!absl::EqualsIgnoreCase(sides.first, "boundary")) continue;
+    const absl::string_view boundary =
+        absl::StripSuffix(absl::StripPrefix(sides.second, "\""), "\"");
+    if (!boundary.empty() && boundary.size() <= kMaxBoundaryBytes)
+      return absl::StrCat("--", boundary);
   }
-  return Invalid("Content-Type ", Quoted(content_type), ": needs a valid boundary");
+  return Invalid("Content-Type needs a boundary of 1 to ", kMaxBoundaryBytes, " characters");
+}
+
+// Asked before splitting, which takes memory for every part.
+bool HasTooManyParts(std::string_view text, const std::string& delimiter) {
+  const std::string opening = delimiter + "\r\n";
+  for (size_t parts = 0; parts <= kMaxFormFields; ++parts) {
+    const size_t start = text.find(opening);
+    if (start == std::string_view::npos) return false;
+    text.remove_prefix(start + opening.size());
+  }
+  return true;
 }
 
 absl::Status AddPart(std::string_view text, FormFields& fields) {
@@ -49,12 +70,12 @@ absl::Status AddPart(std::string_view text, FormFields& fields) {
 absl::StatusOr<FormFields> FieldsOfMultipart(const std::string& content_type, std::string text) {
   const absl::StatusOr<std::string> delimiter = DelimiterOf(content_type);
   if (!delimiter.ok()) return delimiter.status();
+  if (HasTooManyParts(text, *delimiter))
+    return Invalid("the form must have at most ", kMaxFormFields, " fields");
   text += "\r\n";  // RFC 2046 makes the last line's end optional, and RESTinio does not.
   const auto parts = multipart::split_multipart_body(text, *delimiter);
   if (parts.empty())
     return Invalid("the body is not whole multipart/form-data with the boundary of Content-Type");
-  if (parts.size() > kMaxFormFields)
-    return Invalid("the form must have at most ", kMaxFormFields, " fields");
   FormFields fields;
   for (const std::string_view part : parts) {
     if (absl::Status status = AddPart(part, fields); !status.ok()) return status;
