@@ -1,6 +1,7 @@
 # CPack runs this on the tree that it is about to pack. Another machine has neither this one's
 # LibTorch nor its releases of gRPC, Abseil and the rest, so the link goes and those come along.
 set(tree ${CPACK_TEMPORARY_DIRECTORY})
+file(REAL_PATH ${tree}/lib/tessera/torch torch)
 file(REMOVE ${tree}/lib/tessera/torch)
 
 file(GLOB programs ${tree}/bin/*)
@@ -26,3 +27,5 @@ file(COPY /usr/share/common-licenses DESTINATION ${licences})
 foreach(package IN LISTS packages owners)
   file(COPY_FILE /usr/share/doc/${package}/copyright ${licences}/${package})
 endforeach()
+file(GLOB torch_licences ${torch}-*.dist-info/licenses/*)
+file(COPY ${torch_licences} DESTINATION ${licences}/libtorch)

@@ -59,6 +59,8 @@ class Install(unittest.TestCase):
         for name in ("absl", "grpc", "icu", "microhttpd", "restinio", "sentencepiece", "webp"):
             self.assertIn("Copyright", min(licences.glob(f"lib{name}*")).read_text())
         self.assertIn("Apache License", (licences / "common-licenses/Apache-2.0").read_text())
+        if any(TORCH.parent.glob("torch-*.dist-info")):
+            self.assertIn("PyTorch", (licences / "libtorch/LICENSE").read_text())
 
     def test_a_missing_or_wrong_libtorch_is_named(self):
         tree = self.copy("bare")
