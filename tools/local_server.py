@@ -62,7 +62,7 @@ def held_address() -> Iterator[str]:
     """A loopback port for a server that starts later, or again.
 
     One that is merely free can be given to any other process. Linux gives out no port that a socket
-    is bound to, yet lets a server with SO_REUSEADDR listen there, as this socket does not.
+    is bound to, yet lets a server with SO_REUSEADDR listen there, since this socket never listens.
     """
     with socket.socket() as holder:
         holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)

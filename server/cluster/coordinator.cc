@@ -290,8 +290,8 @@ void Coordinator::Finish(Requests::iterator request, const absl::Status& status)
   paused_.erase(id);
   const absl::Time now = absl::Now();
   const absl::Duration duration = now - open->arrival();
-  metrics_.RecordRequest(status, duration);
   metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
+  metrics_.RecordRequest(status, duration);
   LogFields fields = OutcomeFields(open->id(), status);
   fields.emplace_back("seconds", absl::StrFormat("%.3f", absl::ToDoubleSeconds(duration)));
   std::ranges::move(open->Describe(options_.log_prompts), std::back_inserter(fields));

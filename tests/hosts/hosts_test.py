@@ -70,8 +70,8 @@ class Hosts(unittest.TestCase):
     def wait_until(self, condition):
         deadline = time.monotonic() + 90
         while not condition():
-            logs = [file.read_text() for file in self.scratch.iterdir() if not file.suffix]
-            self.assertLess(time.monotonic(), deadline, "\n".join(logs))
+            if time.monotonic() > deadline:
+                self.fail("\n".join(f.read_text() for f in self.scratch.iterdir() if not f.suffix))
             time.sleep(0.01)
 
     def start_server(self, flags):

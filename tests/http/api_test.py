@@ -16,8 +16,20 @@ def part(name, value):
     return b'--cut\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name, value)
 
 
-class Api(DoorTest):
+class Ranks(DoorTest):
     flags = "--parallel cfg=2"
+
+    def test_cluster_has_places_and_load(self):
+        self.send("/api/generate", ENDLESS)
+        eventually(lambda: all(0.1 < each["load"] <= 1 for each in self.cluster()["workers"]))
+        self.assertEqual(
+            [worker["place"] for worker in self.cluster()["workers"]],
+            [{"cfg": cfg, "pipeline": 0, "patch": 0, "tensor": 0} for cfg in (0, 1)],
+        )
+
+
+class Api(DoorTest):
+    """One worker, since several may finish previews out of order, and late ones are dropped."""
 
     def generate(self, **more):
         asked = {"prompt": "rød sky", "size": "64x32", "extra_body": SETTINGS}
@@ -47,14 +59,6 @@ class Api(DoorTest):
         self.assertEqual(last.keys(), {"progress", "preview", "image", "chunk", "summary"})
         self.assertEqual((last["image"]["index"], last["summary"]["requestId"]), (0, "mine"))
         self.assert_as_grpc(last["chunk"]["data"], "--size 64x32")
-
-    def test_cluster_has_places_and_load(self):
-        self.send("/api/generate", ENDLESS)
-        eventually(lambda: all(0.1 < each["load"] <= 1 for each in self.cluster()["workers"]))
-        self.assertEqual(
-            [worker["place"] for worker in self.cluster()["workers"]],
-            [{"cfg": cfg, "pipeline": 0, "patch": 0, "tensor": 0} for cfg in (0, 1)],
-        )
 
     def test_page_is_confined(self):
         reply = self.call("/?from=elsewhere")

@@ -76,7 +76,7 @@ class Video(Live):
                 client.generate(**endless, on_preview=interrupt)
             self.expect_cancelled(server)
 
-            long = CLIP | dict(num_inference_steps=40, seed=1)
+            long = CLIP | dict(num_inference_steps=300, seed=1)
             replayed = client.generate(**long, on_progress=self.killer(server, at_call=3))
             self.assertEqual(server.series("tessera_group_restarts_total"), [1])
             self.assertEqual(strip(replayed.frames[0]), strip(client.generate(**long).frames[0]))

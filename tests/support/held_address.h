@@ -13,7 +13,7 @@ namespace tessera::testing {
 
 // A loopback port for servers that come and go. One that is merely free can be given to a test that
 // runs beside this one. Linux gives out no port that a socket is bound to, yet lets a server with
-// SO_REUSEADDR listen there, as this socket does not.
+// SO_REUSEADDR listen there, since this socket never listens.
 class HeldAddress {
  public:
   HeldAddress() {

@@ -3,6 +3,7 @@
 python tests/training/runs_test.py [TEST]
 """
 
+import contextlib
 import importlib.util
 import json
 import os
@@ -197,7 +198,10 @@ class Pictures(Run):
 
         ranks = children_of(run)
         links = [fd for rank in ranks for fd in Path(f"/proc/{rank}/fd").iterdir()]
-        sockets = {os.path.realpath(link).rpartition("socket:")[2] for link in links}
+        sockets = set()
+        for link in links:
+            with contextlib.suppress(FileNotFoundError):  # Closed since it was listed.
+                sockets.add(os.readlink(link).removeprefix("socket:"))
         tables = "".join(table.read_text() for table in Path("/proc/net").glob("tcp*"))
         rows = [row for row in map(str.split, tables.splitlines()) if f"[{row[9]}]" in sockets]
         self.assertEqual({row[1].partition(":")[0] for row in rows}, {"0100007F"})  # 127.0.0.1.

@@ -45,6 +45,8 @@ class Pictures(PageTest):
         expect(seeds).to_have_text(["7", "8", str(seed)])
         tab[".tile input"].first.press("ArrowRight")
         tab.press("Delete")
+        # A read waits for the writes before it.
+        tab.page.evaluate("import('./store.js').then((store) => store.loadWorks()).then(() => {})")
         tab.page.reload()
         expect(seeds).to_have_text(["7", str(seed)])
 
@@ -122,6 +124,7 @@ class Troubles(PageTest):
     def test_keys_the_queue_and_a_server_that_comes_and_goes(self):
         keys = Path(self.enterContext(tempfile.TemporaryDirectory())) / "keys"
         keys.write_text(KEY)
+        large = ENDLESS | {"width": 512, "height": 512}  # Outlasts the opening of another tab.
         http = self.enterContext(held_address())
         with serve(f"--device cpu --max-batch 1 --api-keys-file {keys}", http) as server:
             tab = self.open(server.http, refusals=["Failed to load resource"])
@@ -136,12 +139,12 @@ class Troubles(PageTest):
 
             # The request waits for the worker's replacement.
             os.kill(server.workers()[0], signal.SIGKILL)
-            tab.start(**ENDLESS)
+            tab.start(**large)
             expect(tab["#activity"]).to_contain_text(re.compile(r"Step [1-9]"))
             other = self.open(server.http, refusals=["Failed to load resource"])
             other["#key"].fill(KEY)
             other.press("Connect")
-            other.start(**ENDLESS)
+            other.start(**large)
             expect(other["#activity"]).to_contain_text("Next in the queue")
             tab.press("Cancel")
             expect(other["#activity"]).to_contain_text(re.compile(r"Step [1-9]"))

@@ -19,6 +19,7 @@ const database = new Promise((resolve, reject) => {
 async function transact(mode, act) {
   const transaction = (await database).transaction(STORE, mode);
   const request = act(transaction.objectStore(STORE));
+  transaction.commit(); // At once, as leaving the page would abort it.
   return new Promise((resolve, reject) => {
     transaction.oncomplete = () => resolve(request.result);
     transaction.onabort = () => reject(transaction.error);
