@@ -9,8 +9,22 @@
 namespace tessera {
 
 enum class DeviceKind : uint8_t { kCpu, kCuda };
-// kFp8 is fp16, but for the denoiser's layers that LayerShape::TakesFp8.
-enum class Dtype : uint8_t { kFp32, kFp16, kBf16, kFp8 };
+// Of activations, and of the weights that are not quantised.
+enum class Dtype : uint8_t { kFp32, kFp16, kBf16 };
+// Of the denoiser's layers that LayerShape::TakesFp8.
+enum class Quantize : uint8_t { kNone, kFp8 };
+
+struct Precision {
+  Dtype dtype = Dtype::kFp32;
+  Quantize quantize = Quantize::kNone;
+
+  bool operator==(const Precision&) const = default;
+};
+// What `--dtype fp8` stands for.
+inline constexpr Precision kFp8Precision = {Dtype::kFp16, Quantize::kFp8};
+
+// Whether a GPU runs Tessera's fused forms, or only LibTorch's operations. A CPU has no choice.
+enum class Kernels : uint8_t { kFused, kReference };
 
 // What the bands of a picture know of each other after warm-up. See docs/parallelism.md.
 enum class PatchMode : uint8_t {
@@ -35,17 +49,17 @@ inline Dtype DefaultDtype(DeviceKind device) {
   return device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32;
 }
 
-inline bool HasFp16Activations(Dtype dtype) {
-  return dtype == Dtype::kFp16 || dtype == Dtype::kFp8;
-}
-
 template <typename Enum>
 using Spellings = std::map<std::string, Enum>;
 
 inline const Spellings<DeviceKind> kDeviceKinds = {{"cpu", DeviceKind::kCpu},
                                                    {"cuda", DeviceKind::kCuda}};
 inline const Spellings<Dtype> kDtypes = {
-    {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}, {"fp8", Dtype::kFp8}};
+    {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}};
+inline const Spellings<Quantize> kQuantizations = {{"none", Quantize::kNone},
+                                                   {"fp8", Quantize::kFp8}};
+inline const Spellings<Kernels> kKernels = {{"fused", Kernels::kFused},
+                                            {"reference", Kernels::kReference}};
 inline const Spellings<PatchMode> kPatchModes = {
     {"corrected_async_gn", PatchMode::kCorrectedAsyncGn},
     {"stale_gn", PatchMode::kStaleGn},
@@ -70,6 +84,17 @@ const std::string& Spell(Enum value, const Spellings<Enum>& spellings) {
     if (known == value) return name;
   }
   throw std::logic_error("an enumerator has no spelling");
+}
+
+// As `--dtype` spells it, which is "fp8" for kFp8Precision.
+inline std::string SpellDtype(Precision precision) {
+  return precision == kFp8Precision ? "fp8" : Spell(precision.dtype, kDtypes);
+}
+
+// For people, from the spellings of `--dtype` and `--quantize`: "fp16", "fp8" or "bf16 with fp8".
+inline std::string DescribePrecision(const std::string& dtype, const std::string& quantize) {
+  return quantize.empty() || quantize == "none" || quantize == dtype ? dtype
+                                                                     : dtype + " with " + quantize;
 }
 
 }  // namespace tessera

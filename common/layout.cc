@@ -32,11 +32,11 @@ absl::Status Layout::Validate() const {
   return CheckPartition(partition, mesh.pipeline);
 }
 
-absl::Status Layout::CheckDtype(Dtype dtype) const {
-  if (dtype != Dtype::kFp8 || !shard_weights) return absl::OkStatus();
+absl::Status Layout::CheckQuantize(Quantize quantize) const {
+  if (quantize == Quantize::kNone || !shard_weights) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      "--shard-weights: a shard has one dtype, and --dtype fp8 has several; use fp16, or split "
-      "the weights with pipeline or tensor");
+      "--shard-weights: a shard has one dtype, and --quantize fp8 (or --dtype fp8) has several; "
+      "use fp16 or bf16 alone, or split the weights with pipeline or tensor");
 }
 
 int64_t WireBytes(Wire wire, int64_t values, int64_t bytes_per_value) {

@@ -26,7 +26,7 @@ struct Layout {
   // Refuses what cannot work with any model, giving the reason and a layout that would. What
   // depends on the model is for ChooseStages.
   absl::Status Validate() const;
-  absl::Status CheckDtype(Dtype dtype) const;
+  absl::Status CheckQuantize(Quantize quantize) const;
 
   int micro_batch_count() const { return micro_batches > 0 ? micro_batches : mesh.pipeline; }
   bool is_displaced() const {

@@ -16,6 +16,9 @@ inline constexpr const char* kTokenVariable = "TESSERA_SPAWNED_TOKEN";
 // time. So a process that has itself been stopped for a while does not blame the other.
 inline constexpr int kBeatsPerTimeout = 5;
 
+// The name of the fused form in which CUDA graphs hold the transfers between ranks too.
+inline constexpr const char* kGraphTransfers = "graph_transfers";
+
 // The variables that NCCL needs in a rank whose peers are all on its host.
 inline std::map<std::string, std::string> NcclOnOneHost(int rank, bool ranks_share_gpus) {
   if (!ranks_share_gpus) return {{"NCCL_SOCKET_IFNAME", "lo"}};

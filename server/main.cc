@@ -37,8 +37,8 @@ int Fail(const absl::Status& status, int exit_code) {
 // Only workers know models.
 int Check(const ClusterOptions& cluster) {
   std::vector<std::string> command = cluster.files.AsFlags();
-  command.insert(command.begin(),
-                 {cluster.worker_program, "--check", "--dtype", Spell(cluster.dtype, kDtypes)});
+  command.insert(command.begin(), {cluster.worker_program, "--check", "--dtype",
+                                   Spell(cluster.precision.dtype, kDtypes)});
   const absl::StatusOr<std::string> report = OutputOf(command);
   if (!report.ok()) return Fail(report.status(), EXIT_FAILURE);
   std::cout << *report;

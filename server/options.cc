@@ -102,6 +102,8 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   app.add_flag("--check", options.check,
                "Print what the model's files hold, or what is wrong, and exit");
   placement.AddTo(app);
+  AddChoice(app, "--kernels", cluster.kernels, kKernels,
+            "On GPUs; reference is LibTorch's operations alone (default: fused)");
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
   AddWarmUpFlag(app, cluster.warmup_sizes);

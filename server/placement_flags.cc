@@ -43,7 +43,7 @@ Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
     if (gpu < std::ssize(gpus)) shares.push_back(gpus[gpu] / std::ranges::count(indices, gpu));
   }
   if (!shares.empty()) hardware.memory_bytes = static_cast<double>(std::ranges::min(shares));
-  const planner::Workload workload = {model->default_size, model->default_steps, cluster.dtype,
+  const planner::Workload workload = {model->default_size, model->default_steps, cluster.precision,
                                       model->default_frames};
   const auto ranked = planner::RankLayouts(*model, base, workload, hardware);
   ThrowIfError(ranked.status());
@@ -56,7 +56,7 @@ void PlacementFlags::AddTo(CLI::App& app) {
   AddChoice(app, "--device", device_, kDeviceKinds, "Default: cuda if there is a GPU");
   AddText(app, "--devices", devices_, "The GPU of each worker (default: 0,1,...)")
       ->type_name("0,1");
-  AddChoice(app, "--dtype", dtype_, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
+  precision_.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
   AddNumber<int>(app, "--threads", threads_,
                  "CPU threads of each worker (default: an equal share of the cores)", 1, 1024);
   layout_.AddTo(app);
@@ -71,14 +71,14 @@ void PlacementFlags::Apply(const Machine& machine, ClusterOptions& cluster) cons
   }
   const bool gpu_by_default = devices_ || machine.has_gpu;
   cluster.device = device_.value_or(gpu_by_default ? DeviceKind::kCuda : DeviceKind::kCpu);
-  cluster.dtype = dtype_.value_or(DefaultDtype(cluster.device));
+  cluster.precision = precision_.Read(DefaultDtype(cluster.device));
 
   std::vector<int>& indices = cluster.device_indices;
   if (devices_) indices = ParseDevices(*devices_);
   const int listed = static_cast<int>(indices.size());
   cluster.layout = layout_.is_auto() ? ChooseLayout(layout_.Template(), cluster)
                                      : layout_.Read(Mesh::ForDevices(std::max(1, listed)));
-  ThrowIfError(cluster.layout.CheckDtype(cluster.dtype));
+  ThrowIfError(cluster.layout.CheckQuantize(cluster.precision.quantize));
   const Mesh& mesh = cluster.layout.mesh;
   if (!devices_) {
     indices.resize(mesh.size());

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "common/layout_flags.h"
+#include "common/precision_flags.h"
 #include "server/options.h"
 
 namespace tessera::server {
@@ -19,7 +20,7 @@ class PlacementFlags {
   std::optional<DeviceKind> device_;
   std::optional<std::string> devices_;
   LayoutFlags layout_;
-  std::optional<Dtype> dtype_;
+  PrecisionFlags precision_;
   std::optional<int> threads_;
 };
 

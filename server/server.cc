@@ -164,9 +164,10 @@ class Server {
       return;
     }
     const std::string layout = cluster.layout().empty() ? "one worker" : cluster.layout();
-    Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ", cluster.dtype(),
-                     "): gRPC on ", options_.grpc.ToString(), ", HTTP on ",
-                     options_.tls ? "https://" : "http://", http_->address().ToString(), "/"));
+    Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ",
+                     DescribePrecision(cluster.dtype(), cluster.quantize()), "): gRPC on ",
+                     options_.grpc.ToString(), ", HTTP on ", options_.tls ? "https://" : "http://",
+                     http_->address().ToString(), "/"));
     if (options_.ready_file.empty()) return;
     const bool is_first = !std::exchange(announced_, true);
     const absl::Status written =

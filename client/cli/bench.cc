@@ -6,6 +6,7 @@
 #include "client/cli/commands.h"
 #include "client/cli/load.h"
 #include "client/cli/printing.h"
+#include "common/choices.h"
 #include "common/installation.h"
 
 namespace tessera::cli {
@@ -54,6 +55,8 @@ Json Report(const Measurements& measured, const BenchOptions& options, const v1:
   Json report = {{"model", model.name()},
                  {"layout", cluster.layout()},
                  {"dtype", cluster.dtype()},
+                 {"quantize", cluster.quantize()},
+                 {"kernels", cluster.kernels()},
                  {"requests", options.requests},
                  {"clients", options.rate ? Json() : Json(options.clients)},
                  {"rate", options.rate ? Json(*options.rate) : Json()},
@@ -104,8 +107,9 @@ void PrintTable(const Json& report) {
   const auto number = [](const Json& value) { return value.get<double>(); };
   const std::string layout = text(report["layout"]);
   absl::PrintF("%s, %s, %s: %s; %g requests, %s\n\n", text(report["model"]),
-               layout.empty() ? "one worker" : layout, text(report["dtype"]), DescribeWork(report),
-               number(report["requests"]),
+               layout.empty() ? "one worker" : layout,
+               DescribePrecision(text(report["dtype"]), text(report["quantize"])),
+               DescribeWork(report), number(report["requests"]),
                report["rate"].is_null() ? absl::StrFormat("%g at a time", number(report["clients"]))
                                         : absl::StrFormat("%g a second", number(report["rate"])));
   absl::PrintF("%-14s %10s %10s %10s\n", "milliseconds", "p50", "p95", "p99");

@@ -35,7 +35,8 @@ void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload&
   absl::PrintF("%s of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
                workload.frames > 1 ? absl::StrFormat("%d frames", workload.frames) : "One picture",
                workload.picture.width, workload.picture.height, workload.steps,
-               Spell(workload.dtype, kDtypes));
+               DescribePrecision(SpellDtype(workload.precision),
+                                 Spell(workload.precision.quantize, kQuantizations)));
   absl::PrintF("%10s %8s %8s %8s %10s %10s  %s\n", "weights GB", "peak GB*", "MB/step", "step ms*",
                "picture s*", "per second*", "layout");
   for (const Forecast& forecast : forecasts) {
@@ -63,7 +64,7 @@ absl::Status Plan(const PlanOptions& options) {
   const planner::Workload workload = {
       .picture = options.size.value_or(model->default_size),
       .steps = options.steps.value_or(model->default_steps),
-      .dtype = options.dtype,
+      .precision = options.precision,
       .frames = options.frames ? *options.frames : model->default_frames};
 
   if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok())

@@ -15,7 +15,7 @@ struct PlanOptions {
   std::optional<Extent> size;
   std::optional<int> steps;
   std::optional<int> frames;
-  Dtype dtype = Dtype::kFp16;
+  Precision precision = {Dtype::kFp16};
   planner::Hardware hardware;
   Layout layout;
   bool search = true;  // Whether `layout` is only where to search from.

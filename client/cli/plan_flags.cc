@@ -11,7 +11,7 @@ void PlanFlags::AddTo(CLI::App& command) {
   AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
   AddNumber<int>(command, "--frames", options_.frames, "Of a clip (default: the model's)", 1,
                  kMaxFrames);
-  AddChoice(command, "--dtype", options_.dtype, kDtypes, "Default: fp16");
+  precision_.AddTo(command, "Default: fp16");
   AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
   AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,
                    1e6F);
@@ -21,6 +21,7 @@ void PlanFlags::AddTo(CLI::App& command) {
   command.add_flag("--json", options_.json, "Print the layouts as JSON, the chosen one first");
   layout_.AddTo(command);
   command.final_callback([this] {
+    options_.precision = precision_.Read(Dtype::kFp16);
     options_.search = !layout_.has_mesh() || layout_.is_auto();
     options_.layout = options_.search ? layout_.Template() : layout_.Read();
     const int workers = options_.layout.mesh.size();

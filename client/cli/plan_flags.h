@@ -5,6 +5,7 @@
 #include "client/cli/plan.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
+#include "common/precision_flags.h"
 
 namespace tessera::cli {
 
@@ -18,6 +19,7 @@ class PlanFlags {
  private:
   PlanOptions options_ = {.files = {Installation::OfThisProgram().built_in_model()}};
   LayoutFlags layout_;
+  PrecisionFlags precision_;
   std::optional<int> gpus_;
   std::optional<float> gigabytes_, link_, tflops_;
 };

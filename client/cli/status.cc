@@ -11,6 +11,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/printing.h"
+#include "common/choices.h"
 #include "common/text.h"
 
 namespace tessera::cli {
@@ -35,6 +36,7 @@ Json PlaceOf(const v1::WorkerInfo& worker) {
 void PrintStatusJson(const v1::ModelInfo* model, const v1::ClusterInfo& cluster) {
   Json report = {{"version", cluster.version()},      {"model", nullptr},
                  {"layout", cluster.layout()},        {"dtype", cluster.dtype()},
+                 {"quantize", cluster.quantize()},    {"kernels", cluster.kernels()},
                  {"queued", cluster.queued_images()}, {"running", cluster.running_images()},
                  {"workers", Json::array()}};
   if (model != nullptr) {
@@ -108,9 +110,11 @@ void PrintStatusTable(const v1::ModelInfo* model, const v1::ClusterInfo& cluster
                  model->random_weights() ? ", random weights" : "");
   }
   absl::PrintF("layout  %s, %s\n", cluster.layout().empty() ? "one worker" : cluster.layout(),
-               cluster.dtype());
-  absl::PrintF("queue   %d waiting, %d running\n\n", cluster.queued_images(),
+               DescribePrecision(cluster.dtype(), cluster.quantize()));
+  absl::PrintF("queue   %d waiting, %d running\n", cluster.queued_images(),
                cluster.running_images());
+  absl::PrintF("kernels %s\n", cluster.kernels());
+  absl::PrintF("\n");
   std::vector<Row> rows = {{"rank", "place", "device", "pid", "ready", "load", "weights",
                             "allocated", "reserved", "peak"}};
   for (const v1::WorkerInfo& worker : cluster.workers()) {

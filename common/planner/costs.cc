@@ -172,15 +172,16 @@ int64_t ShardedParameters(const NetworkShape& network, const Layout& layout, Seg
   return sum;
 }
 
-// A matrix in fp8 has one byte for each of fp16's two, and an fp32 scale for each row.
+// A matrix in fp8 has one byte for each value, and an fp32 scale for each row.
 int64_t BytesSavedByFp8(const NetworkShape& network, const Layout& layout, SegmentRange range,
-                        int tensor_rank) {
+                        int tensor_rank, int64_t value_bytes) {
   const NetworkShape scoped = network.InTensorScope(layout.tensor_scope);
   int64_t sum = 0;
   for (int i = range.begin; i < range.end; ++i) {
     for (const LayerShape& whole : scoped.segments[i].layers) {
       const LayerShape layer = whole.Sliced(tensor_rank, layout.mesh.tensor);
-      if (layer.TakesFp8()) sum += layer.out * (layer.in - int64_t{sizeof(float)});
+      if (layer.TakesFp8())
+        sum += layer.out * (layer.in * (value_bytes - 1) - int64_t{sizeof(float)});
     }
   }
   return sum;
@@ -259,10 +260,11 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
     return absl::InvalidArgumentError(
         "--partition profile: its cuts are not known before the workers start; plan with another");
   }
-  if (absl::Status status = layout.CheckDtype(workload.dtype); !status.ok()) return status;
+  if (absl::Status status = layout.CheckQuantize(workload.precision.quantize); !status.ok())
+    return status;
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
-  const int64_t value_bytes = workload.dtype == Dtype::kFp32 ? 4 : 2;
+  const int64_t value_bytes = workload.precision.dtype == Dtype::kFp32 ? 4 : 2;
   const Extent latent = DenoiserExtent(workload.picture, workload.frames, model.decoder.input);
 
   const auto cost_at = [&](const Layout& variant, int step) {
@@ -296,8 +298,10 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
     int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);
-    if (workload.dtype == Dtype::kFp8)
-      weights -= BytesSavedByFp8(model.denoiser, layout, stages->at(place.pipeline), place.tensor);
+    if (workload.precision.quantize == Quantize::kFp8) {
+      weights -= BytesSavedByFp8(model.denoiser, layout, stages->at(place.pipeline), place.tensor,
+                                 value_bytes);
+    }
     int64_t activations = 2 * value_bytes *
                           ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
                           mesh.cfg / mesh.patch;

@@ -50,7 +50,7 @@ int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
 struct Workload {
   Extent picture;
   int steps = 1;
-  Dtype dtype = Dtype::kFp16;
+  Precision precision = {Dtype::kFp16};
   int64_t frames = 1;
 };
 

@@ -41,7 +41,8 @@ struct ClusterOptions {
   ModelFiles files;
   DeviceKind device = DeviceKind::kCpu;
   std::vector<int> device_indices;  // One for each rank.
-  Dtype dtype = Dtype::kFp32;
+  Precision precision;
+  Kernels kernels = Kernels::kFused;
   bool cuda_graphs = true;
   std::vector<Extent> warmup_sizes;
   int threads = 1;               // For each worker; 0 leaves it to the worker.

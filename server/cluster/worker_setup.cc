@@ -34,7 +34,9 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   setup.set_device(Spell(options.device, kDeviceKinds));
   setup.set_device_index(options.spawns_workers() ? options.device_indices[hello.rank()]
                                                   : hello.device_index());
-  setup.set_dtype(Spell(options.dtype, kDtypes));
+  setup.set_dtype(Spell(options.precision.dtype, kDtypes));
+  setup.set_quantize(Spell(options.precision.quantize, kQuantizations));
+  setup.set_kernels(Spell(options.kernels, kKernels));
   setup.set_cuda_graphs(options.cuda_graphs);
   setup.set_threads(options.threads);
   setup.set_max_memory_bytes(options.max_memory_bytes);

@@ -50,6 +50,7 @@ interface WorkerInfo {
 interface ClusterInfo {
   layout: string;
   dtype: string;
+  quantize: string;
   workers: WorkerInfo[];
   queuedImages: number;
   runningImages: number;

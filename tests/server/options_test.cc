@@ -27,13 +27,13 @@ TEST(Options, ByDefaultServesTheBuiltInModelOnLoopback) {
   EXPECT_EQ(options.http.ToString(), "127.0.0.1:8000");
   EXPECT_EQ(options.cluster.files.model, "/opt/tessera/share/tessera/models/postcard");
   EXPECT_EQ(options.cluster.device, DeviceKind::kCpu);
-  EXPECT_EQ(options.cluster.dtype, Dtype::kFp32);
+  EXPECT_EQ(options.cluster.precision, Precision{Dtype::kFp32});
 }
 
 TEST(Options, UsesGpusInFp16WhereThereAreAny) {
   const ClusterOptions cluster = Parse("--parallel patch=4", /*has_gpu=*/true).value()->cluster;
   EXPECT_EQ(cluster.device, DeviceKind::kCuda);
-  EXPECT_EQ(cluster.dtype, Dtype::kFp16);
+  EXPECT_EQ(cluster.precision, Precision{Dtype::kFp16});
   EXPECT_THAT(cluster.device_indices, ElementsAre(0, 1, 2, 3));
   EXPECT_EQ(cluster.threads, 2);
 }
@@ -50,7 +50,27 @@ TEST(Options, ReadsSizesToWarmUp) {
               HasSubstr("--warmup-sizes 1024: must be WIDTHxHEIGHT"));
 }
 
+TEST(Options, QuantisationIsApartFromTheActivationsType) {
+  const auto precision = [](const char* flags) { return Parse(flags).value()->cluster.precision; };
+  EXPECT_EQ(precision("--dtype fp8"), (Precision{Dtype::kFp16, Quantize::kFp8}));
+  EXPECT_EQ(precision("--dtype bf16 --quantize fp8"), (Precision{Dtype::kBf16, Quantize::kFp8}));
+  EXPECT_EQ(precision("--quantize fp8"), (Precision{Dtype::kFp32, Quantize::kFp8}));
+  EXPECT_EQ(SpellDtype(precision("--dtype fp8")), "fp8");
+  EXPECT_EQ(SpellDtype(precision("--dtype bf16 --quantize fp8")), "bf16");
+  EXPECT_THAT(Parse("--dtype fp8 --quantize none").status().ToString(),
+              HasSubstr("use --dtype fp16"));
+}
+
+TEST(Options, KernelsAreFusedUnlessAFlagOrAVariableSaysOtherwise) {
+  EXPECT_EQ(Parse("").value()->cluster.kernels, Kernels::kFused);
+  EXPECT_EQ(Parse("--kernels reference").value()->cluster.kernels, Kernels::kReference);
+  EXPECT_EQ(Parse("", false, {{"TESSERA_KERNELS", "reference"}}).value()->cluster.kernels,
+            Kernels::kReference);
+}
+
 TEST(Options, Fp8CannotBeSharded) {
+  EXPECT_THAT(Parse("--quantize fp8 --parallel cfg=2 --shard-weights").status().ToString(),
+              HasSubstr("use fp16"));
   EXPECT_THAT(Parse("--dtype fp8 --parallel cfg=2 --shard-weights").status().ToString(),
               HasSubstr("use fp16"));
 }

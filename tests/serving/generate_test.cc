@@ -53,6 +53,7 @@ INSTANTIATE_TEST_SUITE_P(
     Cpu, LayoutTest,
     ::testing::Values(
         Case{"OneWorker", ""}, Case{"Fp16", "--dtype fp16", 40}, Case{"Fp8", "--dtype fp8", 27},
+        Case{"Bf16WithFp8", "--dtype bf16 --quantize fp8", 25},
         Case{"WarmedUp", "--parallel cfg=2,pipeline=2 --warmup-sizes 64x64,40x24"},
         Case{"Replicas", "--parallel replica=2"}, Case{"Cfg", "--parallel cfg=2"},
         Case{"Pipeline", "--parallel pipeline=2"},

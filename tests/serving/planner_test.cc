@@ -19,6 +19,7 @@ nlohmann::json PlannedLayouts(const std::string& flags) {
 TEST(Planner, PredictsTheBytesThatAServerReports) {
   for (const std::string flags : {"--dtype fp16 --parallel pipeline=2,patch=2 --wire int4",
                                   "--dtype fp8 --parallel pipeline=2,tensor=2",
+                                  "--dtype fp32 --quantize fp8 --parallel tensor=2",
                                   "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {
     const nlohmann::json predicted = PlannedLayouts(flags + " --size 104x136")[0];
     const TestServer server(flags);

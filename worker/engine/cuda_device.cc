@@ -124,14 +124,15 @@ void RequireFp8(int index) {
   cudaDeviceProp card;
   C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
   if (10 * card.major + card.minor >= 89) return;
-  throw std::invalid_argument(absl::StrCat(
-      "--dtype fp8: GPU ", index, " (", card.name, ") has compute capability ", card.major, ".",
-      card.minor, ", and fp8 needs 8.9, as Ada and Hopper have; use --dtype fp16"));
+  throw std::invalid_argument(
+      absl::StrCat("--quantize fp8 (or --dtype fp8): GPU ", index, " (", card.name,
+                   ") has compute capability ", card.major, ".", card.minor,
+                   ", and fp8 needs 8.9, as Ada and Hopper have; use fp16 or bf16 alone"));
 }
 
 }  // namespace
 
-std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
+std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quantize quantize) {
   int count = 0;
   if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
     throw std::invalid_argument(absl::StrCat("--device cuda: no GPU can be used (",
@@ -142,7 +143,7 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes) {
                                              ", but the last one is ", count - 1,
                                              "; a GPU may be repeated, as in 0,0"));
   }
-  if (dtype == Dtype::kFp8) RequireFp8(index);
+  if (quantize == Quantize::kFp8) RequireFp8(index);
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));

@@ -49,7 +49,8 @@ class Device {
 // workers may be using the machine's memory.
 std::unique_ptr<Device> OpenCpu(int64_t max_bytes = 0, int sharers = 1);
 // Throws, with the reason, if there is no such GPU.
-std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes = 0);
+std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes = 0,
+                                 Quantize quantize = Quantize::kNone);
 // The memory of each GPU; none if there is no driver.
 std::vector<int64_t> GpuMemoryBytes();
 

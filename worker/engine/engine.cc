@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cstdlib>
 #include <stdexcept>
 #include <utility>
 
@@ -13,6 +12,7 @@
 
 #include "common/log.h"
 #include "common/serial_executor.h"
+#include "common/worker_environment.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/guarded.h"
@@ -28,7 +28,7 @@ namespace {
 constexpr size_t kCachedGraphs = 16;
 
 at::ScalarType ScalarTypeOf(Dtype dtype) {
-  return dtype == Dtype::kFp32 ? at::kFloat : HasFp16Activations(dtype) ? at::kHalf : at::kBFloat16;
+  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
 }
 
 void LogFiles(const tasks::Blueprint& model) {
@@ -78,9 +78,10 @@ class Engine::Impl {
       : reporter_(reporter),
         trace_(setup.trace),
         description_(model.description),
-        device_(setup.device == DeviceKind::kCuda
-                    ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes)
-                    : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size())),
+        device_(
+            setup.device == DeviceKind::kCuda
+                ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes, setup.quantize)
+                : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size())),
         options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
@@ -145,13 +146,13 @@ class Engine::Impl {
       controls.push_back({name, &control.network, control.weights});
     return {.layout = setup.layout,
             .tensor_options = options_,
-            .fp8_products = setup.dtype == Dtype::kFp8,
+            .fp8_products = setup.quantize == Quantize::kFp8,
             .typical_extent = model.typical_extent,
             .replay =
                 replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
-            // Off by default until it has been seen to work on a GPU. A trace marks each wait, and
-            // markers inside a graph tell no time.
-            .replay_transfers = std::getenv("TESSERA_GRAPH_COLLECTIVES") != nullptr && !setup.trace,
+            // A trace marks each wait, and markers inside a graph tell no time.
+            .replay_transfers = setup.kernels == Kernels::kFused && !setup.trace &&
+                                !setup.left_out.contains(kGraphTransfers),
             .timeline = &timeline_,
             .controls = controls};
   }
@@ -229,7 +230,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
   std::unique_ptr<Impl> impl;
   const absl::Status status = Guarded([&] {
     at::set_num_threads(setup.threads);
-    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, HasFp16Activations(setup.dtype));
+    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, setup.dtype == Dtype::kFp16);
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
     const std::vector<tasks::Request> warm_ups = WarmUpRequests(setup, model.description);

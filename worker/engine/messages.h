@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,9 @@ struct Setup {
   DeviceKind device = DeviceKind::kCpu;
   int device_index = 0;
   Dtype dtype = Dtype::kFp32;
+  Quantize quantize = Quantize::kNone;
+  Kernels kernels = Kernels::kFused;
+  std::set<std::string> left_out;  // Fused forms, by name.
   bool cuda_graphs = true;
   int threads = 1;
   Layout layout;

@@ -5,7 +5,8 @@
 
 namespace tessera::engine {
 
-std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/, int64_t /*max_bytes*/) {
+std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/, int64_t /*max_bytes*/,
+                                 Quantize /*quantize*/) {
   throw std::invalid_argument(
       "--device cuda: Tessera was built with a LibTorch that has no CUDA (use --device cpu)");
 }

@@ -10,6 +10,7 @@
 #include "common/layout_flags.h"
 #include "common/model_flags.h"
 #include "common/planner/structure_json.h"
+#include "common/precision_flags.h"
 #include "worker/engine/inspection.h"
 #include "worker/rpc/verify.h"
 
@@ -50,7 +51,7 @@ absl::Status TimeRankAlone(engine::Setup setup, engine::Rehearsal rehearsal, boo
 
 absl::Status Check(const engine::Setup& setup) {
   const absl::StatusOr<std::string> report =
-      engine::CheckModel(setup.files, HasFp16Activations(setup.dtype));
+      engine::CheckModel(setup.files, setup.dtype == Dtype::kFp16);
   std::cout << report.value_or("");
   return report.status();
 }
@@ -74,7 +75,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   engine::Rehearsal rehearsal;
   std::optional<int> steps;
   std::optional<int> rank;
-  std::optional<Dtype> dtype;
+  PrecisionFlags precision_flags;
   LayoutFlags layout;
   setup.device = HasGpu() ? DeviceKind::kCuda : DeviceKind::kCpu;
 
@@ -86,7 +87,13 @@ int RunTool(const std::vector<std::string>& arguments) {
   app.add_flag("--check", check, "Print what the model's files hold, or what is wrong with them");
   AddModelFlags(app, setup.files);
   AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
-  AddChoice(app, "--dtype", dtype, kDtypes, "Default: fp16 on GPUs, fp32 on CPUs");
+  precision_flags.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
+  AddChoice(app, "--kernels", setup.kernels, kKernels,
+            "On GPUs; reference is LibTorch's operations alone (default: fused)");
+  app.add_option("--leave-out", setup.left_out, "A fused form to do without; repeatable")
+      ->type_name("FORM")
+      ->delimiter(',')
+      ->allow_extra_args(false);
   AddNumber<int>(app, "--threads", setup.threads, "Default: all cores", 1, 1024);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { setup.cuda_graphs = false; }, "Launch kernels anew");
@@ -113,8 +120,10 @@ int RunTool(const std::vector<std::string>& arguments) {
     if (setup.layout.partition == "profile" && !verify) {
       throw CLI::ValidationError("--partition profile needs every rank; give its cuts with after:");
     }
-    setup.dtype = dtype.value_or(DefaultDtype(setup.device));
-    ThrowIfError(setup.layout.CheckDtype(setup.dtype));
+    const Precision precision = precision_flags.Read(DefaultDtype(setup.device));
+    setup.dtype = precision.dtype;
+    setup.quantize = precision.quantize;
+    ThrowIfError(setup.layout.CheckQuantize(setup.quantize));
     setup.rank = rank.value_or(setup.layout.mesh.patch / 2);
     if (setup.rank >= setup.layout.mesh.size()) {
       throw CLI::ValidationError("--rank",

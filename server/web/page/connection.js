@@ -49,7 +49,9 @@ function showModel(model, cluster) {
   setText(byId("model-facts"), facts(
     model.pipeline,
     `${compact(model.denoiserParameters)} parameters`,
-    cluster.dtype,
+    cluster.quantize === "fp8" && cluster.dtype !== "fp8"
+      ? `${cluster.dtype} with fp8`
+      : cluster.dtype,
     model.randomWeights && "random weights",
   ));
   if (!cluster.workers.some((worker) => worker.ready)) show("restarting");
