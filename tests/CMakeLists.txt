@@ -20,7 +20,8 @@ tessera_test(coordinator_tests
           common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
           common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
           server/api/reception_test.cc server/api/validation_test.cc
-          server/cluster/coordinator_test.cc server/cluster/generation_test.cc
+          server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
+          server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)

@@ -38,13 +38,17 @@ void PrintStatusJson(const v1::ModelInfo* model, const v1::ClusterInfo& cluster)
                  {"layout", cluster.layout()},        {"dtype", cluster.dtype()},
                  {"quantize", cluster.quantize()},    {"kernels", cluster.kernels()},
                  {"queued", cluster.queued_images()}, {"running", cluster.running_images()},
-                 {"workers", Json::array()}};
+                 {"left_out", Json::array()},         {"workers", Json::array()}};
   if (model != nullptr) {
     report["model"] = {{"name", model->name()},
                        {"pipeline", model->pipeline()},
                        {"task", TaskName(*model)},
                        {"parameters", model->denoiser_parameters()},
                        {"random_weights", model->random_weights()}};
+  }
+  for (const v1::LeftOutForm& form : cluster.left_out()) {
+    report["left_out"].push_back(
+        {{"replica", form.replica()}, {"form", form.form()}, {"reason", form.reason()}});
   }
   for (const v1::WorkerInfo& worker : cluster.workers()) {
     const v1::Memory& memory = worker.memory();
@@ -114,6 +118,10 @@ void PrintStatusTable(const v1::ModelInfo* model, const v1::ClusterInfo& cluster
   absl::PrintF("queue   %d waiting, %d running\n", cluster.queued_images(),
                cluster.running_images());
   absl::PrintF("kernels %s\n", cluster.kernels());
+  for (const v1::LeftOutForm& form : cluster.left_out()) {
+    absl::PrintF("        replica %d leaves out %s: %s\n", form.replica(), OneLine(form.form()),
+                 OneLine(form.reason()));
+  }
   absl::PrintF("\n");
   std::vector<Row> rows = {{"rank", "place", "device", "pid", "ready", "load", "weights",
                             "allocated", "reserved", "peak"}};

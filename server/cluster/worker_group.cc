@@ -19,12 +19,22 @@ constexpr absl::Duration kLongestBackoff = absl::Seconds(10);
 // The first sign of a failure may not be its cause: a rank's error may come of another's death, and
 // a stream closes just before its process has an exit status.
 constexpr absl::Duration kTimeForCauses = absl::Milliseconds(250);
+
+// It becomes a metric's label.
+bool IsFormName(const std::string& name) {
+  return name.size() <= 64 &&
+         name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
+}
+
 }  // namespace
 
 WorkerGroup::WorkerGroup(int index, Context context)
     : index_(index),
       context_(std::move(context)),
-      workers_(context_.options.layout.mesh.group_size()) {}
+      workers_(context_.options.layout.mesh.group_size()) {
+  // So that the metric exists while all is well. No other form is known before it is announced.
+  context_.metrics.SetLeftOut(index_, kGraphTransfers, false);
+}
 
 void WorkerGroup::Start() {
   if (state_ != State::kDown) return;
@@ -33,6 +43,7 @@ void WorkerGroup::Start() {
   next_sequence_ = 0;
   outstanding_plans_ = 0;
   failure_.reset();
+  suspect_.clear();
   const ClusterOptions& options = context_.options;
   for (int member = 0; options.spawns_workers() && member < std::ssize(workers_); ++member) {
     const auto on_exit = [this, member](const std::string& how) {
@@ -87,6 +98,7 @@ absl::StatusOr<WorkerInbox> WorkerGroup::Attach(const wire::Hello& hello,
     Enter(State::kLoading);
     for (const Worker& each : workers_) {
       *message.mutable_setup() = WorkerSetup(context_.options, each.hello);
+      for (const auto& [form, reason] : left_out_) message.mutable_setup()->add_left_out(form);
       each.outbox->Send(message);
     }
   }
@@ -117,6 +129,8 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
     wire::CoordinatorMessage relayed;
     *relayed.mutable_notice() = message.notice();
     Broadcast(relayed);
+  } else if (message.has_check()) {
+    OnCheck(member, message.check().form());
   } else if (message.has_ready()) {
     OnReady(member, message.ready());
   } else if (message.has_plan_done()) {
@@ -135,11 +149,36 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
   }
 }
 
+void WorkerGroup::OnCheck(int member, const std::string& form) {
+  // The blame for a failure that is on its way must stay where it is.
+  if (state_ != State::kLoading || failure_) return;
+  const auto refuse = [&](const std::string& why) {
+    suspect_.clear();
+    Fail(Unexplained(member, absl::StrCat("would check the form \"", form, "\", ", why)));
+  };
+  if (!IsFormName(form)) return refuse("which is not up to 64 of a-z, 0-9 and _");
+  if (left_out_.contains(form)) return refuse("which is left out");
+  workers_[member].announced = form;
+  for (const Worker& each : workers_) {
+    if (each.announced.value_or(form) == form) continue;
+    return refuse(absl::StrCat("and another rank \"", *each.announced,
+                               "\": give a replica GPUs of one kind, or use --kernels reference"));
+  }
+  if (std::ranges::any_of(workers_, [](const Worker& each) { return !each.announced; })) return;
+  for (Worker& each : workers_) each.announced.reset();
+  suspect_ = form;
+  stalled_ = absl::ZeroDuration();
+  wire::CoordinatorMessage answer;
+  answer.mutable_check()->set_form(form);
+  Broadcast(answer);
+}
+
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].ready = true;
   OnUsage(member, ready.usage());
   if (failure_ || !std::ranges::all_of(workers_, &Worker::ready)) return;
   Enter(State::kServing);
+  suspect_.clear();
   has_served_ = true;
   failed_starts_ = 0;
   context_.listener.OnGroupUp(index_, ready.model());
@@ -213,6 +252,11 @@ std::optional<WorkerGroup::Failure> WorkerGroup::Overdue() const {
     return Failure{absl::InternalError(absl::StrCat(what, absl::FormatDuration(limit)))};
   };
   if (serving()) return check(timeouts.step, "a step took longer than --step-timeout, ");
+  if (!suspect_.empty()) {
+    // Recorded transfers fail by hanging, and have nothing to compile or tune.
+    return check(suspect_ == kGraphTransfers ? timeouts.silence : timeouts.patience(),
+                 "its check took longer than ");
+  }
   if (state_ == State::kLoading) {
     return check(timeouts.start, "loading took longer than --start-timeout, ");
   }
@@ -242,12 +286,23 @@ void WorkerGroup::Fail(Failure failure) {
     if (worker.process) worker.process->Kill();
     if (worker.outbox) worker.outbox->Finish(absl::AbortedError(failure_->cause.message()));
   }
+  // Another process may hold the memory, which says nothing of the form.
+  if (absl::IsResourceExhausted(failure_->cause)) suspect_.clear();
   if (was_serving) {
     context_.listener.OnGroupDown(index_, *failure_);
+  } else if (!suspect_.empty()) {
+    LeaveOut(suspect_, failure_->cause);
   } else {
     ++failed_starts_;
   }
   RestartOnceEmpty();
+}
+
+void WorkerGroup::LeaveOut(const std::string& form, const absl::Status& cause) {
+  const std::string& reason = left_out_[form] = std::string(cause.message());
+  context_.metrics.SetLeftOut(index_, form, true);
+  Warn(absl::StrCat("replica ", index_, " starts again without the fused form ", form,
+                    ", and will be slower: ", reason));
 }
 
 // The old processes must be gone first, or the new ones would find their GPUs full.
@@ -257,6 +312,10 @@ void WorkerGroup::RestartOnceEmpty() {
   }
   for (Worker& worker : workers_) worker = {};
   Enter(State::kDown);
+  if (!suspect_.empty()) {
+    context_.loop.Post([this] { Start(); });
+    return;
+  }
   if (context_.options.spawns_workers() && (!has_served_ || failed_starts_ >= kManyFailedStarts)) {
     context_.listener.OnStartFailed(failure_->cause, has_served_);
     if (!has_served_) return;
@@ -269,6 +328,12 @@ void WorkerGroup::RestartOnceEmpty() {
 }
 
 void WorkerGroup::Describe(v1::ClusterInfo& info) const {
+  for (const auto& [form, reason] : left_out_) {
+    v1::LeftOutForm& out = *info.add_left_out();
+    out.set_replica(index_);
+    out.set_form(form);
+    out.set_reason(reason);
+  }
   for (int member = 0; member < std::ssize(workers_); ++member) {
     const Worker& worker = workers_[member];
     const ClusterOptions& options = context_.options;

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -27,6 +28,9 @@ using WorkerInbox = std::function<void(wire::WorkerMessage*)>;
 // once a rank has left it. Lives on the event loop.
 //
 //   kDown -> kGathering -> kLoading -> kServing -> kEnding -> kDown, and after a pause again
+//
+// While loading, the ranks check their fused forms one at a time, as worker.proto's Check says. A
+// form that brings the group down is left out of every later start, and the next comes at once.
 class WorkerGroup {
  public:
   struct Failure {
@@ -83,6 +87,7 @@ class WorkerGroup {
     WorkerOutbox outbox;
     wire::Hello hello;
     int silent_beats = 0;
+    std::optional<std::string> announced;  // The form that it waits to check.
     bool ready = false;
     v1::Memory memory;
     LoadMeter load;
@@ -98,6 +103,7 @@ class WorkerGroup {
   void Broadcast(const wire::CoordinatorMessage& message) const;
 
   void OnMessage(int member, wire::WorkerMessage& message);
+  void OnCheck(int member, const std::string& form);
   void OnReady(int member, const wire::Ready& ready);
   void OnReport(int member, wire::PlanDone report);
   void OnUsage(int member, const wire::Usage& usage);
@@ -106,6 +112,7 @@ class WorkerGroup {
   std::optional<Failure> Overdue() const;
   void FailShortly(const Failure& failure);
   void Fail(Failure failure);
+  void LeaveOut(const std::string& form, const absl::Status& cause);
   void RestartOnceEmpty();
 
   const int index_;
@@ -115,8 +122,12 @@ class WorkerGroup {
   uint64_t epoch_ = 0;  // Counts the starts.
   uint64_t next_sequence_ = 0;
   int outstanding_plans_ = 0;
-  absl::Duration stalled_;  // Since the state changed, a plan was done, or there was none.
+  // Since the state changed, a check began or ended, a plan was done, or there was none.
+  absl::Duration stalled_;
   std::optional<Failure> failure_;
+  // The form that a failure is blamed on, and after one that it was blamed on. Empty for none.
+  std::string suspect_;
+  std::map<std::string, std::string> left_out_;  // Forms, with the reasons.
   bool has_served_ = false;
   int failed_starts_ = 0;  // In a row.
   int restarts_ = 0;       // Since the group last made a picture.

@@ -62,6 +62,8 @@ Metrics::Metrics()
       restarts_(Define<Counter>(registry_, "tessera_group_restarts_total",
                                 "Times that a group of workers failed and was started again.")
                     .Add({})),
+      left_out_(Define<Gauge>(registry_, "tessera_kernel_left_out",
+                              "1 for a fused form that failed its check and is not used.")),
       tokens_(Define<Counter>(registry_, "tessera_generated_tokens_total",
                               "Tokens of text sent to clients.")
                   .Add({})),
@@ -144,6 +146,10 @@ void Metrics::RecordUsage(int rank, const worker::v1::Usage& usage) {
 }
 
 void Metrics::RecordRestart() { restarts_.Increment(); }
+
+void Metrics::SetLeftOut(int replica, const std::string& form, bool is_left_out) {
+  left_out_.Add({{"replica", std::to_string(replica)}, {"form", form}}).Set(is_left_out ? 1 : 0);
+}
 
 void Metrics::SetGroups(int up, int down) {
   groups_.Add({{"state", "up"}}).Set(up);

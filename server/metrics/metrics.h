@@ -30,6 +30,7 @@ class Metrics {
   void RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report);
   void RecordUsage(int rank, const worker::v1::Usage& usage);
   void RecordRestart();
+  void SetLeftOut(int replica, const std::string& form, bool is_left_out);
   void SetGroups(int up, int down);
   void SetLoad(int queued, int running);
 
@@ -46,6 +47,7 @@ class Metrics {
   prometheus::Gauge& running_;
   prometheus::Family<prometheus::Gauge>& groups_;
   prometheus::Counter& restarts_;
+  prometheus::Family<prometheus::Gauge>& left_out_;
   prometheus::Counter& tokens_;
   prometheus::Family<prometheus::Gauge>& allocated_bytes_;
   prometheus::Family<prometheus::Gauge>& reserved_bytes_;

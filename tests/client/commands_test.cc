@@ -49,7 +49,8 @@ TEST(Commands, StatusShowsTheModelTheQueueAndEachRank) {
   const std::string table = server.Run({"status"}).out;
   EXPECT_THAT(table, HasSubstr("fake: video"));
   EXPECT_THAT(table, HasSubstr("layout  patch=2, bf16 with fp8\nqueue   5 waiting, 2 running\n"));
-  EXPECT_THAT(table, HasSubstr("kernels fused\n"));
+  EXPECT_THAT(table,
+              HasSubstr("kernels fused\n        replica 0 leaves out group_norm: differs by 3\n"));
   EXPECT_THAT(table, HasSubstr("0  patch 0      cuda:0   41    yes   50%  5000 MB"));
   EXPECT_THAT(table, HasSubstr("1  patch 1  far cuda:1    -     no    0%     0 MB"));
 
@@ -58,6 +59,8 @@ TEST(Commands, StatusShowsTheModelTheQueueAndEachRank) {
   EXPECT_EQ(report["dtype"], "bf16");
   EXPECT_EQ(report["quantize"], "fp8");
   EXPECT_EQ(report["kernels"], "fused");
+  EXPECT_EQ(report["left_out"][0]["form"], "group_norm");
+  EXPECT_EQ(report["left_out"][0]["reason"], "differs\nby 3");
   EXPECT_EQ(report["queued"], 5);
   EXPECT_EQ(report["workers"][0]["peak_bytes"], 9'000'000'000);
   EXPECT_EQ(report["workers"][1]["place"]["patch"], 1);

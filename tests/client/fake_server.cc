@@ -132,6 +132,7 @@ grpc::Status FakeServer::GetClusterInfo(grpc::ServerContext* /*context*/,
   google::protobuf::TextFormat::ParseFromString(
       R"(layout: "patch=2" dtype: "bf16" quantize: "fp8" kernels: "fused"
          queued_images: 5 running_images: 2
+         left_out { form: "group_norm" reason: "differs\nby 3" }
          workers { device: "cuda:0" pid: 41 ready: true load: 0.5
                    memory { weight_bytes: 5000000000 peak_bytes: 9000000000 } }
          workers { rank: 1 host: "far" device: "cuda:1" place { patch: 1 } })",

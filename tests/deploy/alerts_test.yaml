@@ -127,3 +127,16 @@ tests:
             exp_annotations:
               summary: bad lacks 1 of its replicas
               description: "`tessera status` names the ranks that are not ready."
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_kernel_left_out{instance="bad", replica="1", form="group_norm"}', values: 1x5}
+      - {series: 'tessera_kernel_left_out{instance="good", replica="0", form="graph_transfers"}', values: 0x5}
+    alert_rule_test:
+      - alertname: TesseraKernelLeftOut
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, replica: "1", form: group_norm}
+            exp_annotations:
+              summary: Replica 1 of bad runs without group_norm
+              description: That fused form failed its check, so steps are slower. `tessera status` says why.

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 
 #include <absl/status/statusor.h>
 
@@ -18,6 +19,9 @@ class Reporter {
  public:
   virtual ~Reporter() = default;
 
+  // From within Engine::Create, before it checks a fused form and with "" after the last; never if
+  // there is nothing to check. Every rank of a group makes the same calls. May wait for the others.
+  virtual void OnCheck(const std::string& form) = 0;
   // In the order of the plans.
   virtual void OnPlanDone(const PlanDone& report) = 0;
   virtual void OnPicture(Picture picture) = 0;

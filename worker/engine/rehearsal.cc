@@ -20,6 +20,7 @@ namespace {
 
 class ReportQueue final : public Reporter {
  public:
+  void OnCheck(const std::string& /*form*/) override {}
   void OnPlanDone(const PlanDone& report) override { reports_.Push(report); }
   void OnPicture(Picture /*picture*/) override {}
   void OnPiece(JobId /*job*/, tasks::Piece /*piece*/) override {}

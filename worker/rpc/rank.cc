@@ -19,6 +19,14 @@ class LinkReporter final : public engine::Reporter {
  public:
   explicit LinkReporter(CoordinatorLink& link) : link_(link) {}
 
+  // No plan comes before Ready, so the next message is the answer.
+  void OnCheck(const std::string& form) override {
+    wire::WorkerMessage message;
+    message.mutable_check()->set_form(form);
+    link_.Send(message);
+    link_.Receive();
+  }
+
   void OnPlanDone(const engine::PlanDone& report) override { link_.Send(ToWire(report)); }
   void OnPicture(engine::Picture picture) override { link_.Send(ToWire(std::move(picture))); }
   void OnPiece(engine::JobId job, tasks::Piece piece) override {

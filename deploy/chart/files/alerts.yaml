@@ -73,3 +73,10 @@ groups:
         annotations:
           summary: "Workers of {{ $labels.instance }} keep failing"
           description: Three or more restarts in 15 minutes. The log names the rank and the cause.
+
+      - alert: TesseraKernelLeftOut
+        expr: tessera_kernel_left_out > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Replica {{ $labels.replica }} of {{ $labels.instance }} runs without {{ $labels.form }}"
+          description: That fused form failed its check, so steps are slower. `tessera status` says why.
