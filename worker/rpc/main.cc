@@ -6,9 +6,9 @@
 #include "common/environment.h"
 #include "common/log.h"
 #include "common/worker_environment.h"
+#include "worker/diagnostics/tools.h"
 #include "worker/rpc/join.h"
 #include "worker/rpc/rank.h"
-#include "worker/rpc/tools.h"
 
 namespace tessera::rpc {
 namespace {
@@ -21,11 +21,8 @@ int Main(const std::vector<std::string>& arguments) {
     options.link.hello.set_rank(std::stoi(given.at(kRankVariable)));
     RunRank(options);
   }
-  const auto is_tool = [](const auto& word) {
-    return word == "--check" || word == "--describe" || word == "--rank-alone" ||
-           word == "--verify";
-  };
-  return std::ranges::any_of(arguments, is_tool) ? RunTool(arguments) : Join(arguments);
+  return std::ranges::any_of(arguments, diagnostics::IsTool) ? diagnostics::RunTool(arguments)
+                                                             : Join(arguments);
 }
 
 }  // namespace

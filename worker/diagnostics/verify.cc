@@ -1,4 +1,4 @@
-#include "worker/rpc/verify.h"
+#include "worker/diagnostics/verify.h"
 
 #include <algorithm>
 #include <cmath>
@@ -14,7 +14,7 @@
 #include <nlohmann/json.hpp>
 
 #include "common/worker_environment.h"
-#include "worker/rpc/forked_ranks.h"
+#include "worker/diagnostics/forked_ranks.h"
 
 namespace tessera::engine {
 
@@ -25,7 +25,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rehearsed, usage, prediction, weights)
 
 }  // namespace tessera::engine
 
-namespace tessera::rpc {
+namespace tessera::diagnostics {
 namespace {
 
 using Ranks = std::vector<engine::Rehearsed>;
@@ -185,4 +185,4 @@ absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehears
   return absl::OkStatus();
 }
 
-}  // namespace tessera::rpc
+}  // namespace tessera::diagnostics

@@ -1,4 +1,4 @@
-#include "worker/rpc/forked_ranks.h"
+#include "worker/diagnostics/forked_ranks.h"
 
 #include <poll.h>
 #include <sys/prctl.h>
@@ -15,7 +15,7 @@
 
 #include <absl/strings/str_cat.h>
 
-namespace tessera::rpc {
+namespace tessera::diagnostics {
 namespace {
 
 // Notices go both ways. A rank's last message has one of these keys, which no notice has.
@@ -118,4 +118,4 @@ absl::StatusOr<std::vector<std::string>> RunForked(
   return results;
 }
 
-}  // namespace tessera::rpc
+}  // namespace tessera::diagnostics

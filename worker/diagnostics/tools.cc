@@ -1,4 +1,4 @@
-#include "worker/rpc/tools.h"
+#include "worker/diagnostics/tools.h"
 
 #include <algorithm>
 #include <iostream>
@@ -12,9 +12,9 @@
 #include "common/planner/structure_json.h"
 #include "common/precision_flags.h"
 #include "worker/engine/inspection.h"
-#include "worker/rpc/verify.h"
+#include "worker/diagnostics/verify.h"
 
-namespace tessera::rpc {
+namespace tessera::diagnostics {
 namespace {
 
 // The median of a job's steps, after the layout's warm-up.
@@ -63,6 +63,11 @@ absl::Status Describe(const ModelFiles& files) {
 }
 
 }  // namespace
+
+bool IsTool(const std::string& argument) {
+  return argument == "--check" || argument == "--describe" || argument == "--rank-alone" ||
+         argument == "--verify";
+}
 
 int RunTool(const std::vector<std::string>& arguments) {
   engine::Setup setup = {.files = {Installation::OfThisProgram().built_in_model()},
@@ -144,4 +149,4 @@ int RunTool(const std::vector<std::string>& arguments) {
   return EXIT_FAILURE;
 }
 
-}  // namespace tessera::rpc
+}  // namespace tessera::diagnostics

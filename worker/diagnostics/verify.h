@@ -4,11 +4,11 @@
 
 #include "worker/engine/rehearsal.h"
 
-namespace tessera::rpc {
+namespace tessera::diagnostics {
 
 // `tessera bench --verify`: rehearses on one group of the setup's layout and then on one device,
 // each rank in a process of its own, and prints how the two compare. The ranks share the setup's
 // threads.
 absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json);
 
-}  // namespace tessera::rpc
+}  // namespace tessera::diagnostics

@@ -8,7 +8,7 @@
 
 #include "common/notice_board.h"
 
-namespace tessera::rpc {
+namespace tessera::diagnostics {
 
 // Runs `work` in a process of its own for each rank, all with one board, and returns what each
 // returned. The first failure ends the others. The caller has no threads and has not started CUDA.
@@ -16,4 +16,4 @@ absl::StatusOr<std::vector<std::string>> RunForked(
     int ranks,
     const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work);
 
-}  // namespace tessera::rpc
+}  // namespace tessera::diagnostics
