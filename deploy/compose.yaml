@@ -15,6 +15,8 @@ services:
     # Longer than the server may drain.
     stop_grace_period: 10m15s
     cap_drop: [ALL]
+    volumes:
+      - tessera-cache:/var/cache/tessera
     ports:
       - 127.0.0.1:50051:50051
       - 127.0.0.1:8000:8000
@@ -47,4 +49,5 @@ services:
     restart: unless-stopped
 
 volumes:
+  tessera-cache:
   tessera-prometheus:

@@ -25,6 +25,8 @@ FROM debian:12-slim AS runtime
 COPY docker/prepare-runtime.sh docker/healthcheck.sh /usr/local/bin/
 # Beyond loopback, the server wants API keys, client certificates or --allow-unauthenticated.
 ENV TESSERA_LISTEN=0.0.0.0:50051 TESSERA_HTTP=0.0.0.0:8000
+# Workers keep there which kernels are fastest on their card. prepare-runtime.sh makes it.
+ENV TESSERA_CACHE=/var/cache/tessera
 ENV PATH=/opt/tessera/bin:$PATH
 EXPOSE 50051 8000
 # The start period is as long as the server waits for a model to load.

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# prepare-runtime.sh LIST installs the packages in that file and adds the user that serves.
+# prepare-runtime.sh LIST installs the packages in that file and adds the user that serves,
+# with a folder for its cache.
 set -euo pipefail
 export DEBIAN_FRONTEND=noninteractive
 
@@ -10,3 +11,5 @@ rm -rf /var/lib/apt/lists/* "$1"
 
 groupadd --gid 10001 tessera
 useradd --uid 10001 --gid 10001 --create-home tessera
+# A new named volume that is mounted there takes this owner.
+install --directory --owner tessera --group tessera "${TESSERA_CACHE:?}"

@@ -9,6 +9,7 @@ fail() {
 }
 
 ((EUID != 0)) || fail "it runs as root"
+[[ -w ${TESSERA_CACHE:?} ]] || fail "it cannot write to $TESSERA_CACHE"
 ! command -v cc c++ gcc g++ nvcc ld python3 || fail "it has a compiler or Python"
 ! $HEALTHCHECK || fail "it is healthy with no server"
 ! timeout 60 "$ENTRYPOINT" 2>refusal || fail "it started without a key"

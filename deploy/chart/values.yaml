@@ -12,6 +12,9 @@ model: ""
 # Any source of a volume, such as {persistentVolumeClaim: {claimName: models}}. It is mounted
 # read-only in every pod, and paths in `model` and `flags` start from its root.
 modelVolume: {}
+# Where workers keep which kernels are fastest on their card: any source of a volume that user 10001
+# can write in every pod. By default an emptyDir, so that each new pod times them again.
+cacheVolume: {}
 
 # Servers, each with its own queue and `nodes` pods.
 replicas: 1

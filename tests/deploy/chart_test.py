@@ -88,6 +88,16 @@ class Rendering(Case):
             self.assertLessEqual(set(wanted.split()), set(workers["args"]))
             self.assertNotIn("--max-batch=2", workers["args"])
 
+    def test_workers_can_write_their_cache(self):
+        claim = {"persistentVolumeClaim": {"claimName": "kernels"}}
+        for values, source in (({}, {"emptyDir": {}}), (TWO_NODES | {"cacheVolume": claim}, claim)):
+            for pod in (template["spec"] for template in pods_of(helm_template(values))):
+                self.assertIn({"name": "cache"} | source, pod["volumes"])
+                for container in pod["containers"] + pod.get("initContainers", []):
+                    variables = {item["name"]: item["value"] for item in container["env"]}
+                    mount = {"name": "cache", "mountPath": variables["TESSERA_CACHE"]}
+                    self.assertIn(mount, container["volumeMounts"])
+
 
 class Running(Case):
     def test_server_accepts_one_pod_of_gpus(self):

@@ -68,6 +68,12 @@ class Compose(Case):
         (self.scratch / "key").write_text(KEY)
         self.assert_exits(self.check(server, TESSERA_API_KEYS_FILE=str(self.scratch / "key")))
 
+    def test_the_cache_outlasts_the_container(self):
+        server = config(".gpu", MODEL="postcard")["tessera"]
+        (cache,) = (volume for volume in server["volumes"] if volume["type"] == "volume")
+        self.assertEqual(cache["target"], image_variables("cuda")["TESSERA_CACHE"])
+        self.assertFalse(cache.get("read_only"))
+
     def test_gpus_need_a_model(self):
         with self.assertRaisesRegex(ValueError, "set MODEL"):
             config(".gpu")

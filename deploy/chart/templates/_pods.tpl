@@ -23,6 +23,8 @@ volumes:
     emptyDir: {medium: Memory, sizeLimit: {{ .Values.sharedMemory }}}
   - name: tmp
     emptyDir: {}
+  - name: cache
+    {{- .Values.cacheVolume | default (dict "emptyDir" dict) | toYaml | nindent 4 }}
   {{- with .Values.modelVolume }}
   - name: models
     {{- toYaml . | nindent 4 }}
@@ -67,6 +69,7 @@ workingDir: /models
 env:
   # CUDA keeps compiled kernels there.
   - {name: HOME, value: /tmp}
+  - {name: TESSERA_CACHE, value: /var/cache/tessera}
   - {name: HF_HUB_CACHE, value: /models}
   {{- range $values.env }}
   - {{ toJson . }}
@@ -74,6 +77,7 @@ env:
 volumeMounts:
   - {name: shm, mountPath: /dev/shm}
   - {name: tmp, mountPath: /tmp}
+  - {name: cache, mountPath: /var/cache/tessera}
   {{- if $values.modelVolume }}
   - {name: models, mountPath: /models, readOnly: true}
   {{- end }}
