@@ -35,7 +35,7 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
     };
     EXPECT_EQ(bytes_of(2) - bytes_of(1), predicted["warmup_step_bytes"]) << flags;
     EXPECT_EQ(bytes_of(7) - bytes_of(6), predicted["step_bytes"]) << flags;
-    for (int rank = 0; rank < 4; ++rank) {
+    for (int rank = 0; rank < server.client().GetClusterInfo()->workers_size(); ++rank) {
       EXPECT_EQ(server.Metric(absl::StrCat("tessera_worker_weight_bytes{rank=\"", rank)),
                 predicted["weight_bytes"][rank])
           << flags;
