@@ -1,5 +1,6 @@
 #include "worker/engine/rehearsal.h"
 
+#include <functional>
 #include <stdexcept>
 #include <utility>
 
@@ -57,14 +58,18 @@ class WatchedCheckpoint final : public weights::Checkpoint {
   std::map<std::string, std::string>& reads_;
 };
 
-// Keeps the latest prediction.
+// Keeps the latest prediction, and tells when a decoding starts.
 class WatchedTask final : public tasks::Task {
  public:
-  WatchedTask(std::unique_ptr<Task> inner, at::Tensor& latest)
-      : inner_(std::move(inner)), latest_(latest) {}
+  WatchedTask(std::unique_ptr<Task> inner, at::Tensor& latest, std::function<void()> on_decoding)
+      : inner_(std::move(inner)), latest_(latest), on_decoding_(std::move(on_decoding)) {}
 
   absl::StatusOr<std::unique_ptr<tasks::Job>> NewJob(const tasks::Request& request) const override {
     return inner_->NewJob(request);
+  }
+  at::Tensor DecoderInput(const at::Tensor& latents) const override {
+    on_decoding_();
+    return inner_->DecoderInput(latents);
   }
   int64_t weight_bytes() const override { return inner_->weight_bytes(); }
   nn::Conditioning Condition(const tasks::Request& request, int branch,
@@ -79,9 +84,10 @@ class WatchedTask final : public tasks::Task {
  private:
   std::unique_ptr<Task> inner_;
   at::Tensor& latest_;
+  std::function<void()> on_decoding_;
 };
 
-// It has a step more than are taken, so that nothing is decoded.
+// It has a step more than the rehearsal, so that none of the rehearsal's decodes.
 tasks::Request RequestFor(const Rehearsal& rehearsal, const tasks::Blueprint& model,
                           const Mesh& mesh) {
   tasks::Request request =
@@ -99,6 +105,19 @@ tasks::Request RequestFor(const Rehearsal& rehearsal, const tasks::Blueprint& mo
   return request;
 }
 
+// A short job to its end, in which the decoder's layers choose their algorithms.
+absl::Status WarmUpDecoder(Engine& engine, ReportQueue& reports, tasks::Request request) {
+  constexpr JobId kShortJob = 2;
+  request.settings.steps = 2;
+  for (const Plan& plan :
+       {Plan{.admissions = {{kShortJob, request}}, .micro_batches = {{kShortJob}}},
+        Plan{.micro_batches = {{kShortJob}}}, Plan{.removals = {kShortJob}}}) {
+    if (absl::Status status = engine.Run(plan); !status.ok()) return status;
+    if (absl::Status status = reports.Next().status(); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsal) {
@@ -106,24 +125,45 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
   Rehearsed result;
   at::Tensor prediction;
   tasks::Request request;
+  RehearsalObserver* const observer = rehearsal.observer;
+  bool decodes = false;
+  int issued_steps = 0;
+  bool has_decoded = false;
+  const auto on_decoding = [&] {
+    has_decoded = issued_steps > 0;
+    if (has_decoded && observer != nullptr) observer->BeforeDecoding();
+  };
   ReportQueue reports;
   const auto engine = Engine::Create(setup, reports, [&](tasks::Blueprint& model) {
     request = RequestFor(rehearsal, model, setup.layout.mesh);
+    decodes = observer != nullptr && model.decoder;
     model.stepped.weights =
         std::make_shared<WatchedCheckpoint>(model.stepped.weights, result.weights);
-    model.load_task = [&prediction, load = model.load_task](const auto&... arguments) {
-      return std::make_unique<WatchedTask>(load(arguments...), prediction);
+    model.load_task = [&prediction, &on_decoding,
+                       load = model.load_task](const auto&... arguments) {
+      return std::make_unique<WatchedTask>(load(arguments...), prediction, on_decoding);
     };
   });
   if (!engine.ok()) return engine.status();
   result.settings = request.settings;
+  if (decodes) {
+    if (absl::Status status = WarmUpDecoder(**engine, reports, request); !status.ok())
+      return status;
+  }
 
-  // The removal brings the last prediction back through a pipeline.
   std::vector<Plan> plans(rehearsal.steps + 2, {.micro_batches = {{kJob}}});
   plans.front() = {.admissions = {{kJob, request}}};
-  plans.back() = {.removals = {kJob}};
+  // Like the job's last step, its removal brings the last prediction back through a pipeline.
+  if (!decodes) plans.back() = {.removals = {kJob}};
   for (const Plan& plan : plans) {
-    if (absl::Status status = (*engine)->Run(plan); !status.ok()) return status;
+    absl::Status status = (*engine)->Run(plan);
+    if (status.ok() && observer != nullptr && !plan.micro_batches.empty()) {
+      status = Guarded([&] {
+        if (issued_steps < rehearsal.steps) observer->OnStepsIssued(++issued_steps);
+        if (has_decoded) observer->AfterDecoding();
+      });
+    }
+    if (!status.ok()) return status;
   }
   std::vector<Traffic> traffic;
   for (const Plan& plan : plans) {
@@ -139,6 +179,7 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
                                                    result.step_seconds.size(), " of ",
                                                    rehearsal.steps, " steps"));
   }
+  result.step_seconds.resize(rehearsal.steps);
   result.usage = (*engine)->usage();
   result.usage.traffic = traffic;
   if (!prediction.defined()) return result;

@@ -14,11 +14,25 @@
 
 namespace tessera::engine {
 
+// Is called on the thread that issues the device's work, which the device may not have done yet.
+// What it throws ends the rehearsal.
+class RehearsalObserver {
+ public:
+  virtual ~RehearsalObserver() = default;
+
+  // After each step, with a count from 1.
+  virtual void OnStepsIssued(int count) = 0;
+  // After the steps, if the rank decodes. It has decoded at this size before.
+  virtual void BeforeDecoding() = 0;
+  virtual void AfterDecoding() = 0;
+};
+
 // A guided picture or clip, or a text. What is left out is the model's default.
 struct Rehearsal {
   std::optional<Extent> size;
   std::optional<int> frames;
   int steps = 1;
+  RehearsalObserver* observer = nullptr;  // Without one, nothing is decoded.
 };
 
 struct Rehearsed {
