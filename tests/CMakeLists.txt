@@ -31,6 +31,11 @@ tessera_test(client_tests
   DEPS tessera_client tessera_pictures)
 add_dependencies(client_tests tessera)
 
+# Apart, because its tests fork.
+tessera_test(diagnostics_tests
+  SOURCES worker/diagnostics/kernel_table_test.cc worker/diagnostics/self_test_run_test.cc
+  DEPS tessera_diagnostics_host)
+
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
@@ -53,8 +58,8 @@ add_dependencies(training_tests tessera-train)
 tessera_test(serving_tests
   SOURCES serving/command_line_test.cc serving/faults_test.cc serving/generate_test.cc
           serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
-          serving/scheduling_test.cc serving/security_test.cc support/pictures.cc
-          support/test_server.cc
+          serving/scheduling_test.cc serving/security_test.cc serving/tools_test.cc
+          support/pictures.cc support/test_server.cc
   DEPS tessera_client tessera_health_proto
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)

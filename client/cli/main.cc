@@ -86,6 +86,10 @@ Action SetUpBench(CLI::App& command, Flags& flags) {
       ->description("Time one rank with no server; add --help for its other flags");
   command.add_flag("--verify")
       ->description("Compare a layout with one device, with no server; add --help likewise");
+  command.add_flag("--profile")
+      ->description("List a step's kernels and their times, with no server; add --help likewise");
+  command.add_flag("--self-test")
+      ->description("Check and time the fused kernels, with no server; add --help likewise");
   AddConnectionFlags(command, flags.connection);
   command.footer(R"(Examples:
   tessera bench --size 1024x1024 --steps 30 --requests 10
@@ -93,7 +97,9 @@ Action SetUpBench(CLI::App& command, Flags& flags) {
   tessera bench --size 512x512 --frames 49
   tessera bench --prompt "Once upon a time" --max-tokens 128 --clients 8 --requests 32
   tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4
-  tessera bench --verify --model ./ltx-video --random-weights --parallel tensor=2)");
+  tessera bench --verify --model ./ltx-video --random-weights --parallel tensor=2
+  tessera bench --profile --model ./sdxl --random-weights --quantize fp8
+  tessera bench --self-test --model ./sdxl --random-weights)");
   return [&] {
     return Bench(flags.connection,
                  {flags.request.Request(), flags.request.Completion(),
@@ -121,7 +127,8 @@ Action SetUpStatus(CLI::App& command, Flags& flags) {
 
 bool NeedsLibTorch(const std::vector<std::string>& arguments) {
   const auto is_tool = [](const auto& word) {
-    return word == "--rank-alone" || word == "--verify";
+    return word == "--rank-alone" || word == "--verify" || word == "--profile" ||
+           word == "--self-test";
   };
   return !arguments.empty() && arguments[0] == "bench" && std::ranges::any_of(arguments, is_tool);
 }

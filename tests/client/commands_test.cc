@@ -38,7 +38,11 @@ TEST(Commands, EachHasJsonAndExamplesThatUseItsFlags) {
         if (word.starts_with("--")) {
           EXPECT_THAT(help, HasSubstr("\n  " + word + " "));
         }
-        if (word == "--rank-alone" || word == "--verify") break;  // The rest are the worker's.
+        // The rest are the worker's.
+        if (word == "--rank-alone" || word == "--verify" || word == "--profile" ||
+            word == "--self-test") {
+          break;
+        }
       }
     }
   }

@@ -6,14 +6,18 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
+#include <cstring>
+#include <exception>
 #include <list>
 #include <mutex>
 #include <system_error>
 #include <thread>
 
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 
 namespace tessera::diagnostics {
 namespace {
@@ -61,6 +65,17 @@ class ForkedRank {
 
   int socket() const { return socket_; }
 
+  // Once its socket has closed.
+  std::string HowItEnded() const {
+    siginfo_t end = {};
+    while (waitid(P_PID, pid_, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+    }
+    if (end.si_code == CLD_EXITED) return absl::StrCat("exited with status ", end.si_status);
+    return absl::StrCat(
+        "was killed by signal ", end.si_status, " (",
+        end.si_status == SIGKILL ? "perhaps for lack of memory" : strsignal(end.si_status), ")");
+  }
+
  private:
   [[noreturn]] static void Live(
       int socket, const std::function<absl::StatusOr<std::string>(NoticeBoard&)>& work) {
@@ -73,7 +88,12 @@ class ForkedRank {
     std::thread reader([&] {
       for (std::string key, value; ReceivePair(socket, key, value);) board.Deliver(key, value);
     });
-    const absl::StatusOr<std::string> result = work(board);
+    absl::StatusOr<std::string> result;
+    try {
+      result = work(board);
+    } catch (const std::exception& error) {
+      result = absl::InternalError(error.what());
+    }
     board.Post(result.ok() ? kResultKey : kFailureKey,
                result.value_or(std::string(result.status().message())));
     reader.join();
@@ -87,8 +107,9 @@ class ForkedRank {
 }  // namespace
 
 absl::StatusOr<std::vector<std::string>> RunForked(
-    int ranks,
-    const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work) {
+    int ranks, const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work,
+    absl::Duration timeout) {
+  const absl::Time deadline = absl::Now() + timeout;
   std::list<ForkedRank> processes;
   std::vector<pollfd> sockets;
   for (int rank = 0; rank < ranks; ++rank) {
@@ -98,14 +119,20 @@ absl::StatusOr<std::vector<std::string>> RunForked(
   }
   std::vector<std::string> results(ranks);
   for (int running = ranks; running > 0;) {
-    if (poll(sockets.data(), sockets.size(), /*timeout=*/-1) < 0) continue;
+    const absl::Duration left = deadline - absl::Now();
+    if (left <= absl::ZeroDuration())
+      return absl::DeadlineExceededError("it did not end within " + absl::FormatDuration(timeout));
+    const int64_t milliseconds = 1 + absl::ToInt64Milliseconds(std::min(left, absl::Minutes(1)));
+    if (poll(sockets.data(), sockets.size(), static_cast<int>(milliseconds)) <= 0) continue;
     for (int rank = 0; rank < ranks; ++rank) {
       if (sockets[rank].revents == 0) continue;
       std::string key;
       std::string value;
-      if (!ReceivePair(sockets[rank].fd, key, value))
+      if (!ReceivePair(sockets[rank].fd, key, value)) {
         return absl::InternalError(
-            absl::StrCat("rank ", rank, " died, perhaps for lack of memory"));
+            absl::StrCat(ranks == 1 ? "its process" : absl::StrCat("rank ", rank), " ",
+                         std::next(processes.begin(), rank)->HowItEnded()));
+      }
       if (key == kFailureKey) return absl::InternalError(value);
       if (key == kResultKey) {
         results[rank] = value;

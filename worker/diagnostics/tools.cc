@@ -1,53 +1,50 @@
 #include "worker/diagnostics/tools.h"
 
 #include <algorithm>
+#include <array>
 #include <iostream>
-
-#include <absl/strings/str_format.h>
-#include <nlohmann/json.hpp>
+#include <set>
 
 #include "common/installation.h"
 #include "common/layout_flags.h"
 #include "common/model_flags.h"
 #include "common/planner/structure_json.h"
 #include "common/precision_flags.h"
-#include "worker/engine/inspection.h"
+#include "worker/diagnostics/profile.h"
+#include "worker/diagnostics/rank_alone.h"
+#include "worker/diagnostics/self_test.h"
 #include "worker/diagnostics/verify.h"
+#include "worker/engine/inspection.h"
 
 namespace tessera::diagnostics {
 namespace {
 
-// The median of a job's steps, after the layout's warm-up.
-absl::Status TimeRankAlone(engine::Setup setup, engine::Rehearsal rehearsal, bool json) {
-  // Two more, as each phase's first step records a graph.
-  const int unmeasured = setup.layout.warmup_steps + 3;
-  rehearsal.steps += unmeasured;
-  setup.solitary = true;
-  const absl::StatusOr<engine::Rehearsed> rehearsed = engine::Rehearse(setup, rehearsal);
-  if (!rehearsed.ok()) return rehearsed.status();
-  std::vector<double> seconds(rehearsed->step_seconds.begin() + unmeasured,
-                              rehearsed->step_seconds.end());
-  std::sort(seconds.begin(), seconds.end());
-  const double milliseconds = 1e3 * seconds[seconds.size() / 2];
-  const std::string layout = setup.layout.mesh.ToString();
-  const tasks::ImageSettings& settings = rehearsed->settings;
-  if (json) {
-    std::cout << nlohmann::json({{"layout", layout},
-                                 {"rank", setup.rank},
-                                 {"width", settings.width},
-                                 {"height", settings.height},
-                                 {"frames", settings.frames},
-                                 {"step_milliseconds", milliseconds}})
-              << '\n';
-    return absl::OkStatus();
-  }
-  std::string shape =
-      settings.width > 0 ? absl::StrFormat(" at %dx%d", settings.width, settings.height) : "";
-  if (settings.frames > 0) absl::StrAppendFormat(&shape, " and %d frames", settings.frames);
-  absl::PrintF("rank %d of %s%s, transfers left out: %.2f ms a step\n", setup.rank,
-               layout.empty() ? "one worker" : layout, shape, milliseconds);
-  return absl::OkStatus();
-}
+enum class Tool : uint8_t { kCheck, kDescribe, kProfile, kRankAlone, kSelfTest, kVerify };
+
+struct ToolFlag {
+  Tool tool;
+  const char* flag;
+  const char* help;
+};
+
+constexpr std::array<ToolFlag, 6> kToolFlags = {{
+    {Tool::kCheck, "--check", "Print what the model's files hold, or what is wrong with them"},
+    {Tool::kDescribe, "--describe", "Print the model's segments and layers as JSON"},
+    {Tool::kProfile, "--profile", "List the kernels of one rank's step, and of its decoding"},
+    {Tool::kRankAlone, "--rank-alone", "Time one rank's share of a step, without transfers"},
+    {Tool::kSelfTest, "--self-test", "Check each fused form, and time a step with and without"},
+    {Tool::kVerify, "--verify",
+     "Compare a layout's prediction with one device's, and show its costs"},
+}};
+
+// What a command line asks for.
+struct Invocation {
+  Tool tool = Tool::kCheck;
+  engine::Setup setup;
+  engine::Rehearsal rehearsal;
+  absl::Duration check_timeout = absl::Minutes(1);
+  bool json = false;
+};
 
 absl::Status Check(const engine::Setup& setup) {
   const absl::StatusOr<std::string> report =
@@ -62,22 +59,39 @@ absl::Status Describe(const ModelFiles& files) {
   return structure.status();
 }
 
+absl::Status Invoke(const Invocation& invocation) {
+  const auto& [tool, setup, rehearsal, check_timeout, json] = invocation;
+  WarnOfUnknownForms(setup);
+  switch (tool) {
+    case Tool::kCheck:
+      return Check(setup);
+    case Tool::kDescribe:
+      return Describe(setup.files);
+    case Tool::kProfile:
+      return Profile(setup, rehearsal, json);
+    case Tool::kRankAlone:
+      return RankAlone(setup, rehearsal, json);
+    case Tool::kSelfTest:
+      return SelfTest(setup, rehearsal, check_timeout, json);
+    case Tool::kVerify:
+      return Verify(setup, rehearsal, json);
+  }
+  return absl::InternalError("no such tool");
+}
+
 }  // namespace
 
 bool IsTool(const std::string& argument) {
-  return argument == "--check" || argument == "--describe" || argument == "--rank-alone" ||
-         argument == "--verify";
+  return std::ranges::any_of(kToolFlags,
+                             [&](const ToolFlag& tool) { return argument == tool.flag; });
 }
 
 int RunTool(const std::vector<std::string>& arguments) {
-  engine::Setup setup = {.files = {Installation::OfThisProgram().built_in_model()},
-                         .threads = AllowedCores()};
-  bool check = false;
-  bool describe = false;
-  bool rank_alone = false;
-  bool verify = false;
-  bool json = false;
-  engine::Rehearsal rehearsal;
+  Invocation invocation = {.setup = {.files = {Installation::OfThisProgram().built_in_model()},
+                                     .threads = AllowedCores()}};
+  engine::Setup& setup = invocation.setup;
+  engine::Rehearsal& rehearsal = invocation.rehearsal;
+  std::set<Tool> tools;
   std::optional<int> steps;
   std::optional<int> rank;
   PrecisionFlags precision_flags;
@@ -85,11 +99,9 @@ int RunTool(const std::vector<std::string>& arguments) {
   setup.device = HasGpu() ? DeviceKind::kCuda : DeviceKind::kCpu;
 
   CLI::App app("The worker's tools, which need no server.", "tessera-worker");
-  app.add_flag("--describe", describe, "Print the model's segments and layers as JSON");
-  app.add_flag("--rank-alone", rank_alone, "Time one rank's share of a step, without transfers");
-  app.add_flag("--verify", verify,
-               "Compare a layout's prediction with one device's, and show its costs");
-  app.add_flag("--check", check, "Print what the model's files hold, or what is wrong with them");
+  for (const ToolFlag& each : kToolFlags)
+    app.add_flag_callback(
+        each.flag, [&tools, tool = each.tool] { tools.insert(tool); }, each.help);
   AddModelFlags(app, setup.files);
   AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
   precision_flags.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
@@ -107,14 +119,24 @@ int RunTool(const std::vector<std::string>& arguments) {
                  kMaxFrames);
   AddNumber<int>(app, "--rank", rank, "Default: one with an inner band", 0, Mesh::kMaxWorkers);
   AddNumber<int>(app, "--steps", steps,
-                 "To take the median of (default: 12), or to verify (default: 1, or past warm-up)",
-                 1, 500);
-  app.add_flag("--json", json, "Print the report as JSON");
+                 "To measure (default: 12), or to verify (default: 1, or past warm-up)", 1, 500);
+  AddSeconds(app, "--check-timeout", invocation.check_timeout,
+             "For each form of --self-test; a timing gets ten times this (default: 60)", 1e-3F)
+      ->needs("--self-test");
+  app.add_flag("--json", invocation.json, "Print the report as JSON");
   layout.AddTo(app);
   app.final_callback([&] {
-    if (int{check} + int{describe} + int{rank_alone} + int{verify} != 1) {
+    if (tools.size() != 1) {
       throw CLI::ValidationError(
-          "tessera-worker takes one of --check, --describe, --rank-alone and --verify");
+          "give just one of --check, --describe, --profile, --rank-alone, --self-test and "
+          "--verify");
+    }
+    invocation.tool = *tools.begin();
+    const bool verify = invocation.tool == Tool::kVerify;
+    if (invocation.tool == Tool::kSelfTest && setup.kernels == Kernels::kReference) {
+      throw CLI::ValidationError(
+          "--kernels reference",
+          "--self-test times both kinds of kernels; use --rank-alone for one");
     }
     if (layout.is_auto()) {
       throw CLI::ValidationError("--parallel auto: name a layout, such as `tessera plan` chooses");
@@ -138,12 +160,7 @@ int RunTool(const std::vector<std::string>& arguments) {
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   absl::Status status = proceed.status();
-  if (proceed.value_or(false)) {
-    status = check      ? Check(setup)
-             : describe ? Describe(setup.files)
-             : verify   ? Verify(setup, rehearsal, json)
-                        : TimeRankAlone(setup, rehearsal, json);
-  }
+  if (proceed.value_or(false)) status = Invoke(invocation);
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';
   return EXIT_FAILURE;

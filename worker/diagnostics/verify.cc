@@ -2,8 +2,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <iostream>
 #include <map>
 #include <regex>
 #include <set>
@@ -11,51 +9,12 @@
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
-#include <nlohmann/json.hpp>
 
-#include "common/worker_environment.h"
-#include "worker/diagnostics/forked_ranks.h"
-
-namespace tessera::engine {
-
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Memory, peak_bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Traffic, mode, collective, layer, calls, bytes)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Usage, memory, weight_bytes, traffic)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Rehearsed, usage, prediction, weights)
-
-}  // namespace tessera::engine
+#include "worker/diagnostics/group_rehearsal.h"
+#include "worker/diagnostics/report.h"
 
 namespace tessera::diagnostics {
 namespace {
-
-using Ranks = std::vector<engine::Rehearsed>;
-using Report = nlohmann::ordered_json;
-
-absl::StatusOr<Ranks> RehearseGroup(engine::Setup setup, const engine::Rehearsal& rehearsal) {
-  const int size = setup.layout.mesh.group_size();
-  setup.threads = std::max(1, setup.threads / size);
-  const auto results =
-      RunForked(size, [&](int rank, NoticeBoard& board) -> absl::StatusOr<std::string> {
-        setup.rank = rank;
-        setup.rendezvous.board = &board;
-        if (setup.device == DeviceKind::kCuda) {
-          const int gpus = std::max(1, engine::CountGpus());
-          setup.device_index = rank % gpus;
-          for (const auto& [name, value] : NcclOnOneHost(rank, gpus < size))
-            setenv(name.c_str(), value.c_str(), /*replace=*/1);
-        }
-        const absl::StatusOr<engine::Rehearsed> rehearsed = engine::Rehearse(setup, rehearsal);
-        if (!rehearsed.ok()) return rehearsed.status();
-        std::string bytes;
-        nlohmann::json::to_cbor(*rehearsed, bytes);  // Which, unlike JSON, has NaN.
-        return bytes;
-      });
-  if (!results.ok()) return results.status();
-  Ranks ranks;
-  for (const std::string& bytes : *results)
-    ranks.push_back(nlohmann::json::from_cbor(bytes).get<engine::Rehearsed>());
-  return ranks;
-}
 
 // Calls are those of the rank that makes most, and bytes those of all ranks together.
 Report Collectives(const Ranks& ranks) {
@@ -98,19 +57,11 @@ Report MemoryOf(const engine::Rehearsed& rank) {
 }
 
 absl::StatusOr<Report> Compare(const engine::Rehearsed& whole, const Ranks& ranks) {
-  float difference = 0;
-  float largest = 0;
-  for (const engine::Rehearsed& rank : ranks) {
-    for (size_t i = 0; i < rank.prediction.size(); ++i) {
-      const float gap = std::abs(rank.prediction[i] - whole.prediction.at(i));
-      if (!std::isfinite(gap))
-        return absl::InternalError("the model's output is not finite: try --dtype bf16 or fp32");
-      difference = std::max(difference, gap);
-      largest = std::max(largest, std::abs(whole.prediction[i]));
-    }
-  }
-  Report report = {{"largest_difference", difference},
-                   {"largest_value", largest},
+  const Gap gap = GapBetween(whole, ranks);
+  if (std::isinf(gap.largest_difference))
+    return absl::InternalError("the model's output is not finite: try --dtype bf16 or fp32");
+  Report report = {{"largest_difference", gap.largest_difference},
+                   {"largest_value", gap.largest_value},
                    {"collectives", Collectives(ranks)},
                    {"one_device", MemoryOf(whole)}};
   for (const engine::Rehearsed& rank : ranks) report["ranks"].push_back(MemoryOf(rank));
@@ -178,7 +129,7 @@ absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehears
   Report report = {{"layout", setup.layout.mesh.ToString()}, {"steps", rehearsal.steps}};
   report.update(*compared);
   if (json) {
-    std::cout << report.dump(2) << '\n';
+    PrintJson(report);
   } else {
     PrintReport(report, setup.layout);
   }

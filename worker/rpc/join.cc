@@ -27,7 +27,7 @@ namespace {
 
 constexpr const char* kJoinExamples =
     R"(Each flag may also be a key of the --config file, or a variable: --model is TESSERA_MODEL.
-With no server, it has three tools: see --check --help.
+With no server, it has tools: see --check --help.
 The flags that name the model are the server's, with this host's copies.
 
 Examples, for a server with --worker-listen 10.0.0.1:50052:

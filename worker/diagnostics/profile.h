@@ -1,0 +1,13 @@
+#pragma once
+
+#include <absl/status/status.h>
+
+#include "worker/engine/rehearsal.h"
+
+namespace tessera::diagnostics {
+
+// `tessera bench --profile`: runs one rank alone, and prints the kernels of its step, as the mean
+// of the rehearsal's steps, and those of a decoding if the rank decodes.
+absl::Status Profile(const engine::Setup& setup, engine::Rehearsal rehearsal, bool json);
+
+}  // namespace tessera::diagnostics

@@ -1,0 +1,24 @@
+// One rank's share of a step, on one device and with its transfers left out.
+#pragma once
+
+#include <absl/status/statusor.h>
+
+#include "worker/engine/rehearsal.h"
+
+namespace tessera::diagnostics {
+
+// The steps that a job takes before they are all alike.
+int StepsToSettle(const Layout& layout);
+
+struct StepTime {
+  tasks::ImageSettings settings;
+  double seconds = 0;
+};
+
+// The median of the rehearsal's steps, which it takes after StepsToSettle others.
+absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::Rehearsal rehearsal);
+
+// `tessera bench --rank-alone`, which prints that.
+absl::Status RankAlone(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json);
+
+}  // namespace tessera::diagnostics
