@@ -47,6 +47,21 @@ class BoardStore final : public c10d::Store {
   NoticeBoard& board_;
 };
 
+// NCCL's back end ties each tensor that it sends or receives to its own stream (recordStream), and
+// during a capture the allocator then never uses that memory again. It cannot do so to memory that
+// the tensor does not own, and need not: a Pending keeps its tensors until the stream has waited.
+// As bytes, any dtype can travel.
+std::vector<at::Tensor> ForBackend(const at::Tensor& tensor) {
+  if (tensor.is_cpu()) return {tensor};
+  const int64_t bytes = tensor.numel() * tensor.element_size();
+  return {at::for_blob(tensor.data_ptr(), bytes)
+              .options(tensor.options().dtype(at::kByte))
+              .target_device(tensor.device())
+              .make_tensor()};
+}
+
+// Under a stream capture NCCL's back end keeps its work from the watchdog, and a wait is an edge of
+// the graph. So a transfer that starts in a capture must be waited for in it, and no other may be.
 class BackendCommunicator final : public Communicator {
  public:
   explicit BackendCommunicator(c10::intrusive_ptr<c10d::Backend> backend)
@@ -59,11 +74,11 @@ class BackendCommunicator final : public Communicator {
     std::vector<c10::intrusive_ptr<c10d::Work>> works;
     if (grouped) backend_->startCoalescing();
     for (const Transfer& receive : receives) {
-      std::vector<at::Tensor> tensors = {receive.tensor};
+      std::vector<at::Tensor> tensors = ForBackend(receive.tensor);
       works.push_back(backend_->recv(tensors, receive.peer, /*tag=*/0));
     }
     for (const Transfer& send : sends) {
-      std::vector<at::Tensor> tensors = {send.tensor};
+      std::vector<at::Tensor> tensors = ForBackend(send.tensor);
       works.push_back(backend_->send(tensors, send.peer, /*tag=*/0));
     }
     if (grouped) works = {backend_->endCoalescing()};
