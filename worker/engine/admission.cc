@@ -44,13 +44,18 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request) {
 absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::Request& request) {
   if (request.loras.empty()) return tasks::LoraStack();
   absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras);
-  if (group_ == nullptr) return own;
-  const int64_t digest = own.ok() ? own->digest : 0;
-  const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0,
-                                               std::vector<int64_t>(group_->size(), 1), "digest");
-  if (!own.ok() || (digests == digest).all().item<bool>()) return own;
-  return absl::InvalidArgumentError(
-      "loras: a file differs between the workers' hosts, or changed as it was read");
+  if (group_ != nullptr) {
+    const int64_t digest = own.ok() ? own->digest : 0;
+    const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0,
+                                                 std::vector<int64_t>(group_->size(), 1), "digest");
+    if (own.ok() && !(digests == digest).all().item<bool>()) {
+      return absl::InvalidArgumentError(
+          "loras: a file differs between the workers' hosts, or changed as it was read");
+    }
+  }
+  // Only what all have agreed on, so that adapters and their graphs go on all ranks at once.
+  if (own.ok()) loras_->Keep(*own);
+  return own;
 }
 
 std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::Request& request) const {

@@ -21,19 +21,6 @@ namespace fs = std::filesystem;
 constexpr size_t kRecentFiles = 16;
 constexpr size_t kRecentStacks = 4;
 
-template <typename Value, typename Make>
-const Value& RecentOrMade(std::list<std::pair<std::string, Value>>& recent, size_t capacity,
-                          const std::string& key, const Make& make) {
-  const auto known = std::ranges::find(recent, key, &std::pair<std::string, Value>::first);
-  if (known != recent.end()) {
-    recent.splice(recent.begin(), recent, known);
-  } else {
-    recent.emplace_front(key, make());
-    if (recent.size() > capacity) recent.pop_back();
-  }
-  return recent.front().second;
-}
-
 }  // namespace
 
 fs::path LoraLibrary::FileOf(const std::string& name) const {
@@ -64,9 +51,26 @@ fs::path LoraLibrary::Find(const std::string& name) const {
   return FileOf(alike.size() == 1 ? alike[0] : name);
 }
 
+const weights::Lora& LoraLibrary::Read(const fs::path& file, const std::string& key) {
+  const auto known = std::ranges::find(files_, key, &std::pair<std::string, weights::Lora>::first);
+  if (known != files_.end()) {
+    files_.splice(files_.begin(), files_, known);
+  } else {
+    files_.emplace_front(key, targets_.Read(file));
+    if (files_.size() > kRecentFiles) files_.pop_back();
+  }
+  return files_.front().second;
+}
+
+void LoraLibrary::Keep(const LoraStack& stack) {
+  stacks_.remove_if([&](const LoraStack& kept) { return kept.digest == stack.digest; });
+  stacks_.push_front(stack);
+  if (stacks_.size() > kRecentStacks) stacks_.pop_back();
+}
+
 absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses) try {
-  std::vector<std::string> file_keys;
-  std::string key;
+  LoraStack stack;
+  std::string contents;
   for (const auto& [name, scale] : uses) {
     std::error_code missing;
     const fs::path file = Find(name);
@@ -78,24 +82,17 @@ absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses) t
                        absl::StrJoin(Names(), ", ").substr(0, kListedBytes)));
     }
     const auto changed = fs::last_write_time(file, missing).time_since_epoch().count();
-    file_keys.push_back(absl::StrCat(name, "/", bytes, "/", changed));
-    absl::StrAppend(&key, file_keys.back(), "/", scale, "/");
-  }
-  return RecentOrMade(stacks_, kRecentStacks, key, [&] {
-    LoraStack stack;
-    std::string contents;
-    for (size_t i = 0; i < uses.size(); ++i) {
-      const weights::Lora& lora = RecentOrMade(files_, kRecentFiles, file_keys[i],
-                                               [&] { return targets_.Read(Find(uses[i].name)); });
-      absl::StrAppend(&contents, lora.digest, "/", uses[i].scale, "/");
-      for (const auto& [component, layers] : lora.components) {
-        stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>())
-            .first->second->Add(layers, uses[i].scale);
-      }
+    const weights::Lora& lora = Read(file, absl::StrCat(name, "/", bytes, "/", changed));
+    absl::StrAppend(&contents, lora.digest, "/", scale, "/");
+    // This shares the factors. Nothing goes to the device before an adapter is used.
+    for (const auto& [component, layers] : lora.components) {
+      stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>())
+          .first->second->Add(layers, scale);
     }
-    stack.digest = static_cast<int64_t>(std::hash<std::string>()(contents) | 1);
-    return stack;
-  });
+  }
+  stack.digest = static_cast<int64_t>(std::hash<std::string>()(contents) | 1);
+  const auto kept = std::ranges::find(stacks_, stack.digest, &LoraStack::digest);
+  return kept != stacks_.end() ? *kept : stack;
 } catch (const weights::ModelError& error) {
   constexpr size_t kQuotedBytes = 600;
   const std::string cause = absl::StrReplaceAll(error.what(), {{(folder_ / "").string(), ""}});

@@ -27,20 +27,25 @@ class LoraLibrary {
 
   // NAME.safetensors, and each folder NAME as diffusers or PEFT saves one.
   std::vector<std::string> Names() const;
-  // An INVALID_ARGUMENT is fit for a client: it shows no path.
+  // A kept stack with the same digest, or else a new one. An INVALID_ARGUMENT is fit for a client:
+  // it shows no path.
   absl::StatusOr<LoraStack> Stack(const std::vector<LoraUse>& uses);
+  // Keeps the stack, with what its adapters have on the device, until four others have been kept
+  // since. Nothing else changes which are kept.
+  void Keep(const LoraStack& stack);
 
  private:
   std::filesystem::path FileOf(const std::string& name) const;
   // FileOf the name, or else of the one that has its LooseName.
   std::filesystem::path Find(const std::string& name) const;
+  // `key` tells whether the file has changed since it was last read.
+  const weights::Lora& Read(const std::filesystem::path& file, const std::string& key);
 
   std::filesystem::path folder_;
   weights::LoraTargets targets_;
-  // The most recently used first. A file's key is its name, size and time, and a stack's those of
-  // its files with their scales.
+  // The most recently used first. A file's key is its name, size and time.
   std::list<std::pair<std::string, weights::Lora>> files_;
-  std::list<std::pair<std::string, LoraStack>> stacks_;
+  std::list<LoraStack> stacks_;
 };
 
 }  // namespace tessera::tasks
