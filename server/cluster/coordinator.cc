@@ -221,7 +221,7 @@ void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
 }
 
 void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
-  scheduler_.OnPlanDone(group, report.memory_share());
+  scheduler_.OnPlanDone(group, report.memory_share(), report.held_memory_share());
   metrics_.RecordPlan(report);
   for (const auto& [job, reason] : report.refusals()) {
     if (const auto request = RequestOf(job); request != requests_.end())

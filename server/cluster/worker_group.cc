@@ -195,7 +195,9 @@ void WorkerGroup::OnReport(int member, wire::PlanDone report) {
     return;
   wire::PlanDone first = workers_[0].reports.front();
   for (Worker& worker : workers_) {
-    first.set_memory_share(std::max(first.memory_share(), worker.reports.front().memory_share()));
+    const wire::PlanDone& own = worker.reports.front();
+    first.set_memory_share(std::max(first.memory_share(), own.memory_share()));
+    first.set_held_memory_share(std::max(first.held_memory_share(), own.held_memory_share()));
     worker.reports.pop_front();
   }
   --outstanding_plans_;

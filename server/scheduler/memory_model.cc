@@ -33,11 +33,12 @@ bool MemoryModel::Fits(double load, double largest_cost) const {
   constexpr double kUsableShare = 0.9;  // The rest is for fragmentation.
   constexpr double kEndOverStep = 7;    // A guess, until an end has been seen.
   if (ends_until_forgiven_ > 0 && load >= exhausting_load_) return false;
+  const double room = kUsableShare - held_share_;
   // Jobs of one step are nothing but ends.
-  if (steps_.empty()) return !ends_.empty() && ends_.At(load) <= kUsableShare;
+  if (steps_.empty()) return !ends_.empty() && ends_.At(load) <= room;
   const double end =
       ends_.empty() ? kEndOverStep * steps_.At(largest_cost) : ends_.At(largest_cost);
-  return steps_.At(load) + end <= kUsableShare;
+  return steps_.At(load) + end <= room;
 }
 
 }  // namespace tessera::server

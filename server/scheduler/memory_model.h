@@ -14,6 +14,9 @@ class MemoryModel {
  public:
   // `ending_cost` is that of the largest job that the plan ended; 0 if none.
   void Record(double load, double share, double ending_cost);
+  // The share that is taken whatever the load, such as by graphs. It includes the running batch's:
+  // a larger batch needs its own graph before that one can go.
+  void SetHeld(double share) { held_share_ = share; }
   // Holds for the next hundred jobs, since the memory may have gone to another program.
   void RecordExhaustion(double load);
   // False until something has been recorded.
@@ -34,6 +37,7 @@ class MemoryModel {
 
   Curve steps_;
   Curve ends_;
+  double held_share_ = 0;
   double exhausting_load_ = 0;
   int ends_until_forgiven_ = 0;
 };

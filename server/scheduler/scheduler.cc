@@ -97,12 +97,14 @@ std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time n
       blamed = job.request;
     }
   }
+  fallen.memory.SetHeld(0);
   fallen = {.running = NoJobs(), .memory = fallen.memory};
   return blamed;
 }
 
-void Scheduler::OnPlanDone(int group, double memory_share) {
+void Scheduler::OnPlanDone(int group, double memory_share, double held_memory_share) {
   Group& state = groups_[group];
+  state.memory.SetHeld(held_memory_share);
   state.memory.Record(state.outstanding.front().load, memory_share,
                       state.outstanding.front().ending_cost);
   state.outstanding.pop_front();

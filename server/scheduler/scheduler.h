@@ -69,8 +69,8 @@ class Scheduler {
   // fault that it has seen and is unexplained. Returns the request of a job that is to blame, for
   // the caller to remove.
   std::optional<JobId> OnGroupDown(int group, Fault fault, absl::Time now);
-  // Every rank has finished the group's oldest outstanding plan. See MemoryModel for the share.
-  void OnPlanDone(int group, double memory_share);
+  // Every rank has finished the group's oldest outstanding plan. See MemoryModel for the shares.
+  void OnPlanDone(int group, double memory_share, double held_memory_share = 0);
 
   // The plans to send now, in order. Call it after each event.
   std::vector<Plan> TakePlans(absl::Time now);

@@ -92,6 +92,7 @@ struct PlanDone {
   std::map<JobId, std::string> refusals;
   double busy_seconds = 0;
   double memory_share = 0;
+  double held_memory_share = 0;
   std::vector<Span> spans;
   Usage usage;
 };

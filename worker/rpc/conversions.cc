@@ -173,6 +173,7 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   Fill(report.usage, *done.mutable_usage());
   done.set_busy_seconds(report.busy_seconds);
   done.set_memory_share(report.memory_share);
+  done.set_held_memory_share(report.held_memory_share);
   for (const engine::Span& span : report.spans) {
     wire::Span& out = *done.add_spans();
     out.set_name(span.name);

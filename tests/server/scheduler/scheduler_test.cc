@@ -205,6 +205,16 @@ TEST(MemoryModel, AllowsForOneDecodingAndGuessesItUntilItHasSeenOne) {
   EXPECT_TRUE(model.Fits(3, 1));
 }
 
+TEST_F(SchedulerTest, MemoryThatWorkersHoldKeepsAJobOutUntilItIsFreed) {
+  scheduler.OnGroupUp(0);
+  Submit({1, 2});
+  Take();
+  scheduler.OnPlanDone(0, /*memory_share=*/0.05, /*held_memory_share=*/0.5);
+  EXPECT_EQ(Take().at(0).micro_batches, Batches({{1}}));
+  scheduler.OnPlanDone(0, 0.05, 0.4);
+  EXPECT_EQ(Take().at(0).micro_batches, Batches({{1, 2}}));
+}
+
 TEST_F(SchedulerTest, OneJobRunsUntilMemoryHasBeenMeasured) {
   scheduler.OnGroupUp(0);
   Submit({1, 2});
