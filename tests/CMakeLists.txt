@@ -45,7 +45,9 @@ tessera_test(worker_tests
           worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
-          worker/weights/model_source_test.cc
+          worker/weights/model_source_test.cc worker/engine/device_test.cc
+          worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
+          worker/tasks/lora_library_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 

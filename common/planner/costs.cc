@@ -287,13 +287,13 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
       CostOfStep(model.decoder, decoder_bands, {whole_decoder}, decode, hardware).seconds;
 
-  // A displaced band holds the previous step's trades and this one's. Each is what warm-up sends to
-  // the other bands, and the band's own share.
+  // A displaced band's stale cache holds what warm-up sends to the other bands, and the band's own
+  // share.
   Layout unsharded = layout;
   unsharded.shard_weights = false;
   const int64_t stale_bytes =
       layout.is_displaced()
-          ? 2 * cost_at(unsharded, 0).bytes / mesh.group_size() * mesh.patch / (mesh.patch - 1)
+          ? cost_at(unsharded, 0).bytes / mesh.group_size() * mesh.patch / (mesh.patch - 1)
           : 0;
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);

@@ -1,12 +1,15 @@
+tessera_library(engine_device ATEN SOURCES device.cc DEPS tessera_comm)
+
 if(TESSERA_CUDA)
   # Without the precompiled header, which was built without CUDA's definitions.
-  tessera_library(engine_cuda SOURCES cuda_device.cc DEPS tessera_comm_nccl)
+  tessera_library(engine_cuda SOURCES cuda_device.cc DEPS tessera_comm_nccl tessera_engine_device)
   target_link_libraries(tessera_engine_cuda PRIVATE libtorch_cuda)
 else()
-  tessera_library(engine_cuda ATEN SOURCES no_cuda_device.cc)
+  tessera_library(engine_cuda ATEN SOURCES no_cuda_device.cc DEPS tessera_engine_device)
 endif()
 
 tessera_library(engine ATEN
   SOURCES admission.cc counting_allocator.cc cpu_device.cc engine.cc frames.cc graph_cache.cc
-          inspection.cc rehearsal.cc sample_request.cc self_test.cc step_loop.cc tiles.cc
+          graph_transfers_check.cc inspection.cc rehearsal.cc sample_request.cc self_test.cc
+          step_loop.cc tiles.cc
   DEPS tessera_engine_cuda tessera_parallel tessera_tasks)

@@ -63,23 +63,17 @@ class CpuDevice final : public Device {
     return comm::GlooConnector(rendezvous);
   }
   Recorder recorder() override { return nullptr; }
-  void FinishLoading() override {
-    malloc_trim(0);
-    loaded_bytes_ = CpuTensorBytes();
-    free_bytes_ = (max_bytes_ > 0 ? max_bytes_ : PhysicalBytes() / sharers_) - loaded_bytes_;
-    TakePeakCpuTensorBytes();
-  }
 
-  double TakeMemoryShare() override {
-    return static_cast<double>(TakePeakCpuTensorBytes() - loaded_bytes_) /
-           static_cast<double>(std::max<int64_t>(1, free_bytes_));
+ protected:
+  void ReleaseCaches() override { malloc_trim(0); }
+  int64_t AvailableBytes() const override {
+    return (max_bytes_ > 0 ? max_bytes_ : PhysicalBytes() / sharers_) - CpuTensorBytes();
   }
+  int64_t TakePeakBytes() override { return TakePeakCpuTensorBytes(); }
 
  private:
   int64_t max_bytes_;
   int sharers_;
-  int64_t loaded_bytes_ = 0;
-  int64_t free_bytes_ = 0;
 };
 
 }  // namespace

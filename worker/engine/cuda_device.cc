@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
 #include <stdexcept>
 
 #include <ATen/core/CachingHostAllocator.h>
@@ -43,12 +42,11 @@ class CudaDevice final : public Device {
     size_t free = 0;
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    limit_bytes_ = std::min(static_cast<double>(total),
-                            max_bytes > 0 ? static_cast<double>(max_bytes) : HUGE_VAL);
-    if (max_bytes > 0) {
-      c10::cuda::CUDACachingAllocator::setMemoryFraction(limit_bytes_ / static_cast<double>(total),
-                                                         index);
-    }
+    limit_bytes_ = static_cast<int64_t>(total);
+    if (max_bytes == 0) return;
+    limit_bytes_ = std::min(limit_bytes_, max_bytes);
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(
+        static_cast<double>(limit_bytes_) / static_cast<double>(total), index);
   }
 
   at::Device id() const override { return {at::kCUDA, index_}; }
@@ -66,58 +64,64 @@ class CudaDevice final : public Device {
   }
 
   Recorder recorder() override {
-    return [this](const auto& rehearsal, const auto& work) { return Capture(rehearsal, work); };
+    return [this](const auto& warm_up, const auto& work, ScratchPool& pool) {
+      return Capture(warm_up, work, pool);
+    };
   }
 
-  void FinishLoading() override {
+ protected:
+  void ReleaseCaches() override {
     c10::cuda::getCurrentCUDAStream(index_).synchronize();
     at::getHostAllocator(at::kCUDA)->empty_cache();
     c10::cuda::CUDACachingAllocator::emptyCache();
+  }
+
+  int64_t AvailableBytes() const override {
     size_t free = 0;
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    const Memory loaded = memory();
-    loaded_bytes_ = loaded.allocated_bytes;
-    free_bytes_ = std::clamp(limit_bytes_ - static_cast<double>(loaded.reserved_bytes), 1.0,
-                             static_cast<double>(free) + 1);
-    TakeMemoryShare();
+    return std::min(limit_bytes_ - memory().reserved_bytes, static_cast<int64_t>(free));
   }
 
-  // A replayed graph allocates nothing, but its scratch memory shows when it is recorded.
-  double TakeMemoryShare() override {
+  int64_t TakePeakBytes() override {
     const auto stats = c10::cuda::CUDACachingAllocator::getDeviceStats(index_);
     peak_reserved_ = std::max(peak_reserved_.load(), stats.reserved_bytes[kAllPools].peak);
     c10::cuda::CUDACachingAllocator::resetPeakStats(index_);
-    return static_cast<double>(stats.allocated_bytes[kAllPools].peak - loaded_bytes_) / free_bytes_;
+    return stats.allocated_bytes[kAllPools].peak;
   }
 
  private:
-  std::function<void()> Capture(const std::function<void()>& rehearsal,
-                                const std::function<void()>& work) {
-    c10::cuda::getCurrentCUDAStream(index_).synchronize();
+  std::function<void()> Capture(const std::function<void()>& warm_up,
+                                const std::function<void()>& work, ScratchPool& pool) {
+    // Memory that one stream has cached is of no use to another, nor to a pool.
+    const auto drain = [this] {
+      c10::cuda::getCurrentCUDAStream(index_).synchronize();
+      c10::cuda::CUDACachingAllocator::emptyCache();
+    };
+    const auto unallocated_bytes = [this] {
+      const Memory now = memory();
+      return now.reserved_bytes - now.allocated_bytes;
+    };
+    drain();
     const c10::cuda::CUDAStreamGuard on_capture_stream(capture_stream_);
-    rehearsal();  // On this stream, since cuBLAS has a workspace for each.
-    capture_stream_.synchronize();
-    c10::cuda::CUDACachingAllocator::emptyCache();
-    // Trying every algorithm takes memory that serving does not need.
-    c10::cuda::CUDACachingAllocator::resetPeakStats(index_);
+    warm_up();  // On this stream, since cuBLAS has a workspace for each.
+    drain();
 
+    if (pool.id == decltype(pool.id)()) pool.id = at::cuda::graph_pool_handle();
+    const int64_t before = unallocated_bytes();
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
     // Thread-local, since other threads go on waiting for events and NCCL goes on polling them.
-    graph->capture_begin(pool_, cudaStreamCaptureModeThreadLocal);
+    graph->capture_begin(pool.id, cudaStreamCaptureModeThreadLocal);
     work();
     graph->capture_end();
+    pool.bytes = std::max<int64_t>(0, pool.bytes + unallocated_bytes() - before);
     return [graph] { graph->replay(); };
   }
 
   c10::DeviceIndex index_;
   c10::cuda::CUDAStream capture_stream_;
-  double limit_bytes_;
-  int64_t loaded_bytes_ = 0;
-  double free_bytes_ = 1;
+  int64_t limit_bytes_;
   std::atomic<int64_t> peak_reserved_ = 0;  // Up to the last time that the allocator's was reset.
-  // Graphs replay one at a time, so they share their scratch memory.
-  at::cuda::MempoolId_t pool_ = at::cuda::graph_pool_handle();
 };
 
 void RequireFp8(int index) {
@@ -147,7 +151,8 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quan
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
-  context.setBenchmarkCuDNN(true);
+  // Its trials would choose other algorithms, and so make other pictures, after a restart.
+  context.setBenchmarkCuDNN(false);
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);
   return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index), max_bytes);

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <cstdint>
 #include <functional>
 #include <memory>
+#include <utility>
 #include <vector>
 
 #include <ATen/ATen.h>
@@ -21,14 +23,35 @@ class Marker {
 };
 using MarkerPtr = std::shared_ptr<const Marker>;
 
-// Runs `rehearsal`, in which libraries pick algorithms and make workspaces. Then records the device
+// The memory of the tensors that some graphs make as they run. It is freed with the last of those
+// graphs, and cannot then be used again.
+struct ScratchPool {
+  std::pair<uint64_t, uint64_t> id;  // The recorder's; zeros before the first recording.
+  int64_t bytes = 0;                 // But for the tensors that outlive a recording.
+};
+
+// Runs `warm_up`, in which libraries pick algorithms and make workspaces. Then records the device
 // work that `work` issues, without doing it, and returns a function that does it, on the same
 // memory.
-using Recorder = std::function<std::function<void()>(const std::function<void()>& rehearsal,
-                                                     const std::function<void()>& work)>;
+using Recorder = std::function<std::function<void()>(
+    const std::function<void()>& warm_up, const std::function<void()>& work, ScratchPool& pool)>;
 
-// All that differs between a CPU and a GPU. Open and use it on the thread that issues the work;
-// only memory() may be called from others.
+struct GraphMemory {
+  int64_t all_bytes = 0;
+  // Of the graphs that the plan has not used: allocated, but not on its account.
+  int64_t idle_tensor_bytes = 0;
+  // Of those that it has used: on its account, though a replay allocates nothing.
+  int64_t used_scratch_bytes = 0;
+};
+
+// Of the memory that was free after loading.
+struct MemoryShares {
+  double plan = 0;  // The most that requests took.
+  double held = 0;  // What stays taken when they end: all graphs, and what was given to Hold.
+};
+
+// All that differs between a CPU and a GPU, and the account of its memory. Open and use it on the
+// thread that issues the work; only memory() may be called from others.
 class Device {
  public:
   virtual ~Device() = default;
@@ -39,10 +62,39 @@ class Device {
   virtual comm::Connector Connect(const comm::Rendezvous& rendezvous) const = 0;
   // Null if the device cannot record.
   virtual Recorder recorder() = 0;
+
   // Gives back the memory that loading used on the way, and notes what is then in use and free.
-  virtual void FinishLoading() = 0;
-  // The most memory in use since the last call, as a share of what was free after loading.
-  virtual double TakeMemoryShare() = 0;
+  void FinishLoading();
+  // What was free after loading, less what is given to Hold. Before then, what is free now.
+  int64_t free_bytes() const;
+  // Runs `work`, whose peak is charged to no request. What it leaves allocated is charged from then
+  // on, unless it is given to Hold. Calls may nest, but are not for recorded work.
+  void Uncounted(const std::function<void()>& work);
+  // Declares tensors that belong to no request; a negative count takes them back. Allocate or free
+  // them in the same call of Uncounted.
+  void Hold(int64_t bytes);
+  void SetGraphMemory(const GraphMemory& memory);
+  // Since the last call.
+  MemoryShares TakeMemoryShares();
+
+ protected:
+  // Returns to the system what the allocators keep for later.
+  virtual void ReleaseCaches() = 0;
+  // How much more the tensors may take.
+  virtual int64_t AvailableBytes() const = 0;
+  // The most that they have taken since the last call.
+  virtual int64_t TakePeakBytes() = 0;
+
+ private:
+  // Call it before any change in how the tensors' bytes are divided.
+  void ChargePeak();
+
+  int64_t loaded_bytes_ = 0;
+  int64_t spare_bytes_ = 0;  // 0 until loading is finished.
+  int64_t held_bytes_ = 0;
+  GraphMemory graphs_;
+  int64_t plan_bytes_ = 0;
+  int uncounted_depth_ = 0;
 };
 
 // Tensors beyond `max_bytes` throw c10::OutOfMemoryError; 0 is no limit. `sharers` is how many

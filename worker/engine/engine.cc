@@ -15,6 +15,7 @@
 #include "common/worker_environment.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
+#include "worker/engine/graph_transfers_check.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/sample_request.h"
 #include "worker/engine/step_loop.h"
@@ -24,8 +25,8 @@
 namespace tessera::engine {
 namespace {
 
-// Each holds a copy of its inputs, which for SDXL is some 26 MB a row.
-constexpr size_t kCachedGraphs = 16;
+// The graph cache's budget is the device's free bytes over this.
+constexpr int64_t kGraphMemoryDivisor = 4;
 
 at::ScalarType ScalarTypeOf(Dtype dtype) {
   return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
@@ -87,7 +88,8 @@ class Engine::Impl {
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
                setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
-        graphs_(device_->recorder(), kCachedGraphs),
+        checked_(CheckFusedForms(setup)),
+        graphs_(*device_, [this] { return device_->free_bytes() / kGraphMemoryDivisor; }),
         split_(model.stepped.network, model.stepped.weights, links_, SplitOptions(setup, model)),
         task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
         decoder_(LoadDecoder(model)),
@@ -116,18 +118,16 @@ class Engine::Impl {
     Plan plan = {.admissions = {{kJob, request}}, .micro_batches = {{kJob}}};
     // A job is gone after its last step.
     for (bool has_job = true; has_job; plan.admissions.clear()) {
-      const StepLoop::Issued issued = loop_.Issue(plan);
+      const StepLoop::Issued issued = Issue(plan);
       issued.end->AwaitSecondsSince(*issued.start);
       has_job = !issued.report.progress.empty();
     }
     drops_frames_ = false;
     links_.TakeTraffic();
-    device_->TakeMemoryShare();
   }
 
   void Run(const Plan& plan) {
-    StepLoop::Issued issued = loop_.Issue(plan);
-    issued.report.memory_share = device_->TakeMemoryShare();
+    StepLoop::Issued issued = Issue(plan);
     for (const auto& [mode, traffic] : links_.TakeTraffic()) {
       for (const auto& [kind, volume] : traffic) {
         issued.report.usage.traffic.push_back(
@@ -138,8 +138,36 @@ class Engine::Impl {
   }
 
  private:
+  StepLoop::Issued Issue(const Plan& plan) {
+    StepLoop::Issued issued = loop_.Issue(plan);
+    graphs_.EndPlan();
+    const MemoryShares shares = device_->TakeMemoryShares();
+    issued.report.memory_share = shares.plan;
+    issued.report.held_memory_share = shares.held;
+    return issued;
+  }
+
+  bool Replays(const Setup& setup) const { return setup.cuda_graphs && device_->recorder(); }
+  // A trace marks each wait, and markers inside a graph tell no time.
+  bool ReplaysTransfers(const Setup& setup) const {
+    return Replays(setup) && setup.kernels == Kernels::kFused && !setup.trace &&
+           !setup.left_out.contains(kGraphTransfers);
+  }
+
+  // Returns whether there was anything to check. Every rank of a group announces the same forms.
+  bool CheckFusedForms(const Setup& setup) {
+    // Connecting comes first, since its time and its failures are not a form's.
+    comm::Communicator* peers = ReplaysTransfers(setup) && !setup.solitary
+                                    ? parallel::JoinGraphPeers(links_, setup.layout)
+                                    : nullptr;
+    if (peers == nullptr) return false;
+    reporter_.OnCheck(kGraphTransfers);
+    CheckGraphTransfers(*device_, *peers);
+    reporter_.OnCheck("");
+    return true;
+  }
+
   parallel::SplitDenoiser::Options SplitOptions(const Setup& setup, const tasks::Blueprint& model) {
-    const bool replays = setup.cuda_graphs && device_->recorder();
     std::vector<parallel::SplitDenoiser::Control> controls;
     controls.reserve(model.controls.size());
     for (const auto& [name, control] : model.controls)
@@ -148,11 +176,10 @@ class Engine::Impl {
             .tensor_options = options_,
             .fp8_products = setup.quantize == Quantize::kFp8,
             .typical_extent = model.typical_extent,
-            .replay =
-                replays ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_)) : nullptr,
-            // A trace marks each wait, and markers inside a graph tell no time.
-            .replay_transfers = setup.kernels == Kernels::kFused && !setup.trace &&
-                                !setup.left_out.contains(kGraphTransfers),
+            .replay = Replays(setup)
+                          ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_))
+                          : nullptr,
+            .replay_transfers = ReplaysTransfers(setup),
             .timeline = &timeline_,
             .controls = controls};
   }
@@ -215,6 +242,7 @@ class Engine::Impl {
   at::TensorOptions options_;
   MarkerTimeline timeline_;
   parallel::Links links_;
+  [[maybe_unused]] bool checked_;  // Puts the checks before the loading of weights.
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
   parallel::SplitDenoiser split_;
   std::unique_ptr<tasks::Task> task_;

@@ -1,188 +1,149 @@
 #include "worker/parallel/band_exchange.h"
 
-#include <algorithm>
 #include <utility>
-
-#include <c10/util/accumulate.h>
 
 namespace tessera::parallel {
 namespace {
 
-const char* NameOf(Goods goods) {
-  return goods == Goods::kHalo ? "conv" : goods == Goods::kMoments ? "group_norm" : "attention";
+// Whether `mode` lets these values be a step old.
+bool MayBeStale(ExchangeKind kind, PatchMode mode) {
+  if (kind != ExchangeKind::kMoments) return mode != PatchMode::kFullSync;
+  return mode == PatchMode::kCorrectedAsyncGn || mode == PatchMode::kStaleGn;
 }
 
-// Whether `mode` lets these goods be a step old.
-bool MayBeStale(Goods goods, PatchMode mode) {
-  if (goods != Goods::kMoments) return mode != PatchMode::kFullSync;
-  return mode == PatchMode::kCorrectedAsyncGn || mode == PatchMode::kStaleGn;
+// With no pieces yet. x: [batch, rows, width, channels].
+ExchangeShape ShapeOfRows(ExchangeKind kind, const at::Tensor& x) {
+  return {kind, x.scalar_type(), x.device(), x.sizes().slice(2).vec()};
 }
 
 }  // namespace
 
-const Flats& TradeRecord::Open(size_t parcel) {
-  auto& [flats, arrival, encoded_changes] = parcels_.at(parcel);
-  arrival.Wait();
-  for (const auto& [stream, change] : std::exchange(encoded_changes, {})) {
-    at::Tensor& flat = flats.at(stream);
-    flat = flat + codec_.Decode(change, flat.sizes(), flat.scalar_type());
-  }
-  return flats;
-}
-
-void Entrust(const std::shared_ptr<TradeRecord>& record, std::span<Row* const> rows) {
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    rows[i]->traded = record;
-    rows[i]->traded_index = i;
-  }
-}
-
-Flats OpenParcel(std::span<Row* const> rows, size_t parcel) {
-  TradeRecord& first = *rows[0]->traded;
-  bool same_batch = first.batch_size() == std::ssize(rows);
-  for (int64_t i = 0; i < std::ssize(rows); ++i) {
-    same_batch = same_batch && rows[i]->traded.get() == &first && rows[i]->traded_index == i;
-  }
-  Flats flats = first.Open(parcel);
-  if (same_batch) return flats;
-
-  for (auto& [stream, flat] : flats) {
-    Tensors parts;
-    for (const Row* row : rows) {
-      parts.push_back(row->traded->Open(parcel).at(stream).narrow(0, row->traded_index, 1));
-    }
-    flat = at::cat(parts);
-  }
-  return flats;
-}
-
-BandExchange::BandExchange(std::span<Row* const> rows, const Bands& bands, Channels channels,
-                           const Layout& layout)
-    : rows_(rows),
-      bands_(bands),
+BandExchange::BandExchange(const Bands& bands, Channels channels, const Layout& layout,
+                           const Displacement& displacement)
+    : bands_(bands),
       channels_(channels),
       layout_(layout),
-      mode_(PatchMode::kFullSync),
-      codec_(layout.wire) {
-  if (!layout.is_displaced()) return;
-  if (!layout.IsWarmUp(rows[0]->step)) mode_ = layout.patch_mode;
-  const bool is_read_next_step = std::any_of(
-      rows.begin(), rows.end(), [&](const Row* row) { return !layout.IsWarmUp(row->step + 1); });
-  if (is_read_next_step && mode_ != PatchMode::kNoSync) {
-    record_ = std::make_shared<TradeRecord>(std::ssize(rows), codec_);
-  }
+      displacement_(displacement),
+      mode_(layout.is_displaced() && !displacement.is_warm_up ? layout.patch_mode
+                                                              : PatchMode::kFullSync) {
+  if (mode_ == PatchMode::kFullSync) return;
+  const size_t buckets = displacement.cache->buckets();
+  first_deferred_bucket_ = displacement.is_self_contained ? buckets / 2 : buckets;
+  // Straight after warm-up this sends what the others have already. So one graph serves all
+  // displaced steps, and rows at any of them may share a batch.
+  for (size_t bucket = first_deferred_bucket_; bucket < buckets; ++bucket) SendBucket(bucket);
 }
 
-Tensors BandExchange::Trade(const Offer& offer) {
-  const comm::Codec exact(Wire::kNone);
-  if (!layout_.is_displaced() || !MayBeStale(offer.goods, layout_.patch_mode)) {
-    return TradeFresh(offer, offer.goods == Goods::kMoments ? exact : codec_);
+bool BandExchange::IsFresh(ExchangeKind kind) const { return !MayBeStale(kind, mode_); }
+
+bool BandExchange::IsCached(ExchangeKind kind) const {
+  return layout_.is_displaced() && MayBeStale(kind, layout_.patch_mode);
+}
+
+BandExchange::Halos BandExchange::ExchangeHalos(const at::Tensor& x, int64_t above, int64_t below) {
+  const int band = rank();
+  const bool is_top = band == 0;
+  const bool is_bottom = band + 1 == bands_.count();
+  const int64_t rows_up = is_top ? 0 : below;
+  const int64_t rows_down = is_bottom ? 0 : above;
+  ExchangeShape shape = ShapeOfRows(ExchangeKind::kHalo, x);
+  shape.pieces = {{{band - 1, band}, is_top ? 0 : above},
+                  {{band + 1, band}, is_bottom ? 0 : below},
+                  {{band, band - 1}, rows_up},
+                  {{band, band + 1}, rows_down}};
+  const Tensors slots = NextSlots(shape, x.size(0)).pieces;
+  if (IsFresh(shape.kind)) {
+    ExchangeNow(shape, {slots[0], slots[1], x.narrow(1, 0, rows_up),
+                        x.narrow(1, x.size(1) - rows_down, rows_down)});
   }
+  if (!IsCached(shape.kind)) return {slots[0], slots[1]};
+  return {slots[0], slots[1], slots[2], slots[3]};
+}
+
+at::Tensor BandExchange::ExchangeKeysValues(const at::Tensor& own, int level) {
+  ExchangeShape shape = ShapeOfRows(ExchangeKind::kKeysValues, own);
+  for (int band = 0; band < bands_.count(); ++band)
+    shape.pieces.push_back({{band}, bands_.Of(band).AtLevel(level).height});
+  const Slots slots = NextSlots(shape, own.size(0));
+  slots.pieces[rank()].copy_(own);
+  if (IsFresh(shape.kind)) ExchangeNow(shape, slots.pieces);
+  return slots.whole;
+}
+
+ExchangeShape BandExchange::MomentsShape(at::Device device, int64_t groups) const {
+  ExchangeShape shape = {ExchangeKind::kMoments, at::kFloat, device, {groups}};
+  for (int band = 0; band < bands_.count(); ++band) shape.pieces.push_back({{band}, 2});
+  return shape;
+}
+
+at::Tensor BandExchange::MomentTable(const at::Tensor& x, int64_t groups) {
+  return NextSlots(MomentsShape(x.device(), groups), x.size(0)).whole;
+}
+
+void BandExchange::ExchangeMoments(const at::Tensor& table) {
+  ExchangeNow(MomentsShape(table.device(), table.size(3)), table.unbind());
+}
+
+Slots BandExchange::NextSlots(const ExchangeShape& shape, int64_t batch_size) {
+  if (!IsCached(shape.kind)) return NewSlots(shape, batch_size);
+  if (exchanges_in_bucket_ == layout_.comm_checkpoint) CloseBucket();
+  StaleCache& cache = *displacement_.cache;
+  const int exchange = exchanges_in_bucket_++;
+  if (displacement_.is_warm_up && bucket_ == cache.buckets()) {
+    new_shapes_.push_back(shape);
+    return new_slots_.emplace_back(NewSlots(shape, batch_size));
+  }
+  if (exchange == 0) cache.Await(bucket_);
+  return cache.SlotsOf(bucket_, exchange, shape);
+}
+
+void BandExchange::ExchangeNow(const ExchangeShape& shape, const Tensors& pieces) const {
   // Warm-up is exact, so that the changes which follow it start from the truth.
-  const bool fresh = mode_ == PatchMode::kFullSync;
-  Tensors got = fresh ? TradeFresh(offer, exact) : ReadStale(offer);
-  if (record_) {
-    for (const auto& [to, tensor] : offer.gives) {
-      pieces_[{offer.goods, rank(), to}].push_back(tensor.flatten(1));
-    }
-    for (size_t i = 0; fresh && i < got.size(); ++i) {
-      const Offer::Request& request = offer.gets[i];
-      if (request.from == rank()) continue;
-      pieces_[{offer.goods, request.from, request.to}].push_back(got[i].flatten(1));
-    }
-  }
-  if (++trades_in_parcel_ == layout_.comm_checkpoint) CloseParcel();
-  return got;
-}
-
-Tensors BandExchange::TradeFresh(const Offer& offer, const comm::Codec& codec) {
-  comm::Transfers sends;
-  for (const auto& [to, tensor] : offer.gives) {
-    AddSends({offer.goods, rank(), to}, codec.Encode(tensor), sends);
-  }
-  comm::Transfers receives;
-  for (const Offer::Request& request : offer.gets) {
-    if (request.from == rank()) continue;
-    receives.push_back({request.from, codec.Buffer(request.shape, offer.options)});
-  }
-  channels_.urgent->Exchange(std::move(sends), receives).Wait();
-
-  Tensors got;
-  auto received = receives.begin();
-  for (const Offer::Request& request : offer.gets) {
-    got.push_back(request.from == rank() ? offer.gives.at(0).tensor
-                                         : codec.Decode((received++)->tensor, request.shape,
-                                                        offer.options.dtype().toScalarType()));
-  }
-  return got;
-}
-
-Tensors BandExchange::ReadStale(const Offer& offer) {
-  if (trades_in_parcel_ == 0) previous_ = OpenParcel(rows_, parcel_);
-  Tensors got;
-  for (const auto& [from, to, shape] : offer.gets) {
-    const Stream stream = {offer.goods, from, to};
-    const int64_t values = c10::multiply_integers(shape.begin() + 1, shape.end());
-    const int64_t first = std::exchange(read_so_far_[stream], read_so_far_[stream] + values);
-    got.push_back(previous_.at(stream).narrow(1, first, values).view(shape));
-  }
-  return got;
-}
-
-void BandExchange::CloseParcel() {
-  if (record_) {
-    TradeRecord::Parcel parcel;
-    for (const auto& [stream, pieces] : pieces_) parcel.flats[stream] = at::cat(pieces, 1);
-    if (mode_ != PatchMode::kFullSync) Send(parcel);
-    record_->Add(std::move(parcel));
-  }
-  ++parcel_;
-  trades_in_parcel_ = 0;
-  previous_.clear();
-  read_so_far_.clear();
-  pieces_.clear();
-}
-
-// With a lossy codec a band sends the change from what the others hold, and then holds the same
-// as they do. So each step's rounding error is part of the next change, and never piles up.
-void BandExchange::Send(TradeRecord::Parcel& parcel) const {
-  comm::Transfers sends;
-  comm::Transfers receives;
-  for (const auto& [stream, previous] : previous_) {
-    const bool is_own = stream.from == rank();
-    at::Tensor& flat = parcel.flats[stream];
-    at::Tensor payload;
-    if (codec_.is_lossy() && stream.goods != Goods::kMoments) {
-      payload = is_own ? codec_.EncodeChange(flat - previous)
-                       : codec_.Buffer(previous.sizes(), previous.options());
-      parcel.encoded_changes[stream] = payload;
-      flat = previous;
+  const comm::Codec codec(layout_.is_displaced() ? Wire::kNone : layout_.wire);
+  const bool has_dense_slots = !IsCached(shape.kind) && shape.kind != ExchangeKind::kKeysValues;
+  TransferGroup group(*channels_.urgent, bands_.count());
+  std::vector<std::pair<at::Tensor, at::Tensor>> to_decode;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const at::Tensor& piece = pieces[i];
+    const Route route = shape.pieces[i].route;
+    if (piece.numel() == 0) continue;
+    if (!shape.IsQuantisedBy(codec)) {
+      has_dense_slots ? group.Add(shape.kind, route, piece)
+                      : group.AddByRow(shape.kind, route, piece);
+    } else if (group.Sends(route)) {
+      group.Add(shape.kind, route, codec.Encode(piece.contiguous()));
     } else {
-      if (!is_own) flat = at::empty(previous.sizes(), previous.options());
-      payload = flat;
-    }
-    if (is_own) {
-      AddSends(stream, payload, sends);
-    } else {
-      receives.push_back({stream.from, payload});
+      to_decode.emplace_back(piece, codec.Buffer(piece.sizes(), piece.options()));
+      group.Add(shape.kind, route, to_decode.back().second);
     }
   }
-  parcel.arrival =
-      channels_.background->Exchange(std::move(sends), std::move(receives), "async_send");
+  group.Start("send").Wait();
+  for (const auto& [piece, encoded] : to_decode)
+    piece.copy_(codec.Decode(encoded, piece.sizes(), shape.dtype));
 }
 
-void BandExchange::AddSends(const Stream& stream, const at::Tensor& payload,
-                            comm::Transfers& sends) const {
-  for (int peer = 0; peer < bands_.count(); ++peer) {
-    if (peer == rank() || (stream.to != peer && stream.to != Stream::kEveryone)) continue;
-    sends.push_back({peer, payload, NameOf(stream.goods)});
+void BandExchange::CloseBucket() {
+  StaleCache& cache = *displacement_.cache;
+  if (!new_shapes_.empty())
+    cache.AddBucket(std::exchange(new_shapes_, {}), std::exchange(new_slots_, {}));
+  if (displacement_.is_warm_up) {
+    cache.MarkDelivered(bucket_);
+  } else if (bucket_ < first_deferred_bucket_) {
+    SendBucket(bucket_);
   }
+  ++bucket_;
+  exchanges_in_bucket_ = 0;
+}
+
+void BandExchange::SendBucket(size_t bucket) const {
+  if (mode_ != PatchMode::kNoSync)
+    displacement_.cache->Send(bucket, {*channels_.background, bands_.count()});
 }
 
 void BandExchange::Finish() {
-  if (!record_) return;
-  if (trades_in_parcel_ > 0) CloseParcel();
-  Entrust(record_, rows_);
+  if (!layout_.is_displaced()) return;
+  if (exchanges_in_bucket_ > 0) CloseBucket();
+  if (displacement_.is_self_contained) displacement_.cache->AwaitAll();
 }
 
 }  // namespace tessera::parallel

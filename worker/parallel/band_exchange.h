@@ -1,85 +1,22 @@
-// How the bands of a picture trade what their layers need of each other, at once or one step late.
+// How the bands of a picture exchange what their layers need of each other, at once or a step late.
 #pragma once
 
-#include <compare>
 #include <cstdint>
-#include <map>
-#include <memory>
-#include <span>
 #include <vector>
 
 #include "common/bands.h"
 #include "common/layout.h"
-#include "worker/comm/codec.h"
-#include "worker/comm/communicator.h"
-#include "worker/parallel/denoiser.h"
+#include "worker/nn/step.h"
+#include "worker/parallel/stale_cache.h"
 
 namespace tessera::parallel {
 
-enum class Goods : uint8_t { kHalo, kKeysValues, kMoments };
-
-// One kind of goods from one band, to one other band or to all.
-struct Stream {
-  static constexpr int kEveryone = -1;
-
-  Goods goods;
-  int from;
-  int to;
-
-  auto operator<=>(const Stream&) const = default;
-};
-
-// One layer's trade. Every band makes the same trades in the same order, and tensors have the batch
-// as dimension 0. A band may ask for what it gives.
-struct Offer {
-  struct Gift {
-    int to;
-    at::Tensor tensor;
-  };
-  struct Request {
-    int from;
-    int to;
-    std::vector<int64_t> shape;
-  };
-
-  Goods goods;
-  at::TensorOptions options;  // Of every tensor in the trade.
-  std::vector<Gift> gives;
-  std::vector<Request> gets;
-};
-
-// For each stream, what some consecutive trades of one step carried, as one [batch, n] tensor.
-using Flats = std::map<Stream, at::Tensor>;
-
-// The stale values that a batch's rows hold for their next step, some perhaps still on their way.
-class TradeRecord {
- public:
-  struct Parcel {
-    Flats flats;
-    comm::Pending arrival;
-    Flats encoded_changes;  // With a lossy codec, these arrive, to be added to the flats.
-  };
-
-  TradeRecord(int64_t batch_size, comm::Codec codec) : batch_size_(batch_size), codec_(codec) {}
-
-  int64_t batch_size() const { return batch_size_; }
-  size_t parcels() const { return parcels_.size(); }
-  void Add(Parcel parcel) { parcels_.push_back(std::move(parcel)); }
-  // Waits for the parcel.
-  const Flats& Open(size_t parcel);
-
- private:
-  int64_t batch_size_;
-  comm::Codec codec_;
-  std::vector<Parcel> parcels_;
-};
-
-// Leaves a record with the rows of its batch, in their order.
-void Entrust(const std::shared_ptr<TradeRecord>& record, std::span<Row* const> rows);
-// One parcel of the rows' records, as one batch. It copies only if their company has changed.
-Flats OpenParcel(std::span<Row* const> rows, size_t parcel);
-
-// The trades of one batch in one step.
+// The exchanges of one batch in one step. Every band makes the same ones in the same order. Where
+// the step's mode wants values fresh, an exchange waits for the other bands. Otherwise it returns
+// their values of the previous step, and this band's travel while the step goes on.
+//
+// A layer must have issued all its use of the tensors that it gets before the next exchange, which
+// may start transfers from and into them.
 class BandExchange final : public nn::ModeState {
  public:
   // Rank r of each communicator has band r. There are two so that a layer that waits for a fresh
@@ -89,44 +26,72 @@ class BandExchange final : public nn::ModeState {
     comm::Communicator* background = nullptr;
   };
 
-  // A layout that is not displaced needs no rows and no background channel.
-  BandExchange(std::span<Row* const> rows, const Bands& bands, Channels channels,
-               const Layout& layout);
+  // For a layout that is displaced.
+  struct Displacement {
+    StaleCache* cache = nullptr;  // If it has no buckets, a step of warm-up adds them.
+    bool is_warm_up = true;
+    // Whether no transfer may outlast the step, as in a graph. The later half of the buckets is
+    // then sent at the start of the next step, so that each has about half a step to arrive in. A
+    // cache's steps must agree on this.
+    bool is_self_contained = false;
+  };
+
+  // Each is [batch, rows, width, channels], dense but for the batch's stride, and has no rows at
+  // the picture's edge.
+  struct Halos {
+    at::Tensor from_above;
+    at::Tensor from_below;
+    // For the caller to fill with the band's first and last rows. Undefined if none are kept.
+    at::Tensor to_above;
+    at::Tensor to_below;
+  };
+
+  // A layout that is not displaced needs no cache and no background channel.
+  BandExchange(const Bands& bands, Channels channels, const Layout& layout,
+               const Displacement& displacement);
 
   int rank() const { return channels_.urgent->rank(); }
   const Bands& bands() const { return bands_; }
-  // How this step trades: kFullSync during warm-up, then the chosen mode.
+  // How this step exchanges: kFullSync during warm-up, then the chosen mode.
   PatchMode mode() const { return mode_; }
+  bool IsFresh(ExchangeKind kind) const;
 
-  // Returns what the offer asks for, in its order. Where this step's mode wants such goods fresh,
-  // it waits for the other bands. Otherwise it returns what they gave in the previous step, and the
-  // gifts travel while the step goes on.
-  Tensors Trade(const Offer& offer);
+  // x: [batch, rows, width, channels], dense. A band needs `above` rows of the band above it, and
+  // `below` of the one below.
+  Halos ExchangeHalos(const at::Tensor& x, int64_t above, int64_t below);
+  // own: [batch, rows, width, channels] at `level`. Returns the whole picture's, with these in it.
+  at::Tensor ExchangeKeysValues(const at::Tensor& own, int level);
+  // The table of the next group norm: [bands, batch, 2, groups], fp32, with any band and batch
+  // strides. The caller writes this band's entry, and then, if moments are fresh, calls
+  // ExchangeMoments for the others'. Otherwise all entries are the previous step's.
+  at::Tensor MomentTable(const at::Tensor& x, int64_t groups);
+  void ExchangeMoments(const at::Tensor& table);
 
-  // Sends the last gifts, and leaves this step's record with the rows.
+  // After the step's last layer.
   void Finish();
 
  private:
-  Tensors TradeFresh(const Offer& offer, const comm::Codec& codec);
-  Tensors ReadStale(const Offer& offer);
-  void CloseParcel();
-  void Send(TradeRecord::Parcel& parcel) const;
-  void AddSends(const Stream& stream, const at::Tensor& payload, comm::Transfers& sends) const;
+  bool IsCached(ExchangeKind kind) const;
+  ExchangeShape MomentsShape(at::Device device, int64_t groups) const;
+  Slots NextSlots(const ExchangeShape& shape, int64_t batch_size);
+  // Sends this band's pieces, receives into the others, and waits.
+  void ExchangeNow(const ExchangeShape& shape, const Tensors& pieces) const;
+  void CloseBucket();
+  void SendBucket(size_t bucket) const;
 
-  std::span<Row* const> rows_;
   Bands bands_;
   Channels channels_;
   const Layout& layout_;
+  Displacement displacement_;
   PatchMode mode_;
-  comm::Codec codec_;
-  std::shared_ptr<TradeRecord> record_;  // Null if no later step will read this one's.
+  size_t first_deferred_bucket_ = 0;
 
-  // The parcel that is open: `--comm-checkpoint` trades that may be stale.
-  size_t parcel_ = 0;
-  int trades_in_parcel_ = 0;
-  Flats previous_;
-  std::map<Stream, int64_t> read_so_far_;
-  std::map<Stream, Tensors> pieces_;
+  // The bucket that is open: `--comm-checkpoint` exchanges that may be stale.
+  size_t bucket_ = 0;
+  int exchanges_in_bucket_ = 0;
+  // Its exchanges so far, if the cache does not have it yet.
+  std::vector<ExchangeShape> new_shapes_;
+  std::vector<Slots> new_slots_;
 };
 
 }  // namespace tessera::parallel

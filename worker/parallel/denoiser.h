@@ -17,8 +17,8 @@ namespace tessera::parallel {
 
 using nn::Tensors;
 
-class TradeRecord;
 struct Row;
+struct StaleSlot;
 
 // A control network's part in one row. Only the first pipeline stage needs more than the name.
 struct Guide {
@@ -28,8 +28,8 @@ struct Guide {
   std::shared_ptr<Row> row;  // Kept by the denoiser.
 };
 
-// One guidance branch of one picture. All that the denoiser keeps between steps is here, so rows
-// may change company from one step to the next.
+// One guidance branch of one picture. All that the denoiser keeps between steps is reached from
+// here, so rows may change batches from one step to the next.
 struct Row {
   // 0 or 1, for the row's life: which rank of a guidance split computes it.
   int lane = 0;
@@ -46,10 +46,10 @@ struct Row {
   at::Tensor input;     // [1, height, width, channels]; on the first pipeline stage only.
 
   // Kept by the denoiser.
-  at::Tensor memory;                    // See nn::Stage::Remember.
-  std::shared_ptr<TradeRecord> traded;  // What the other bands sent in the previous step...
-  int64_t traded_index = 0;             // ...and this row's place in that step's batch.
-  at::Tensor deep;                      // See nn::Step::deep.
+  at::Tensor memory;                        // See nn::Stage::Remember.
+  at::Tensor deep;                          // See nn::Step::deep.
+  std::shared_ptr<const StaleSlot> stale;   // What the bands exchanged in the previous step.
+  std::shared_ptr<const void> graph_lease;  // Keeps the graphs of its latest batch from eviction.
 
   bool ReusesDeepAt(int at_step) const { return at_step % cache_interval != 0; }
 };
@@ -62,11 +62,7 @@ struct Batch {
 
   int64_t size() const { return std::ssize(rows); }
   const std::shared_ptr<const nn::Adapter>& adapter() const { return rows[0]->adapter; }
-  // All that a stage's work on so many inputs depends on, but for tensors and the phase.
-  std::vector<int64_t> Key(size_t inputs) const {
-    return {size(), extent.height, extent.width, adapter() ? adapter()->id() : 0,
-            static_cast<int64_t>(inputs)};
-  }
+  int64_t adapter_id() const { return adapter() ? adapter()->id() : 0; }
   // Joins one tensor of every row along dimension 0. Undefined if theirs are.
   at::Tensor Join(at::Tensor Row::*field) const {
     Tensors parts;

@@ -44,7 +44,9 @@ comm::Communicator* Links::Connect(const std::string& mode, const std::string& p
                                    const Coordinates& first, int rank, int size) {
   const std::string name = absl::StrFormat("%s.%s.%d.%d.%d.%d", mode, purpose, first.cfg,
                                            first.pipeline, first.patch, first.tensor);
-  comm::Communicator* link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();
+  comm::Communicator*& link = by_name_[name];
+  if (link != nullptr) return link;
+  link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();
   link->ShowWaitsOn(waits_);
   return link;
 }
@@ -56,16 +58,24 @@ Links::TrafficByMode Links::TakeTraffic() {
 
 Replay Links::CountingTraffic(Replay replay) {
   if (!replay) return nullptr;
-  return [this, replay = std::move(replay)](const std::vector<int64_t>& key, const Tensors& inputs,
+  return [this, replay = std::move(replay)](const GraphKey& key, const Tensors& inputs,
                                             const Computation& computation) {
+    // Neither the adapter nor the state changes what is sent.
+    std::vector<int64_t> kind = key.variant;
+    kind.insert(kind.end(), {key.batch.size(), key.batch.extent.height, key.batch.extent.width});
+    Computation counted;
+    if (computation) {
+      counted = [this, kind, computation](const Tensors& given) {
+        Tensors results = computation(given);
+        recorded_[kind] = TakeTraffic();
+        return results;
+      };
+    }
     TrafficByMode before = TakeTraffic();
-    Tensors outputs = replay(key, inputs, [this, key, computation](const Tensors& given) {
-      Tensors results = computation(given);
-      recorded_[key] = TakeTraffic();
-      return results;
-    });
+    Tensors outputs = replay(key, inputs, counted);
+    TakeTraffic();  // What the ranks' graph caches tell each other belongs to no step.
     counted_ = std::move(before);
-    Add(recorded_.at(key), counted_);
+    if (computation) Add(recorded_.at(kind), counted_);
     return outputs;
   };
 }

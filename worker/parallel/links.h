@@ -10,7 +10,7 @@
 
 #include "common/mesh.h"
 #include "worker/comm/communicator.h"
-#include "worker/parallel/stage_runner.h"
+#include "worker/parallel/replay.h"
 
 namespace tessera::parallel {
 
@@ -25,6 +25,7 @@ class Links {
 
   // Connects the ranks that differ from this one only along `axes`, and waits for them. Null if
   // there are no others. Its traffic counts toward `mode`; `purpose` tells apart several of a mode.
+  // Joining again returns the same communicator.
   comm::Communicator* Join(std::initializer_list<Axis> axes, const std::string& mode,
                            const std::string& purpose = "");
 
@@ -50,6 +51,7 @@ class Links {
   comm::Connector connect_;
   comm::Timeline* waits_;
   std::vector<std::pair<std::string, std::unique_ptr<comm::Communicator>>> by_mode_;
+  std::map<std::string, comm::Communicator*> by_name_;
   TrafficByMode counted_;
   std::map<std::vector<int64_t>, TrafficByMode> recorded_;
 };

@@ -1,11 +1,10 @@
 #include "worker/parallel/patch.h"
 
-#include <algorithm>
-#include <map>
 #include <utility>
 #include <vector>
 
 #include "worker/parallel/patch_layers.h"
+#include "worker/parallel/stale_cache_pool.h"
 
 namespace tessera::parallel {
 namespace {
@@ -37,6 +36,7 @@ class PatchRunner : public StageRunner {
       outputs = RunPart(inputs, batch, bands);
     } else {
       sit_out_();
+      SkipPart(inputs, batch);
       for (const auto [channels, level, time_level] : outputs_) {
         const Extent none = PartOf(batch).AtLevel(level);
         outputs.push_back(at::empty({batch.size(), none.height, none.width, channels}, options_));
@@ -51,10 +51,11 @@ class PatchRunner : public StageRunner {
   static constexpr int64_t kColumns = 2;
 
   virtual Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) = 0;
+  // In its place, on a rank that has no part.
+  virtual void SkipPart(const Tensors& /*inputs*/, const Batch& /*batch*/) {}
 
   const Layout& layout() const { return layout_; }
   int rank() const { return patches_.rank(); }
-  int64_t output_count() const { return std::ssize(outputs_); }
   int64_t CutDimension(const Batch& batch) const {
     return layout_.SplitsColumns(batch.rows[0]->step) ? kColumns : kRows;
   }
@@ -82,92 +83,55 @@ class BandRunner final : public PatchRunner {
       : PatchRunner(plan, layout, *channels.urgent),
         stage_(plan.Build(PatchLayerFactory())),
         channels_(channels),
+        caches_(channels.urgent->rank(), comm::Codec(layout.wire)),
         replay_(std::move(replay)) {}
 
   nn::Stage& stage() override { return stage_; }
 
  protected:
   Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) override {
-    if (replay_) return RunReplayed(inputs, batch, bands);
-    return Forward(inputs, batch.Join(&Row::timestep), batch.Join(&Row::memory), batch.rows, bands);
+    const std::shared_ptr<StaleCache> cache = CacheFor(batch);
+    const BandExchange::Displacement displacement = {.cache = cache.get(),
+                                                     .is_warm_up = IsWarmUp(batch),
+                                                     .is_self_contained = replay_ != nullptr};
+    const Computation forward = [this, bands, displacement,
+                                 adapter = batch.adapter().get()](const Tensors& given) {
+      BandExchange exchange(bands, channels_, layout(), displacement);
+      nn::Step step = {.extent = bands.Of(rank()),
+                       .first_row = bands.FirstRow(rank()),
+                       .mode = &exchange,
+                       .adapter = adapter};
+      Tensors outputs = stage_.Forward({given.begin() + 2, given.end()}, given[0], given[1], step);
+      exchange.Finish();
+      return outputs;
+    };
+    Tensors arguments = {batch.Join(&Row::timestep), batch.Join(&Row::memory)};
+    arguments.insert(arguments.end(), inputs.begin(), inputs.end());
+    return replay_ ? replay_(KeyOf(inputs, batch, cache), arguments, forward) : forward(arguments);
+  }
+
+  // With empty caches and graphs, so that this rank goes on choosing and evicting as the others do.
+  void SkipPart(const Tensors& inputs, const Batch& batch) override {
+    if (replay_) replay_(KeyOf(inputs, batch, CacheFor(batch)), {}, nullptr);
   }
 
  private:
-  Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
-                  std::span<Row* const> rows, const Bands& bands) const {
-    BandExchange exchange(rows, bands, channels_, layout());
-    nn::Step step = {.extent = bands.Of(rank()),
-                     .first_row = bands.FirstRow(rank()),
-                     .mode = &exchange,
-                     .adapter = rows[0]->adapter.get()};
-    Tensors outputs = stage_.Forward(inputs, timesteps, memory, step);
-    exchange.Finish();
-    return outputs;
+  bool IsWarmUp(const Batch& batch) const { return layout().IsWarmUp(batch.rows[0]->step); }
+
+  std::shared_ptr<StaleCache> CacheFor(const Batch& batch) {
+    return layout().is_displaced() ? caches_.CacheFor(batch, /*keeps_values=*/!IsWarmUp(batch))
+                                   : nullptr;
   }
 
-  // A recording takes tensors and gives tensors, so the stale values go in after the inputs and
-  // come out after the outputs, and every transfer ends within the step.
-  Tensors RunReplayed(const Tensors& inputs, const Batch& batch, const Bands& bands) {
-    // One step to stand for all: the first of warm-up, its last, or a displaced one.
-    int step = 0;
-    for (const Row* row : batch.rows) {
-      if (!layout().is_displaced() || row->step < layout().warmup_steps) continue;
-      step = std::max(step, std::min(row->step, layout().warmup_steps + 1));
-    }
-    const bool reads_stale = step > layout().warmup_steps;
-    Tensors arguments = {batch.Join(&Row::timestep), batch.Join(&Row::memory)};
-    arguments.insert(arguments.end(), inputs.begin(), inputs.end());
-    for (size_t parcel = 0; reads_stale && parcel < streams_[bands.count()].size(); ++parcel) {
-      for (const auto& [stream, flat] : OpenParcel(batch.rows, parcel)) arguments.push_back(flat);
-    }
-
-    const auto forward = [this, step, reads_stale, bands, inputs = std::ssize(inputs),
-                          adapter = batch.adapter()](const Tensors& given) {
-      std::vector<Row> stand_ins(given[0].size(0), {.adapter = adapter, .step = step});
-      std::vector<Row*> rows;
-      rows.reserve(stand_ins.size());
-      for (Row& row : stand_ins) rows.push_back(&row);
-      const auto stale = given.begin() + 2 + inputs;
-      if (reads_stale) LeaveWith(rows, bands, {stale, given.end()});
-      const std::shared_ptr<TradeRecord> previous = rows[0]->traded;
-      Tensors results = Forward({given.begin() + 2, stale}, given[0], given[1], rows, bands);
-      if (rows[0]->traded == previous) return results;
-      Streams& streams = streams_[bands.count()] = Streams(rows[0]->traded->parcels());
-      for (size_t parcel = 0; parcel < streams.size(); ++parcel) {
-        for (const auto& [stream, flat] : OpenParcel(rows, parcel)) {
-          streams[parcel].push_back(stream);
-          results.push_back(flat);
-        }
-      }
-      return results;
-    };
-    std::vector<int64_t> key = batch.Key(inputs.size());
-    key.push_back(step);
-    Tensors results = replay_(key, arguments, forward);
-    const auto stale = results.begin() + output_count();
-    if (stale != results.end()) LeaveWith(batch.rows, bands, {stale, results.end()});
-    results.erase(stale, results.end());
-    return results;
+  GraphKey KeyOf(const Tensors& inputs, const Batch& batch,
+                 std::shared_ptr<const StaleCache> cache) const {
+    return {batch, {std::ssize(inputs), IsWarmUp(batch) ? 1 : 0}, std::move(cache)};
   }
-
-  void LeaveWith(std::span<Row* const> rows, const Bands& bands,
-                 std::span<const at::Tensor> flats) {
-    const auto record = std::make_shared<TradeRecord>(std::ssize(rows), comm::Codec(Wire::kNone));
-    auto next = flats.begin();
-    for (const std::vector<Stream>& streams : streams_.at(bands.count())) {
-      TradeRecord::Parcel parcel;
-      for (const Stream& stream : streams) parcel.flats[stream] = *next++;
-      record->Add(std::move(parcel));
-    }
-    Entrust(record, rows);
-  }
-
-  using Streams = std::vector<std::vector<Stream>>;  // Of each parcel.
 
   nn::Stage stage_;
   BandExchange::Channels channels_;
+  StaleCachePool caches_;
   Replay replay_;
-  std::map<int, Streams> streams_;  // By the number of bands, on which alone they depend.
 };
 
 class NaivePatchRunner final : public PatchRunner {

@@ -1,5 +1,7 @@
 #include "worker/parallel/patch_layers.h"
 
+#include <algorithm>
+#include <array>
 #include <utility>
 #include <vector>
 
@@ -10,10 +12,78 @@ constexpr int64_t kRows = 1;  // The dimension that bands cut.
 
 BandExchange& ExchangeOf(const nn::Step& step) { return dynamic_cast<BandExchange&>(*step.mode); }
 
-std::vector<int64_t> WithRows(const at::Tensor& x, int64_t rows) {
-  std::vector<int64_t> shape = x.sizes().vec();
-  shape[kRows] = rows;
-  return shape;
+// Both have one shape and dtype, and are dense but for their batch strides.
+struct Copy {
+  at::Tensor to;
+  at::Tensor from;  // Undefined for zeros.
+};
+
+// At most six, none of them empty. No tensor that is written overlaps another.
+void CopyAll(const std::vector<Copy>& copies) {
+  for (const auto& [to, from] : copies) from.defined() ? to.copy_(from) : to.zero_();
+}
+
+// Writes the moments of x + shift, times `share`, to out: [batch, 2, groups], any batch stride.
+void WeightedMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups, double share,
+                     at::Tensor out) {
+  at::mul_out(out, kernels::GroupMoments(x, shift, groups), at::scalar_to_tensor(share));
+}
+
+// table: [bands, batch, 2, groups], each band's weighted moments, any band and batch strides.
+at::Tensor NormaliseWithTable(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& table,
+                              const kernels::GroupNormParameters& parameters, bool silu) {
+  const at::Tensor moments = table.sum(0);
+  return kernels::GroupNormApply(x, shift, moments.select(1, 0), kernels::VarianceOf(moments),
+                                 parameters, silu);
+}
+
+struct StaleMoments {
+  at::Tensor table;  // As for NormaliseWithTable, of the previous step.
+  int band = 0;
+  double share = 1;  // The band's, of the picture's rows.
+  // Whether the picture is taken to have moved as this band has. If not, only the band's own entry
+  // is brought up to date.
+  bool corrected = false;
+};
+
+// Normalises x + shift with an estimate of the picture's moments, and overwrites table[band].
+at::Tensor BandGroupNorm(const at::Tensor& x, const at::Tensor& shift,
+                         const kernels::GroupNormParameters& parameters, bool silu,
+                         const StaleMoments& stale) {
+  const at::Tensor entry = stale.table[stale.band];
+  if (!stale.corrected) {
+    WeightedMoments(x, shift, parameters.groups, stale.share, entry);
+    return NormaliseWithTable(x, shift, stale.table, parameters, silu);
+  }
+  const at::Tensor own = kernels::GroupMoments(x, shift, parameters.groups);
+  const at::Tensor moments = stale.table.sum(0) + (own - entry / stale.share);
+  entry.copy_(own * stale.share);
+  const at::Tensor variance = kernels::VarianceOf(moments);
+  return kernels::GroupNormApply(x, shift, moments.select(1, 0),
+                                 at::where(variance < 0, kernels::VarianceOf(own), variance),
+                                 parameters, silu);
+}
+
+// Some rows of a convolution's input.
+struct Strip {
+  int64_t rows = 0;
+  at::Tensor values;  // Undefined for zeros.
+};
+
+// Joins three strips, of which the second has values, in the same call as the other `copies`.
+at::Tensor JoinStrips(const std::array<Strip, 3>& strips, std::vector<Copy> copies) {
+  const at::Tensor& middle = strips[1].values;
+  std::vector<int64_t> sizes = middle.sizes().vec();
+  sizes[kRows] = strips[0].rows + strips[1].rows + strips[2].rows;
+  at::Tensor joined = middle.new_empty(sizes);
+  int64_t first = 0;
+  for (const auto& [rows, values] : strips) {
+    copies.push_back({joined.narrow(kRows, first, rows), values});
+    first += rows;
+  }
+  std::erase_if(copies, [](const Copy& copy) { return copy.to.numel() == 0; });
+  CopyAll(copies);
+  return joined;
 }
 
 // Puts the neighbours' rows where the convolution would pad, and zeros only at the picture's edge.
@@ -28,41 +98,35 @@ class BandConv final : public nn::Conv {
 
   at::Tensor Forward(const at::Tensor& x, nn::Step& step,
                      const nn::Epilogue& epilogue) const override {
-    const at::Tensor padded =
-        spec_.role == Role::kInput ? CutFromWhole(x, step) : WithHalos(x, ExchangeOf(step));
+    const at::Tensor padded = spec_.role == Role::kInput
+                                  ? CutFromWhole(x.contiguous(), step)
+                                  : WithHalos(x.contiguous(), ExchangeOf(step));
     return unpadded_->Forward(padded, step, epilogue);
   }
 
  private:
   at::Tensor CutFromWhole(const at::Tensor& whole, const nn::Step& step) const {
-    const int64_t first = step.first_row >> step.level;
-    const int64_t rows = step.extent.AtLevel(step.level).height;
-    return at::constant_pad_nd(whole, {0, 0, 0, 0, above_, below_})
-        .narrow(kRows, first, above_ + rows + below_)
-        .contiguous();
+    const int64_t first = (step.first_row >> step.level) - above_;
+    const int64_t end = first + above_ + step.extent.AtLevel(step.level).height + below_;
+    const at::Tensor inside = whole.slice(kRows, std::max<int64_t>(0, first), end);
+    return JoinStrips({Strip{std::max<int64_t>(0, -first)}, Strip{inside.size(kRows), inside},
+                       Strip{std::max<int64_t>(0, end - whole.size(kRows))}},
+                      {});
   }
 
   at::Tensor WithHalos(const at::Tensor& x, BandExchange& exchange) const {
-    const int rank = exchange.rank();
-    const bool is_top = rank == 0;
-    const bool is_bottom = rank + 1 == exchange.bands().count();
-    // Copies, so that a queued offer does not keep the whole activation alive.
-    const auto rows = [&](int64_t first, int64_t count) {
-      return x.narrow(kRows, first, count).clone(at::MemoryFormat::Contiguous);
-    };
-    Offer offer = {Goods::kHalo, x.options()};
-    if (!is_top) {
-      offer.gives.push_back({rank - 1, rows(0, below_)});
-      offer.gets.push_back({rank - 1, rank, WithRows(x, above_)});
+    const BandExchange::Halos halos = exchange.ExchangeHalos(x, above_, below_);
+    const int64_t rows = x.size(kRows);
+    std::vector<Copy> outgoing;
+    if (halos.to_above.defined()) {
+      outgoing = {{halos.to_above, x.slice(kRows, 0, halos.to_above.size(kRows))},
+                  {halos.to_below, x.slice(kRows, rows - halos.to_below.size(kRows))}};
     }
-    if (!is_bottom) {
-      offer.gives.push_back({rank + 1, rows(x.size(kRows) - above_, above_)});
-      offer.gets.push_back({rank + 1, rank, WithRows(x, below_)});
-    }
-    const Tensors got = exchange.Trade(offer);
-    return at::cat({is_top ? x.new_zeros(WithRows(x, spec_.padding.top)) : got.front(), x,
-                    is_bottom ? x.new_zeros(WithRows(x, spec_.padding.bottom)) : got.back()},
-                   kRows);
+    const bool is_top = exchange.rank() == 0;
+    const bool is_bottom = exchange.rank() + 1 == exchange.bands().count();
+    return JoinStrips({is_top ? Strip{above_} : Strip{above_, halos.from_above}, Strip{rows, x},
+                       is_bottom ? Strip{spec_.padding.bottom} : Strip{below_, halos.from_below}},
+                      std::move(outgoing));
   }
 
   std::unique_ptr<Conv> unpadded_;
@@ -72,10 +136,9 @@ class BandConv final : public nn::Conv {
 };
 
 // Normalises a band with the whole picture's statistics, or an estimate of them.
-class BandGroupNorm final : public nn::GroupNorm {
+class BandNorm final : public nn::GroupNorm {
  public:
-  explicit BandGroupNorm(kernels::GroupNormParameters parameters)
-      : parameters_(std::move(parameters)) {}
+  explicit BandNorm(kernels::GroupNormParameters parameters) : parameters_(std::move(parameters)) {}
 
   at::Tensor Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
     BandExchange& exchange = ExchangeOf(step);
@@ -83,41 +146,20 @@ class BandGroupNorm final : public nn::GroupNorm {
     if (mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync) {
       return kernels::GroupNorm(x, fused.shift, parameters_, fused.silu);
     }
-    const at::Tensor own = kernels::GroupMoments(x, fused.shift, parameters_.groups);
-    const at::Tensor moments = PictureMoments(own, exchange, step.level);
-    at::Tensor variance = kernels::VarianceOf(moments);
-    if (mode == PatchMode::kCorrectedAsyncGn) {
-      variance = at::where(variance < 0, kernels::VarianceOf(own), variance);
+    const int band = exchange.rank();
+    const double share = static_cast<double>(exchange.bands().Of(band).AtLevel(step.level).height) /
+                         static_cast<double>(exchange.bands().whole().AtLevel(step.level).height);
+    const at::Tensor table = exchange.MomentTable(x, parameters_.groups);
+    if (!exchange.IsFresh(ExchangeKind::kMoments)) {
+      return BandGroupNorm(x, fused.shift, parameters_, fused.silu,
+                           {table, band, share, mode == PatchMode::kCorrectedAsyncGn});
     }
-    return kernels::GroupNormApply(x, fused.shift, moments.select(1, 0), variance, parameters_,
-                                   fused.silu);
+    WeightedMoments(x, fused.shift, parameters_.groups, share, table[band]);
+    exchange.ExchangeMoments(table);
+    return NormaliseWithTable(x, fused.shift, table, parameters_, fused.silu);
   }
 
  private:
-  at::Tensor PictureMoments(const at::Tensor& own, BandExchange& exchange, int level) const {
-    const Bands& bands = exchange.bands();
-    const auto average = [&](const Tensors& by_band) {
-      const auto rows = static_cast<double>(bands.whole().AtLevel(level).height);
-      const auto share = [&](int band) {
-        return static_cast<double>(bands.Of(band).AtLevel(level).height) / rows;
-      };
-      at::Tensor sum = by_band[0] * share(0);
-      for (int band = 1; band < bands.count(); ++band) sum.add_(by_band[band], share(band));
-      return sum;
-    };
-    Offer offer = {Goods::kMoments, own.options(), {{Stream::kEveryone, own}}};
-    for (int band = 0; band < bands.count(); ++band) {
-      offer.gets.push_back({band, Stream::kEveryone, own.sizes().vec()});
-    }
-    Tensors by_band = exchange.Trade(offer);
-    if (exchange.mode() == PatchMode::kCorrectedAsyncGn) {
-      // The picture is taken to have moved as this band has.
-      return average(by_band) + (own - by_band[exchange.rank()]);
-    }
-    by_band[exchange.rank()] = own;
-    return average(by_band);
-  }
-
   kernels::GroupNormParameters parameters_;
 };
 
@@ -128,18 +170,7 @@ class BandAttention final : public nn::Attention {
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
                      nn::Step& step) const override {
-    BandExchange& exchange = ExchangeOf(step);
-    const Bands& bands = exchange.bands();
-    const at::Tensor own = key_value.contiguous();
-    Offer offer = {Goods::kKeysValues, own.options(), {{Stream::kEveryone, own}}};
-    for (int band = 0; band < bands.count(); ++band) {
-      if (band == exchange.rank()) continue;
-      offer.gets.push_back(
-          {band, Stream::kEveryone, WithRows(own, bands.Of(band).AtLevel(step.level).height)});
-    }
-    Tensors by_band = exchange.Trade(offer);
-    by_band.insert(by_band.begin() + exchange.rank(), own);
-    return inner_->Forward(query, at::cat(by_band, kRows), step);
+    return inner_->Forward(query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level), step);
   }
 
  private:
@@ -157,7 +188,7 @@ std::unique_ptr<nn::Conv> PatchLayerFactory::MakeConv(const nn::Weights& weights
 
 std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
     const nn::Weights& weights, const nn::GroupNorm::Spec& spec) const {
-  return std::make_unique<BandGroupNorm>(ReadGroupNorm(weights, spec));
+  return std::make_unique<BandNorm>(ReadGroupNorm(weights, spec));
 }
 
 std::unique_ptr<nn::Attention> PatchLayerFactory::MakeAttention(

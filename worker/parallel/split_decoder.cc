@@ -37,7 +37,7 @@ void SplitDecoder::Decode(const at::Tensor& input,
   const int rank = bands_->rank();
   if (rank >= bands.count()) return gather(input.new_empty({1, 0, whole.width, output_channels_}));
   const Layout exact = {.patch_mode = PatchMode::kFullSync};
-  BandExchange exchange({}, bands, {.urgent = bands_}, exact);
+  BandExchange exchange(bands, {.urgent = bands_}, exact, {});
   stage_.Stream(input, whole, piece_values,
                 {.extent = bands.Of(rank), .first_row = bands.FirstRow(rank), .mode = &exchange},
                 gather);

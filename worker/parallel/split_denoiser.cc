@@ -29,20 +29,22 @@ std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights
   return {times.data_ptr<int64_t>(), times.data_ptr<int64_t>() + times.numel()};
 }
 
+comm::Communicator* JoinSlices(Links& links) { return links.Join({kTensorAxis}, "tensor"); }
+comm::Communicator* JoinBands(Links& links, const std::string& purpose) {
+  return links.Join({kPatchAxis}, "patch", purpose);
+}
+
 // Makes the runners of a rank's networks, which share their links and their recordings.
 class RunnerFactory {
  public:
   RunnerFactory(Links& links, const SplitDenoiser::Options& options)
       : layout_(options.layout),
-        slices_(links.Join({kTensorAxis}, "tensor")),
-        bands_(
-            {links.Join({kPatchAxis}, "patch", "urgent"),
-             layout_.is_displaced() ? links.Join({kPatchAxis}, "patch", "background") : nullptr}) {
-    // Never with sharded weights: a rank that sits out gathers them outside any graph, and NCCL
-    // wants a transfer recorded by all its ranks or by none.
+        slices_(JoinSlices(links)),
+        bands_({JoinBands(links, "urgent"),
+                layout_.is_displaced() ? JoinBands(links, "background") : nullptr}),
+        graph_peers_(JoinGraphPeers(links, layout_)) {
     if (layout_.shard_weights) return;
-    if (slices_ == nullptr &&
-        (bands_.urgent == nullptr || layout_.patch_mode == PatchMode::kNaive)) {
+    if (graph_peers_ == nullptr) {
       replay_ = options.replay;
     } else if (options.replay_transfers) {
       replay_ = links.CountingTraffic(options.replay);
@@ -52,8 +54,10 @@ class RunnerFactory {
   std::unique_ptr<StageRunner> Make(const StagePlan& plan) {
     Replay replay;
     if (replay_) {
-      replay = [shared = replay_, runner = made_++](std::vector<int64_t> key, const auto&... rest) {
-        key.push_back(runner);
+      replay = [shared = replay_, runner = made_++, peers = graph_peers_](GraphKey key,
+                                                                          const auto&... rest) {
+        key.variant.push_back(runner);
+        key.peers = peers;
         return shared(key, rest...);
       };
     }
@@ -71,11 +75,20 @@ class RunnerFactory {
   const Layout& layout_;
   comm::Communicator* slices_;
   BandExchange::Channels bands_;
+  comm::Communicator* graph_peers_;
   Replay replay_;
   int64_t made_ = 0;
 };
 
 }  // namespace
+
+comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout) {
+  // Sharded weights are never replayed: a rank that sits out gathers them outside any graph, and
+  // NCCL wants a transfer recorded by all its ranks or by none.
+  if (layout.shard_weights) return nullptr;
+  if (layout.mesh.tensor > 1) return JoinSlices(links);
+  return layout.patch_mode == PatchMode::kNaive ? nullptr : JoinBands(links, "urgent");
+}
 
 SplitDenoiser::SplitDenoiser(const nn::Network& network,
                              const std::shared_ptr<const weights::Checkpoint>& checkpoint,

@@ -11,6 +11,10 @@
 
 namespace tessera::parallel {
 
+// The ranks with which this one would have transfers inside its graphs; null if there are none.
+// Waits for them.
+comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout);
+
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //
 //   GuidanceSplit -> Pipeline -> a StageRunner -> nn::Stage -> WeightShards -> a LayerFactory's

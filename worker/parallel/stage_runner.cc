@@ -16,16 +16,15 @@ Tensors WholePictureRunner::Run(const Tensors& inputs, const Batch& batch) {
   arguments.insert(arguments.end(), inputs.begin(), inputs.end());
   if (reuses) arguments.push_back(batch.Join(&Row::deep));
   const Computation forward = [this, reuses, keeps, extent = batch.extent,
-                               adapter = batch.adapter()](const Tensors& given) {
-    nn::Step step = {.extent = extent, .adapter = adapter.get(), .keeps_deep = keeps};
+                               adapter = batch.adapter().get()](const Tensors& given) {
+    nn::Step step = {.extent = extent, .adapter = adapter, .keeps_deep = keeps};
     if (reuses) step.deep = given.back();
     Tensors outputs = stage_.Forward({given.begin() + 2, given.end() - (reuses ? 1 : 0)}, given[0],
                                      given[1], step);
     if (keeps) outputs.push_back(step.deep);
     return outputs;
   };
-  std::vector<int64_t> key = batch.Key(inputs.size());
-  key.insert(key.end(), {reuses ? 1 : 0, keeps ? 1 : 0});
+  const GraphKey key = {batch, {std::ssize(inputs), reuses ? 1 : 0, keeps ? 1 : 0}};
   Tensors outputs = replay_ ? replay_(key, arguments, forward) : forward(arguments);
   if (!keeps) return outputs;
   for (int64_t i = 0; i < batch.size(); ++i) {

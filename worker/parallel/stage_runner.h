@@ -7,6 +7,7 @@
 
 #include "worker/nn/stage.h"
 #include "worker/parallel/denoiser.h"
+#include "worker/parallel/replay.h"
 
 namespace tessera::parallel {
 
@@ -35,13 +36,6 @@ class StageRunner {
   // this rank's part.
   virtual Tensors Run(const Tensors& inputs, const Batch& batch) = 0;
 };
-
-// Tensors in, tensors out, and no other effect.
-using Computation = std::function<Tensors(const Tensors&)>;
-// Returns computation(inputs), perhaps by replaying an earlier call that had the same key. The key
-// must settle the inputs' shapes and all else that the computation depends on.
-using Replay = std::function<Tensors(const std::vector<int64_t>& key, const Tensors& inputs,
-                                     const Computation& computation)>;
 
 class WholePictureRunner final : public StageRunner {
  public:

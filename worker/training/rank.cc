@@ -35,6 +35,7 @@ std::unique_ptr<engine::Device> OpenOwnGpu(const Options& options, const Launch&
     index = 0;  // Slurm may show each task only its own.
   }
   std::unique_ptr<engine::Device> gpu = engine::OpenCuda(index, options.dtype);
+  at::globalContext().setBenchmarkCuDNN(true);
   if (options.tf32) {
     at::globalContext().setAllowTF32CuBLAS(true);
     at::globalContext().setAllowTF32CuDNN(true);

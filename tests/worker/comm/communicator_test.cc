@@ -12,8 +12,9 @@
 #include "common/files.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/engine/test_device.h"
 #include "worker/comm/transports.h"
-#include "worker/engine/device.h"
+#include "worker/engine/graph_transfers_check.h"
 
 namespace tessera::testing {
 namespace {
@@ -51,6 +52,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       const auto device =
           GetParam() == "Nccl" ? engine::OpenCuda(0, Dtype::kFp32) : engine::OpenCpu();
       device_ = device->id();
+      recording_device = device->recorder() ? device.get() : nullptr;
       const auto communicator = device->Connect(
           {&BoardInFolder(std::getenv("TESSERA_TEST_NOTICES"))})("test", std::stoi(rank), ranks);
       body(*communicator);
@@ -66,6 +68,8 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
   at::Tensor Full(at::IntArrayRef shape, double value, at::ScalarType dtype = at::kFloat) const {
     return at::full(shape, value, at::dtype(dtype).device(device_));
   }
+
+  engine::Device* recording_device = nullptr;  // The rank's, if it has graphs.
 
  private:
   static void SpawnRanks(int ranks) {
@@ -147,6 +151,33 @@ TEST_P(CommunicatorTest, TransfersMatchInOrderWhileOtherRanksStayOut) {
     if (ranks.rank() != 2) return;
     EXPECT_TRUE(IsClose(received, at::arange(20).unsqueeze(1).expand({20, 3}), 0));
   });
+}
+
+TEST_P(CommunicatorTest, EightBitFloatsTravel) {
+  OnRanks(2, [&](Communicator& ranks) {
+    const at::Tensor own = Full({3}, ranks.rank() + 1).to(at::kFloat8_e4m3fn);
+    const at::Tensor received = at::empty_like(own);
+    ranks.Exchange({{1 - ranks.rank(), own}}, {{1 - ranks.rank(), received}}).Wait();
+    EXPECT_TRUE(IsClose(received.to(at::kFloat), at::full({3}, 2 - ranks.rank()), 0));
+  });
+}
+
+TEST_P(CommunicatorTest, TransfersReplayFromAGraph) {
+  OnRanks(2, [&](Communicator& ranks) {
+    TestDevice stand_in;
+    engine::CheckGraphTransfers(recording_device != nullptr ? *recording_device : stand_in, ranks);
+  });
+}
+
+TEST(SolitaryCommunicator, ZeroesWhatItReceivesAndNothingElse) {
+  const auto alone = comm::SolitaryConnector()("test", 0, 2);
+  for (const int64_t first : {0, 1, 2, 4}) {
+    const at::Tensor halves = at::ones({12}, at::kHalf);
+    const at::Tensor floats = at::ones({2, 3});
+    alone->Exchange({}, {{1, halves.narrow(0, first, 4)}, {1, floats}}).Wait();
+    EXPECT_EQ(halves.narrow(0, first, 4).sum().item<float>() + floats.sum().item<float>(), 0);
+    EXPECT_EQ(halves.sum().item<float>(), 8);
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Transport, CommunicatorTest,

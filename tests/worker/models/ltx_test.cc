@@ -7,6 +7,7 @@
 #include "common/partition.h"
 #include "common/planner/costs.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/engine/test_device.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/models/ltx_transformer.h"
@@ -50,12 +51,8 @@ at::Tensor PredictClips(const Layout& layout, bool replays = false) {
   at::Tensor prediction;
   RunOnThreads(layout.mesh.size(), [&](int rank) {
     parallel::Links links(layout.mesh, layout.mesh.Locate(rank), connect, nullptr);
-    engine::GraphCache graphs(
-        [](const auto& rehearsal, const auto& work) {
-          rehearsal();
-          return work;
-        },
-        /*capacity=*/2);
+    TestDevice device;
+    engine::GraphCache graphs(device, [] { return TestDevice::kBytes; });
     parallel::SplitDenoiser split(
         network, weights::Checkpoint::Random(), links,
         {.layout = layout,

@@ -43,12 +43,7 @@ TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connec
                    const std::vector<int>& lanes, bool replays, bool steered)
     : pieces_(layout.micro_batch_count()),
       links_(layout.mesh, layout.mesh.Locate(rank), connect, nullptr),
-      graphs_(
-          [](const auto& rehearsal, const auto& work) {
-            rehearsal();
-            return work;
-          },
-          /*capacity=*/2),
+      graphs_(device_, [this] { return graph_budget_; }),
       split_(Postcard().denoiser, Postcard().WeightsOf("unet"), links_,
              {.layout = layout,
               .tensor_options = at::kFloat,
@@ -84,6 +79,12 @@ parallel::Prediction TestRank::Start(const at::Tensor& input, const std::vector<
       split_.denoiser().Start({batch, {input.size(1), input.size(2)}}, pieces_);
   for (parallel::Row* row : batch) ++row->step;
   return prediction;
+}
+
+void TestRank::Restart(int index) {
+  rows_[index].step = 0;
+  rows_[index].stale.reset();
+  rows_[index].graph_lease.reset();
 }
 
 int64_t TestRank::TakeSentBytes() {

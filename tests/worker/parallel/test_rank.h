@@ -4,6 +4,7 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include "tests/worker/engine/test_device.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/parallel/split_denoiser.h"
 
@@ -25,11 +26,18 @@ class TestRank {
   bool gets_predictions() { return split_.pipeline().is_first(); }
   int64_t weight_bytes() const { return split_.weight_bytes(); }
   int64_t TakeSentBytes();
+  TestDevice& device() { return device_; }
+  engine::GraphCache& graphs() { return graphs_; }
+  void set_graph_budget(int64_t bytes) { graph_budget_ = bytes; }
+  // Puts a row back at step 0, as a new job's.
+  void Restart(int index);
 
  private:
   c10::InferenceMode as_in_a_worker_;
   int pieces_;
   parallel::Links links_;
+  TestDevice device_;
+  int64_t graph_budget_ = int64_t{1} << 40;
   engine::GraphCache graphs_;
   parallel::SplitDenoiser split_;
   std::vector<parallel::Row> rows_;
