@@ -67,6 +67,8 @@ class BackendCommunicator final : public Communicator {
   explicit BackendCommunicator(c10::intrusive_ptr<c10d::Backend> backend)
       : Communicator(backend->getRank(), backend->getSize()), backend_(std::move(backend)) {}
 
+  bool prefers_few_transfers() const override { return !backend_->supportsCoalescing(); }
+
  protected:
   std::function<void()> Start(const Transfers& sends, const Transfers& receives) override {
     // NCCL runs one transfer after another, and so would deadlock, unless they form a group.

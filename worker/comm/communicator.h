@@ -58,6 +58,9 @@ class Communicator {
 
   int rank() const { return rank_; }
   int size() const { return size_; }
+  // Whether each transfer of an exchange has a latency of its own, so that packing several into one
+  // is worth a copy. The same on all ranks.
+  virtual bool prefers_few_transfers() const { return false; }
 
   // Starts sends and receives together and returns at once, so ranks that send to each other
   // cannot deadlock. Between two ranks, sends match receives in order; ranks that are not named

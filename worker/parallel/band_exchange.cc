@@ -109,7 +109,7 @@ void BandExchange::ExchangeNow(const ExchangeShape& shape, const Tensors& pieces
     if (piece.numel() == 0) continue;
     if (!shape.IsQuantisedBy(codec)) {
       has_dense_slots ? group.Add(shape.kind, route, piece)
-                      : group.AddByRow(shape.kind, route, piece);
+                      : group.AddStrided(shape.kind, route, {piece});
     } else if (group.Sends(route)) {
       group.Add(shape.kind, route, codec.Encode(piece.contiguous()));
     } else {

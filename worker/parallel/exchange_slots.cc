@@ -1,5 +1,6 @@
 #include "worker/parallel/exchange_slots.h"
 
+#include <memory>
 #include <utility>
 
 namespace tessera::parallel {
@@ -52,13 +53,38 @@ void TransferGroup::Add(ExchangeKind kind, Route route, const at::Tensor& tensor
   }
 }
 
-void TransferGroup::AddByRow(ExchangeKind kind, Route route, const at::Tensor& tensor) {
-  for (const at::Tensor& row : tensor.unbind()) Add(kind, route, row);
+void TransferGroup::AddStrided(ExchangeKind kind, Route route,
+                               const std::vector<at::Tensor>& tensors) {
+  const int64_t batch_size = tensors[0].size(0);
+  if (!communicator_.prefers_few_transfers() || batch_size * std::ssize(tensors) == 1) {
+    for (const at::Tensor& tensor : tensors) {
+      for (const at::Tensor& row : tensor.unbind()) Add(kind, route, row);
+    }
+    return;
+  }
+  std::vector<int64_t> lengths;
+  int64_t length = 0;
+  for (const at::Tensor& tensor : tensors) length += lengths.emplace_back(tensor.numel());
+  const at::Tensor packed = tensors[0].new_empty({length});
+  const std::vector<at::Tensor> runs = packed.split_with_sizes(lengths);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const at::Tensor run = runs[i].view_as(tensors[i]);
+    if (Sends(route)) {
+      run.copy_(tensors[i]);
+    } else {
+      to_unpack_.emplace_back(tensors[i], run);
+    }
+  }
+  Add(kind, route, packed);
 }
 
 comm::Pending TransferGroup::Start(const char* collective) {
-  return communicator_.Exchange(std::exchange(sends_, {}), std::exchange(receives_, {}),
-                                collective);
+  const auto arrival = std::make_shared<comm::Pending>(
+      communicator_.Exchange(std::exchange(sends_, {}), std::exchange(receives_, {}), collective));
+  return comm::Pending([arrival, to_unpack = std::exchange(to_unpack_, {})] {
+    arrival->Wait();
+    for (const auto& [to, from] : to_unpack) to.copy_(from);
+  });
 }
 
 }  // namespace tessera::parallel

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "worker/comm/codec.h"
@@ -70,8 +71,9 @@ class TransferGroup {
   bool Sends(Route route) const { return route.from == communicator_.rank(); }
   // Sends the tensor or receives into it, whichever the route means for this band.
   void Add(ExchangeKind kind, Route route, const at::Tensor& tensor);
-  // The same for each row of the batch apart, which needs no copy where only rows are dense.
-  void AddByRow(ExchangeKind kind, Route route, const at::Tensor& tensor);
+  // The same for tensors [batch, ...] that are dense but for the batch's stride. Each row travels
+  // by itself, with no copy, unless the transport prefers few transfers.
+  void AddStrided(ExchangeKind kind, Route route, const std::vector<at::Tensor>& tensors);
   [[nodiscard]] comm::Pending Start(const char* collective);
 
  private:
@@ -79,6 +81,8 @@ class TransferGroup {
   int bands_;
   comm::Transfers sends_;
   comm::Transfers receives_;
+  // Where to copy what arrives packed, and from where.
+  std::vector<std::pair<at::Tensor, at::Tensor>> to_unpack_;
 };
 
 }  // namespace tessera::parallel

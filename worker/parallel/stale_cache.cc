@@ -138,7 +138,7 @@ void StaleCache::Send(size_t bucket, TransferGroup group) {
                           : codec_.Buffer(JoinedSizes(parts), parts[0].options());
       group.Add(stream.kind, stream.route, stream.change);
     } else if (stream.kind == ExchangeKind::kKeysValues) {
-      for (const at::Tensor& part : parts) group.AddByRow(stream.kind, stream.route, part);
+      group.AddStrided(stream.kind, stream.route, parts);
     } else {
       group.Add(stream.kind, stream.route, parts[0]);
     }

@@ -141,6 +141,47 @@ TEST(StaleCache, AGraphSendsItsLaterBucketsInTheNextStepAndJoinsAll) {
   EXPECT_TRUE(std::equal(buffers.begin(), buffers.begin() + 4, buffers.begin() + 4));
 }
 
+// As Gloo is.
+class FewTransfers final : public comm::Communicator {
+ public:
+  FewTransfers(std::unique_ptr<Communicator> inner, size_t& most_sends)
+      : Communicator(inner->rank(), inner->size()),
+        inner_(std::move(inner)),
+        most_sends_(most_sends) {}
+
+  bool prefers_few_transfers() const override { return true; }
+
+ protected:
+  std::function<void()> Start(const comm::Transfers& sends,
+                              const comm::Transfers& receives) override {
+    most_sends_ = std::max(most_sends_, sends.size());
+    const auto pending = std::make_shared<comm::Pending>(inner_->Exchange(sends, receives));
+    return [pending] { pending->Wait(); };
+  }
+
+ private:
+  std::unique_ptr<Communicator> inner_;
+  size_t& most_sends_;
+};
+
+TEST(StaleCache, TravelsPackedWhereEachTransferCosts) {
+  const comm::Connector direct = comm::InProcessConnector();
+  const comm::Connector other = comm::InProcessConnector();
+  const at::Tensor inputs = at::randn({3, 2, 9, 5, 4});
+  RunOnThreads(2, [&](int index) {
+    size_t most_sends = 0;
+    TestRank plain(Displaced(2), index, direct);
+    TestRank packing(Displaced(2), index, [&](const std::string& name, int rank, int size) {
+      return std::make_unique<FewTransfers>(other(name, rank, size), most_sends);
+    });
+    for (const at::Tensor& input : inputs.unbind()) {
+      const at::Tensor expected = plain.Start(input)();
+      EXPECT_TRUE(packing.Start(input)().equal(expected));
+    }
+    EXPECT_EQ(most_sends, 3);  // A bucket's halos, K/V and moments.
+  });
+}
+
 TEST(StaleCache, Fp8HalosBypassTheCodec) {
   const comm::Connector connect = comm::InProcessConnector();
   const at::Tensor steps = at::randn({3, 2, 4, 5, 7}).to(at::kFloat8_e4m3fn);
