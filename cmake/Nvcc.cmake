@@ -14,26 +14,41 @@ if(NOT TESSERA_NVCC)
   return()
 endif()
 
-# tessera_cuda_sources(TARGET FILE.cu...) compiles the files into the target.
+# Each GPU's code comes from the PTX of the latest generation that the kernels tell apart: Ada
+# converts to fp8 in hardware, and from Hopper on a kernel must wait for the one before. The oldest
+# and the newest PTX are kept too, for the driver to compile for any other GPU.
+execute_process(COMMAND ${TESSERA_NVCC} --list-gpu-code OUTPUT_VARIABLE known_codes
+                COMMAND_ERROR_IS_FATAL ANY)
+set(cuda_codes -gencode=arch=compute_90,code=compute_90)
+foreach(architecture IN LISTS TESSERA_CUDA_ARCHITECTURES)
+  if(NOT known_codes MATCHES "sm_${architecture}\n")
+    continue()
+  elseif(architecture LESS 89)
+    list(APPEND cuda_codes -gencode=arch=compute_80,code=compute_80
+                           -gencode=arch=compute_80,code=sm_${architecture})
+  elseif(architecture EQUAL 89)
+    list(APPEND cuda_codes -gencode=arch=compute_89,code=sm_89)
+  else()
+    list(APPEND cuda_codes -gencode=arch=compute_90,code=sm_${architecture})
+  endif()
+endforeach()
+list(REMOVE_DUPLICATES cuda_codes)
+
+# tessera_cuda_sources(TARGET [HOPPER] SOURCES FILE.cu...) compiles the files into the target. With
+# HOPPER they are for compute capability 9.0 alone, and may use its own instructions.
 function(tessera_cuda_sources target)
-  # The kernels use nothing newer than Ampere, so its PTX yields every GPU's code. It is kept too,
-  # for the driver to compile for any other.
-  set(codes compute_80)
-  execute_process(COMMAND ${TESSERA_NVCC} --list-gpu-code OUTPUT_VARIABLE known
-                  COMMAND_ERROR_IS_FATAL ANY)
-  foreach(architecture IN LISTS TESSERA_CUDA_ARCHITECTURES)
-    if(known MATCHES "sm_${architecture}\n")
-      string(APPEND codes ,sm_${architecture})
-    endif()
-  endforeach()
+  cmake_parse_arguments(arg "HOPPER" "" "SOURCES" ${ARGN})
+  if(arg_HOPPER)
+    set(cuda_codes -gencode=arch=compute_90a,code=sm_90a)
+  endif()
   cmake_path(GET CMAKE_CURRENT_FUNCTION_LIST_DIR PARENT_PATH root)
 
-  foreach(source IN LISTS ARGN)
+  foreach(source IN LISTS arg_SOURCES)
     cmake_path(GET source FILENAME name)
     set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
     add_custom_command(OUTPUT ${object} DEPENDS ${source} ${TESSERA_NVCC} DEPFILE ${object}.d
-      COMMAND ${TESSERA_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -I${root} ${TESSERA_NVCC_FLAGS}
-              --gpu-architecture=compute_80 --gpu-code=${codes} -Xcompiler=-fPIC,-Wall,-Wextra
+      COMMAND ${TESSERA_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2 -I${root}
+              ${cuda_codes} -Xcompiler=-fPIC,-Wall,-Wextra,-Wno-missing-field-initializers
               -Xptxas=--warn-on-spills,--warn-on-local-memory-usage
               -MD -MF ${object}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/${source} -o ${object}
       COMMENT "Building CUDA object ${source}" VERBATIM)

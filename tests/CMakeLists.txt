@@ -40,6 +40,7 @@ tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
           worker/engine/tiles_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
+          worker/kernels/tuner_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
           worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
@@ -47,7 +48,7 @@ tessera_test(worker_tests
           worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
           worker/weights/model_source_test.cc worker/engine/device_test.cc
           worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
-          worker/tasks/lora_library_test.cc
+          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -83,6 +84,9 @@ foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memor
 endforeach()
 foreach(name Families Pictures Loras)
   tessera_python_test(Diffusers.${name} models/diffusers_test.py ${name})
+endforeach()
+foreach(name Images Faults)
+  tessera_python_test(Fused.${name} models/fused_test.py ${name})
 endforeach()
 foreach(name text video)
   tessera_python_test(Transformers.${name} models/${name}_test.py)

@@ -19,6 +19,7 @@
 #include "worker/engine/guarded.h"
 #include "worker/engine/sample_request.h"
 #include "worker/engine/step_loop.h"
+#include "worker/engine/tuned_kernels.h"
 #include "worker/tasks/blueprint.h"
 #include "worker/tasks/diffusion_task.h"
 
@@ -27,10 +28,6 @@ namespace {
 
 // The graph cache's budget is the device's free bytes over this.
 constexpr int64_t kGraphMemoryDivisor = 4;
-
-at::ScalarType ScalarTypeOf(Dtype dtype) {
-  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
-}
 
 void LogFiles(const tasks::Blueprint& model) {
   for (const auto& [component, part] : model.parts) {
@@ -79,16 +76,14 @@ class Engine::Impl {
       : reporter_(reporter),
         trace_(setup.trace),
         description_(model.description),
-        device_(
-            setup.device == DeviceKind::kCuda
-                ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes, setup.quantize)
-                : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size())),
+        device_(OpenDevice(setup)),
         options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
                setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
-        checked_(CheckFusedForms(setup)),
+        kernels_(setup, model, *device_, reporter),
+        replays_transfers_(CheckTransfers(setup)),
         graphs_(*device_, [this] { return device_->free_bytes() / kGraphMemoryDivisor; }),
         split_(model.stepped.network, model.stepped.weights, links_, SplitOptions(setup, model)),
         task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
@@ -148,23 +143,31 @@ class Engine::Impl {
   }
 
   bool Replays(const Setup& setup) const { return setup.cuda_graphs && device_->recorder(); }
-  // A trace marks each wait, and markers inside a graph tell no time.
-  bool ReplaysTransfers(const Setup& setup) const {
-    return Replays(setup) && setup.kernels == Kernels::kFused && !setup.trace &&
-           !setup.left_out.contains(kGraphTransfers);
-  }
 
-  // Returns whether there was anything to check. Every rank of a group announces the same forms.
-  bool CheckFusedForms(const Setup& setup) {
+  // Returns whether graphs are to hold transfers. Every rank of a group announces the same checks.
+  bool CheckTransfers(const Setup& setup) {
+    // A trace marks each wait, and markers inside a graph tell no time.
+    if (!Replays(setup) || setup.kernels != Kernels::kFused || setup.trace ||
+        setup.left_out.contains(kGraphTransfers)) {
+      return false;
+    }
     // Connecting comes first, since its time and its failures are not a form's.
-    comm::Communicator* peers = ReplaysTransfers(setup) && !setup.solitary
-                                    ? parallel::JoinGraphPeers(links_, setup.layout)
-                                    : nullptr;
-    if (peers == nullptr) return false;
+    comm::Communicator* peers =
+        setup.solitary ? nullptr : parallel::JoinGraphPeers(links_, setup.layout);
+    if (peers == nullptr) return true;
     reporter_.OnCheck(kGraphTransfers);
     CheckGraphTransfers(*device_, *peers);
     reporter_.OnCheck("");
     return true;
+  }
+
+  // The weights and their spare copies must leave half of the device for all else.
+  bool MergesAdapters(const Setup& setup, const tasks::Blueprint& model) const {
+    const Mesh& mesh = setup.layout.mesh;
+    const int64_t bytes = model.stepped.network.parameters() / mesh.pipeline / mesh.tensor *
+                          static_cast<int64_t>(options_.dtype().itemsize());
+    return kernels_.is_on() && !setup.files.lora_dir.empty() && !setup.layout.shard_weights &&
+           4 * bytes <= device_->free_bytes();
   }
 
   parallel::SplitDenoiser::Options SplitOptions(const Setup& setup, const tasks::Blueprint& model) {
@@ -175,11 +178,12 @@ class Engine::Impl {
     return {.layout = setup.layout,
             .tensor_options = options_,
             .fp8_products = setup.quantize == Quantize::kFp8,
+            .merges_adapters = MergesAdapters(setup, model),
             .typical_extent = model.typical_extent,
             .replay = Replays(setup)
                           ? parallel::Replay(absl::bind_front(&GraphCache::Run, &graphs_))
                           : nullptr,
-            .replay_transfers = ReplaysTransfers(setup),
+            .replay_transfers = replays_transfers_,
             .timeline = &timeline_,
             .controls = controls};
   }
@@ -242,7 +246,8 @@ class Engine::Impl {
   at::TensorOptions options_;
   MarkerTimeline timeline_;
   parallel::Links links_;
-  [[maybe_unused]] bool checked_;  // Puts the checks before the loading of weights.
+  TunedKernels kernels_;  // The checks come before the loading of weights, and so fail early.
+  bool replays_transfers_;
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
   parallel::SplitDenoiser split_;
   std::unique_ptr<tasks::Task> task_;

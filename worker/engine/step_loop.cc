@@ -107,6 +107,7 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
       rows.push_back(&row);
     }
   }
+  if (rows[0]->adapter) rows[0]->adapter->Reclaim();
   parallel::Prediction prediction =
       split_.denoiser().Start({rows, jobs[0]->state->ExtentAt(rows[0]->step)}, pieces);
   if (!starts) return;

@@ -26,11 +26,22 @@ at::Tensor Dither(const at::Tensor& groups, const at::Generator& generator) {
 
 }  // namespace
 
-Fp8Matrix AtenOps::QuantiseRows(const at::Tensor& matrix) const {
-  const at::Tensor largest = at::linalg_vector_norm(matrix, std::numeric_limits<double>::infinity(),
-                                                    1, /*keepdim=*/true, at::kFloat);
-  const at::Tensor scales = (largest / gpu::kLargestFp8).clamp_min_(gpu::kLeastFp8Scale);
-  return {(matrix / scales).to(at::kFloat8_e4m3fn), scales};
+at::Tensor ScaledTensor::Widened(at::ScalarType dtype) const {
+  if (!is_fp8()) return values;
+  // In place, a factor in fp32 needs no copy of that width.
+  return values.to(dtype).mul_(scales);
+}
+
+ScaledTensor AtenOps::QuantiseRows(const at::Tensor& x) const {
+  const at::Tensor largest =
+      at::linalg_vector_norm(x, std::numeric_limits<double>::infinity(), -1, /*keepdim=*/true,
+                             at::promote_types(x.scalar_type(), at::kFloat));
+  const at::Tensor scales =
+      (largest.to(at::kFloat) / gpu::kLargestFp8).clamp_min_(gpu::kLeastFp8Scale);
+  return {(x * scales.reciprocal())
+              .to(at::kFloat8_e4m3fn, /*non_blocking=*/false, /*copy=*/false,
+                  at::MemoryFormat::Contiguous),
+          scales};
 }
 
 at::Tensor AtenOps::EncodeLevels(const at::Tensor& x, const LevelRule& rule) const {

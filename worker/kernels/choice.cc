@@ -1,24 +1,29 @@
 #include "worker/kernels/choice.h"
 
-#include <cstdlib>
-#include <string_view>
+#include <utility>
 
 #include <c10/core/GradMode.h>
 
 namespace tessera::kernels {
 namespace {
 
-bool AreKernelsSwitchedOn() {
-  const char* setting = std::getenv("TESSERA_FUSED_KERNELS");
-  return setting != nullptr && std::string_view(setting) == "1";
-}
+const OpsInUse* in_use = nullptr;
 
 }  // namespace
 
 const AtenOps& OpsFor(at::Device device) {
-  static const bool kSwitchedOn = AreKernelsSwitchedOn();
   static const AtenOps kAten;
-  return kSwitchedOn && device.is_cuda() && !c10::GradMode::is_enabled() ? BuiltFusedOps() : kAten;
+  const bool applies =
+      in_use != nullptr && device.type() == in_use->type_ && !c10::GradMode::is_enabled();
+  return applies ? *in_use->ops_ : kAten;
 }
+
+OpsInUse::OpsInUse(at::DeviceType type, std::unique_ptr<const AtenOps> ops)
+    : type_(type), ops_(std::move(ops)) {
+  TORCH_CHECK(in_use == nullptr, "a process uses one set of fused operations");
+  in_use = this;
+}
+
+OpsInUse::~OpsInUse() { in_use = nullptr; }
 
 }  // namespace tessera::kernels

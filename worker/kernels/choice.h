@@ -1,14 +1,28 @@
 #pragma once
 
+#include <memory>
+
 #include "worker/kernels/aten_ops.h"
 
 namespace tessera::kernels {
 
-// The fused operations if `device` is a GPU, autograd is off on this thread, and the environment
-// has TESSERA_FUSED_KERNELS=1, which is read once. Otherwise ATen's.
+// Those in use for the device's type, unless autograd is on for this thread. Otherwise ATen's.
 const AtenOps& OpsFor(at::Device device);
 
-// Throws in a build that has no kernels.
-const AtenOps& BuiltFusedOps();
+// Puts operations in use for the whole process while it lasts. Layers pack their weights for the
+// operations in use, so it must come before them and outlast them.
+class OpsInUse {
+ public:
+  OpsInUse(at::DeviceType type, std::unique_ptr<const AtenOps> ops);
+  ~OpsInUse();
+  OpsInUse(const OpsInUse&) = delete;
+  OpsInUse& operator=(const OpsInUse&) = delete;
+
+ private:
+  friend const AtenOps& OpsFor(at::Device device);
+
+  at::DeviceType type_;
+  std::unique_ptr<const AtenOps> ops_;
+};
 
 }  // namespace tessera::kernels

@@ -1,32 +1,71 @@
 #pragma once
 
+#include <utility>
+
 #include "worker/kernels/aten_ops.h"
+#include "worker/kernels/gpu/product.h"
+#include "worker/kernels/tuner.h"
 
 namespace tessera::kernels {
 
 // The operations on the kernels of gpu/, queued on the current stream of x's device. Autograd
-// cannot follow them. What no kernel takes, such as an empty tensor or mixed dtypes, goes to ATen.
+// cannot follow them. What is not among `forms`, and what no kernel takes, such as an empty tensor
+// or mixed dtypes, goes to ATen.
 class FusedOps final : public AtenOps {
  public:
+  FusedOps(Forms forms, WayChooser& chooser) : forms_(std::move(forms)), chooser_(chooser) {}
+
+  bool Uses(Form form) const override;
+
+  void CopyAll(std::span<const Copy> copies) const override;
   at::Tensor Activate(at::Tensor x, Activation activation) const override;
-  at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                    Activation activation, const at::Tensor& residual) const override;
-  at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+  at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
+                    Activation activation, const at::Tensor& residual,
+                    const at::Tensor& gate) const override;
+  at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     int64_t stride, at::IntArrayRef padding,
                     const at::Tensor& residual) const override;
-  at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                       double epsilon) const override;
-  at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
-                       const GroupNormParameters& parameters, bool silu) const override;
-  at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift,
-                          int64_t groups) const override;
-  at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
-                            const at::Tensor& variance, const GroupNormParameters& parameters,
-                            bool silu) const override;
-  Fp8Matrix QuantiseRows(const at::Tensor& matrix) const override;
+  at::Tensor FoldUpsampling(const at::Tensor& weight) const override;
+  at::Tensor UpsampledConv2d(const at::Tensor& x, const at::Tensor& folded,
+                             const at::Tensor& bias) const override;
+  at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
+                       bool causal, const at::Tensor& key_bias) const override;
+
+  ScaledTensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         double epsilon, Precision precision) const override;
+  ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
+                             Precision precision) const override;
+  void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
+                   const at::Tensor& turns) const override;
+  ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
+                         const GroupNormFusion& fusion, const BandMoments& bands) const override;
+  void GroupMoments(const at::Tensor& x, const at::Tensor& shift,
+                    const BandMoments& bands) const override;
+  JoinedNorm GroupNormOfJoined(const at::Tensor& x, const at::Tensor& skip,
+                               const GroupNormParameters& parameters,
+                               const GroupNormFusion& fusion) const override;
+
+  SamplerResult SamplerStep(const SamplerOperands& operands,
+                            const StepWeights& weights) const override;
+
+  ScaledTensor QuantiseRows(const at::Tensor& x) const override;
   at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) const override;
   at::Tensor DecodeLevels(const at::Tensor& encoded, int bits, int64_t values,
                           at::ScalarType dtype) const override;
+
+ private:
+  using Plain = c10::function_ref<at::Tensor()>;
+
+  // The product, which has no y yet, in the way that the chooser picks: see fused_products.cc.
+  at::Tensor Multiply(gpu::Product product, at::IntArrayRef shape, const at::TensorOptions& options,
+                      Plain plain) const;
+  at::Tensor MultiplyInLibrary(gpu::Product product, int algorithm, at::IntArrayRef shape,
+                               const at::TensorOptions& options) const;
+  // y += bias + residual.
+  at::Tensor AddBias(at::Tensor y, const at::Tensor& bias, const at::Tensor& residual) const;
+
+  Forms forms_;
+  WayChooser& chooser_;
 };
 
 }  // namespace tessera::kernels

@@ -7,43 +7,74 @@
 
 namespace tessera::kernels {
 
+void CopyAll(std::span<const Copy> copies) {
+  if (!copies.empty()) OpsFor(copies[0].to.device()).CopyAll(copies);
+}
+
 at::Tensor Activate(at::Tensor x, Activation activation) {
   const AtenOps& ops = OpsFor(x.device());
   return ops.Activate(std::move(x), activation);
 }
 
-at::Tensor Linear(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                  Activation activation, const at::Tensor& residual) {
-  return OpsFor(x.device()).Linear(x, weight, bias, activation, residual);
+at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
+                  Activation activation, const at::Tensor& residual, const at::Tensor& gate) {
+  return OpsFor(x.values.device()).Linear(x, weight, bias, activation, residual, gate);
 }
 
-at::Tensor Conv2d(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                   int64_t stride, at::IntArrayRef padding, const at::Tensor& residual) {
-  return OpsFor(x.device()).Conv2d(x, weight, bias, stride, padding, residual);
+  return OpsFor(x.values.device()).Conv2d(x, weight, bias, stride, padding, residual);
 }
 
-at::Tensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                     double epsilon) {
-  return OpsFor(x.device()).LayerNorm(x, weight, bias, epsilon);
+at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width) {
+  return OpsFor(x.device()).UpsampleNearest(x, height, width);
 }
 
-at::Tensor GroupNorm(const at::Tensor& x, const at::Tensor& shift,
-                     const GroupNormParameters& parameters, bool silu) {
-  return OpsFor(x.device()).GroupNorm(x, shift, parameters, silu);
+at::Tensor FoldUpsampling(const at::Tensor& weight) {
+  return OpsFor(weight.device()).FoldUpsampling(weight);
 }
 
-at::Tensor GroupMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
-  return OpsFor(x.device()).GroupMoments(x, shift, groups);
+at::Tensor UpsampledConv2d(const at::Tensor& x, const at::Tensor& folded, const at::Tensor& bias) {
+  return OpsFor(x.device()).UpsampledConv2d(x, folded, bias);
 }
 
-at::Tensor GroupNormApply(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& mean,
-                          const at::Tensor& variance, const GroupNormParameters& parameters,
-                          bool silu) {
-  return OpsFor(x.device()).GroupNormApply(x, shift, mean, variance, parameters, silu);
+at::Tensor Attention(const at::Tensor& query, const at::Tensor& key_value, int64_t head_size,
+                     bool causal, const at::Tensor& key_bias) {
+  return OpsFor(query.device()).Attention(query, key_value, head_size, causal, key_bias);
 }
 
-Fp8Matrix QuantiseRows(const at::Tensor& matrix) {
-  return OpsFor(matrix.device()).QuantiseRows(matrix);
+ScaledTensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                       double epsilon, Precision precision) {
+  return OpsFor(x.device()).LayerNorm(x, weight, bias, epsilon, precision);
+}
+
+ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation, Precision precision) {
+  return OpsFor(x.device()).ModulatedNorm(x, modulation, precision);
+}
+
+void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
+                 const at::Tensor& turns) {
+  OpsFor(x.device()).NormaliseQk(x, weight, epsilon, turns);
+}
+
+ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
+                       const GroupNormFusion& fusion, const BandMoments& bands) {
+  return OpsFor(x.device()).GroupNorm(x, parameters, fusion, bands);
+}
+
+void GroupMoments(const at::Tensor& x, const at::Tensor& shift, const BandMoments& bands) {
+  OpsFor(x.device()).GroupMoments(x, shift, bands);
+}
+
+JoinedNorm GroupNormOfJoined(const at::Tensor& x, const at::Tensor& skip,
+                             const GroupNormParameters& parameters, const GroupNormFusion& fusion) {
+  return OpsFor(x.device()).GroupNormOfJoined(x, skip, parameters, fusion);
+}
+
+ScaledTensor QuantiseRows(const at::Tensor& x) { return OpsFor(x.device()).QuantiseRows(x); }
+
+SamplerResult SamplerStep(const SamplerOperands& operands, const StepWeights& weights) {
+  return OpsFor(operands.latents.device()).SamplerStep(operands, weights);
 }
 
 at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule) {

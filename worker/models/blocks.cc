@@ -1,5 +1,7 @@
 #include "worker/models/blocks.h"
 
+#include <utility>
+
 #include <absl/strings/str_cat.h>
 
 namespace tessera::models {
@@ -48,7 +50,9 @@ at::Tensor LinearSegment::Forward(const at::Tensor& x, const at::Tensor& skip, S
 }
 
 Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-    : conv_(factory.MakeConv(weights.Scope("conv"), {.in = spec.channels, .out = spec.channels})) {}
+    : conv_(factory.MakeConv(
+          weights.Scope("conv"),
+          {.in = spec.channels, .out = spec.channels, .input = nn::Conv::Input::kUpsampled})) {}
 
 at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
   return conv_->ForwardUpsampled(x, step.extent.AtLevel(step.level), step);
@@ -57,14 +61,18 @@ at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, S
 // From the first convolution to the second, the norm groups have nothing to do with each other.
 Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
   norm1_ = factory.MakeGroupNorm(weights.Scope("norm1"), {spec.in, spec.groups, spec.epsilon});
-  conv1_ = factory.MakeConv(
-      weights.Scope("conv1"),
-      {.in = spec.in, .out = spec.out, .role = Role::kExpanding, .units = spec.groups});
+  conv1_ = factory.MakeConv(weights.Scope("conv1"), {.in = spec.in,
+                                                     .out = spec.out,
+                                                     .role = Role::kExpanding,
+                                                     .units = spec.groups,
+                                                     .input = nn::Conv::Input::kNormalised});
   norm2_ = factory.MakeGroupNorm(weights.Scope("norm2"),
                                  {spec.out, spec.groups, spec.epsilon, Role::kInner});
-  conv2_ = factory.MakeConv(
-      weights.Scope("conv2"),
-      {.in = spec.out, .out = spec.out, .role = Role::kContracting, .units = spec.groups});
+  conv2_ = factory.MakeConv(weights.Scope("conv2"), {.in = spec.out,
+                                                     .out = spec.out,
+                                                     .role = Role::kContracting,
+                                                     .units = spec.groups,
+                                                     .input = nn::Conv::Input::kNormalised});
   if (spec.time_channels > 0) {
     time_projection_ = factory.MakeLinear(weights.Scope("time_emb_proj"), {.in = spec.time_channels,
                                                                            .out = spec.out,
@@ -79,11 +87,16 @@ Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& 
 }
 
 at::Tensor Resnet::Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const {
-  const at::Tensor input = skip.defined() ? at::cat({x, skip}, -1) : x;
-  const at::Tensor time_bias =
-      time_projection_ ? time_projection_->Forward(step.time, step) : at::Tensor();
-  at::Tensor h = conv1_->Forward(norm1_->Forward(input, step, {.silu = true}), step);
-  h = norm2_->Forward(h, step, {.shift = time_bias, .silu = true});
+  const nn::GroupNorm::Fused first = {.silu = true, .precision = conv1_->input_precision()};
+  auto [input, normal] = skip.defined() ? norm1_->ForwardJoined(x, skip, step, first)
+                                        : kernels::JoinedNorm{x, norm1_->Forward(x, step, first)};
+  const at::Tensor time_bias = !time_projection_ || step.projected_time.defined()
+                                   ? step.projected_time
+                                   : time_projection_->Forward(step.time, step);
+  // Each value is let go as soon as it has been read, since a decoder's are large.
+  nn::Activations h = conv1_->Forward(std::exchange(normal, {}), step);
+  h = norm2_->Forward(h.values, step,
+                      {.shift = time_bias, .silu = true, .precision = conv2_->input_precision()});
   return conv2_->Forward(h, step,
                          {.residual = shortcut_ ? shortcut_->Forward(input, step) : input});
 }

@@ -77,6 +77,7 @@ class Resnet final : public nn::Segment {
 
   Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  const nn::Linear* time_projection() const override { return time_projection_.get(); }
 
  private:
   std::unique_ptr<nn::GroupNorm> norm1_;

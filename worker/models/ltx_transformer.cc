@@ -29,10 +29,9 @@ enum LtxField : uint8_t { kRows, kColumns, kTokenSeconds, kTokenPixels, kTextTok
 constexpr int64_t kBlockModulations = 6;
 constexpr double kQkEpsilon = 1e-5;  // Fixed in diffusers.
 
-// Rows [first, first + count) of Step::time, as [batch, 1, 1, count, width].
+// Rows [first, first + count) of Step::time, as [batch, count, width].
 at::Tensor TimeRows(const Step& step, int64_t first, int64_t count) {
-  return step.time.view({step.time.size(0), 1, 1, kBlockModulations + 1, -1})
-      .narrow(3, first, count);
+  return step.time.unflatten(1, {kBlockModulations + 1, -1}).narrow(1, first, count);
 }
 
 class LtxEmbedder final : public nn::TimeEmbedder {
@@ -141,11 +140,12 @@ class LtxBlock final : public nn::Segment {
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
-    const std::vector<at::Tensor> by = (table_ + TimeRows(step, 0, kBlockModulations)).unbind(3);
+    const std::vector<at::Tensor> by = (table_ + TimeRows(step, 0, kBlockModulations)).unbind(1);
     const auto gated = [&](const at::Tensor& h, const auto& module, int first) {
-      const at::Tensor input =
-          kernels::Modulate(kernels::RmsNorm(h, epsilon_), by[first + 1], by[first]);
-      return at::addcmul(h, module.Forward(input, step, {}), by[first + 2]);
+      const nn::Activations input = kernels::ModulatedNorm(
+          h, {.epsilon = epsilon_, .scale = by[first + 1], .shift = by[first]},
+          module.InputPrecision(step));
+      return module.Forward(input, step, {.residual = h, .gate = by[first + 2]});
     };
     const at::Tensor h = gated(x, self_attention_, 0);
     return gated(cross_attention_.Forward(h, step, {.residual = h}), feed_forward_, 3);
@@ -168,9 +168,11 @@ class LtxOutput final : public nn::Segment {
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
     constexpr double kEpsilon = 1e-6;  // Fixed in diffusers.
-    const std::vector<at::Tensor> by = (table_ + TimeRows(step, kBlockModulations, 1)).unbind(3);
-    const at::Tensor normal = at::layer_norm(x, {x.size(-1)}, /*weight=*/{}, /*bias=*/{}, kEpsilon);
-    return linear_->Forward(kernels::Modulate(normal, by[1], by[0]), step);
+    const std::vector<at::Tensor> by = (table_ + TimeRows(step, kBlockModulations, 1)).unbind(1);
+    return linear_->Forward(
+        kernels::ModulatedNorm(
+            x, {.epsilon = kEpsilon, .centred = true, .scale = by[1], .shift = by[0]}),
+        step);
   }
 
  private:

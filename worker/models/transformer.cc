@@ -43,9 +43,12 @@ class TransformerBlock final : public nn::Segment {
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
-    at::Tensor h = self_attention_.Forward(norm1_->Forward(x), step, {.residual = x});
-    h = cross_attention_.Forward(norm2_->Forward(h), step, {.residual = h});
-    return feed_forward_.Forward(norm3_->Forward(h), step, {.residual = h});
+    const auto beside = [&](const at::Tensor& h, const nn::LayerNorm& norm, const auto& module) {
+      return module.Forward(norm.Forward(h, module.InputPrecision(step)), step, {.residual = h});
+    };
+    at::Tensor h = beside(x, *norm1_, self_attention_);
+    h = beside(h, *norm2_, cross_attention_);
+    return beside(h, *norm3_, feed_forward_);
   }
 
  private:
@@ -77,14 +80,11 @@ SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights
       weights.Scope(out), {.in = width, .out = width, .role = Role::kContracting, .units = heads});
 }
 
-at::Tensor SelfAttention::Forward(const at::Tensor& x, Step& step,
+at::Tensor SelfAttention::Forward(const nn::Activations& x, Step& step,
                                   const nn::Epilogue& epilogue) const {
   const at::Tensor qkv = qkv_->Forward(x, step);
   const int64_t width = qkv.size(-1) / 3;
-  if (qk_norm_) {
-    const at::Tensor query_key = qkv.narrow(-1, 0, 2 * width);
-    query_key.copy_(qk_norm_->Forward(query_key, {.turns = step.turns}));
-  }
+  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.turns = step.turns});
   const at::Tensor mixed =
       attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
   return out_->Forward(mixed, step, epilogue);
@@ -117,17 +117,14 @@ CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weigh
 
 at::Tensor CrossAttention::Remember(const at::Tensor& context, Step& step) const {
   const at::Tensor key_value = key_value_->Forward(context, step);
-  if (key_norm_) {
-    const at::Tensor keys = key_value.narrow(-1, 0, key_value.size(-1) / 2);
-    keys.copy_(key_norm_->Forward(keys, {}));
-  }
+  if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
   return key_value.flatten(1);
 }
 
-at::Tensor CrossAttention::Forward(const at::Tensor& x, Step& step,
+at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
                                    const nn::Epilogue& epilogue) const {
-  at::Tensor query = query_->Forward(x, step);
-  if (query_norm_) query = query_norm_->Forward(query, {});
+  const at::Tensor query = query_->Forward(x, step);
+  if (query_norm_) query_norm_->Normalise(query, {});
   const at::Tensor text = step.memory.unflatten(1, {context_tokens_, -1});
   return out_->Forward(attention_->Forward(query, text, step), step, epilogue);
 }
@@ -147,7 +144,7 @@ FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, co
                                                                 .units = units});
 }
 
-at::Tensor FeedForward::Forward(const at::Tensor& x, Step& step,
+at::Tensor FeedForward::Forward(const nn::Activations& x, Step& step,
                                 const nn::Epilogue& epilogue) const {
   return contract_->Forward(expand_->Forward(x, step), step, epilogue);
 }

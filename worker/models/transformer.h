@@ -23,7 +23,8 @@ class SelfAttention {
   };
 
   SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, Step& step, const nn::Epilogue& epilogue) const;
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return qkv_->InputPrecision(step); }
 
  private:
   std::unique_ptr<nn::Linear> qkv_;
@@ -48,7 +49,8 @@ class CrossAttention {
 
   CrossAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   at::Tensor Remember(const at::Tensor& context, Step& step) const;
-  at::Tensor Forward(const at::Tensor& x, Step& step, const nn::Epilogue& epilogue) const;
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return query_->InputPrecision(step); }
 
  private:
   int64_t context_tokens_;
@@ -67,7 +69,8 @@ class FeedForward {
   };
 
   FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, Step& step, const nn::Epilogue& epilogue) const;
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return expand_->InputPrecision(step); }
 
  private:
   std::unique_ptr<nn::Linear> expand_, contract_;

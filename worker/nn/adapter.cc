@@ -40,4 +40,21 @@ const weights::LoraFactors& Adapter::FactorsOf(const std::vector<weights::Site>&
   return entry->second;
 }
 
+void Adapter::MergeInto(const std::shared_ptr<SpareWeight>& spare,
+                        const weights::LoraFactors& factors) const {
+  if (spare->holder == id_) return;
+  // A filter's taps are in the order of its memory.
+  const auto matrix = [](const at::Tensor& weight) {
+    return (weight.dim() == 4 ? weight.permute({0, 2, 3, 1}) : weight).flatten(1);
+  };
+  at::Tensor merged = matrix(spare->merged);
+  at::addmm_out(merged, matrix(spare->base), factors.up, matrix(factors.down));
+  spare->holder = id_;
+  spares_.emplace(spare, &factors);
+}
+
+void Adapter::Reclaim() const {
+  for (const auto& [spare, factors] : spares_) MergeInto(spare, *factors);
+}
+
 }  // namespace tessera::nn

@@ -7,15 +7,21 @@
 #include <ATen/ATen.h>
 
 #include "common/structure.h"
+#include "worker/kernels/methods.h"
 #include "worker/kernels/ops.h"
 #include "worker/nn/step.h"
 
 namespace tessera::nn {
 
 using kernels::Activation;
+using kernels::Precision;
+
+// What a product reads. It is in fp8 only if the product has asked for that.
+using Activations = kernels::ScaledTensor;
 
 struct Epilogue {
   at::Tensor residual;  // Added last.
+  at::Tensor gate;      // [batch, out], for a Linear only. Multiplies before that.
 };
 
 class Linear {
@@ -32,8 +38,13 @@ class Linear {
 
   virtual ~Linear() = default;
   // x: [batch, ..., in].
-  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const = 0;
-  at::Tensor Forward(const at::Tensor& x, Step& step) const { return Forward(x, step, {}); }
+  virtual at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const = 0;
+  at::Tensor Forward(const Activations& x, Step& step) const { return Forward(x, step, {}); }
+
+  // What a norm before it had best return. It takes kSame too.
+  virtual Precision InputPrecision(const Step& /*step*/) const { return Precision::kSame; }
+  // Null unless the layer is this method and nothing more, so that it may be joined with others.
+  virtual const kernels::LinearMethod* BareMethod(const Step& /*step*/) const { return nullptr; }
 };
 
 class Conv {
@@ -45,6 +56,11 @@ class Conv {
     int64_t right = 1;
 
     bool operator==(const Padding&) const = default;
+  };
+  enum class Input : uint8_t {
+    kAny,
+    kNormalised,  // By a GroupNorm, which is told input_precision().
+    kUpsampled,   // By ForwardUpsampled.
   };
   struct Spec {
     int64_t in = 0;
@@ -58,15 +74,18 @@ class Conv {
     // For a filter that is stored with a dimension of time, its frames. `in` is then their channels
     // side by side, the earliest first.
     int64_t depth = 0;
+    Input input = Input::kAny;
   };
 
   virtual ~Conv() = default;
-  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Epilogue& epilogue) const = 0;
-  at::Tensor Forward(const at::Tensor& x, Step& step) const { return Forward(x, step, {}); }
+  virtual at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const = 0;
+  at::Tensor Forward(const Activations& x, Step& step) const { return Forward(x, step, {}); }
   // Of x after kernels::UpsampleNearest.
   virtual at::Tensor ForwardUpsampled(const at::Tensor& x, Extent target, Step& step) const {
     return Forward(kernels::UpsampleNearest(x, target.height, target.width), step);
   }
+  // What x must be.
+  virtual Precision input_precision() const { return Precision::kSame; }
 };
 
 class GroupNorm {
@@ -77,13 +96,16 @@ class GroupNorm {
     double epsilon = 0;
     Role role = Role::kPlain;
   };
-  struct Fused {
-    at::Tensor shift;  // [batch, channels], added before the statistics are taken.
-    bool silu = false;
-  };
+  using Fused = kernels::GroupNormFusion;
 
   virtual ~GroupNorm() = default;
-  virtual at::Tensor Forward(const at::Tensor& x, Step& step, const Fused& fused) const = 0;
+  virtual Activations Forward(const at::Tensor& x, Step& step, const Fused& fused) const = 0;
+  // Of the channels of x and the skip together.
+  virtual kernels::JoinedNorm ForwardJoined(const at::Tensor& x, const at::Tensor& skip, Step& step,
+                                            const Fused& fused) const {
+    const at::Tensor joined = at::cat({x, skip}, -1);
+    return {joined, Forward(joined, step, fused)};
+  }
 };
 
 class LayerNorm {
@@ -94,7 +116,8 @@ class LayerNorm {
   };
 
   virtual ~LayerNorm() = default;
-  virtual at::Tensor Forward(const at::Tensor& x) const = 0;
+  virtual Activations Forward(const at::Tensor& x, Precision precision) const = 0;
+  at::Tensor Forward(const at::Tensor& x) const { return Forward(x, Precision::kSame).values; }
 };
 
 // Normalises each of several sections that lie side by side, such as Q and K, over all its heads.
@@ -111,8 +134,8 @@ class RmsNorm {
   };
 
   virtual ~RmsNorm() = default;
-  // x: [batch, ..., sections * channels].
-  virtual at::Tensor Forward(const at::Tensor& x, const Fused& fused) const = 0;
+  // In place. x: [batch, ..., sections * channels], perhaps a slice of wider channels.
+  virtual void Normalise(const at::Tensor& x, const Fused& fused) const = 0;
 };
 
 // Scaled dot-product attention, between a model's own projections.

@@ -27,6 +27,9 @@ class Segment {
   // Step::memory. Undefined if there is none.
   virtual at::Tensor Remember(const at::Tensor& /*context*/, Step& /*step*/) const { return {}; }
 
+  // The layer, if any, through which it reads Step::time. A stage joins these into one product.
+  virtual const Linear* time_projection() const { return nullptr; }
+
   // `skip` is the earlier value that the segment's spec names, if it names one.
   virtual at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const = 0;
 };

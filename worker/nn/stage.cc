@@ -23,6 +23,23 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
     if (range.Holds(inlet.segment)) inlets_.push_back(inlet);
   }
   for (const ValueId output : outputs_) last_reader_[output] = range.end;
+  JoinTimeProjections();
+}
+
+void Stage::JoinTimeProjections() {
+  Tensors weights;
+  Tensors biases;
+  int64_t outputs = 0;
+  for (Part& part : parts_) {
+    const Linear* projection = part.segment->time_projection();
+    const kernels::LinearMethod* method = projection ? projection->BareMethod({}) : nullptr;
+    if (method == nullptr) continue;
+    weights.push_back(method->weight().values);
+    biases.push_back(method->bias());
+    part.projected_time = {outputs, method->bias().size(0)};
+    outputs += part.projected_time.count;
+  }
+  if (outputs > 0) time_projections_.emplace(at::cat(weights), at::cat(biases), Precision::kSame);
 }
 
 at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adapter) {
@@ -56,6 +73,8 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
       shares[i] = memory.narrow(1, memory_shares_[i].first, memory_shares_[i].count);
     step.time = time_embedder_->Forward(timesteps, shares[0], step);
   }
+  const at::Tensor projected_times =
+      time_projections_ ? time_projections_->Apply(step.time) : at::Tensor();
   Tensors values(range_.end + 1);
   for (size_t i = 0; i < inputs_.size(); ++i) values[inputs_[i]] = inputs.at(i);
   const bool skips_deep = step.deep.defined();
@@ -67,6 +86,9 @@ Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const
     const Part& part = parts_[i - range_.begin];
     step.level = part.output.level;
     step.memory = shares[i - range_.begin + 1];
+    const auto [first, count] = part.projected_time;
+    const bool is_projected = count > 0 && part.segment->time_projection()->BareMethod(step);
+    step.projected_time = is_projected ? projected_times.narrow(1, first, count) : at::Tensor();
     at::Tensor x = values[i];
     at::Tensor skip = part.skip == kNoValue ? at::Tensor() : values[part.skip];
     for (size_t added = inputs_.size(); added < inputs.size(); ++added) {

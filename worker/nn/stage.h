@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "worker/nn/network.h"
@@ -38,7 +39,10 @@ class Stage {
     std::unique_ptr<Segment> segment;
     ValueShape output;
     ValueId skip;
+    weights::Selection::Run projected_time = {};  // Its outputs among time_projections_'s.
   };
+
+  void JoinTimeProjections();
 
   SegmentRange range_;
   SegmentRange deep_;
@@ -48,6 +52,7 @@ class Stage {
   std::vector<int> last_reader_;  // For each value; past the range for an output.
   std::unique_ptr<TimeEmbedder> time_embedder_;
   std::vector<Part> parts_;
+  std::optional<kernels::LinearMethod> time_projections_;
   // How Remember packs: the time embedder's share, then each segment's. The same for every row.
   std::vector<weights::Selection::Run> memory_shares_;
 };

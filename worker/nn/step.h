@@ -44,9 +44,10 @@ struct Step {
   bool keeps_deep = false;
 
   // Set by the Stage.
-  at::Tensor time;    // [batch, time channels]: the activated timestep embedding.
-  int level = 0;      // Of the running segment's output.
-  at::Tensor memory;  // [batch, n]: what the running segment remembered of each row's text.
+  at::Tensor time;            // [batch, time channels]: the activated timestep embedding.
+  at::Tensor projected_time;  // By the running segment's time_projection(), if that is done.
+  int level = 0;              // Of the running segment's output.
+  at::Tensor memory;          // [batch, n]: what the running segment remembered of each row's text.
 
   // Set by a TimeEmbedder that has them.
   at::Tensor turns;         // [batch, tokens, 1, channels / 2]: see kernels::Rotate.

@@ -1,6 +1,9 @@
 #include "worker/parallel/band_exchange.h"
 
+#include <array>
 #include <utility>
+
+#include "worker/kernels/ops.h"
 
 namespace tessera::parallel {
 namespace {
@@ -65,7 +68,7 @@ at::Tensor BandExchange::ExchangeKeysValues(const at::Tensor& own, int level) {
   for (int band = 0; band < bands_.count(); ++band)
     shape.pieces.push_back({{band}, bands_.Of(band).AtLevel(level).height});
   const Slots slots = NextSlots(shape, own.size(0));
-  slots.pieces[rank()].copy_(own);
+  kernels::CopyAll(std::array{kernels::Copy{slots.pieces[rank()], own}});
   if (IsFresh(shape.kind)) ExchangeNow(shape, slots.pieces);
   return slots.whole;
 }

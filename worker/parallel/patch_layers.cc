@@ -12,57 +12,7 @@ constexpr int64_t kRows = 1;  // The dimension that bands cut.
 
 BandExchange& ExchangeOf(const nn::Step& step) { return dynamic_cast<BandExchange&>(*step.mode); }
 
-// Both have one shape and dtype, and are dense but for their batch strides.
-struct Copy {
-  at::Tensor to;
-  at::Tensor from;  // Undefined for zeros.
-};
-
-// At most six, none of them empty. No tensor that is written overlaps another.
-void CopyAll(const std::vector<Copy>& copies) {
-  for (const auto& [to, from] : copies) from.defined() ? to.copy_(from) : to.zero_();
-}
-
-// Writes the moments of x + shift, times `share`, to out: [batch, 2, groups], any batch stride.
-void WeightedMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups, double share,
-                     at::Tensor out) {
-  at::mul_out(out, kernels::GroupMoments(x, shift, groups), at::scalar_to_tensor(share));
-}
-
-// table: [bands, batch, 2, groups], each band's weighted moments, any band and batch strides.
-at::Tensor NormaliseWithTable(const at::Tensor& x, const at::Tensor& shift, const at::Tensor& table,
-                              const kernels::GroupNormParameters& parameters, bool silu) {
-  const at::Tensor moments = table.sum(0);
-  return kernels::GroupNormApply(x, shift, moments.select(1, 0), kernels::VarianceOf(moments),
-                                 parameters, silu);
-}
-
-struct StaleMoments {
-  at::Tensor table;  // As for NormaliseWithTable, of the previous step.
-  int band = 0;
-  double share = 1;  // The band's, of the picture's rows.
-  // Whether the picture is taken to have moved as this band has. If not, only the band's own entry
-  // is brought up to date.
-  bool corrected = false;
-};
-
-// Normalises x + shift with an estimate of the picture's moments, and overwrites table[band].
-at::Tensor BandGroupNorm(const at::Tensor& x, const at::Tensor& shift,
-                         const kernels::GroupNormParameters& parameters, bool silu,
-                         const StaleMoments& stale) {
-  const at::Tensor entry = stale.table[stale.band];
-  if (!stale.corrected) {
-    WeightedMoments(x, shift, parameters.groups, stale.share, entry);
-    return NormaliseWithTable(x, shift, stale.table, parameters, silu);
-  }
-  const at::Tensor own = kernels::GroupMoments(x, shift, parameters.groups);
-  const at::Tensor moments = stale.table.sum(0) + (own - entry / stale.share);
-  entry.copy_(own * stale.share);
-  const at::Tensor variance = kernels::VarianceOf(moments);
-  return kernels::GroupNormApply(x, shift, moments.select(1, 0),
-                                 at::where(variance < 0, kernels::VarianceOf(own), variance),
-                                 parameters, silu);
-}
+using kernels::Copy;
 
 // Some rows of a convolution's input.
 struct Strip {
@@ -82,7 +32,7 @@ at::Tensor JoinStrips(const std::array<Strip, 3>& strips, std::vector<Copy> copi
     first += rows;
   }
   std::erase_if(copies, [](const Copy& copy) { return copy.to.numel() == 0; });
-  CopyAll(copies);
+  kernels::CopyAll(copies);
   return joined;
 }
 
@@ -96,13 +46,16 @@ class BandConv final : public nn::Conv {
         above_(spec.padding.top),
         below_(spec.kernel - spec.stride - spec.padding.top) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& step,
+  at::Tensor Forward(const nn::Activations& x, nn::Step& step,
                      const nn::Epilogue& epilogue) const override {
-    const at::Tensor padded = spec_.role == Role::kInput
-                                  ? CutFromWhole(x.contiguous(), step)
-                                  : WithHalos(x.contiguous(), ExchangeOf(step));
-    return unpadded_->Forward(padded, step, epilogue);
+    const at::Tensor dense = x.values.contiguous();
+    const at::Tensor padded =
+        spec_.role == Role::kInput ? CutFromWhole(dense, step) : WithHalos(dense, ExchangeOf(step));
+    // An fp8 input has one scale for all bands and steps.
+    return unpadded_->Forward({padded, x.scales}, step, epilogue);
   }
+
+  nn::Precision input_precision() const override { return unpadded_->input_precision(); }
 
  private:
   at::Tensor CutFromWhole(const at::Tensor& whole, const nn::Step& step) const {
@@ -140,23 +93,26 @@ class BandNorm final : public nn::GroupNorm {
  public:
   explicit BandNorm(kernels::GroupNormParameters parameters) : parameters_(std::move(parameters)) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
+  nn::Activations Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
     BandExchange& exchange = ExchangeOf(step);
     const PatchMode mode = exchange.mode();
-    if (mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync) {
-      return kernels::GroupNorm(x, fused.shift, parameters_, fused.silu);
+    if (mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync)
+      return kernels::GroupNorm(x, parameters_, fused);
+    const auto rows = [&](Extent extent) {
+      return static_cast<double>(extent.AtLevel(step.level).height);
+    };
+    const Bands& bands = exchange.bands();
+    kernels::BandMoments moments = {.table = exchange.MomentTable(x, parameters_.groups),
+                                    .band = exchange.rank(),
+                                    .share = rows(bands.Of(exchange.rank())) / rows(bands.whole())};
+    if (exchange.IsFresh(ExchangeKind::kMoments)) {
+      kernels::GroupMoments(x, fused.shift, moments);
+      exchange.ExchangeMoments(moments.table);
+    } else {
+      moments.age = mode == PatchMode::kCorrectedAsyncGn ? kernels::MomentAge::kCorrected
+                                                         : kernels::MomentAge::kStale;
     }
-    const int band = exchange.rank();
-    const double share = static_cast<double>(exchange.bands().Of(band).AtLevel(step.level).height) /
-                         static_cast<double>(exchange.bands().whole().AtLevel(step.level).height);
-    const at::Tensor table = exchange.MomentTable(x, parameters_.groups);
-    if (!exchange.IsFresh(ExchangeKind::kMoments)) {
-      return BandGroupNorm(x, fused.shift, parameters_, fused.silu,
-                           {table, band, share, mode == PatchMode::kCorrectedAsyncGn});
-    }
-    WeightedMoments(x, fused.shift, parameters_.groups, share, table[band]);
-    exchange.ExchangeMoments(table);
-    return NormaliseWithTable(x, fused.shift, table, parameters_, fused.silu);
+    return kernels::GroupNorm(x, parameters_, fused, moments);
   }
 
  private:

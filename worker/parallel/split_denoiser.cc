@@ -103,6 +103,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
 
   StagePlan plan = {network, ranges->at(place.pipeline), {checkpoint, options.tensor_options}};
   if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
+  if (options.merges_adapters) plan.weights = plan.weights.WithSpareCopies();
   if (layout.shard_weights) {
     shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, "shard"));
     plan.network = shards_->Wrap(network);

@@ -30,7 +30,9 @@ class SplitDenoiser {
   struct Options {
     Layout layout;
     at::TensorOptions tensor_options;
-    bool fp8_products = false;      // In the denoiser, but not its controls.
+    bool fp8_products = false;
+    bool merges_adapters = false;  // Into spare copies of the weights: see nn::Adapter::Reclaim. //
+                                   // In the denoiser, but not its controls.
     Extent typical_extent;          // For `--partition profile`.
     Replay replay;                  // May be null.
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.

@@ -1,5 +1,6 @@
 #include "worker/parallel/tensor_layers.h"
 
+#include <type_traits>
 #include <utility>
 
 namespace tessera::parallel {
@@ -22,11 +23,11 @@ class Absent final : public Layer {
  public:
   explicit Absent(int64_t out) : out_(out) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
+  at::Tensor Forward(const nn::Activations& x, nn::Step& /*step*/,
                      const nn::Epilogue& /*epilogue*/) const override {
-    std::vector<int64_t> shape = x.sizes().vec();
+    std::vector<int64_t> shape = x.values.sizes().vec();
     shape.back() = out_;
-    return x.new_zeros(shape);
+    return x.values.new_zeros(shape);
   }
 
  private:
@@ -35,8 +36,8 @@ class Absent final : public Layer {
 
 class AbsentGroupNorm final : public nn::GroupNorm {
  public:
-  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
-                     const Fused& /*fused*/) const override {
+  nn::Activations Forward(const at::Tensor& x, nn::Step& /*step*/,
+                          const Fused& /*fused*/) const override {
     return x;
   }
 };
@@ -51,22 +52,33 @@ class AbsentAttention final : public nn::Attention {
 
 // Sums a contracting layer over the ranks. The first alone adds the bias and the residual.
 template <typename Layer>
-class Summed final : public Layer {
+class Summed : public Layer {
  public:
   Summed(std::unique_ptr<Layer> slice, comm::Communicator& slices, const char* kind)
       : slice_(std::move(slice)), slices_(slices), kind_(kind) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& step,
+  at::Tensor Forward(const nn::Activations& x, nn::Step& step,
                      const nn::Epilogue& epilogue) const override {
-    at::Tensor y = slice_->Forward(x, step, slices_.rank() == 0 ? epilogue : nn::Epilogue());
+    at::Tensor y = slice_->Forward(
+        x, step, slices_.rank() == 0 ? epilogue : nn::Epilogue{.gate = epilogue.gate});
     slices_.AllReduce(y, kind_);
     return y;
   }
+
+ protected:
+  const Layer& slice() const { return *slice_; }
 
  private:
   std::unique_ptr<Layer> slice_;
   comm::Communicator& slices_;
   const char* kind_;
+};
+
+class SummedConv final : public Summed<nn::Conv> {
+ public:
+  using Summed::Summed;
+
+  nn::Precision input_precision() const override { return slice().input_precision(); }
 };
 
 // Has some of the heads, and learns the mean square of all from one small sum.
@@ -76,7 +88,7 @@ class SlicedRmsNorm final : public nn::RmsNorm {
   SlicedRmsNorm(at::Tensor weight, int64_t first, const Spec& spec, comm::Communicator& slices)
       : weight_(std::move(weight)), first_(first), spec_(spec), slices_(slices) {}
 
-  at::Tensor Forward(const at::Tensor& x, const Fused& fused) const override {
+  void Normalise(const at::Tensor& x, const Fused& fused) const override {
     const at::Tensor sections = x.unflatten(-1, weight_.sizes());
     const at::Tensor squares =
         at::linalg_vector_norm(sections, 2, -1, /*keepdim=*/true, at::kFloat).square();
@@ -84,7 +96,7 @@ class SlicedRmsNorm final : public nn::RmsNorm {
     at::Tensor y = sections * (squares / spec_.channels + spec_.epsilon).rsqrt() * weight_;
     if (fused.turns.defined() && y.numel() > 0)
       y = kernels::Rotate(y, fused.turns.narrow(-1, first_ / 2, y.size(-1) / 2).unsqueeze(-2));
-    return y.to(x.scalar_type()).flatten(-2);
+    sections.copy_(y);
   }
 
  private:
@@ -110,7 +122,8 @@ std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections
         spec, Select(expands ? 0 : 1, whole, expands ? out_sections : 1, spec.units, share), whole);
   }
   if (expands) return slice;
-  return std::make_unique<Summed<Layer>>(std::move(slice), slices, kind);
+  using Sum = std::conditional_t<std::is_same_v<Layer, nn::Conv>, SummedConv, Summed<Layer>>;
+  return std::make_unique<Sum>(std::move(slice), slices, kind);
 }
 
 bool IsSliced(Role role) { return role == Role::kExpanding || role == Role::kContracting; }

@@ -5,6 +5,7 @@
 
 #include <ATen/CPUGeneratorImpl.h>
 
+#include "worker/kernels/choice.h"
 #include "worker/kernels/ops.h"
 
 namespace tessera::tasks {
@@ -82,18 +83,40 @@ at::Tensor ImageJob::Guided(at::TensorList predictions) const {
   return at::lerp(guided, guided * (prompted.std() / guided.std()), guidance_rescale_);
 }
 
+at::Tensor ImageJob::NextLatents(at::TensorList predictions, int step) {
+  const bool may_fuse =
+      guidance_rescale_ == 0 && kernels::OpsFor(latents_.device()).Uses(kernels::Form::kSampler);
+  const std::optional<LinearStep> linear = may_fuse ? sampler_->LinearStepAt(step) : std::nullopt;
+  if (!linear) {
+    return sampler_->Advance(latents_, Guided(predictions).view_as(latents_), step,
+                             [this] { return DrawNoise(); });
+  }
+  kernels::SamplerOperands operands = {.latents = latents_, .prompted = predictions[0]};
+  if (linear->draws_noise) {
+    operands.extra = DrawNoise();
+  } else if (linear->weights.extra != 0) {
+    operands.extra = estimate_;
+  }
+  if (guidance_) {
+    operands.unprompted = predictions[1];
+    operands.guidance = *guidance_;
+  }
+  const kernels::SamplerResult result = kernels::SamplerStep(operands, linear->weights);
+  estimate_ = result.estimate;
+  return result.latents;
+}
+
 std::optional<Piece> ImageJob::Advance(at::TensorList predictions, int step) {
-  const at::Tensor prediction = Guided(predictions).view_as(latents_);
   if (HasPreviewAfter(step + 1)) {
     const auto [height, width] = PreviewExtent();
-    at::Tensor estimate = sampler_->Estimate(latents_, prediction, step);
+    at::Tensor estimate = sampler_->Estimate(latents_, Guided(predictions).view_as(latents_), step);
     if (mask_.defined()) estimate = at::lerp(original_, estimate, mask_);
     preview_latents_ =
         at::adaptive_avg_pool2d(estimate.slice(0, 0, 1).permute({0, 3, 1, 2}), {height, width})
             .permute({0, 2, 3, 1})
             .contiguous();
   }
-  latents_ = sampler_->Advance(latents_, prediction, step, [this] { return DrawNoise(); });
+  latents_ = NextLatents(predictions, step);
   if (mask_.defined()) {
     const bool is_last = step + 1 == total_steps();
     latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1),

@@ -53,6 +53,7 @@ class ImageJob : public Job {
   bool HasPreviewAfter(int completed_steps) const;
   at::Tensor DrawNoise();
   at::Tensor Guided(at::TensorList predictions) const;
+  at::Tensor NextLatents(at::TensorList predictions, int step);
 
   Shape latent_;
   std::unique_ptr<Sampler> sampler_;
@@ -64,6 +65,7 @@ class ImageJob : public Job {
   at::Generator generator_;
   at::Tensor timesteps_;
   at::Tensor latents_;
+  at::Tensor estimate_;  // Of the latest LinearStep.
   at::Tensor preview_latents_;
 
   // Inpainting either shows the denoiser the mask and what is around it...

@@ -38,6 +38,12 @@ Weights Weights::WithFp8Products() const {
   return view;
 }
 
+Weights Weights::WithSpareCopies() const {
+  Weights view = *this;
+  view.spare_copies_ = true;
+  return view;
+}
+
 at::Tensor Weights::Keep(at::Tensor parameter) const {
   if (kept_ != nullptr) kept_->push_back(parameter);
   return parameter;

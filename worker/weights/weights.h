@@ -42,12 +42,17 @@ class Weights {
   bool has_fp8_products() const { return fp8_products_; }
   void NoteBytesSaved(int64_t bytes) const { ledger_->bytes_saved += bytes; }
 
+  // A view whose layers keep room for a second copy of their weights, to merge adapters into.
+  Weights WithSpareCopies() const;
+  bool has_spare_copies() const { return spare_copies_; }
+
   at::Tensor Get(const std::string& name, at::IntArrayRef shape) const;
 
   // A layer passes each tensor that it will hold, once in its final form, through Keep. A view made
   // by KeptIn adds them to `kept`, for a caller that manages their memory.
   at::Tensor Keep(at::Tensor parameter) const;
   Weights KeptIn(std::vector<at::Tensor>& kept) const;
+  bool are_managed() const { return kept_ != nullptr; }
 
   Site site() const { return {prefix_.substr(0, prefix_.size() - 1), selection_}; }
   const at::TensorOptions& options() const { return options_; }
@@ -70,6 +75,7 @@ class Weights {
   Selection selection_;
   int64_t whole_size_ = 0;
   bool fp8_products_ = false;
+  bool spare_copies_ = false;
   std::vector<at::Tensor>* kept_ = nullptr;
   std::shared_ptr<Ledger> ledger_ = std::make_shared<Ledger>();
 };

@@ -1,6 +1,5 @@
-#include "worker/kernels/fp8.h"
-
 #include "tests/support/tensors.h"
+#include "worker/kernels/methods.h"
 
 namespace tessera::testing {
 namespace {
@@ -34,9 +33,8 @@ TEST_P(Fp8Linear, IsExactForSmallWholeNumbersAndKeepsTokensApart) {
   const at::Tensor bias = draw({32});
   const at::Tensor residual = draw({2, 5, 32});
   const auto placed = [&](const at::Tensor& tensor) { return tensor.to(GetParam(), at::kHalf); };
-  const at::Tensor y =
-      kernels::Fp8Linear(placed(x), kernels::QuantiseRows(placed(weight)), placed(bias),
-                         kernels::Activation::kNone, placed(residual));
+  const at::Tensor y = kernels::LinearMethod(placed(weight), placed(bias), kernels::Precision::kFp8)
+                           .Apply(placed(x), kernels::Activation::kNone, placed(residual));
   const at::Tensor expected =
       kernels::Linear(x, weight, bias, kernels::Activation::kNone, residual);
   for (int token = 0; token < 10; ++token) {

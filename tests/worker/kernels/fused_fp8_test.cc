@@ -7,10 +7,10 @@ namespace {
 
 class FusedQuantiseRows : public KernelTest {
  protected:
-  // Both forms make the same two divisions in fp32, so they agree to the bit.
+  // Both forms make the same operations in fp32, so they agree to the bit.
   void ExpectSame(const at::Tensor& x) const {
     const auto [values, scales] = fused.QuantiseRows(x);
-    const kernels::Fp8Matrix expected = aten.QuantiseRows(x.cpu());
+    const kernels::ScaledTensor expected = aten.QuantiseRows(x.cpu());
     EXPECT_TRUE(at::equal(scales.cpu(), expected.scales)) << x.sizes();
     EXPECT_TRUE(at::equal(Exact(values), Exact(expected.values))) << x.sizes();
   }
@@ -18,7 +18,7 @@ class FusedQuantiseRows : public KernelTest {
 
 // Around what a warp holds in registers, in packs and in single elements.
 TEST_P(FusedQuantiseRows, AnyShape) {
-  for (const int64_t channels : {1, 16, 31, 159, 161, 640, 644, 1280, 1288, 5120}) {
+  for (const int64_t channels : {1, 16, 31, 159, 161, 640, 644, 1280, 1288, 5120, 5128}) {
     ExpectSame(Random({11, channels}));
   }
 }

@@ -6,7 +6,9 @@
 namespace tessera::testing {
 namespace {
 
+using kernels::BandMoments;
 using kernels::GroupNormParameters;
+using kernels::MomentAge;
 
 class FusedGroupNorm : public KernelTest {
  protected:
@@ -14,26 +16,34 @@ class FusedGroupNorm : public KernelTest {
     return {groups, 1e-5, Random({channels}), Random({channels})};
   }
 
+  static at::Tensor Norm(const kernels::AtenOps& ops, const at::Tensor& x, const at::Tensor& shift,
+                         const GroupNormParameters& parameters, bool silu,
+                         const BandMoments& bands = {}) {
+    return ops.GroupNorm(x, parameters, {shift, silu}, bands).values;
+  }
+
+  using KernelTest::Exact;
+  static GroupNormParameters Exact(const GroupNormParameters& parameters) {
+    return {parameters.groups, parameters.epsilon, Exact(parameters.weight),
+            Exact(parameters.bias)};
+  }
+
   // The whole, and each half as a band's norm calls it.
   void ExpectAgreement(const at::Tensor& x, const at::Tensor& shift,
                        const GroupNormParameters& parameters, bool silu) const {
     SCOPED_TRACE(c10::str(x.sizes(), " in ", parameters.groups, " groups"));
-    const GroupNormParameters exact = {parameters.groups, parameters.epsilon,
-                                       Exact(parameters.weight), Exact(parameters.bias)};
-    const at::Tensor expected = aten.GroupNorm(Exact(x), Exact(shift), exact, silu);
-    EXPECT_TRUE(IsRounded(fused.GroupNorm(x, shift, parameters, silu), expected));
+    const at::Tensor expected = Norm(aten, Exact(x), Exact(shift), Exact(parameters), silu);
+    EXPECT_TRUE(IsRounded(Norm(fused, x, shift, parameters, silu), expected));
 
-    const at::Tensor moments = fused.GroupMoments(x, shift, parameters.groups);
-    EXPECT_EQ(moments.scalar_type(), at::kFloat);
+    const BandMoments alone = {x.new_empty({1, x.size(0), 2, parameters.groups}, at::kFloat)};
+    fused.GroupMoments(x, shift, alone);
     // In units of the values' size, since a mean errs by a share of that and not of itself.
-    const at::Tensor reference = aten.GroupMoments(Exact(x), Exact(shift), parameters.groups);
-    const at::Tensor square = reference.select(1, 1).max();
+    const at::Tensor reference = at::empty(alone.table.sizes(), at::kDouble);
+    aten.GroupMoments(Exact(x), Exact(shift), {reference});
+    const at::Tensor square = reference.select(2, 1).max();
     const at::Tensor unit = at::stack({square.sqrt(), square}).view({2, 1});
-    EXPECT_TRUE(IsRounded((moments.cpu() / unit).to(at::kFloat), reference / unit));
-
-    EXPECT_TRUE(IsRounded(fused.GroupNormApply(x, shift, moments.select(1, 0),
-                                               kernels::VarianceOf(moments), parameters, silu),
-                          expected));
+    EXPECT_TRUE(IsRounded((alone.table.cpu() / unit).to(at::kFloat), reference / unit));
+    EXPECT_TRUE(IsRounded(Norm(fused, x, shift, parameters, silu, alone), expected));
   }
 
   // With everything folded in. Samples and channels differ, so that a mix-up of them shows.
@@ -68,8 +78,7 @@ TEST_P(FusedGroupNorm, OddShapes) {
 TEST_P(FusedGroupNorm, LeavesGroupsWiderThanATileToAten) {
   const at::Tensor x = Random({1, 3, 3, 258});
   const GroupNormParameters parameters = RandomParameters(2, 258);
-  EXPECT_TRUE(
-      at::equal(fused.GroupNorm(x, {}, parameters, true), aten.GroupNorm(x, {}, parameters, true)));
+  EXPECT_TRUE(at::equal(Norm(fused, x, {}, parameters, true), Norm(aten, x, {}, parameters, true)));
 }
 
 TEST_P(FusedGroupNorm, MoreChunksThanLanes) { ExpectAgreement({1, 67, 65, 64}, 2); }
@@ -79,9 +88,9 @@ TEST_P(FusedGroupNorm, LongChunks) {
   const at::Tensor x = Random({1, 10, 13, 32896});
   const GroupNormParameters parameters = RandomParameters(257, x.size(3));
   EXPECT_TRUE(IsRounded(
-      fused.GroupNorm(x, {}, parameters, /*silu=*/false),
-      aten.GroupNorm(Exact(x), {}, {257, 1e-5, Exact(parameters.weight), Exact(parameters.bias)},
-                     /*silu=*/false)));
+      Norm(fused, x, {}, parameters, /*silu=*/false),
+      Norm(aten, Exact(x), {}, {257, 1e-5, Exact(parameters.weight), Exact(parameters.bias)},
+           /*silu=*/false)));
 }
 
 TEST_P(FusedGroupNorm, WithAndWithoutEachOption) {
@@ -95,7 +104,7 @@ TEST_P(FusedGroupNorm, WithAndWithoutEachOption) {
 TEST_P(FusedGroupNorm, StridedAndMisalignedOperands) {
   const at::Tensor x = Random({2, 6, 5, 32});
   const at::Tensor shift = Random({2, 32});
-  const auto [groups, epsilon, weight, bias] = RandomParameters(4, 32);
+  const auto [groups, epsilon, weight, bias, fp8_scale] = RandomParameters(4, 32);
   const GroupNormParameters plain = {groups, epsilon, weight, bias};
   for (const at::Tensor& odd : {Misaligned(x), Sliced(x, 8), x.narrow(1, 1, 3)}) {
     ExpectAgreement(odd, shift, plain, /*silu=*/true);
@@ -115,16 +124,42 @@ TEST_P(FusedGroupNorm, LargeValues) {
                   /*silu=*/true);
 }
 
-TEST_P(FusedGroupNorm, TakesTheGivenStatisticsAndANegativeVarianceAsZero) {
-  const at::Tensor x = Random({2, 3, 5, 32});
-  const at::Tensor mean = Random({2, 4}).to(at::kFloat);
-  const at::Tensor variance = at::linspace(-1, 1, 8, mean.options()).view({2, 4});
-  const at::Tensor weight = Random({32});
-  const at::Tensor bias = Random({32});
-  EXPECT_TRUE(IsRounded(
-      fused.GroupNormApply(x, {}, mean, Sliced(variance, 1), {4, 0.25, weight, bias}, false),
-      aten.GroupNormApply(Exact(x), {}, Exact(mean), Exact(variance),
-                          {4, 0.25, Exact(weight), Exact(bias)}, false)));
+TEST_P(FusedGroupNorm, ABandReadsTheTableAndRenewsItsOwnEntry) {
+  // Several chunks, and groups whose variance comes out below zero.
+  const at::Tensor x = Random({2, 23, 19, 32});
+  const GroupNormParameters parameters = {4, 0.25, Random({32}), Random({32})};
+  for (const MomentAge age : {MomentAge::kFresh, MomentAge::kStale, MomentAge::kCorrected}) {
+    const at::Tensor table = Random({3, 2, 5, 4}, 0.3).to(at::kFloat).narrow(2, 1, 2);
+    table.select(2, 1).copy_(at::tensor({-2.0F, 1.0F, 2.0F, 3.0F}));
+    table[1].zero_();
+    table[1].select(1, 0).fill_(0.125);
+    const at::Tensor exact_table = Exact(table);
+    EXPECT_TRUE(
+        IsRounded(Norm(fused, x, {}, parameters, false, {table, 1, 0.25, age}),
+                  Norm(aten, Exact(x), {}, Exact(parameters), false, {exact_table, 1, 0.25, age})));
+    EXPECT_TRUE(IsRounded(table.contiguous(), exact_table));
+  }
+}
+
+TEST_P(FusedGroupNorm, JoinsASkipWhereverTheGroupsFall) {
+  for (const auto& [left, right] : {std::pair(640, 320), {8, 88}, {5, 27}}) {
+    const at::Tensor x = Random({2, 7, 9, left});
+    const at::Tensor skip = Sliced(Random({2, 7, 9, right}, 2, 1), 8);
+    const GroupNormParameters parameters = RandomParameters(32, left + right);
+    const auto [joined, normal] = fused.GroupNormOfJoined(x, skip, parameters, {.silu = true});
+    EXPECT_TRUE(at::equal(joined, at::cat({x, skip}, -1)));
+    EXPECT_TRUE(IsRounded(normal.values, Norm(aten, Exact(joined), {}, Exact(parameters), true)));
+  }
+}
+
+TEST_P(FusedGroupNorm, ToFp8WithRoomForAnOutlier) {
+  const at::Tensor x = Random({2, 32, 32, 48});
+  x[1][3][4][5].fill_(1e4);  // 111 standard deviations of its group.
+  GroupNormParameters parameters = RandomParameters(4, 48);
+  parameters.fp8_scale = kernels::GroupNormFp8Scale(parameters);
+  EXPECT_TRUE(IsRoundedToFp8(
+      fused.GroupNorm(x, parameters, {.silu = true, .precision = kernels::Precision::kFp8}, {}),
+      Norm(aten, Exact(x), {}, Exact(parameters), true)));
 }
 
 TEST_P(FusedGroupNorm, AnOverflowSpoilsItsOwnGroupOnly) {
@@ -132,7 +167,7 @@ TEST_P(FusedGroupNorm, AnOverflowSpoilsItsOwnGroupOnly) {
   x[1][2][0][9].fill_(INFINITY);
   const at::Tensor spoilt = at::zeros({2, 3, 3, 32}, at::kBool);
   spoilt[1].narrow(-1, 8, 8).fill_(true);
-  const at::Tensor y = fused.GroupNorm(x, {}, RandomParameters(4, 32), /*silu=*/true);
+  const at::Tensor y = Norm(fused, x, {}, RandomParameters(4, 32), /*silu=*/true);
   EXPECT_TRUE(at::equal(y.isnan().cpu(), spoilt));
 }
 
@@ -140,15 +175,15 @@ TEST_P(FusedGroupNorm, ASampleDoesNotDependOnItsCompany) {
   const at::Tensor x = Random({3, 19, 17, 64});
   const at::Tensor shift = Random({3, 64});
   const GroupNormParameters parameters = RandomParameters(4, 64);
-  EXPECT_TRUE(at::equal(fused.GroupNorm(x, shift, parameters, true).slice(0, 2),
-                        fused.GroupNorm(x.slice(0, 2), shift.slice(0, 2), parameters, true)));
+  EXPECT_TRUE(at::equal(Norm(fused, x, shift, parameters, true).slice(0, 2),
+                        Norm(fused, x.slice(0, 2), shift.slice(0, 2), parameters, true)));
 }
 
 TEST_P(FusedGroupNorm, RefusesOperandsOfAnotherWidth) {
   const at::Tensor x = Random({2, 3, 3, 32});
-  EXPECT_THROW(fused.GroupNorm(x, Random({2, 16}), RandomParameters(4, 32), false), c10::Error);
-  EXPECT_THROW(fused.GroupNorm(x, {}, RandomParameters(4, 16), false), c10::Error);
-  EXPECT_THROW(fused.GroupMoments(x, {}, 5), c10::Error);
+  EXPECT_THROW(Norm(fused, x, Random({2, 16}), RandomParameters(4, 32), false), c10::Error);
+  EXPECT_THROW(Norm(fused, x, {}, RandomParameters(4, 16), false), c10::Error);
+  EXPECT_THROW(fused.GroupMoments(x, {}, {x.new_empty({1, 2, 2, 5}, at::kFloat)}), c10::Error);
 }
 
 INSTANTIATE_TEST_SUITE_P(, FusedGroupNorm, KernelTest::Dtypes(), KernelTest::NameOf);

@@ -1,11 +1,13 @@
 #include <vector>
 
 #include "tests/worker/kernels/kernel_test.h"
+#include "worker/kernels/form_checks.h"
 
 namespace tessera::testing {
 namespace {
 
 using kernels::Activation;
+using kernels::Precision;
 
 class FusedGeglu : public KernelTest {
  protected:
@@ -31,8 +33,9 @@ class FusedLayerNorm : public KernelTest {
  protected:
   ::testing::AssertionResult Agrees(const at::Tensor& x, const at::Tensor& weight,
                                     const at::Tensor& bias) const {
-    return IsRounded(fused.LayerNorm(x, weight, bias, 1e-5),
-                     aten.LayerNorm(Exact(x), Exact(weight), Exact(bias), 1e-5));
+    return IsRounded(
+        fused.LayerNorm(x, weight, bias, 1e-5, Precision::kSame).values,
+        aten.LayerNorm(Exact(x), Exact(weight), Exact(bias), 1e-5, Precision::kSame).values);
   }
   ::testing::AssertionResult Agrees(const at::Tensor& x) const {
     return Agrees(x, Random(x.size(-1)), Random(x.size(-1)));
@@ -41,7 +44,7 @@ class FusedLayerNorm : public KernelTest {
 
 // Around what a warp holds in registers, in packs and in single elements.
 TEST_P(FusedLayerNorm, AnyShape) {
-  for (const int64_t channels : {1, 8, 31, 159, 161, 640, 644, 768, 1280, 1288, 4099}) {
+  for (const int64_t channels : {1, 8, 31, 159, 161, 640, 644, 768, 1280, 1288, 2048, 2056, 4099}) {
     EXPECT_TRUE(Agrees(Random({3, 1, 7, channels}, 2, 1)));
   }
 }
@@ -67,104 +70,111 @@ TEST_P(FusedLayerNorm, LargeAndSmallValues) {
 TEST_P(FusedLayerNorm, AMeanFarFromZero) { EXPECT_TRUE(Agrees(Random({9, 512}, 1, 200).round())); }
 
 TEST_P(FusedLayerNorm, RefusesOperandsOfAnotherWidth) {
-  EXPECT_THROW(fused.LayerNorm(Random({2, 16}), Random({8}), Random({8}), 1e-5), c10::Error);
+  EXPECT_THROW(fused.LayerNorm(Random({2, 16}), Random({8}), Random({8}), 1e-5, Precision::kSame),
+               c10::Error);
 }
 
-class FusedConv : public KernelTest {
- protected:
-  // Few small whole numbers, so that the convolution itself is exact in every dtype.
-  at::Tensor Whole(at::IntArrayRef shape) const { return at::randint(-1, 2, shape).to(options); }
-
-  // The result is [2, 5, 3, out].
-  ::testing::AssertionResult Agrees(int64_t out, const at::Tensor& bias,
-                                    const at::Tensor& residual) const {
-    const at::Tensor x = Whole({2, 9, 7, 8});
-    const at::Tensor weight = Whole({out, 3, 3, 8}).permute({0, 3, 1, 2});
-    return IsRounded(fused.Conv2d(x, weight, bias, 2, {1, 0}, residual),
-                     aten.Conv2d(Exact(x), Exact(weight), Exact(bias), 2, {1, 0}, Exact(residual)));
-  }
-};
-
-TEST_P(FusedConv, AddsWhatIsGiven) {
-  for (const int64_t out : {1, 3, 4, 8, 320}) {
-    const at::Tensor bias = Random({out});
-    const at::Tensor residual = Random({2, 5, 3, out});
-    EXPECT_TRUE(Agrees(out, bias, residual));
-    EXPECT_TRUE(Agrees(out, bias, {}));
-    EXPECT_TRUE(Agrees(out, {}, residual));
+TEST_P(FusedLayerNorm, ToFp8WithAScaleForEachRow) {
+  for (const int64_t channels : {31, 640, 2056}) {
+    const at::Tensor x = Random({2, 3, channels});
+    const at::Tensor weight = Random({channels});
+    const at::Tensor exact = at::layer_norm(Exact(x), {channels}, Exact(weight), Exact(weight));
+    const kernels::ScaledTensor y = fused.LayerNorm(x, weight, weight, 1e-5, Precision::kFp8);
+    EXPECT_TRUE(IsRoundedToFp8(y, exact));
+    EXPECT_TRUE(IsRounded(y.scales, exact.abs().amax(-1, /*keepdim=*/true) / 448));
   }
 }
 
-// A ControlNet's residual is a slice of channels.
-TEST_P(FusedConv, StridedAndMisalignedOperands) {
-  const at::Tensor bias = Random({16});
-  const at::Tensor residual = Random({2, 5, 3, 16});
-  for (const at::Tensor& odd : {Misaligned(residual), Sliced(residual, 4), residual.slice(0, 1)}) {
-    EXPECT_TRUE(Agrees(16, bias, odd));
-  }
-  EXPECT_TRUE(Agrees(16, Misaligned(bias), residual));
-}
-
-TEST_P(FusedConv, LargeValues) {
-  EXPECT_TRUE(Agrees(16, Random({16}, 5e3), Random({2, 5, 3, 16}, 5e3)));
-}
-
-class FusedLinear : public KernelTest {
- protected:
-  ::testing::AssertionResult Agrees(const at::Tensor& x, const at::Tensor& weight,
-                                    const at::Tensor& bias, Activation activation,
-                                    const at::Tensor& residual, int earlier_roundings) const {
-    return IsRounded(fused.Linear(x, weight, bias, activation, residual),
-                     aten.Linear(Exact(x), Exact(weight), Exact(bias), activation, Exact(residual)),
-                     earlier_roundings);
-  }
-};
-
-// Twice, since the first product of a shape chooses the algorithm.
-TEST_P(FusedLinear, AddsBiasAndResidualAndLeavesTheResidualAlone) {
-  const at::Tensor weight = Random({48, 64}, 0.1);
-  const at::Tensor residual = Random({2, 7, 3, 48});
-  const at::Tensor before = residual.clone();
-  for (int run = 0; run < 2; ++run) {
-    for (const at::Tensor& bias : {at::Tensor(), Random({48})}) {
-      for (const at::Tensor& addend : {at::Tensor(), residual}) {
-        // cuBLASLt does not say whether it rounds the product before the epilogue.
-        EXPECT_TRUE(Agrees(Random({2, 7, 3, 64}), weight, bias, Activation::kNone, addend, 1));
-      }
+TEST_P(FusedLayerNorm, ModulatesEachSampleInItsOwnWay) {
+  for (const int64_t channels : {12, 2048}) {
+    for (const bool centred : {false, true}) {
+      const at::Tensor x = Random({3, 5, 1, channels}, 2, 1);
+      const std::vector<at::Tensor> by = Random({3, 2, channels}).unbind(1);
+      const at::Tensor exact =
+          aten.ModulatedNorm(Exact(x), {1e-6, centred, Exact(by[0]), Exact(by[1])},
+                             Precision::kSame)
+              .values;
+      const kernels::Modulation modulation = {1e-6, centred, by[0], by[1]};
+      EXPECT_TRUE(IsRounded(fused.ModulatedNorm(x, modulation, Precision::kSame).values, exact));
+      EXPECT_TRUE(IsRoundedToFp8(fused.ModulatedNorm(x, modulation, Precision::kFp8), exact));
     }
   }
-  EXPECT_TRUE(at::equal(residual, before));
 }
 
-// The product is rounded and so is the activation, which in GEGLU has two such factors.
-TEST_P(FusedLinear, ActivatesBeforeTheResidual) {
-  const at::Tensor x = Random({11, 32});
-  const at::Tensor weight = Random({48, 32}, 0.2);
-  EXPECT_TRUE(Agrees(x, weight, Random({48}), Activation::kSilu, Random({11, 48}), 2));
-  EXPECT_TRUE(Agrees(x, weight, Random({48}), Activation::kGeglu, Random({11, 24}), 3));
+using FusedQkNorm = KernelTest;
+
+TEST_P(FusedQkNorm, TurnsQueriesAndKeysInPlaceAndLeavesTheValues) {
+  for (const int64_t channels : {8, 2048, 2064}) {
+    const at::Tensor angles = Random({2, 3, 1, channels / 2}).to(at::kFloat);
+    for (const at::Tensor& turns : {at::Tensor(), at::complex(angles.cos(), angles.sin())}) {
+      const at::Tensor qkv = Random({2, 3, 1, 3 * channels}, 3);
+      const at::Tensor weight = Random({2, channels});
+      const at::Tensor exact = Exact(qkv).clone();
+      aten.NormaliseQk(exact.narrow(-1, 0, 2 * channels), Exact(weight), 1e-5,
+                       turns.defined() ? turns.cpu() : turns);
+      fused.NormaliseQk(qkv.narrow(-1, 0, 2 * channels), weight, 1e-5, turns);
+      EXPECT_TRUE(IsRounded(qkv, exact));
+    }
+  }
 }
 
-// Some of these go to ATen, which rounds before it adds the residual.
-TEST_P(FusedLinear, OddStridedAndMisalignedOperands) {
-  const at::Tensor x = Random({2, 5, 16});
-  const at::Tensor weight = Random({24, 16}, 0.2);
-  const at::Tensor bias = Random({24});
-  const at::Tensor residual = Random({2, 5, 24});
-  const auto agrees = [&](const at::Tensor& input, const at::Tensor& by, const at::Tensor& addend) {
-    return Agrees(input, by, bias, Activation::kNone, addend, 1);
-  };
-  EXPECT_TRUE(agrees(Sliced(x, 8), weight, Sliced(residual, 8)));
-  EXPECT_TRUE(agrees(Misaligned(x), weight, Misaligned(residual)));
-  EXPECT_TRUE(agrees(x, Sliced(weight, 8), residual));
-  EXPECT_TRUE(agrees(x, weight, residual.slice(0, 1)));
-  EXPECT_TRUE(agrees(Random({1, 16}), weight, {}));
-  EXPECT_TRUE(agrees(Random({2, 5, 13}), Random({24, 13}, 0.2), residual));
+using FusedSampler = KernelTest;
+
+TEST_P(FusedSampler, WithAndWithoutGuidanceAndAnExtraTerm) {
+  const at::Tensor latents = Random({1, 9, 11, 4}).to(at::kFloat);
+  const at::Tensor prompted = Random({1, 99, 1, 4});
+  const kernels::StepWeights weights = {0.5, -0.25, 2, 1.5, -3};
+  for (const at::Tensor& extra : {at::Tensor(), latents.flip(1)}) {
+    for (const at::Tensor& unprompted : {at::Tensor(), Random({1, 99, 1, 4})}) {
+      const auto [next, estimate] =
+          fused.SamplerStep({latents, extra, prompted, unprompted, 7}, weights);
+      const kernels::SamplerResult exact = aten.SamplerStep(
+          {Exact(latents), Exact(extra), Exact(prompted), Exact(unprompted), 7}, weights);
+      EXPECT_TRUE(IsRounded(next, exact.latents));
+      EXPECT_TRUE(IsRounded(estimate, exact.estimate));
+    }
+  }
+}
+
+using FusedCopies = KernelTest;
+
+// More than one launch takes, among them one that is empty and one that is transposed.
+TEST_P(FusedCopies, OfAnyStridesAndOfZeros) {
+  for (const int64_t channels : {5, 16, 4096}) {
+    const at::Tensor from = Sliced(Random({2, 9, 9, channels}), 8);
+    const auto copy = [&](const kernels::AtenOps& ops) {
+      at::Tensor to = at::ones({2, 30, 9, channels}, options);
+      std::vector<kernels::Copy> copies = {{to.narrow(1, 0, 9), from},
+                                           {to.narrow(1, 9, 9), from.transpose(1, 2)},
+                                           {to.narrow(1, 18, 0), {}},
+                                           {to.narrow(1, 19, 2), {}}};
+      for (int row = 0; row < 6; ++row)
+        copies.push_back({to.narrow(1, 22 + row, 1), from.narrow(1, 8 - row, 1)});
+      ops.CopyAll(copies);
+      return to;
+    };
+    EXPECT_TRUE(at::equal(copy(fused), copy(aten)));
+  }
+}
+
+using FormChecks = KernelTest;
+
+TEST_P(FormChecks, EveryFormPassesItsOwn) {
+  for (const auto& [form, name] : kernels::kFormNames) {
+    const bool is_wide = GetParam() == at::kFloat;
+    const auto comparisons = kernels::CompareWithReference(form, {options, /*fp8=*/!is_wide});
+    EXPECT_TRUE(!comparisons.empty() || name.starts_with("hopper")) << name;
+    for (const kernels::Comparison& each : comparisons)
+      EXPECT_TRUE(each.agrees()) << each.layer << " is off by " << each.error;
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, FusedGeglu, KernelTest::Dtypes(), KernelTest::NameOf);
 INSTANTIATE_TEST_SUITE_P(, FusedLayerNorm, KernelTest::Dtypes(), KernelTest::NameOf);
-INSTANTIATE_TEST_SUITE_P(, FusedConv, KernelTest::Dtypes(), KernelTest::NameOf);
-INSTANTIATE_TEST_SUITE_P(, FusedLinear, KernelTest::Dtypes(), KernelTest::NameOf);
+INSTANTIATE_TEST_SUITE_P(, FusedQkNorm, KernelTest::Dtypes(), KernelTest::NameOf);
+INSTANTIATE_TEST_SUITE_P(, FusedSampler, KernelTest::Dtypes(), KernelTest::NameOf);
+INSTANTIATE_TEST_SUITE_P(, FusedCopies, KernelTest::Dtypes(), KernelTest::NameOf);
+INSTANTIATE_TEST_SUITE_P(, FormChecks, KernelTest::Dtypes(), KernelTest::NameOf);
 
 }  // namespace
 }  // namespace tessera::testing

@@ -12,10 +12,14 @@ double RoundingOf(at::ScalarType dtype) {
 
 }  // namespace
 
+kernels::Forms KernelTest::AllForms() {
+  kernels::Forms forms;
+  for (const auto& [form, name] : kernels::kFormNames) forms.insert(form);
+  return forms;
+}
+
 void KernelTest::SetUp() {
-  const std::optional<at::Device> device = OpenKernelDevice();
-  if (!device) GTEST_SKIP() << "there is no GPU";
-  options = at::dtype(GetParam()).device(*device);
+  options = at::dtype(GetParam()).device(OpenKernelDevice());
   at::manual_seed(0);
 }
 
@@ -53,6 +57,18 @@ at::Tensor KernelTest::Exact(const at::Tensor& x) {
   return ::testing::AssertionResult(wrong == 0)
          << wrong << " of " << actual.sizes() << " are off, by up to "
          << (error / allowed).max().item<double>() << " times what is allowed";
+}
+
+::testing::AssertionResult KernelTest::IsRoundedToFp8(const kernels::ScaledTensor& actual,
+                                                      const at::Tensor& exact) {
+  if (actual.values.scalar_type() != at::kFloat8_e4m3fn)
+    return ::testing::AssertionFailure() << "it is " << actual.values.scalar_type();
+  // Half a step of three bits, or of the subnormal numbers, and fp32 arithmetic.
+  const at::Tensor allowed =
+      at::maximum(exact.abs() / 16, Exact(actual.scales) / 1024) + exact.abs().max() * 1e-5;
+  const at::Tensor error = (Exact(actual.Widened(at::kDouble)) - exact).abs();
+  return ::testing::AssertionResult((error <= allowed).all().item<bool>())
+         << "off by up to " << (error / allowed).max().item<double>() << " times what is allowed";
 }
 
 }  // namespace tessera::testing

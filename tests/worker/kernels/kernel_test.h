@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include <ATen/ATen.h>
@@ -11,8 +10,8 @@
 
 namespace tessera::testing {
 
-// Where this program's kernels run, if anywhere: a GPU, or the CPU that simulates one.
-std::optional<at::Device> OpenKernelDevice();
+// Where this program's kernels run: a GPU, or the CPU that simulates one.
+at::Device OpenKernelDevice();
 
 // Runs for each dtype. References are AtenOps on the CPU, in fp64, of the very same values.
 class KernelTest : public ::testing::TestWithParam<at::ScalarType> {
@@ -40,11 +39,18 @@ class KernelTest : public ::testing::TestWithParam<at::ScalarType> {
   static ::testing::AssertionResult IsRounded(const at::Tensor& actual, const at::Tensor& exact,
                                               int earlier_roundings = 0);
 
+  // Likewise, to e4m3 in units of its scales.
+  static ::testing::AssertionResult IsRoundedToFp8(const kernels::ScaledTensor& actual,
+                                                   const at::Tensor& exact);
+
   const kernels::AtenOps aten;
-  const kernels::FusedOps fused;
+  kernels::EveryWay ways;  // The first, until a test moves on.
+  const kernels::FusedOps fused{AllForms(), ways};
   at::TensorOptions options;
 
  private:
+  static kernels::Forms AllForms();
+
   c10::InferenceMode as_in_a_worker_;
 };
 

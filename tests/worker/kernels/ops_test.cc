@@ -5,16 +5,59 @@
 #include <c10/core/GradMode.h>
 
 #include "tests/support/tensors.h"
+#include "worker/kernels/choice.h"
 
 namespace tessera::testing {
 namespace {
 
-at::Tensor NormalizeInHalves(const at::Tensor& x, const at::Tensor& shift,
-                             const kernels::GroupNormParameters& parameters) {
-  const at::Tensor moments = kernels::GroupMoments(x, shift, parameters.groups);
-  return kernels::GroupNormApply(x, shift, moments.select(1, 0), kernels::VarianceOf(moments),
-                                 parameters,
-                                 /*silu=*/true);
+at::Tensor NormalizeInBands(const at::Tensor& x, const at::Tensor& shift,
+                            const kernels::GroupNormParameters& parameters) {
+  const std::vector<at::Tensor> bands = x.split_with_sizes({1, x.size(1) - 1}, 1);
+  const at::Tensor table = at::empty({2, x.size(0), 2, parameters.groups});
+  for (const int band : {0, 1}) {
+    const double share = static_cast<double>(bands[band].size(1)) / static_cast<double>(x.size(1));
+    kernels::GroupMoments(bands[band], shift, {table, band, share});
+  }
+  return kernels::GroupNorm(x, parameters, {shift, /*silu=*/true}, {table}).values;
+}
+
+// Whole numbers, so that any difference is a misplaced row and no rounding.
+TEST(Strips, GiveWhatTheWholeWould) {
+  at::manual_seed(0);
+  const auto whole = [](at::IntArrayRef shape) { return at::randint(-2, 3, shape, at::kFloat); };
+  const at::Tensor x = whole({2, 13, 5, 4});
+  const at::Tensor filter = kernels::ChannelsFirst(whole({6, 3, 3, 4}));
+  const at::Tensor bias = whole({6});
+  const auto layers = [&](const kernels::AtenOps& ops) {
+    return std::vector{
+        ops.Conv2d(x, filter, bias, 1, {1, 1}, x.slice(3, 3)),
+        ops.Conv2d(x, filter, bias, 2, {1, 1}, {}),
+        ops.Conv2d(x, filter, bias, 2, {0, 0}, {}),
+        ops.UpsampledConv2d(x, ops.FoldUpsampling(filter), bias),
+        ops.UpsampleNearest(x, 26, 10),
+        ops.UpsampleNearest(x, 25, 9),
+        ops.Linear(x, filter.select(3, 0).select(2, 0), bias, kernels::Activation::kNone, {}, {})};
+  };
+  const std::vector<at::Tensor> expected = layers(kernels::AtenOps());
+  for (const int64_t most_elements : {1, 250, 500}) {
+    const std::vector<at::Tensor> got = layers(kernels::AtenOps(most_elements));
+    for (size_t i = 0; i < got.size(); ++i)
+      EXPECT_TRUE(got[i].is_contiguous() && at::equal(got[i], expected[i]))
+          << most_elements << " " << i;
+  }
+}
+
+TEST(OpsInUse, ServeTheirOwnDeviceWithoutAutograd) {
+  const kernels::AtenOps* plain = &kernels::OpsFor(at::kCPU);
+  const c10::NoGradGuard as_in_a_worker;
+  {
+    const kernels::OpsInUse in_use(at::kCUDA, std::make_unique<kernels::AtenOps>());
+    EXPECT_NE(&kernels::OpsFor(at::kCUDA), plain);
+    EXPECT_EQ(&kernels::OpsFor(at::kCPU), plain);
+    const c10::AutoGradMode autograd(true);
+    EXPECT_EQ(&kernels::OpsFor(at::kCUDA), plain);
+  }
+  EXPECT_EQ(&kernels::OpsFor(at::kCUDA), plain);
 }
 
 // Small whole numbers, whose sums are exact in any order.
@@ -35,15 +78,15 @@ TEST(Linear, FewRowsByALargeWeightOfAnyHeight) {
   }
 }
 
-TEST(GroupNorm, HalvesEqualTheWhole) {
+TEST(GroupNorm, TheMomentsOfBandsAddUpToTheWhole) {
   at::manual_seed(0);
   const kernels::GroupNormParameters parameters = {3, 1e-5, at::randn({12}), at::randn({12})};
   const at::Tensor x = at::randn({2, 5, 7, 12});
   for (const at::Tensor& shift : {at::Tensor(), at::randn({2, 12})}) {
     for (const bool autograd : {true, false}) {
       const c10::AutoGradMode mode(autograd);
-      EXPECT_TRUE(IsClose(NormalizeInHalves(x, shift, parameters),
-                          kernels::GroupNorm(x, shift, parameters, /*silu=*/true)));
+      EXPECT_TRUE(IsClose(NormalizeInBands(x, shift, parameters),
+                          kernels::GroupNorm(x, parameters, {shift, /*silu=*/true}).values));
     }
   }
 }
@@ -56,8 +99,9 @@ TEST(GroupNorm, GpuInFp16AgreesWithTheCpu) {
   const at::Tensor scale = at::randn({64}).to(at::kHalf);
   const auto normalize = [&](const at::TensorOptions& options) {
     const at::Tensor weight = scale.to(options);
-    return kernels::GroupNorm(x.to(options), shift.to(options), {8, 1e-5, weight, weight},
-                              /*silu=*/true);
+    return kernels::GroupNorm(x.to(options), {8, 1e-5, weight, weight},
+                              {shift.to(options), /*silu=*/true})
+        .values;
   };
   // Two roundings to fp16's 11 bits.
   EXPECT_TRUE(
@@ -65,14 +109,16 @@ TEST(GroupNorm, GpuInFp16AgreesWithTheCpu) {
 }
 
 TEST(GroupNorm, MomentsOfFp16DoNotOverflow) {
-  const at::Tensor moments = kernels::GroupMoments(at::full({1, 2, 2, 4}, 1000, at::kHalf), {}, 1);
+  const at::Tensor moments = at::empty({1, 1, 2, 1});
+  kernels::GroupMoments(at::full({1, 2, 2, 4}, 1000, at::kHalf), {}, {moments});
   EXPECT_TRUE(IsClose(moments.flatten(), at::tensor({1e3, 1e6})));
 }
 
 TEST(GroupNorm, NegativeVarianceCountsAsZero) {
   const at::Tensor y =
-      kernels::GroupNormApply(at::ones({1, 1, 1, 1}), {}, at::zeros({1, 1}), -at::ones({1, 1}),
-                              {1, 0.25, at::ones({1}), at::zeros({1})}, /*silu=*/false);
+      kernels::GroupNorm(at::ones({1, 1, 1, 1}), {1, 0.25, at::ones({1}), at::zeros({1})}, {},
+                         {at::tensor({0.0F, -1.0F}).view({1, 1, 2, 1})})
+          .values;
   EXPECT_EQ(y.item<float>(), 2);
 }
 

@@ -1,6 +1,5 @@
-#include "worker/kernels/upsample.h"
-
 #include "tests/support/tensors.h"
+#include "worker/kernels/ops.h"
 
 namespace tessera::testing {
 namespace {
@@ -12,7 +11,7 @@ TEST(UpsampledConv2d, EqualsAConvolutionOfTheDoubledPicture) {
     const at::Tensor x = at::randn({2, extent.height, extent.width, 3});
     const at::Tensor doubled = kernels::UpsampleNearest(x, 2 * extent.height, 2 * extent.width);
     for (const at::Tensor& bias : {at::Tensor(), at::randn({5})}) {
-      EXPECT_TRUE(IsClose(kernels::UpsampledConv2d(x, weight, bias),
+      EXPECT_TRUE(IsClose(kernels::UpsampledConv2d(x, kernels::FoldUpsampling(weight), bias),
                           kernels::Conv2d(doubled, weight, bias, /*stride=*/1, {1, 1}, {})));
     }
   }

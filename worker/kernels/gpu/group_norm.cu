@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "worker/kernels/gpu/activations.h"
 #include "worker/kernels/gpu/toolbox.h"
 
 namespace tessera::kernels::gpu {
@@ -18,6 +19,8 @@ struct alignas(8) Sums {
     values += other.values;
     squares += other.squares;
   }
+  __device__ Sums Times(float factor) const { return {values * factor, squares * factor}; }
+  __device__ float Variance() const { return squares - values * values; }
   __device__ Sums OverWarp() const { return {SumOverWarp(values), SumOverWarp(squares)}; }
 
   float values;
@@ -26,8 +29,8 @@ struct alignas(8) Sums {
 
 // About four for each of a large GPU's multiprocessors. It bounds the chunks, too.
 constexpr int kBlocksPerSample = 512;
-static_assert(kBlocksPerSample * sizeof(Sums) <= kScratchPerGroup * sizeof(float));
-constexpr int kResidentBlocks = 4;
+static_assert((kBlocksPerSample + 1) * sizeof(Sums) <= kScratchPerGroup * sizeof(float));
+constexpr int kResidentBlocks = 3;
 // The loads that a thread issues before it waits for the first.
 constexpr int kLoadsInFlight = 4;
 // A tile starts on a sector of memory, so that no two blocks fetch the same one...
@@ -58,6 +61,9 @@ Tiling Tile(const GroupInput& input, int pack_size) {
   const int64_t round_pixels = rows * kLoadsInFlight;
   const int64_t most_chunks = std::max(kBlocksPerSample / tiles, int64_t{1});
   const int64_t chunk_pixels = DivideUp(input.pixels, most_chunks * round_pixels) * round_pixels;
+  if ((chunk_pixels + round_pixels) * (input.channels / pack_size) >
+      std::numeric_limits<int>::max())
+    throw std::length_error("a group norm's chunk has over 2^31 packs");
   return {.group_channels = static_cast<int>(group_channels),
           .tile_groups = static_cast<int>(tile_channels / group_channels),
           .tiles = static_cast<int>(tiles),
@@ -79,16 +85,21 @@ struct Place {
     groups = min(tiling.tile_groups, static_cast<int>(input.groups) - first_group);
 
     const int row = Thread() / tiling.columns;
-    const int64_t pixel_packs = input.channels / P::kSize;
+    pixel_packs = static_cast<int>(input.channels / P::kSize);
     channel_in_tile = Thread() % tiling.columns * P::kSize;
     column = tile * tiling.columns + Thread() % tiling.columns;
     has_work = row < tiling.rows && column < pixel_packs;
 
     const int64_t first_pixel = chunk * tiling.chunk_pixels;
-    const int64_t end_pixel = min(first_pixel + tiling.chunk_pixels, input.pixels);
-    first = (sample * input.pixels + first_pixel + row) * pixel_packs + column;
-    end = (sample * input.pixels + end_pixel) * pixel_packs;
-    step = tiling.rows * pixel_packs;
+    origin = sample * input.pixels + first_pixel + row;
+    pixels = static_cast<int>(min(tiling.chunk_pixels, input.pixels - first_pixel)) - row;
+    step = tiling.rows;
+  }
+
+  // The thread's first pack in a tensor whose pixels are `width` packs wide.
+  template <typename Other = P>
+  __device__ Other* FirstIn(const void* tensor, int width, int own_column) const {
+    return static_cast<Other*>(const_cast<void*>(tensor)) + origin * width + own_column;
   }
 
   __device__ P Shift(const GroupInput& input) const {
@@ -96,19 +107,21 @@ struct Place {
     return Load<P>(input.shift.data, sample * input.shift.stride / P::kSize + column);
   }
 
-  // Calls visit(index, pack) for each of the thread's packs of x.
+  // Calls visit(offset, pack) for each of the thread's packs, from `first` on. The offset is from
+  // its first pack in a tensor like x.
   template <typename Visit>
-  __device__ void ForEach(const void* x, const Visit& visit) const {
+  __device__ void ForEach(const P* first, int width, const Visit& visit) const {
 #pragma unroll 1
-    for (int64_t index = first; index < end; index += kLoadsInFlight * step) {
+    for (int pixel = 0; pixel < pixels; pixel += kLoadsInFlight * step) {
       P packs[kLoadsInFlight];
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        packs[k] = index + k * step < end ? Load<P>(x, index + k * step) : P();
+        const int offset = (pixel + k * step) * width;
+        packs[k] = pixel + k * step < pixels ? Load<P>(first, offset) : P();
       }
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        if (index + k * step < end) visit(index + k * step, packs[k]);
+        if (pixel + k * step < pixels) visit((pixel + k * step) * pixel_packs, packs[k]);
       }
     }
   }
@@ -121,23 +134,56 @@ struct Place {
   // The thread's.
   bool has_work;
   int channel_in_tile;
-  int column;     // Among a pixel's packs.
-  int64_t first;  // These three count x's packs.
-  int64_t end;
-  int64_t step;
+  int pixel_packs;
+  int column;      // Among those.
+  int64_t origin;  // Its first among the batch's pixels.
+  int pixels;      // From there to the chunk's end.
+  int step;
 };
+
+// A group's place in one band's entry of the table.
+struct Entry {
+  __device__ Entry(const MomentTable& table, const GroupInput& input, int band, int64_t sample,
+                   int64_t group)
+      : mean(table.data + band * table.band_stride + sample * table.sample_stride + group),
+        square(mean + input.groups) {}
+
+  __device__ Sums Read() const { return {*mean, *square}; }
+  __device__ void Write(const Sums& sums) const {
+    *mean = sums.values;
+    *square = sums.squares;
+  }
+
+  float* mean;
+  float* square;
+};
+
+// After the chunks' sums, the scratch has the band's stale entry, so that the second kernel can
+// replace the table's while its other blocks have yet to read it.
+__device__ Sums* SavedEntries(const GroupInput& input, Sums* chunk_sums) {
+  return chunk_sums + input.batch * input.groups * kBlocksPerSample;
+}
 
 // chunk_sums: [batch, groups, chunks].
 template <typename P>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    SumChunksKernel(GroupInput input, Tiling tiling, Sums* chunk_sums) {
+    SumChunksKernel(GroupInput input, Tiling tiling, MomentTable table, Sums* chunk_sums) {
   __shared__ Sums by_channel[kThreads * P::kSize];  // [rows, tile's channels]
   const Place<P> place(input, tiling);
+  AwaitEarlierKernels();
 
   Sums own[P::kSize] = {};
   if (place.has_work) {
     const P shift = place.Shift(input);
-    place.ForEach(input.x, [&](int64_t /*index*/, const P& x) {
+    const bool joins = input.left != nullptr;
+    const int left = joins ? static_cast<int>(input.left_channels / P::kSize) : place.pixel_packs;
+    const bool is_left = place.column < left;
+    const void* source = !joins ? input.x : is_left ? input.left : input.right;
+    const int from = is_left ? place.column : place.column - left;
+    const int width = is_left ? left : place.pixel_packs - left;
+    P* joined = place.FirstIn(input.x, place.pixel_packs, place.column);
+    place.ForEach(place.FirstIn(source, width, from), width, [&](int offset, const P& x) {
+      if (joins) Store(x, joined, offset);
 #pragma unroll
       for (int i = 0; i < P::kSize; ++i) {
         const float value = x[i] + shift[i];
@@ -164,7 +210,12 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     }
     sums = sums.OverWarp();
     const int64_t group_in_batch = place.sample * input.groups + place.first_group + group;
-    if (Lane() == 0) chunk_sums[group_in_batch * tiling.chunks + place.chunk] = sums;
+    if (Lane() != 0) continue;
+    chunk_sums[group_in_batch * tiling.chunks + place.chunk] = sums;
+    if (table.data != nullptr && place.chunk == 0) {
+      SavedEntries(input, chunk_sums)[group_in_batch] =
+          Entry(table, input, table.band, place.sample, place.first_group + group).Read();
+    }
   }
 }
 
@@ -182,14 +233,48 @@ __device__ Sums MeansOf(int64_t group_in_batch, const GroupInput& input, const T
 
 // A warp for each group of each sample.
 __global__ void __launch_bounds__(kThreads)
-    MomentsKernel(GroupInput input, Tiling tiling, Sums* chunk_sums, float* moments) {
+    MomentsKernel(GroupInput input, Tiling tiling, MomentTable table, Sums* chunk_sums) {
+  AwaitEarlierKernels();
   const int64_t group_in_batch = WarpInGrid();
   if (group_in_batch >= input.batch * input.groups) return;
   const Sums means = MeansOf(group_in_batch, input, tiling, chunk_sums);
   if (Lane() != 0) return;
-  float* mean = moments + group_in_batch + group_in_batch / input.groups * input.groups;
-  mean[0] = means.values;
-  mean[input.groups] = means.squares;
+  Entry(table, input, table.band, group_in_batch / input.groups, group_in_batch % input.groups)
+      .Write(means.Times(table.share));
+}
+
+struct Statistics {
+  float mean;
+  float variance;
+};
+
+// Of the whole picture. A whole warp must call it, and one for each group `renews` the table.
+__device__ Statistics StatisticsOf(int sample, int group, const GroupInput& input,
+                                   const Tiling& tiling, const MomentTable& table, Sums* chunk_sums,
+                                   bool renews) {
+  const int64_t group_in_batch = sample * input.groups + group;
+  const bool is_fresh = table.data != nullptr && table.age == MomentAge::kFresh;
+  const Sums own = is_fresh ? Sums() : MeansOf(group_in_batch, input, tiling, chunk_sums);
+  if (table.data == nullptr) return {own.values, own.Variance()};
+
+  Sums whole = {};
+  for (int band = Lane(); band < table.bands; band += kLanes) {
+    if (is_fresh || band != table.band) whole.Add(Entry(table, input, band, sample, group).Read());
+  }
+  whole = whole.OverWarp();
+  if (is_fresh) return {whole.values, whole.Variance()};
+  if (renews && Lane() == 0)
+    Entry(table, input, table.band, sample, group).Write(own.Times(table.share));
+  if (table.age == MomentAge::kStale) {
+    whole.Add(own.Times(table.share));
+    return {whole.values, whole.Variance()};
+  }
+  const Sums earlier = SavedEntries(input, chunk_sums)[group_in_batch];
+  Sums change = own;
+  change.Add(earlier.Times(-1 / table.share));
+  whole.Add(earlier);
+  whole.Add(change);
+  return {whole.values, whole.Variance() < 0 ? own.Variance() : whole.Variance()};
 }
 
 struct Normaliser {
@@ -197,35 +282,21 @@ struct Normaliser {
   float scale;
 };
 
-__device__ Normaliser NormaliserOf(float mean, float variance, float epsilon) {
-  // Not fmaxf, which would hide a NaN.
-  return {mean, rsqrtf((variance < 0 ? 0 : variance) + epsilon)};
-}
-
-// The fast forms lose accuracy only far below zero, where the result vanishes.
-__device__ float Silu(float x) { return __fdividef(x, 1 + __expf(-x)); }
-
-// Takes the statistics from `chunk_sums`, or where that is null from `given`.
 template <typename P>
 __global__ void __launch_bounds__(kThreads, kResidentBlocks)
-    NormaliseKernel(GroupInput input, Tiling tiling, Sums* chunk_sums, GroupStatistics given,
+    NormaliseKernel(GroupInput input, Tiling tiling, MomentTable table, Sums* chunk_sums,
                     GroupOutput output) {
   // A tile has the most groups when each is one channel.
   __shared__ Normaliser by_group[kPacksPerLine * P::kSize];
   const Place<P> place(input, tiling);
+  AwaitEarlierKernels();
 
-  if (chunk_sums != nullptr) {
-    for (int group = Warp(); group < place.groups; group += kWarps) {
-      const Sums means = MeansOf(place.sample * input.groups + place.first_group + group, input,
-                                 tiling, chunk_sums);
-      const float variance = means.squares - means.values * means.values;
-      if (Lane() == 0) by_group[group] = NormaliserOf(means.values, variance, output.epsilon);
-    }
-  } else if (Thread() < place.groups) {
-    const int group = place.first_group + Thread();
-    by_group[Thread()] = NormaliserOf(
-        given.mean.data[place.sample * given.mean.stride + group],
-        given.variance.data[place.sample * given.variance.stride + group], output.epsilon);
+  for (int group = Warp(); group < place.groups; group += kWarps) {
+    const auto [mean, variance] = StatisticsOf(place.sample, place.first_group + group, input,
+                                               tiling, table, chunk_sums, place.chunk == 0);
+    // Not fmaxf, which would hide a NaN.
+    const float scale = rsqrtf((variance < 0 ? 0 : variance) + output.epsilon);
+    if (Lane() == 0) by_group[group] = {mean, scale};
   }
   __syncthreads();
   if (!place.has_work) return;
@@ -241,53 +312,57 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     scale[i] = group.scale * weight[i];
     offset[i] = bias[i] + (shift[i] - group.mean) * scale[i];
   }
-  place.ForEach(input.x, [&](int64_t index, const P& x) {
-    P y;
+  const float per_unit = output.fp8_scale != nullptr ? 1 / *output.fp8_scale : 1;
+  const bool is_fp8 = output.fp8_scale != nullptr;
+  void* first = place.FirstIn(output.y, place.pixel_packs, place.column);
+  if (is_fp8)
+    first =
+        place.template FirstIn<Pack<uint8_t, P::kSize>>(output.y, place.pixel_packs, place.column);
+  place.ForEach(place.FirstIn(input.x, place.pixel_packs, place.column), place.pixel_packs,
+                [&](int index, const P& x) {
+                  float y[P::kSize];
 #pragma unroll
-    for (int i = 0; i < P::kSize; ++i) {
-      const float normal = x[i] * scale[i] + offset[i];
-      y.Set(i, output.silu ? Silu(normal) : normal);
-    }
-    Store(y, output.y, index);
-  });
+                  for (int i = 0; i < P::kSize; ++i) {
+                    const float normal = x[i] * scale[i] + offset[i];
+                    y[i] = (output.silu ? Silu(normal) : normal) * per_unit;
+                  }
+                  is_fp8 ? StoreFp8(y, first, index) : Store(P::Of(y), first, index);
+                });
 }
 
 // Calls body(pack, tiling, blocks).
 template <typename Body>
 void WithTiling(const GroupInput& input, const GroupOutput& output, const Body& body) {
-  WithPack(input.element, {input.channels, input.shift.stride},
-           {input.x, input.shift.data, output.weight, output.bias, output.y}, [&](auto pack) {
-             const Tiling tiling = Tile(input, pack.kSize);
-             body(pack, tiling, input.batch * tiling.chunks * tiling.tiles);
-           });
+  WithPack(
+      input.element, {input.channels, input.left_channels, input.shift.stride},
+      {input.x, input.left, input.right, input.shift.data, output.weight, output.bias, output.y},
+      [&](auto pack) {
+        const Tiling tiling = Tile(input, pack.kSize);
+        body(pack, tiling, input.batch * tiling.chunks * tiling.tiles);
+      });
 }
 
 }  // namespace
 
-void GroupMoments(const GroupInput& input, float* scratch, float* moments, Stream stream) {
+void GroupMoments(const GroupInput& input, const MomentTable& table, float* scratch,
+                  Stream stream) {
   auto* chunk_sums = reinterpret_cast<Sums*>(scratch);
   WithTiling(input, {}, [&](auto pack, const Tiling& tiling, int64_t blocks) {
-    Launch(SumChunksKernel<decltype(pack)>, blocks, stream, input, tiling, chunk_sums);
-    Launch(MomentsKernel, DivideUp(input.batch * input.groups, kWarps), stream, input, tiling,
-           chunk_sums, moments);
+    Launch(SumChunksKernel<decltype(pack)>, {blocks}, stream, input, tiling, MomentTable(),
+           chunk_sums);
+    Launch(MomentsKernel, {DivideUp(input.batch * input.groups, kWarps)}, stream, input, tiling,
+           table, chunk_sums);
   });
 }
 
-void GroupNormApply(const GroupInput& input, const GroupStatistics& statistics,
-                    const GroupOutput& output, Stream stream) {
-  Sums* const no_sums = nullptr;
-  WithTiling(input, output, [&](auto pack, const Tiling& tiling, int64_t blocks) {
-    Launch(NormaliseKernel<decltype(pack)>, blocks, stream, input, tiling, no_sums, statistics,
-           output);
-  });
-}
-
-void GroupNorm(const GroupInput& input, float* scratch, const GroupOutput& output, Stream stream) {
+void GroupNorm(const GroupInput& input, const MomentTable& table, float* scratch,
+               const GroupOutput& output, Stream stream) {
   auto* chunk_sums = reinterpret_cast<Sums*>(scratch);
   WithTiling(input, output, [&](auto pack, const Tiling& tiling, int64_t blocks) {
-    Launch(SumChunksKernel<decltype(pack)>, blocks, stream, input, tiling, chunk_sums);
-    Launch(NormaliseKernel<decltype(pack)>, blocks, stream, input, tiling, chunk_sums,
-           GroupStatistics(), output);
+    using P = decltype(pack);
+    if (table.data == nullptr || table.age != MomentAge::kFresh)
+      Launch(SumChunksKernel<P>, {blocks}, stream, input, tiling, table, chunk_sums);
+    Launch(NormaliseKernel<P>, {blocks}, stream, input, tiling, table, chunk_sums, output);
   });
 }
 

@@ -10,7 +10,21 @@ namespace tessera::kernels::gpu {
 
 enum class Element : uint8_t { kFp32, kFp16, kBf16 };
 
+// Where a band's group norm takes its statistics from.
+enum class MomentAge : uint8_t {
+  kFresh,      // The table, which is of this step.
+  kStale,      // Its own moments, and the other bands' of the previous step.
+  kCorrected,  // All of the previous step, moved as far as its own have since.
+};
+
 using Stream = void*;  // A cudaStream_t.
+
+// A row for each sample, `stride` elements after the one before.
+template <typename T>
+struct PerSample {
+  const T* data = nullptr;
+  int64_t stride = 0;
+};
 
 // y = the first half of each row of x times GELU of the second.
 struct GegluArguments {
@@ -33,17 +47,72 @@ struct AddBiasArguments {
 };
 void AddBias(const AddBiasArguments& arguments, Stream stream);
 
-struct LayerNormArguments {
+// Copies blocks of [batch, rows, row_bytes], none of which overlaps another's destination.
+struct CopyArguments {
+  static constexpr int kMostBlocks = 6;
+
+  struct Block {
+    int64_t batch;
+    int64_t rows;
+    int64_t row_bytes;
+    void* to;
+    const void* from;       // Null for zeros.
+    int64_t to_strides[2];  // Between samples and between rows, in bytes.
+    int64_t from_strides[2];
+  };
+
+  int count;
+  Block blocks[kMostBlocks];
+};
+void CopyBlocks(const CopyArguments& arguments, Stream stream);
+
+// With the prediction p = unprompted + guidance (prompted - unprompted):
+//   next = weights[0] latents + weights[1] p + weights[2] extra
+//   estimate = weights[3] latents + weights[4] p
+struct SamplerArguments {
+  Element element;  // Of the predictions.
+  int64_t values;
+  float guidance;
+  float weights[5];
+  const void* prompted;
+  const void* unprompted;  // Null without guidance.
+  const float* latents;
+  const float* extra;  // Or null.
+  float* next;
+  float* estimate;
+};
+void SamplerStep(const SamplerArguments& arguments, Stream stream);
+
+// y = x normalised along each row, times (weight + weight_offset), plus bias.
+struct RowNormArguments {
   Element element;
   int64_t rows;
+  int64_t sample_rows;
   int64_t channels;
   float epsilon;
-  const void* x;       // [rows, channels]
-  const void* weight;  // [channels]
-  const void* bias;    // [channels]
-  void* y;             // [rows, channels]
+  bool centred;  // A layer norm, or else an RMS norm.
+  float weight_offset;
+  const void* x;           // [rows, channels]
+  PerSample<void> weight;  // [rows / sample_rows, channels]
+  PerSample<void> bias;    // Likewise.
+  void* y;                 // Like x.
+  float* scales;           // [rows], or null. With them y is e4m3, as from QuantiseRows.
 };
-void LayerNorm(const LayerNormArguments& arguments, Stream stream);
+void NormaliseRows(const RowNormArguments& arguments, Stream stream);
+
+// In place: each section's RMS norm times its weight, and then RoPE on neighbouring channels.
+struct QkNormArguments {
+  Element element;
+  int64_t rows;
+  int64_t sections;
+  int64_t channels;  // Of a section. The row's stride and this are multiples of 8.
+  float epsilon;
+  void* x;  // [rows, sections, channels]. All pointers are aligned to 16 bytes.
+  int64_t row_stride;
+  const void* weight;  // [sections, channels]
+  const float* turns;  // [rows, channels / 2, 2]: cosines and sines. Or null.
+};
+void NormaliseQk(const QkNormArguments& arguments, Stream stream);
 
 inline constexpr float kLargestFp8 = 448;
 inline constexpr float kLeastFp8Scale = 1e-20F;  // For a row of zeros.
@@ -59,14 +128,7 @@ struct QuantiseRowsArguments {
 void QuantiseRows(const QuantiseRowsArguments& arguments, Stream stream);
 
 inline constexpr int64_t kMaxChannelsPerGroup = 128;
-inline constexpr int64_t kScratchPerGroup = 1024;
-
-// A row for each sample, `stride` elements after the one before.
-template <typename T>
-struct PerSample {
-  const T* data = nullptr;
-  int64_t stride = 0;
-};
+inline constexpr int64_t kScratchPerGroup = 1026;
 
 // What is normalised: x + shift.
 struct GroupInput {
@@ -75,29 +137,40 @@ struct GroupInput {
   int64_t pixels;
   int64_t channels;
   int64_t groups;
-  const void* x;          // [batch, pixels, channels]
+  void* x;                // [batch, pixels, channels]
   PerSample<void> shift;  // [batch, channels], or null.
+  // If these are given, x is first made of them: of `left_channels`, and of the rest.
+  const void* left = nullptr;
+  const void* right = nullptr;
+  int64_t left_channels = 0;
 };
 
 struct GroupOutput {
   float epsilon;
   bool silu;
-  const void* weight;  // [channels]
-  const void* bias;    // [channels]
-  void* y;             // Like x.
+  const void* weight;      // [channels]
+  const void* bias;        // [channels]
+  void* y;                 // Like x.
+  const float* fp8_scale;  // [1], or null. With it y is e4m3, in units of it.
 };
 
-struct GroupStatistics {
-  PerSample<float> mean;      // [batch, groups]
-  PerSample<float> variance;  // [batch, groups]
+// See BandMoments in ops.h.
+struct MomentTable {
+  float* data = nullptr;  // [bands, batch, 2, groups]
+  int64_t band_stride;
+  int64_t sample_stride;
+  int bands;
+  int band;
+  float share;
+  MomentAge age;
 };
 
-// scratch: [batch, groups, kScratchPerGroup], aligned to 8 bytes. moments: [batch, 2, groups].
-void GroupMoments(const GroupInput& input, float* scratch, float* moments, Stream stream);
-void GroupNormApply(const GroupInput& input, const GroupStatistics& statistics,
-                    const GroupOutput& output, Stream stream);
-// Both halves, in two launches where they take three.
-void GroupNorm(const GroupInput& input, float* scratch, const GroupOutput& output, Stream stream);
+// scratch: [batch, groups, kScratchPerGroup], aligned to 8 bytes. Each takes two launches, but one
+// with a fresh table. Without a table the statistics are x's own.
+void GroupNorm(const GroupInput& input, const MomentTable& table, float* scratch,
+               const GroupOutput& output, Stream stream);
+// Writes the band's entry.
+void GroupMoments(const GroupInput& input, const MomentTable& table, float* scratch, Stream stream);
 
 // The shape of what EncodeLevels in ops.h reads and writes.
 struct LevelFormat {

@@ -108,6 +108,7 @@ __device__ Range RangeOverWarp(const float (&values)[kRun], float deviations) {
 template <typename P>
 __global__ void __launch_bounds__(kThreads)
     EncodeLevelsKernel(LevelRows rows, float deviations, const void* x, uint8_t* encoded) {
+  AwaitEarlierKernels();
   if (WarpInGrid() >= rows.warps) return;
   const LaneRun run(rows);
   float values[kRun];
@@ -140,6 +141,7 @@ __global__ void __launch_bounds__(kThreads)
 template <typename P>
 __global__ void __launch_bounds__(kThreads)
     DecodeLevelsKernel(LevelRows rows, const uint8_t* encoded, void* x) {
+  AwaitEarlierKernels();
   if (WarpInGrid() >= rows.warps) return;
   const LaneRun run(rows);
   const float least = __uint_as_float(static_cast<uint32_t>(ReadBytes(encoded + run.least_at, 4)));
@@ -165,7 +167,7 @@ void EncodeLevels(const LevelFormat& format, float deviations, const void* x, ui
                   Stream stream) {
   const LevelRows rows(format);
   WithPack(format.element, {format.values}, {x}, [&](auto pack) {
-    Launch(EncodeLevelsKernel<decltype(pack)>, DivideUp(rows.warps, kWarps), stream, rows,
+    Launch(EncodeLevelsKernel<decltype(pack)>, {DivideUp(rows.warps, kWarps)}, stream, rows,
            deviations, x, encoded);
   });
 }
@@ -173,8 +175,8 @@ void EncodeLevels(const LevelFormat& format, float deviations, const void* x, ui
 void DecodeLevels(const LevelFormat& format, const uint8_t* encoded, void* x, Stream stream) {
   const LevelRows rows(format);
   WithPack(format.element, {format.values}, {x}, [&](auto pack) {
-    Launch(DecodeLevelsKernel<decltype(pack)>, DivideUp(rows.warps, kWarps), stream, rows, encoded,
-           x);
+    Launch(DecodeLevelsKernel<decltype(pack)>, {DivideUp(rows.warps, kWarps)}, stream, rows,
+           encoded, x);
   });
 }
 

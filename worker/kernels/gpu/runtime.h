@@ -1,30 +1,34 @@
 // What the fused operations need of the current GPU besides the kernels.
 #pragma once
 
-#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
 
-#include "worker/kernels/gpu/kernels.h"
+#include <c10/core/DeviceType.h>
+
+#include "worker/kernels/gpu/product.h"
 
 namespace tessera::kernels::gpu {
 
+// Where the kernels run. Empty in a build that has none.
+std::optional<c10::DeviceType> DeviceType();
+
+// The card and the versions of all that computes on it.
+std::string DescribeCard();
+int Multiprocessors();
+
 Stream CurrentStream();
+bool IsCapturing();
 
-// y = x weight' + bias + residual, all contiguous.
-struct ProductArguments {
-  Element element;
-  int64_t rows;
-  int64_t in;
-  int64_t out;
-  const void* x;         // [rows, in]
-  const void* weight;    // [out, in]
-  const void* bias;      // [out], or null.
-  const void* residual;  // [rows, out], or null.
-  void* y;               // [rows, out], apart from all the others.
-};
+// The card's time for one call of `work` among several that are queued back to back. It waits for
+// the stream.
+double Seconds(const std::function<void()>& work);
 
-// Queues one cuBLASLt product on the current stream, or returns false where it has none for these
-// sizes and addresses. The first of a shape outside a graph's capture waits for the stream, to
-// time the algorithms.
-[[nodiscard]] bool Multiply(const ProductArguments& arguments);
+// cuBLASLt multiplies with a bias and a residual, and nothing else of a Product.
+inline constexpr int kLibraryAlgorithms = 6;
+bool LibraryTakes(const Product& product);
+// With one of the algorithms that it offers for these sizes. False if it has no such one.
+[[nodiscard]] bool MultiplyInLibrary(const Product& product, int algorithm);
 
 }  // namespace tessera::kernels::gpu

@@ -6,18 +6,16 @@
 #include <cstdint>
 #include <cstring>
 #include <initializer_list>
-#include <limits>
-#include <stdexcept>
-#include <string>
+#include <type_traits>
 
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
+#include <cuda_fp8.h>
 
-#include "worker/kernels/gpu/kernels.h"
+#include "worker/kernels/gpu/launch.h"
 
 namespace tessera::kernels::gpu {
 
-inline constexpr int kThreads = 256;  // In every kernel's block.
 inline constexpr int kLanes = 32;
 inline constexpr int kWarps = kThreads / kLanes;
 inline constexpr int kPackBytes = 16;
@@ -25,7 +23,15 @@ inline constexpr int kPackBytes = 16;
 // Neighbouring elements that one instruction loads or stores.
 template <typename T, int Size>
 struct alignas(sizeof(T) * Size) Pack {
+  using Value = T;
   static constexpr int kSize = Size;
+
+  __device__ static Pack Of(const float (&values)[Size]) {
+    Pack pack;
+#pragma unroll
+    for (int i = 0; i < Size; ++i) pack.Set(i, values[i]);
+    return pack;
+  }
 
   __device__ float operator[](int i) const { return static_cast<float>(values[i]); }
   __device__ void Set(int i, float value) { values[i] = static_cast<T>(value); }
@@ -58,6 +64,25 @@ __device__ void Store(const P& pack, void* base, int64_t index) {
   }
 }
 
+// Stores a pack's worth of values as e4m3, those beyond its range as its largest.
+template <int Size>
+__device__ void StoreFp8(const float (&values)[Size], void* base, int64_t index) {
+  Pack<std::conditional_t<Size == 1, uint8_t, uint16_t>, (Size + 1) / 2> pairs;
+#pragma unroll
+  for (int i = 0; i < Size; i += 2) {
+    pairs.values[i / 2] =
+        __nv_cvt_float2_to_fp8x2({values[i], values[(i + 1) % Size]}, __NV_SATFINITE, __NV_E4M3);
+  }
+  Store(pairs, base, index);
+}
+
+// Every thread calls it before it touches global memory: see Launch.
+__device__ inline void AwaitEarlierKernels() {
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
+#endif
+}
+
 __device__ inline int Thread() { return static_cast<int>(threadIdx.x); }
 __device__ inline int Lane() { return Thread() % kLanes; }
 __device__ inline int Warp() { return Thread() / kLanes; }
@@ -78,8 +103,6 @@ __device__ inline float SumOverWarp(float value) {
   return ReduceOverWarp(value, [](float a, float b) { return a + b; });
 }
 
-inline int64_t DivideUp(int64_t count, int64_t step) { return (count + step - 1) / step; }
-
 // Calls body(P()) with the widest Pack of `element` whose size divides all of `counts` and to
 // which all of `pointers` are aligned.
 template <typename Body>
@@ -99,24 +122,6 @@ void WithPack(Element element, std::initializer_list<int64_t> counts,
       return with_type(__half());
     case Element::kBf16:
       return with_type(__nv_bfloat16());
-  }
-}
-
-template <typename... Parameters>
-void Launch(void (*kernel)(Parameters...), int64_t blocks, Stream stream,
-            const Parameters&... arguments) {
-  if (blocks > std::numeric_limits<int32_t>::max()) {
-    throw std::length_error("a kernel needs " + std::to_string(blocks) + " blocks, over 2^31 - 1");
-  }
-  cudaLaunchConfig_t config = {};
-  config.gridDim.x = static_cast<unsigned>(blocks);
-  config.gridDim.y = config.gridDim.z = 1;
-  config.blockDim.x = kThreads;
-  config.blockDim.y = config.blockDim.z = 1;
-  config.stream = static_cast<cudaStream_t>(stream);
-  const cudaError_t error = cudaLaunchKernelEx(&config, kernel, arguments...);
-  if (error != cudaSuccess) {
-    throw std::runtime_error(std::string("cannot launch a kernel: ") + cudaGetErrorString(error));
   }
 }
 

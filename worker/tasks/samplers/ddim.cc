@@ -19,6 +19,13 @@ class DdimSampler final : public PathSampler {
                                  level(step).NoisePart(latents, prediction, prediction_kind()));
   }
 
+  std::optional<LinearStep> LinearStepAt(int step) const override {
+    const auto [signal, noise] = targets_.at(step);
+    const Blend next =
+        EstimateBlend(step) * signal + level(step).NoiseBlend(prediction_kind()) * noise;
+    return Linear(step, next, /*extra=*/0, /*draws_noise=*/false);
+  }
+
  private:
   std::vector<NoiseLevel> targets_;
 };

@@ -30,16 +30,30 @@ class EulerSampler final : public PathSampler {
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
                      const NoiseSource& noise) override {
     const auto from = static_cast<float>(level(step).noise);
-    const auto to = static_cast<float>(level(step + 1).noise);
+    const auto [kept, fresh] = NoiseAfter(step);
     const at::Tensor slope = (latents - Estimate(latents, prediction, step)).div_(from);
-    if (!ancestral_) return latents + slope * (to - from);
-    const float fresh = std::sqrt(to * to * (from * from - to * to) / (from * from));
-    // Rounding can take the difference below 0, where diffusers gives NaN.
-    const float kept = std::sqrt(std::max(to * to - fresh * fresh, 0.0F));
-    return (latents + slope * (kept - from)).add_(noise(), fresh);
+    const at::Tensor next = latents + slope * (kept - from);
+    return ancestral_ ? next.add_(noise(), fresh) : next;
+  }
+
+  std::optional<LinearStep> LinearStepAt(int step) const override {
+    const auto [kept, fresh] = NoiseAfter(step);
+    const double share = kept / level(step).noise;
+    return Linear(step, Blend{.latents = share} + EstimateBlend(step) * (1 - share), fresh,
+                  /*draws_noise=*/ancestral_);
   }
 
  private:
+  // The sigma that a step goes down to, and that of the noise which it then adds.
+  std::pair<float, float> NoiseAfter(int step) const {
+    const auto from = static_cast<float>(level(step).noise);
+    const auto to = static_cast<float>(level(step + 1).noise);
+    if (!ancestral_) return {to, 0};
+    const float fresh = std::sqrt(to * to * (from * from - to * to) / (from * from));
+    // Rounding can take the difference below 0, where diffusers gives NaN.
+    return {std::sqrt(std::max(to * to - fresh * fresh, 0.0F)), fresh};
+  }
+
   double initial_spread_;
   bool ancestral_;
 };

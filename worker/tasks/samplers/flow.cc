@@ -33,6 +33,10 @@ class FlowSampler final : public Sampler {
     return at::add(latents, prediction, noises_[step + 1] - noises_[step]);
   }
 
+  std::optional<LinearStep> LinearStepAt(int step) const override {
+    return LinearStep{{.latents = 1, .prediction = noises_[step + 1] - noises_[step]}};
+  }
+
  private:
   std::vector<float> noises_;
   std::vector<float> timesteps_;

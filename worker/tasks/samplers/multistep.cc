@@ -42,6 +42,15 @@ class MultistepSampler final : public PathSampler {
     return Move(step, plan_.predictors.at(step), /*later=*/{});
   }
 
+  std::optional<LinearStep> LinearStepAt(int step) const override {
+    if (!plan_.correctors.empty()) return std::nullopt;
+    const double noise_kept = level(step + 1).noise / level(step).noise;
+    const double constant = level(step + 1).signal - noise_kept * level(step).signal;
+    const double earlier = constant * plan_.predictors.at(step).earlier;
+    return Linear(step, Blend{.latents = noise_kept} + EstimateBlend(step) * (constant - earlier),
+                  earlier, /*draws_noise=*/false);
+  }
+
  private:
   at::Tensor Move(int step, const EstimateWeights& weights, const at::Tensor& later) const {
     at::Tensor constant = own_;

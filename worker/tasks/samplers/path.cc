@@ -34,6 +34,30 @@ at::Tensor NoiseLevel::NoisePart(const at::Tensor& latents, const at::Tensor& pr
   return (latents * (noise / (spread * spread))).add_(prediction, signal / spread);
 }
 
+Blend NoiseLevel::CleanBlend(Prediction kind) const {
+  if (kind == Prediction::kSample) return {0, 1};
+  if (kind == Prediction::kEpsilon) return {1 / signal, -noise / signal};
+  const double spread = std::hypot(signal, noise);
+  return {signal / (spread * spread), -noise / spread};
+}
+
+Blend NoiseLevel::NoiseBlend(Prediction kind) const {
+  if (kind == Prediction::kEpsilon) return {0, 1};
+  if (kind == Prediction::kSample) return {1 / noise, -signal / noise};
+  const double spread = std::hypot(signal, noise);
+  return {noise / (spread * spread), signal / spread};
+}
+
+std::optional<LinearStep> PathSampler::Linear(int step, Blend next, double extra,
+                                              bool draws_noise) const {
+  if (path_.clip) return std::nullopt;
+  const Blend estimate = EstimateBlend(step);
+  return LinearStep{{static_cast<float>(next.latents), static_cast<float>(next.prediction),
+                     static_cast<float>(extra), static_cast<float>(estimate.latents),
+                     static_cast<float>(estimate.prediction)},
+                    draws_noise};
+}
+
 at::Tensor PathSampler::AddNoise(const at::Tensor& clean, const at::Tensor& unit_noise,
                                  int step) const {
   return level(step).Mix(clean, unit_noise);

@@ -12,6 +12,17 @@ namespace tessera::tasks {
 
 enum class Prediction : uint8_t { kEpsilon, kVelocity, kSample };
 
+// So many times the latents, plus so many times the prediction.
+struct Blend {
+  Blend operator*(double factor) const { return {latents * factor, prediction * factor}; }
+  Blend operator+(const Blend& other) const {
+    return {latents + other.latents, prediction + other.prediction};
+  }
+
+  double latents = 0;
+  double prediction = 0;
+};
+
 // How noisy latents are: they equal signal * clean + noise * unit noise.
 struct NoiseLevel {
   // The level of unit variance at which the signal has this share of it.
@@ -25,6 +36,10 @@ struct NoiseLevel {
                        Prediction kind) const;
   at::Tensor NoisePart(const at::Tensor& latents, const at::Tensor& prediction,
                        Prediction kind) const;
+
+  // The same two, as weights.
+  Blend CleanBlend(Prediction kind) const;
+  Blend NoiseBlend(Prediction kind) const;
 
   double signal;
   double noise;
@@ -53,6 +68,9 @@ class PathSampler : public Sampler {
  protected:
   const NoiseLevel& level(int step) const { return path_.levels.at(step); }
   Prediction prediction_kind() const { return path_.prediction; }
+  Blend EstimateBlend(int step) const { return level(step).CleanBlend(path_.prediction); }
+  // Empty if estimates are clipped.
+  std::optional<LinearStep> Linear(int step, Blend next, double extra, bool draws_noise) const;
 
  private:
   SamplerPath path_;

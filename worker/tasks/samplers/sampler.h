@@ -1,14 +1,24 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <vector>
 
 #include <ATen/ATen.h>
+
+#include "worker/kernels/ops.h"
 
 namespace tessera::tasks {
 
 // Returns the next unit noise, shaped like the latents.
 using NoiseSource = std::function<at::Tensor()>;
+
+// A step that is a weighted sum, and so one kernel.
+struct LinearStep {
+  kernels::StepWeights weights;
+  // The extra term is fresh noise, or else the previous step's estimate.
+  bool draws_noise = false;
+};
 
 // Takes one picture from noise to clean latents. Tensors are fp32, of any shape and on any device,
 // and no call waits for that device. `step` indexes timesteps().
@@ -31,6 +41,9 @@ class Sampler {
   // may overwrite the arguments and the result afterwards.
   virtual at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
                              const NoiseSource& noise) = 0;
+  // What Advance does, to within rounding. A sampler has one for every step or for none, and a run
+  // that uses them does not call Advance.
+  virtual std::optional<LinearStep> LinearStepAt(int /*step*/) const { return std::nullopt; }
 };
 
 }  // namespace tessera::tasks

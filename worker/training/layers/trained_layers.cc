@@ -37,8 +37,9 @@ class TrainedLinear final : public nn::Linear {
   TrainedLinear(Operations& operations, LayerTensors tensors, const Spec& spec)
       : operations_(operations), tensors_(std::move(tensors)), spec_(spec) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
+  at::Tensor Forward(const nn::Activations& input, nn::Step& /*step*/,
                      const nn::Epilogue& epilogue) const override {
+    const at::Tensor& x = input.values;
     const auto& [weight, bias, down, up] = tensors_;
     const bool is_shared = !spec_.per_pixel;
     at::Tensor y = operations_.Product(x, weight, bias, is_shared);
@@ -50,6 +51,7 @@ class TrainedLinear final : public nn::Linear {
       }
       y = y + (sections.size() == 1 ? sections[0] : at::cat(sections, -1));
     }
+    TORCH_CHECK(!epilogue.gate.defined(), "a gated layer cannot be trained");
     return Plus(Activated(operations_, y, spec_.activation), epilogue.residual);
   }
 
@@ -64,8 +66,9 @@ class TrainedConv final : public nn::Conv {
   TrainedConv(Operations& operations, LayerTensors tensors, const Spec& spec)
       : operations_(operations), tensors_(std::move(tensors)), spec_(spec) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/,
+  at::Tensor Forward(const nn::Activations& input, nn::Step& /*step*/,
                      const nn::Epilogue& epilogue) const override {
+    const at::Tensor& x = input.values;
     const auto& [weight, bias, down, up] = tensors_;
     // The kernel pads opposite sides alike.
     const auto [top, bottom, left, right] = spec_.padding;
@@ -92,7 +95,8 @@ class TrainedGroupNorm final : public nn::GroupNorm {
   TrainedGroupNorm(Operations& operations, kernels::GroupNormParameters parameters)
       : operations_(operations), parameters_(std::move(parameters)) {}
 
-  at::Tensor Forward(const at::Tensor& x, nn::Step& /*step*/, const Fused& fused) const override {
+  nn::Activations Forward(const at::Tensor& x, nn::Step& /*step*/,
+                          const Fused& fused) const override {
     const at::Tensor shifted =
         fused.shift.defined() ? x + fused.shift.unsqueeze(1).unsqueeze(1) : x;
     return Activated(operations_, operations_.GroupNorm(shifted, parameters_),
@@ -109,7 +113,7 @@ class TrainedLayerNorm final : public nn::LayerNorm {
   TrainedLayerNorm(Operations& operations, LayerTensors tensors, double epsilon)
       : operations_(operations), tensors_(std::move(tensors)), epsilon_(epsilon) {}
 
-  at::Tensor Forward(const at::Tensor& x) const override {
+  nn::Activations Forward(const at::Tensor& x, nn::Precision /*precision*/) const override {
     return operations_.LayerNorm(x, tensors_.weight, tensors_.bias, epsilon_);
   }
 

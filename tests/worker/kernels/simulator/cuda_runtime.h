@@ -6,10 +6,12 @@
 #include <cmath>
 
 #include "tests/worker/kernels/simulator/grid.h"
+#include "tests/worker/kernels/simulator/launches.h"
 
 // NOLINTBEGIN(bugprone-reserved-identifier, readability-identifier-naming): the names are CUDA's.
 #define __global__
 #define __device__
+#define __grid_constant__
 #define __launch_bounds__(...)
 #define __shared__ static  // One block runs at a time.
 
@@ -21,6 +23,10 @@ struct dim3 {
 
 struct alignas(16) uint4 {
   unsigned x, y, z, w;
+};
+
+struct float2 {
+  float x, y;
 };
 
 inline void __syncthreads() { tessera::testing::simulator::AwaitBlock(); }
@@ -43,10 +49,34 @@ using cudaStream_t = void*;
 enum cudaError_t { cudaSuccess, cudaErrorInvalidConfiguration };
 inline const char* cudaGetErrorString(cudaError_t /*error*/) { return "invalid configuration"; }
 
+// A card of no capability, whose launches have no attributes.
+enum cudaDeviceAttr {
+  cudaDevAttrComputeCapabilityMajor,
+  cudaDevAttrComputeCapabilityMinor,
+  cudaDevAttrMultiProcessorCount
+};
+inline cudaError_t cudaGetDevice(int* /*device*/) { return cudaSuccess; }
+inline cudaError_t cudaDeviceGetAttribute(int* /*value*/, cudaDeviceAttr /*attribute*/,
+                                          int /*device*/) {
+  return cudaSuccess;
+}
+
+enum { cudaLaunchAttributeProgrammaticStreamSerialization, cudaLaunchAttributeClusterDimension };
+struct cudaLaunchAttribute {
+  int id;
+  struct {
+    int programmaticStreamSerializationAllowed;
+    dim3 clusterDim;
+  } val;
+};
+
 struct cudaLaunchConfig_t {
   dim3 gridDim;
   dim3 blockDim;
+  int dynamicSmemBytes;
   cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  int numAttrs;
 };
 
 template <typename... Parameters>
@@ -57,6 +87,7 @@ cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(
   if (grid.x == 0 || block.x == 0 || block.x > 1024 || grid.y * grid.z * block.y * block.z != 1) {
     return cudaErrorInvalidConfiguration;
   }
+  ++tessera::testing::simulator::launches;
   tessera::testing::simulator::RunGrid(grid.x, block.x, [&] { kernel(arguments...); });
   return cudaSuccess;
 }

@@ -1,0 +1,149 @@
+#include "worker/engine/tuned_kernels.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <filesystem>
+#include <stdexcept>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "common/log.h"
+#include "worker/kernels/fused_ops.h"
+#include "worker/kernels/gpu/runtime.h"
+#include "worker/tasks/blueprint.h"
+#include "worker/tasks/diffusion_task.h"
+
+namespace tessera::engine {
+namespace {
+
+using kernels::Form;
+
+std::unique_ptr<kernels::Tuner> latest_tuner;
+
+bool HasLayer(const tasks::Blueprint& model, LayerShape::Kind kind) {
+  const auto has = [kind](const tasks::Blueprint::Shared& shared) {
+    return std::ranges::any_of(shared.network.segments, [kind](const SegmentShape& segment) {
+      return std::ranges::count(segment.layers, kind, &LayerShape::kind) > 0;
+    });
+  };
+  return has(model.stepped) || (model.decoder && has(*model.decoder));
+}
+
+bool IsNeeded(Form form, const Setup& setup, const tasks::Blueprint& model) {
+  switch (form) {
+    case Form::kGroupNorm:
+      return HasLayer(model, LayerShape::Kind::kGroupNorm);
+    case Form::kQkNorm:
+      return HasLayer(model, LayerShape::Kind::kRmsNorm);
+    case Form::kQuantise:
+      return setup.quantize == Quantize::kFp8;
+    case Form::kHopperLinear:
+      return setup.dtype != Dtype::kFp32;
+    case Form::kHopperConv:
+      return setup.dtype != Dtype::kFp32 && HasLayer(model, LayerShape::Kind::kConv);
+    case Form::kHopperAttention:
+      return setup.dtype != Dtype::kFp32 && model.description.product != tasks::Product::kText;
+    case Form::kEpilogue:
+    case Form::kSampler:
+      return model.description.product != tasks::Product::kText;
+    case Form::kCopy:
+      return setup.layout.mesh.group_size() > 1;
+    case Form::kWire:
+      return setup.layout.wire != Wire::kNone;
+    default:
+      return true;
+  }
+}
+
+std::filesystem::path CacheFolder() {
+  const auto variable = [](const char* name) {
+    const char* value = std::getenv(name);
+    return std::filesystem::path(value != nullptr ? value : "");
+  };
+  if (!variable("TESSERA_CACHE").empty()) return variable("TESSERA_CACHE");
+  if (!variable("XDG_CACHE_HOME").empty()) return variable("XDG_CACHE_HOME") / "tessera";
+  return "/" / variable("HOME") / ".cache/tessera";
+}
+
+// Named for the card and the libraries, so that a change in any of them starts a new one.
+std::filesystem::path ChoicesFile() {
+  std::string name;
+  for (const char letter : kernels::gpu::DescribeCard()) {
+    if (letter != ',') name += absl::ascii_isalnum(letter) || letter == '.' ? letter : '-';
+  }
+  return CacheFolder() / "kernels" / (name + ".txt");
+}
+
+}  // namespace
+
+at::ScalarType ScalarTypeOf(Dtype dtype) {
+  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
+}
+
+std::unique_ptr<Device> OpenDevice(const Setup& setup) {
+  return setup.device == DeviceKind::kCuda
+             ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes, setup.quantize)
+             : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size());
+}
+
+bool UsesFusedKernels(const Setup& setup) {
+  return setup.kernels == Kernels::kFused &&
+         kernels::gpu::DeviceType() == (setup.device == DeviceKind::kCuda ? at::kCUDA : at::kCPU);
+}
+
+kernels::Forms FormsFor(const Setup& setup, const tasks::Blueprint& model) {
+  kernels::Forms forms;
+  for (const auto& [form, name] : kernels::kFormNames) {
+    if (UsesFusedKernels(setup) && IsNeeded(form, setup, model) &&
+        !setup.left_out.contains(std::string(name))) {
+      forms.insert(form);
+    }
+  }
+  return forms;
+}
+
+std::vector<kernels::Comparison> CompareForm(Form form, const Setup& setup, at::Device device,
+                                             bool timed) {
+  const at::TensorOptions options = at::dtype(ScalarTypeOf(setup.dtype)).device(device);
+  std::vector<kernels::Comparison> comparisons = kernels::CompareWithReference(
+      form, {.tensors = options, .fp8 = setup.quantize == Quantize::kFp8, .timed = timed});
+  const at::ScalarType wide = tasks::AutoencoderDtype(/*overflows_fp16=*/true, options);
+  if (wide == options.dtype()) return comparisons;
+  for (kernels::Comparison& comparison :
+       kernels::CompareWithReference(form, {.tensors = options.dtype(wide), .timed = timed})) {
+    comparisons.push_back(std::move(comparison));
+  }
+  return comparisons;
+}
+
+TunedKernels::TunedKernels(const Setup& setup, const tasks::Blueprint& model, Device& device,
+                           Reporter& reporter) {
+  if (setup.kernels == Kernels::kFused && device.id().is_cuda() && !UsesFusedKernels(setup))
+    Warn("this build has no fused kernels, and is slower for it: build with -DTESSERA_NVCC=PATH");
+  const kernels::Forms forms = FormsFor(setup, model);
+  if (forms.empty()) return;
+  for (const auto& [form, name] : kernels::kFormNames) {
+    if (!forms.contains(form)) continue;
+    reporter.OnCheck(std::string(name));
+    for (const kernels::Comparison& each : CompareForm(form, setup, device.id(), /*timed=*/false)) {
+      if (each.agrees()) continue;
+      throw std::runtime_error(absl::StrFormat(
+          "the fused form %s disagrees with the reference: %s is off by %.2g, and %.2g is allowed",
+          std::string(name), each.layer, each.error, each.tolerance));
+    }
+  }
+  reporter.OnCheck("");
+  latest_tuner = std::make_unique<kernels::Tuner>(kernels::Tuner::Options{
+      .file = ChoicesFile(),
+      .seconds = kernels::gpu::Seconds,
+      .can_time = [] { return !kernels::gpu::IsCapturing(); },
+      .around_trials = [&device](const auto& trials) { device.Uncounted(trials); },
+      .warn = [](const std::string& message) { Warn(message); }});
+  in_use_.emplace(device.id().type(), std::make_unique<kernels::FusedOps>(forms, *latest_tuner));
+}
+
+const kernels::Tuner* TunedKernels::LatestTuner() { return latest_tuner.get(); }
+
+}  // namespace tessera::engine

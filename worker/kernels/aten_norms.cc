@@ -1,0 +1,150 @@
+// The norms in plain ATen.
+#include <c10/core/GradMode.h>
+
+#include "worker/kernels/aten_ops.h"
+
+namespace tessera::kernels {
+namespace {
+
+// [batch, pixels, channels] to [batch, channels], fp32.
+at::Tensor MeanSquare(const at::Tensor& pixels) {
+  // On a GPU the norm needs no fp32 copy; on a CPU it is slow across rows.
+  if (pixels.is_cpu()) return pixels.to(at::kFloat).square().mean(1);
+  return at::linalg_vector_norm(pixels, 2, 1, /*keepdim=*/false, at::kFloat).square() /
+         pixels.size(1);
+}
+
+// The means of x + shift and of its square: [batch, 2, groups].
+at::Tensor OwnMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
+  const at::Tensor pixels = x.flatten(1, 2);
+  at::Tensor mean = pixels.mean(1, /*keepdim=*/false, at::kFloat);
+  at::Tensor mean_square = MeanSquare(pixels);
+  if (shift.defined()) {
+    const at::Tensor shifted_mean = mean + shift;
+    mean_square = at::addcmul(mean_square, shift, mean + shifted_mean);
+    mean = shifted_mean;
+  }
+  return at::stack({mean, mean_square}, 1).unflatten(2, {groups, -1}).mean(3);
+}
+
+// Both [batch, groups].
+struct GroupStatistics {
+  explicit GroupStatistics(const at::Tensor& moments)
+      : mean(moments.select(1, 0)), variance(at::addcmul(moments.select(1, 1), mean, mean, -1)) {}
+
+  at::Tensor mean;
+  at::Tensor variance;
+};
+
+GroupStatistics PictureStatistics(const at::Tensor& x, const at::Tensor& shift, int64_t groups,
+                                  const BandMoments& bands) {
+  const auto& [table, band, share, age] = bands;
+  if (table.defined() && age == MomentAge::kFresh) return GroupStatistics(table.sum(0));
+  const at::Tensor own = OwnMoments(x, shift, groups);
+  if (!table.defined()) return GroupStatistics(own);
+  const at::Tensor entry = table[band];
+  if (age == MomentAge::kStale) {
+    entry.copy_(own * share);
+    return GroupStatistics(table.sum(0));
+  }
+  GroupStatistics corrected(table.sum(0) + (own - entry / share));
+  corrected.variance =
+      at::where(corrected.variance < 0, GroupStatistics(own).variance, corrected.variance);
+  entry.copy_(own * share);
+  return corrected;
+}
+
+at::Tensor NormaliseGroups(const at::Tensor& x, const at::Tensor& shift,
+                           const GroupStatistics& statistics,
+                           const GroupNormParameters& parameters) {
+  const auto grouped = [&](const at::Tensor& channels) {
+    return channels.unflatten(-1, {parameters.groups, -1});
+  };
+  // Everything folds into one fp32 scale and offset for each sample and channel.
+  const at::Tensor scale =
+      (statistics.variance.clamp_min(0) + parameters.epsilon).rsqrt().unsqueeze(2) *
+      grouped(parameters.weight);
+  const at::Tensor mean = statistics.mean.unsqueeze(2);
+  const at::Tensor centre = shift.defined() ? mean - grouped(shift) : mean;
+  const at::Tensor offset = PerSample((grouped(parameters.bias) - centre * scale).flatten(1), x);
+  at::Tensor y = at::empty_like(x);
+  if (c10::GradMode::is_enabled())
+    return y.copy_(at::addcmul(offset, x, PerSample(scale.flatten(1), x)));
+  // The same with no fp32 result in between, which autograd cannot follow.
+  return at::addcmul_out(y, offset, x, PerSample(scale.flatten(1), x));
+}
+
+}  // namespace
+
+ScaledTensor AtenOps::LayerNorm(const at::Tensor& x, const at::Tensor& weight,
+                                const at::Tensor& bias, double epsilon, Precision precision) const {
+  const at::Tensor y = at::layer_norm(x, weight.sizes(), weight, bias, epsilon);
+  return precision == Precision::kFp8 ? QuantiseRows(y) : y;
+}
+
+at::Tensor RmsNorm(const at::Tensor& x, double epsilon) {
+  return at::rms_norm(x, {x.size(-1)}, /*weight=*/{}, epsilon);
+}
+
+ScaledTensor AtenOps::ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
+                                    Precision precision) const {
+  const auto& [epsilon, centred, scale, shift] = modulation;
+  const at::Tensor normal =
+      centred ? at::layer_norm(x, {x.size(-1)}, /*weight=*/{}, /*bias=*/{}, epsilon)
+              : RmsNorm(x, epsilon);
+  const at::Tensor y = at::addcmul(PerSample(shift, x), normal, PerSample(scale + 1, x));
+  return precision == Precision::kFp8 ? QuantiseRows(y) : y;
+}
+
+void AtenOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
+                          const at::Tensor& turns) const {
+  at::Tensor sections = x.unflatten(-1, weight.sizes());
+  if (turns.defined()) {
+    sections.copy_(Rotate(RmsNorm(sections, epsilon) * weight, turns.unsqueeze(-2)));
+  } else {
+    at::mul_out(sections, RmsNorm(sections, epsilon), weight);
+  }
+}
+
+at::Tensor GroupNormFp8Scale(const GroupNormParameters& parameters) {
+  constexpr double kDeviations = 128;
+  const at::Tensor largest = at::add(parameters.bias.to(at::kFloat).abs(),
+                                     parameters.weight.to(at::kFloat).abs(), kDeviations)
+                                 .amax(0, /*keepdim=*/true);
+  return (largest / gpu::kLargestFp8).clamp_min_(gpu::kLeastFp8Scale).log2_().ceil_().exp2_();
+}
+
+ScaledTensor AtenOps::GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
+                                const GroupNormFusion& fusion, const BandMoments& bands) const {
+  const auto& [shift, silu, precision] = fusion;
+  // Only on a CPU does ATen's own take channels last. Elsewhere it would transpose there and back.
+  const at::Tensor normal =
+      x.is_cpu() && !bands.table.defined()
+          ? ChannelsLast(
+                at::group_norm(ChannelsFirst(shift.defined() ? x + PerSample(shift, x) : x),
+                               parameters.groups, parameters.weight, parameters.bias,
+                               parameters.epsilon))
+                .contiguous()
+          : NormaliseGroups(x, shift, PictureStatistics(x, shift, parameters.groups, bands),
+                            parameters);
+  const at::Tensor y = Activate(normal, silu ? Activation::kSilu : Activation::kNone);
+  if (precision == Precision::kSame) return y;
+  // Without the clamp, what is too large would become NaN.
+  const at::Tensor units = (y / parameters.fp8_scale).clamp_(-gpu::kLargestFp8, gpu::kLargestFp8);
+  return {units.to(at::kFloat8_e4m3fn), parameters.fp8_scale};
+}
+
+void AtenOps::GroupMoments(const at::Tensor& x, const at::Tensor& shift,
+                           const BandMoments& bands) const {
+  at::Tensor entry = bands.table[bands.band];
+  entry.copy_(OwnMoments(x, shift, entry.size(2)) * bands.share);
+}
+
+JoinedNorm AtenOps::GroupNormOfJoined(const at::Tensor& x, const at::Tensor& skip,
+                                      const GroupNormParameters& parameters,
+                                      const GroupNormFusion& fusion) const {
+  const at::Tensor joined = at::cat({x, skip}, -1);
+  return {joined, GroupNorm(joined, parameters, fusion, {})};
+}
+
+}  // namespace tessera::kernels
