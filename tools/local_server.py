@@ -71,15 +71,11 @@ def held_address() -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def serve(flags: str, http: str = "127.0.0.1:0", programs: Path = BIN) -> Iterator[Server]:
+def serve(flags: str, http: str = "127.0.0.1:0", programs: Path | None = None) -> Iterator[Server]:
     with tempfile.TemporaryDirectory() as folder, open(f"{folder}/log", "w") as log:
         ready = Path(folder) / "ready.json"
-        command = [
-            str(programs / "tessera-server"),
-            *shlex.split(flags),
-            "--ready-file",
-            str(ready),
-        ]
+        server = (programs or BIN) / "tessera-server"
+        command = [str(server), *shlex.split(flags), "--ready-file", str(ready)]
         command += ["--listen", "127.0.0.1:0", "--http", http, "--drain-timeout", "0"]
         with subprocess.Popen(command, stderr=log) as process:
             try:

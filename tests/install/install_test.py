@@ -95,8 +95,8 @@ class Install(unittest.TestCase):
             status = json.loads(run(*server.command("status --json")))
             self.assertEqual(status["model"]["name"], "postcard")
             files = mapped_files(server.pid) + mapped_files(status["workers"][0]["pid"])
-        for file in map(Path, files):
-            self.assertFalse(file.is_relative_to(ROOT) and not file.is_relative_to(TORCH.parent))
+        ours = {file for file in map(Path, files) if not file.is_relative_to(TORCH.parent)}
+        self.assertEqual({file for file in ours if file.is_relative_to(ROOT)}, set())
         borrowed = {file for file in files if re.search("/lib(absl|grpc|icu|upb|webp)", file)}
         self.assertEqual({Path(file).parent for file in borrowed}, {tree / "lib/tessera"})
 

@@ -33,8 +33,8 @@ class SplitDenoiser {
     bool fp8_products = false;
     bool merges_adapters = false;  // Into spare copies of the weights: see nn::Adapter::Reclaim. //
                                    // In the denoiser, but not its controls.
-    Extent typical_extent;          // For `--partition profile`.
-    Replay replay;                  // May be null.
+    Extent typical_extent;         // For `--partition profile`.
+    Replay replay;                 // May be null.
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.
     comm::Timeline* timeline = nullptr;
     std::vector<Control> controls;
