@@ -10,7 +10,7 @@ file(GLOB modules ${tree}/lib/tessera/*.so)
 file(GET_RUNTIME_DEPENDENCIES
   EXECUTABLES ${programs} MODULES ${modules} RESOLVED_DEPENDENCIES_VAR libraries
   PRE_EXCLUDE_REGEXES
-    "^lib(c10|cublas|cudart|cupti|torch)"
+    "^lib(c10|cublas|cudart|cudnn|cupti|torch)"
     # Every host has these, and keeps them patched.
     "^ld-linux" "^lib(c|crypto|dl|gcc_s|m|pthread|resolv|rt|ssl|stdc[+][+]|z)[.]so")
 file(COPY ${libraries} DESTINATION ${tree}/lib/tessera FOLLOW_SYMLINK_CHAIN)

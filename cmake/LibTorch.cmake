@@ -1,5 +1,5 @@
-# Defines `libtorch` and, where that LibTorch has CUDA, `libtorch_cuda`, `cublas_lt`, TESSERA_CUDA
-# and what Nvcc.cmake does.
+# Defines `libtorch` and, where that LibTorch has CUDA, `libtorch_cuda`, `cublas_lt`, perhaps
+# `cudnn`, TESSERA_CUDA and what Nvcc.cmake does.
 #
 # TorchConfig.cmake is not used: it demands nvcc, and it puts LibTorch's old Protobuf headers in
 # front of the system's.
@@ -62,6 +62,13 @@ if(EXISTS ${nvidia_wheels}/cu13/lib/libcublasLt.so.13)
 else()
   target_link_libraries(libtorch_cuda INTERFACE CUDA::cudart)
   target_link_libraries(cublas_lt INTERFACE CUDA::cublasLt)
+endif()
+
+# Only the one that LibTorch loads, since they share a handle.
+if(EXISTS ${nvidia_wheels}/cudnn/lib/libcudnn.so.9)
+  add_library(cudnn INTERFACE)
+  target_include_directories(cudnn SYSTEM INTERFACE ${nvidia_wheels}/cudnn/include)
+  target_link_libraries(cudnn INTERFACE ${nvidia_wheels}/cudnn/lib/libcudnn.so.9)
 endif()
 
 include(${CMAKE_CURRENT_LIST_DIR}/Nvcc.cmake)

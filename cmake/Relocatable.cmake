@@ -15,6 +15,7 @@ set(CMAKE_INSTALL_RPATH
   $ORIGIN/../lib/tessera
   $ORIGIN/../lib/tessera/torch/lib
   $ORIGIN/../lib/tessera/torch/../nvidia/cu13/lib
+  $ORIGIN/../lib/tessera/torch/../nvidia/cudnn/lib
   ${CUDAToolkit_LIBRARY_DIR})
 set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
 

@@ -22,7 +22,8 @@ cat >"$out/env.sh" <<'EOF'
 # Source this before running anything in bin/.
 bundle=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 site=$(python3 -c 'import importlib.util as u; print(u.find_spec("torch").submodule_search_locations[0])')/..
-export LD_LIBRARY_PATH=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+libraries=$bundle/lib:$site/torch/lib:$site/nvidia/cu13/lib:$site/nvidia/cudnn/lib
+export LD_LIBRARY_PATH=$libraries${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
 EOF
 XZ_OPT="-2 -T0" tar -cJf "$archive" -C "$out" .
 du -h "$archive"

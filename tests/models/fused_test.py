@@ -68,6 +68,8 @@ class Images(Simulated):
                     "dpmpp-2m": diffusers.DPMSolverMultistepScheduler,
                 }.items():
                     changed = with_scheduler(pipe, kind)
+                    # As the pipeline's constructor would.
+                    changed.scheduler.register_to_config(clip_sample=False)
                     self.expect_same(server, changed, f"--scheduler {name}", width=32, height=32)
 
     def test_the_tensor_cores_forms_in_fp16_and_fp8(self):
@@ -144,7 +146,8 @@ class Faults(Simulated):
             ):
                 self.assertGreater(psnr(server.generate(POSTCARD_FLAGS), expected), FP16_DB)
                 self.assertRegex(self.choices(), "linear.*\ttiles")
-                self.assertNotIn("conv", self.choices())
+                self.assertRegex(self.choices(), "conv.*\tcudnn")
+                self.assertNotRegex(self.choices(), "conv.*tiles")
                 self.assertRegex((server.scratch / "log").read_text(), "hopper_conv")
                 status = subprocess.check_output(server.command("status"), text=True)
                 self.assertIn("hopper_conv", status)

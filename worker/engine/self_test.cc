@@ -28,7 +28,7 @@ std::vector<LayerCheck> MeasureForm(const std::string& form, const Setup& setup)
   const std::unique_ptr<Device> device = OpenDevice(setup);
   std::vector<LayerCheck> checks;
   for (const auto& [layer, error, tolerance, fused_seconds, reference_seconds] :
-       CompareForm(named->first, setup, device->id(), /*timed=*/true)) {
+       CompareForm(named->first, setup, *device, /*timed=*/true)) {
     checks.push_back({layer, error, tolerance, fused_seconds, reference_seconds});
   }
   return checks;

@@ -41,6 +41,7 @@ bool IsNeeded(Form form, const Setup& setup, const tasks::Blueprint& model) {
       return setup.quantize == Quantize::kFp8;
     case Form::kHopperLinear:
       return setup.dtype != Dtype::kFp32;
+    case Form::kLibraryConv:
     case Form::kHopperConv:
       return setup.dtype != Dtype::kFp32 && HasLayer(model, LayerShape::Kind::kConv);
     case Form::kHopperAttention:
@@ -104,17 +105,28 @@ kernels::Forms FormsFor(const Setup& setup, const tasks::Blueprint& model) {
   return forms;
 }
 
-std::vector<kernels::Comparison> CompareForm(Form form, const Setup& setup, at::Device device,
+std::vector<kernels::Comparison> CompareForm(Form form, const Setup& setup, Device& device,
                                              bool timed) {
-  const at::TensorOptions options = at::dtype(ScalarTypeOf(setup.dtype)).device(device);
-  std::vector<kernels::Comparison> comparisons = kernels::CompareWithReference(
-      form, {.tensors = options, .fp8 = setup.quantize == Quantize::kFp8, .timed = timed});
-  const at::ScalarType wide = tasks::AutoencoderDtype(/*overflows_fp16=*/true, options);
-  if (wide == options.dtype()) return comparisons;
-  for (kernels::Comparison& comparison :
-       kernels::CompareWithReference(form, {.tensors = options.dtype(wide), .timed = timed})) {
-    comparisons.push_back(std::move(comparison));
+  kernels::ComparisonOptions options = {
+      .tensors = at::dtype(ScalarTypeOf(setup.dtype)).device(device.id()),
+      .fp8 = setup.quantize == Quantize::kFp8,
+      .timed = timed};
+  if (setup.cuda_graphs && device.recorder()) {
+    options.replay = [&device](const std::function<void()>& work) {
+      ScratchPool pool;
+      const std::function<void()> replay = device.recorder()(work, work, pool);
+      const MarkerPtr start = device.Mark();
+      replay();
+      device.Mark()->AwaitSecondsSince(*start);  // The graph is about to go.
+    };
   }
+  std::vector<kernels::Comparison> comparisons = kernels::CompareWithReference(form, options);
+  const at::ScalarType wide = tasks::AutoencoderDtype(/*overflows_fp16=*/true, options.tensors);
+  if (wide == options.tensors.dtype()) return comparisons;
+  options.tensors = options.tensors.dtype(wide);
+  options.fp8 = false;
+  for (kernels::Comparison& comparison : kernels::CompareWithReference(form, options))
+    comparisons.push_back(std::move(comparison));
   return comparisons;
 }
 
@@ -127,7 +139,7 @@ TunedKernels::TunedKernels(const Setup& setup, const tasks::Blueprint& model, De
   for (const auto& [form, name] : kernels::kFormNames) {
     if (!forms.contains(form)) continue;
     reporter.OnCheck(std::string(name));
-    for (const kernels::Comparison& each : CompareForm(form, setup, device.id(), /*timed=*/false)) {
+    for (const kernels::Comparison& each : CompareForm(form, setup, device, /*timed=*/false)) {
       if (each.agrees()) continue;
       throw std::runtime_error(absl::StrFormat(
           "the fused form %s disagrees with the reference: %s is off by %.2g, and %.2g is allowed",

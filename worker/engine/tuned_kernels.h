@@ -24,8 +24,8 @@ bool UsesFusedKernels(const Setup& setup);
 kernels::Forms FormsFor(const Setup& setup, const tasks::Blueprint& model);
 
 // In the set-up's dtype, and in the decoder's if that may differ.
-std::vector<kernels::Comparison> CompareForm(kernels::Form form, const Setup& setup,
-                                             at::Device device, bool timed);
+std::vector<kernels::Comparison> CompareForm(kernels::Form form, const Setup& setup, Device& device,
+                                             bool timed);
 
 // Puts the fused forms in use while it lasts, and no form that it has not checked on the device.
 class TunedKernels {

@@ -36,6 +36,7 @@ class FormCheck {
       case Form::kHopperLinear:
         Linears();
         break;
+      case Form::kLibraryConv:
       case Form::kHopperConv:
         Convolutions();
         break;
@@ -98,6 +99,12 @@ class FormCheck {
       // The next way gets this memory, and must not pass for what it leaves unwritten.
       actual.values.zero_();
     } while (ways.Next() && !ways.is_plain());
+    if (options_.replay) {
+      ways.Rewind();
+      ScaledTensor replayed;
+      options_.replay([&] { replayed = layer(fused); });
+      worst = at::maximum(worst, (replayed.Widened(at::kFloat) - expected).abs_().max());
+    }
     comparison.error = (worst / expected.abs().max()).item<double>();
     if (options_.timed) {
       comparison.fused_seconds = fastest;
@@ -217,15 +224,24 @@ class FormCheck {
 
   void Convolutions() {
     if (dtype() == at::kFloat) return;
-    const at::Tensor x = Random({2, 21, 19, 80});
+    const bool is_ours = form_ == Form::kHopperConv;
+    const int64_t height = ManyRows() / 4;
+    const at::Tensor x = Random({2, height, 19, 80});
     const at::Tensor filter = ChannelsFirst(Random({168, 3, 3, 80}, 0.04));
     const at::Tensor bias = Random({168});
-    const at::Tensor residual = Random({2, 21, 19, 168});
+    const at::Tensor residual = Random({2, height, 19, 168});
     Compare("convolution with a residual", [&](const AtenOps& ops) {
       return ops.Conv2d(x, filter, bias, 1, {1, 1}, residual);
     });
+    // Fewer rows than a tile has.
+    const at::Tensor band = Random({1, 6, 19, 80});
     Compare("strided convolution of a band", [&](const AtenOps& ops) {
-      return ops.Conv2d(x, filter, bias, 2, {0, 1}, {});
+      return ops.Conv2d(band, filter, bias, 2, {0, 1}, {});
+    });
+    if (!is_ours) return;
+    const at::Tensor point = ChannelsFirst(Random({168, 1, 1, 80}, 0.1));
+    Compare("1x1 convolution", [&](const AtenOps& ops) {
+      return ops.Conv2d(x, point, bias, 1, {0, 0}, {});
     });
     Compare("upsampling convolution", [&](const AtenOps& ops) {
       return ops.UpsampledConv2d(x, ops.FoldUpsampling(filter), bias);
@@ -245,13 +261,15 @@ class FormCheck {
   void Attentions() {
     if (dtype() == at::kFloat) return;
     const WithoutCudnnAttention builds_no_plan;
-    const at::Tensor qkv = Random({2, 709, 384}, 1.5);
-    const at::Tensor query = qkv.slice(2, 0, 128);
-    const at::Tensor key_value = qkv.slice(2, 128);
+    // With these heads, blocks share multiprocessors.
+    const int64_t channels = 64 * (2 + int64_t{gpu::Multiprocessors()} / 8);
+    const at::Tensor qkv = Random({2, 709, 3 * channels}, 1.5);
+    const at::Tensor query = qkv.slice(2, 0, channels);
+    const at::Tensor key_value = qkv.slice(2, channels);
     Compare("self-attention", [&](const AtenOps& ops) {
       return ops.Attention(query, key_value, 64, /*causal=*/false, {});
     });
-    const at::Tensor bias = at::zeros({2, 77}, options_.tensors);
+    const at::Tensor bias = Random({2, 77}, 2);
     bias.slice(1, 40).fill_(-10000);
     Compare("cross-attention with padding", [&](const AtenOps& ops) {
       return ops.Attention(query, key_value.slice(1, 0, 77), 64, /*causal=*/false, bias);

@@ -1,6 +1,7 @@
 // Runs a fused form beside the reference, on the card that is to use it.
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -24,6 +25,8 @@ struct ComparisonOptions {
   at::TensorOptions tensors;
   bool fp8 = false;
   bool timed = false;
+  // Records work in a graph and replays it, as serving will. Null if there are no graphs.
+  std::function<void(const std::function<void()>&)> replay;
 };
 
 // Takes every way that the form has, at small sizes that no tile divides. Empty if the card or the

@@ -1,5 +1,5 @@
 // Linear layers and convolutions, each in the fastest of its ways: a tiling of our own kernel, an
-// algorithm of cuBLASLt, or the plain one.
+// algorithm of cuBLASLt, an engine of cuDNN, or the plain one.
 #include <string>
 
 #include <c10/core/DeviceGuard.h>
@@ -12,7 +12,10 @@
 namespace tessera::kernels {
 namespace {
 
-constexpr std::string_view kLibraryWay = "cublaslt-";  // And the algorithm's number.
+// Each is followed by the library's number for it.
+constexpr std::string_view kLibraryWay = "cublaslt-";
+constexpr std::string_view kWholeConvWay = "cudnn-whole-";  // With the bias and the residual.
+constexpr std::string_view kBareConvWay = "cudnn-bare-";    // Those take a second pass.
 
 std::string Describe(const gpu::Product& product) {
   constexpr std::array kActivations = {"", " silu", " gelu", " tanh-gelu", " quick-gelu", " geglu"};
@@ -53,6 +56,30 @@ gpu::Window WindowOver(const at::Tensor& x, int64_t side, int64_t stride, at::In
           .out_width = (x.size(2) + 2 * padding[1] - side) / stride + 1};
 }
 
+bool FitsEngines(const gpu::Product& product, int64_t most_elements) {
+  const gpu::Window& window = product.window;
+  const int64_t inputs = window.batch * window.height * window.width * product.in;
+  return product.element != gpu::Element::kFp32 && !product.is_fp8() && !window.upsamples &&
+         product.bias != nullptr && std::max(inputs, product.rows * product.out) <= most_elements &&
+         gpu::LibraryConvolves(product);
+}
+
+bool ConvolveInEngine(const gpu::Product& product, const std::string& way) {
+  const int engine = std::stoi(way.substr(way.rfind('-') + 1));
+  if (way.starts_with(kWholeConvWay)) return gpu::ConvolveInLibrary(product, engine);
+  gpu::Product bare = product;
+  bare.bias = bare.residual = nullptr;
+  if (!gpu::ConvolveInLibrary(bare, engine)) return false;
+  gpu::AddBias({.element = product.element,
+                .rows = product.rows,
+                .channels = product.out,
+                .bias = product.bias,
+                .residual = product.residual,
+                .y = product.y},
+               gpu::CurrentStream());
+  return true;
+}
+
 }  // namespace
 
 at::Tensor FusedOps::Multiply(gpu::Product product, at::IntArrayRef shape,
@@ -66,12 +93,19 @@ at::Tensor FusedOps::Multiply(gpu::Product product, at::IntArrayRef shape,
                            product.gate.data == nullptr && gpu::LibraryTakes(product) &&
                            (product.activation == Activation::kNone || !product.residual) &&
                            product.rows * std::max(product.in, 2 * product.out) <= most_elements();
-  if (!has_tiles && !has_library) return plain();
+  // Beside the tilings, the engines' plans are not worth the time that they add to a start.
+  const bool has_engines =
+      !is_linear && !has_tiles && Uses(Form::kLibraryConv) && FitsEngines(product, most_elements());
+  if (!has_tiles && !has_library && !has_engines) return plain();
 
   const auto list = [&] {
     std::vector<Way> ways = has_tiles ? gpu::hopper::Tilings(product) : std::vector<Way>();
-    for (int i = 0; has_library && i < gpu::kLibraryAlgorithms; ++i)
-      ways.push_back({std::string(kLibraryWay) + std::to_string(i)});
+    const auto add = [&](std::string_view kind, int count) {
+      for (int i = 0; i < count; ++i) ways.push_back({std::string(kind) + std::to_string(i)});
+    };
+    if (has_library) add(kLibraryWay, gpu::kLibraryAlgorithms);
+    if (has_engines) add(kBareConvWay, gpu::kLibraryEngines);
+    if (has_engines) add(kWholeConvWay, gpu::kLibraryEngines);
     ways.push_back({std::string(kPlainWay)});
     return ways;
   };
@@ -82,6 +116,10 @@ at::Tensor FusedOps::Multiply(gpu::Product product, at::IntArrayRef shape,
       y = plain();
     } else if (way.starts_with(kLibraryWay)) {
       y = MultiplyInLibrary(product, std::stoi(way.substr(kLibraryWay.size())), shape, options);
+    } else if (has_engines) {
+      y = at::empty(shape, options);
+      product.y = y.data_ptr();
+      if (!ConvolveInEngine(product, way)) y.reset();
     } else {
       y = at::empty(shape, options);
       product.y = y.data_ptr();

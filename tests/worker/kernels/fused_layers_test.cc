@@ -163,7 +163,8 @@ TEST_P(FormChecks, EveryFormPassesItsOwn) {
   for (const auto& [form, name] : kernels::kFormNames) {
     const bool is_wide = GetParam() == at::kFloat;
     const auto comparisons = kernels::CompareWithReference(form, {options, /*fp8=*/!is_wide});
-    EXPECT_TRUE(!comparisons.empty() || name.starts_with("hopper")) << name;
+    const bool may_lack = name.starts_with("hopper") || (is_wide && name == "cudnn_conv");
+    EXPECT_TRUE(!comparisons.empty() || may_lack) << name;
     for (const kernels::Comparison& each : comparisons)
       EXPECT_TRUE(each.agrees()) << each.layer << " is off by " << each.error;
   }

@@ -76,6 +76,24 @@ TEST_P(FusedProduct, ConvolutionsOfAnyWindow) {
   }
 }
 
+// Beside our own kernel they are not offered.
+TEST_P(FusedProduct, AConvolutionInCudnnsEngines) {
+  const kernels::FusedOps engines({kernels::Form::kLibraryConv}, ways);
+  const at::Tensor x = Whole({2, 9, 7, 16});
+  const at::Tensor weight = ChannelsFirst(Whole({24, 3, 3, 16}));
+  const at::Tensor bias = Whole({24});
+  for (const at::Tensor& residual : {at::Tensor(), Whole({2, 5, 3, 24})}) {
+    ExpectInEveryWay(
+        [&] {
+          return engines.Conv2d(x, weight, bias, 2, {1, 0}, residual);
+        },
+        aten.Conv2d(Exact(x), Exact(weight), Exact(bias), 2, {1, 0}, Exact(residual)), 0);
+  }
+  ways.Rewind();
+  engines.Conv2d(x, weight, bias, 2, {1, 0}, {});
+  EXPECT_EQ(ways.current(), GetParam() == at::kFloat ? "" : "cudnn-bare-0");
+}
+
 // A ControlNet's residual is a slice of channels.
 TEST_P(FusedProduct, AConvolutionOfStridedMisalignedAndLargeOperands) {
   const at::Tensor x = Whole({2, 9, 7, 8});
@@ -157,6 +175,7 @@ TEST_P(FusedProduct, InFp8) {
 
 // The weights are rounded before they multiply the values.
 TEST_P(FusedProduct, AttentionOfAnyLengthsAndInSlicesOfOneProduct) {
+  if (GetParam() == at::kFloat) GTEST_SKIP() << "attention has no fused form in fp32";
   const kernels::WithoutCudnnAttention builds_no_plan;
   for (const auto& [queries, keys] : {std::pair(1, 1), {70, 77}, {64, 128}, {300, 641}}) {
     const at::Tensor query = Sliced(Random({2, queries, 1, 192}, 2), 8);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include <ATen/cuda/CUDAGraph.h>
+#include <ATen/cuda/Sleep.h>
 #include <c10/cuda/CUDAGuard.h>
 
 #include "tests/worker/kernels/kernel_test.h"
@@ -54,6 +55,32 @@ TEST_P(OnGpu, AGraphReplaysEveryOperationBitForBit) {
   graph.replay();
   EXPECT_TRUE(at::equal(replayed, work()));
   EXPECT_TRUE(IsRounded(of_new_shape, at::linear(Exact(rows), Exact(weight))));
+}
+
+// Each kernel may start before the previous one has ended, and must wait for its results.
+TEST_P(OnGpu, KernelsBackToBackGiveWhatTheyDoApart) {
+  const at::Tensor x = Random({2, 1024, 1280});
+  const at::Tensor bias = Random({1280});
+  const at::Tensor expanding = Random({3840, 1280}, 0.03);
+  const at::Tensor square = Random({1280, 1280}, 0.03);
+  const auto blocks = [&](const std::function<void()>& between) {
+    // The host gets ahead of the card, as in a graph.
+    at::cuda::sleep(20'000'000);
+    at::Tensor h = x;
+    for (int block = 0; block < 4; ++block) {
+      at::Tensor y = fused.LayerNorm(h, bias, bias, 1e-5, Precision::kSame).values;
+      between();
+      y = fused.Linear(y, expanding, {}, Activation::kNone, {}, {});
+      between();
+      y = fused.Attention(y.slice(2, 0, 1280), y.slice(2, 1280), 64, /*causal=*/false, {});
+      between();
+      h = fused.Linear(y, square, bias, Activation::kNone, h, {});
+      between();
+    }
+    return h;
+  };
+  const at::Tensor apart = blocks([] { c10::cuda::device_synchronize(); });
+  EXPECT_TRUE(at::equal(blocks([] {}), apart));
 }
 
 TEST_P(OnGpu, GroupNormAtRealSizes) {

@@ -21,6 +21,8 @@ bool IsCapturing() { Absent(); }
 double Seconds(const std::function<void()>&) { Absent(); }
 bool LibraryTakes(const Product&) { Absent(); }
 bool MultiplyInLibrary(const Product&, int) { Absent(); }
+bool LibraryConvolves(const Product&) { Absent(); }
+bool ConvolveInLibrary(const Product&, int) { Absent(); }
 
 void Geglu(const GegluArguments&, Stream) { Absent(); }
 void AddBias(const AddBiasArguments&, Stream) { Absent(); }

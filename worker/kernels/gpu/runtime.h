@@ -31,4 +31,11 @@ bool LibraryTakes(const Product& product);
 // With one of the algorithms that it offers for these sizes. False if it has no such one.
 [[nodiscard]] bool MultiplyInLibrary(const Product& product, int algorithm);
 
+// cuDNN convolves in 16 bits, with a bias and a residual, a bias alone, or neither. It does not
+// upsample.
+inline constexpr int kLibraryEngines = 3;
+bool LibraryConvolves(const Product& product);
+// With one of the engines that it offers for these sizes. False if it has no such one.
+[[nodiscard]] bool ConvolveInLibrary(const Product& product, int engine);
+
 }  // namespace tessera::kernels::gpu

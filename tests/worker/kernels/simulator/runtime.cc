@@ -132,6 +132,12 @@ bool MultiplyInLibrary(const Product& product, int algorithm) {
   return algorithm == 0;
 }
 
+bool LibraryConvolves(const Product& product) { return product.in % 8 == 0; }
+
+bool ConvolveInLibrary(const Product& product, int engine) {
+  return MultiplyInLibrary(product, engine);
+}
+
 bool hopper::IsPresent() { return true; }
 std::vector<Way> hopper::Tilings(const Product& /*product*/) { return {{"tiles"}}; }
 
