@@ -108,7 +108,7 @@ class DeviceConv final : public Conv {
 
   at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const override {
     const auto [method, lora] = methods_.For(step);
-    const at::Tensor y = method.Apply(x, epilogue.residual);
+    at::Tensor y = method.Apply(x, epilogue.residual);
     if (lora == nullptr) return y;
     const ConvMethod down(lora->down, /*bias=*/{}, geometry_);
     return Project(down.Apply(x.Widened(methods_.dtype())), lora->up, y);

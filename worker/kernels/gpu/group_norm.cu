@@ -116,8 +116,8 @@ struct Place {
       P packs[kLoadsInFlight];
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
-        const int offset = (pixel + k * step) * width;
-        packs[k] = pixel + k * step < pixels ? Load<P>(first, offset) : P();
+        // Past the end it repeats a load, which costs fewer registers than leaving it out.
+        packs[k] = Load<P>(first, (pixel + k * step < pixels ? pixel + k * step : pixel) * width);
       }
 #pragma unroll
       for (int k = 0; k < kLoadsInFlight; ++k) {
@@ -174,7 +174,6 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
 
   Sums own[P::kSize] = {};
   if (place.has_work) {
-    const P shift = place.Shift(input);
     const bool joins = input.left != nullptr;
     const int left = joins ? static_cast<int>(input.left_channels / P::kSize) : place.pixel_packs;
     const bool is_left = place.column < left;
@@ -185,11 +184,14 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     place.ForEach(place.FirstIn(source, width, from), width, [&](int offset, const P& x) {
       if (joins) Store(x, joined, offset);
 #pragma unroll
-      for (int i = 0; i < P::kSize; ++i) {
-        const float value = x[i] + shift[i];
-        own[i].Add({value, value * value});
-      }
+      for (int i = 0; i < P::kSize; ++i) own[i].Add({x[i], x[i] * x[i]});
     });
+    // After the loop, which has no registers to spare for it.
+    const P shift = place.Shift(input);
+    const auto count = static_cast<float>((place.pixels + place.step - 1) / place.step);
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i)
+      own[i].Add({count * shift[i], (2 * own[i].values + count * shift[i]) * shift[i]});
   }
 #pragma unroll
   for (int i = 0; i < P::kSize; ++i) by_channel[Thread() * P::kSize + i] = own[i];

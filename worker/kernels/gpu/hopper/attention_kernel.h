@@ -216,8 +216,8 @@ __global__ void __launch_bounds__(Shape::kGroups* kGroupThreads, Shape::kResiden
     AwaitProducts<0>();
     Settle(softmax.sums);
     if (lane == 0) empty(round).Arrive();
-    // A round late, by when the other warpgroups have left that stage too.
-    const int freed = round - 1;
+    // With stages to spare, a round late: by then the other warpgroups have left that one too.
+    const int freed = Shape::kGroups > 1 && Shape::kStages > 2 ? round - 1 : round;
     if (threadIdx.x == 0 && freed >= 0 && freed + Shape::kStages < rounds) {
       empty(freed).Await(freed / Shape::kStages % 2);
       load(freed + Shape::kStages);

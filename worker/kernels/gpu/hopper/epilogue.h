@@ -48,7 +48,8 @@ class Epilogue {
     SyncAt(barrier_, kGroupThreads);  // All have read the previous tile's.
 #pragma unroll
     for (int i = 0; i < kOwnColumns; ++i) {
-      if (OwnColumn(i) < Shape::kColumns) affine_[OwnColumn(i)] = columns_[i];
+      if (OwnColumn(i) < Shape::kColumns)
+        affine_[OwnColumn(i)] = {columns_[i].scale, Widen(columns_[i].bias).x};
     }
     SyncAt(barrier_, kGroupThreads);
     if (product_.activation == Activation::kGeglu) {
@@ -68,6 +69,12 @@ class Epilogue {
   // The steps whose residuals are in registers: all, if the sums leave room.
   static constexpr int kAhead = Shape::kSlabs * Shape::kColumns <= 160 ? kSteps : 3;
 
+  // The bias stays as it is stored, so that nothing waits for its load before the products.
+  struct Column {
+    float scale = 1;
+    uint16_t bias = 0;
+  };
+
   __device__ static int OwnColumn(int i) { return i * kGroupThreads + threadIdx.x % kGroupThreads; }
 
   __device__ int RowOfY(int row, int phase) const {
@@ -76,16 +83,16 @@ class Epilogue {
     return (row / width * 2 + phase / 2) * 2 * width + row % width * 2 + phase % 2;
   }
 
-  __device__ float2 ScaleAndBias(const Plan& plan, const Tile& tile, int column) const {
+  __device__ Column ScaleAndBias(const Plan& plan, const Tile& tile, int column) const {
     constexpr int kHalf = Shape::kColumns / 2;
     const int offset = column < kHalf ? column : column - kHalf + plan.second_half;
     const int64_t outputs = product_.out * (product_.activation == Activation::kGeglu ? 2 : 1);
-    float2 affine = {1, 0};
+    Column affine;
     if (column >= Shape::kColumns || tile.column + offset >= outputs) return affine;
     if constexpr (Type == Operand::kE4m3)
-      affine.x = product_.weight_scales[tile.weight_row + offset];
+      affine.scale = product_.weight_scales[tile.weight_row + offset];
     if (product_.bias != nullptr)
-      affine.y = Widen(static_cast<const uint16_t*>(product_.bias)[tile.column + offset]).x;
+      affine.bias = static_cast<const uint16_t*>(product_.bias)[tile.column + offset];
     return affine;
   }
 
@@ -212,7 +219,7 @@ class Epilogue {
   const int barrier_;
   int rows_[kOwnRows];  // Of y; negative past its end.
   float row_scales_[kOwnRows];
-  float2 columns_[kOwnColumns];
+  Column columns_[kOwnColumns];
   uint4 residuals_[kAhead][2];
 };
 

@@ -1,6 +1,7 @@
 // Products and convolutions on the tensor cores of compute capability 9.0, in one launch each.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -20,6 +21,9 @@ inline bool Takes(const Product& product) {
                            static_cast<const void*>(product.y)}) {
     if (reinterpret_cast<uintptr_t>(data) % 16 != 0) return false;
   }
+  // The copy engine's limits for a filter's window.
+  const Window& window = product.window;
+  if (window.stride > 8 || std::max({window.side, window.top, window.left}) > 64) return false;
   const bool adds = product.gate.data != nullptr || product.residual != nullptr;
   const Activation activation = product.activation;
   return product.element != Element::kFp32 && product.RowBytes() % 16 == 0 &&
