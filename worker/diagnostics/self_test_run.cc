@@ -33,7 +33,9 @@ Report FormReport(const std::string& form, const absl::StatusOr<Probes::Checks>&
     report["reason"] = std::string(checks.status().message());
     return report;
   }
-  report["verdict"] = std::ranges::all_of(*checks, Agrees) ? "ok" : "disagrees";
+  report["verdict"] = checks->empty()                        ? "unused"
+                      : std::ranges::all_of(*checks, Agrees) ? "ok"
+                                                             : "disagrees";
   for (const engine::LayerCheck& check : *checks) {
     report["layers"].push_back({{"layer", check.layer},
                                 {"agrees", Agrees(check)},
@@ -78,7 +80,7 @@ absl::StatusOr<Report> RunSelfTest(engine::Setup setup, const Probes& probes,
     Log("checking " + form);
     forms.push_back(FormReport(
         form, CallForked<Probes::Checks>([&] { return probes.measure(form, setup); }, timeout)));
-    if (forms.back()["verdict"] == "ok") continue;
+    if (forms.back()["verdict"] == "ok" || forms.back()["verdict"] == "unused") continue;
     failed.push_back(form);
     setup.left_out.insert(form);
   }

@@ -104,7 +104,7 @@ class CudaDevice final : public Device {
     };
     drain();
     const c10::cuda::CUDAStreamGuard on_capture_stream(capture_stream_);
-    warm_up();  // On this stream, since cuBLAS has a workspace for each.
+    warm_up();  // On this stream, since cuBLAS has a workspace for each, which all graphs share.
     drain();
 
     if (pool.id == decltype(pool.id)()) pool.id = at::cuda::graph_pool_handle();
@@ -124,7 +124,12 @@ class CudaDevice final : public Device {
   std::atomic<int64_t> peak_reserved_ = 0;  // Up to the last time that the allocator's was reset.
 };
 
-void RequireFp8(int index) {
+void RequireFp8(int index, Dtype dtype) {
+  if (dtype == Dtype::kFp32) {
+    throw std::invalid_argument(
+        "--quantize fp8 with --dtype fp32: a GPU's fp8 products have results of 16 bits; use "
+        "--dtype fp16 or bf16");
+  }
   cudaDeviceProp card;
   C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
   if (10 * card.major + card.minor >= 89) return;
@@ -147,7 +152,7 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quan
                                              ", but the last one is ", count - 1,
                                              "; a GPU may be repeated, as in 0,0"));
   }
-  if (quantize == Quantize::kFp8) RequireFp8(index);
+  if (quantize == Quantize::kFp8) RequireFp8(index, dtype);
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));

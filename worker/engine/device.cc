@@ -10,13 +10,13 @@ namespace tessera::engine {
 void Device::FinishLoading() {
   ReleaseCaches();
   TakePeakBytes();
-  loaded_bytes_ = TakePeakBytes() - held_bytes_;
-  spare_bytes_ = std::max<int64_t>(1, AvailableBytes() + held_bytes_);
+  loaded_bytes_ = TakePeakBytes();
+  spare_bytes_ = std::max<int64_t>(1, AvailableBytes());
   plan_bytes_ = 0;
 }
 
 int64_t Device::free_bytes() const {
-  return std::max<int64_t>(0, spare_bytes_ > 0 ? spare_bytes_ - held_bytes_ : AvailableBytes());
+  return std::max<int64_t>(0, spare_bytes_ > 0 ? spare_bytes_ : AvailableBytes());
 }
 
 void Device::Uncounted(const std::function<void()>& work) {
@@ -29,11 +29,6 @@ void Device::Uncounted(const std::function<void()>& work) {
   work();
 }
 
-void Device::Hold(int64_t bytes) {
-  ChargePeak();
-  held_bytes_ += bytes;
-}
-
 void Device::SetGraphMemory(const GraphMemory& memory) {
   ChargePeak();
   graphs_ = memory;
@@ -44,14 +39,13 @@ MemoryShares Device::TakeMemoryShares() {
   const auto share = [&](int64_t bytes) {
     return static_cast<double>(bytes) / static_cast<double>(std::max<int64_t>(1, spare_bytes_));
   };
-  return {.plan = share(std::exchange(plan_bytes_, 0)),
-          .held = share(held_bytes_ + graphs_.all_bytes)};
+  return {.plan = share(std::exchange(plan_bytes_, 0)), .held = share(graphs_.all_bytes)};
 }
 
 void Device::ChargePeak() {
   if (uncounted_depth_ > 0) return;
-  plan_bytes_ = std::max(plan_bytes_, TakePeakBytes() - loaded_bytes_ - held_bytes_ -
-                                          graphs_.idle_tensor_bytes + graphs_.used_scratch_bytes);
+  plan_bytes_ = std::max(plan_bytes_, TakePeakBytes() - loaded_bytes_ - graphs_.idle_tensor_bytes +
+                                          graphs_.used_scratch_bytes);
 }
 
 }  // namespace tessera::engine

@@ -47,7 +47,7 @@ struct GraphMemory {
 // Of the memory that was free after loading.
 struct MemoryShares {
   double plan = 0;  // The most that requests took.
-  double held = 0;  // What stays taken when they end: all graphs, and what was given to Hold.
+  double held = 0;  // What stays taken when they end: all graphs.
 };
 
 // All that differs between a CPU and a GPU, and the account of its memory. Open and use it on the
@@ -65,14 +65,11 @@ class Device {
 
   // Gives back the memory that loading used on the way, and notes what is then in use and free.
   void FinishLoading();
-  // What was free after loading, less what is given to Hold. Before then, what is free now.
+  // What was free after loading. Before then, what is free now.
   int64_t free_bytes() const;
   // Runs `work`, whose peak is charged to no request. What it leaves allocated is charged from then
-  // on, unless it is given to Hold. Calls may nest, but are not for recorded work.
+  // on. Calls may nest, but are not for recorded work.
   void Uncounted(const std::function<void()>& work);
-  // Declares tensors that belong to no request; a negative count takes them back. Allocate or free
-  // them in the same call of Uncounted.
-  void Hold(int64_t bytes);
   void SetGraphMemory(const GraphMemory& memory);
   // Since the last call.
   MemoryShares TakeMemoryShares();
@@ -91,7 +88,6 @@ class Device {
 
   int64_t loaded_bytes_ = 0;
   int64_t spare_bytes_ = 0;  // 0 until loading is finished.
-  int64_t held_bytes_ = 0;
   GraphMemory graphs_;
   int64_t plan_bytes_ = 0;
   int uncounted_depth_ = 0;

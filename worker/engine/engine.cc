@@ -89,7 +89,7 @@ class Engine::Impl {
         task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
         decoder_(LoadDecoder(model)),
         admitter_(model.lora_targets, setup.files.lora_dir, *task_, split_, links_, device_->id()),
-        loop_(*device_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
+        loop_(*device_, graphs_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
               Outlets(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
     timeline_.Take();
     device_->FinishLoading();
@@ -155,8 +155,12 @@ class Engine::Impl {
     comm::Communicator* peers =
         setup.solitary ? nullptr : parallel::JoinGraphPeers(links_, setup.layout);
     if (peers == nullptr) return true;
+    const GraphTransfers transfers = {.ranks = *peers,
+                                      .background = parallel::JoinBackground(links_, setup.layout),
+                                      .sums = setup.layout.mesh.tensor > 1};
+    PrepareGraphTransfers(*device_, transfers);
     reporter_.OnCheck(kGraphTransfers);
-    CheckGraphTransfers(*device_, *peers);
+    CheckGraphTransfers(*device_, transfers);
     reporter_.OnCheck("");
     return true;
   }

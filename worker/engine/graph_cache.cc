@@ -60,6 +60,12 @@ void GraphCache::EndPlan() {
   TellDevice();
 }
 
+bool GraphCache::DropIdle() {
+  const size_t before = graphs_.size();
+  Evict(/*all_idle=*/true);
+  return graphs_.size() < before;
+}
+
 std::shared_ptr<const void> GraphCache::Lease(const parallel::GraphKey& key) {
   const auto leased = std::ranges::find_if(
       graphs_, [&](const Graph& graph) { return graph.Serves(key) && !graph.lease.expired(); });
@@ -128,7 +134,7 @@ int64_t GraphCache::AgreedBytes() const {
   return sum;
 }
 
-void GraphCache::Evict() {
+void GraphCache::Evict(bool all_idle) {
   std::list<Graph> evicted;
   const auto evict_from_oldest = [&](const auto& is_to_go) {
     for (auto next = graphs_.end(); next != graphs_.begin();) {
@@ -142,7 +148,8 @@ void GraphCache::Evict() {
   evict_from_oldest(
       [](const Graph& graph) { return graph.adapter_id != 0 && graph.adapter.expired(); });
   evict_from_oldest([&](const Graph& graph) {
-    return graph.last_plan < plan_ - 1 && graph.lease.expired() && AgreedBytes() > agreed_budget_;
+    return graph.lease.expired() &&
+           (all_idle || (graph.last_plan < plan_ - 1 && AgreedBytes() > agreed_budget_));
   });
   if (evicted.empty()) return;
   // In one move, or the device would take their memory for the requests' meanwhile.

@@ -33,6 +33,9 @@ class GraphCache {
 
   // Drops the graphs of adapters that are gone, and those beyond the budget.
   void EndPlan();
+  // Drops all that no live row has used last, and returns whether there were any. Not for graphs
+  // with peers, which would not do the same.
+  bool DropIdle();
 
  private:
   struct Size {
@@ -78,7 +81,7 @@ class GraphCache {
                      const parallel::Computation& computation);
   void AgreeOnSizes(Graph& graph, comm::Communicator* peers);
   int64_t AgreedBytes() const;
-  void Evict();
+  void Evict(bool all_idle = false);
   void TellDevice();
 
   Device& device_;

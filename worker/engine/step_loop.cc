@@ -8,10 +8,11 @@
 
 namespace tessera::engine {
 
-StepLoop::StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter,
+StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
                    const tasks::Task& task, parallel::SplitDenoiser& split,
                    parallel::SplitDecoder* decoder, const Layout& layout, Outlets outlets)
     : device_(device),
+      graphs_(graphs),
       timeline_(timeline),
       admitter_(admitter),
       task_(task),
@@ -153,18 +154,21 @@ void StepLoop::Decode(const Job& job, const tasks::Job::Shape& shape) {
     frames.first += static_cast<int>(decoded.size(0));
   };
   const at::Tensor input = task_.DecoderInput(latents);
-  try {
-    decoder_->Decode(input, send);
-  } catch (const c10::OutOfMemoryError&) {
-    // A job with company fails, and is replayed alone: other requests never change a picture.
-    if (jobs_.size() > 1 || !decoder_->paints_alone()) throw;
-    frames.in_tiles = true;
-    send(DecodeInTiles(input, [&](const at::Tensor& tile) {
-      at::Tensor decoded;
-      decoder_->Decode(tile, [&](const at::Tensor& only) { decoded = only; });
-      return decoded;
-    }));
-  }
+  // Neither other requests nor the graphs of earlier ones may change a picture. So a job that does
+  // not fit in a batch fails and is replayed alone, and idle graphs go before it is cut into tiles.
+  do {
+    try {
+      return decoder_->Decode(input, send);
+    } catch (const c10::OutOfMemoryError&) {
+      if (jobs_.size() > 1 || !decoder_->paints_alone()) throw;
+    }
+  } while (graphs_.DropIdle());
+  frames.in_tiles = true;
+  send(DecodeInTiles(input, [&](const at::Tensor& tile) {
+    at::Tensor decoded;
+    decoder_->Decode(tile, [&](const at::Tensor& only) { decoded = only; });
+    return decoded;
+  }));
 }
 
 }  // namespace tessera::engine

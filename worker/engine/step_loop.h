@@ -9,6 +9,7 @@
 #include "worker/engine/admission.h"
 #include "worker/engine/device.h"
 #include "worker/engine/frames.h"
+#include "worker/engine/graph_cache.h"
 #include "worker/engine/marker_timeline.h"
 #include "worker/engine/messages.h"
 #include "worker/parallel/split_decoder.h"
@@ -35,9 +36,9 @@ class StepLoop {
   };
 
   // `decoder` is null except on the last pipeline stage of a model that has one.
-  StepLoop(Device& device, MarkerTimeline& timeline, Admitter& admitter, const tasks::Task& task,
-           parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder, const Layout& layout,
-           Outlets outlets);
+  StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
+           const tasks::Task& task, parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
+           const Layout& layout, Outlets outlets);
 
   Issued Issue(const Plan& plan);
 
@@ -62,6 +63,7 @@ class StepLoop {
   void Decode(const Job& job, const tasks::Job::Shape& shape);
 
   Device& device_;
+  GraphCache& graphs_;
   MarkerTimeline& timeline_;
   Admitter& admitter_;
   const tasks::Task& task_;

@@ -6,6 +6,7 @@
 #include <absl/strings/str_format.h>
 
 #include "common/partition.h"
+#include "worker/kernels/choice.h"
 #include "worker/parallel/guidance_split.h"
 #include "worker/parallel/patch.h"
 #include "worker/parallel/profile.h"
@@ -34,15 +35,29 @@ comm::Communicator* JoinBands(Links& links, const std::string& purpose) {
   return links.Join({kPatchAxis}, "patch", purpose);
 }
 
+// Bands send each other their convolutions' inputs, which are in fp8 only on some cards.
+void RequireLikeConvolutions(comm::Communicator& bands, at::Device device) {
+  const bool cannot = !kernels::OpsFor(device).Uses(kernels::Form::kHopperConv);
+  const at::Tensor who_cannot =
+      bands.AllGather(at::full({1}, cannot, at::dtype(at::kInt).device(device)), 0,
+                      std::vector<int64_t>(bands.size(), 1), "");
+  bands.TakeTraffic();  // It belongs to no step.
+  if (cannot || !who_cannot.any().item<bool>()) return;
+  throw std::invalid_argument(
+      "--quantize fp8 with --parallel patch: some of these GPUs convolve in fp8 and others cannot; "
+      "use GPUs of one kind, or another layout");
+}
+
 // Makes the runners of a rank's networks, which share their links and their recordings.
 class RunnerFactory {
  public:
   RunnerFactory(Links& links, const SplitDenoiser::Options& options)
       : layout_(options.layout),
         slices_(JoinSlices(links)),
-        bands_({JoinBands(links, "urgent"),
-                layout_.is_displaced() ? JoinBands(links, "background") : nullptr}),
+        bands_({JoinBands(links, "urgent"), JoinBackground(links, layout_)}),
         graph_peers_(JoinGraphPeers(links, layout_)) {
+    if (options.fp8_products && bands_.urgent != nullptr)
+      RequireLikeConvolutions(*bands_.urgent, options.tensor_options.device());
     if (layout_.shard_weights) return;
     if (graph_peers_ == nullptr) {
       replay_ = options.replay;
@@ -88,6 +103,10 @@ comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout) {
   if (layout.shard_weights) return nullptr;
   if (layout.mesh.tensor > 1) return JoinSlices(links);
   return layout.patch_mode == PatchMode::kNaive ? nullptr : JoinBands(links, "urgent");
+}
+
+comm::Communicator* JoinBackground(Links& links, const Layout& layout) {
+  return layout.is_displaced() ? JoinBands(links, "background") : nullptr;
 }
 
 SplitDenoiser::SplitDenoiser(const nn::Network& network,

@@ -14,6 +14,8 @@ namespace tessera::parallel {
 // The ranks with which this one would have transfers inside its graphs; null if there are none.
 // Waits for them.
 comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout);
+// The same ranks again, for the transfers of displaced patches; null in any other layout.
+comm::Communicator* JoinBackground(Links& links, const Layout& layout);
 
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //

@@ -165,7 +165,8 @@ TEST_P(CommunicatorTest, EightBitFloatsTravel) {
 TEST_P(CommunicatorTest, TransfersReplayFromAGraph) {
   OnRanks(2, [&](Communicator& ranks) {
     TestDevice stand_in;
-    engine::CheckGraphTransfers(recording_device != nullptr ? *recording_device : stand_in, ranks);
+    engine::CheckGraphTransfers(recording_device != nullptr ? *recording_device : stand_in,
+                                {.ranks = ranks, .sums = true});
   });
 }
 

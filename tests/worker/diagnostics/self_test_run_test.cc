@@ -24,6 +24,7 @@ absl::StatusOr<Probes::Checks> MeasureFake(const std::string& form,
   if (form == "throws") throw std::runtime_error("no such plan");
   if (form == "crashes") raise(SIGUSR1);  // Which leaves no core file.
   if (form == "exits") _exit(0);
+  if (form == "absent") return Probes::Checks();
   while (form == "hangs") pause();
   const double error = form == "differs" ? 0.5 : form == "nan" ? NAN : 0.01;
   return Probes::Checks{{"small", 0, 0.01, 1e-6, 3e-6}, {"large", error, 0.01, 2e-5, 5e-5}};
@@ -79,6 +80,12 @@ TEST(SelfTest, OutlivesFormsThatFailAndTimesTheStepWithoutThem) {
         "Failed: crashes, differs, errs, exits, hangs, nan, throws\n"}) {
     EXPECT_THAT(text, HasSubstr(line));
   }
+}
+
+TEST(SelfTest, FormThatTheCardLacksNeitherPassesNorFails) {
+  const Report report = ReportOn(FakeProbes({"absent"}));
+  EXPECT_EQ(report["failed"], Report::array());
+  EXPECT_THAT(FormatSelfTest(report), HasSubstr("  absent: unused\n"));
 }
 
 TEST(SelfTest, FormThatIsLeftOutIsNotRunAndIsNoFailure) {

@@ -34,24 +34,6 @@ TEST_F(DeviceMemory, UncountedPeaksAreNotChargedButThoseAroundThemAre) {
   EXPECT_DOUBLE_EQ(device.TakeMemoryShares().plan, 0.1);
 }
 
-TEST_F(DeviceMemory, HeldBytesAreReportedApartAndAreNotFree) {
-  const auto hold = [&](int64_t bytes) {
-    device.Uncounted([&] {
-      device.Allocate(bytes);
-      device.Hold(bytes);
-    });
-    Use(10'000);
-    return device.TakeMemoryShares();
-  };
-  engine::MemoryShares shares = hold(30'000);
-  EXPECT_DOUBLE_EQ(shares.plan, 0.1);
-  EXPECT_DOUBLE_EQ(shares.held, 0.3);
-  EXPECT_EQ(device.free_bytes(), 70'000);
-  shares = hold(-30'000);
-  EXPECT_DOUBLE_EQ(shares.plan, 0.1);
-  EXPECT_DOUBLE_EQ(shares.held, 0);
-}
-
 TEST_F(DeviceMemory, APlanPaysForItsOwnGraphsOnly) {
   device.Uncounted([&] {
     device.Allocate(25'000);

@@ -94,6 +94,17 @@ TEST(GraphCache, KeepsTheGraphsOfARowThatAwaitsItsTurn) {
   EXPECT_FALSE(rig.Run(row, 9, 0) || rig.Run(row, 9, 1));
 }
 
+TEST(GraphCache, GivesUpAllButALiveRowsGraphsForADecoding) {
+  GraphRig rig(/*budget=*/50'000);
+  parallel::Row row;
+  rig.Run(row, 9);
+  rig.RunPlans({1, 2});
+  EXPECT_TRUE(rig.cache.DropIdle());
+  EXPECT_EQ(rig.HeldBytes(), 1008);
+  EXPECT_FALSE(rig.cache.DropIdle());
+  EXPECT_FALSE(rig.Run(row, 9));
+}
+
 TEST(GraphCache, CountsStateOnceNoRowHasIt) {
   GraphRig rig(/*budget=*/50'000);
   rig.RunPlans({1, 2, 3});

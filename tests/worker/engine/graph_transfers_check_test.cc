@@ -38,9 +38,11 @@ TEST(CheckGraphTransfers, PassesWhereReplaysAreRight) {
   RunOnThreads(3, [&](int rank) {
     TestDevice device;
     const auto ranks = connect("test", rank, 3);
-    engine::CheckGraphTransfers(device, *ranks);
+    const auto background = connect("background", rank, 3);
+    engine::PrepareGraphTransfers(device, {*ranks, background.get()});
+    engine::CheckGraphTransfers(device, {*ranks, background.get()});
     EXPECT_EQ(device.recordings, 1);
-    EXPECT_TRUE(ranks->TakeTraffic().empty());
+    EXPECT_TRUE(ranks->TakeTraffic().empty() && background->TakeTraffic().empty());
   });
 }
 
@@ -52,10 +54,20 @@ TEST(CheckGraphTransfers, NamesTheTransferThatAReplayGetsWrong) {
     RunOnThreads(2, [&](int rank) {
       TestDevice device;
       LossyLink ranks(connect("test", rank, 2), fault.first);
-      EXPECT_THAT([&] { engine::CheckGraphTransfers(device, ranks); },
+      EXPECT_THAT([&] { engine::CheckGraphTransfers(device, {.ranks = ranks, .sums = true}); },
                   ::testing::ThrowsMessage<std::runtime_error>(::testing::HasSubstr(fault.second)));
     });
   }
+}
+
+TEST(CheckGraphTransfers, CoversTheBackgroundsCommunicator) {
+  const comm::Connector connect = comm::InProcessConnector();
+  RunOnThreads(2, [&](int rank) {
+    TestDevice device;
+    const auto ranks = connect("test", rank, 2);
+    LossyLink background(connect("background", rank, 2), /*lost_exchange=*/1);
+    EXPECT_THROW(engine::CheckGraphTransfers(device, {*ranks, &background}), std::runtime_error);
+  });
 }
 
 }  // namespace
