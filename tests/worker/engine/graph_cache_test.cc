@@ -70,7 +70,7 @@ TEST(GraphCache, ResultsAreTheCallersOwn) {
 }
 
 TEST(GraphCache, EvictsTheLeastRecentlyUsedBeyondItsBytes) {
-  GraphRig rig(/*budget=*/3 * 1008);
+  GraphRig rig(/*budget=*/int64_t{3} * 1008);
   EXPECT_EQ(rig.RunPlans({1, 2, 3, 1, 4, 3, 1, 2}), "RRR-R--R");
   EXPECT_EQ(rig.HeldBytes(), 3 * 1008);
 }

@@ -188,7 +188,8 @@ __global__ void __launch_bounds__(kThreads, kResidentBlocks)
     });
     // After the loop, which has no registers to spare for it.
     const P shift = place.Shift(input);
-    const auto count = static_cast<float>((place.pixels + place.step - 1) / place.step);
+    const int turns = (place.pixels + place.step - 1) / place.step;
+    const auto count = static_cast<float>(turns);
 #pragma unroll
     for (int i = 0; i < P::kSize; ++i)
       own[i].Add({count * shift[i], (2 * own[i].values + count * shift[i]) * shift[i]});
