@@ -7,6 +7,7 @@
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <iostream>
 #include <system_error>
 
 #include <absl/strings/str_cat.h>
@@ -79,6 +80,13 @@ absl::Status WriteWhole(const fs::path& file, const std::string& bytes) {
   const int error = errno;
   if (!through) std::remove(draft.c_str());
   return CannotWrite(file, error);
+}
+
+absl::Status FlushOutput() {
+  errno = 0;
+  if (std::cout.flush() && std::fflush(stdout) == 0 && std::ferror(stdout) == 0)
+    return absl::OkStatus();
+  return CannotWrite("standard output", errno != 0 ? errno : EIO);
 }
 
 absl::StatusOr<fs::path> MakeNewFolder(const fs::path& prefix) {

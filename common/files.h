@@ -21,6 +21,10 @@ absl::Status CheckWritable(const std::filesystem::path& file);
 // What is not a regular file, such as a link or /dev/stdout, is written through.
 absl::Status WriteWhole(const std::filesystem::path& file, const std::string& bytes);
 
+// Flushes standard output, and tells whether all that was printed has been written. A program whose
+// result goes there calls this before it reports success.
+absl::Status FlushOutput();
+
 // Makes a folder for this user alone, whose name is `prefix` and six random characters.
 absl::StatusOr<std::filesystem::path> MakeNewFolder(const std::filesystem::path& prefix);
 

@@ -13,7 +13,7 @@ namespace tessera {
 // All that decides how the workers share a model. See docs/parallelism.md.
 struct Layout {
   Mesh mesh;
-  PatchMode patch_mode = PatchMode::kCorrectedAsyncGn;
+  PatchMode patch_mode = PatchMode::kFullSync;
   SplitScheme split_scheme = SplitScheme::kRow;
   int warmup_steps = 4;
   int comm_checkpoint = 32;

@@ -41,7 +41,7 @@ class LayoutFlags {
                      "Any of replica=R,cfg=2,pipeline=P and patch=N or tensor=T; or auto")
                  ->type_name("LAYOUT"),
              AddChoice(app, "--patch-mode", patch_mode_, kPatchModes,
-                       "What bands know of each other (default: corrected_async_gn)"),
+                       "What bands know of each other (default: full_sync)"),
              AddNumber<int>(app, "--warmup-steps", layout_.warmup_steps,
                             "Bands wait for each other in steps 0 to N (default: 4)", 0, kMaxSteps),
              AddNumber<int>(app, "--comm-checkpoint", layout_.comm_checkpoint,

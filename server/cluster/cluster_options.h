@@ -30,6 +30,7 @@ struct ServingLimits {
   int count = kMaxCount;
   int queue = 4096;  // Pictures.
   int streams = 8192;
+  bool has_several_keys = false;  // See FairShare.
 };
 
 // What the workers run, and where.

@@ -20,6 +20,7 @@ struct CallFor {
   std::string id;  // For the log.
   std::shared_ptr<Outbox<Response>> reply;
   std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
+  std::string key;             // The name of the caller's API key; empty on a server without keys.
 };
 
 // One request under way. Turns what the workers report of its jobs, by index, into the client's
