@@ -14,7 +14,6 @@ namespace tessera {
 namespace {
 
 std::atomic<bool> json_logs = false;
-std::atomic<int64_t> dropped_lines = 0;
 
 void Write(const char* level, const std::string& text_prefix, const std::string& message,
            const LogFields& fields) {
@@ -56,7 +55,5 @@ void LogFatal(const std::string& program, const std::string& message) {
 }
 
 void SetJsonLogs(bool json) { json_logs = json; }
-
-int64_t DroppedLogLines() { return dropped_lines; }
 
 }  // namespace tessera

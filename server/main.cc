@@ -8,6 +8,7 @@
 #include "common/child_process.h"
 #include "common/command_line.h"
 #include "common/log.h"
+#include "common/log_relay.h"
 #include "common/net/channel.h"
 #include "server/server.h"
 
@@ -53,6 +54,7 @@ int Main(const std::vector<std::string>& arguments) {
 
   if (to_serve->check) return Check(to_serve->cluster);
   SetJsonLogs(to_serve->cluster.json_logs);
+  StartLogRelay();
   RouteGrpcLogs();
   AllowManyConnections();
   const auto stop = std::make_shared<BlockingQueue<StopOrder>>();

@@ -8,6 +8,7 @@
 #include <absl/time/clock.h>
 
 #include "common/log.h"
+#include "common/log_relay.h"
 #include "common/worker_environment.h"
 
 namespace tessera::rpc {
@@ -99,6 +100,7 @@ void CoordinatorLink::ReadUntilClosed() {
 
 void CoordinatorLink::Exit(int status, const std::string& reason) const {
   if (options_.logs) Log(absl::StrCat("rank ", options_.hello.rank(), " ends: ", reason));
+  FlushLogRelay();
   // No destructors: they would wait for the device and for ranks that may be gone.
   std::_Exit(status);
 }

@@ -10,6 +10,7 @@
 #include <absl/strings/str_format.h>
 
 #include "common/log.h"
+#include "common/log_relay.h"
 #include "worker/engine/engine.h"
 
 namespace tessera::rpc {
@@ -61,6 +62,9 @@ void WarnOfSmallSharedMemory() {
 void RunRank(RankOptions options) {
   // The stream cannot end a process that is stopped.
   prctl(PR_SET_PDEATHSIG, SIGKILL);
+  // One that the server has started writes to the server's relay.
+  if (options.link.logs) StartLogRelay();
+  dup2(STDERR_FILENO, STDOUT_FILENO);  // NCCL logs to the second.
   RouteGrpcLogs();
   wire::Hello& hello = options.link.hello;
   hello.set_version(TESSERA_VERSION);
