@@ -18,13 +18,13 @@ tessera_test(coordinator_tests
   SOURCES client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
           common/files_test.cc common/launcher_test.cc common/layout_test.cc common/mesh_test.cc
           common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
-          common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
+          common/mask_test.cc common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
           server/api/reception_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
-  DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
+  DEPS tessera_api tessera_cli tessera_pictures tessera_server_options PkgConfig::spng)
 
 tessera_test(client_tests
   SOURCES client/clips_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
@@ -100,7 +100,7 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
-foreach(name api limits tasks)
+foreach(name api limits log tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 foreach(name references runs)

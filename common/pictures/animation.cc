@@ -9,6 +9,7 @@
 #include <webp/mux.h>
 
 #include "common/limits.h"
+#include "common/pictures/codecs.h"
 #include "common/pictures/pictures.h"
 
 namespace tessera::pictures {
@@ -60,7 +61,8 @@ absl::StatusOr<std::string> EncodeAnimatedWebp(const std::vector<std::string>& f
       WebPAnimEncoderAssemble(encoder.get(), &file) == 0) {
     return failure();
   }
-  return std::string(reinterpret_cast<const char*>(file.bytes), file.size);
+  return WebpWithSettings({reinterpret_cast<const char*>(file.bytes), file.size},
+                          SettingsOfPng(frames[0]));
 }
 
 }  // namespace tessera::pictures

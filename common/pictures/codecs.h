@@ -6,7 +6,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/extent.h"
+#include "common/pictures/pictures.h"
 
 namespace tessera::pictures {
 
@@ -31,7 +31,12 @@ absl::StatusOr<StoredPicture> ReadWebp(const std::string& file, int64_t max_pixe
 
 absl::StatusOr<std::string> WritePng(const uint8_t* rgb, Extent extent,
                                      const std::string& settings);
-absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, int quality);
-absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, int quality);
+absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, const Encoding& encoding);
+absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, const Encoding& encoding);
+
+// The Encoding::settings of a file from WritePng. Empty for any other file.
+std::string SettingsOfPng(const std::string& file);
+// Adds Encoding::settings to a still or animated WebP file.
+absl::StatusOr<std::string> WebpWithSettings(std::string file, const std::string& settings);
 
 }  // namespace tessera::pictures

@@ -1,6 +1,9 @@
 #include "common/pictures/exif.h"
 
 #include <cstddef>
+#include <cstdint>
+
+#include <unicode/unistr.h>
 
 namespace tessera::pictures {
 
@@ -33,6 +36,39 @@ int ExifOrientation(std::string_view exif) {
     if (value >= 1 && value <= 8) return static_cast<int>(value);
   }
   return 1;
+}
+
+std::string ExifWithComment(const std::string& utf8) {
+  constexpr int32_t kHeadUnits = 28'000;
+  constexpr int32_t kTailUnits = 4'000;
+  icu::UnicodeString text = icu::UnicodeString::fromUTF8(utf8);
+  if (text.length() > kHeadUnits + kTailUnits) {
+    text.replaceBetween(text.getChar32Start(kHeadUnits),
+                        text.getChar32Limit(text.length() - kTailUnits), u"\u2026");
+  }
+
+  std::string exif = "MM";
+  const auto put = [&](size_t number, int bytes) {
+    while (bytes-- > 0) exif += static_cast<char>(number >> 8 * bytes);
+  };
+  // One entry, which points just past the directory, and no next directory.
+  const auto put_directory = [&](size_t tag, size_t type, size_t count) {
+    put(1, 2);
+    put(tag, 2);
+    put(type, 2);
+    put(count, 4);
+    put(exif.size() + 8, 4);
+    put(0, 4);
+  };
+  constexpr std::string_view kCharacterCode("UNICODE\0", 8);
+  const size_t units = text.length();
+  put(42, 2);
+  put(8, 4);
+  put_directory(/*ExifIFD*/ 0x8769, /*LONG*/ 4, 1);
+  put_directory(/*UserComment*/ 0x9286, /*UNDEFINED*/ 7, kCharacterCode.size() + 2 * units);
+  exif += kCharacterCode;
+  for (int32_t i = 0; i < text.length(); ++i) put(text[i], 2);
+  return exif;
 }
 
 }  // namespace tessera::pictures

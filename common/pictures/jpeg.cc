@@ -142,7 +142,10 @@ absl::StatusOr<StoredPicture> ReadJpeg(const std::string& file, int64_t max_pixe
   return picture;
 }
 
-absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, int quality) {
+absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, const Encoding& encoding) {
+  const std::string exif = encoding.settings.empty()
+                               ? ""
+                               : std::string(kExifPrefix) + ExifWithComment(encoding.settings);
   JpegContext<jpeg_compress_struct> writer;
   jpeg_compress_struct& codec = writer.codec();
   uint8_t* buffer = nullptr;
@@ -155,8 +158,12 @@ absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, int qua
     codec.input_components = 3;
     codec.in_color_space = JCS_RGB;
     jpeg_set_defaults(&codec);
-    jpeg_set_quality(&codec, quality, /*force_baseline=*/TRUE);
+    jpeg_set_quality(&codec, encoding.quality, /*force_baseline=*/TRUE);
     jpeg_start_compress(&codec, TRUE);
+    if (!exif.empty()) {
+      jpeg_write_marker(&codec, kExifMarker, reinterpret_cast<const JOCTET*>(exif.data()),
+                        static_cast<unsigned>(exif.size()));
+    }
     while (codec.next_scanline < codec.image_height) {
       auto* row = const_cast<JSAMPROW>(rgb + codec.next_scanline * extent.width * 3);
       jpeg_write_scanlines(&codec, &row, 1);

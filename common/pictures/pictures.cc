@@ -8,6 +8,7 @@
 #include <absl/strings/str_format.h>
 
 #include "common/pictures/codecs.h"
+#include "common/pictures/mask.h"
 
 namespace tessera::pictures {
 namespace {
@@ -73,30 +74,34 @@ int Luma(const std::array<int, 3>& rgb) {
   return (19595 * rgb[0] + 38470 * rgb[1] + 7471 * rgb[2] + (1 << 15)) >> 16;
 }
 
-absl::StatusOr<Raster> Decode(const std::string& file, int64_t max_pixels, int channels,
-                              int background) {
-  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
-  if (!stored.ok()) return stored.status();
-  const UprightView view = ViewUpright(stored->extent, stored->orientation);
-  Raster raster = {view.extent, channels, std::string(view.extent.pixels() * channels, '\0')};
-  const auto* samples = reinterpret_cast<const uint8_t*>(stored->pixels.data());
-  const int stride = stored->channels;
+std::array<int, 3> Over(int background, const uint8_t* pixel, int alpha) {
+  std::array<int, 3> rgb = {pixel[0], pixel[1], pixel[2]};
+  if (alpha == 255) return rgb;
+  for (int& sample : rgb) sample = (sample * alpha + background * (255 - alpha) + 127) / 255;
+  return rgb;
+}
+
+// `convert` takes a pixel's RGB and its alpha, and returns an array of the raster's channels.
+template <typename Convert>
+Raster Upright(const StoredPicture& stored, Convert convert) {
+  constexpr int kChannels = std::tuple_size_v<decltype(convert(nullptr, 0))>;
+  const UprightView view = ViewUpright(stored.extent, stored.orientation);
+  Raster raster = {view.extent, kChannels, std::string(view.extent.pixels() * kChannels, '\0')};
+  const auto* samples = reinterpret_cast<const uint8_t*>(stored.pixels.data());
+  const int stride = stored.channels;
   char* out = raster.pixels.data();
   for (int64_t y = 0; y < view.extent.height; ++y) {
     for (int64_t x = 0; x < view.extent.width; ++x) {
       const uint8_t* pixel = samples + (view.first + y * view.down + x * view.right) * stride;
-      std::array<int, 3> rgb = {pixel[0], pixel[1], pixel[2]};
-      if (const int alpha = stride == 4 ? pixel[3] : 255; alpha < 255) {
-        for (int& sample : rgb) sample = (sample * alpha + background * (255 - alpha) + 127) / 255;
-      }
-      if (channels == 1) {
-        *out++ = static_cast<char>(Luma(rgb));
-      } else {
-        for (const int sample : rgb) *out++ = static_cast<char>(sample);
-      }
+      for (const int sample : convert(pixel, stride == 4 ? pixel[3] : 255))
+        *out++ = static_cast<char>(sample);
     }
   }
   return raster;
+}
+
+Raster TransparencyOf(const StoredPicture& stored) {
+  return Upright(stored, [](const uint8_t*, int alpha) { return std::array{255 - alpha}; });
 }
 
 }  // namespace
@@ -124,16 +129,30 @@ absl::Status CorruptError(const std::string& format, const std::string& reason) 
 }
 
 absl::StatusOr<Raster> DecodeRgb(const std::string& file, int64_t max_pixels) {
-  return Decode(file, max_pixels, /*channels=*/3, /*background=*/255);
+  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  if (!stored.ok()) return stored.status();
+  return Upright(*stored, [](const uint8_t* pixel, int alpha) { return Over(255, pixel, alpha); });
 }
 
 absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels) {
-  return Decode(file, max_pixels, /*channels=*/1, /*background=*/0);
+  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  const absl::StatusOr<MaskRegion> region = stored.ok() ? RegionOfMask(*stored) : stored.status();
+  if (!region.ok()) return region.status();
+  if (*region == MaskRegion::kTransparent) return TransparencyOf(*stored);
+  return Upright(*stored, [](const uint8_t* pixel, int alpha) {
+    return std::array{Luma(Over(0, pixel, alpha))};
+  });
+}
+
+absl::StatusOr<Raster> DecodeTransparency(const std::string& file, int64_t max_pixels) {
+  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  if (!stored.ok()) return stored.status();
+  return TransparencyOf(*stored);
 }
 
 absl::StatusOr<std::string> Encode(const uint8_t* rgb, Extent extent, const Encoding& encoding) {
-  if (encoding.format == Format::kJpeg) return WriteJpeg(rgb, extent, encoding.quality);
-  if (encoding.format == Format::kWebp) return WriteWebp(rgb, extent, encoding.quality);
+  if (encoding.format == Format::kJpeg) return WriteJpeg(rgb, extent, encoding);
+  if (encoding.format == Format::kWebp) return WriteWebp(rgb, extent, encoding);
   return WritePng(rgb, extent, encoding.settings);
 }
 

@@ -28,8 +28,12 @@ inline const Spellings<Format> kFormats = {
 // INVALID_ARGUMENT and name the cause. A picture that is too large is refused from its header.
 absl::StatusOr<Raster> DecodeRgb(const std::string& file, int64_t max_pixels);
 
-// As DecodeRgb, but over black and in one channel, that of Pillow's convert("L").
+// As DecodeRgb, in one channel that is white where the mask marks a region. An opaque file gives
+// Pillow's convert("L"). See RegionOfMask for the others.
 absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels);
+
+// As DecodeRgb, in one channel that is as white as the picture is transparent.
+absl::StatusOr<Raster> DecodeTransparency(const std::string& file, int64_t max_pixels);
 
 // Equal, byte for byte, to Pillow's resize with LANCZOS, which diffusers uses. Neither extent may
 // be empty.
@@ -38,8 +42,8 @@ Raster Resize(const Raster& raster, Extent extent);
 struct Encoding {
   Format format = Format::kPng;
   int quality = 90;  // From 1 to 100, for JPEG and WebP.
-  // UTF-8 for a PNG's text chunk "parameters"; empty for none. PNG forbids NUL, which becomes
-  // U+FFFD.
+  // UTF-8, or empty for no metadata. It goes where web UIs put theirs: in a PNG's text chunk
+  // "parameters", which turns NUL into U+FFFD, and otherwise in EXIF. See ExifWithComment.
   std::string settings;
 };
 

@@ -2,6 +2,8 @@
 
 #include <memory>
 
+#include <unicode/unistr.h>
+
 #include "common/pictures/codecs.h"
 #include "common/pictures/exif.h"
 
@@ -39,6 +41,19 @@ absl::StatusOr<StoredPicture> ReadPng(const std::string& file, int64_t max_pixel
     picture.orientation = ExifOrientation({exif.data, exif.length});
   }
   return picture;
+}
+
+std::string SettingsOfPng(const std::string& file) {
+  const PngContext context(spng_ctx_new(0), spng_ctx_free);
+  spng_text text = {};
+  uint32_t count = 1;
+  if (spng_set_png_buffer(context.get(), file.data(), file.size()) != 0 ||
+      spng_get_text(context.get(), &text, &count) != 0) {
+    return "";
+  }
+  if (text.type == SPNG_ITXT) return text.text;
+  std::string utf8;
+  return icu::UnicodeString(text.text, "ISO-8859-1").toUTF8String(utf8);
 }
 
 }  // namespace tessera::pictures

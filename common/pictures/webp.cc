@@ -1,9 +1,12 @@
 #include <memory>
+#include <utility>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_cat.h>
 #include <webp/decode.h>
 #include <webp/demux.h>
 #include <webp/encode.h>
+#include <webp/mux.h>
 
 #include "common/pictures/codecs.h"
 #include "common/pictures/exif.h"
@@ -66,13 +69,13 @@ absl::StatusOr<StoredPicture> ReadWebp(const std::string& file, int64_t max_pixe
   return picture;
 }
 
-absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, int quality) {
+absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, const Encoding& encoding) {
   WebPConfig config;
   WebPPicture picture;
   if (WebPConfigInit(&config) == 0 || WebPPictureInit(&picture) == 0) {
     return absl::InternalError("WebP: the library is not the one that Tessera was built with");
   }
-  config.quality = static_cast<float>(quality);
+  config.quality = static_cast<float>(encoding.quality);
   config.method = kWebpMethod;
   std::string file;
   picture.width = static_cast<int>(extent.width);
@@ -84,7 +87,23 @@ absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, int qua
   const int error = picture.error_code;
   WebPPictureFree(&picture);
   if (!written) return absl::InternalError(absl::StrCat("WebP: encoding error ", error));
-  return file;
+  return WebpWithSettings(std::move(file), encoding.settings);
+}
+
+absl::StatusOr<std::string> WebpWithSettings(std::string file, const std::string& settings) {
+  if (settings.empty()) return file;
+  const std::string exif = ExifWithComment(settings);
+  const WebPData bare = {reinterpret_cast<const uint8_t*>(file.data()), file.size()};
+  const WebPData chunk = {reinterpret_cast<const uint8_t*>(exif.data()), exif.size()};
+  const std::unique_ptr<WebPMux, void (*)(WebPMux*)> mux(WebPMuxCreate(&bare, /*copy_data=*/0),
+                                                         WebPMuxDelete);
+  WebPData whole = {};
+  const absl::Cleanup freer = [&] { WebPDataClear(&whole); };
+  if (!mux || WebPMuxSetChunk(mux.get(), "EXIF", &chunk, /*copy_data=*/0) != WEBP_MUX_OK ||
+      WebPMuxAssemble(mux.get(), &whole) != WEBP_MUX_OK) {
+    return absl::InternalError("WebP: cannot add the metadata");
+  }
+  return std::string(reinterpret_cast<const char*>(whole.bytes), whole.size);
 }
 
 }  // namespace tessera::pictures

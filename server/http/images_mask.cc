@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <vector>
 
 #include "common/limits.h"
 #include "common/pictures/pictures.h"
@@ -9,21 +10,14 @@
 namespace tessera::server {
 
 absl::StatusOr<std::string> WhiteWhereTransparent(const std::string& file) {
-  absl::StatusOr<pictures::Raster> over_white = pictures::DecodeRgb(file, kMaxUploadPixels);
-  if (!over_white.ok()) return over_white.status();
-  const absl::StatusOr<pictures::Raster> over_black = pictures::DecodeMask(file, kMaxUploadPixels);
-  if (!over_black.ok()) return over_black.status();
-  // A pixel is as much brighter over white than over black as it is transparent.
-  auto* const rgb = reinterpret_cast<uint8_t*>(over_white->pixels.data());
-  uint8_t* pixel = rgb;
-  int most = 0;
-  for (const unsigned char darker : over_black->pixels) {
-    const int luma = (299 * pixel[0] + 587 * pixel[1] + 114 * pixel[2] + 500) / 1000;
-    const int transparency = std::max(luma - darker, 0);
-    pixel = std::fill_n(pixel, 3, transparency);
-    most = std::max(most, transparency);
-  }
-  return most < 128 ? std::string() : pictures::Encode(rgb, over_white->extent, {});
+  const absl::StatusOr<pictures::Raster> mask =
+      pictures::DecodeTransparency(file, kMaxUploadPixels);
+  if (!mask.ok()) return mask.status();
+  if (std::ranges::none_of(mask->pixels, [](uint8_t grey) { return grey >= 128; })) return "";
+  std::vector<uint8_t> rgb(3 * mask->pixels.size());
+  auto pixel = rgb.begin();
+  for (const uint8_t grey : mask->pixels) pixel = std::fill_n(pixel, 3, grey);
+  return pictures::Encode(rgb.data(), mask->extent, {});
 }
 
 }  // namespace tessera::server

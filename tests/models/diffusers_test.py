@@ -250,7 +250,8 @@ class Pictures(Comparison):
         self.assertEqual([file.format for file in files.values()], ["PNG", "JPEG", "WEBP"])
         self.assertEqual(
             files["out.png"].text["parameters"],
-            "blå sea\nSteps: 20, Sampler: euler, CFG scale: 3, Seed: 5, Size: 128x96",
+            "blå sea\nSteps: 20, Sampler: euler, CFG scale: 3, Seed: 5, Size: 128x96, "
+            "Model: postcard",
         )
         for lossy in ("out.jpg", "out.webp"):
             self.assertGreater(psnr(files[lossy].convert("RGB"), files["out.png"]), 30)

@@ -33,6 +33,7 @@ class Pictures(PageTest):
         ).tobytes()
         self.assertEqual(tab.download()[0], f"green-hills-at-dawn-{seed}.png")
         self.assertEqual(tab.downloaded_pixels(), expected)
+        self.assertRegex(tab.download()[1], rb"(?s)parameters.green hills.*Model: postcard")
 
         tab.generate(prompt="blue sea", seed=7, count=2, guidance=3, negativePrompt="")
         seeds = tab[".tile .seed"]

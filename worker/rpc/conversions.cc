@@ -44,6 +44,7 @@ tasks::Request RequestOf(const wire::Admission& admission) {
       .cache_interval = extras.cache_interval(),
       .format = pictures::kFormats.at(extras.format()),
       .quality = extras.quality()};
+  if (extras.has_metadata_model()) request.metadata_model = extras.metadata_model();
   if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
   for (const v1::Lora& lora : extras.loras()) request.loras.push_back({lora.name(), lora.scale()});
   for (const v1::Control& control : extras.controls())

@@ -59,10 +59,11 @@ struct Request {
   int cache_interval = 1;
   pictures::Format format = pictures::Format::kPng;
   int quality = 90;
+  std::optional<std::string> metadata_model;  // The model's name, if the request asks for metadata.
   TextSettings text;
 };
 
-// With the request's settings as text, in the form that web UIs and galleries read.
+// If the request asks, with its settings as text, in the form that web UIs and galleries read.
 pictures::Encoding EncodingOf(const Request& request);
 
 // These two are numbered as in tessera.proto.

@@ -1,0 +1,58 @@
+#include "common/pictures/mask.h"
+
+#include <algorithm>
+#include <set>
+
+namespace tessera::pictures {
+namespace {
+
+// More than antialiased greys can make, and so a photograph or a painting.
+constexpr size_t kColoursOfAnImage = 257;
+
+// "Clear" is at least half transparent. The rest is of the pixels that are not.
+struct MaskSurvey {
+  bool has_clear = false;
+  bool has_clear_edge = false;
+  bool has_white = false;
+  bool has_other = false;
+  std::set<int> colours;  // Up to kColoursOfAnImage.
+};
+
+MaskSurvey SurveyMask(const StoredPicture& mask) {
+  MaskSurvey survey;
+  const auto [height, width] = mask.extent;
+  const auto* pixel = reinterpret_cast<const uint8_t*>(mask.pixels.data());
+  int previous = -1;
+  for (int64_t y = 0; y < height; ++y) {
+    for (int64_t x = 0; x < width; ++x, pixel += 4) {
+      if (pixel[3] < 128) {
+        survey.has_clear = true;
+        survey.has_clear_edge |= y == 0 || x == 0 || y == height - 1 || x == width - 1;
+      } else if (const int colour = pixel[0] << 16 | pixel[1] << 8 | pixel[2]; colour != previous) {
+        previous = colour;
+        (std::min({pixel[0], pixel[1], pixel[2]}) >= 128 ? survey.has_white : survey.has_other) =
+            true;
+        if (survey.colours.size() < kColoursOfAnImage) survey.colours.insert(colour);
+      }
+    }
+  }
+  return survey;
+}
+
+}  // namespace
+
+absl::StatusOr<MaskRegion> RegionOfMask(const StoredPicture& mask) {
+  if (mask.channels < 4) return MaskRegion::kWhite;
+  const MaskSurvey survey = SurveyMask(mask);
+  if (!survey.has_clear) return MaskRegion::kWhite;
+  // Strokes leave some of the edge clear, and a hole in a sheet none of it.
+  if (!survey.has_other && survey.has_clear_edge) return MaskRegion::kWhite;
+  if (!survey.has_white && !survey.has_clear_edge) return MaskRegion::kTransparent;
+  if (survey.has_other && survey.colours.size() == kColoursOfAnImage)
+    return MaskRegion::kTransparent;
+  return absl::InvalidArgumentError(
+      "it is partly transparent, and either that part or the painted one could be meant; save it "
+      "without an alpha channel, white where the image is to be painted anew and black elsewhere");
+}
+
+}  // namespace tessera::pictures
