@@ -58,6 +58,7 @@ absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo&
   extras.set_cache_interval(request.has_cache_interval() ? request.cache_interval() : 1);
   extras.set_format(request.format().empty() ? "png" : request.format());
   extras.set_quality(request.has_quality() ? request.quality() : kDefaultQuality);
+  if (request.metadata()) extras.set_metadata_model(model.name());
   absl::Status status = CheckRange("guidance_rescale", extras.guidance_rescale(), 0.0F, 1.0F);
   status.Update(CheckRange("clip_skip", extras.clip_skip(), 0, model.limits().max_clip_skip()));
   status.Update(CheckCacheInterval(extras.cache_interval(), model.limits()));
@@ -113,6 +114,8 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   if (request.has_steps()) settings.set_steps(request.steps());
   if (request.has_guidance()) settings.set_guidance(request.guidance());
   if (request.has_scheduler()) settings.set_scheduler(request.scheduler());
+  if (request.cache_interval() > 1)
+    settings.add_approximations(absl::StrCat("cache-interval=", request.cache_interval()));
 
   const v1::Limits& limits = model.limits();
   absl::Status status = CheckRange("steps", settings.steps(), 1, limits.max_steps());
@@ -133,7 +136,7 @@ absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1:
   if (model.task() != v1::TASK_TEXT)
     return Invalid("this model makes no text: call Generate, as `tessera generate` does");
   const int32_t context = model.limits().context_tokens();
-  TextOrder order;
+  TextOrder order = {.approximations = model.defaults().approximations()};
   worker::v1::TextSettings& settings = order.settings;
   settings.set_max_tokens(request.has_max_tokens() ? request.max_tokens()
                                                    : std::min(kDefaultTokens, context));

@@ -65,6 +65,7 @@ void Completion::Finish(const absl::Status& status, absl::Time now) {
     v1::CompleteResponse response;
     v1::CompletionSummary& summary = *response.mutable_summary() = summary_;
     summary.set_seed(order_.seed);
+    *summary.mutable_approximations() = order_.approximations;
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     summary.set_request_id(id());
     reply_->Send(std::move(response));

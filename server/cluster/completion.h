@@ -16,6 +16,7 @@ struct TextOrder {
   Priority priority = Priority::kNormal;
   worker::v1::TextSettings settings;
   int64_t longest = 1;  // The most tokens that it may reach, with its prompt.
+  google::protobuf::RepeatedPtrField<std::string> approximations;
 };
 
 using CompletionCall = CallFor<v1::CompleteResponse>;

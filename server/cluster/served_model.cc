@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "common/approximations.h"
 #include "common/limits.h"
 
 namespace tessera::server {
@@ -11,6 +12,8 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
   model.set_name(options.files.DisplayName());
   model.set_random_weights(options.files.random_weights);
   model.set_takes_loras(!options.files.lora_dir.empty());
+  for (const std::string& choice : Approximations(options.layout, options.precision.quantize))
+    model.mutable_defaults()->add_approximations(choice);
   v1::Limits& limits = *model.mutable_limits();
   limits.set_max_prompt_bytes(kMaxPromptBytes);
   limits.set_max_request_bytes(kMaxRequestBytes);

@@ -25,8 +25,12 @@ Json FileDescription(const std::string& mime_type, int64_t width, int64_t height
           {"size", absl::StrCat(width, "x", height)}};
 }
 
-std::vector<std::string> WarningsOf(const v1::Summary& summary) {
-  return {summary.warnings().begin(), summary.warnings().end()};
+void AddSummary(const v1::Summary& summary, Json& reply) {
+  const auto list = [](const auto& texts) {
+    return std::vector<std::string>(texts.begin(), texts.end());
+  };
+  reply["warnings"] = list(summary.warnings());
+  reply["approximations"] = list(summary.settings().approximations());
 }
 
 class ImagesReply {
@@ -41,7 +45,7 @@ class ImagesReply {
     // A comment, so that neither a proxy nor the client takes a long wait for a dead connection.
     if (message.has_progress()) return ":\n\n";
     if (message.has_preview()) return Partial(message.preview());
-    if (message.has_summary()) return Completed(last_, WarningsOf(message.summary()));
+    if (message.has_summary()) return Completed(last_, message.summary());
     if (!message.has_chunk()) return "";
     last_ = message.chunk().index();
     const Picture& picture = pictures_[last_];
@@ -78,12 +82,12 @@ class ImagesReply {
     return Event("partial_image", preview.index(), preview.data(), std::move(event));
   }
 
-  std::string Completed(int index, const std::vector<std::string>& warnings) {
+  std::string Completed(int index, const v1::Summary& summary) {
     const Picture picture = std::move(pictures_.extract(index).mapped());
     const v1::Image& image = picture.image;
     Json event = FileDescription(image.mime_type(), image.width(), image.height());
     event["seed"] = image.seed();
-    event["warnings"] = warnings;
+    AddSummary(summary, event);
     // The event's type requires it, and nothing here is counted in tokens.
     event["usage"] = {{"input_tokens", 0},
                       {"input_tokens_details", {{"image_tokens", 0}, {"text_tokens", 0}}},
@@ -96,7 +100,7 @@ class ImagesReply {
     const v1::Image& first = pictures_[0].image;
     Json reply = FileDescription(first.mime_type(), first.width(), first.height());
     reply["created"] = absl::ToUnixSeconds(absl::Now());
-    reply["warnings"] = WarningsOf(summary);
+    AddSummary(summary, reply);
     for (const auto& [index, picture] : std::exchange(pictures_, {})) {
       Json& entry = reply["data"][index] = {{"seed", picture.image.seed()}};
       std::string text = absl::Base64Escape(picture.file);

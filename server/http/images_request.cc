@@ -20,11 +20,13 @@ namespace tessera::server {
 namespace {
 
 constexpr int kMaxPartialImages = 3;
+constexpr char kDallEPrefix[] = "dall-e-";
+constexpr char kGptImagePrefix[] = "gpt-image-";
 
-// They choose among OpenAI's models and services, and tools send them unasked.
-constexpr std::array kIgnoredFields = {"complexity", "input_fidelity", "model",
-                                       "moderation", "quality",        "safety_identifier",
-                                       "store",      "style",          "user"};
+// They choose among OpenAI's services, and tools send them unasked.
+constexpr std::array kIgnoredFields = {
+    "complexity",        "input_fidelity", "moderation", "quality",
+    "safety_identifier", "store",          "style",      "user"};
 
 void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
   const std::string size = fields.Word("size", "auto");
@@ -54,6 +56,7 @@ void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
     fields.Check(CheckRange("output_compression", *quality, 0, 100));
     request.set_quality(std::max(*quality, 1));
   }
+  request.set_metadata(fields.Choice("metadata", {"false", "true"}) == "true");
   fields.Choice("background", {"auto", "opaque"});
 }
 
@@ -69,7 +72,11 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   FieldReader fields(*std::move(given));
   ReadImageSettings(fields, request);
   options.is_stream = fields.Choice("stream", {"false", "true"}) == "true";
-  options.wants_urls = fields.Choice("response_format", {"b64_json", "url"}) == "url";
+  options.model = std::string(absl::StripAsciiWhitespace(fields.Text("model").value_or("")));
+  // Each of OpenAI's families has its default, which callers of that family count on.
+  options.wants_urls = (absl::StartsWithIgnoreCase(options.model, kDallEPrefix)
+                            ? fields.Choice("response_format", {"url", "b64_json"})
+                            : fields.Choice("response_format", {"b64_json", "url"})) == "url";
   options.partial_images = fields.Number<int32_t>("partial_images").value_or(0);
   fields.Check(CheckRange("partial_images", options.partial_images, 0, kMaxPartialImages));
   for (const char* name : kIgnoredFields) fields.Bytes(name);
@@ -89,8 +96,19 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   return absl::OkStatus();
 }
 
+absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model) {
+  if (name.empty() || LooseName(name) == LooseName(model.name()) ||
+      absl::StartsWithIgnoreCase(name, kDallEPrefix) ||
+      absl::StartsWithIgnoreCase(name, kGptImagePrefix)) {
+    return absl::OkStatus();
+  }
+  return WithParam("model", absl::NotFoundError(absl::StrCat(
+                                "model ", Quoted(name), ": this server has only ", model.name())));
+}
+
 absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options,
                         v1::GenerateRequest& request) {
+  if (absl::Status named = CheckModelName(options.model, model); !named.ok()) return named;
   if (model.task() != v1::TASK_IMAGE) {
     return Invalid(
         "this server's model makes ",
@@ -118,6 +136,7 @@ absl::Status InImagesTerms(const absl::Status& status) {
                                          "guidance_scale",
                                          "image",
                                          "mask",
+                                         "metadata",
                                          "n",
                                          "negative_prompt",
                                          "num_inference_steps",

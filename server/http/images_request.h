@@ -1,6 +1,8 @@
 // Requests of OpenAI's Images API, as GenerateRequests.
 #pragma once
 
+#include <string>
+
 #include <absl/status/status.h>
 
 #include "server/http/message.h"
@@ -10,6 +12,7 @@ namespace tessera::server {
 
 // What such a request says of its reply.
 struct ImagesOptions {
+  std::string model;  // As asked for; empty for the default.
   bool is_edit = false;
   bool is_stream = false;
   bool wants_urls = false;
@@ -19,7 +22,12 @@ struct ImagesOptions {
 // Checks only what validation cannot. Slow for an edit, whose mask it redraws.
 absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::GenerateRequest& request);
 
-// Refuses a model that makes no pictures, and spreads the partial images over the steps.
+// NOT_FOUND unless `name` stands for the served model. No name does, and so do those of OpenAI's
+// own models, which many tools cannot change.
+absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
+
+// Refuses a model that is not the one asked for or makes no pictures, and spreads the partial
+// images over the steps.
 absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options,
                         v1::GenerateRequest& request);
 

@@ -144,9 +144,8 @@ Route Routes::FindGet(const HttpRequest& request) {
   if (const std::string_view models = "/v1/models/"; path.starts_with(models)) {
     const auto query = [this, id = path.substr(models.size())](
                            const v1::ModelInfo& model) -> absl::StatusOr<std::string> {
-      if (id == model.name()) return ModelJson(model, start_seconds_);
-      return absl::NotFoundError(
-          absl::StrCat("model ", Quoted(id), ": this server has only ", model.name()));
+      if (absl::Status named = CheckModelName(id, model); !named.ok()) return named;
+      return ModelJson(model, start_seconds_);
     };
     return Ask(request, OfModel(query));
   }

@@ -9,6 +9,7 @@ interface Settings {
   scheduler: string;
   frames: number;
   frameRate: number;
+  approximations: string[];
 }
 
 interface ModelInfo {
@@ -90,6 +91,8 @@ interface Work {
   /** Rises with the time of asking. */
   id: number;
   model: string;
+  /** Those that the server's operator chose. */
+  approximations?: string[];
   /** Makes this one alone again, once the seed is known. */
   order: Order;
   /** One for a picture, and none while it forms. */

@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "common/approximations.h"
+
 namespace tessera {
 namespace {
 
@@ -23,9 +25,21 @@ TEST(Layout, PhaseChangesOnlyWhereRowsCannotShareAStep) {
     return text;
   };
   EXPECT_EQ(phases({.warmup_steps = 1}), "0000");
-  EXPECT_EQ(phases({.mesh = {.patch = 2}, .warmup_steps = 1}), "1100");
-  EXPECT_EQ(phases({{.patch = 2}, PatchMode::kFullSync}), "0000");
+  EXPECT_EQ(phases({.mesh = {.patch = 2}, .patch_mode = PatchMode::kStaleGn, .warmup_steps = 1}),
+            "1100");
+  EXPECT_EQ(phases({.mesh = {.patch = 2}}), "0000");
   EXPECT_EQ(phases({{.patch = 2}, PatchMode::kNaive, SplitScheme::kAlternate}), "0101");
+}
+
+TEST(Layout, NamesTheApproximationsThatTakeEffect) {
+  using Names = std::vector<std::string>;
+  EXPECT_EQ(Approximations({.mesh = {.cfg = 2, .patch = 2}}, Quantize::kNone), Names());
+  EXPECT_EQ(Approximations({{.tensor = 2}, PatchMode::kStaleGn}, Quantize::kNone), Names());
+  EXPECT_EQ(Approximations({.mesh = {.cfg = 2}, .wire = Wire::kInt4}, Quantize::kNone), Names());
+  EXPECT_EQ(Approximations({.mesh = {.pipeline = 2}, .wire = Wire::kInt4}, Quantize::kFp8),
+            Names({"wire=int4", "quantize=fp8"}));
+  EXPECT_EQ(Approximations({{.patch = 2}, PatchMode::kNaive}, Quantize::kNone),
+            Names({"patch-mode=naive"}));
 }
 
 }  // namespace

@@ -16,8 +16,22 @@ def part(name, value):
     return b'--cut\r\nContent-Disposition: form-data; name="%s"\r\n\r\n%s\r\n' % (name, value)
 
 
+def metadata_of(image):
+    """As web UIs read it."""
+    if image.format == "PNG":
+        return image.text["parameters"]
+    comment = image.getexif().get_ifd(0x8769)[0x9286]
+    return comment.removeprefix(b"UNICODE\0").decode("utf-16-be")
+
+
 class Ranks(DoorTest):
-    flags = "--parallel cfg=2"
+    flags = "--parallel cfg=2 --quantize fp8"
+
+    def test_approximations_are_named(self):
+        *_, last = events_of(self.call("/api/generate", QUICK))
+        self.assertEqual(last["summary"]["settings"]["approximations"], ["quantize=fp8"])
+        reply = self.client.images.generate(prompt="", size="32x32", extra_body=SETTINGS)
+        self.assertEqual(reply.approximations, ["quantize=fp8"])
 
     def test_cluster_has_places_and_load(self):
         self.send("/api/generate", ENDLESS)
@@ -75,8 +89,46 @@ class Api(DoorTest):
         with self.assertRaisesRegex(openai.NotFoundError, f"has only {name}"):
             self.client.models.retrieve("another")
 
+    def test_another_model_is_not_answered_by_this_one(self):
+        start = file_of(Image.new("RGB", (32, 32)))
+        for ask in (self.generate, lambda **more: self.edit(start, **more)):
+            with self.assertRaisesRegex(openai.NotFoundError, '"flux".* only postcard') as caught:
+                ask(model="flux")
+            self.assertEqual(caught.exception.param, "model")
+        expected = self.generate().data[0].b64_json
+        for more in (
+            {"model": ""},
+            {"model": "gpt-image-1"},
+            {"model": "dall-e-2", "response_format": "b64_json"},
+        ):
+            self.assertEqual(self.generate(**more).data[0].b64_json, expected)
+        url = self.generate(model="dall-e-3").data[0].url
+        self.assertEqual(url, f"data:image/png;base64,{expected}")
+
+    def test_metadata_only_when_asked_for(self):
+        settings = "Steps: 3, Sampler: euler, CFG scale: 2.5, Seed: 5, Size: 64x32, Model: postcard"
+        for kind in ("png", "jpeg", "webp"):
+            with self.subTest(kind):
+                plain = picture(self.generate(output_format=kind).data[0].b64_json)
+                self.assertEqual(plain.info.keys() & {"parameters", "exif"}, set())
+                asking = {"output_format": kind, "extra_body": SETTINGS | {"metadata": True}}
+                marked = picture(self.generate(prompt="rød 🐈", **asking).data[0].b64_json)
+                self.assertEqual(metadata_of(marked), f"rød 🐈\nNegative prompt: sea\n{settings}")
+                asking["extra_body"] |= {"negative_prompt": "b" * 32000}
+                marked = picture(self.generate(prompt="a" * 32000, **asking).data[0].b64_json)
+                self.assertTrue(metadata_of(marked).endswith(f"bbb\n{settings}"))
+        (chunk,) = (
+            each for each in events_of(self.call("/api/generate", QUICK)) if "chunk" in each
+        )
+        self.assertEqual(picture(chunk["chunk"]["data"]).text, {})
+
+    def test_step_cache_is_named(self):
+        for interval, names in ((1, []), (2, ["cache-interval=2"])):
+            *_, last = events_of(self.call("/api/generate", QUICK | {"cacheInterval": interval}))
+            self.assertEqual(last["summary"]["settings"]["approximations"], names)
+
     def test_generations_are_grpcs(self):
-        reply = self.generate(model="any", quality="high", user="me", n=None)
+        reply = self.generate(model="postcard", quality="high", user="me", n=None)
         self.assertEqual((reply.size, reply.output_format, reply.warnings), ("64x32", "png", []))
         self.assert_as_grpc(reply.data[0].b64_json, "--size 64x32")
 

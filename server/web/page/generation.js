@@ -57,6 +57,7 @@ export async function generate(model, order, signal) {
     id: start + (count - index) / count,
     model: model.name,
     order: { ...order, count: 1, seed: undefined },
+    approximations: model.defaults?.approximations,
     frames: [],
   }));
   const assemblies = /** @type {Assembly[]} */ ([]);
@@ -64,7 +65,8 @@ export async function generate(model, order, signal) {
   let warnings = /** @type {string[]} */ ([]);
   addWorks(works);
   try {
-    for await (const event of stream("generate", { ...order, previewInterval }, signal)) {
+    const request = { ...order, previewInterval, metadata: true };
+    for await (const event of stream("generate", request, signal)) {
       const { progress, preview, image, chunk, summary } = /** @type {GenerateResponse} */ (event);
       if (progress) report(progress);
       if (preview) {

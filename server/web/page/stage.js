@@ -75,6 +75,7 @@ export function showWork(work, onDelete) {
     order.guidance !== undefined && `guidance ${order.guidance}`,
     order.scheduler,
     work.model,
+    ...(work.approximations ?? []),
     work.seconds && `${work.seconds.toFixed(1)} s`,
   ));
   offerReuse(order);
