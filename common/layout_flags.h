@@ -40,10 +40,10 @@ class LayoutFlags {
              AddText(app, "--parallel", mesh_,
                      "Any of replica=R,cfg=2,pipeline=P and patch=N or tensor=T; or auto")
                  ->type_name("LAYOUT"),
-             AddChoice(app, "--patch-mode", patch_mode_, kPatchModes,
+             AddChoice(app, "--patch-mode", layout_.patch_mode, kPatchModes,
                        "What bands know of each other (default: full_sync)"),
              AddNumber<int>(app, "--warmup-steps", layout_.warmup_steps,
-                            "Bands wait for each other in steps 0 to N (default: 4)", 0, kMaxSteps),
+                            "Displaced bands are exact in steps 0 to N (default: 4)", 0, kMaxSteps),
              AddNumber<int>(app, "--comm-checkpoint", layout_.comm_checkpoint,
                             "Layers whose stale values travel together (default: 32)", 1, 100'000),
              AddChoice(app, "--split-scheme", layout_.split_scheme, kSplitSchemes,
@@ -67,13 +67,8 @@ class LayoutFlags {
   bool has_mesh() const { return mesh_.has_value(); }
   bool is_auto() const { return mesh_ == "auto"; }
 
-  // What to search from, with a mesh of one worker. A search changes no picture unless it is told
-  // to, so here bands are exact by default.
-  Layout Template() const {
-    Layout layout = layout_;
-    layout.patch_mode = patch_mode_.value_or(PatchMode::kFullSync);
-    return layout;
-  }
+  // What to search from, with a mesh of one worker.
+  const Layout& Template() const { return layout_; }
 
   // Throws CLI::ValidationError. `fallback` stands in for a missing --parallel.
   Layout Read(const Mesh& fallback = {}) const {
@@ -81,7 +76,6 @@ class LayoutFlags {
     ThrowIfError(mesh.status());
     Layout layout = layout_;
     layout.mesh = *mesh;
-    layout.patch_mode = patch_mode_.value_or(layout.patch_mode);
     ThrowIfError(layout.Validate());
     return layout;
   }
@@ -89,7 +83,6 @@ class LayoutFlags {
  private:
   Layout layout_;
   std::optional<std::string> mesh_;
-  std::optional<PatchMode> patch_mode_;
 };
 
 }  // namespace tessera

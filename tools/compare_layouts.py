@@ -22,10 +22,13 @@ LAYOUTS = [
     "--parallel pipeline=2",
     *(f"--parallel pipeline=2 --wire {wire}" for wire in ("int8", "int4")),
     "--parallel patch=4",
-    *(f"--parallel patch=4 --wire {wire}" for wire in ("int8", "int4", "int2")),
+    *(
+        f"--parallel patch=4 --patch-mode corrected_async_gn{wire}"
+        for wire in ("", " --wire int8", " --wire int4", " --wire int2")
+    ),
     *(
         f"--parallel patch=4 --patch-mode {mode}"
-        for mode in ("full_sync", "sync_gn", "stale_gn", "separate_gn", "no_sync", "naive")
+        for mode in ("sync_gn", "stale_gn", "separate_gn", "no_sync", "naive")
     ),
 ]
 PROMPTS = [

@@ -44,7 +44,7 @@ class Video(Live):
         for layout in [
             "replica=1",
             "pipeline=2,tensor=2",
-            "cfg=2,patch=2 --patch-mode full_sync --shard-weights",
+            "cfg=2,patch=2 --warmup-steps 0 --shard-weights",
         ]:
             with self.subTest(layout), self.served(f"--parallel {layout}") as (_, client):
                 with ThreadPoolExecutor(len(REQUESTS)) as pool:

@@ -80,7 +80,8 @@ TEST(Faults, AdmissionKeepsABurstWithinMemory) {
 
 TEST(Faults, IdlingForLongerThanAnyTimeoutIsNone) {
   const TestServer server(
-      "--parallel pipeline=2,patch=2 --warmup-steps 0 --step-timeout 3 --worker-timeout 3");
+      "--parallel pipeline=2,patch=2 --patch-mode corrected_async_gn --warmup-steps 0 "
+      "--step-timeout 3 --worker-timeout 3");
   const v1::GenerateRequest request = Request("seed: 1 steps: 3 width: 64 height: 64");
   const Reply before = server.Generate(request);
   std::this_thread::sleep_for(std::chrono::seconds(7));  // A transfer may take twice a step.

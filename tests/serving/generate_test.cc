@@ -58,7 +58,7 @@ INSTANTIATE_TEST_SUITE_P(
         Case{"Replicas", "--parallel replica=2"}, Case{"Cfg", "--parallel cfg=2"},
         Case{"Pipeline", "--parallel pipeline=2"},
         Case{"DeepPipeline", "--parallel pipeline=4 --max-batch 1"},
-        Case{"Patch", "--parallel patch=3 --patch-mode full_sync"},
+        Case{"Patch", "--parallel patch=3 --warmup-steps 0"},
         Case{"Tensor", "--parallel pipeline=2,tensor=3 --partition profile --micro-batches 3"},
         Case{"Sharded", "--parallel cfg=2,patch=2 --patch-mode full_sync --shard-weights"},
         Case{"Together", "--parallel cfg=2,pipeline=2,patch=2 --patch-mode full_sync"}),
@@ -84,7 +84,7 @@ INSTANTIATE_TEST_SUITE_P(
 
 TEST(Generate, DisplacedPatchesOverNcclGiveTheCpusPicture) {
   if (!HasGpu()) GTEST_SKIP() << "there is no GPU";
-  const std::string flags = "--parallel patch=2 --dtype fp32";
+  const std::string flags = "--parallel patch=2 --patch-mode corrected_async_gn --dtype fp32";
   Reply cpu = TestServer(flags).Generate(GoldenRequest("defaults"));
   Reply gpu =
       TestServer(flags + " --device cuda --devices 0,0").Generate(GoldenRequest("defaults"));
@@ -92,7 +92,7 @@ TEST(Generate, DisplacedPatchesOverNcclGiveTheCpusPicture) {
 }
 
 TEST(Generate, DisplacedPictureDoesNotDependOnItsCompany) {
-  const TestServer server("--parallel patch=2 --warmup-steps 1");
+  const TestServer server("--parallel patch=2 --patch-mode corrected_async_gn --warmup-steps 1");
   const v1::GenerateRequest request =
       Request("prompt: 'green hills' seed: 1 steps: 40 width: 128 height: 128");
   Reply alone = server.Generate(request);

@@ -80,7 +80,7 @@ TEST(Lifecycle, WarnsOfWeightsThatTheConfigurationLeavesOut) {
 }
 
 TEST(Lifecycle, WarmingUpTakesAPicturesMemoryAndCountsInNothingElse) {
-  const std::string flags = "--parallel patch=2 --warmup-steps 0";
+  const std::string flags = "--parallel patch=2 --patch-mode corrected_async_gn --warmup-steps 0";
   const TestServer server(flags + " --warmup-sizes 512x512");
   const TestServer cold(flags);
   EXPECT_GT(server.Metric("tessera_worker_peak_bytes"),

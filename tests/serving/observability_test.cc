@@ -71,7 +71,10 @@ TEST(Observability, DescribesTheModelAndTheCluster) {
 
 TEST(Observability, Int4SendsUnder30PercentOfFp16sHalosKeysAndValues) {
   const auto bytes_after_warm_up = [](const std::string& wire) {
-    const TestServer server("--parallel patch=4 --dtype fp16 --warmup-steps 0 --wire " + wire);
+    const TestServer server(
+        "--parallel patch=4 --patch-mode stale_gn --dtype fp16 "
+        "--warmup-steps 0 --wire " +
+        wire);
     EXPECT_TRUE(server.Generate(Request("steps: 2")).status.ok());
     const std::string sent = R"(tessera_comm_bytes_total{collective="async_send",layer=")";
     return server.Metric(sent + "conv") + server.Metric(sent + "attention");

@@ -17,7 +17,8 @@ nlohmann::json PlannedLayouts(const std::string& flags) {
 }
 
 TEST(Planner, PredictsTheBytesThatAServerReports) {
-  for (const std::string flags : {"--dtype fp16 --parallel pipeline=2,patch=2 --wire int4",
+  for (const std::string flags : {"--dtype fp16 --parallel pipeline=2,patch=2 --wire int4 "
+                                  "--patch-mode stale_gn",
                                   "--dtype fp8 --parallel pipeline=2,tensor=2",
                                   "--dtype fp32 --quantize fp8 --parallel tensor=2",
                                   "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {

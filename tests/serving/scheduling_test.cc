@@ -12,7 +12,9 @@ namespace {
 using ::testing::ElementsAre;
 
 TEST(Scheduling, PreemptedPictureIsTheOneThatItIsAlone) {
-  const TestServer server("--parallel cfg=2,pipeline=2,patch=2 --warmup-steps 1 --max-batch 1");
+  const TestServer server(
+      "--parallel cfg=2,pipeline=2,patch=2 --patch-mode stale_gn "
+      "--warmup-steps 1 --max-batch 1");
   const v1::GenerateRequest request = Request("seed: 3 steps: 24 width: 64 height: 64");
   Reply alone = server.Generate(request);
 

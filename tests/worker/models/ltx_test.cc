@@ -135,7 +135,7 @@ TEST(LtxTransformer, EveryLayoutEqualsOneDeviceAndCostsWhatThePlannerSays) {
            {.mesh = {.tensor = 5}},
            {.mesh = {.pipeline = 2, .tensor = 2}, .tensor_scope = TensorScope::kFeedForward},
            {.mesh = {.pipeline = 4}},
-           {.mesh = {.patch = 4}, .warmup_steps = 0},
+           {.mesh = {.patch = 4}, .patch_mode = PatchMode::kStaleGn, .warmup_steps = 0},
            {.mesh = {.cfg = 2, .patch = 2},
            .patch_mode = PatchMode::kFullSync,
            .shard_weights = true}}) {
@@ -143,8 +143,10 @@ TEST(LtxTransformer, EveryLayoutEqualsOneDeviceAndCostsWhatThePlannerSays) {
     for (const bool replays : {false, true})
       EXPECT_TRUE(IsClose(PredictClips(layout, replays), expected));
   }
-  const at::Tensor coarse =
-      PredictClips({.mesh = {.pipeline = 2, .patch = 2}, .warmup_steps = 0, .wire = Wire::kInt8});
+  const at::Tensor coarse = PredictClips({.mesh = {.pipeline = 2, .patch = 2},
+                                          .patch_mode = PatchMode::kStaleGn,
+                                          .warmup_steps = 0,
+                                          .wire = Wire::kInt8});
   EXPECT_TRUE(IsClose(coarse, expected, 0.02));
   EXPECT_FALSE(IsClose(coarse, expected));
 }
