@@ -43,7 +43,7 @@ TEST_F(PictureFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
   Put("my trip/é.1.txt", "dunes");
   Put("d.webp.txt", "sea\n");
   Put("e.txt", "");
-  for (const char* stray : {"._a.png", ".cache/x.png", "Thumbs.db", "notes.txt", "f.HEIC"}) {
+  for (const char* stray : {"._a.png", ".cache/x.png", "Thumbs.db", "notes.txt", "a.HEIC"}) {
     Put(stray, "\1");
   }
   std::filesystem::create_directory_symlink(folder_.path(), folder_ / "my trip/loop");
@@ -51,8 +51,7 @@ TEST_F(PictureFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
               ElementsAre(Pair("B.PNG", "séa"), Pair("a.png", "red hills at noon"),
                           Pair("d.webp", "sea"), Pair("e.png", ""), Pair("é.1.JPG", "dunes")));
   EXPECT_THAT(read_.faults, IsEmpty());
-  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("e.png has an empty caption"),
-                                          HasSubstr("f.HEIC is left out")));
+  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("e.png has an empty caption")));
 }
 
 TEST_F(PictureFolderTest, ReadsMetadataAsPeopleSaveIt) {
@@ -83,6 +82,15 @@ TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
                                              Pair("the\u0301.png", "dunes")));
   EXPECT_THAT(read_.faults, IsEmpty());
   EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("b.txt is not read")));
+}
+
+TEST_F(PictureFolderTest, LeavesOutNoPictureAndNoTableOfCaptions) {
+  PutPicture("a.1.png");
+  Put("a.heic", "\1");
+  Put("metadata.csv", "file_name,text\na.1.png,sea\n");
+  Captions("other");
+  EXPECT_THAT(read_.faults, ElementsAre(HasSubstr("a.heic: this kind of picture cannot be read"),
+                                        HasSubstr("metadata.csv is not read")));
 }
 
 TEST_F(PictureFolderTest, NamesEveryBadFile) {

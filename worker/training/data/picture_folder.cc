@@ -44,6 +44,8 @@ class FolderReader {
  public:
   PictureFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
     List(root);
+    std::vector<std::string> unread_metadata;
+    bool uses_fallback = false;
     for (const fs::path& file : files_) {
       if (KindOf(file) == ".txt") continue;
       for (const fs::path& name : NamesOf(file)) names_[LooseName(name)].insert(name);
@@ -53,13 +55,16 @@ class FolderReader {
       const std::string name = absl::AsciiStrToLower(file.filename().string());
       if (name == "metadata.jsonl") NotingFaults([&] { ReadMetadata(file); });
       if (name == "metadata.csv" || name == "metadata.json" || name == "metadata.jsonl.txt") {
-        result_.warnings.push_back(file.string() + " is not read: only a metadata.jsonl is");
+        unread_metadata.push_back(file.string() + " is not read: only a metadata.jsonl is");
       }
     }
     const bool is_metadata_whole = result_.faults.empty();
     for (const fs::path& file : files_) {
-      if (kOtherPictureKinds.contains(KindOf(file)) && !listed_.contains(file)) {
-        result_.warnings.push_back(file.string() + " is left out: save it as PNG, JPEG or WebP");
+      if (kOtherPictureKinds.contains(KindOf(file)) && !listed_.contains(file) &&
+          !HasReadableCopy(file)) {
+        result_.faults.push_back(file.string() +
+                                 ": this kind of picture cannot be read; save it as PNG, JPEG or "
+                                 "WebP, or move it out of --data");
       }
       if (!kPictureKinds.contains(KindOf(file)) && !listed_.contains(file)) continue;
       NotingFaults([&] {
@@ -70,10 +75,18 @@ class FolderReader {
                                      ".txt or in a metadata.jsonl, or give --caption");
         }
         const std::string caption = own.value_or(Tidied(fallback.value_or("")));
+        uses_fallback = uses_fallback || !own;
         if (own == "") result_.warnings.push_back(file.string() + " has an empty caption");
         result_.pictures.push_back(
             {file, caption, raster.extent, std::hash<std::string>()(raster.pixels + caption)});
       });
+    }
+    for (const std::string& unread : unread_metadata) {
+      if (uses_fallback) {
+        result_.faults.push_back(unread + "; convert it, or move it away to use --caption");
+      } else {
+        result_.warnings.push_back(unread);
+      }
     }
     return result_;
   }
@@ -96,6 +109,18 @@ class FolderReader {
         files_.insert(entry.lexically_normal());
       });
     }
+  }
+
+  // As a.heic has in a.jpg.
+  bool HasReadableCopy(const fs::path& picture) const {
+    const fs::path stem = fs::path(picture).replace_extension();
+    const std::string start = stem.string() + ".";
+    for (auto file = files_.lower_bound(start);
+         file != files_.end() && file->string().starts_with(start); ++file) {
+      if (!kPictureKinds.contains(KindOf(*file))) continue;
+      if (NamesOf(*file)[1] == stem || NamesOf(*file)[1] == picture) return true;
+    }
+    return false;
   }
 
   // As a file has it, if only one does loosely.

@@ -24,7 +24,7 @@ struct PictureFolder {
 };
 
 // Decodes every picture under `root`, and finds its caption: in a metadata.jsonl, in a .txt file
-// beside it, or else `fallback`. Hidden files and those of other kinds are passed over.
+// beside it, or else `fallback`. Hidden files and those that are no pictures are passed over.
 PictureFolder ReadPictureFolder(const std::filesystem::path& root,
                                 const std::optional<std::string>& fallback);
 
