@@ -53,7 +53,8 @@ tessera_test(worker_tests
 tessera_use_aten(worker_tests)
 
 tessera_test(training_tests
-  SOURCES support/tensors.cc training/data_test.cc training/layers_test.cc training/run_test.cc
+  SOURCES support/tensors.cc training/checkpoint_format_test.cc training/data_test.cc
+          training/layers_test.cc training/run_test.cc
   DEPS tessera_training)
 tessera_use_aten(training_tests)
 add_dependencies(training_tests tessera-train)
@@ -103,7 +104,7 @@ endforeach()
 foreach(name api limits tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
-foreach(name references runs)
+foreach(name checkpoints references runs)
   tessera_python_test(Training.${name} training/${name}_test.py)
 endforeach()
 tessera_python_test(Docs.examples docs/examples_test.py)

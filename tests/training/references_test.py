@@ -137,7 +137,7 @@ class Unets(Reference):
         self.assertLess(psnr(adapted, plain), 40)
 
         # Only the second step has gradients for both factors.
-        summary, second = self.train(f"{flags} --steps 2")
+        summary, second = self.train(f"{flags} --steps 2 --overwrite")
         factors = {n: p for n, p in self.pipe.unet.named_parameters() if ".lora_" in n}
         loss = self.loss(1)
         gradients = torch.autograd.grad(loss, [p.requires_grad_() for p in factors.values()])

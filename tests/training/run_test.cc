@@ -40,7 +40,8 @@ TEST(TrainingOptions, RefusalsNameTheFlag) {
            {"--synthetic --parallel replica=2 --devices 0",
             "needs 2 workers, but --devices lists 1"},
            {"--synthetic --parallel replica=2 --micro-batches 2 --batch 3", "at least 4"},
-           {"--synthetic --checkpoint-every 5", "--checkpoint"}}) {
+           {"--synthetic --checkpoint-every 5", "--checkpoint"},
+           {"--synthetic --checkpoint a --no-checkpoint", "either --checkpoint or"}}) {
     EXPECT_THAT(std::string(ParseTraining(flags).status().message()), HasSubstr(message));
   }
 }

@@ -172,7 +172,7 @@ class Pictures(Run):
         self.assertEqual(*(Path(f"{n}.safetensors").read_bytes() for n in ("whole", "resumed")))
 
     def test_a_signal_saves_the_latest_step(self):
-        flags = f"{self.LORA} --out a.safetensors --checkpoint run.ckpt"
+        flags = f"{self.LORA} --out a.safetensors --overwrite --checkpoint run.ckpt"
         train(f"{flags} --steps 1")
         endless = "--steps 5000 --checkpoint-every 5000 --http 127.0.0.1:0"
         steps = 1
@@ -216,7 +216,7 @@ class Pictures(Run):
         flags = f"{self.LORA} --steps 3 --batch 1 --out a.safetensors".replace("--batch 3", "")
         exact, moved = train(flags), load_file("a.safetensors")
         for dtype in ("bf16", "fp16"):
-            half = train(f"{flags} --dtype {dtype}")
+            half = train(f"{flags} --dtype {dtype} --overwrite")
             np.testing.assert_allclose(half["losses"], exact["losses"], rtol=0.05)
             a, b = (
                 np.concatenate([t[key].ravel() for key in sorted(t) if "lora_B" in key])
@@ -239,7 +239,9 @@ class Pictures(Run):
         shutil.copytree(ROOT / "models/postcard", "base")
         lora = f"{self.LORA} --model base --steps 1"
         self.assert_refused(f"{self.FLAGS} --model base --out base/", "never overwritten")
-        self.assert_refused(f"{lora} --out base/{UNET}", "no LoRA that tessera-train wrote")
+        self.assert_refused(
+            f"{lora} --out base/{UNET} --overwrite", "no LoRA that tessera-train wrote"
+        )
         self.assert_refused(f"{self.FLAGS} --out a.safetensors", "without --lora-rank")
         self.assert_refused(f"{self.FLAGS} --out new --checkpoint new/a", "outside --out")
         self.assert_refused(f"{self.FLAGS} --out data/0.txt/new", r"^\S+ data/0.txt/new: ")
@@ -258,16 +260,17 @@ class Pictures(Run):
         self.assertEqual(sorted(file.relative_to("tuned") for file in written), names)
 
     def test_a_checkpoint_is_only_for_its_own_run(self):
-        flags = f"{self.LORA} --steps 1 --out a.safetensors --checkpoint run.ckpt"
+        flags = f"{self.LORA} --steps 1 --out a.safetensors --overwrite --checkpoint run.ckpt"
         train(flags)
         self.assert_refused(f"{flags} --seed 1", "is of a run with --seed 0")
         self.assert_refused(f"{flags} --caption-dropout 0.5", "with --caption-dropout 0")
+        self.assert_refused(f"{flags} --random-weights", "with --random-weights false")
         Path("data/0.txt").write_text("green hills")
         self.assert_refused(flags, "another --data")
         with safe_open("run.ckpt", "np") as file:
-            metadata = file.metadata() | {"tessera_checkpoint": "2"}
+            metadata = file.metadata() | {"tessera_checkpoint": "3"}
         save_file(load_file("run.ckpt"), "run.ckpt", metadata)
-        self.assert_refused(flags, "has format 2")
+        self.assert_refused(flags, "has format 3")
 
     def test_a_bad_picture_is_named_once_before_any_step(self):
         Path("data/3.png").write_text("<html>")

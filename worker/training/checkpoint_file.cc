@@ -1,32 +1,40 @@
 #include "worker/training/checkpoint_file.h"
 
+#include <algorithm>
+#include <string_view>
 #include <utility>
 
-#include <absl/strings/numbers.h>
-
 #include "worker/training/errors.h"
+#include "worker/training/report/streams.h"
 #include "worker/weights/mapped_file.h"
-#include "worker/weights/safetensors_writer.h"
+#include "worker/weights/model_error.h"
 
 namespace tessera::training {
 namespace {
 
-using Part = Optimizer::Part;
+constexpr const char* kKeptKey = "kept";
+// What some or all files of version 1 do not record.
+constexpr std::string_view kLaterIdentity[] = {"--caption-dropout", "--random-weights",
+                                               "prediction type"};
 
-constexpr const char* kFormatKey = "tessera_checkpoint";
-constexpr const char* kFormatVersion = "1";
-constexpr const char* kLosses = "losses";
-constexpr const char* kLossScale = "loss_scale";
-constexpr std::pair<Part, const char*> kPrefixes[] = {{Part::kWeights, "weights/"},
-                                                      {Part::kFirstMoment, "first_moment/"},
-                                                      {Part::kSecondMoment, "second_moment/"}};
+// Without the YAML beside a single file, which version 1 does not count. The prediction type that
+// it declares is recorded by itself.
+std::string ModelDigest(const ModelFiles& files) {
+  std::string digest = Require(files.Fingerprint());
+  const size_t yaml = digest.find("+yaml:");
+  if (yaml != std::string::npos) digest.erase(yaml, digest.find('+', yaml + 1) - yaml);
+  return digest;
+}
 
 }  // namespace
 
 CheckpointFile::CheckpointFile(const Options& options, const Team& team, Trainer& trainer)
-    : options_(options), team_(team), trainer_(trainer) {
+    : options_(options), team_(team), trainer_(trainer), is_kept_(options.is_checkpoint_named) {
+  if (team.leads()) draft_.emplace(options.checkpoint);
   const auto given = [](std::optional<int64_t> n) { return n ? absl::StrCat(*n) : ""; };
-  identity_ = {{"--model", Require(options.files.Fingerprint())},
+  identity_ = {{"--model", ModelDigest(options.files)},
+               {"--random-weights", options.files.random_weights ? "true" : "false"},
+               {"prediction type", trainer.lesson().prediction_type()},
                {"--data", absl::StrCat(absl::Hex(trainer.lesson().data_digest()))},
                {"--seed", absl::StrCat(options.seed)},
                {"--batch", absl::StrCat(options.batch)},
@@ -44,54 +52,122 @@ CheckpointFile::CheckpointFile(const Options& options, const Team& team, Trainer
   }
 }
 
-void CheckpointFile::Resume() const {
-  const std::string flag = "--checkpoint " + options_.checkpoint.string() + ": ";
-  weights::WeightFiles file = {.path = options_.checkpoint};
-  std::map<std::string, std::string> metadata;
-  const bool is_there = weights::IsListed(file.path);
-  if (is_there) file.tensors = weights::MapSafetensors(file.path, &metadata);
-  const int64_t steps = file.tensors.contains(kLosses) ? file.tensors[kLosses].numel() : 0;
-  const at::Tensor everywhere = team_.Compare({static_cast<double>(steps)});
-  if (!everywhere.eq(steps).all().item<bool>()) Fail(flag, "must be the same file for every host");
-  if (!is_there) return;
-
-  if (metadata[kFormatKey].empty()) Fail(flag, "is no checkpoint of tessera-train's");
-  if (metadata[kFormatKey] != kFormatVersion) {
-    Fail(flag, "has format ", metadata[kFormatKey], ", and this version reads ", kFormatVersion);
-  }
+void CheckpointFile::RequireSameRun(const SavedRun& saved) const {
+  const std::string file = options_.checkpoint.string();
+  const std::string afresh = absl::StrCat("to start again, move the file away or choose another ",
+                                          options_.is_checkpoint_named ? "--checkpoint" : "--out");
   for (const auto& [name, value] : identity_) {
-    if (metadata[name] == value) continue;
-    const bool is_digest = name == "--model" || name == "--data" || metadata[name].empty();
-    Fail(flag, "is of a run with ", is_digest ? "another " + name : name + " " + metadata[name],
-         "; give the same, or remove the file to start again");
+    if (!saved.metadata.contains(name)) {
+      if (std::ranges::count(kLaterIdentity, name) > 0) continue;
+      RefuseDamaged(file, "it does not record " + name);
+    }
+    const std::string& was = saved.metadata.at(name);
+    if (was == value) continue;
+    const bool is_digest = name == "--model" || name == "--data" || was.empty();
+    Fail(file, ": is of a run with ", is_digest ? "another " + name : absl::StrCat(name, " ", was),
+         "; to resume it, give the same; ", afresh);
   }
-  if (steps > options_.steps) Fail(flag, "is at step ", steps, ", past --steps ", options_.steps);
-  History history;
-  if (steps == 0 || !absl::SimpleAtod(metadata[kLossScale], &history.loss_scale)) {
-    Fail(flag, "is damaged; remove it to start again");
+
+  const int64_t steps = std::ssize(saved.history.losses);
+  if (steps > options_.steps) {
+    Fail(file, ": is at step ", steps, ", past --steps ", options_.steps, "; ", afresh);
   }
-  const at::Tensor losses = file.tensors[kLosses].to(at::kFloat);
-  history.losses.assign(losses.const_data_ptr<float>(), losses.const_data_ptr<float>() + steps);
-  for (const auto& [part, prefix] : kPrefixes) {
-    trainer_.optimizer().Load(
-        part, *weights::Checkpoint::Of(file, weights::Prefixed(prefix, weights::DiffusersNaming)));
+  std::string changes;
+  for (const auto& [name, value] : options_.LearningFlags()) {
+    const auto was = saved.metadata.find(name);
+    if (was == saved.metadata.end()) {
+      if (options_.is_checkpoint_named) continue;
+      Fail(file, ": does not record its ", name, "; to resume it, give --checkpoint ", file, "; ",
+           afresh);
+    }
+    if (was->second == value) continue;
+    if (steps == options_.steps && name != "--steps") {
+      Fail(file, ": has taken all ", steps, " steps with ", name, " ", was->second,
+           "; give the same, or more --steps; ", afresh);
+    }
+    absl::StrAppend(&changes, " ", name, " ", was->second);
   }
-  trainer_.ContinueFrom(std::move(history));
+  // Only who names the file can be taken to mean that two runs are joined.
+  if (!changes.empty() && !options_.is_checkpoint_named) {
+    Fail(file, ": is of a run with", changes, "; to resume it, give the same, or --checkpoint ",
+         file, " to go on with the new values; ", afresh);
+  }
+  if (!team_.leads()) return;
+  QueueLog(absl::StrCat("resuming after step ", steps, " from ", file,
+                        changes.empty() ? "" : ", which had", changes));
 }
 
-void CheckpointFile::Save() const {
-  weights::TensorMap tensors = {{kLosses, at::tensor(trainer_.history().losses)}};
-  for (const auto& [part, prefix] : kPrefixes) {
-    for (const auto& [name, tensor] :
-         part == Part::kWeights ? trainer_.ExportWeights() : trainer_.optimizer().Export(part)) {
-      tensors[prefix + name] = tensor;
+void CheckpointFile::Resume() {
+  const std::filesystem::path& file = options_.checkpoint;
+  SavedRun saved;
+  if (weights::IsListed(file)) saved = ReadCheckpoint(file, trainer_.lesson().initial_weights());
+  saved_steps_ = std::ssize(saved.history.losses);
+  const at::Tensor seen =
+      team_.Compare({static_cast<double>(saved_steps_), static_cast<double>(saved.checksum)});
+  for (int64_t rank = 1; rank < seen.size(0); ++rank) {
+    if (seen[rank].equal(seen[0])) continue;
+    Fail(file.string(), ": rank ", rank, " has another copy (at step ",
+         seen[rank][0].item<int64_t>(), ") than rank 0 (at step ", seen[0][0].item<int64_t>(),
+         "); every host must see the same file, so copy rank 0's or put it on a shared disk");
+  }
+  if (saved_steps_ == 0) return;
+
+  RequireSameRun(saved);
+  is_kept_ = is_kept_ || saved.metadata[kKeptKey] != "false";
+  try {
+    for (const auto& [part, prefix] : kCheckpointPrefixes) {
+      trainer_.optimizer().Load(
+          part, *weights::Checkpoint::Of({.path = file, .tensors = saved.tensors},
+                                         weights::Prefixed(prefix, weights::DiffusersNaming)));
+    }
+  } catch (const weights::ModelError& error) {
+    RefuseDamaged(file, error.what());
+  }
+  // Another dtype's scale of 1 would let fp16's gradients underflow.
+  if (saved.history.loss_scale == 1 && saved.metadata["--dtype"] != "fp16") {
+    saved.history.loss_scale = trainer_.history().loss_scale;
+  }
+  trainer_.ContinueFrom(std::move(saved.history));
+}
+
+void CheckpointFile::Reserve(int64_t bytes) {
+  reserved_bytes_ = bytes;
+  if (draft_) draft_->Reserve(bytes);
+}
+
+std::optional<std::string> CheckpointFile::Save(bool is_last) {
+  SavedRun run = {.history = trainer_.history(), .metadata = identity_};
+  run.metadata.merge(options_.LearningFlags());
+  run.metadata[kKeptKey] = is_kept_ ? "true" : "false";
+  for (const auto& [part, prefix] : kCheckpointPrefixes) {
+    for (const auto& [name, tensor] : part == Optimizer::Part::kWeights
+                                          ? trainer_.ExportWeights()
+                                          : trainer_.optimizer().Export(part)) {
+      run.tensors[prefix + name] = tensor;
     }
   }
-  std::map<std::string, std::string> metadata = identity_;
-  metadata[kFormatKey] = kFormatVersion;
-  metadata[kLossScale] = absl::StrCat(static_cast<int64_t>(trainer_.history().loss_scale));
-  if (team_.leads()) weights::WriteSafetensors(options_.checkpoint, tensors, metadata);
-  team_.Compare({0});  // So that no rank counts the writing as part of its next step.
+  std::optional<std::string> failure;
+  if (team_.leads()) {
+    try {
+      WriteCheckpoint(*draft_, std::move(run));
+      saved_steps_ = trainer_.steps_done();
+      draft_.reset();
+      // Steps that could not be saved are not worth taking.
+      if (!is_last) draft_.emplace(options_.checkpoint).Reserve(reserved_bytes_);
+    } catch (const weights::WriteError& error) {
+      draft_.reset();
+      failure = error.what();
+      if (saved_steps_ > 0) absl::StrAppend(&*failure, "; it holds step ", saved_steps_);
+    }
+  }
+  // Also so that no rank counts the writing as part of its next step.
+  const bool has_failed = team_.Compare({failure ? 1.0 : 0.0}).any().item<bool>();
+  if (has_failed && !failure) return "rank 0 cannot write " + options_.checkpoint.string();
+  return failure;
+}
+
+void CheckpointFile::Finish() const {
+  if (team_.leads() && !is_kept_) std::filesystem::remove(options_.checkpoint);
 }
 
 }  // namespace tessera::training

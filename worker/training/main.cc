@@ -5,9 +5,11 @@
 
 #include <absl/time/clock.h>
 
-#include "common/log.h"
+#include "common/files.h"
+#include "worker/training/errors.h"
 #include "worker/training/rank.h"
 #include "worker/training/ranks/stop_request.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -26,7 +28,13 @@ std::string MessageOfCaught() try { throw; } catch (const c10::OutOfMemoryError&
 }
 
 // Without destructors, which would wait for transfers that a failed peer never makes.
+[[noreturn]] void Exit(int status) {
+  DrainLog(/*is_needed=*/status != EXIT_SUCCESS);
+  std::_Exit(status);
+}
+
 [[noreturn]] void RunProgram(const std::vector<std::string>& arguments) {
+  GuardWrites();
   std::optional<Launch> launch;
   Rank rank;
   try {
@@ -34,23 +42,25 @@ std::string MessageOfCaught() try { throw; } catch (const c10::OutOfMemoryError&
     const auto options =
         ParseOptions(arguments, launch ? std::optional(launch->ranks) : std::nullopt);
     if (!options.ok()) {
-      LogFatal("tessera-train", std::string(options.status().message()));
-      std::_Exit(kBadFlagsStatus);
+      QueueFatal(std::string(options.status().message()));
+      Exit(kBadFlagsStatus);
     }
-    if (!*options) std::exit(EXIT_SUCCESS);
+    if (!*options) {
+      Require(FlushOutput());
+      Exit(EXIT_SUCCESS);
+    }
     if (!launch && (*options)->mesh.size() > 1) {
       if (!(*options)->checkpoint.empty()) CatchStopRequests();
-      std::_Exit(SpawnRanks(arguments, (*options)->mesh.size()));
+      Exit(SpawnRanks(arguments, (*options)->mesh.size()));
     }
     rank.Run(**options, launch);
-    std::_Exit(EXIT_SUCCESS);
+    Exit(EXIT_SUCCESS);
   } catch (const std::exception&) {
     const int number = launch ? launch->place.rank : 0;
     // Most faults are those of every rank. Rank 0 tells of them, and the launcher ends the others.
     if (number > 0) absl::SleepFor(absl::Seconds(2));
-    LogFatal("tessera-train",
-             (number > 0 ? "rank " + std::to_string(number) + ": " : "") + MessageOfCaught());
-    std::_Exit(EXIT_FAILURE);
+    QueueFatal((number > 0 ? "rank " + std::to_string(number) + ": " : "") + MessageOfCaught());
+    Exit(EXIT_FAILURE);
   }
 }
 

@@ -13,6 +13,9 @@ namespace {
 const Spellings<Dtype> kTrainingDtypes = {
     {"fp32", Dtype::kFp32}, {"fp16", Dtype::kFp16}, {"bf16", Dtype::kBf16}};
 
+const Spellings<Decay> kDecays = {
+    {"none", Decay::kNone}, {"linear", Decay::kLinear}, {"cosine", Decay::kCosine}};
+
 constexpr const char* kTrainingExamples = R"(Each flag may also be a key of the --config file.
 
 Examples:
@@ -42,6 +45,17 @@ class TrainingFlags {
       throw CLI::ValidationError(
           "give --out: a .safetensors file for a LoRA, or else a new folder");
     }
+    options.is_checkpoint_named = !options.checkpoint.empty();
+    if (no_checkpoint_ && options.is_checkpoint_named) {
+      throw CLI::ValidationError("give either --checkpoint or --no-checkpoint");
+    }
+    if (!no_checkpoint_ && !options.is_checkpoint_named && !options.out.empty()) {
+      options.checkpoint = options.out.string() + ".checkpoint";
+    }
+    if (checkpoint_every_ && options.checkpoint.empty()) {
+      throw CLI::ValidationError("--checkpoint-every", "this run has no --checkpoint");
+    }
+    options.checkpoint_every = checkpoint_every_.value_or(options.checkpoint_every);
     if (options.files.model.empty() && !options.text.is_new()) {
       options.files.model = Installation::OfThisProgram().built_in_model();
     }
@@ -82,11 +96,13 @@ class TrainingFlags {
     add("--data", given_.data, "A folder of pictures with captions, or for GPT-2 a text file");
     app.add_flag("--synthetic", synthetic_, "Random data in its place, for timing");
     add("--out", given_.out, "A .safetensors file for a LoRA, or else a new folder");
-    CLI::Option* checkpoint =
-        add("--checkpoint", given_.checkpoint, "Save the run here, and resume it if it is there");
-    AddNumber<int64_t>(app, "--checkpoint-every", given_.checkpoint_every, "Steps (default: 100)",
-                       1, kMostTrainingSteps)
-        ->needs(checkpoint);
+    app.add_flag("--overwrite", given_.overwrite, "Replace a LoRA that an earlier run wrote");
+    add("--checkpoint", given_.checkpoint,
+        "Save the run here, resume it if it is there, and keep it at the end (default: "
+        "OUT.checkpoint, until --out is written)");
+    app.add_flag("--no-checkpoint", no_checkpoint_, "Save nothing before the end");
+    AddNumber<int64_t>(app, "--checkpoint-every", checkpoint_every_, "Steps (default: 100)", 1,
+                       kMostTrainingSteps);
     AddText(app, "--http", http_, "Serve /metrics")->type_name("HOST:PORT");
     app.add_flag("--json", given_.json, "Print the summary as JSON, with each step's loss");
   }
@@ -100,10 +116,8 @@ class TrainingFlags {
                      "Default: 1e-4 for a LoRA or a new model, otherwise 1e-5", 0, 1);
     AddNumber<int64_t>(app, "--warmup-steps", given_.warmup_steps,
                        "Over which the rate rises from 0 (default: 0)", 0, kMostTrainingSteps);
-    AddChoice<Decay>(
-        app, "--decay", given_.decay,
-        {{"none", Decay::kNone}, {"linear", Decay::kLinear}, {"cosine", Decay::kCosine}},
-        "How the rate then falls to 0 (default: none)");
+    AddChoice<Decay>(app, "--decay", given_.decay, kDecays,
+                     "How the rate then falls to 0 (default: none)");
     AddNumber<float>(app, "--weight-decay", given_.weight_decay, "Default: 0.01", 0, 1);
     AddNumber<float>(app, "--max-gradient-norm", given_.max_gradient_norm,
                      "Clip to this; 0 for never (default: 1)", 0, 1e9);
@@ -192,6 +206,8 @@ class TrainingFlags {
 
   Options given_;
   bool synthetic_ = false;
+  bool no_checkpoint_ = false;
+  std::optional<int64_t> checkpoint_every_;
   std::string parallel_;
   std::optional<std::string> http_;
   std::optional<int64_t> batch_;
@@ -202,6 +218,18 @@ class TrainingFlags {
 };
 
 }  // namespace
+
+std::map<std::string, std::string> Options::LearningFlags() const {
+  const int bits = static_cast<int>(compression);
+  return {{"--steps", absl::StrCat(steps)},
+          {"--learning-rate", absl::StrCat(learning_rate)},
+          {"--warmup-steps", absl::StrCat(warmup_steps)},
+          {"--decay", Spell(decay, kDecays)},
+          {"--weight-decay", absl::StrCat(weight_decay)},
+          {"--max-gradient-norm", absl::StrCat(max_gradient_norm)},
+          {"--dtype", Spell(dtype, kTrainingDtypes)},
+          {"--compress-activations", bits == 0 ? "off" : absl::StrCat(bits)}};
+}
 
 absl::StatusOr<std::optional<Options>> ParseOptions(const std::vector<std::string>& arguments,
                                                     std::optional<int> launched_ranks) try {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -36,7 +37,9 @@ struct Options {
   ModelFiles files;            // With no model for a new GPT-2 that reads bytes.
   std::filesystem::path data;  // Empty for synthetic data.
   std::filesystem::path out;   // May be empty then.
-  std::filesystem::path checkpoint;
+  bool overwrite = false;
+  std::filesystem::path checkpoint;  // Empty for none.
+  bool is_checkpoint_named = false;  // Or else it is the default, beside `out`.
   int64_t checkpoint_every = 100;
 
   int64_t steps = 1000;
@@ -71,6 +74,8 @@ struct Options {
   bool json = false;
 
   bool is_synthetic() const { return data.empty(); }
+  // The flags that change what is learned and yet may change during a run, with their values.
+  std::map<std::string, std::string> LearningFlags() const;
 };
 
 // `launched_ranks` is how many processes a launcher has started, if one has. Returns nothing if

@@ -4,15 +4,17 @@
 #include <set>
 
 #include <ATen/Parallel.h>
+#include <absl/strings/str_join.h>
 
 #include "common/installation.h"
-#include "common/log.h"
 #include "worker/training/checkpoint_file.h"
+#include "worker/training/disk_space.h"
 #include "worker/training/errors.h"
 #include "worker/training/lessons/outputs.h"
 #include "worker/training/ranks/stop_request.h"
 #include "worker/training/report/console.h"
 #include "worker/training/report/metrics_port.h"
+#include "worker/training/report/streams.h"
 #include "worker/training/report/tensor_memory.h"
 
 namespace tessera::training {
@@ -54,11 +56,28 @@ std::vector<RankFigures> OfEveryRank(const Team& team, const RankFigures& own) {
 }
 
 void RequireOneRun(const Options& options, const Team& team, const Lesson& lesson) {
-  const std::string run = absl::StrCat(lesson.data_digest(), " ", options.seed, " ", options.batch,
-                                       " ", options.steps, " ", options.learning_rate);
+  const std::string run =
+      absl::StrCat(lesson.data_digest(), " ", options.seed, " ", options.batch, " ",
+                   options.checkpoint.empty() ? 0 : options.checkpoint_every, " ",
+                   absl::StrJoin(options.LearningFlags(), " ", absl::PairFormatter(" ")));
   const auto digest = static_cast<double>(static_cast<uint32_t>(std::hash<std::string>()(run)));
   if (!team.Compare({digest}).eq(digest).all().item<bool>())
-    Fail("the ranks differ in their data, --seed, --batch, --steps or --learning-rate");
+    Fail("the ranks differ in their data or their flags; give all of them the same");
+}
+
+// `checkpoint` is the file that holds the finished run, if one does.
+void WriteOut(const Options& options, const Team& team, const Trainer& trainer,
+              const std::string& checkpoint) {
+  const weights::TensorMap learned = trainer.ExportWeights();
+  if (!team.leads()) return;
+  try {
+    trainer.lesson().Write(learned);
+  } catch (const std::exception& error) {
+    if (checkpoint.empty()) throw;
+    Fail(error.what(), "; the finished run is in ", checkpoint,
+         ": mend that and repeat the command, or give another --out and --checkpoint ", checkpoint);
+  }
+  QueueLog("wrote " + options.out.string());
 }
 
 }  // namespace
@@ -100,11 +119,14 @@ void Rank::Train(const Options& options) {
   const std::vector<float>& losses = trainer.history().losses;
   std::optional<CheckpointFile> checkpoint;
   if (!options.checkpoint.empty()) checkpoint.emplace(options, team, trainer).Resume();
-  if (team.leads() && !losses.empty()) Log(absl::StrCat("resuming after step ", losses.size()));
+  const FileSizes sizes = SizesOfFiles(options, team, trainer.lesson());
+  if (team.leads()) CheckDiskSpace(options, sizes, trainer.steps_done());
+  if (checkpoint && trainer.steps_done() < options.steps) checkpoint->Reserve(sizes.checkpoint);
   device_->FinishLoading();
   if (checkpoint) CatchStopRequests();
 
   Figures figures;
+  std::optional<std::string> save_failure;
   for (TrainingBar bar(options.steps); trainer.steps_done() < options.steps;) {
     TakePeakTensorBytes(team.device);
     const engine::MarkerPtr start = device_->Mark();
@@ -117,21 +139,26 @@ void Rank::Train(const Options& options) {
     if (!checkpoint) continue;
     const int64_t done = trainer.steps_done();
     const bool stops = team.Compare({IsStopRequested() ? 1.0 : 0.0}).any().item<bool>();
-    if (stops || done % options.checkpoint_every == 0 || done == options.steps) checkpoint->Save();
-    if (stops && done < options.steps)
+    const bool is_last = stops || done == options.steps;
+    if (is_last || done % options.checkpoint_every == 0) save_failure = checkpoint->Save(is_last);
+    if (done == options.steps) break;  // --out is smaller, and may be on another disk.
+    if (save_failure) Fail(*save_failure, "; mend that and repeat the command");
+    if (stops) {
       Fail("stopped after step ", done, "; the same command resumes from ",
            options.checkpoint.string());
+    }
   }
 
   if (!options.out.empty()) {
-    const weights::TensorMap learned = trainer.ExportWeights();
-    if (team.leads()) {
-      trainer.lesson().Write(learned);
-      Log("wrote " + options.out.string());
-    }
+    if (save_failure && team.leads()) QueueWarning(*save_failure);
+    WriteOut(options, team, trainer, save_failure ? "" : options.checkpoint.string());
+    if (checkpoint) checkpoint->Finish();
   }
-  if (team.leads()) PrintSummary(losses, figures, options.json);
   team.Compare({0});  // No rank leaves while another still needs it.
+  if (!team.leads()) return;
+  const std::string kept = options.out.empty() ? "" : options.out.string() + " is written, but ";
+  Require(PrintSummary(losses, figures, options.json), kept);
+  if (save_failure && options.is_checkpoint_named) Fail(kept, *save_failure);
 }
 
 }  // namespace tessera::training

@@ -7,13 +7,13 @@
 #include <absl/strings/str_join.h>
 #include <c10/core/GradMode.h>
 
-#include "common/log.h"
 #include "worker/tasks/image_inputs.h"
 #include "worker/training/data/aspect_buckets.h"
 #include "worker/training/data/picture_folder.h"
 #include "worker/training/data/user_files.h"
 #include "worker/training/errors.h"
 #include "worker/training/random.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -90,12 +90,12 @@ class FolderExamples final : public PictureExamples {
       counts.push_back(absl::StrCat(std::ranges::count(buckets_, bucket), " at ",
                                     sizes_[bucket].width, "x", sizes_[bucket].height));
     }
-    Log("encoding the pictures: " + absl::StrJoin(counts, ", "));
+    QueueLog("encoding the pictures: " + absl::StrJoin(counts, ", "));
     for (const CaptionedPicture& picture : pictures_) {
       const int64_t cut = text_encoder_->CountCutTokens(picture.caption);
       if (cut == 0) continue;
-      Warn(absl::StrCat(picture.file.string(), ": the model does not read its caption's last ", cut,
-                        " tokens"));
+      QueueWarning(absl::StrCat(picture.file.string(),
+                                ": the model does not read its caption's last ", cut, " tokens"));
     }
   }
 
@@ -141,12 +141,12 @@ std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
   }
   PictureFolder folder = ReadPictureFolder(options.data, options.caption);
   if (logs) {
-    for (const std::string& warning : folder.warnings) Warn(warning);
+    for (const std::string& warning : folder.warnings) QueueWarning(warning);
   }
   if (folder.faults.size() == 1) Fail(folder.faults[0]);
   if (!folder.faults.empty()) {
     if (logs) {
-      for (const std::string& fault : folder.faults) Warn(fault);
+      for (const std::string& fault : folder.faults) QueueWarning(fault);
     }
     Fail("--data has ", folder.faults.size(), " faults; the first is ", folder.faults[0]);
   }

@@ -4,10 +4,12 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "worker/training/layers/operations.h"
 #include "worker/training/layers/parameter.h"
+#include "worker/training/lessons/outputs.h"
 #include "worker/training/options.h"
 #include "worker/training/ranks/team.h"
 #include "worker/weights/checkpoint.h"
@@ -28,6 +30,8 @@ class Lesson {
   virtual const std::vector<int>& buckets() const = 0;
   // Differs for other examples.
   virtual uint64_t data_digest() const = 0;
+  // What a denoiser learns to predict, as diffusers names it.
+  virtual std::string prediction_type() const { return ""; }
 
   // What this stage learns, in the order of the forward pass, and the values that it starts from.
   virtual const Parameters& parameters() const = 0;
@@ -38,6 +42,8 @@ class Lesson {
   // `input` is undefined on the first stage. The last one returns the examples' mean loss, in fp32.
   virtual at::Tensor Forward(const MicroBatch& batch, const at::Tensor& input) = 0;
 
+  // What --out takes from the model as it is.
+  virtual FileCopies CopiedFiles() const = 0;
   // Writes all stages' parameters as --out.
   virtual void Write(const weights::TensorMap& learned) const = 0;
 };

@@ -1,11 +1,15 @@
 #include "worker/training/lessons/outputs.h"
 
 #include <fcntl.h>
-#include <unistd.h>
+#include <sys/stat.h>
 
+#include <cerrno>
+#include <fstream>
 #include <map>
 #include <string>
+#include <utility>
 
+#include <absl/cleanup/cleanup.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_replace.h>
 
@@ -39,7 +43,15 @@ bool LiesIn(const fs::path& inner, const fs::path& outer) {
   return whole(inner).starts_with(whole(outer));
 }
 
-void CheckOut(const fs::path& out, bool is_lora) {
+bool IsMountPoint(const fs::path& path) {
+  struct statx status = {};
+  return statx(AT_FDCWD, path.c_str(), 0, 0, &status) == 0 &&
+         (status.stx_attributes & STATX_ATTR_MOUNT_ROOT) != 0;
+}
+
+void CheckOut(const Options& options) {
+  const fs::path& out = options.out;
+  const bool is_lora = options.lora.rank > 0;
   const std::string flag = "--out " + out.string() + ": ";
   if (is_lora != (out.extension() == ".safetensors")) {
     Fail(flag, is_lora ? "a LoRA's name must end in .safetensors"
@@ -50,8 +62,14 @@ void CheckOut(const fs::path& out, bool is_lora) {
   if (is_lora && !IsOwnLora(out)) {
     Fail(flag, "is there already, and is no LoRA that tessera-train wrote; choose another name");
   }
+  if (is_lora && !options.overwrite) {
+    Fail(flag, "is there already; choose another name, or give --overwrite");
+  }
   if (!is_lora && !(fs::is_directory(fs::symlink_status(out)) && fs::is_empty(out))) {
     Fail(flag, "is there already, and a model is never overwritten; choose another name");
+  }
+  if (IsMountPoint(out)) {
+    Fail(flag, "is a mount point, which cannot be replaced; give a name inside a mounted folder");
   }
 }
 
@@ -63,11 +81,24 @@ std::string PlainName(const fs::path& file) {
   return absl::StrContains(name, "-of-") || fs::exists(file.parent_path() / plain) ? name : plain;
 }
 
+// Not fs::copy_file, whose errors do not tell which of the two files is at fault.
+void CopyModelFile(const fs::path& from, const fs::path& to) {
+  weights::DraftFile draft(to);
+  std::string block(size_t{1} << 20, '\0');
+  for (std::ifstream source(from, std::ios::binary); !source.eof();) {
+    if (!source.read(block.data(), std::ssize(block)) && !source.eof()) {
+      Fail(from.string(), ": cannot be read: ", std::generic_category().message(errno));
+    }
+    draft.Append({block.data(), static_cast<size_t>(source.gcount())});
+  }
+  draft.Commit();
+}
+
 }  // namespace
 
 void PrepareOutputs(const Options& options) {
-  if (!options.out.empty()) CheckOut(options.out, options.lora.rank > 0);
-  if (!options.out.empty() && !options.checkpoint.empty() &&
+  if (!options.out.empty()) CheckOut(options);
+  if (!options.out.empty() && options.is_checkpoint_named &&
       LiesIn(options.checkpoint, options.out)) {
     Fail("--checkpoint ", options.checkpoint.string(), ": must lie outside --out");
   }
@@ -79,39 +110,59 @@ void PrepareOutputs(const Options& options) {
   }
 }
 
-void WriteLora(const fs::path& file, const weights::TensorMap& factors) {
-  weights::WriteSafetensors(file, factors, kOwnLoraMark);
+void WriteLora(const Options& options, const weights::TensorMap& factors) try {
+  CheckOut(options);  // It may have appeared during the run.
+  weights::WriteSafetensors(options.out, factors, kOwnLoraMark);
+} catch (const weights::WriteError& error) {
+  Fail("--out ", error.what());
 }
 
-void WriteFolder(const fs::path& folder, const std::function<void(const fs::path&)>& fill) {
+void WriteFolder(const fs::path& folder, const FileCopies& copies,
+                 const std::function<void(const fs::path&)>& fill) try {
   const fs::path draft = weights::DraftOf(folder);
-  fs::remove_all(draft);
-  fs::create_directory(draft);
-  fill(draft);
-  for (const auto& entry : fs::recursive_directory_iterator(draft)) {
-    const int file = open(entry.path().c_str(), O_RDONLY | O_CLOEXEC);
-    fsync(file);
-    close(file);
-  }
   std::error_code error;
+  const auto make = [&](const fs::path& inner) {
+    fs::create_directories(inner, error);
+    if (error) throw weights::WriteError(inner, error.message());
+  };
+  fs::remove_all(draft);
+  absl::Cleanup remover = [&] { fs::remove_all(draft, error); };
+  make(draft);
+  for (const auto& [name, source] : copies) {
+    make((draft / name).parent_path());
+    CopyModelFile(source, draft / name);
+  }
+  fill(draft);
+  weights::SyncFolder(draft);
+  std::move(remover).Cancel();
   fs::rename(draft, folder, error);
   if (error) {
     Fail("--out ", folder.string(), ": ", error.message(), "; the model is in ", draft.string());
   }
+  weights::SyncFolder(folder.parent_path());
+} catch (const weights::WriteError& error) {
+  Fail("--out ", folder.string(), ": cannot be written: ", error.cause());
 }
 
-void CopyModelFiles(const fs::path& from, const fs::path& to, bool with_weights) {
-  fs::create_directory(to);
-  for (const auto& entry : fs::directory_iterator(from)) {
+FileCopies ModelFilesIn(const fs::path& model, const fs::path& part, bool with_weights) {
+  FileCopies copies;
+  for (const auto& entry : fs::directory_iterator(model / part)) {
     const fs::path name = entry.path().filename();
     // An index of shards is one of the weights' files.
     const bool is_weights = absl::StrContains(name.string(), ".safetensors");
     const bool is_text = (name.extension() == ".json" || name.extension() == ".txt") &&
                          !absl::StrContains(name.string(), ".index.");
     if (entry.is_regular_file() && (is_weights ? with_weights : is_text)) {
-      fs::copy_file(entry, to / PlainName(entry));
+      copies[part / PlainName(entry)] = entry;
     }
   }
+  return copies;
+}
+
+void WriteModelText(const fs::path& file, const std::string& text) {
+  weights::DraftFile draft(file);
+  draft.Append(text);
+  draft.Commit();
 }
 
 void WriteModelWeights(const fs::path& file, const weights::TensorMap& tensors) {

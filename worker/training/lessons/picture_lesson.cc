@@ -49,6 +49,10 @@ class PictureLesson final : public Lesson {
 
   const std::vector<int>& buckets() const override { return examples_->buckets(); }
   uint64_t data_digest() const override { return examples_->digest(); }
+  std::string prediction_type() const override {
+    if (schedule_.prediction() == tasks::Prediction::kVelocity) return "v_prediction";
+    return schedule_.prediction() == tasks::Prediction::kEpsilon ? "epsilon" : "sample";
+  }
   const Parameters& parameters() const override { return parameters_; }
   const weights::Checkpoint& initial_weights() const override { return *initial_; }
 
@@ -79,16 +83,20 @@ class PictureLesson final : public Lesson {
     return at::mse_loss(prediction.to(at::kFloat), upload(targets, at::kFloat));
   }
 
-  void Write(const weights::TensorMap& learned) const override {
-    if (options_.lora.rank > 0) return WriteLora(options_.out, InDiffusersForm(learned, "unet."));
+  FileCopies CopiedFiles() const override {
+    if (options_.lora.rank > 0) return {};
     const fs::path base = weights::Locate(options_.files.model);
-    WriteFolder(options_.out, [&](const fs::path& folder) {
-      CopyModelFiles(base, folder, /*with_weights=*/false);
-      for (const std::string& component : source_->Index().Keys()) {
-        if (component != fs::path(component).stem() || !fs::is_directory(base / component))
-          continue;
-        CopyModelFiles(base / component, folder / component, /*with_weights=*/component != "unet");
-      }
+    FileCopies copies = ModelFilesIn(base, "", /*with_weights=*/false);
+    for (const std::string& component : source_->Index().Keys()) {
+      if (component != fs::path(component).stem() || !fs::is_directory(base / component)) continue;
+      copies.merge(ModelFilesIn(base, component, /*with_weights=*/component != "unet"));
+    }
+    return copies;
+  }
+
+  void Write(const weights::TensorMap& learned) const override {
+    if (options_.lora.rank > 0) return WriteLora(options_, InDiffusersForm(learned, "unet."));
+    WriteFolder(options_.out, CopiedFiles(), [&](const fs::path& folder) {
       WriteModelWeights(folder / "unet/diffusion_pytorch_model.safetensors",
                         InDiffusersForm(learned, ""));
     });

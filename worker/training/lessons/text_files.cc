@@ -7,7 +7,6 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
-#include "common/files.h"
 #include "worker/training/errors.h"
 #include "worker/training/layers/autograd.h"
 #include "worker/training/layers/new_weights.h"
@@ -32,14 +31,14 @@ Normal NewGpt2Weight(int64_t layers, const std::string& name, at::IntArrayRef sh
 }
 
 void WriteJson(const fs::path& file, const nlohmann::json& value) {
-  Require(WriteWhole(file, value.dump(2) + "\n"));
+  WriteModelText(file, value.dump(2) + "\n");
 }
 
 void WriteByteTokenizer(const fs::path& folder) {
   nlohmann::json vocabulary = {{kEndOfText, kByteTokens}};
   for (int byte = 0; byte < kByteTokens; ++byte) vocabulary[models::TokenOfByte(byte)] = byte;
   WriteJson(folder / "vocab.json", vocabulary);
-  Require(WriteWhole(folder / "merges.txt", "#version: 0.2\n"));
+  WriteModelText(folder / "merges.txt", "#version: 0.2\n");
   WriteJson(folder / "tokenizer_config.json", {{"tokenizer_class", "GPT2Tokenizer"}});
 }
 
@@ -110,14 +109,15 @@ std::vector<int64_t> TokensOf(const models::TextModel& model, const std::string&
   return tokens;
 }
 
+FileCopies CopiedGpt2Files(const Options& options, const models::TextModel& model) {
+  if (!model.tokenizer) return {};
+  return ModelFilesIn(weights::Locate(options.files.model), "", /*with_weights=*/false);
+}
+
 void WriteGpt2(const Options& options, const models::TextModel& model,
                const weights::TensorMap& learned) {
-  WriteFolder(options.out, [&](const fs::path& folder) {
-    if (model.tokenizer) {
-      CopyModelFiles(weights::Locate(options.files.model), folder, /*with_weights=*/false);
-    } else {
-      WriteByteTokenizer(folder);
-    }
+  WriteFolder(options.out, CopiedGpt2Files(options, model), [&](const fs::path& folder) {
+    if (!model.tokenizer) WriteByteTokenizer(folder);
     if (options.text.is_new()) WriteJson(folder / "config.json", ConfigOfNew(model));
     WriteModelWeights(folder / "model.safetensors", InTransformersForm(learned));
   });

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "worker/models/text_model.h"
+#include "worker/training/lessons/outputs.h"
 #include "worker/training/options.h"
 #include "worker/weights/safetensors.h"
 
@@ -17,6 +18,9 @@ namespace tessera::training {
 models::TextModel OpenOrMakeGpt2(const Options& options);
 
 std::vector<int64_t> TokensOf(const models::TextModel& model, const std::string& text);
+
+// The configuration and the tokenizer of --model, if there is one.
+FileCopies CopiedGpt2Files(const Options& options, const models::TextModel& model);
 
 // Writes --out. `learned` has the network's own names.
 void WriteGpt2(const Options& options, const models::TextModel& model,

@@ -3,7 +3,6 @@
 #include <optional>
 #include <utility>
 
-#include "common/log.h"
 #include "common/partition.h"
 #include "worker/training/data/user_files.h"
 #include "worker/training/errors.h"
@@ -11,6 +10,7 @@
 #include "worker/training/lessons/lesson.h"
 #include "worker/training/lessons/text_files.h"
 #include "worker/training/random.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -72,6 +72,8 @@ class TextLesson final : public Lesson {
                                   windows.slice(1, 1).flatten());
   }
 
+  FileCopies CopiedFiles() const override { return CopiedGpt2Files(room_.options, model_); }
+
   void Write(const weights::TensorMap& learned) const override {
     WriteGpt2(room_.options, model_, learned);
   }
@@ -98,7 +100,8 @@ class TextLesson final : public Lesson {
            "; give more text, or a shorter --sequence");
     }
     buckets_.resize((count - 2) / sequence_ + 1);
-    if (room_.team.leads()) Log(absl::StrCat(count, " tokens make ", buckets_.size(), " examples"));
+    if (room_.team.leads())
+      QueueLog(absl::StrCat(count, " tokens make ", buckets_.size(), " examples"));
   }
 
   Classroom room_;

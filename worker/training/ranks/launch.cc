@@ -11,11 +11,11 @@
 
 #include "common/blocking_queue.h"
 #include "common/child_process.h"
-#include "common/log.h"
 #include "common/mesh.h"
 #include "common/secrets.h"
 #include "worker/training/errors.h"
 #include "worker/training/ranks/stop_request.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -90,8 +90,7 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
     const auto& [rank, how] = *exit;
     if (how != "exited with status 0") status = EXIT_FAILURE;
     // One that exited has said why.
-    if (!how.starts_with("exited"))
-      LogFatal("tessera-train", absl::StrCat("rank ", rank, " ", how));
+    if (!how.starts_with("exited")) QueueFatal(absl::StrCat("rank ", rank, " ", how));
   }
   children.clear();
   std::error_code ignored;

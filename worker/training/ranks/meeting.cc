@@ -19,9 +19,9 @@
 #include <absl/time/clock.h>
 
 #include "common/files.h"
-#include "common/log.h"
 #include "common/secrets.h"
 #include "worker/training/errors.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -45,7 +45,7 @@ void Await(const std::function<std::string()>& obstacle) {
   for (std::string reason = obstacle(); !reason.empty(); reason = obstacle()) {
     if (absl::Now() > deadline) Fail(reason);
     if (absl::Now() > hint) {
-      Warn("still waiting: " + reason);
+      QueueWarning("still waiting: " + reason);
       hint = absl::InfiniteFuture();
     }
     absl::SleepFor(kLookAgain);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <span>
 
+#include <absl/status/status.h>
+
 #include "worker/training/report/figures.h"
 
 namespace tessera::training {
@@ -23,6 +25,6 @@ class TrainingBar {
 };
 
 // On standard output.
-void PrintSummary(std::span<const float> losses, const Figures& figures, bool as_json);
+absl::Status PrintSummary(std::span<const float> losses, const Figures& figures, bool as_json);
 
 }  // namespace tessera::training

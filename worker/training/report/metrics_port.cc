@@ -10,8 +10,8 @@
 #include <prometheus/gauge.h>
 #include <prometheus/text_serializer.h>
 
-#include "common/log.h"
 #include "worker/training/errors.h"
+#include "worker/training/report/streams.h"
 
 namespace tessera::training {
 namespace {
@@ -49,7 +49,7 @@ MetricsPort::MetricsPort(Address address) {
     Fail("--http ", address.ToString(), ": cannot listen there; is the port in use?");
   }
   address.port = MHD_get_daemon_info(daemon_, MHD_DAEMON_INFO_BIND_PORT)->port;
-  Log("metrics are at http://" + address.ToString() + "/metrics");
+  QueueLog("metrics are at http://" + address.ToString() + "/metrics");
 }
 
 MetricsPort::~MetricsPort() { MHD_stop_daemon(daemon_); }
