@@ -4,6 +4,9 @@ tessera_library(common
           secrets.cc structure.cc text.cc
   DEPS absl::statusor absl::strings absl::str_format absl::time ICU::uc
        nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
+target_sources(tessera_common PRIVATE gpu_host.cc nccl_environment.cc)
+set_source_files_properties(gpu_host.cc PROPERTIES
+  COMPILE_DEFINITIONS TESSERA_HAS_CUDA=$<BOOL:${TESSERA_CUDA}>)
 
 add_subdirectory(net)
 add_subdirectory(pictures)

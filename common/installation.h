@@ -45,7 +45,4 @@ inline void AllowManyConnections() {
   setrlimit(RLIMIT_NOFILE, &files);
 }
 
-// Without asking CUDA, which only workers link.
-inline bool HasGpu() { return std::filesystem::exists("/dev/nvidiactl"); }
-
 }  // namespace tessera

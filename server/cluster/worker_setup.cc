@@ -4,6 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/nccl_environment.h"
 #include "common/worker_environment.h"
 
 namespace tessera::server {
@@ -16,8 +17,8 @@ Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& d
 
   const int group_size = options.layout.mesh.group_size();
   const auto devices = options.device_indices.begin() + (rank - rank % group_size);
-  variables.merge(
-      NcclOnOneHost(rank, std::ssize(std::set<int>(devices, devices + group_size)) < group_size));
+  const bool shares_gpus = std::ssize(std::set<int>(devices, devices + group_size)) < group_size;
+  variables.merge(NcclEnvironment({rank, /*is_on_one_host=*/true, shares_gpus}));
   return variables;
 }
 

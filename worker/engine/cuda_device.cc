@@ -5,12 +5,14 @@
 #include <stdexcept>
 
 #include <ATen/core/CachingHostAllocator.h>
+#include <ATen/cuda/CUDAConfig.h>
 #include <ATen/cuda/CUDAEvent.h>
 #include <ATen/cuda/CUDAGraph.h>
 #include <absl/strings/str_cat.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
+#include "common/gpu_host.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/device.h"
 
@@ -124,15 +126,45 @@ class CudaDevice final : public Device {
   std::atomic<int64_t> peak_reserved_ = 0;  // Up to the last time that the allocator's was reset.
 };
 
+cudaDeviceProp PropertiesOf(int index) {
+  cudaDeviceProp card;
+  C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
+  return card;
+}
+
+void RequireUsableGpu(int index) {
+  int count = 0;
+  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
+    int driver = 0;
+    cudaDriverGetVersion(&driver);
+    throw std::invalid_argument(absl::StrCat(
+        "no GPU can be used: ",
+        GpuHost::Detect().WhyCudaFails(driver, CUDART_VERSION, cudaGetErrorString(error)),
+        ", or give --device cpu"));
+  }
+  if (index >= count) {
+    const std::optional<std::string> visible = GpuHost::Detect().visible_devices;
+    throw std::invalid_argument(
+        absl::StrCat("a rank needs GPU ", index, ", but the last one is ", count - 1,
+                     visible ? " (CUDA_VISIBLE_DEVICES is \"" + *visible + "\")" : "",
+                     ": run fewer ranks here, or repeat a GPU, as in --devices 0,0"));
+  }
+  const std::string lack = WhyCardIsUnsupported(ComputeCapability(index), NVCC_FLAGS_EXTRA);
+  if (lack.empty()) return;
+  throw std::invalid_argument(
+      absl::StrCat("GPU ", index, " (", PropertiesOf(index).name, ") ", lack, ": ",
+                   count > 1 ? "choose another with --devices or CUDA_VISIBLE_DEVICES, " : "",
+                   "build with a LibTorch for this card, or give --device cpu"));
+}
+
 void RequireFp8(int index, Dtype dtype) {
   if (dtype == Dtype::kFp32) {
     throw std::invalid_argument(
         "--quantize fp8 with --dtype fp32: a GPU's fp8 products have results of 16 bits; use "
         "--dtype fp16 or bf16");
   }
-  cudaDeviceProp card;
-  C10_CUDA_CHECK(cudaGetDeviceProperties(&card, index));
-  if (10 * card.major + card.minor >= 89) return;
+  if (ComputeCapability(index) >= 89) return;
+  const cudaDeviceProp card = PropertiesOf(index);
   throw std::invalid_argument(
       absl::StrCat("--quantize fp8 (or --dtype fp8): GPU ", index, " (", card.name,
                    ") has compute capability ", card.major, ".", card.minor,
@@ -142,16 +174,7 @@ void RequireFp8(int index, Dtype dtype) {
 }  // namespace
 
 std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quantize quantize) {
-  int count = 0;
-  if (const cudaError_t error = cudaGetDeviceCount(&count); error != cudaSuccess) {
-    throw std::invalid_argument(absl::StrCat("--device cuda: no GPU can be used (",
-                                             cudaGetErrorString(error), "); try --device cpu"));
-  }
-  if (index >= count) {
-    throw std::invalid_argument(absl::StrCat("--devices names GPU ", index,
-                                             ", but the last one is ", count - 1,
-                                             "; a GPU may be repeated, as in 0,0"));
-  }
+  RequireUsableGpu(index);
   if (quantize == Quantize::kFp8) RequireFp8(index, dtype);
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
@@ -161,6 +184,11 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quan
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);
   return std::make_unique<CudaDevice>(static_cast<c10::DeviceIndex>(index), max_bytes);
+}
+
+int ComputeCapability(int index) {
+  const cudaDeviceProp card = PropertiesOf(index);
+  return 10 * card.major + card.minor;
 }
 
 std::vector<int64_t> GpuMemoryBytes() {

@@ -96,9 +96,11 @@ class Device {
 // Tensors beyond `max_bytes` throw c10::OutOfMemoryError; 0 is no limit. `sharers` is how many
 // workers may be using the machine's memory.
 std::unique_ptr<Device> OpenCpu(int64_t max_bytes = 0, int sharers = 1);
-// Throws, with the reason, if there is no such GPU.
+// Throws, with the reason, if there is no such GPU or LibTorch cannot use it.
 std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes = 0,
                                  Quantize quantize = Quantize::kNone);
+// 86 for 8.6.
+int ComputeCapability(int index);
 // The memory of each GPU; none if there is no driver.
 std::vector<int64_t> GpuMemoryBytes();
 

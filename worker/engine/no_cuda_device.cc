@@ -11,6 +11,8 @@ std::unique_ptr<Device> OpenCuda(int /*index*/, Dtype /*dtype*/, int64_t /*max_b
       "--device cuda: Tessera was built with a LibTorch that has no CUDA (use --device cpu)");
 }
 
+int ComputeCapability(int /*index*/) { return 0; }
+
 std::vector<int64_t> GpuMemoryBytes() { return {}; }
 
 }  // namespace tessera::engine
