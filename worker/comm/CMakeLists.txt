@@ -1,5 +1,6 @@
 tessera_library(comm ATEN
-  SOURCES c10d.cc codec.cc communicator.cc gloo.cc in_process.cc solitary.cc
+  SOURCES c10d.cc codec.cc communicator.cc first_transfers.cc gloo.cc in_process.cc nccl_network.cc
+          nccl_peers.cc solitary.cc
   DEPS tessera_common tessera_kernels)
 
 if(TESSERA_CUDA)

@@ -74,6 +74,12 @@ class Communicator {
   // The same for `root` alone. The other ranks get an undefined tensor.
   at::Tensor Gather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths, int root,
                     const char* layer);
+  // NCCL makes the links of an all-reduce at their first use, and they take memory. The ranks of a
+  // communicator that is to sum call this together while they load. Only the first call counts.
+  void ConnectSums() {
+    if (connect_sums_) std::exchange(connect_sums_, nullptr)();
+  }
+  void OnConnectSums(std::function<void()> connect) { connect_sums_ = std::move(connect); }
   // Replaces a contiguous tensor by its sum over the ranks.
   void AllReduce(const at::Tensor& tensor, const char* layer);
   // Cuts a vector into a run for each rank, of lengths[rank], and returns the sum over the ranks of
@@ -100,6 +106,7 @@ class Communicator {
   int size_;
   Traffic traffic_;
   Timeline* timeline_ = nullptr;
+  std::function<void()> connect_sums_;
 };
 
 // Joins the communicator `name`, waiting for its other ranks. Ranks that share several

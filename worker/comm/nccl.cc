@@ -1,30 +1,35 @@
-#include <vector>
+#include <cuda_runtime_api.h>
 
-#include <c10/cuda/CUDAStream.h>
+#include <array>
+#include <utility>
+
+#include <c10/cuda/CUDAException.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 
 #include "worker/comm/c10d.h"
+#include "worker/comm/nccl_network.h"
+#include "worker/comm/nccl_peers.h"
 #include "worker/comm/transports.h"
 
 namespace tessera::comm {
 
 Connector NcclConnector(const Rendezvous& rendezvous, at::Device device) {
-  return [rendezvous, device](const std::string& name, int rank, int size) {
+  AllowLockedMemory();
+  std::array<char, 32> bus_id = {};
+  C10_CUDA_CHECK(cudaDeviceGetPCIBusId(bus_id.data(), bus_id.size(), device.index()));
+  Transport transport = NcclTransport(NcclPeer::OfThisProcess(bus_id.data()));
+  transport.device = device;
+  transport.open = [rendezvous](const std::string& name, int rank, int size) {
     // Transfers must not queue behind the compute that they are meant to overlap.
     const auto options = c10d::ProcessGroupNCCL::Options::create(/*is_high_priority_stream=*/true);
     options->group_name = name;
     options->timeout = rendezvous.transfer_timeout;
-    std::unique_ptr<Communicator> communicator =
-        WrapBackend(c10::make_intrusive<c10d::ProcessGroupNCCL>(OpenStore(*rendezvous.board, name),
-                                                                rank, size, options));
-    // NCCL sets up the communicator, and each link in it, at first use, blocking until the other
-    // ranks do too. Later exchanges involve only some ranks, or must not block, so use them all
-    // now.
-    communicator->AllGather(at::zeros({1}, device), 0, std::vector<int64_t>(size, 1), "");
-    c10::cuda::getCurrentCUDAStream(device.index()).synchronize();
-    communicator->TakeTraffic();
-    return communicator;
+    return WrapBackend(c10::make_intrusive<c10d::ProcessGroupNCCL>(
+        OpenStore(*rendezvous.board, name), rank, size, options));
   };
+  // NCCL makes each link at its first use, blocking until the other rank does too. Later exchanges
+  // involve only some ranks, or must not block, and so rely on the trial's having used them all.
+  return TriedConnector(rendezvous, std::move(transport));
 }
 
 }  // namespace tessera::comm

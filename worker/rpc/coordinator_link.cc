@@ -51,16 +51,16 @@ CoordinatorLink::CoordinatorLink(Options options)
   if (first.welcome().json_logs()) SetJsonLogs(true);
 
   std::thread(&CoordinatorLink::ReadUntilClosed, this).detach();
-  const absl::Duration timeout = absl::Seconds(first.welcome().timeout_seconds());
-  RepeatOnThread(timeout / kBeatsPerTimeout, [this] {
+  timeout_ = absl::Seconds(first.welcome().timeout_seconds());
+  RepeatOnThread(timeout_ / kBeatsPerTimeout, [this] {
     wire::WorkerMessage message;
     message.mutable_heartbeat();
     Send(message);
   });
   // Apart from the sending, which blocks once the network is cut.
-  RepeatOnThread(timeout / kBeatsPerTimeout, [this, timeout] {
+  RepeatOnThread(timeout_ / kBeatsPerTimeout, [this] {
     if (silent_beats_++ < kBeatsPerTimeout) return;
-    Exit(EXIT_FAILURE, "the coordinator was silent for " + absl::FormatDuration(timeout));
+    Exit(EXIT_FAILURE, "the coordinator was silent for " + absl::FormatDuration(timeout_));
   });
 }
 

@@ -41,6 +41,8 @@ class CoordinatorLink {
   // Thread-safe.
   void Send(const wire::WorkerMessage& message);
   NoticeBoard& board() { return board_; }
+  // The server's --worker-timeout.
+  absl::Duration timeout() const { return timeout_; }
 
  private:
   // Fills in `welcome`.
@@ -55,6 +57,7 @@ class CoordinatorLink {
   std::mutex write_mutex_;
   BlockingQueue<wire::CoordinatorMessage> inbox_;
   NoticeBoard board_;
+  absl::Duration timeout_;
   std::atomic<int> silent_beats_ = 0;
 };
 

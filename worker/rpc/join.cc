@@ -16,6 +16,7 @@
 #include "common/log.h"
 #include "common/mesh.h"
 #include "common/model_flags.h"
+#include "common/nccl_environment.h"
 #include "common/net/tls_flags.h"
 #include "common/secrets.h"
 #include "common/settings/settings.h"
@@ -79,7 +80,7 @@ class JoinFlags {
     base.threads = std::max(1, AllowedCores() / processes / workers_);
     LaunchPlace place = rank_ ? LaunchPlace{*rank_}
                               : ValueOrThrow(PlaceFromLauncher(environment, workers_), "--rank");
-    // Slurm may show each task only its own GPUs.
+    // A launcher may show each process only its own GPUs.
     const std::string visible = variable("CUDA_VISIBLE_DEVICES");
     if (!visible.empty() && std::ranges::count(visible, ',') < workers_) place.local_rank = 0;
 
@@ -113,6 +114,7 @@ int Supervise(const std::vector<RankOptions>& ranks) {
   // A container's first process ignores the signals that it does not handle. The ranks die with it.
   for (const int stop : {SIGINT, SIGTERM})
     std::signal(stop, [](int number) { std::_Exit(128 + number); });
+  SetNcclEnvironment({});
   std::ranges::for_each(ranks, start);
   for (int status = 0; !running.empty();) {
     const auto child = running.find(waitpid(-1, &status, WUNTRACED));

@@ -9,11 +9,15 @@
 
 #include <absl/strings/str_format.h>
 
+#include "common/gpu_host.h"
 #include "common/log.h"
 #include "worker/engine/engine.h"
 
 namespace tessera::rpc {
 namespace {
+
+// Of --worker-timeout. NCCL may take some tens of seconds to set up a large communicator.
+constexpr int kTimeoutsForFirstTransfer = 6;
 
 class LinkReporter final : public engine::Reporter {
  public:
@@ -75,14 +79,22 @@ void RunRank(RankOptions options) {
   if (!address.ok()) reporter.OnFailure(address.status());
   setup->rendezvous.board = &link.board();
   setup->rendezvous.own_address = *address;
+  setup->rendezvous.first_transfer_timeout =
+      absl::ToChronoMilliseconds(kTimeoutsForFirstTransfer * link.timeout());
+  setup->rendezvous.give_up = [&reporter](const std::string& reason) {
+    reporter.OnFailure(absl::InternalError(reason));
+  };
   if (options.files) {
     options.files->random_weights = setup->files.random_weights;
     setup->files = *options.files;
   }
   if (setup->threads == 0) setup->threads = options.threads;
-  if (setup->device == DeviceKind::kCuda && setup->layout.mesh.group_size() > 1 &&
-      (hello.rank() == 0 || options.link.logs)) {
-    WarnOfSmallSharedMemory();
+  if (hello.rank() == 0 || options.link.logs) {
+    if (setup->device == DeviceKind::kCpu) {
+      LogUnusedGpu();
+    } else if (setup->layout.mesh.group_size() > 1) {
+      WarnOfSmallSharedMemory();
+    }
   }
 
   const auto created = engine::Engine::Create(*setup, reporter);

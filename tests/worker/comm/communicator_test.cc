@@ -10,6 +10,7 @@
 
 #include "common/child_process.h"
 #include "common/files.h"
+#include "common/nccl_environment.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
@@ -49,6 +50,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       const comm::Connector connect = comm::InProcessConnector();
       RunOnThreads(ranks, [&](int rank) { body(*connect("test", rank, ranks)); });
     } else if (const char* rank = std::getenv("TESSERA_TEST_RANK")) {
+      SetNcclEnvironment({std::stoi(rank), /*is_on_one_host=*/true, /*shares_gpus=*/true});
       const auto device =
           GetParam() == "Nccl" ? engine::OpenCuda(0, Dtype::kFp32) : engine::OpenCpu();
       device_ = device->id();
@@ -83,10 +85,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       children[rank] = ChildProcess::Spawn(
                            {Program("worker_tests"), filter, "--gtest_brief=1"},
                            {{"TESSERA_TEST_RANK", std::to_string(rank)},
-                            {"TESSERA_TEST_NOTICES", scratch.path()},
-                            {"NCCL_HOSTID", absl::StrCat("rank", rank)},
-                            {"NCCL_IB_DISABLE", "1"},
-                            {"NCCL_SOCKET_IFNAME", "lo"}},
+                            {"TESSERA_TEST_NOTICES", scratch.path()}},
                            [&exits, rank](const std::string& how) { exits[rank].set_value(how); })
                            .value();
     }
@@ -111,6 +110,7 @@ TEST_P(CommunicatorTest, GathersUnevenAndEmptySharesInRankOrder) {
 TEST_P(CommunicatorTest, SumsOverTheRanks) {
   OnRanks(3, [&](Communicator& ranks) {
     const at::Tensor values = Full({3, 5}, ranks.rank() + 1, at::kHalf);
+    ranks.ConnectSums();
     ranks.AllReduce(values, "test");
     EXPECT_TRUE(IsClose(values, at::full({3, 5}, 6), 0));
     const comm::Traffic traffic = ranks.TakeTraffic();
