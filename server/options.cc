@@ -3,6 +3,7 @@
 #include <absl/strings/str_split.h>
 
 #include "common/files.h"
+#include "common/gpu_host.h"
 #include "common/layout_flags.h"
 #include "common/model_flags.h"
 #include "common/settings/settings.h"

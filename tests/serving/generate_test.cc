@@ -6,7 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
-#include "common/installation.h"
+#include "common/gpu_host.h"
 #include "tests/support/pictures.h"
 #include "tests/support/test_server.h"
 

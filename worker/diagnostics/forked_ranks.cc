@@ -106,6 +106,11 @@ class ForkedRank {
 
 }  // namespace
 
+void FailForked(const NoticeBoard& board, const std::string& message) {
+  board.Post(kFailureKey, message);
+  for (;;) pause();
+}
+
 absl::StatusOr<std::vector<std::string>> RunForked(
     int ranks, const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work,
     absl::Duration timeout) {

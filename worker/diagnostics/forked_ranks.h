@@ -19,7 +19,10 @@ absl::StatusOr<std::vector<std::string>> RunForked(
     int ranks, const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work,
     absl::Duration timeout = absl::InfiniteDuration());
 
-// The same for one process, and for any result that converts to JSON and back.
+// For any thread of a rank whose `work` cannot return: ends the call with that failure.
+[[noreturn]] void FailForked(const NoticeBoard& board, const std::string& message);
+
+// RunForked for one process, and for any result that converts to JSON and back.
 template <typename Result>
 absl::StatusOr<Result> CallForked(const std::function<absl::StatusOr<Result>()>& work,
                                   absl::Duration timeout = absl::InfiniteDuration()) {

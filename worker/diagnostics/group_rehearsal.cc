@@ -1,12 +1,12 @@
 #include "worker/diagnostics/group_rehearsal.h"
 
 #include <algorithm>
+#include <chrono>
 #include <cmath>
-#include <cstdlib>
 
 #include <nlohmann/json.hpp>
 
-#include "common/worker_environment.h"
+#include "common/nccl_environment.h"
 #include "worker/diagnostics/forked_ranks.h"
 
 namespace tessera::engine {
@@ -27,11 +27,13 @@ absl::StatusOr<Ranks> RehearseGroup(engine::Setup setup, const engine::Rehearsal
       RunForked(size, [&](int rank, NoticeBoard& board) -> absl::StatusOr<std::string> {
         setup.rank = rank;
         setup.rendezvous.board = &board;
+        // Before the self-test's default deadline, which knows no cause.
+        setup.rendezvous.first_transfer_timeout = std::chrono::seconds(40);
+        setup.rendezvous.give_up = [&board](const std::string& why) { FailForked(board, why); };
         if (setup.device == DeviceKind::kCuda) {
           const int gpus = std::max(1, engine::CountGpus());
           setup.device_index = rank % gpus;
-          for (const auto& [name, value] : NcclOnOneHost(rank, gpus < size))
-            setenv(name.c_str(), value.c_str(), /*replace=*/1);
+          SetNcclEnvironment({rank, /*is_on_one_host=*/true, /*shares_gpus=*/gpus < size});
         }
         const absl::StatusOr<engine::Rehearsed> rehearsed = engine::Rehearse(setup, rehearsal);
         if (!rehearsed.ok()) return rehearsed.status();

@@ -57,11 +57,15 @@ absl::StatusOr<Probes::Checks> MeasureGraphTransfers(const engine::Setup& given)
   setup.layout.mesh.patch = 2;
   setup.layout.patch_mode = PatchMode::kFullSync;
   const engine::Rehearsal rehearsal = {.steps = 4};
+  engine::Setup without = setup;
+  without.left_out.insert(kGraphTransfers);
+  const absl::StatusOr<Ranks> eager = RehearseGroup(without, rehearsal);
+  if (!eager.ok()) {
+    return absl::InternalError("two ranks fail without this form too: " +
+                               std::string(eager.status().message()));
+  }
   const absl::StatusOr<Ranks> replayed = RehearseGroup(setup, rehearsal);
   if (!replayed.ok()) return replayed.status();
-  setup.left_out.insert(kGraphTransfers);
-  const absl::StatusOr<Ranks> eager = RehearseGroup(setup, rehearsal);
-  if (!eager.ok()) return eager.status();
   const Gap gap = GapBetween(eager->front(), *replayed);
   return Probes::Checks{{.layer = "a step of the built-in model under patch=2",
                          .error = gap.largest_difference / gap.largest_value,

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <set>
 
+#include "common/gpu_host.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
 #include "common/model_flags.h"
@@ -62,6 +63,8 @@ absl::Status Describe(const ModelFiles& files) {
 absl::Status Invoke(const Invocation& invocation) {
   const auto& [tool, setup, rehearsal, check_timeout, json] = invocation;
   WarnOfUnknownForms(setup);
+  if (setup.device == DeviceKind::kCpu && tool != Tool::kCheck && tool != Tool::kDescribe)
+    LogUnusedGpu();
   switch (tool) {
     case Tool::kCheck:
       return Check(setup);

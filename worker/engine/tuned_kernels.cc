@@ -20,6 +20,8 @@ namespace {
 
 using kernels::Form;
 
+constexpr int kOldestFusedCapability = 80;  // See cmake/Nvcc.cmake.
+
 std::unique_ptr<kernels::Tuner> latest_tuner;
 
 bool HasLayer(const tasks::Blueprint& model, LayerShape::Kind kind) {
@@ -136,6 +138,11 @@ TunedKernels::TunedKernels(const Setup& setup, const tasks::Blueprint& model, De
     Warn("this build has no fused kernels, and is slower for it: build with -DTESSERA_NVCC=PATH");
   const kernels::Forms forms = FormsFor(setup, model);
   if (forms.empty()) return;
+  if (device.id().is_cuda() && ComputeCapability(setup.device_index) < kOldestFusedCapability) {
+    Log("this GPU runs the reference kernels: the fused ones need compute capability 8.0");
+    reporter.OnCheck("");  // A peer on a later card would wait for this rank's checks.
+    return;
+  }
   for (const auto& [form, name] : kernels::kFormNames) {
     if (!forms.contains(form)) continue;
     reporter.OnCheck(std::string(name));

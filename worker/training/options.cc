@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/gpu_host.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
 #include "common/model_flags.h"

@@ -1,12 +1,13 @@
 #include "worker/training/rank.h"
 
-#include <cstdlib>
 #include <set>
 
 #include <ATen/Parallel.h>
 
+#include "common/gpu_host.h"
 #include "common/installation.h"
 #include "common/log.h"
+#include "common/nccl_environment.h"
 #include "worker/training/checkpoint_file.h"
 #include "worker/training/errors.h"
 #include "worker/training/lessons/outputs.h"
@@ -21,18 +22,14 @@ namespace {
 std::unique_ptr<engine::Device> OpenOwnGpu(const Options& options, const Launch& launch,
                                            bool is_on_one_host) {
   const std::vector<int>& listed = options.device_indices;
-  if (is_on_one_host) setenv("NCCL_SOCKET_IFNAME", "lo", /*replace=*/0);
-  if (std::set(listed.begin(), listed.end()).size() < listed.size()) {
-    // Ranks can share a GPU only as if from different hosts.
-    setenv("NCCL_HOSTID", absl::StrCat("tessera-rank", launch.place.rank).c_str(), /*replace=*/1);
-    setenv("NCCL_IB_DISABLE", "1", /*replace=*/1);
-  }
+  const bool shares_gpus = std::set(listed.begin(), listed.end()).size() < listed.size();
+  SetNcclEnvironment({launch.place.rank, is_on_one_host, shares_gpus});
   int index = launch.place.local_rank;
   if (!listed.empty()) {
     if (index >= std::ssize(listed)) Fail("--devices lists no GPU for this host's rank ", index);
     index = listed[index];
   } else if (!launch.is_own && engine::GpuMemoryBytes().size() == 1) {
-    index = 0;  // Slurm may show each task only its own.
+    index = 0;  // A launcher may show each process only its own.
   }
   std::unique_ptr<engine::Device> gpu = engine::OpenCuda(index, options.dtype);
   at::globalContext().setBenchmarkCuDNN(true);
@@ -73,6 +70,7 @@ void Rank::Run(const Options& options, const std::optional<Launch>& launch) {
 void Rank::Join(const Options& options, const Launch& launch) {
   // Long, for rank 0 may be writing tens of gigabytes. A rank that dies is noticed at once.
   comm::Rendezvous rendezvous = {.transfer_timeout = std::chrono::minutes(30)};
+  rendezvous.first_transfer_timeout += std::chrono::seconds(2 * launch.ranks);
   int ranks_here = 1;
   if (launch.ranks > 1) {
     const std::filesystem::path& shared = options.out.empty() ? options.checkpoint : options.out;
@@ -86,6 +84,7 @@ void Rank::Join(const Options& options, const Launch& launch) {
   device_ = options.device == DeviceKind::kCuda
                 ? OpenOwnGpu(options, launch, ranks_here == launch.ranks)
                 : engine::OpenCpu();
+  if (options.device == DeviceKind::kCpu && launch.place.local_rank == 0) LogUnusedGpu();
   team_.emplace(options.mesh, launch.place.rank, device_->id(), device_->Connect(rendezvous));
   team_->Compare({0});  // All have joined.
   if (meeting_) meeting_->Close();

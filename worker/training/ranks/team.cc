@@ -22,7 +22,10 @@ Team::Team(const Mesh& mesh, int rank, at::Device device, const comm::Connector&
   stages = join(absl::StrCat("stages", place.replica), place.pipeline, mesh.pipeline);
   if (is_first_stage() != is_last_stage()) {
     ends = join(absl::StrCat("ends", place.replica), is_first_stage() ? 0 : 1, 2);
+    ends->ConnectSums();
   }
+  all->ConnectSums();
+  replicas->ConnectSums();
 }
 
 at::Tensor Team::Compare(at::ArrayRef<double> own) const {
