@@ -40,6 +40,17 @@ std::vector<comm::Communicator*> Links::JoinPairs(const Axis& axis, const std::s
   return pairs;
 }
 
+std::vector<comm::Communicator*> Links::JoinEnds(const Axis& axis, const std::string& mode,
+                                                 int count) {
+  Coordinates first = place_;
+  const int own = std::exchange(first.*axis.position, 0);
+  if ((own == 0) == (own == mesh_.*axis.size - 1)) return {};
+  std::vector<comm::Communicator*> ends(count);
+  for (int i = 0; i < count; ++i)
+    ends[i] = Connect(mode, "ends" + std::to_string(i), first, own == 0 ? 0 : 1, 2);
+  return ends;
+}
+
 comm::Communicator* Links::Connect(const std::string& mode, const std::string& purpose,
                                    const Coordinates& first, int rank, int size) {
   const std::string name = absl::StrFormat("%s.%s.%d.%d.%d.%d", mode, purpose, first.cfg,

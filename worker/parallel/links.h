@@ -32,6 +32,9 @@ class Links {
   // Connects this rank with each other one along `axis`, by that one's position; the entry at its
   // own is null. In each pair the earlier position is rank 0.
   std::vector<comm::Communicator*> JoinPairs(const Axis& axis, const std::string& mode);
+  // Connects the first rank along `axis`, as rank 0, with the last, `count` times over. Those
+  // between them get nothing.
+  std::vector<comm::Communicator*> JoinEnds(const Axis& axis, const std::string& mode, int count);
 
   using TrafficByMode = std::map<std::string, comm::Traffic>;
   // Since the last call.

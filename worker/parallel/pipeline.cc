@@ -87,7 +87,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   if (is_last()) {
     if (is_first()) return [output = outputs[0]] { return output; };
     std::vector<comm::Pending> send;
-    send.push_back(channels_.back->Exchange({{0, outputs[0], "output"}}, {}));
+    send.push_back(NextBack().Exchange({{0, outputs[0], "output"}}, {}));
     Track(std::move(send));
     return nullptr;
   }
@@ -102,8 +102,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   // Started now and waited for later, so that the last stage never waits to be rid of it.
   const at::Tensor output = at::empty(
       {piece.size(), piece.extent.height, piece.extent.width, output_channels_}, options_);
-  const auto arrival =
-      std::make_shared<comm::Pending>(channels_.back->Exchange({}, {{last_stage_, output}}));
+  const auto arrival = std::make_shared<comm::Pending>(NextBack().Exchange({}, {{1, output}}));
   return [arrival, output] {
     arrival->Wait();
     return at::Tensor(output);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <vector>
 
@@ -20,8 +21,11 @@ class Pipeline final : public Denoiser {
   // that waits for a late stage would hold up the next stage's input; and so do the outputs.
   struct Channels {
     std::vector<comm::Communicator*> pairs;  // See Links::JoinPairs.
-    comm::Communicator* back = nullptr;      // Its rank s is stage s.
+    std::vector<comm::Communicator*> back;   // See Links::JoinEnds. The outputs take turns.
   };
+  // NCCL also starts all of a rank's transfers in order. So a receive that queues behind an earlier
+  // output holds up the next input, and n channels back let n + 1 pieces into the later stages.
+  static int BackChannels(int stages) { return std::max(1, stages - 2); }
 
   struct Options {
     int stage = 0;
@@ -31,7 +35,7 @@ class Pipeline final : public Denoiser {
   };
   static constexpr const char* kComputeSpan = "compute";
 
-  // `channels` are null for one stage.
+  // `channels` are unused for one stage.
   Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
            StageRunner& runner, Controls& controls, Channels channels, const Options& options);
 
@@ -61,6 +65,7 @@ class Pipeline final : public Denoiser {
   std::vector<comm::Pending> StartWithStages(const comm::Transfers& transfers);
   void Receive(const comm::Transfers& transfers);
   void Send(const comm::Transfers& transfers) { Track(StartWithStages(transfers)); }
+  comm::Communicator& NextBack() { return *channels_.back[outputs_++ % channels_.back.size()]; }
   void Track(std::vector<comm::Pending> sends);
 
   int stage_;
@@ -68,6 +73,7 @@ class Pipeline final : public Denoiser {
   StageRunner& runner_;
   Controls& controls_;
   Channels channels_;
+  size_t outputs_ = 0;  // That have been sent back.
   at::TensorOptions options_;
   comm::Codec codec_;
   comm::Timeline* timeline_;

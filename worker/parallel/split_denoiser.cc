@@ -30,7 +30,12 @@ std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights
   return {times.data_ptr<int64_t>(), times.data_ptr<int64_t>() + times.numel()};
 }
 
-comm::Communicator* JoinSlices(Links& links) { return links.Join({kTensorAxis}, "tensor"); }
+comm::Communicator* JoinSlices(Links& links) {
+  comm::Communicator* slices = links.Join({kTensorAxis}, "tensor");
+  if (slices != nullptr) slices->ConnectSums();
+  return slices;
+}
+
 comm::Communicator* JoinBands(Links& links, const std::string& purpose) {
   return links.Join({kPatchAxis}, "patch", purpose);
 }
@@ -138,8 +143,9 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
     weight_bytes_ += whole.weights.bytes_read();
   }
 
-  const Pipeline::Channels stages = {links.JoinPairs(kPipelineAxis, "pipeline"),
-                                     links.Join({kPipelineAxis}, "pipeline", "back")};
+  const Pipeline::Channels stages = {
+      links.JoinPairs(kPipelineAxis, "pipeline"),
+      links.JoinEnds(kPipelineAxis, "pipeline", Pipeline::BackChannels(layout.mesh.pipeline))};
   pipeline_ = std::make_unique<Pipeline>(
       network, *ranges, *runner_, controls_, stages,
       Pipeline::Options{place.pipeline, options.tensor_options, layout.wire, options.timeline});

@@ -9,6 +9,7 @@
 #include "common/partition.h"
 #include "common/planner/costs.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/parallel/launch_order.h"
 #include "tests/worker/parallel/test_rank.h"
 #include "worker/comm/transports.h"
 
@@ -70,7 +71,7 @@ Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays, bool stee
   std::vector<int64_t> weight_bytes(ranks);
   std::vector<std::atomic<int64_t>> step_bytes(kSteps);
   RunOnThreads(ranks, [&](int index) {
-    TestRank rank(layout, index, connect, draw.lanes, replays, steered);
+    TestRank rank(layout, index, InLaunchOrder(connect), draw.lanes, replays, steered);
     weight_bytes[index] = rank.weight_bytes();
     nn::Tensors steps;
     for (int step = 0; step < kSteps; ++step) {
