@@ -78,7 +78,19 @@ function(tessera_python_test name file)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memory)
+target_sources(coordinator_tests PRIVATE common/gpu_host_test.cc common/nccl_environment_test.cc)
+target_sources(worker_tests PRIVATE worker/comm/first_transfers_test.cc
+               worker/comm/nccl_hosts_test.cc worker/parallel/launch_order_test.cc)
+if(TESSERA_CUDA)
+  add_library(stand_in_cudart MODULE hosts/stand_in_cudart.cc)
+  target_include_directories(stand_in_cudart SYSTEM PRIVATE
+    $<TARGET_PROPERTY:libtorch_cuda,INTERFACE_INCLUDE_DIRECTORIES>)
+  set_target_properties(stand_in_cudart PROPERTIES
+    LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+  tessera_python_test(Hosts.gpus hosts/gpus_test.py
+                      ${PROJECT_BINARY_DIR}/bin $<TARGET_FILE:stand_in_cudart>)
+endif()
+foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memory firewall)
   tessera_python_test(Hosts.${name} hosts/hosts_test.py
                       ${PROJECT_BINARY_DIR}/bin ${venv_bin}/torchrun Hosts.test_${name})
 endforeach()

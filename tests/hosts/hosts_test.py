@@ -101,6 +101,7 @@ class Hosts(unittest.TestCase):
         first = self.start_worker("a", SLURM_PROCID="0")
         second = self.start_worker("b", JOB_COMPLETION_INDEX="1")
         undisturbed = self.picture()
+        self.assertEqual(self.log("b").count("use TCP (Gloo): 10.0.0.2, 10.0.0.3"), 1)
 
         def cut_off():
             stranded = self.worker_pids()[1]
@@ -139,6 +140,17 @@ class Hosts(unittest.TestCase):
         self.assertEqual(host.wait(60), 1)
         self.assertIn(f"cannot join {COORDINATOR}", self.log("a"))
         self.assertEqual([pid for pid in ranks if Path(f"/proc/{pid}").exists()], [])
+
+    def test_firewall(self):
+        """Each host reaches the server, and what it sends to the other is lost."""
+        for host, other in ("ab", "ba"):
+            run(f"ip -n {host} neighbour replace {HOSTS[other]} lladdr 02:00:00:00:00:01 dev eth0")
+            self.addCleanup(run, f"ip -n {host} neighbour delete {HOSTS[other]} dev eth0")
+        self.start_server("--parallel cfg=2 --worker-timeout 1")
+        for rank, host in enumerate(HOSTS):
+            self.start_worker(host, flags=f"--rank {rank}")
+        self.wait_until(lambda: "did not end within 6s" in self.log("server"))
+        self.assertRegex(self.log("server"), "first transfer .* 10.0.0.2, 10.0.0.3: .*--address")
 
     def test_small_shared_memory(self):
         run("mount -t tmpfs -o size=64m none /dev/shm")
