@@ -68,7 +68,11 @@ server=$!
 trap 'kill -TERM "$server" || true' TERM
 echo "serving from $SLURMD_NODENAME; the key and the ready file are in $folder"
 
+# One task has all of a node's GPUs, however the job asked for them: NCCL fails between ranks that
+# Slurm has fenced off from each other's.
+unset SLURM_GPUS_PER_TASK SLURM_NTASKS_PER_GPU SLURM_TRES_PER_TASK SLURM_TRES_BIND
 srun --nodes "$nodes" --ntasks "$nodes" --ntasks-per-node 1 --cpu-bind none --kill-on-bad-exit=1 \
+  ${device:+--gpus-per-node "$workers_each" --gpu-bind none} \
   tessera-worker --coordinator "$SLURMD_NODENAME:${worker_listen##*:}" \
   --worker-token-file "$folder/worker-token" --workers "$workers_each" "${worker_flags[@]}" &
 workers=$!

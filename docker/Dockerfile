@@ -43,7 +43,12 @@ USER 10001:10001
 FROM runtime AS cuda
 COPY --from=cuda-tree /runtime-packages /tmp/
 RUN prepare-runtime.sh /tmp/runtime-packages
+# RDMA pins memory. A container that is not root's gets a capability only through a program's file,
+# and a worker with one would lose its library paths. So the chart starts workers through this.
+RUN cp /usr/bin/setpriv /usr/local/bin/setpriv-ipc-lock
+RUN setcap cap_ipc_lock=p /usr/local/bin/setpriv-ipc-lock
 COPY --from=cuda-tree /opt/tessera /opt/tessera
+ENV TESSERA_DEVICE=cuda
 # Some clusters, such as Google's, mount the driver here and do not tell the loader.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64
 USER 10001:10001

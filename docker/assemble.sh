@@ -23,6 +23,8 @@ loaded=$(ldd "$prefix"/bin/* "$libraries"/*.so | awk '$2 == "=>" { print $3 }' |
   xargs realpath --canonicalize-existing | sort -u)
 sed -n 's|^/usr/lib/|*/|p' <<<"$loaded" | xargs dpkg-query --search | cut -d: -f1 |
   sort -u >/runtime-packages
+# NCCL opens the first two as it runs, and without them uses TCP between hosts. The last has setcap.
+[[ $1 == cpu ]] || printf '%s\n' libibverbs1 ibverbs-providers libcap2-bin >>/runtime-packages
 
 wheel_files() {
   if [[ $1 == cpu ]]; then

@@ -11,6 +11,11 @@ fail() {
 ((EUID != 0)) || fail "it runs as root"
 [[ -w ${TESSERA_CACHE:?} ]] || fail "it cannot write to $TESSERA_CACHE"
 ! command -v cc c++ gcc g++ nvcc ld python3 || fail "it has a compiler or Python"
+if [[ $TESSERA_DEVICE == cuda ]]; then
+  for library in libibverbs.so.1 libmlx5.so.1; do
+    [[ -e /usr/lib/x86_64-linux-gnu/$library ]] || fail "NCCL would not find $library"
+  done
+fi
 ! $HEALTHCHECK || fail "it is healthy with no server"
 ! timeout 60 "$ENTRYPOINT" 2>refusal || fail "it started without a key"
 grep -q -- --api-keys-file refusal || fail "it did not ask for a key: $(cat refusal)"

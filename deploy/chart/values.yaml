@@ -22,6 +22,13 @@ replicas: 1
 nodes: 1
 # GPUs of each pod. With 0 the workers run on CPUs: set flags.threads to a worker's share of them.
 gpus: 1
+# InfiniBand or RoCE between a server's pods, which otherwise use TCP.
+rdma:
+  # What your RDMA device plugin offers, such as rdma/hca_shared_devices_a. Containers that run
+  # workers then get it and the capability IPC_LOCK, which Pod Security's baseline level forbids.
+  resource: ""
+  # Of each pod.
+  count: 1
 # How a server's workers share the model, such as {cfg: 2, patch: 4}; the product is nodes × gpus.
 # On one node it may be left out, or be `auto`.
 parallel: null
@@ -73,7 +80,7 @@ autoscaling:
   targetPictures: 8
   prometheusUrl: ""
 
-# Of each container that runs workers. The GPUs are added to the limits.
+# Of each container that runs workers. The GPUs and rdma.resource are added to the limits.
 resources: {}
 podAnnotations: {}
 nodeSelector: {}

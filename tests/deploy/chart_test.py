@@ -1,7 +1,9 @@
 """The Helm chart: what it refuses, and what the programs make of what it renders."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
 
 from pods import Node
@@ -11,6 +13,7 @@ MODEL = {"model": "postcard", "modelVolume": {"hostPath": {"path": str(ROOT / "m
 MONITORED = {"monitoring": {"podMonitor": True, "alerts": True, "dashboard": True}}
 SCALING = {"enabled": True, "prometheusUrl": "http://prometheus:9090"}
 TWO_NODES = {"nodes": 2, "gpus": 4, "parallel": {"cfg": 2, "patch": 4}}
+RDMA = {"rdma": {"resource": "rdma/hca", "count": 2}}
 
 
 def pods_of(rendered):
@@ -44,6 +47,9 @@ class Rendering(Case):
             ({"nodes": 2, "parallel": "auto"}, "must give a layout"),
             ({"nodes": 2, "gpus": 0, "parallel": {"patch": 3}}, "cannot share equally"),
             ({"resources": {"limits": {"nvidia.com/gpu": 2}}}, "set gpus"),
+            (RDMA, "GPUs of several nodes, but nodes is 1"),
+            (RDMA | TWO_NODES | {"gpus": 0}, "and gpus is 0"),
+            ({"rdma": {"resource": "hca"}}, "resource"),
             ({"model": "org/name"}, "set modelVolume"),
             ({"flags": {"allow-unauthenticated": True}}, "use auth"),
             ({"rollout": {"maxUnavailable": 0}}, "no upgrade could start"),
@@ -88,6 +94,21 @@ class Rendering(Case):
             self.assertLessEqual(set(wanted.split()), set(workers["args"]))
             self.assertNotIn("--max-batch=2", workers["args"])
 
+    def test_only_workers_get_rdma_and_only_when_asked(self):
+        plain = {"drop": ["ALL"]}
+        for values, capabilities, limits in (
+            ({}, plain, {}),
+            (RDMA, plain | {"add": ["IPC_LOCK"]}, {"rdma/hca": 2}),
+        ):
+            leader, other = (pod["spec"] for pod in pods_of(helm_template(TWO_NODES | values)))
+            self.assertEqual(leader["containers"][0]["securityContext"]["capabilities"], plain)
+            for workers in (leader["initContainers"][0], other["containers"][0]):
+                self.assertEqual(workers["securityContext"]["capabilities"], capabilities)
+                self.assertEqual(workers["resources"]["limits"], {"nvidia.com/gpu": 4} | limits)
+        own_path = {"env": [{"name": "LD_LIBRARY_PATH", "value": "/opt/plugin"}]}
+        (workers,) = pods_of(helm_template(TWO_NODES | RDMA | own_path))[1]["spec"]["containers"]
+        self.assertIn("LD_LIBRARY_PATH=$(LD_LIBRARY_PATH)", workers["command"])
+
     def test_workers_can_write_their_cache(self):
         claim = {"persistentVolumeClaim": {"claimName": "kernels"}}
         for values, source in (({}, {"emptyDir": {}}), (TWO_NODES | {"cacheVolume": claim}, claim)):
@@ -109,6 +130,28 @@ class Running(Case):
         self.assertIn("--devices=0,1,2,3", server["args"])
         self.assertNotIn("--log-prompts", server["args"])
         self.assert_exits(Node(self, rendered).start(pod, server, "tessera-abc"))
+
+    def test_workers_really_get_ipc_lock_and_keep_the_drivers_path(self):
+        setcap = shutil.which("setcap", path="/usr/sbin:/sbin")
+        if not setcap or os.geteuid() != 0:
+            self.skipTest("it takes root and setcap")
+        dockerfile = (ROOT / "docker/Dockerfile").read_text()
+        self.scratch.chmod(0o755)
+        for line in re.findall(r"^RUN (.*setpriv-ipc-lock)$", dockerfile, re.M):
+            line = line.replace("/usr/local/bin", str(self.scratch)).replace("setcap", setcap)
+            subprocess.run(line.split(), check=True)
+        worker = self.scratch / "tessera-worker"
+        worker.write_text("#!/bin/sh\ngrep CapEff /proc/self/status\nenv")
+        worker.chmod(0o755)
+
+        (workers,) = pods_of(helm_template(TWO_NODES | RDMA))[1]["spec"]["containers"]
+        # As a container runtime applies the pod's securityContext.
+        runtime = "setpriv --reuid 10001 --regid 10001 --clear-groups --no-new-privs"
+        runtime += " --bounding-set -all,+ipc_lock"
+        path = {"PATH": f"{self.scratch}:/usr/bin:/bin"}
+        self.assert_exits(self.start("workers", runtime.split() + workers["command"], path))
+        self.assertIn("CapEff:\t0000000000004000", self.logs())
+        self.assertIn(re.search(r"LD_LIBRARY_PATH=\S+\n", dockerfile)[0], self.logs())
 
     def certificate(self):
         command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 1"

@@ -62,6 +62,14 @@ class Slurm(Case):
         self.assert_exits(job, 9)
         self.assertIn("--workers 4", self.logs())
 
+    def test_one_task_gets_all_gpus_of_a_job_that_asked_for_one_to_a_task(self):
+        srun = '#!/bin/sh\necho "$*"\nenv\nexit 9'
+        asked = {"SLURM_GPUS_PER_TASK": "1", "SLURM_TRES_PER_TASK": "gres/gpu:1"}
+        job = self.submit(["--parallel=cfg=2,patch=4"], srun, SLURM_GPUS_ON_NODE="4", **asked)
+        self.wait_until(lambda: "SLURM_JOB_ID" in self.logs() and job.poll() is not None)
+        self.assertIn("--gpus-per-node 4 --gpu-bind none tessera-worker", self.logs())
+        self.assertNotIn("_PER_TASK", self.logs())
+
     def test_job_ends_when_the_server_fails(self):
         job = self.submit(["--parallel=cfg=2", "--max-bach=2"], "#!/bin/sh\nexec sleep 600")
         self.assert_exits(job, 2)

@@ -58,10 +58,6 @@ volumes:
 {{- $values := (first .).Values -}}
 image: "{{ $values.image.repository }}:{{ $values.image.tag | default (ternary "cpu" "cuda" (not $values.gpus)) }}"
 imagePullPolicy: {{ $values.image.pullPolicy }}
-securityContext:
-  allowPrivilegeEscalation: false
-  readOnlyRootFilesystem: true
-  capabilities: {drop: [ALL]}
 terminationMessagePolicy: FallbackToLogsOnError
 {{- if $values.modelVolume }}
 workingDir: /models
@@ -86,8 +82,17 @@ volumeMounts:
   {{- end }}
 {{- end }}
 
+{{/* Takes whether the container may lock memory. */}}
+{{- define "tessera.securityContext" -}}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]{{ if . }}, add: [IPC_LOCK]{{ end }}}
+{{- end }}
+
 {{- define "tessera.resources" -}}
 {{- $gpus := ternary dict (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) (not .Values.gpus) -}}
+{{- with .Values.rdma.resource }}{{ $_ := set ($gpus.limits | default dict) . $.Values.rdma.count }}{{ end -}}
 resources: {{ merge $gpus .Values.resources | toJson }}
 {{- end }}
 
@@ -100,6 +105,7 @@ command: [tessera-server]
 args:
   {{- include "tessera.serverArguments" . | nindent 2 }}
 {{ include "tessera.container" (list . (ternary "" "keys" .Values.auth.allowUnauthenticated) (ternary "tls" "" $tls) (ternary "token" "" $spans_nodes)) }}
+{{ include "tessera.securityContext" false }}
 {{- if $spans_nodes }}
 resources:
   requests: {cpu: 500m, memory: 256Mi}
@@ -135,7 +141,23 @@ last, so that more may follow. */}}
 name: workers
 {{ include "tessera.container" (list . "token" (ternary "" "authority" (empty .Values.tls.existingSecret))) }}
 {{ include "tessera.resources" . }}
+{{ include "tessera.securityContext" .Values.rdma.resource }}
+{{- if .Values.rdma.resource }}
+{{- $libraries := "/usr/local/nvidia/lib64" }}
+{{- range .Values.env }}
+{{- if eq .name "LD_LIBRARY_PATH" }}{{ $libraries = "$(LD_LIBRARY_PATH)" }}{{ end }}
+{{- end }}
+# Only a program with a file capability can keep IPC_LOCK, and the loader takes its library path.
+command:
+  - setpriv-ipc-lock
+  - --inh-caps=+ipc_lock
+  - --ambient-caps=+ipc_lock
+  - env
+  - LD_LIBRARY_PATH={{ $libraries }}
+  - tessera-worker
+{{- else }}
 command: [tessera-worker]
+{{- end }}
 args:
   {{- include "tessera.workerArguments" . | nindent 2 }}
 {{- end }}

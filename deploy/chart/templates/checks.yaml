@@ -23,6 +23,9 @@
 {{- if hasKey (.resources.limits | default dict) "nvidia.com/gpu" }}
 {{- fail "resources.limits names nvidia.com/gpu: set gpus instead" }}
 {{- end }}
+{{- if and .rdma.resource (or (eq $nodes 1) (not $gpus)) }}
+{{- fail (printf "rdma.resource joins the GPUs of several nodes, but nodes is %d and gpus is %d" $nodes $gpus) }}
+{{- end }}
 
 {{- if and .model (not .modelVolume) }}
 {{- fail (printf "model is %q, and the image neither holds nor downloads models: set modelVolume" .model) }}
