@@ -14,7 +14,8 @@ absl::Status PrepareReadyFile(const std::filesystem::path& file) {
     return {status.code(), absl::StrCat("--ready-file: ", status.message())};
   }
   std::error_code ignored;
-  if (std::filesystem::is_regular_file(file, ignored)) std::filesystem::remove(file, ignored);
+  if (std::filesystem::is_regular_file(file, ignored) && !IsStream(file))
+    std::filesystem::remove(file, ignored);
   return absl::OkStatus();
 }
 
