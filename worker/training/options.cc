@@ -80,7 +80,8 @@ class TrainingFlags {
       return app.add_option_function<std::string>(flag, read, help)->type_name("FILE");
     };
     add("--data", given_.data, "A folder of pictures with captions, or for GPT-2 a text file");
-    app.add_flag("--synthetic", synthetic_, "Random data in its place, for timing");
+    app.add_flag("--synthetic", synthetic_, "Random data in its place, for timing")
+        ->excludes("--data");
     add("--out", given_.out, "A .safetensors file for a LoRA, or else a new folder");
     CLI::Option* checkpoint =
         add("--checkpoint", given_.checkpoint, "Save the run here, and resume it if it is there");
