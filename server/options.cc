@@ -115,6 +115,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   app.add_flag("--log-prompts", cluster.log_prompts,
                "Put each request's prompts and seed in the log");
   access.AddTo(app);
+  app.get_option("--worker-listen")->excludes("--devices");
   AddLimitFlags(app, cluster, gigabytes);
   AddTimeoutFlags(app, options, step_timeout);
   app.final_callback([&] {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <filesystem>
 #include <functional>
+#include <iostream>
 #include <numeric>
+#include <set>
 #include <tuple>
 
 #include <absl/strings/ascii.h>
@@ -16,6 +18,7 @@
 
 #include "common/command_line.h"
 #include "common/files.h"
+#include "common/text.h"
 
 namespace tessera {
 namespace {
@@ -26,7 +29,7 @@ constexpr absl::string_view kVariablePrefix = "TESSERA_";
 
 struct Setting {
   std::string value;
-  std::string origin;  // For errors.
+  std::string origin;  // Empty for the command line.
 };
 using Settings = std::map<std::string, Setting>;  // By the flag's name, without its dashes.
 
@@ -61,6 +64,14 @@ class Flags {
   bool Has(const std::string& name) const { return by_name_.contains(name); }
   bool IsSwitch(const std::string& name) const {
     return by_name_.at(name)->get_expected_min() == 0;
+  }
+  bool Excludes(const std::string& name, const std::string& other) const {
+    return std::ranges::count(by_name_.at(name)->get_excludes(), by_name_.at(other)) > 0;
+  }
+  // A switch that is set to false, which only keeps the lower sources from turning it on.
+  bool IsOff(const std::string& name, const std::string& value) const {
+    bool on = true;
+    return IsSwitch(name) && absl::SimpleAtob(value, &on) && !on;
   }
   // As --help shows it, such as FILE.
   std::string TypeOf(const std::string& name) const {
@@ -164,24 +175,46 @@ Settings FromEnvironment(const Environment& environment, const Flags& flags) {
   return settings;
 }
 
-// With no origin.
-Settings FromArguments(const std::vector<std::string>& arguments, const Flags& flags) {
-  Settings settings;
+struct Arguments {
+  Settings settings;               // The values of a repeated flag are joined by commas.
+  std::vector<std::string> words;  // For CLI11, to which a switch that is off would count as given.
+  bool print = false;
+};
+
+Arguments ReadArguments(const std::vector<std::string>& arguments, const Flags& flags) {
+  Arguments read;
   for (size_t i = 0; i < arguments.size(); ++i) {
-    if (!arguments[i].starts_with("--") || arguments[i] == "--help" ||
-        arguments[i] == "--version") {
+    const std::string& word = arguments[i];
+    if (word == "--print-config") {
+      read.print = true;
       continue;
     }
+    read.words.push_back(word);
+    if (!word.starts_with("--") || word == "--help" || word == "--version") continue;
     const std::pair<std::string, std::string> parts =
-        absl::StrSplit(arguments[i].substr(2), absl::MaxSplits('=', 1));
+        absl::StrSplit(word.substr(2), absl::MaxSplits('=', 1));
     auto [name, value] = parts;
     if (!flags.Has(name)) {
       Refuse("--" + name, "there is no such flag; did you mean --" + flags.Nearest(name) + "?");
     }
-    if (!flags.IsSwitch(name) && value.empty() && i + 1 < arguments.size()) value = arguments[++i];
-    settings[name] = {value};
+    if (flags.IsOff(name, value)) read.words.pop_back();
+    if (!flags.IsSwitch(name) && !absl::StrContains(word, '=') && i + 1 < arguments.size()) {
+      value = read.words.emplace_back(arguments[++i]);
+    }
+    const auto [entry, is_first] = read.settings.insert({name, {value}});
+    if (!is_first) absl::StrAppend(&entry->second.value, ",", value);
   }
-  return settings;
+  return read;
+}
+
+// Adds those of `lower` that `settings` neither has nor excludes.
+void MergeBelow(Settings lower, const Flags& flags, Settings& settings) {
+  for (const auto& higher : settings) {
+    if (flags.IsOff(higher.first, higher.second.value)) continue;
+    std::erase_if(lower,
+                  [&](const auto& each) { return flags.Excludes(higher.first, each.first); });
+  }
+  settings.merge(lower);
 }
 
 std::vector<std::string> AsArguments(const std::string& name, const Setting& setting,
@@ -193,37 +226,66 @@ std::vector<std::string> AsArguments(const std::string& name, const Setting& set
   return on ? std::vector{"--" + name} : std::vector<std::string>();
 }
 
+// The flags of `arguments` as a configuration file, with each one's origin in a comment.
+void PrintConfig(const std::vector<std::string>& arguments, const Settings& sources,
+                 const Flags& flags) {
+  for (const auto& [name, setting] : ReadArguments(arguments, flags).settings) {
+    if (name == "config") continue;
+    const std::string& origin = sources.at(name).origin;
+    std::cout << (flags.IsSwitch(name) ? toml::table{{name, true}}
+                                       : toml::table{{name, AsUtf8(setting.value)}})
+              << "  # " << (origin.empty() ? "command line" : OneLine(origin)) << '\n';
+  }
+}
+
+// `message`, with the origin of each flag that it names and that the command line lacks.
+std::string WithOrigins(const std::string& message, const Settings& settings) {
+  const std::set<std::string> words = absl::StrSplit(message, absl::ByAnyChar(" :,;"));
+  std::string before;
+  std::string after;
+  for (const auto& [name, setting] : settings) {
+    const std::string flag = "--" + name;
+    if (setting.origin.empty() || !words.contains(flag)) continue;
+    if (message.starts_with(flag + " ") || message.starts_with(flag + ":")) {
+      before = setting.origin + ": ";
+    } else {
+      absl::StrAppend(&after, " (", flag, " is from ", setting.origin, ")");
+    }
+  }
+  return before + message + after;
+}
+
 }  // namespace
 
 absl::StatusOr<bool> ParseSettings(CLI::App& app, const std::vector<std::string>& arguments,
-                                   const Environment& environment) {
+                                   const Environment& environment) try {
   app.add_option("--config", "A TOML file of flags, as in max-batch = 8")->type_name("FILE");
   const Flags flags(app);
-  Settings settings;
-  std::vector<std::string> all;
-  try {
-    // Of two settings with one name, merge keeps the earlier.
-    settings = FromArguments(arguments, flags);
-    settings.merge(FromEnvironment(environment, flags));
-    if (settings.contains("config")) settings.merge(FromFile(settings["config"].value, flags));
-    std::erase_if(settings, [](const auto& entry) { return entry.second.origin.empty(); });
-    for (const auto& [name, setting] : settings) {
-      std::ranges::copy(AsArguments(name, setting, flags), std::back_inserter(all));
-    }
-  } catch (const CLI::ValidationError& error) {
-    return absl::InvalidArgumentError(error.what());
+  app.add_flag("--print-config")
+      ->description("Print the flags in force and where each is from, and exit");
+  Arguments given = ReadArguments(arguments, flags);
+  Settings& settings = given.settings;
+  MergeBelow(FromEnvironment(environment, flags), flags, settings);
+  if (settings.contains("config")) {
+    MergeBelow(FromFile(settings["config"].value, flags), flags, settings);
   }
-  all.insert(all.end(), arguments.begin(), arguments.end());
+  std::vector<std::string> all;
+  for (const auto& [name, setting] : settings) {
+    if (setting.origin.empty()) continue;
+    std::ranges::copy(AsArguments(name, setting, flags), std::back_inserter(all));
+  }
+  all.insert(all.end(), given.words.begin(), given.words.end());
+  if (given.print) {
+    PrintConfig(all, settings, flags);
+    if (absl::Status status = FlushOutput(); !status.ok()) return status;
+    return false;
+  }
 
   absl::StatusOr<bool> proceed = ParseCommandLine(app, all);
-  const absl::string_view message = proceed.status().message();
-  for (const auto& [name, setting] : settings) {
-    if (absl::StartsWith(message, "--" + name + " ") ||
-        absl::StartsWith(message, "--" + name + ":")) {
-      return absl::InvalidArgumentError(absl::StrCat(setting.origin, ": ", message));
-    }
-  }
-  return proceed;
+  if (!absl::IsInvalidArgument(proceed.status())) return proceed;
+  return absl::InvalidArgumentError(WithOrigins(std::string(proceed.status().message()), settings));
+} catch (const CLI::ValidationError& error) {
+  return absl::InvalidArgumentError(error.what());
 }
 
 }  // namespace tessera
