@@ -7,6 +7,7 @@
 
 #include "common/child_process.h"
 #include "common/command_line.h"
+#include "common/files.h"
 #include "common/log.h"
 #include "common/net/channel.h"
 #include "server/server.h"
@@ -42,12 +43,16 @@ int Check(const ClusterOptions& cluster) {
   const absl::StatusOr<std::string> report = OutputOf(command);
   if (!report.ok()) return Fail(report.status(), EXIT_FAILURE);
   std::cout << *report;
-  return EXIT_SUCCESS;
+  const absl::Status printed = FlushOutput();
+  return printed.ok() ? EXIT_SUCCESS : Fail(printed, EXIT_FAILURE);
 }
 
 int Main(const std::vector<std::string>& arguments) {
   const auto options = ParseOptions(arguments, Machine::Detect());
-  if (!options.ok()) return Fail(options.status(), kUsageError);
+  if (!options.ok()) {
+    return Fail(options.status(),
+                absl::IsInvalidArgument(options.status()) ? kUsageError : EXIT_FAILURE);
+  }
   const std::optional<ServerOptions>& to_serve = *options;
   if (!to_serve) return EXIT_SUCCESS;
 

@@ -5,6 +5,7 @@
 #include <iostream>
 #include <set>
 
+#include "common/files.h"
 #include "common/installation.h"
 #include "common/layout_flags.h"
 #include "common/model_flags.h"
@@ -161,6 +162,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
   absl::Status status = proceed.status();
   if (proceed.value_or(false)) status = Invoke(invocation);
+  status.Update(FlushOutput());
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << status.message() << '\n';
   return EXIT_FAILURE;
