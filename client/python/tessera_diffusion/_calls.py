@@ -54,6 +54,7 @@ def generate(
     controlnet_conditioning_scale: float | Sequence[float] | None = None,
     output_format: Literal["png", "jpeg", "webp"] | None = None,
     quality: int | None = None,
+    metadata: bool = False,
     on_progress: Callback[proto.Progress] = None,
     on_preview: Callback[Preview] = None,
     preview_interval: int = 2,
@@ -75,6 +76,8 @@ def generate(
         loras: Names of files in the server's --lora-dir, or a scale for each: {"ink": 0.8}.
         controlnet: One or more of `model_info().controlnets`, each with a `control_image`.
         output_format: How pictures travel. `quality`, from 1 to 100, is for JPEG and WebP.
+        metadata: Writes the prompts, the settings and the model's name into each file, for whoever
+            is given it to read.
         on_progress: Gets the place in the queue, and then the steps, summed over the pictures.
         on_preview: Gets a rough picture after every `preview_interval` steps.
         on_picture: Gets each picture or frame once, as soon as it is there.
@@ -107,6 +110,7 @@ def generate(
         ),
         format=Argument("output_format", output_format),
         quality=quality,
+        metadata=metadata,
         preview_interval=None if on_preview is None else preview_interval,
         priority=_messages.priority_value(priority),
     )

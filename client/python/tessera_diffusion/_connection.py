@@ -50,7 +50,9 @@ class Connection:
             retry_for: Seconds for which to try a server that is away or overloaded, from when it
                 was last heard. 0 makes one try.
         """
-        self.address = (address or os.environ.get("TESSERA_SERVER") or "127.0.0.1:50051").strip()
+        if address is None:
+            address = os.environ.get("TESSERA_SERVER", "").strip() or "127.0.0.1:50051"
+        self.address = address.strip()
         if not re.fullmatch(r"[^/\s]+:\d{1,5}", self.address):
             raise InvalidRequestError(
                 f"address {self.address!r}: must be HOST:PORT of the server's gRPC port, as in "

@@ -147,6 +147,7 @@ class TextReader(Reader[Completion]):
             prompt_tokens=summary.prompt_tokens,
             completion_tokens=summary.completion_tokens,
             flops=summary.flops,
+            approximations=list(summary.approximations),
             warnings=list(summary.warnings),
             request_id=summary.request_id,
             total_seconds=summary.total_seconds,

@@ -11,6 +11,7 @@ from PIL import Image
 
 from . import proto
 from ._connection import FilePath
+from ._files import metadata_options, write_whole
 
 # For each format that can move, the milliseconds in which it counts a frame's time.
 _ANIMATION_TICKS = {"GIF": 10, "PNG": 1, "WEBP": 1}
@@ -36,7 +37,7 @@ class Picture:
     """A request for one picture with this seed makes it again."""
     image: Image.Image
     file: bytes = field(repr=False)
-    """As the server encoded it. A PNG holds its settings as text."""
+    """As the server encoded it, with its settings if `metadata` asked for them."""
     mime_type: str
     timings: proto.Timings
     """Of a clip, complete with its last frame."""
@@ -68,6 +69,11 @@ class Generation:
         return [[picture.image for picture in clip] for clip in self._by_index()]
 
     @property
+    def approximations(self) -> list[str]:
+        """Each choice that traded exactness for speed or memory, such as "quantize=fp8"."""
+        return list(self.settings.approximations)
+
+    @property
     def seeds(self) -> list[int]:
         """Of each picture or clip."""
         return [pictures[0].seed for pictures in self._by_index()]
@@ -76,6 +82,8 @@ class Generation:
         """Writes each picture or clip in the format of the extension, and returns the paths.
 
         Several are numbered: out-000.png, out-001.png. A clip is an animated .webp, .gif or .png.
+        Like Pillow's `save`, it replaces a file of that name, but only by a whole one. PNG, JPEG
+        and WebP keep the `metadata` that was asked for.
         """
         path = Path(path)
         kind = Image.registered_extensions().get(path.suffix.lower(), "")
@@ -91,7 +99,7 @@ class Generation:
         if len(files) == 1:
             paths = [path]
         for numbered, file in zip(paths, files, strict=True):
-            numbered.write_bytes(file)
+            write_whole(numbered, file)
         return paths
 
     def _repr_html_(self) -> str:
@@ -112,8 +120,9 @@ class Generation:
         if not others and Image.MIME.get(kind) == first.mime_type:
             return first.file
         file = io.BytesIO()
+        options = {"quality": 90, **metadata_options(first.file, kind)}
         if not others:
-            first.image.save(file, kind, quality=90)
+            first.image.save(file, kind, **options)
             return file.getvalue()
         # Rounding the frames' starts, and not their lengths, keeps the clip's speed.
         tick, rate = _ANIMATION_TICKS[kind], self.settings.frame_rate
@@ -125,7 +134,7 @@ class Generation:
             append_images=[picture.image for picture in others],
             duration=[end - start for start, end in itertools.pairwise(starts)],
             loop=0,
-            quality=90,
+            **options,
         )
         return file.getvalue()
 
@@ -145,3 +154,5 @@ class Completion:
     warnings: list[str]
     request_id: str
     total_seconds: float
+    approximations: list[str] = field(default_factory=list)
+    """As in `Generation`."""

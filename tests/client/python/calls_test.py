@@ -4,11 +4,13 @@ import asyncio
 import inspect
 import os
 import pickle
+import re
 import signal
 import sys
 import threading
 import time
 import unittest
+from unittest import mock
 
 import checkout  # noqa: F401
 import grpc
@@ -41,7 +43,7 @@ class EitherClient:
             num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
             strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
             control_image=[png(3), png(4)], controlnet_conditioning_scale=2, output_format="webp",
-            quality=70, on_preview=print, preview_interval=4, **common,
+            quality=70, metadata=True, on_preview=print, preview_interval=4, **common,
         )  # fmt: skip
         self.call(
             "complete", "Once", max_new_tokens=5, temperature=0, top_k=4, top_p=0.5,
@@ -54,7 +56,7 @@ class EitherClient:
             scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
             image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
             controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],
-            format="webp", quality=70, preview_interval=4, **common,
+            format="webp", quality=70, metadata=True, preview_interval=4, **common,
         )  # fmt: skip
         text = proto.CompleteRequest(
             prompt="Once", max_tokens=5, temperature=0, top_k=4, top_p=0.5, stop=["end"], **common
@@ -71,6 +73,31 @@ class EitherClient:
         self.call("generate", seed=5, loras="ink")
         expected = proto.GenerateRequest(seed=5, loras=[proto.Lora(name="ink")])
         self.assertEqual(self.service.requests, [expected])
+
+    def test_each_argument_goes_before_its_variable(self):
+        other = self.enterContext(FakeService(DONE))
+        variables = {"TESSERA_SERVER": other.address, "TESSERA_API_KEY": "variable"}
+        documented = re.findall(r"\$(TESSERA_\w+)", tessera.Client.__init__.__doc__)
+        self.assertCountEqual(documented, variables)  # Fails when the client reads a new one.
+        self.enterContext(mock.patch.dict(os.environ, variables))
+        for key, sent in [("mine", "Bearer mine"), ("", None), (None, "Bearer variable")]:
+            self.serve(DONE, api_key=key)
+            self.call("generate")
+            self.assertEqual(self.service.metadata[0].get("authorization"), sent)
+        with self.assertRaisesRegex(tessera.InvalidRequestError, "HOST:PORT"):
+            self.client_class("")
+        self.assertEqual(other.requests, [])
+        self.client = self.client_class()
+        self.call("generate")
+        self.assertEqual(len(other.requests), 1)
+
+    def test_approximations_are_shown(self):
+        names = ["wire=int8", "quantize=fp8"]
+        text = proto.CompleteResponse(summary={"approximations": names})
+        self.serve([*picture(1), summary(approximations=names)], [text], DONE)
+        self.assertEqual(self.call("generate").approximations, names)
+        self.assertEqual(self.call("complete").approximations, names)
+        self.assertEqual(self.call("generate").approximations, [])
 
     def test_a_bad_argument_is_named_and_nothing_is_sent(self):
         self.serve(DONE)

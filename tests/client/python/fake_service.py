@@ -31,11 +31,11 @@ def png(grey):
     return file.getvalue()
 
 
-def picture(grey, index=0, frame=0):
+def picture(grey, index=0, frame=0, file=None, mime_type="image/png"):
     """An announcement and two chunks."""
-    file = png(grey)
+    file = file or png(grey)
     header = proto.Image(
-        index=index, frame=frame, seed=7 + index, mime_type="image/png", byte_count=len(file)
+        index=index, frame=frame, seed=7 + index, mime_type=mime_type, byte_count=len(file)
     )
     chunks = [proto.ImageChunk(index=index, data=data) for data in (file[:20], file[20:])]
     return [

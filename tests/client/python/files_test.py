@@ -3,6 +3,7 @@
 import base64
 import io
 import re
+import resource
 import tempfile
 import unittest
 from pathlib import Path
@@ -10,7 +11,7 @@ from pathlib import Path
 import checkout
 import tessera_diffusion as tessera
 from fake_service import FakeService, picture, png, summary
-from PIL import Image, ImageSequence
+from PIL import Image, ImageSequence, PngImagePlugin
 
 
 def generate(script, **arguments):
@@ -23,9 +24,9 @@ def uploaded(image, **arguments):
     return Image.open(io.BytesIO(request.image))
 
 
-def as_file(image, kind):
+def as_file(image, kind, **options):
     file = io.BytesIO()
-    image.save(file, kind)
+    image.save(file, kind, **options)
     return file.getvalue()
 
 
@@ -76,6 +77,43 @@ class Saving(unittest.TestCase):
         self.assertEqual(result._repr_html_().count("data:image/png;base64,"), 2)
         with self.assertRaisesRegex(AttributeError, "`images`"):
             _ = result.frames
+
+    def test_a_file_is_replaced_only_by_a_whole_one(self):
+        result, _ = generate([*picture(10), summary()])
+        old, link = self.folder / "old.png", self.folder / "link.png"
+        old.write_bytes(b"old")
+        old.chmod(0o600)
+        link.symlink_to(old)
+        limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (10, limits[1]))
+        try:
+            with self.assertRaisesRegex(OSError, "link.png"):
+                result.save(link)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+        self.assertEqual(old.read_bytes(), b"old")
+        result.save(link)
+        self.assertEqual((old.read_bytes(), old.stat().st_mode & 0o777), (png(10), 0o600))
+        self.assertEqual(sorted(self.folder.iterdir()), [link, old])
+
+    def test_metadata_lasts_through_a_change_of_format(self):
+        def converted(file, mime_type, name):
+            result, _ = generate([*picture(0, file=file, mime_type=mime_type), summary()])
+            return result.save(self.folder / name)[0].read_bytes()
+
+        def with_text(text):
+            chunks = PngImagePlugin.PngInfo()
+            chunks.add_text("parameters", text)
+            return as_file(Image.new("RGB", (8, 8)), "PNG", pnginfo=chunks)
+
+        text = "hügel 🌄\nSteps: 2"
+        jpeg = converted(with_text(text), "image/png", "a.jpg")
+        self.assertIn(b"UNICODE\0" + text.encode("utf-16-be"), jpeg)
+        back = converted(converted(jpeg, "image/jpeg", "a.webp"), "image/webp", "a.png")
+        self.assertEqual(Image.open(io.BytesIO(back)).info["parameters"], text)
+        long = converted(with_text("a" + "🌄" * 20_000 + text), "image/png", "long.jpg")
+        self.assertIn(text.encode("utf-16-be"), long)
+        self.assertNotIn(b"Exif", converted(png(0), "image/png", "none.jpg"))
 
     def test_a_clip_moves_at_its_frame_rate(self):
         frames = [message for i in range(6) for message in picture(40 * i, frame=i)]
