@@ -21,7 +21,8 @@ absl::Status PictureReader::Take(const Response& response) {
       return callbacks_.on_image(image_, file_);
     }
   }
-  return absl::OkStatus();
+  return callbacks_.keep_going && !response.has_summary() ? callbacks_.keep_going()
+                                                          : absl::OkStatus();
 }
 
 absl::Status PieceReader::Take(const Response& response) {

@@ -57,6 +57,7 @@ Json Report(const Measurements& measured, const BenchOptions& options, const v1:
                  {"dtype", cluster.dtype()},
                  {"quantize", cluster.quantize()},
                  {"kernels", cluster.kernels()},
+                 {"approximations", measured.settings.approximations()},
                  {"requests", options.requests},
                  {"clients", options.rate ? Json() : Json(options.clients)},
                  {"rate", options.rate ? Json(*options.rate) : Json()},
@@ -156,6 +157,7 @@ absl::Status Bench(const Client::Options& connection, const BenchRequests& reque
     PrintJson(report);
   } else {
     PrintTable(report);
+    std::cout << ApproximationsLine(measured->settings);
   }
   return absl::OkStatus();
 }

@@ -13,10 +13,13 @@ struct GenerateOptions {
   std::string preview;                 // Empty for none.
   std::optional<std::string> prompts;  // A file of them, in place of the request's one.
   int concurrency = 16;                // How many of those run at a time.
+  bool overwrite = false;
+  bool no_metadata = false;
   bool json = false;
 };
 
-// Writes each picture or clip as it arrives, in the format that its name promises.
+// Writes each picture or clip as it arrives, in the format that its name promises. Destination says
+// what becomes of a name that is taken.
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
                       const GenerateOptions& options);
 

@@ -5,6 +5,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/printing.h"
+#include "common/files.h"
 
 namespace tessera::cli {
 
@@ -15,8 +16,8 @@ absl::Status Complete(const Client::Options& connection, const v1::CompleteReque
   const auto take = [&](const v1::Piece& piece) {
     text += piece.text();
     tokens.push_back(piece.token());
-    if (json || std::cout << piece.text() << std::flush) return absl::OkStatus();
-    return absl::FailedPreconditionError("cannot write to standard output");
+    if (!json) std::cout << piece.text();
+    return FlushOutput();
   };
   const auto summary = Client(connection).Complete(request, {take, SayRetry});
   // For the shell's prompt. A pipe or a file gets the text and nothing else.
@@ -25,6 +26,7 @@ absl::Status Complete(const Client::Options& connection, const v1::CompleteReque
   }
   if (!summary.ok()) return summary.status();
   SayWarnings(*summary);
+  std::cerr << ApproximationsLine(*summary);
   if (json) {
     const std::string ending = v1::Ending_Name(summary->ending());
     PrintJson({{"text", text},
@@ -36,6 +38,7 @@ absl::Status Complete(const Client::Options& connection, const v1::CompleteReque
                {"flops", summary->flops()},
                {"total_seconds", summary->total_seconds()},
                {"request_id", summary->request_id()},
+               {"approximations", summary->approximations()},
                {"warnings", summary->warnings()}},
               kOneLine);
   }

@@ -11,12 +11,24 @@
 namespace tessera::cli {
 
 void AddConnectionFlags(CLI::App& command, Client::Options& options) {
-  command.add_option("--server", options.address, "Default: " + options.address)
-      ->type_name("HOST:PORT")
-      ->envname("TESSERA_SERVER");
+  // Not CLI11's envname, which also applies to the subcommands that were not chosen, and so would
+  // write over the chosen one's flag.
+  const auto read_variable = [](const char* name, std::string& value) {
+    const char* given = std::getenv(name);
+    const absl::string_view text = absl::StripAsciiWhitespace(given != nullptr ? given : "");
+    if (!text.empty()) value = std::string(text);
+  };
+  read_variable("TESSERA_SERVER", options.address);
+  const auto is_named = [](const std::string& text) {
+    return text.empty() ? "must not be empty" : "";
+  };
+  command
+      .add_option("--server", options.address,
+                  "Default: $TESSERA_SERVER, or " + Client::Options().address)
+      ->check(is_named)
+      ->type_name("HOST:PORT");
   // A key itself is no flag, since every user of the machine can read those.
-  if (const char* key = std::getenv("TESSERA_API_KEY"))
-    options.api_key = std::string(absl::StripAsciiWhitespace(key));
+  read_variable("TESSERA_API_KEY", options.api_key);
   const auto read_key = [&options](const std::string& file) {
     options.api_key = ValueOrThrow(ReadSecret(file), "--api-key-file");
   };

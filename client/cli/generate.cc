@@ -1,4 +1,3 @@
-#include <optional>
 #include <utility>
 #include <vector>
 
@@ -8,17 +7,13 @@
 #include "client/cli/prompt_batch.h"
 #include "client/cli/prompts_file.h"
 #include "client/cli/saving.h"
-#include "common/files.h"
 
 namespace tessera::cli {
 namespace {
 
 absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
-                         const Destination& destination, const GenerateOptions& options) {
-  if (!options.preview.empty()) {
-    if (absl::Status status = CheckWritable(options.preview); !status.ok()) return status;
-    request.set_preview_interval(2);
-  }
+                         Destination& destination, const GenerateOptions& options) {
+  if (!options.preview.empty()) request.set_preview_interval(2);
 
   ProgressBar bar;
   Saver saver(destination);
@@ -27,8 +22,11 @@ absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
     bar.Update(progress.completed_steps(), progress.total_steps());
   };
   // Not worth the picture, should it fail.
-  const auto preview = [&](const v1::Preview& rough) {
-    WriteWhole(options.preview, rough.data()).IgnoreError();
+  const auto preview = [&, failed = false](const v1::Preview& rough) mutable {
+    const absl::Status status = destination.WritePreview(rough.data());
+    if (status.ok() || std::exchange(failed, true)) return;
+    bar.EndLine();
+    std::cerr << "no preview: " << status.message() << '\n';
   };
   const auto explain = [&](const absl::Status& cause) {
     bar.EndLine();
@@ -36,13 +34,17 @@ absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
   };
   const auto save = [&](const v1::Image& image, const std::string& file) {
     bar.EndLine();
-    return saver.Take(image, file);
+    return saver.Take(image.index(), image, file);
   };
   const auto summary = client.Generate(request, {show, save, preview, explain});
   bar.EndLine();
   absl::Status outcome = saver.Finish(summary.status());
-  if (summary.ok()) SayWarnings(*summary);
-  if (options.json) PrintJson(saver.Report(request.prompt(), summary), kOneLine);
+  if (summary.ok()) {
+    SayWarnings(*summary);
+    std::cerr << ApproximationsLine(summary->settings());
+  }
+  if (options.json)
+    PrintJson(saver.Report(request.prompt(), summary.ok() ? &*summary : nullptr), kOneLine);
   return outcome;
 }
 
@@ -62,11 +64,11 @@ absl::Status Generate(const Client::Options& connection, v1::GenerateRequest req
   const Client client(connection);
   const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo(SayRetry);
   if (!model.ok()) return model.status();
-  const absl::StatusOr<Destination> destination = PrepareDestination(
-      options.out, request, *model,
-      options.prompts ? std::optional(static_cast<int>(prompts->size())) : std::nullopt);
+  request.set_metadata(!options.no_metadata);
+  absl::StatusOr<Destination> destination =
+      Destination::Prepare(options, request, *model, *prompts);
   if (!destination.ok()) return destination.status();
-  request.set_format(destination->names.format());
+  request.set_format(destination->names().format());
   if (options.prompts) return RunPromptBatch(connection, request, *prompts, *destination, options);
   return GenerateOne(client, std::move(request), *destination, options);
 }

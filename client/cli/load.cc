@@ -85,6 +85,7 @@ class LoadRun {
     const absl::StatusOr<v1::CompletionSummary> summary = client.Complete(request, {on_piece});
     if (!summary.ok()) return summary.status();
     const std::lock_guard lock(mutex_);
+    *measured_.settings.mutable_approximations() = summary->approximations();
     measured_.prompt_tokens = summary->prompt_tokens();
     measured_.completion_tokens += summary->completion_tokens();
     measured_.flops += summary->flops();

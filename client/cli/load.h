@@ -16,7 +16,7 @@ using AnyRequest = std::variant<v1::GenerateRequest, v1::CompleteRequest>;
 struct Measurements {
   // By what was timed. "health" is gRPC's health check, made every 50 ms beside the load.
   std::map<std::string, std::vector<double>> seconds;
-  v1::Settings settings;
+  v1::Settings settings;  // For text, only the approximations.
   int images = 0;         // Or clips.
   int prompt_tokens = 0;  // Of one request.
   int64_t completion_tokens = 0;

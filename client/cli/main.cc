@@ -15,6 +15,7 @@
 #include "client/cli/plan_flags.h"
 #include "client/cli/printing.h"
 #include "client/cli/request_flags.h"
+#include "common/files.h"
 #include "common/installation.h"
 
 namespace tessera::cli {
@@ -37,11 +38,16 @@ Action SetUpGenerate(CLI::App& command, Flags& flags) {
   flags.request.AddTo(command);
   AddText(command, "--out", options.out,
           "A .png, .jpg, .webp or, for a clip, .mp4; %03d is the number of the picture, or of a "
-          "clip's .png or .jpg frame (default: out.png, or out.webp for a clip)")
+          "clip's .png or .jpg frame (default: out.png, or out.webp for a clip, with the next free "
+          "number)")
       ->type_name("FILE");
+  command.add_flag("--overwrite", options.overwrite, "Replace the files that exist");
+  command.add_flag("--no-metadata", options.no_metadata,
+                   "Keep the prompt, the settings and the model's name out of the files");
   command.add_option("--preview", options.preview, "Keep a rough, small picture of the work here")
       ->type_name("FILE");
-  AddText(command, "--prompts", options.prompts, "A text file with one prompt to a line")
+  AddText(command, "--prompts", options.prompts,
+          "A text file with one prompt to a line; a second run makes only what is missing")
       ->type_name("FILE")
       ->excludes("--prompt", "--preview");
   AddNumber<int>(command, "--concurrency", options.concurrency, "Prompts at a time (default: 16)",
@@ -160,13 +166,14 @@ int Main(const std::vector<std::string>& arguments) {
   app.footer("`tessera SUBCOMMAND --help` has that command's flags, and examples.");
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
-  if (!proceed.ok()) {
+  if (absl::IsInvalidArgument(proceed.status())) {
     std::cerr << "tessera: " << proceed.status().message() << " (see --help)\n";
     return kUsageError;
   }
-  if (!*proceed) return EXIT_SUCCESS;
 
-  const absl::Status status = actions.at(app.get_subcommands().front())();
+  absl::Status status = proceed.status();
+  if (proceed.value_or(false)) status = actions.at(app.get_subcommands().front())();
+  status.Update(FlushOutput());
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "tessera: " << Explain(status) << '\n';
   return EXIT_FAILURE;

@@ -21,6 +21,7 @@ class OutputNames {
   static absl::StatusOr<OutputNames> Parse(const std::string& pattern, int count, int frames = 0);
 
   std::string For(int index, int frame = 0) const;
+  bool is_numbered() const { return digits_ > 0; }
   int files_each() const { return frame_files_ > 0 ? frame_files_ : 1; }
   // For `GenerateRequest.format`. PNG, unless the extension names another for single pictures.
   const std::string& format() const { return format_; }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include <absl/status/status.h>
+#include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
 namespace tessera::cli {
@@ -13,9 +14,10 @@ using Json = nlohmann::ordered_json;
 
 inline constexpr int kOneLine = -1;
 
-// Bytes that are not UTF-8, as a file's name may have, become U+FFFD.
+// Bytes that are not UTF-8, as a file's name may have, become U+FFFD. The caller flushes,
+// with FlushOutput.
 inline void PrintJson(const Json& json, int indent = 2) {
-  std::cout << json.dump(indent, ' ', false, Json::error_handler_t::replace) << std::endl;
+  std::cout << json.dump(indent, ' ', false, Json::error_handler_t::replace) << '\n';
 }
 
 inline std::string Explain(const absl::Status& status) {
@@ -24,6 +26,13 @@ inline std::string Explain(const absl::Status& status) {
 
 inline void SayRetry(const absl::Status& cause) {
   std::cerr << "trying again: " << cause.message() << '\n';
+}
+
+// A line for the approximations of a Settings or a CompletionSummary; nothing if it has none.
+template <typename Message>
+std::string ApproximationsLine(const Message& message) {
+  if (message.approximations().empty()) return "";
+  return "approximated with " + absl::StrJoin(message.approximations(), ", ") + "\n";
 }
 
 template <typename Summary>

@@ -14,6 +14,7 @@
 
 #include "client/cli/printing.h"
 #include "client/cli/progress_bar.h"
+#include "common/files.h"
 
 namespace tessera::cli {
 namespace {
@@ -22,59 +23,91 @@ namespace {
 class PromptBatch {
  public:
   PromptBatch(const Client::Options& connection, const v1::GenerateRequest& request,
-              const std::vector<Prompt>& prompts, const Destination& destination, bool json)
+              const std::vector<Prompt>& prompts, Destination& destination, bool json)
       : client_(connection),
         timeout_(connection.timeout),
         request_(request),
         prompts_(prompts),
         destination_(destination),
         json_(json),
-        steps_of_(prompts.size()) {}
+        steps_of_(prompts.size()),
+        pictures_(std::ssize(prompts) * PictureCount(request) - destination.finished()) {}
 
   // Runs prompts until none is left.
   void Work() {
-    while (const std::optional<int> index = TakePrompt()) {
-      Saver saver(destination_, FirstPicture(*index));
-      Record(*index, Send(*index, saver), saver);
-    }
+    while (const std::optional<int> index = TakePrompt()) Run(*index);
   }
 
   absl::Status Outcome() {
     const std::lock_guard lock(mutex_);
-    if (failed_ == 0) return absl::OkStatus();
-    std::string message = absl::StrCat(failed_, " of ", prompts_.size(), " prompts failed");
+    if (failed_ == 0 && unwritable_.ok()) return absl::OkStatus();
+    std::string message = unwritable_.ok() ? "" : absl::StrCat(unwritable_.message(), "; ");
+    absl::StrAppend(&message, failed_, " of ", prompts_.size(), " prompts failed");
     if (next_ < std::ssize(prompts_)) {
       absl::StrAppend(&message, ", and those from line ", prompts_[next_].line,
                       " on were not tried");
     }
-    return {latest_failure_, message};
+    return {unwritable_.ok() ? latest_failure_ : unwritable_.code(), message};
   }
 
  private:
   std::optional<int> TakePrompt() {
     const std::lock_guard lock(mutex_);
-    if (hopeless_ || next_ == std::ssize(prompts_)) return std::nullopt;
+    if (hopeless_ || !unwritable_.ok() || next_ == std::ssize(prompts_)) return std::nullopt;
     return next_++;
   }
 
-  int FirstPicture(int index) const { return index * PictureCount(request_); }
+  absl::Status KeepGoing() {
+    const std::lock_guard lock(mutex_);
+    if (unwritable_.ok()) return absl::OkStatus();
+    return absl::CancelledError("stopped, since results cannot be written");
+  }
 
-  absl::StatusOr<v1::Summary> Send(int index, Saver& saver) {
+  void Run(int index) {
+    const int count = PictureCount(request_);
+    Saver saver(destination_);
+    saver.ListExisting(index * count, count);
+    const std::vector<Destination::Gap> gaps = destination_.Gaps(index * count, count);
+    int pictures = 0;
+    for (const Destination::Gap& gap : gaps) pictures += gap.count;
+    std::optional<v1::Summary> summary;
+    absl::Status status;
+    for (const Destination::Gap& gap : gaps) {
+      const absl::StatusOr<v1::Summary> reply = Send(index, gap, saver);
+      status = reply.status();
+      if (!status.ok()) break;
+      summary = *reply;
+    }
+    Record(index, pictures, status, summary && status.ok() ? &*summary : nullptr, saver);
+  }
+
+  absl::StatusOr<v1::Summary> Send(int index, const Destination::Gap& gap, Saver& saver) {
     v1::GenerateRequest request = request_;
     request.set_prompt(prompts_[index].text);
-    if (request.has_seed()) request.set_seed(request.seed() + FirstPicture(index));
+    if (gap.count < PictureCount(request_)) request.set_count(gap.count);
+    if (request.has_seed()) request.set_seed(request.seed() + gap.first);
+    if (gap.seed) request.set_seed(*gap.seed);
+    int steps = 0;  // Of this request.
     const Client::Callbacks callbacks = {
-        .on_progress = [&](const v1::Progress& progress) { Advance(index, progress); },
+        .on_progress =
+            [&](const v1::Progress& progress) {
+              const int before = std::exchange(steps, progress.completed_steps());
+              Advance(index, steps - before, progress.total_steps() / gap.count);
+            },
         .on_image =
             [&](const v1::Image& image, const std::string& file) {
               const std::lock_guard lock(mutex_);
               bar_.Erase();
-              return saver.Take(image, file);
+              absl::Status status = saver.Take(gap.first + image.index(), image, file);
+              unwritable_.Update(status);
+              return status;
             },
-        .on_retry = [&](const absl::Status& cause) { ExplainRetry(cause); }};
+        .on_retry = [&](const absl::Status& cause) { ExplainRetry(cause); },
+        .keep_going = [&] { return KeepGoing(); }};
 
     const absl::Time deadline = absl::Now() + timeout_;
     while (true) {
+      if (absl::Status status = KeepGoing(); !status.ok()) return status;
       absl::StatusOr<v1::Summary> summary = client_.Generate(request, callbacks);
       const std::optional<absl::Duration> delay = Client::OverloadDelay(summary.status());
       if (!delay || absl::Now() + *delay > deadline) return summary;
@@ -83,11 +116,11 @@ class PromptBatch {
     }
   }
 
-  void Advance(int index, const v1::Progress& progress) {
+  void Advance(int index, int more_steps, int steps_each) {
     const std::lock_guard lock(mutex_);
     explained_retry_ = false;
-    steps_each_ = progress.total_steps();
-    SetSteps(index, progress.completed_steps());
+    steps_each_ = steps_each;
+    SetSteps(index, steps_of_[index] + more_steps);
     Draw();
   }
 
@@ -99,49 +132,60 @@ class PromptBatch {
     SayRetry(cause);
   }
 
-  void Record(int index, const absl::StatusOr<v1::Summary>& summary, Saver& saver) {
+  // `summary` is null if the call failed, or none was needed.
+  void Record(int index, int pictures, const absl::Status& call, const v1::Summary* summary,
+              Saver& saver) {
     const std::lock_guard lock(mutex_);
     const auto say = [&](const std::string& text) {
       std::cerr << "line " << prompts_[index].line << ": " << text << '\n';
     };
     bar_.Erase();
-    const absl::Status status = saver.Finish(summary.status());
+    const absl::Status status = saver.Finish(call);
     if (json_) {
       Json report = saver.Report(prompts_[index].text, summary);
       report["line"] = prompts_[index].line;
       PrintJson(report, kOneLine);
+      unwritable_.Update(FlushOutput());
     }
-    if (status.ok()) {
+    if (summary != nullptr) {
       for (const std::string& warning : summary->warnings()) say("warning: " + warning);
-    } else {
+      const std::string line = ApproximationsLine(summary->settings());
+      if (std::exchange(approximations_, line) != line) std::cerr << line;
+    }
+    if (!status.ok()) {
       say(Explain(status));
       ++failed_;
       latest_failure_ = status.code();
-      hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status);
+      hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status) ||
+                  saver.failed_a_clip();
+      pictures_ -= pictures;
       SetSteps(index, 0);
     }
     Draw();
   }
 
-  // These two need the mutex. The bar leaves out the prompts that have failed.
+  // These two need the mutex. The bar leaves out what has failed, or was there.
   void SetSteps(int index, int steps) { steps_ += steps - std::exchange(steps_of_[index], steps); }
-  void Draw() { bar_.Update(steps_, steps_each_ * (std::ssize(prompts_) - failed_)); }
+  void Draw() { bar_.Update(steps_, steps_each_ * pictures_); }
 
   const Client client_;
   const absl::Duration timeout_;
   const v1::GenerateRequest& request_;
   const std::vector<Prompt>& prompts_;
-  const Destination& destination_;
+  Destination& destination_;
   const bool json_;
 
   std::mutex mutex_;  // For what follows, the output and the writing of files.
   ProgressBar bar_;
   std::vector<int> steps_of_;  // Completed, by prompt.
   int64_t steps_ = 0;          // Their sum.
-  int64_t steps_each_ = 0;     // Of a whole prompt, once the server has said.
+  int64_t steps_each_ = 0;     // Of a picture, once the server has said.
+  int64_t pictures_;
   int next_ = 0;
   int failed_ = 0;
   absl::StatusCode latest_failure_ = absl::StatusCode::kOk;
+  absl::Status unwritable_;     // The first failure to write a result.
+  std::string approximations_;  // As last said.
   bool hopeless_ = false;
   bool explained_retry_ = false;
 };
@@ -149,8 +193,12 @@ class PromptBatch {
 }  // namespace
 
 absl::Status RunPromptBatch(const Client::Options& connection, const v1::GenerateRequest& request,
-                            const std::vector<Prompt>& prompts, const Destination& destination,
+                            const std::vector<Prompt>& prompts, Destination& destination,
                             const GenerateOptions& options) {
+  if (destination.finished() > 0) {
+    std::cerr << destination.finished() << " of " << prompts.size() * PictureCount(request)
+              << " are there from an earlier run, and are kept\n";
+  }
   PromptBatch batch(connection, request, prompts, destination, options.json);
   std::vector<std::jthread> threads(std::min<size_t>(options.concurrency, prompts.size()));
   for (std::jthread& thread : threads) thread = std::jthread([&] { batch.Work(); });

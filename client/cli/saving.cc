@@ -1,78 +1,64 @@
 #include "client/cli/saving.h"
 
-#include <algorithm>
 #include <filesystem>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
+#include "client/cli/held_signals.h"
 #include "client/cli/mp4.h"
 #include "common/files.h"
-#include "common/limits.h"
 #include "common/pictures/animation.h"
-#include "common/pictures/pictures.h"
 
 namespace tessera::cli {
 
-int PictureCount(const v1::GenerateRequest& request) {
-  return std::clamp(request.count(), 1, kMaxCount);
-}
-
-absl::StatusOr<Destination> PrepareDestination(const std::optional<std::string>& out,
-                                               const v1::GenerateRequest& request,
-                                               const v1::ModelInfo& model,
-                                               std::optional<int> prompts) {
-  const bool video = model.task() == v1::TASK_VIDEO;
-  const int asked = request.has_frames() ? request.frames() : model.defaults().frames();
-  const int frames = video ? std::max(1, std::min(asked, model.limits().max_frames())) : 0;
-  const int count = PictureCount(request) * prompts.value_or(1);
-  // A file that happens to hold one prompt gets numbered names like any other.
-  const absl::StatusOr<OutputNames> names =
-      OutputNames::Parse(out.value_or(video ? "out.webp" : "out.png"), prompts ? 2 : count, frames);
-  if (!names.ok()) return names.status();
-  absl::Status status = names->container() == Container::kMp4 ? CheckFfmpeg() : absl::OkStatus();
-  for (int index = 0; index < count && status.ok(); ++index) {
-    for (int frame = 0; frame < names->files_each(); ++frame) {
-      status.Update(CheckWritable(names->For(index, frame)));
+void Saver::ListExisting(int first, int count) {
+  for (int picture = first; picture < first + count; ++picture) {
+    const Manifest::Entry* entry = destination_.Finished(picture);
+    if (entry == nullptr) continue;
+    Json& output = saved_[picture];
+    output = {{"seed", entry->seed}, {"width", entry->width}, {"height", entry->height}};
+    for (int frame = 0; frame < destination_.names().files_each(); ++frame) {
+      output["files"].push_back(destination_.NameOf(picture, frame));
     }
+    output["existing"] = true;
   }
-  if (!status.ok()) return status;
-  return Destination{
-      .names = *names,
-      .frame_rate = request.has_frame_rate() ? request.frame_rate() : model.defaults().frame_rate(),
-      .quality = request.has_quality() ? request.quality() : pictures::Encoding().quality};
 }
 
-absl::Status Saver::Take(const v1::Image& image, const std::string& file) {
-  const Container container = destination_.names.container();
-  if (container == Container::kNone) return Write(image, file);
+absl::Status Saver::Take(int picture, const v1::Image& image, const std::string& file) {
+  const HeldSignals held;
+  const Container container = destination_.names().container();
+  if (container == Container::kNone) return Write(picture, image, file);
 
-  std::vector<std::string>& frames = unfinished_[image.index()];
+  std::vector<std::string>& frames = unfinished_[picture];
   frames.resize(image.frame());  // A request that is sent anew starts its clips anew.
   frames.push_back(file);
   if (image.frame() + 1 < image.frame_count()) return absl::OkStatus();
   const absl::StatusOr<std::string> clip =
       container == Container::kMp4
-          ? EncodeMp4(frames, destination_.frame_rate)
-          : pictures::EncodeAnimatedWebp(frames, destination_.frame_rate, destination_.quality);
-  const absl::Status status = clip.ok() ? Write(image, *clip) : clip.status();
-  if (!status.ok()) KeepFrames(image.index(), frames);
-  unfinished_.erase(image.index());
+          ? EncodeMp4(frames, destination_.frame_rate())
+          : pictures::EncodeAnimatedWebp(frames, destination_.frame_rate(), destination_.quality());
+  const absl::Status status = clip.ok() ? Write(picture, image, *clip) : clip.status();
+  failed_a_clip_ = failed_a_clip_ || !status.ok();
   outcome_.Update(status);
-  return absl::OkStatus();  // The other clips' frames are still worth having.
+  // While frames can be kept, the other clips are still worth having.
+  const bool is_safe = status.ok() || KeepFrames(picture, frames).ok();
+  unfinished_.erase(picture);
+  return is_safe ? absl::OkStatus() : status;
 }
 
 absl::Status Saver::Finish(const absl::Status& call) {
-  for (const auto& [index, frames] : unfinished_) KeepFrames(index, frames);
+  const HeldSignals held;
+  for (const auto& [picture, frames] : unfinished_) KeepFrames(picture, frames).IgnoreError();
   unfinished_.clear();
   if (!call.ok()) outcome_ = call;
   return outcome_;
 }
 
-Json Saver::Report(const std::string& prompt, const absl::StatusOr<v1::Summary>& summary) const {
+Json Saver::Report(const std::string& prompt, const v1::Summary* summary) const {
   Json report = {{"prompt", prompt}, {"outputs", Json::array()}};
-  for (const auto& [index, output] : saved_) report["outputs"].push_back(output);
-  if (summary.ok()) {
+  for (const auto& [picture, output] : saved_) report["outputs"].push_back(output);
+  if (summary != nullptr) {
     const v1::Settings& settings = summary->settings();
     report["steps"] = settings.steps();
     report["guidance"] = settings.guidance();
@@ -82,6 +68,7 @@ Json Saver::Report(const std::string& prompt, const absl::StatusOr<v1::Summary>&
       report["frames"] = settings.frames();
       report["frame_rate"] = settings.frame_rate();
     }
+    report["approximations"] = settings.approximations();
     report["total_seconds"] = summary->total_seconds();
     report["request_id"] = summary->request_id();
     report["warnings"] = summary->warnings();
@@ -90,18 +77,22 @@ Json Saver::Report(const std::string& prompt, const absl::StatusOr<v1::Summary>&
   return report;
 }
 
-absl::Status Saver::Write(const v1::Image& image, const std::string& file) {
-  const int number = first_ + image.index();
-  const std::string name = destination_.names.For(number, image.frame());
-  if (absl::Status status = WriteWhole(name, file); !status.ok()) return status;
-  Json& output = saved_[image.index()];
+absl::Status Saver::Write(int picture, const v1::Image& image, const std::string& file) {
+  const absl::StatusOr<std::string> written = destination_.Write(picture, image, file);
+  if (!written.ok()) return written.status();
+  const std::string& name = *written;
+  if (const std::string wanted = destination_.NameOf(picture, image.frame()); wanted != name) {
+    outcome_.Update(absl::AlreadyExistsError(
+        absl::StrCat(wanted, " appeared meanwhile and is kept; the new one is ", name)));
+  }
+  Json& output = saved_[picture];
   if (output.is_null() || image.frame() == 0) {
     output = {{"seed", image.seed()}, {"width", image.width()}, {"height", image.height()}};
   }
   output["files"].push_back(name);
   if (image.frame() + 1 < image.frame_count()) return absl::OkStatus();
 
-  const std::string first_name = destination_.names.For(number);
+  const std::string first_name = output["files"].front().get<std::string>();
   std::cerr << absl::StrFormat(
       "wrote %s (%dx%d, %sseed %d)\n",
       name == first_name ? name : absl::StrCat(first_name, " to ", name), image.width(),
@@ -110,9 +101,9 @@ absl::Status Saver::Write(const v1::Image& image, const std::string& file) {
   return absl::OkStatus();
 }
 
-void Saver::KeepFrames(int index, const std::vector<std::string>& frames) const {
+absl::Status Saver::KeepFrames(int picture, const std::vector<std::string>& frames) const {
   namespace fs = std::filesystem;
-  const std::string name = destination_.names.For(first_ + index);
+  const std::string name = destination_.NameOf(picture);
   absl::StatusOr<fs::path> folder = MakeNewFolder(fs::path(name).parent_path() / "frames-");
   if (!folder.ok()) folder = MakeNewFolder("frames-");  // That place may be what failed.
   absl::Status status = folder.status();
@@ -122,6 +113,7 @@ void Saver::KeepFrames(int index, const std::vector<std::string>& frames) const 
   std::cerr << absl::StrFormat("%s was not written; its %d frames %s\n", name, frames.size(),
                                status.ok() ? "are in " + folder->string()
                                            : absl::StrCat("could not be kept: ", status.message()));
+  return status;
 }
 
 }  // namespace tessera::cli

@@ -2,58 +2,45 @@
 #pragma once
 
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 
-#include "client/cli/output_names.h"
+#include "client/cli/destination.h"
 #include "client/cli/printing.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::cli {
 
-// How many pictures or clips to expect. The server refuses a count out of range, and says why.
-int PictureCount(const v1::GenerateRequest& request);
-
-struct Destination {
-  OutputNames names;
-  int frame_rate = 0;  // These two are for a container.
-  int quality = 0;
-};
-
-// Fails if the results could not be saved. `prompts` is the number of those from a file.
-absl::StatusOr<Destination> PrepareDestination(const std::optional<std::string>& out,
-                                               const v1::GenerateRequest& request,
-                                               const v1::ModelInfo& model,
-                                               std::optional<int> prompts);
-
-// Saves what one request makes, and says so. Only one thread at a time may use any Saver.
+// Saves what one prompt makes, and says so. Only one thread at a time may Take or Finish, among all
+// Savers. `picture` is as Destination counts.
 //
 // Frames that cannot become their clip's file are kept as PNGs, in a new folder beside its place.
 class Saver {
  public:
-  // `first` is added to each index, for the names.
-  explicit Saver(const Destination& destination, int first = 0)
-      : destination_(destination), first_(first) {}
+  explicit Saver(Destination& destination) : destination_(destination) {}
 
-  absl::Status Take(const v1::Image& image, const std::string& file);
-  // Returns the request's outcome, with any failure to save a clip.
+  // Adds to the report those of these pictures that an earlier run finished.
+  void ListExisting(int first, int count);
+  // Fails only if the result is lost, so that more of them would be made in vain.
+  absl::Status Take(int picture, const v1::Image& image, const std::string& file);
+  // Returns the request's outcome, with any result that is not under the name that was asked for.
   absl::Status Finish(const absl::Status& call);
 
-  // For `--json`, after Finish.
-  Json Report(const std::string& prompt, const absl::StatusOr<v1::Summary>& summary) const;
+  bool failed_a_clip() const { return failed_a_clip_; }
+  // For `--json`, after Finish. `summary` may be null.
+  Json Report(const std::string& prompt, const v1::Summary* summary) const;
 
  private:
-  absl::Status Write(const v1::Image& image, const std::string& file);
-  void KeepFrames(int index, const std::vector<std::string>& frames) const;
+  absl::Status Write(int picture, const v1::Image& image, const std::string& file);
+  absl::Status KeepFrames(int picture, const std::vector<std::string>& frames) const;
 
-  const Destination& destination_;
-  int first_;
-  std::map<int, std::vector<std::string>> unfinished_;  // The frames so far, by index.
-  std::map<int, Json> saved_;                           // By index.
+  Destination& destination_;
+  std::map<int, std::vector<std::string>> unfinished_;  // The frames so far, by picture.
+  std::map<int, Json> saved_;                           // By picture.
   absl::Status outcome_;
+  bool failed_a_clip_ = false;
 };
 
 }  // namespace tessera::cli

@@ -43,6 +43,8 @@ class Client {
     std::function<absl::Status(const v1::Image&, const std::string& file)> on_image;
     std::function<void(const v1::Preview&)> on_preview;
     OnRetry on_retry;
+    // Asked as the server's messages arrive, so that an error can cancel before the next picture.
+    std::function<absl::Status()> keep_going;
   };
 
   // Another try repeats no piece. Should it not begin as the first did, the call is ABORTED.

@@ -1,5 +1,4 @@
 #include <filesystem>
-#include <set>
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
@@ -22,12 +21,6 @@ using ::testing::IsEmpty;
 
 int GreyOf(const fs::path& file) {
   return static_cast<uint8_t>(pictures::DecodeRgb(ReadFile(file), 1 << 20).value().pixels[0]);
-}
-
-std::set<std::string> NamesIn(const fs::path& folder) {
-  std::set<std::string> names;
-  for (const auto& entry : fs::directory_iterator(folder)) names.insert(entry.path().filename());
-  return names;
 }
 
 // Checks that the folder that `result` names holds the first `frames` frames of `clip`.
@@ -127,8 +120,9 @@ TEST(Clips, AFailingFfmpegLosesNoFrameAndNoOldFile) {
             "#!/bin/sh\ncase $* in *-version) ;; *) echo no encoder; exit 1;; esac\n");
   fs::permissions(programs / "ffmpeg", fs::perms::owner_all);
   WriteFile(server.folder() / "0.mp4", "old");
-  const CommandResult result = server.Run({"generate", "--count", "2", "--out", "%d.mp4"},
-                                          {"PATH=" + programs.path().string()});
+  const CommandResult result =
+      server.Run({"generate", "--count", "2", "--out", "%d.mp4", "--overwrite"},
+                 {"PATH=" + programs.path().string()});
   EXPECT_FALSE(result.ok);
   EXPECT_THAT(result.err, HasSubstr("ffmpeg failed: no encoder"));
   ExpectKept(server, "0.mp4 was not written; its 9 frames are in ", 0, 9, result);
@@ -150,7 +144,7 @@ TEST(Clips, APromptsFileGivesAClipAndALineOfJsonEach) {
   const CommandResult result =
       server.Run({"generate", "--prompts", "p.txt", "--concurrency", "1", "--json"});
   EXPECT_THAT(NamesIn(server.folder().path()),
-              ElementsAre("out-000.webp", "out-001.webp", "p.txt"));
+              ElementsAre(".tessera-manifest", "out-000.webp", "out-001.webp", "p.txt"));
   const std::vector<std::string> lines = absl::StrSplit(result.out, '\n', absl::SkipEmpty());
   ASSERT_EQ(lines.size(), 2);
   const auto second = nlohmann::json::parse(lines[1]);

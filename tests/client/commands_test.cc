@@ -1,3 +1,6 @@
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
@@ -7,7 +10,9 @@
 namespace tessera::testing {
 namespace {
 
+using ::testing::Each;
 using ::testing::HasSubstr;
+using ::testing::IsEmpty;
 
 std::vector<std::string> WordsOf(const std::string& text, const char* separators) {
   return absl::StrSplit(text, absl::ByAnyChar(separators), absl::SkipEmpty());
@@ -19,6 +24,100 @@ std::vector<std::string> LinesUnder(const std::string& help, const std::string& 
   if (start == std::string::npos) return {};
   const std::string rest = help.substr(start + heading.size());
   return WordsOf(rest.substr(0, rest.find("\n\n")), "\n");
+}
+
+// Each subcommand that calls a server, with the lines of its --help that describe flags.
+std::map<std::string, std::vector<std::string>> CommandsThatCall() {
+  const ScratchFolder folder;
+  std::map<std::string, std::vector<std::string>> commands;
+  for (const std::string& line : LinesUnder(RunTessera(folder, {"--help"}).out, "Subcommands:")) {
+    const std::string command = WordsOf(line, " ")[0];
+    const std::string help = RunTessera(folder, {command, "--help"}).out;
+    if (!absl::StrContains(help, "\n  --server ")) continue;
+    commands[command] = WordsOf(help, "\n");
+    std::erase_if(commands[command], [](const auto& each) { return !each.starts_with("  --"); });
+  }
+  EXPECT_GE(commands.size(), 4);
+  return commands;
+}
+
+TEST(Commands, EachFlagGoesBeforeTheEnvironment) {
+  for (const auto& [command, flags] : CommandsThatCall()) {
+    SCOPED_TRACE(command);
+    const FakeServer of_flag({.task = v1::TASK_IMAGE});
+    const FakeServer of_variable({.task = v1::TASK_IMAGE});
+    const ScratchFolder& folder = of_flag.folder();
+    WriteFile(folder / "key", "from-the-flag-0123456789");
+    // Two flags have a variable. That of any other would fail the command, if it were read.
+    std::vector<std::string> variables = {"TESSERA_SERVER= " + of_variable.address() + "\r",
+                                          "TESSERA_API_KEY=from-the-variable"};
+    for (const std::string& line : flags) {
+      const std::string flag = WordsOf(line, " ")[0].substr(2);
+      if (flag == "server" || flag == "api-key-file") continue;
+      EXPECT_THAT(line, ::testing::Not(HasSubstr("TESSERA_")));
+      variables.push_back(
+          absl::StrReplaceAll("TESSERA_" + absl::AsciiStrToUpper(flag), {{"-", "_"}}) +
+          "=/no/such");
+    }
+    const CommandResult result = RunTessera(
+        folder, {command, "--server", of_flag.address(), "--api-key-file", "key"}, variables);
+    EXPECT_TRUE(result.ok) << result.err;
+    EXPECT_THAT(RunTessera(folder, {command, "--server="}, variables).err,
+                HasSubstr("--server: must not be empty"));
+    EXPECT_THAT(of_variable.callers(), IsEmpty());
+    EXPECT_THAT(of_flag.callers(), Each("Bearer from-the-flag-0123456789"));
+    EXPECT_TRUE(RunTessera(folder, {command}, variables).ok);
+    EXPECT_THAT(of_variable.callers(), ::testing::Contains("Bearer from-the-variable"));
+  }
+}
+
+TEST(Commands, AnEmptyValueTakesNoOtherFlagForItself) {
+  const FakeServer server({.task = v1::TASK_IMAGE});
+  EXPECT_TRUE(
+      server.Run({"generate", "--negative-prompt=", "--no-metadata", "--prompt", "--seed="}).ok);
+  EXPECT_THAT(server.requests().at(0), HasSubstr(R"(prompt: "--seed=" negative_prompt: "" seed:)"));
+  EXPECT_THAT(server.requests().at(0), ::testing::Not(HasSubstr("metadata")));
+}
+
+TEST(Commands, EachFailsIfItsResultCannotBeWritten) {
+  const FakeServer server({.task = v1::TASK_IMAGE});
+  for (const auto& [command, flags] : CommandsThatCall()) {
+    std::vector<std::vector<std::string>> cases = {{command, "--json"}, {command, "--help"}};
+    if (command != "generate") cases.push_back({command});  // Which prints nothing there.
+    for (const std::vector<std::string>& arguments : cases) {
+      const CommandResult result = server.Run(arguments, {}, ">/dev/full");
+      EXPECT_FALSE(result.ok) << command << " " << arguments.back();
+      EXPECT_THAT(result.err, HasSubstr("cannot write standard output"));
+    }
+  }
+  EXPECT_THAT(server.Run({"status", "--json"}, {}, ">/dev/full").err, HasSubstr("No space left"));
+}
+
+TEST(Commands, ResultsNameTheirApproximations) {
+  const FakeServer pictures({.task = v1::TASK_IMAGE, .approximations = {"wire=int8", "a=b"}});
+  const FakeServer texts({.task = v1::TASK_TEXT, .approximations = {"wire=int8", "a=b"}});
+  for (const auto& [server, command] : {std::pair(&pictures, "generate"),
+                                        {&pictures, "bench"},
+                                        {&texts, "complete"},
+                                        {&texts, "bench"}}) {
+    const auto report = nlohmann::json::parse(server->Run({command, "--json"}).out);
+    EXPECT_EQ(report.at("approximations").dump(), R"(["wire=int8","a=b"])");
+    const CommandResult result = server->Run({command});
+    EXPECT_THAT(result.out + result.err, HasSubstr("approximated with wire=int8, a=b\n"));
+  }
+  const CommandResult exact = FakeServer({}).Run({"generate", "--json"});
+  EXPECT_EQ(nlohmann::json::parse(exact.out).at("approximations").dump(), "[]");
+  EXPECT_THAT(exact.err, ::testing::Not(HasSubstr("approximated")));
+}
+
+TEST(Commands, OnlyGenerateAsksForMetadata) {
+  const FakeServer server({.task = v1::TASK_IMAGE});
+  for (const char* name : {"a.png", "a.jpg", "a.webp"}) server.Run({"generate", "--out", name});
+  EXPECT_THAT(server.requests(), Each(HasSubstr("metadata: true")));
+  server.Run({"generate", "--no-metadata"});
+  server.Run({"bench", "--warmup", "0", "--requests", "1"});
+  ASSERT_EQ(server.requests().size(), 5);
+  EXPECT_THAT(server.requests()[3] + server.requests()[4], ::testing::Not(HasSubstr("metadata")));
 }
 
 TEST(Commands, EachHasJsonAndExamplesThatUseItsFlags) {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 #include <google/protobuf/text_format.h>
 #include <grpcpp/server_builder.h>
 
@@ -35,15 +36,24 @@ void SendFrame(grpc::ServerWriter<v1::GenerateResponse>& stream, v1::Image image
 }  // namespace
 
 CommandResult RunTessera(const ScratchFolder& folder, const std::vector<std::string>& arguments,
-                         const std::vector<std::string>& variables) {
+                         const std::vector<std::string>& variables, const std::string& output) {
   const ScratchFolder outputs;
   std::vector<std::string> command = {
-      "/bin/sh", "-c",         R"(exec "$@" >"$0/1" 2>"$0/2")", outputs.path(), "/usr/bin/env",
-      "-C",      folder.path()};
+      "/bin/sh",      "-c",           R"(exec "$@" >"$0/1" 2>"$0/2" )" + output,
+      outputs.path(), "/usr/bin/env", "-C",
+      folder.path()};
   command.insert(command.end(), variables.begin(), variables.end());
   command.push_back(Program("tessera"));
   command.insert(command.end(), arguments.begin(), arguments.end());
   return {OutputOf(command).ok(), ReadFile(outputs / "1"), ReadFile(outputs / "2")};
+}
+
+std::set<std::string> NamesIn(const std::filesystem::path& folder) {
+  std::set<std::string> names;
+  for (const auto& entry : std::filesystem::directory_iterator(folder)) {
+    names.insert(entry.path().filename());
+  }
+  return names;
 }
 
 FakeServer::FakeServer(Script script) : script_(std::move(script)) {
@@ -56,9 +66,9 @@ FakeServer::FakeServer(Script script) : script_(std::move(script)) {
 }
 
 CommandResult FakeServer::Run(const std::vector<std::string>& arguments,
-                              std::vector<std::string> variables) const {
+                              std::vector<std::string> variables, const std::string& output) const {
   variables.push_back("TESSERA_SERVER=" + address_);
-  return RunTessera(folder_, arguments, variables);
+  return RunTessera(folder_, arguments, variables, output);
 }
 
 std::vector<std::string> FakeServer::requests() const {
@@ -66,10 +76,33 @@ std::vector<std::string> FakeServer::requests() const {
   return requests_;
 }
 
+std::vector<std::string> FakeServer::callers() const {
+  const std::lock_guard lock(mutex_);
+  return callers_;
+}
+
 grpc::Status FakeServer::Generate(grpc::ServerContext* /*context*/,
                                   const v1::GenerateRequest* request,
                                   grpc::ServerWriter<v1::GenerateResponse>* stream) {
   const int call = Record(*request);
+  for (const std::string& name : script_.intruders) WriteFile(folder_ / name, "intruder");
+  v1::GenerateResponse response;
+  if (!script_.endless_prompt.empty()) {
+    const bool is_endless = request->prompt() == script_.endless_prompt;
+    if (is_endless) endless_started_ = true;
+    response.mutable_progress();
+    for (int tick = 0; (is_endless || !endless_started_) && !gave_up_; ++tick) {
+      if (!stream->Write(response)) return grpc::Status::CANCELLED;
+      if (tick == 2000) gave_up_ = true;
+      absl::SleepFor(absl::Milliseconds(10));
+    }
+  }
+  if (request->preview_interval() > 0) {
+    for (const char* rough : {"first", "second"}) {
+      response.mutable_preview()->set_data(rough);
+      stream->Write(response);
+    }
+  }
   const int asked = request->has_frames() ? request->frames() : kFakeFrames;
   const int frames = script_.task == v1::TASK_VIDEO ? asked : 0;
   int sent = 0;
@@ -85,16 +118,17 @@ grpc::Status FakeServer::Generate(grpc::ServerContext* /*context*/,
       SendFrame(*stream, image);
     }
   }
-  v1::GenerateResponse response;
-  response.mutable_summary()->mutable_settings()->set_frames(frames);
+  v1::Settings& settings = *response.mutable_summary()->mutable_settings();
+  settings.set_frames(frames);
+  for (const std::string& name : script_.approximations) settings.add_approximations(name);
   stream->Write(response);
   return grpc::Status::OK;
 }
 
-grpc::Status FakeServer::Complete(grpc::ServerContext* /*context*/,
-                                  const v1::CompleteRequest* request,
+grpc::Status FakeServer::Complete(grpc::ServerContext* context, const v1::CompleteRequest* request,
                                   grpc::ServerWriter<v1::CompleteResponse>* stream) {
   const int call = Record(*request);
+  RecordCaller(*context);
   v1::CompleteResponse response;
   int sent = 0;
   for (const std::string& piece : script_.pieces) {
@@ -110,13 +144,15 @@ grpc::Status FakeServer::Complete(grpc::ServerContext* /*context*/,
   summary.set_seed(request->seed());
   summary.set_flops(1e6 * sent);
   summary.add_warnings("it is made up");
+  for (const std::string& name : script_.approximations) summary.add_approximations(name);
   stream->Write(response);
   return grpc::Status::OK;
 }
 
-grpc::Status FakeServer::GetModelInfo(grpc::ServerContext* /*context*/,
+grpc::Status FakeServer::GetModelInfo(grpc::ServerContext* context,
                                       const v1::GetModelInfoRequest* /*request*/,
                                       v1::ModelInfo* info) {
+  RecordCaller(*context);
   if (script_.loading) return {grpc::UNAVAILABLE, "loading"};
   info->set_name("fake");
   info->set_task(script_.task);
@@ -126,9 +162,10 @@ grpc::Status FakeServer::GetModelInfo(grpc::ServerContext* /*context*/,
   return grpc::Status::OK;
 }
 
-grpc::Status FakeServer::GetClusterInfo(grpc::ServerContext* /*context*/,
+grpc::Status FakeServer::GetClusterInfo(grpc::ServerContext* context,
                                         const v1::GetClusterInfoRequest* /*request*/,
                                         v1::ClusterInfo* info) {
+  RecordCaller(*context);
   google::protobuf::TextFormat::ParseFromString(
       R"(layout: "patch=2" dtype: "bf16" quantize: "fp8" kernels: "fused"
          queued_images: 5 running_images: 2
@@ -144,6 +181,14 @@ int FakeServer::Record(const google::protobuf::Message& request) {
   const std::lock_guard lock(mutex_);
   requests_.push_back(request.ShortDebugString());
   return static_cast<int>(requests_.size()) - 1;
+}
+
+void FakeServer::RecordCaller(const grpc::ServerContext& context) {
+  const auto& metadata = context.client_metadata();
+  const auto key = metadata.find("authorization");
+  const std::lock_guard lock(mutex_);
+  callers_.push_back(key == metadata.end() ? ""
+                                           : std::string(key->second.begin(), key->second.end()));
 }
 
 bool FakeServer::IsCut(int call, int sent) const {

@@ -1,8 +1,10 @@
 // A server whose replies are scripted, and the `tessera` command run against it.
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -18,9 +20,13 @@ struct CommandResult {
   std::string out, err;
 };
 
-// In `folder`, where it leaves no file of its own. `variables` are NAME=VALUE.
+// In `folder`, where it leaves no file of its own. `variables` are the arguments of `env`: any
+// options, then NAME=VALUE. `output` is a shell's redirection of standard output.
 CommandResult RunTessera(const ScratchFolder& folder, const std::vector<std::string>& arguments,
-                         const std::vector<std::string>& variables = {});
+                         const std::vector<std::string>& variables = {},
+                         const std::string& output = "");
+
+std::set<std::string> NamesIn(const std::filesystem::path& folder);
 
 // Clips are 32x32, and by default 9 frames at 24 a second. Each frame is one grey, FakeGrey's.
 // The text is `pieces`, whose tokens are their positions.
@@ -34,6 +40,9 @@ class FakeServer : public v1::Inference::Service {
     grpc::StatusCode failure = grpc::UNAVAILABLE;
     std::vector<std::string> pieces = {" caf", "", "é", " 100%s", "\nend"};
     bool forgetful = false;  // Whether each call draws other tokens.
+    std::vector<std::string> approximations;
+    std::vector<std::string> intruders;  // Files that appear in the folder during Generate.
+    std::string endless_prompt;  // One that only ever gets progress, and that others wait for.
   };
 
   explicit FakeServer(Script script);
@@ -44,9 +53,13 @@ class FakeServer : public v1::Inference::Service {
   const std::string& address() const { return address_; }
   const ScratchFolder& folder() const { return folder_; }
   CommandResult Run(const std::vector<std::string>& arguments,
-                    std::vector<std::string> variables = {}) const;
+                    std::vector<std::string> variables = {}, const std::string& output = "") const;
   // Those of Generate and Complete, in Protobuf's text format.
   std::vector<std::string> requests() const;
+  // The `authorization` of each call but Generate, or the empty text.
+  std::vector<std::string> callers() const;
+  // Whether the endless prompt was left to run for 20 s.
+  bool gave_up() const { return gave_up_; }
 
  private:
   grpc::Status Generate(grpc::ServerContext* context, const v1::GenerateRequest* request,
@@ -61,12 +74,14 @@ class FakeServer : public v1::Inference::Service {
 
   // Returns the call's number, from 0.
   int Record(const google::protobuf::Message& request);
+  void RecordCaller(const grpc::ServerContext& context);
   bool IsCut(int call, int sent) const;
 
   const Script script_;
   const ScratchFolder folder_;
   mutable std::mutex mutex_;
-  std::vector<std::string> requests_;
+  std::vector<std::string> requests_, callers_;
+  std::atomic<bool> endless_started_ = false, gave_up_ = false;
   std::string address_;
   std::unique_ptr<grpc::Server> server_;
 };

@@ -1,0 +1,271 @@
+#include "client/cli/destination.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <utility>
+
+#include <absl/strings/escaping.h>
+#include <absl/strings/str_cat.h>
+#include <openssl/sha.h>
+
+#include "client/cli/held_signals.h"
+#include "client/cli/mp4.h"
+#include "common/files.h"
+#include "common/limits.h"
+#include "common/pictures/pictures.h"
+
+namespace tessera::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string ShortDigest(const std::string& bytes) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest.substr(0, 12));
+}
+
+// Whether writing there would replace something.
+bool HoldsAFile(const fs::path& name) {
+  std::error_code ignored;
+  return fs::exists(name, ignored) && !IsStream(name);
+}
+
+bool NameIsTaken(const fs::path& name) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(name, ignored));
+}
+
+fs::path RealName(const fs::path& name) {
+  std::error_code ignored;
+  return fs::weakly_canonical(fs::absolute(FollowLinks(name), ignored), ignored);
+}
+
+}  // namespace
+
+int PictureCount(const v1::GenerateRequest& request) {
+  return std::clamp(request.count(), 1, kMaxCount);
+}
+
+Destination::Destination(GenerateOptions options, const std::vector<Prompt>& prompts)
+    : options_(std::move(options)), prompts_(&prompts) {}
+
+absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
+                                                 const v1::GenerateRequest& request,
+                                                 const v1::ModelInfo& model,
+                                                 const std::vector<Prompt>& prompts) {
+  Destination self(options, prompts);
+  self.count_each_ = PictureCount(request);
+  self.pictures_ = self.count_each_ * std::max(1, static_cast<int>(prompts.size()));
+  self.frame_rate_ =
+      request.has_frame_rate() ? request.frame_rate() : model.defaults().frame_rate();
+  self.quality_ = request.has_quality() ? request.quality() : pictures::Encoding().quality;
+  if (request.has_seed()) self.seed_ = request.seed();
+  if (!prompts.empty()) {
+    v1::GenerateRequest settings = request;
+    settings.clear_priority();
+    settings.clear_seed();
+    self.settings_digest_ = ShortDigest(model.name() + "\n" + settings.SerializeAsString());
+  }
+
+  const bool video = model.task() == v1::TASK_VIDEO;
+  const int asked = request.has_frames() ? request.frames() : model.defaults().frames();
+  const int frames = video ? std::max(1, std::min(asked, model.limits().max_frames())) : 0;
+  const std::string pattern = options.out.value_or(video ? "out.webp" : "out.png");
+  const bool finds_names = !options.out && !options.overwrite;
+  // A file that happens to hold one prompt gets numbered names like any other.
+  const bool several = !prompts.empty() || self.pictures_ > 1;
+  const absl::StatusOr<OutputNames> names =
+      OutputNames::Parse(pattern, several || finds_names ? 2 : 1, frames);
+  if (!names.ok()) return names.status();
+  self.names_ = *names;
+  if (finds_names && !several) {  // out.png stands for number 0.
+    self.next_number_ = 1;
+    if (!NameIsTaken(pattern)) self.chosen_ = {pattern};
+  }
+  if (options.out && IsStream(pattern) && names->is_numbered()) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--out ", pattern, ": a pipe or a device takes one file; name files, as in %03d.png"));
+  }
+
+  absl::Status status = names->container() == Container::kMp4 ? CheckFfmpeg() : absl::OkStatus();
+  if (status.ok()) status = finds_names ? self.ChooseFreeNames() : self.CheckGivenNames();
+  if (status.ok()) status = self.CheckPreview();
+  if (!status.ok()) return status;
+  return self;
+}
+
+// A list finds its earlier files by their digests, wherever its lines have moved.
+absl::Status Destination::ChooseFreeNames() {
+  const absl::StatusOr<Manifest> manifest =
+      prompts_->empty() ? Manifest() : Manifest::Read(Manifest::kName);
+  if (!manifest.ok()) return manifest.status();
+  std::multimap<std::string, std::string> made;  // Names, by digest.
+  for (const auto& [name, entry] : manifest->entries) {
+    const bool is_default = name.starts_with("out-") &&
+                            fs::path(name).extension() == fs::path(names_.For(0)).extension();
+    if (is_default && HoldsAFile(name)) made.emplace(entry.request, name);
+  }
+  chosen_.resize(pictures_);
+  for (int picture = 0; picture < pictures_; ++picture) {
+    std::string& name = chosen_[picture];
+    const std::string digest = made.empty() ? "" : DigestOf(picture);
+    if (const auto found = made.lower_bound(digest);
+        found != made.end() && found->first == digest) {
+      name = made.extract(found).mapped();
+      existing_[picture] = {manifest->entries.at(name), 1};
+      continue;
+    }
+    if (name.empty()) name = NextFreeName();
+    if (absl::Status status = CheckFile(name); !status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Destination::CheckGivenNames() {
+  std::map<fs::path, absl::StatusOr<Manifest>> manifests;  // The number may be in a folder's name.
+  std::string in_the_way;
+  int others = 0;
+  for (int picture = 0; picture < pictures_; ++picture) {
+    for (int frame = 0; frame < names_.files_each(); ++frame) {
+      const fs::path name = NameOf(picture, frame);
+      if (std::error_code ignored;
+          options_.overwrite || !HoldsAFile(name) || fs::is_directory(name, ignored)) {
+        if (absl::Status status = CheckFile(name); !status.ok()) return status;
+        continue;
+      }
+      std::string why = " exists";
+      if (!prompts_->empty()) {
+        const fs::path place = Manifest::Beside(name);
+        if (!manifests.contains(place)) manifests[place] = Manifest::Read(place);
+        const absl::StatusOr<Manifest>& manifest = manifests[place];
+        if (!manifest.ok()) return manifest.status();
+        const auto found = manifest->entries.find(name.filename());
+        if (found != manifest->entries.end() && found->second.request == DigestOf(picture)) {
+          Existing& existing =
+              existing_.try_emplace(picture, Existing{found->second}).first->second;
+          ++existing.files;
+          if (existing.entry.seed == found->second.seed)
+            continue;  // Or it is another clip's frame.
+        }
+        absl::StrAppend(&why, ", and is not what line ", (*prompts_)[picture / count_each_].line,
+                        " made with these flags and this model");
+      }
+      if (in_the_way.empty()) {
+        in_the_way = name.string() + why;
+      } else {
+        ++others;
+      }
+    }
+  }
+  if (in_the_way.empty()) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(in_the_way, others > 0 ? absl::StrCat(" (and ", others, " more)") : "",
+                   ": move it, choose another --out, or add --overwrite",
+                   prompts_->empty() ? "" : " to make the whole list anew"));
+}
+
+absl::Status Destination::CheckPreview() const {
+  const std::string& preview = options_.preview;
+  if (preview.empty()) return absl::OkStatus();
+  if (absl::Status status = CheckFile(preview); !status.ok()) return status;
+  const fs::path real = RealName(preview);
+  for (int picture = 0; picture < pictures_ && !real.empty(); ++picture) {
+    for (int frame = 0; frame < names_.files_each(); ++frame) {
+      if (real != RealName(NameOf(picture, frame))) continue;
+      return absl::InvalidArgumentError(
+          absl::StrCat("--preview ", preview, ": the result goes there; choose another name"));
+    }
+  }
+  if (options_.overwrite || !HoldsAFile(preview)) return absl::OkStatus();
+  return absl::AlreadyExistsError(
+      absl::StrCat(preview, " exists: move it, choose another --preview, or add --overwrite"));
+}
+
+absl::Status Destination::CheckFile(const std::string& name) const {
+  if (options_.json && IsStream(name) && FollowLinks(name).filename() == "1") {
+    return absl::InvalidArgumentError(
+        absl::StrCat(name, " is standard output, where --json prints; leave one of them out"));
+  }
+  absl::Status status = CheckWritable(name);
+  if (!prompts_->empty()) status.Update(CheckWritable(Manifest::Beside(name)));
+  return status;
+}
+
+std::string Destination::NextFreeName() {
+  while (NameIsTaken(names_.For(next_number_))) ++next_number_;
+  return names_.For(next_number_++);
+}
+
+std::string Destination::DigestOf(int picture) const {
+  return ShortDigest(absl::StrCat(settings_digest_, seed_ ? absl::StrCat(*seed_ + picture) : "",
+                                  "\n", (*prompts_)[picture / count_each_].text));
+}
+
+std::string Destination::NameOf(int picture, int frame) const {
+  return chosen_.empty() ? names_.For(picture, frame) : chosen_.at(picture);
+}
+
+int Destination::finished() const {
+  return static_cast<int>(std::ranges::count_if(
+      existing_, [&](const auto& each) { return Finished(each.first) != nullptr; }));
+}
+
+const Manifest::Entry* Destination::Finished(int picture) const {
+  const auto found = existing_.find(picture);
+  const bool is_whole = found != existing_.end() && found->second.files == names_.files_each();
+  return is_whole ? &found->second.entry : nullptr;
+}
+
+std::vector<Destination::Gap> Destination::Gaps(int first, int count) const {
+  std::vector<Gap> gaps;
+  for (int picture = first; picture < first + count; ++picture) {
+    if (existing_.contains(picture)) {
+      if (Finished(picture) == nullptr)
+        gaps.push_back({picture, 1, existing_.at(picture).entry.seed});
+    } else if (picture > first && !existing_.contains(picture - 1)) {
+      ++gaps.back().count;
+    } else {
+      gaps.push_back({picture, 1});
+    }
+  }
+  return gaps;
+}
+
+absl::StatusOr<std::string> Destination::Write(int picture, const v1::Image& image,
+                                               const std::string& bytes) {
+  if (picture < 0 || picture >= pictures_) {
+    return absl::InternalError("the server sent a picture that was not asked for");
+  }
+  const fs::path wanted = NameOf(picture, image.frame());
+  std::string name = wanted;
+  if (existing_.contains(picture) && HoldsAFile(name)) return name;  // A frame that is not missing.
+  absl::Status status = options_.overwrite ? WriteWhole(name, bytes) : WriteNew(name, bytes);
+  for (int copy = 1; !options_.overwrite && absl::IsAlreadyExists(status); ++copy) {
+    if (chosen_.empty()) {
+      name = fs::path(wanted).replace_extension(absl::StrCat(copy, wanted.extension().string()));
+    } else {
+      name = chosen_[picture] = NextFreeName();
+    }
+    status = WriteNew(name, bytes);
+  }
+  if (status.ok() && !prompts_->empty()) {
+    status = Manifest::Add(name, {DigestOf(picture), image.seed(), image.width(), image.height()});
+  } else if (status.ok() && !options_.overwrite && HoldsAFile(Manifest::Beside(name))) {
+    // The name may have been a list's, whose file was deleted. The picture is safe either way.
+    Manifest::Add(name, {}).IgnoreError();
+  }
+  if (!status.ok()) return status;
+  return name;
+}
+
+absl::Status Destination::WritePreview(const std::string& bytes) {
+  const HeldSignals held;
+  const bool replace = options_.overwrite || has_preview_;
+  absl::Status status = (replace ? WriteWhole : WriteNew)(options_.preview, bytes);
+  has_preview_ = has_preview_ || status.ok();
+  return status;
+}
+
+}  // namespace tessera::cli
