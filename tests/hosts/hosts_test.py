@@ -28,7 +28,7 @@ UNSHARE = [
 ]
 HOSTS = {"a": "10.0.0.2", "b": "10.0.0.3"}
 COORDINATOR = "10.0.0.1:50052"
-REQUEST = "--prompt hills --seed 1 --size 128x128 --steps 60"
+REQUEST = "--prompt hills --seed 1 --size 128x128 --steps 60 --overwrite"
 
 
 def run(command):

@@ -36,7 +36,7 @@ TEST(CommandLine, GenerateNamesWhatIsWrongAndKeepsTheOldFile) {
       {{"--out", out, "--prompt", "caf\xE9"}, "prompt is not valid UTF-8"},
       {{"--out", scratch / "none/a.png"}, "none/a.png: No such file or directory"}};
   for (auto [arguments, message] : cases) {
-    arguments.insert(arguments.begin(), {"generate", "--server", server.address()});
+    arguments.insert(arguments.begin(), {"generate", "--overwrite", "--server", server.address()});
     const TestProcess client("tessera", arguments);
     EXPECT_NE(client.AwaitExit(), kExitedCleanly);
     EXPECT_THAT(client.output(), HasSubstr(message));
