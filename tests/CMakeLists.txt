@@ -28,6 +28,7 @@ tessera_test(coordinator_tests
 
 tessera_test(client_tests
   SOURCES client/clips_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
+          client/saving_test.cc
   DEPS tessera_client tessera_pictures)
 add_dependencies(client_tests tessera)
 
@@ -105,6 +106,9 @@ foreach(name api limits tasks)
 endforeach()
 foreach(name references runs)
   tessera_python_test(Training.${name} training/${name}_test.py)
+endforeach()
+foreach(name precedence reports)
+  tessera_python_test(Programs.${name} programs/${name}_test.py)
 endforeach()
 tessera_python_test(Docs.examples docs/examples_test.py)
 tessera_python_test(Install.rpath install/rpath_test.py)
