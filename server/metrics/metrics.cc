@@ -1,8 +1,11 @@
 #include "server/metrics/metrics.h"
 
 #include <map>
+#include <vector>
 
 #include <prometheus/text_serializer.h>
+
+#include "common/log.h"
 
 namespace tessera::server {
 namespace {
@@ -81,18 +84,44 @@ Metrics::Metrics()
                                   "Collectives in which a rank has sent to others.")),
       idle_seconds_(
           Define<Counter>(registry_, "tessera_worker_idle_seconds_total",
-                          "The time within steps that a rank did not spend on its stage.")) {
+                          "The time within steps that a rank did not spend on its stage.")),
+      key_requests_(Define<Counter>(registry_, "tessera_key_requests_total",
+                                    "Calls that have ended, by API key and outcome.")),
+      key_queued_(Define<Gauge>(registry_, "tessera_key_queued_images",
+                                "Images waiting for workers, by API key.")) {
   // A rate over a series that appears with its first event misses that event.
   for (const auto& [code, outcome] : kOutcomes) requests_.Add({{"outcome", outcome}});
 }
 
 std::string Metrics::Render() const {
-  return prometheus::TextSerializer().Serialize(registry_.Collect());
+  std::vector<prometheus::MetricFamily> families = registry_.Collect();
+  prometheus::ClientMetric dropped;
+  dropped.counter.value = static_cast<double>(DroppedLogLines());
+  families.push_back({"tessera_log_lines_dropped_total",
+                      "Log lines that the server dropped because nobody was reading them.",
+                      prometheus::MetricType::Counter,
+                      {dropped}});
+  return prometheus::TextSerializer().Serialize(families);
 }
 
-void Metrics::RecordRequest(const absl::Status& outcome, absl::Duration duration) {
+Gauge& Metrics::AddKey(const std::string& key) {
+  const prometheus::Labels labels = {{"key", key}};
+  if (!key_queued_.Has(labels)) {
+    for (const auto& [code, outcome] : kOutcomes)
+      key_requests_.Add({{"key", key}, {"outcome", outcome}});
+  }
+  return key_queued_.Add(labels);
+}
+
+void Metrics::RecordRequest(const absl::Status& outcome, absl::Duration duration,
+                            const std::string& key) {
   const auto known = kOutcomes.find(outcome.code());
-  requests_.Add({{"outcome", known == kOutcomes.end() ? kFailed : known->second}}).Increment();
+  const char* name = known == kOutcomes.end() ? kFailed : known->second;
+  requests_.Add({{"outcome", name}}).Increment();
+  if (!key.empty()) {
+    AddKey(key);
+    key_requests_.Add({{"key", key}, {"outcome", name}}).Increment();
+  }
   if (outcome.ok()) request_seconds_.Observe(absl::ToDoubleSeconds(duration));
 }
 
@@ -159,6 +188,10 @@ void Metrics::SetGroups(int up, int down) {
 void Metrics::SetLoad(int queued, int running) {
   queued_.Set(queued);
   running_.Set(running);
+}
+
+void Metrics::SetQueued(const std::string& key, int queued) {
+  if (!key.empty()) AddKey(key).Set(queued);
 }
 
 }  // namespace tessera::server

@@ -21,7 +21,9 @@ class Metrics {
   // In Prometheus's text format.
   std::string Render() const;
 
-  void RecordRequest(const absl::Status& outcome, absl::Duration duration);
+  // A `key` is the name of an API key, and empty for a caller without one.
+  void RecordRequest(const absl::Status& outcome, absl::Duration duration,
+                     const std::string& key = "");
   void RecordAdmission(absl::Duration waited);
   void RecordPicture(const v1::Timings& timings);
   void RecordToken();
@@ -33,8 +35,12 @@ class Metrics {
   void SetLeftOut(int replica, const std::string& form, bool is_left_out);
   void SetGroups(int up, int down);
   void SetLoad(int queued, int running);
+  void SetQueued(const std::string& key, int queued);
 
  private:
+  // Starts all of a key's series, since a rate misses the event that one appears with.
+  prometheus::Gauge& AddKey(const std::string& key);
+
   prometheus::Registry registry_;
   prometheus::Family<prometheus::Counter>& requests_;
   prometheus::Histogram& request_seconds_;
@@ -56,6 +62,8 @@ class Metrics {
   prometheus::Family<prometheus::Counter>& comm_bytes_;
   prometheus::Family<prometheus::Counter>& comm_calls_;
   prometheus::Family<prometheus::Counter>& idle_seconds_;
+  prometheus::Family<prometheus::Counter>& key_requests_;
+  prometheus::Family<prometheus::Gauge>& key_queued_;
 };
 
 }  // namespace tessera::server
