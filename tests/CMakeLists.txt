@@ -22,6 +22,7 @@ tessera_test(coordinator_tests
           server/api/reception_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/cluster/generation_test.cc
+          server/metrics/trace_file_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
