@@ -21,9 +21,11 @@ int IndexIn(const std::pair<const JobId, std::unique_ptr<OpenRequest>>& request,
 }
 
 // How the one line of each request begins.
-LogFields OutcomeFields(const std::string& id, const absl::Status& outcome) {
+LogFields OutcomeFields(const std::string& id, const std::string& key,
+                        const absl::Status& outcome) {
   LogFields fields = {{"request_id", id}, {"status", absl::StatusCodeToString(outcome.code())}};
   if (!outcome.message().empty()) fields.emplace_back("error", outcome.message());
+  if (!key.empty()) fields.emplace_back("key", key);
   return fields;
 }
 
@@ -37,7 +39,9 @@ Coordinator::Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metri
       scheduler_({.groups = options_.layout.mesh.replica,
                   .stages = options_.layout.mesh.pipeline,
                   .micro_batches = options_.layout.micro_batch_count(),
-                  .max_batch = options_.max_batch}) {}
+                  .max_batch = options_.max_batch,
+                  .max_queue = options_.limits.queue,
+                  .has_several_keys = options_.limits.has_several_keys}) {}
 
 void Coordinator::Start(const WorkerDoor& door) {
   if (!options_.trace_file.empty()) {
@@ -73,9 +77,9 @@ void Coordinator::AttendToWaitingClients() {
     return true;
   });
   Dispatch();
-  int position = 0;
-  for (const JobId request : scheduler_.WaitingRequests()) {
-    requests_.at(request)->SendQueuePosition(++position);
+  for (const auto& [id, position] : positions_.Tick(scheduler_)) {
+    if (const auto request = requests_.find(id); request != requests_.end())
+      request->second->SendQueuePosition(position);
   }
 }
 
@@ -90,6 +94,10 @@ void Coordinator::Stop() {
   is_stopped_ = true;
   while (!requests_.empty()) Finish(requests_.begin(), model_.status());
   for (const auto& group : groups_) group->Stop();
+}
+
+absl::Status Coordinator::CloseTrace() {
+  return trace_ ? trace_->Close(absl::Seconds(5)) : absl::OkStatus();
 }
 
 absl::Status Coordinator::readiness() const {
@@ -128,11 +136,13 @@ void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> or
   if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
   if (status.ok()) {
     auto request = std::make_unique<Kind>(call, *std::move(order), absl::Now());
-    status = CheckRoomFor(request->jobs());
-    if (status.ok()) return Enqueue(std::move(request));
+    Demand demand = request->DemandOn(options_.layout);
+    demand.api_key = call.key;
+    status = CheckRoomFor(demand);
+    if (status.ok()) return Enqueue(std::move(request), std::move(demand));
   }
-  metrics_.RecordRequest(status, absl::ZeroDuration());
-  Log("request refused", OutcomeFields(call.id, status));
+  metrics_.RecordRequest(status, absl::ZeroDuration(), call.key);
+  Log("request refused", OutcomeFields(call.id, call.key, status));
   call.reply->Finish(status);
 }
 
@@ -144,37 +154,37 @@ void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<TextOrder> o
   Open<Completion>(call, std::move(order));
 }
 
-absl::Status Coordinator::CheckRoomFor(int jobs) const {
+absl::Status Coordinator::CheckRoomFor(const Demand& demand) const {
   // A request may as well wait out a restart, but past that another server is its better chance.
   if (down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
     return readiness();
+  const FairShare& places = scheduler_.places(demand.priority);
   // An empty queue takes any request, or one larger than the queue could never be served.
-  if (scheduler_.queued() == 0 || scheduler_.queued() + jobs <= options_.limits.queue)
-    return absl::OkStatus();
+  if (places.total() == 0 || places.HasRoom(demand.api_key, demand.count)) return absl::OkStatus();
+  const std::string why =
+      places.total() + demand.count > places.capacity()
+          ? absl::StrCat(": ", places.total(), " jobs wait and the limit is ", places.capacity())
+          : absl::StrCat(" for this API key: ", places.held(demand.api_key),
+                         " of its jobs wait, and it may hold no more of the ", places.capacity(),
+                         " places than it leaves free");
   // By then a running job is likely to have given up its seat.
-  return OverloadedError(
-      absl::StrCat("the queue is full: ", scheduler_.queued(), " jobs wait and the limit is ",
-                   options_.limits.queue, "; try again later"),
-      std::clamp(latest_job_time_, absl::Milliseconds(100), absl::Seconds(30)));
+  return OverloadedError(absl::StrCat("the queue is full", why, "; try again later"),
+                         std::clamp(latest_job_time_, absl::Milliseconds(100), absl::Seconds(30)));
 }
 
-void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request) {
+void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request, Demand demand) {
   const JobId id = std::exchange(next_job_, next_job_ + request->jobs());
-  scheduler_.Submit(id, request->DemandOn(options_.layout), request->arrival());
+  scheduler_.Submit(id, std::move(demand), request->arrival());
+  by_client_[request->client()] = id;
   OpenRequest& open = *(requests_[id] = std::move(request));
   Dispatch();
-  const std::vector<JobId> waiting = scheduler_.WaitingRequests();
-  const auto place = std::ranges::find(waiting, id);
-  open.SendQueuePosition(place == waiting.end() ? 0
-                                                : static_cast<int>(place - waiting.begin()) + 1);
+  open.SendQueuePosition(scheduler_.PositionOf(id));
 }
 
 void Coordinator::Cancel(const std::shared_ptr<const void>& reply) {
-  const auto request = std::find_if(requests_.begin(), requests_.end(), [&](const auto& entry) {
-    return entry.second->client() == reply.get();
-  });
-  if (request == requests_.end()) return;
-  Finish(request, absl::CancelledError());
+  const auto client = by_client_.find(reply.get());
+  if (client == by_client_.end()) return;
+  Finish(requests_.find(client->second), absl::CancelledError());
   Dispatch();
 }
 
@@ -196,6 +206,11 @@ void Coordinator::CountGroups() {
   metrics_.SetGroups(up, options_.layout.mesh.replica - up);
 }
 
+void Coordinator::CountLoad() {
+  metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
+  for (const auto& [key, jobs] : scheduler_.TakeQueuedByKey()) metrics_.SetQueued(key, jobs);
+}
+
 void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
   if (!is_stopping_) model_ = AsServed(model, options_);
   scheduler_.OnGroupUp(group);
@@ -206,9 +221,10 @@ void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
 
 void Coordinator::OnGroupDown(int group, const WorkerGroup::Failure& failure) {
   if (const auto blamed = scheduler_.OnGroupDown(group, failure.fault, absl::Now())) {
+    groups_[group]->ResetBackoff();
     Finish(requests_.find(*blamed),
            {failure.cause.code(),
-            absl::StrCat("this request brought the workers down, also when replayed alone: ",
+            absl::StrCat("this request brought the workers down while it ran alone: ",
                          failure.cause.message())});
   }
   CountGroups();
@@ -290,11 +306,12 @@ void Coordinator::Finish(Requests::iterator request, const absl::Status& status)
   const auto& [id, open] = *request;
   scheduler_.Remove(id);
   paused_.erase(id);
+  by_client_.erase(open->client());
   const absl::Time now = absl::Now();
   const absl::Duration duration = now - open->arrival();
-  metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
-  metrics_.RecordRequest(status, duration);
-  LogFields fields = OutcomeFields(open->id(), status);
+  CountLoad();
+  metrics_.RecordRequest(status, duration, open->key());
+  LogFields fields = OutcomeFields(open->id(), open->key(), status);
   fields.emplace_back("seconds", absl::StrFormat("%.3f", absl::ToDoubleSeconds(duration)));
   std::ranges::move(open->Describe(options_.log_prompts), std::back_inserter(fields));
   Log("request ended", fields);
@@ -318,7 +335,7 @@ void Coordinator::Dispatch() {
     }
     groups_[plan.group]->Send(std::move(message));
   }
-  metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
+  CountLoad();
 }
 
 }  // namespace tessera::server

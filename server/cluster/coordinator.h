@@ -10,12 +10,13 @@
 #include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
 #include "server/cluster/worker_group.h"
+#include "server/scheduler/queue_positions.h"
 #include "server/scheduler/scheduler.h"
 
 namespace tessera::server {
 
 // Carries requests to the scheduler, its plans to the workers, and their results back. Lives on the
-// event loop: every function must be called there.
+// event loop: every function but CloseTrace must be called there.
 class Coordinator final : private WorkerGroup::Listener {
  public:
   struct Hooks {
@@ -32,6 +33,8 @@ class Coordinator final : private WorkerGroup::Listener {
   void Drain();
   // Ends every request with UNAVAILABLE, and returns once the workers that it started are gone.
   void Stop();
+  // Tells whether all of --trace was written. After Stop, and off the loop, since it may wait.
+  absl::Status CloseTrace();
 
   // Takes the stream of a worker that has shown the token. worker.proto explains the refusals.
   absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
@@ -63,9 +66,9 @@ class Coordinator final : private WorkerGroup::Listener {
   Requests::iterator RequestOf(JobId job);
   template <typename Kind, typename Response, typename Checked>
   void Open(const CallFor<Response>& call, absl::StatusOr<Checked> order);
-  // Why a request for so many jobs cannot be taken now.
-  absl::Status CheckRoomFor(int jobs) const;
-  void Enqueue(std::unique_ptr<OpenRequest> request);
+  // Why such a request cannot be taken now.
+  absl::Status CheckRoomFor(const Demand& demand) const;
+  void Enqueue(std::unique_ptr<OpenRequest> request, Demand demand);
   void Every(absl::Duration period, void (Coordinator::*chore)());
   void Beat();
   void AttendToWaitingClients();
@@ -73,6 +76,7 @@ class Coordinator final : private WorkerGroup::Listener {
   void Finish(Requests::iterator request, const absl::Status& status);
   void Dispatch();
   void CountGroups();
+  void CountLoad();
 
   const ClusterOptions options_;
   EventLoop& loop_;
@@ -86,6 +90,8 @@ class Coordinator final : private WorkerGroup::Listener {
   bool is_stopped_ = false;
   absl::Duration down_for_;
   Requests requests_;
+  std::map<const void*, JobId> by_client_;
+  QueuePositions positions_;
   std::set<JobId> paused_;  // Requests whose clients have fallen behind.
   absl::Duration latest_job_time_ = absl::Seconds(1);
   JobId next_job_ = 1;

@@ -29,10 +29,15 @@ class OpenRequest {
  public:
   template <typename Response>
   OpenRequest(const CallFor<Response>& call, absl::Time arrival)
-      : id_(call.id), client_(call.reply.get()), held_(call.held), arrival_(arrival) {}
+      : id_(call.id),
+        key_(call.key),
+        client_(call.reply.get()),
+        held_(call.held),
+        arrival_(arrival) {}
   virtual ~OpenRequest() = default;
 
   const std::string& id() const { return id_; }
+  const std::string& key() const { return key_; }
   // The address of the call's outbox.
   const void* client() const { return client_; }
   absl::Time arrival() const { return arrival_; }
@@ -67,6 +72,7 @@ class OpenRequest {
 
  private:
   std::string id_;
+  std::string key_;
   const void* client_;
   std::shared_ptr<void> held_;
   absl::Time arrival_;

@@ -322,7 +322,8 @@ void WorkerGroup::RestartOnceEmpty() {
     context_.listener.OnStartFailed(failure_->cause, has_served_);
     if (!has_served_) return;
   }
-  const absl::Duration pause = std::min(kFirstBackoff * std::exp2(restarts_++), kLongestBackoff);
+  const absl::Duration pause =
+      std::min(kFirstBackoff * std::exp2(std::max(restarts_++, 0)), kLongestBackoff);
   Warn(absl::StrCat("restarting replica ", index_, " in ", absl::FormatDuration(pause), ": ",
                     failure_->cause.message()));
   context_.metrics.RecordRestart();

@@ -76,6 +76,10 @@ class WorkerGroup {
   // Numbers a plan and sends it to every rank.
   void Send(wire::Plan plan);
 
+  // For Listener::OnGroupDown to call if a request is to blame. The failure then says nothing of
+  // the workers, so it does not count and the pauses start anew.
+  void ResetBackoff() { restarts_ = -1; }
+
   bool serving() const { return state_ == State::kServing; }
   void Describe(v1::ClusterInfo& info) const;
 
@@ -130,7 +134,7 @@ class WorkerGroup {
   std::map<std::string, std::string> left_out_;  // Forms, with the reasons.
   bool has_served_ = false;
   int failed_starts_ = 0;  // In a row.
-  int restarts_ = 0;       // Since the group last made a picture.
+  int restarts_ = 0;       // Since the group last made a picture, or a request was blamed.
 };
 
 }  // namespace tessera::server

@@ -24,6 +24,7 @@ struct Demand {
   Priority priority = Priority::kNormal;
   // For a job whose memory does not follow its step's time: in any unit that it does follow.
   std::optional<double> held;
+  std::string api_key;  // The name of the key whose share it counts against.
 
   double job_work() const { return steps * step_cost; }
   double memory_cost() const { return held.value_or(step_cost); }

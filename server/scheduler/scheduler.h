@@ -3,15 +3,19 @@
 #include <array>
 #include <cstdint>
 #include <deque>
+#include <limits>
 #include <map>
 #include <optional>
 #include <set>
+#include <string>
 #include <vector>
 
 #include <absl/time/time.h>
 
+#include "server/runtime/fair_share.h"
 #include "server/scheduler/fair_queue.h"
 #include "server/scheduler/memory_model.h"
+#include "server/scheduler/reservation.h"
 #include "server/scheduler/running_jobs.h"
 
 namespace tessera::server {
@@ -37,7 +41,8 @@ enum class Fault : uint8_t {
 };
 
 // Decides which jobs run where and together: events and the time in, plans out. It does no I/O,
-// reads no clock and is not thread-safe. docs/operations.md describes the policy.
+// reads no clock and is not thread-safe. docs/operations.md describes the policy. No event's work
+// grows faster than the logarithm of the queue.
 class Scheduler {
  public:
   struct Options {
@@ -45,13 +50,17 @@ class Scheduler {
     int stages = 1;         // Of each group's pipeline.
     int micro_batches = 1;  // In a plan, to keep the pipeline full.
     int max_batch = 4;      // Jobs in a micro-batch.
+    int max_queue = 4096;   // Jobs of one priority.
+    bool has_several_keys = false;
   };
 
-  // How often a job that is replayed alone may see an unexplained fault before it is blamed.
+  // How often a job that runs alone as a suspect may see an unexplained fault before it is blamed.
   static constexpr int kUnexplainedFaults = 2;
 
   explicit Scheduler(const Options& options);
 
+  // The places in a priority's queue, by API key. Submit does not check them.
+  const FairShare& places(Priority priority) const { return places_[static_cast<int>(priority)]; }
   // Requests come with rising numbers, and their jobs do not overlap.
   void Submit(JobId request, Demand demand, absl::Time now);
   // No more jobs of a paused request start.
@@ -65,9 +74,9 @@ class Scheduler {
   void OnDelivered(JobId job);
 
   void OnGroupUp(int group);
-  // The jobs that the group had started will be replayed: each alone, unless this is the first
-  // fault that it has seen and is unexplained. Returns the request of a job that is to blame, for
-  // the caller to remove.
+  // The jobs that the group had started will be replayed, and the suspects among them each alone:
+  // after an error all, after running out of memory the largest, and any that has seen a fault
+  // before. Returns the request of a job that is to blame, for the caller to remove.
   std::optional<JobId> OnGroupDown(int group, Fault fault, absl::Time now);
   // Every rank has finished the group's oldest outstanding plan. See MemoryModel for the shares.
   void OnPlanDone(int group, double memory_share, double held_memory_share = 0);
@@ -75,20 +84,30 @@ class Scheduler {
   // The plans to send now, in order. Call it after each event.
   std::vector<Plan> TakePlans(absl::Time now);
 
-  // The requests that wait for a seat, the next one first.
-  std::vector<JobId> WaitingRequests() const;
+  // The requests that wait for a seat, the next one first. Its work grows with what it returns.
+  std::vector<JobId> WaitingRequests(size_t most = std::numeric_limits<size_t>::max()) const;
+  // From 1, or 0 if it does not wait. One that is far back counts as the last of its priority.
+  int PositionOf(JobId request) const;
   // In jobs. Those of a paused request are neither.
-  int queued() const { return unseated_ + static_cast<int>(displaced_.size()); }
-  int running() const { return static_cast<int>(jobs_.size() - displaced_.size()); }
+  int queued() const;
+  int running() const {
+    return static_cast<int>(jobs_.size() - displaced_.size() - suspects_.size());
+  }
+  // The queued jobs of each API key whose number may have changed since the last call.
+  std::map<std::string, int> TakeQueuedByKey();
 
  private:
   static constexpr int kNoGroup = -1;
+  // How many requests that find no seat are passed over in search of one that does.
+  static constexpr size_t kLookAhead = 64;
 
   struct Request {
     Demand demand;
     absl::Time arrival;
     int seated = 0;  // How many of its jobs have left the queue.
     std::optional<FairQueue::Ticket> ticket;
+    int suspects = 0;          // Its jobs that must run alone. Its others wait for the verdict.
+    bool has_yielded = false;  // Since a job of it last got a seat.
   };
 
   // One that has left the queue.
@@ -98,14 +117,15 @@ class Scheduler {
     int group = kNoGroup;
     bool finished = false;
     bool is_replay = false;
-    bool alone = false;
+    bool alone = false;  // It is a suspect.
     int faults_alone = 0;
   };
 
   // A plan that is not done.
   struct Outstanding {
-    double load;
-    double ending_cost;  // See MemoryModel::Record.
+    double load = 0;
+    double ending_cost = 0;  // See MemoryModel::Record.
+    double largest_cost = 0;
   };
 
   struct Group {
@@ -114,26 +134,59 @@ class Scheduler {
     bool up = false;
     std::deque<Outstanding> outstanding;
     std::vector<JobId> removals;
+    bool has_just_started = false;
+    std::optional<Reservation> reservation;
+
+    bool is_reserved_for(JobId job) const { return reservation && reservation->holder() == job; }
   };
+
+  // One pass over the waiting jobs, the most urgent first. It tries each of them once.
+  struct Round {
+    std::set<int> open;  // The groups that may take jobs.
+    // A reservation binds only the jobs that come after its holder.
+    std::set<int> reserved;
+    bool has_yielded = false;
+  };
+
+  struct Choice {
+    int group = 0;
+    std::optional<int> lane;  // None if the job must wait there for room.
+  };
+
+  enum class Seat : uint8_t { kNone, kInTurn, kBackfilled };
 
   RunningJobs NoJobs() const;
   FairQueue& QueueOf(const Request& request);
+  void CountQueued(const Demand& demand, int change);
   void Enqueue(JobId id, Request& request);
   void Dequeue(Request& request);
   void Forget(JobId job);
+  // Notes what a plan will hold, and adds its admissions.
+  const Outstanding& Issue(Plan& plan, absl::Time now);
 
-  // `open` holds the groups that may take jobs. One that must drain to make room leaves it.
+  // In seating.cc.
   void SeatJobs(absl::Time now);
-  void SeatFrom(int priority, std::set<int>& open, absl::Time now);
-  bool TrySeat(JobId id, Job job, std::set<int>& open);
+  void SeatDisplaced(Round& round);
+  void SeatFrom(int priority, Round& round, absl::Time now);
+  Seat TrySeatNextOf(JobId id, Round& round);
+  static bool HasMemoryFor(const Group& group, const Job& job, const Demand& demand);
+  std::optional<Choice> ChooseGroup(JobId id, const Job& job, const Round& round) const;
+  // Seats the job, or else reserves the group that it is to wait for, if there is one.
+  Seat TrySeat(JobId id, Job job, Round& round);
 
   Options options_;
   std::map<JobId, Request> requests_;
   std::array<FairQueue, kPriorities> queues_;
   std::array<absl::Time, kPriorities> last_seated_;
-  int unseated_ = 0;  // The jobs that the tickets in the queues stand for.
+  std::vector<FairShare> places_;  // By priority.
+  std::set<std::string> changed_keys_;
   std::map<JobId, Job> jobs_;
-  std::set<JobId> displaced_;  // Jobs whose group went down. They go before the queues.
+  // Jobs whose group went down: the innocent and the suspects. Both are tried before the queues.
+  std::set<JobId> displaced_;
+  std::set<JobId> suspects_;
+  // Memory ran out with a job of this memory cost, and none as large has been delivered since. One
+  // that is no smaller is a suspect from its start.
+  double suspect_cost_ = std::numeric_limits<double>::infinity();
   std::vector<Group> groups_;
 };
 

@@ -5,6 +5,7 @@
 #include <future>
 #include <list>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
@@ -54,9 +55,11 @@ class FakeWorker {
     for (const wire::Admission& admission : plan.admissions()) {
       ++admissions;
       jobs_[admission.job()] = {admission, 0};
-      wedged_ = wedged_ || admission.prompt() == "wedge" || admission.prompt() == "fail";
-      if (admission.prompt() != "fail") continue;
-      answer.mutable_failure()->set_code(grpc::INTERNAL);
+      const bool fails = admission.prompt() == "fail" || admission.prompt() == "exhaust";
+      wedged_ = wedged_ || admission.prompt() == "wedge" || fails;
+      if (!fails) continue;
+      answer.mutable_failure()->set_code(admission.prompt() == "fail" ? grpc::INTERNAL
+                                                                      : grpc::RESOURCE_EXHAUSTED);
       answer.mutable_failure()->set_message("bad luck");
     }
     if (wedged_) return answer;
@@ -105,6 +108,14 @@ struct FakeClient {
         if (message.has_chunk()) files[message.chunk().index()] += message.chunk().data();
       },
       [this](const grpc::Status& status) { ending.set_value(status); }};
+};
+
+// A client with no thread, which reads nothing.
+struct DeafClient {
+  void StartWrite(const v1::GenerateResponse* /*message*/) {}
+  void Finish(const grpc::Status& /*status*/) {}
+
+  ReplyOutbox outbox = std::make_shared<Outbox<v1::GenerateResponse>>(this);
 };
 
 class CoordinatorTest : public ::testing::Test {
@@ -157,11 +168,27 @@ class CoordinatorTest : public ::testing::Test {
   FakeClient& Submit(const std::string& prompt, int steps, uint64_t seed = 0, int count = 1,
                      FakeClient* given = nullptr) {
     FakeClient& client = given != nullptr ? *given : clients.emplace_back();
+    OnLoop([&] {
+      coordinator->Submit({"test", client.stream.outbox()}, OrderFor(prompt, steps, seed, count));
+    });
+    return client;
+  }
+
+  static Order OrderFor(const std::string& prompt, int steps, uint64_t seed = 0, int count = 1) {
     Order order = {.prompt = prompt, .seed = seed, .count = count};
     order.settings.set_steps(steps);
     order.settings.set_width(8);
     order.settings.set_height(8);
-    OnLoop([&] { coordinator->Submit({"test", client.stream.outbox()}, order); });
+    return order;
+  }
+
+  FakeClient& SubmitAs(const std::string& key, Priority priority, int steps, int count = 1) {
+    FakeClient& client = clients.emplace_back();
+    Order order = OrderFor("", steps, 0, count);
+    order.priority = priority;
+    OnLoop([&] {
+      coordinator->Submit({.id = "test", .reply = client.stream.outbox(), .key = key}, order);
+    });
     return client;
   }
 
@@ -256,6 +283,73 @@ TEST_F(CoordinatorTest, TellsWaitingClientsTheirPlaceAndRefusesOverload) {
   OnLoop([&] { coordinator->Cancel(second.stream.outbox()); });
   EXPECT_EQ(second.Await(), absl::CancelledError());
   EXPECT_TRUE(Eventually([&] { return third.queue_position == 1; }));
+}
+
+// With a pause that doubled, these restarts would outlast Eventually.
+TEST_F(CoordinatorTest, BlamedRequestsRaiseNoBackoffAndOnlyTheFirstOfASizeFailsTwice) {
+  Start();
+  for (int request = 0; request < 16; ++request) Submit("exhaust", 5);
+  ASSERT_TRUE(Eventually([&] {
+    return absl::StrContains(metrics.Render(), "requests_total{outcome=\"exhausted\"} 16\n");
+  }));
+  EXPECT_EQ(Submit("", 5).Await(), absl::OkStatus());
+  EXPECT_THAT(metrics.Render(), HasSubstr("\ntessera_group_restarts_total 17\n"));
+}
+
+TEST_F(CoordinatorTest, FullQueueOfOnePriorityLeavesRoomForAnother) {
+  options.max_batch = 1;
+  options.limits.queue = 8;
+  Start();
+  SubmitAs("", Priority::kLow, kEndless / 10, 9);
+  EXPECT_THAT(SubmitAs("", Priority::kLow, 1).Await().ToString(), HasSubstr("8 jobs wait"));
+  EXPECT_EQ(SubmitAs("", Priority::kHigh, 1).Await(), absl::OkStatus());
+  EXPECT_THAT(metrics.Render(), ::testing::Not(HasSubstr("key=")));
+}
+
+TEST_F(CoordinatorTest, KeyLeavesRoomInTheQueueForOthersAndIsCountedByName) {
+  options.max_batch = 1;
+  options.limits = {.queue = 8, .has_several_keys = true};
+  Start();
+  const std::string busy = "busy \"one\"";
+  for (int request = 0; request < 5; ++request) SubmitAs(busy, Priority::kLow, kEndless);
+  const absl::Status refusal = SubmitAs(busy, Priority::kLow, 1).Await();
+  EXPECT_THAT(refusal.ToString(), HasSubstr("full for this API key: 4 of its jobs wait"));
+  EXPECT_TRUE(RetryDelayOf(refusal));
+  for (const Priority priority : {Priority::kLow, Priority::kHigh})
+    EXPECT_EQ(SubmitAs("other", priority, 1).Await(), absl::OkStatus());
+  for (const char* series :
+       {R"(key_queued_images{key="busy \"one\""} 4)", R"(key_queued_images{key="other"} 0)",
+        R"(key_requests_total{key="busy \"one\"",outcome="exhausted"} 1)",
+        R"(key_requests_total{key="other",outcome="ok"} 2)",
+        R"(key_requests_total{key="other",outcome="failed"} 0)",
+        R"(requests_total{outcome="ok"} 2)", "queued_images 4"}) {
+    EXPECT_THAT(metrics.Render(), HasSubstr(absl::StrCat("\ntessera_", series, "\n")));
+  }
+}
+
+// A walk of the queue for each would take longer than a test may.
+TEST_F(CoordinatorTest, TakesAndCancelsAQueueOfAnyLength) {
+  constexpr int kRequests = 150'000;
+  options.limits.queue = kRequests;
+  options.timeouts.silence = absl::Hours(1);
+  Start();
+  Worker(0).silent = true;
+  std::vector<DeafClient> crowd(kRequests);
+  const auto open_jobs = [&] {
+    const v1::ClusterInfo cluster = coordinator->Describe();
+    return cluster.queued_images() + cluster.running_images();
+  };
+  ::testing::internal::CaptureStderr();  // A line for each.
+  const auto jobs = OnLoop([&] {
+    for (const DeafClient& client : crowd)
+      coordinator->Submit({"test", client.outbox}, OrderFor("", 5));
+    const int most = open_jobs();
+    for (auto client = crowd.rbegin(); client != crowd.rend(); ++client)
+      coordinator->Cancel(client->outbox);
+    return std::pair(most, open_jobs());
+  });
+  ::testing::internal::GetCapturedStderr();
+  EXPECT_EQ(jobs, std::pair(kRequests, 0));
 }
 
 TEST_F(CoordinatorTest, ClientThatDoesNotReadWaitsAlone) {

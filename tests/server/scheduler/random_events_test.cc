@@ -1,6 +1,7 @@
 // Seeded random events against a model of the workers, which checks every plan.
 #include <algorithm>
 #include <deque>
+#include <limits>
 #include <random>
 
 #include <gtest/gtest.h>
@@ -16,6 +17,7 @@ class Simulation {
       : random_(seed),
         options_({From(1, 3), From(1, 3), From(1, 3), From(1, 4)}),
         share_per_cost_(From(0, 1) * 0.05),
+        api_keys_(From(1, 3)),
         scheduler_(options_),
         groups_(options_.groups) {
     for (int group = 0; group < options_.groups; ++group) BringUp(group);
@@ -29,8 +31,12 @@ class Simulation {
 
   JobId Submit(int steps, int cost, Priority priority, int count = 1) {
     const Demand demand = {
-        [cost](int step) { return std::to_string(cost) + (step < 2 ? "a" : "b"); }, count, steps,
-        static_cast<double>(cost), priority};
+        .keys = [cost](int step) { return std::to_string(cost) + (step < 2 ? "a" : "b"); },
+        .count = count,
+        .steps = steps,
+        .step_cost = static_cast<double>(cost),
+        .priority = priority,
+        .api_key = std::to_string(From(1, api_keys_))};
     const JobId request = jobs_.size();
     // Some samplers take a step more than they are asked for.
     jobs_.insert(jobs_.end(), count, {request, demand, steps + (From(0, 9) == 0 ? 1 : 0)});
@@ -52,18 +58,24 @@ class Simulation {
     Dispatch();
   }
 
-  void BringDown(int index) {
+  void BringDown(int index, Fault fault) {
     if (!groups_[index].up) return;
     const Group fallen = std::exchange(groups_[index], {});
-    const auto fault = static_cast<Fault>(From(0, 2));
     if (const auto blamed = scheduler_.OnGroupDown(index, fault, now_)) {
       ASSERT_EQ(fallen.owed.size(), 1) << "a job was blamed in company";
-      EXPECT_TRUE(jobs_[*fallen.owed.begin()].must_be_alone) << "a job was blamed too soon";
+      const Job& job = jobs_[*fallen.owed.begin()];
+      EXPECT_TRUE(job.must_be_alone || job.demand.step_cost >= exhausting_cost_)
+          << "a job was blamed too soon";
       End(*blamed);
     }
-    for (const JobId job : fallen.owed) {
-      jobs_[job].must_be_alone =
-          std::exchange(jobs_[job].is_replay, true) || fault != Fault::kUnexplained;
+    double largest = 0;
+    for (const Report& report : fallen.reports) largest = std::max(largest, report.largest_cost);
+    if (fault == Fault::kOutOfMemory && largest > 0)
+      exhausting_cost_ = std::min(exhausting_cost_, largest);
+    for (const JobId id : fallen.owed) {
+      Job& job = jobs_[id];
+      job.must_be_alone = std::exchange(job.is_replay, true) || fault == Fault::kError ||
+                          (fault == Fault::kOutOfMemory && job.demand.step_cost >= largest);
     }
     Dispatch();
   }
@@ -96,6 +108,30 @@ class Simulation {
     return std::ranges::all_of(groups_, [](const Group& group) { return group.reports.empty(); });
   }
 
+  void CheckQueue() {
+    for (const auto& [key, jobs] : scheduler_.TakeQueuedByKey()) queued_by_key_[key] = jobs;
+    std::map<std::string, int> unstarted;
+    for (const auto& [request, count] : undelivered_)
+      unstarted[jobs_[request].demand.api_key] += count;
+    for (const Group& group : groups_) {
+      for (const JobId job : group.owed) --unstarted[jobs_[job].demand.api_key];
+    }
+    int queued = 0;
+    for (const auto& [key, jobs] : queued_by_key_) {
+      EXPECT_TRUE(0 <= jobs && jobs <= unstarted[key]) << key;
+      queued += jobs;
+    }
+    EXPECT_EQ(queued, scheduler_.queued());
+
+    const std::vector<JobId> waiting = scheduler_.WaitingRequests();
+    EXPECT_EQ(std::set(waiting.begin(), waiting.end()).size(), waiting.size());
+    if (waiting.empty()) return;
+    const int position = From(1, static_cast<int>(waiting.size()));
+    EXPECT_EQ(scheduler_.PositionOf(waiting[position - 1]), position);
+    EXPECT_EQ(scheduler_.WaitingRequests(position),
+              std::vector(waiting.begin(), waiting.begin() + position));
+  }
+
   bool WorkersHoldNothing() const {
     return std::ranges::all_of(groups_, [](const Group& group) { return group.steps.empty(); });
   }
@@ -111,6 +147,7 @@ class Simulation {
   struct Report {
     std::map<JobId, int> progress;
     double load = 0;
+    double largest_cost = 0;
   };
   struct Group {
     bool up = false;
@@ -132,6 +169,11 @@ class Simulation {
     int undelivered = 0;
     for (const auto& [request, count] : undelivered_) undelivered += count;
     EXPECT_EQ(scheduler_.queued() + scheduler_.running(), undelivered);
+    // Neither a reservation nor a job that yields leaves all the workers idle.
+    if (std::ranges::all_of(groups_,
+                            [](const Group& each) { return each.up && each.reports.empty(); })) {
+      EXPECT_EQ(undelivered, 0);
+    }
   }
 
   void Check(const Plan& plan, Group& group) {
@@ -148,7 +190,10 @@ class Simulation {
       EXPECT_TRUE(!jobs_[job].must_be_alone || group.steps.size() <= 1);
 
     Report& report = group.reports.emplace_back();
-    for (const auto& [job, steps] : group.steps) report.load += jobs_[job].demand.step_cost;
+    for (const auto& [job, steps] : group.steps) {
+      report.load += jobs_[job].demand.step_cost;
+      report.largest_cost = std::max(report.largest_cost, jobs_[job].demand.step_cost);
+    }
     for (const std::vector<JobId>& batch : plan.micro_batches) {
       EXPECT_LE(std::ssize(batch), options_.max_batch);
       std::set<std::string> keys;
@@ -166,11 +211,15 @@ class Simulation {
   std::mt19937 random_;
   Scheduler::Options options_;
   double share_per_cost_;
+  int api_keys_;
   Scheduler scheduler_;
   absl::Time now_;
   std::vector<Group> groups_;
   std::vector<Job> jobs_;
   std::map<JobId, int> undelivered_;
+  std::map<std::string, int> queued_by_key_;
+  // Of the largest job under way whenever memory ran out, the least.
+  double exhausting_cost_ = std::numeric_limits<double>::infinity();
 };
 
 TEST(RandomEvents, EveryRequestEndsAndEveryPlanIsSound) {
@@ -185,12 +234,14 @@ TEST(RandomEvents, EveryRequestEndsAndEveryPlanIsSound) {
       } else if (draw < 12) {
         world.CancelAny();
       } else if (draw < 14) {
-        world.BringDown(world.AnyGroup());
+        const int group = world.AnyGroup();
+        world.BringDown(group, static_cast<Fault>(world.From(0, 2)));
       } else if (draw < 24) {
         world.BringUp(world.AnyGroup());
       } else {
         world.FinishPlan(world.AnyGroup());
       }
+      if (event % 5 == 0) world.CheckQueue();
     }
     while (!world.FinishRound()) {
     }
@@ -212,6 +263,22 @@ TEST(RandomEvents, NoFloodStarvesALargeRequest) {
     // Its 128 units of work, at a 1024th of the time, with some to spare.
     for (int round = 0; round < 200'000 && world.IsOpen(large); ++round) {
       flood();
+      world.FinishRound();
+    }
+    EXPECT_FALSE(world.IsOpen(large));
+  }
+}
+
+TEST(RandomEvents, NoFloodStarvesTheSuspectsOfAFault) {
+  for (int seed = 0; seed < 15 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    Simulation world(seed);
+    const JobId large = world.Submit(8, 16, static_cast<Priority>(world.From(0, 2)));
+    for (int round = 0; round < 5000 && world.IsOpen(large); ++round) {
+      while (world.open_requests() < 20) {
+        world.Submit(world.From(1, 4), world.From(1, 2), static_cast<Priority>(world.From(0, 2)));
+      }
+      if (round == 0) world.BringDown(0, Fault::kError);
       world.FinishRound();
     }
     EXPECT_FALSE(world.IsOpen(large));

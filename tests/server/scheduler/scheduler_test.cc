@@ -2,6 +2,8 @@
 
 #include <gmock/gmock.h>
 
+#include "server/scheduler/queue_positions.h"
+
 namespace tessera::server {
 namespace {
 
@@ -19,6 +21,11 @@ Demand Work(int steps = 1000, double cost = 1, Priority priority = Priority::kNo
           .steps = steps,
           .step_cost = cost,
           .priority = priority};
+}
+
+Demand From(const std::string& api_key, Demand demand = Work(1)) {
+  demand.api_key = api_key;
+  return demand;
 }
 
 class SchedulerTest : public ::testing::Test {
@@ -56,6 +63,19 @@ class SchedulerTest : public ::testing::Test {
       }
     }
     return steps;
+  }
+  // Brings group 0 down and up again, and removes the request that is blamed.
+  std::optional<JobId> Restart(Fault fault) {
+    const std::optional<JobId> blamed = scheduler.OnGroupDown(0, fault, now);
+    if (blamed) scheduler.Remove(*blamed);
+    scheduler.OnGroupUp(0);
+    return blamed;
+  }
+  // Of a request for one job whose steps have all been planned.
+  void Deliver(JobId job) {
+    scheduler.OnProgress(job, 1, 1);
+    scheduler.OnDelivered(job);
+    scheduler.Remove(job);
   }
 
   absl::Time now = absl::FromUnixSeconds(1000);
@@ -226,11 +246,12 @@ TEST_F(SchedulerTest, LoadThatRanOutOfMemoryIsNotTriedAgain) {
   Start({});
   Submit({1, 2, 3});
   Take();
-  scheduler.OnGroupDown(0, Fault::kOutOfMemory, now);
-  for (const JobId request : {1, 2, 3}) scheduler.Remove(request);
-  scheduler.OnGroupUp(0);
+  Restart(Fault::kOutOfMemory);
+  Take();
+  Deliver(1);
+  for (const JobId request : {2, 3}) scheduler.Remove(request);
   Submit({4, 5, 6});
-  EXPECT_EQ(Take()[0].micro_batches, Batches({{4, 5}}));
+  EXPECT_EQ(Next().micro_batches, Batches({{4, 5}}));
 }
 
 TEST_F(SchedulerTest, CancellingIsARemovalInALaterPlanForJobsThatWorkersHold) {
@@ -261,7 +282,7 @@ TEST_F(SchedulerTest, ReplicasShareTheQueueLeastLoadedFirst) {
 
 TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) {
   Start({.max_batch = 2});
-  Submit({1, 2, 3}, Work(2));
+  Submit({1, 2}, Work(2));
   Take();
   scheduler.OnProgress(2, 2, 2);  // But its picture has not come.
   now += absl::Seconds(10);
@@ -278,8 +299,10 @@ TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) 
 
   scheduler.OnGroupUp(0);
   EXPECT_THAT(Take().at(0).admissions, ElementsAre(Admits(2)));
-  scheduler.OnProgress(2, 2, 2);
-  scheduler.OnDelivered(2);
+  Submit({3}, Work(2));
+  EXPECT_THAT(Take(), IsEmpty());
+  EXPECT_THAT(scheduler.WaitingRequests(), ElementsAre(3));
+  Deliver(2);
   EXPECT_THAT(Next().admissions, ElementsAre(Admits(3)));
 }
 
@@ -315,6 +338,147 @@ TEST_F(SchedulerTest, ReplayGoesToAReplicaThatIsUp) {
   const Plan plan = Take().at(0);
   EXPECT_EQ(plan.group, 1);
   EXPECT_THAT(plan.admissions, ElementsAre(Admits(1)));
+}
+
+// By the measure of the small jobs, the large one fits beside nothing.
+constexpr double kSmallShare = 0.06;
+Demand Large(Priority priority = Priority::kHigh) { return Work(20, 256, priority); }
+
+TEST_F(SchedulerTest, LargeJobThatWaitsLetsSmallOnesByAndWaitsAboutTwiceAsLongAtMost) {
+  for (const Priority running : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
+    Start({}, kSmallShare);
+    Submit({1}, Work(2000, 1, running));
+    Take();
+    Submit({2}, Large());
+    JobId small = 2;
+    int plans = 0;
+    int longest_gap = 0;
+    // A flood, of a size that shares no batch with the running job.
+    for (int gap = 0; plans < 10'000; ++plans) {
+      if (scheduler.WaitingRequests().size() < 2) Submit({++small}, Work(10, 1.5));
+      const Plan plan = Next();
+      if (!plan.admissions.empty() && plan.admissions[0].job == 2) break;
+      gap = plan.admissions.empty() ? gap + 1 : 0;
+      // Beside a high job, a normal batch's steps come seldom, but they come.
+      longest_gap = std::max(longest_gap, gap);
+    }
+    EXPECT_LT(longest_gap, running == Priority::kHigh ? 1500 : 100);
+    EXPECT_GT(small, 10);
+    // What they could not use in time, they do not get once the running job has ended.
+    EXPECT_EQ(small > 100, running != Priority::kHigh) << small;
+    EXPECT_LE(plans, 2 * 2000 + 20 * 256 / 16);
+  }
+}
+
+TEST_F(SchedulerTest, LongJobDoesNotPassALargeOneThatItWouldHoldUp) {
+  Start({}, kSmallShare);
+  Submit({1}, Work(500));
+  Take();
+  Submit({2}, Large());
+  Submit({3}, Work(400));
+  Submit({4}, Work(20));
+  EXPECT_EQ(StepsIn(499), (std::map<JobId, int>{{1, 498}, {2, 1}, {4, 20}}));
+}
+
+TEST_F(SchedulerTest, SmallJobGoesBetweenLargeOnesOfAHigherPriority) {
+  Start({}, /*share_per_cost=*/0.95);
+  Submit({1, 2, 3}, Large());
+  Take();
+  Submit({4}, Work(20));
+  EXPECT_EQ(StepsIn(39), (std::map<JobId, int>{{1, 18}, {2, 1}, {4, 20}}));
+}
+
+TEST_F(SchedulerTest, OnlyTheLargestJobIsSuspectedOfExhaustingMemoryAndTheInnocentGoFirst) {
+  Start({});
+  Submit({1}, Work(20, 256));
+  Submit({2, 3}, Work(2));
+  Take();
+  ASSERT_EQ(StepsIn(1), (std::map<JobId, int>{{1, 1}}));
+  Submit({4}, Work(10'000, 1, Priority::kLow));
+  EXPECT_EQ(Restart(Fault::kOutOfMemory), std::nullopt);
+  EXPECT_EQ(Take().at(0).micro_batches, Batches({{2, 3}}));
+  for (const JobId job : {2, 3}) Deliver(job);
+  EXPECT_EQ(StepsIn(5), (std::map<JobId, int>{{4, 5}}));
+
+  // The suspect waits for 4, and keeps no small job out meanwhile.
+  Submit({5}, Work(3));
+  EXPECT_EQ(StepsIn(3), (std::map<JobId, int>{{5, 3}}));
+  Deliver(5);
+  scheduler.Remove(4);
+  EXPECT_THAT(Next().removals, ElementsAre(4));
+  for (int plan = 0; plan < 2; ++plan) scheduler.OnPlanDone(0, 0);
+  EXPECT_THAT(Take().at(0).admissions, ElementsAre(Admits(1)));
+  EXPECT_EQ(Restart(Fault::kOutOfMemory), 1);
+}
+
+TEST_F(SchedulerTest, JobsOfASizeThatRanOutOfMemoryFailOnceEachAndAfterTheOthers) {
+  Start({}, kSmallShare);
+  Submit({1, 2, 3, 4, 5}, Work(1, 256, Priority::kHigh));
+  Take();
+  EXPECT_EQ(Restart(Fault::kOutOfMemory), std::nullopt);
+  for (const JobId large : {1, 2, 3, 4, 5}) {
+    const JobId small = 10 + large;
+    Submit({small}, Work(1, 2, Priority::kLow));
+    EXPECT_EQ(Take().at(0).micro_batches, Batches({{small}}));
+    Deliver(small);
+    EXPECT_EQ(Next().micro_batches, Batches({{large}}));
+    EXPECT_EQ(Restart(Fault::kOutOfMemory), large);
+  }
+}
+
+TEST_F(SchedulerTest, SuspectIsNotPassedForEverByJobsThatBringTheGroupDown) {
+  Start({.max_batch = 1});
+  Demand many = Work();
+  many.count = 5;
+  Submit({1}, many);
+  Take();
+  Submit({10, 11});
+  EXPECT_EQ(Restart(Fault::kError), std::nullopt);
+  // Not the suspect's next job, which is no more innocent than it.
+  EXPECT_EQ(Take().at(0).micro_batches, Batches({{10}}));
+  EXPECT_EQ(Restart(Fault::kError), std::nullopt);
+  EXPECT_EQ(Take().at(0).micro_batches, Batches({{1}}));
+}
+
+TEST_F(SchedulerTest, KeysTakeTurnsWhateverTheirBacklog) {
+  Start({.max_batch = 1});
+  for (JobId request = 1; request <= 200; ++request) Submit({request}, From("busy"));
+  Take();
+  StepsIn(50);
+  Submit({1001, 1002}, From("other"));
+  EXPECT_THAT(scheduler.WaitingRequests(5), ElementsAre(54, 1001, 55, 1002, 56));
+  EXPECT_EQ(scheduler.PositionOf(1002), 4);
+  EXPECT_EQ(scheduler.PositionOf(200), 149);
+  EXPECT_EQ(StepsIn(5), (std::map<JobId, int>{{53, 1}, {54, 1}, {55, 1}, {1001, 1}, {1002, 1}}));
+
+  // Nor do visits add up to a debt that a newcomer would have to wait out.
+  for (JobId visitor = 1003; visitor < 1040; ++visitor) {
+    Submit({visitor}, From("other"));
+    EXPECT_LE(scheduler.PositionOf(visitor), 2);
+    StepsIn(3);
+  }
+}
+
+TEST_F(SchedulerTest, KeysGetEqualWorkAndNotEqualNumbersOfJobs) {
+  for (JobId request = 1; request <= 20; ++request) Submit({request}, From("short", Work(10)));
+  Submit({21, 22}, From("long", Work(35)));
+  EXPECT_THAT(scheduler.WaitingRequests(9), ElementsAre(1, 2, 3, 21, 4, 5, 6, 7, 22));
+}
+
+TEST_F(SchedulerTest, TicksTellEveryPlaceInTurnAndAFewHundredAtOnce) {
+  constexpr JobId kRequests = 5000;
+  for (JobId request = 1; request <= kRequests; ++request) Submit({request});
+  scheduler.Remove(1);
+  QueuePositions positions;
+  std::map<JobId, int> told;
+  for (size_t tick = 0; tick < kRequests / QueuePositions::kSlice; ++tick) {
+    const std::map<JobId, int> news = positions.Tick(scheduler);
+    EXPECT_LE(news.size(), 2 * QueuePositions::kSlice);
+    EXPECT_TRUE(news.contains(2));
+    told.insert(news.begin(), news.end());
+  }
+  EXPECT_EQ(told.size(), kRequests - 1);
+  for (const auto& [request, position] : told) ASSERT_EQ(position, request - 1);
 }
 
 }  // namespace
