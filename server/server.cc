@@ -97,6 +97,12 @@ class Server {
     return absl::OkStatus();
   }
 
+  // Ends the requests and the workers. Tells whether the trace is whole.
+  absl::Status Stop() {
+    OnLoop([&] { coordinator_.Stop(); });
+    return coordinator_.CloseTrace();
+  }
+
   // The servers go before the event loop, which ends their calls.
   ~Server() {
     OnLoop([&] { coordinator_.Stop(); });
@@ -199,7 +205,9 @@ absl::Status Serve(const ServerOptions& options, BlockingQueue<StopOrder>& stop)
   Server server(options, stop);
   if (absl::Status status = server.Start(); !status.ok()) return status;
   const StopOrder order = stop.Pop().value_or(StopOrder());
-  return order.drain ? server.Drain() : order.cause;
+  absl::Status status = order.drain ? server.Drain() : order.cause;
+  status.Update(server.Stop());
+  return status;
 }
 
 }  // namespace tessera::server

@@ -1,5 +1,6 @@
 #include <csignal>
 
+#include <absl/strings/match.h>
 #include <gmock/gmock.h>
 #include <grpcpp/grpcpp.h>
 #include <nlohmann/json.hpp>
@@ -44,6 +45,8 @@ TEST(Observability, MetricsAreCurrentWhenTheReplyEnds) {
   EXPECT_EQ(server.Metric("tessera_worker_step_duration_seconds_count"), 14);
   EXPECT_EQ(server.Metric("tessera_stage_duration_seconds_count"), 4);
   EXPECT_EQ(server.Metric("tessera_batch_size_images_sum"), 7);
+  EXPECT_THAT(server.HttpGet("/metrics").second,
+              ::testing::HasSubstr("\ntessera_log_lines_dropped_total 0\n"));
   const double weights = server.Metric("tessera_worker_weight_bytes{rank=\"1\"}");
   EXPECT_GT(weights, 4 * server.client().GetModelInfo()->denoiser_parameters());
   EXPECT_GT(server.Metric("tessera_worker_allocated_bytes{rank=\"1\"}"), weights);
@@ -92,6 +95,17 @@ TEST(Observability, TraceHasEveryRanksWork) {
     EXPECT_GT((spans[{rank, "wait"}]), 0);
     EXPECT_EQ((spans[{rank, "decode"}]), rank);
   }
+}
+
+TEST(Observability, TraceThatCannotBeWrittenIsReportedAtOnceAndInTheExitStatus) {
+  const TestServer server("--trace /dev/full");
+  EXPECT_TRUE(Eventually([&] {
+    return absl::StrContains(server.process().output(),
+                             "--trace /dev/full is cut short: No space left on device");
+  }));
+  EXPECT_EQ(server.Generate(GoldenRequest("strip")).status, absl::OkStatus());
+  kill(server.process().pid(), SIGTERM);
+  EXPECT_EQ(server.process().AwaitExit(), "exited with status 1");
 }
 
 TEST(Observability, ReadinessFollowsTheWorkers) {
