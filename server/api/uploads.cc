@@ -41,8 +41,8 @@ absl::Status CheckControls(const v1::GenerateRequest& request, const v1::ModelIn
 class PictureReader {
  public:
   PictureReader(const v1::GenerateRequest& request, const v1::Limits& limits,
-                v1::Settings& settings)
-      : request_(request), limits_(limits), settings_(settings) {}
+                v1::Settings& settings, const std::function<bool()>& is_cancelled)
+      : request_(request), limits_(limits), settings_(settings), is_cancelled_(is_cancelled) {}
 
   absl::Status CheckSizeOnce() {
     if (std::exchange(has_size_, true)) return absl::OkStatus();
@@ -52,6 +52,7 @@ class PictureReader {
 
   absl::Status Read(const std::string& field, const std::string& file, std::string& pixels,
                     bool is_mask = false) {
+    if (is_cancelled_ && is_cancelled_()) return absl::CancelledError();
     const absl::StatusOr<pictures::Raster> raster =
         (is_mask ? pictures::DecodeMask : pictures::DecodeRgb)(file, limits_.max_upload_pixels());
     if (!raster.ok()) return Invalid(field, ": ", raster.status().message());
@@ -71,17 +72,18 @@ class PictureReader {
   const v1::GenerateRequest& request_;
   const v1::Limits& limits_;
   v1::Settings& settings_;
+  const std::function<bool()>& is_cancelled_;
   bool has_size_ = false;
 };
 
 }  // namespace
 
 absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model,
-                         Order& order) {
+                         Order& order, const std::function<bool()>& is_cancelled) {
   absl::Status status = CheckStart(request, model, order.settings);
   status.Update(CheckControls(request, model));
   worker::v1::Extras& extras = order.extras;
-  PictureReader reader(request, model.limits(), order.settings);
+  PictureReader reader(request, model.limits(), order.settings, is_cancelled);
   if (status.ok() && !request.image().empty())
     status = reader.Read("image", request.image(), *extras.mutable_image());
   if (status.ok() && !request.mask().empty()) {

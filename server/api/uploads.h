@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+
 #include <absl/status/status.h>
 
 #include "server/cluster/generation.h"
@@ -15,6 +17,6 @@ inline bool HasUploads(const v1::GenerateRequest& request) {
 // Checks the request's image, mask, strength and controls against the model. Gives `order` the size
 // of the first picture where the request has none, checks the size, and adds the pictures at it.
 absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model,
-                         Order& order);
+                         Order& order, const std::function<bool()>& is_cancelled);
 
 }  // namespace tessera::server

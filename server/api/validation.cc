@@ -100,7 +100,8 @@ absl::Status ReadCommon(const Request& request, const v1::Limits& limits, Checke
 
 }  // namespace
 
-absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
+absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                               const std::function<bool()>& is_cancelled) {
   if (model.task() == v1::TASK_TEXT)
     return Invalid("this model makes text: call Complete, as `tessera complete` does");
   Order order = {.count = request.has_count() ? request.count() : 1,
@@ -123,7 +124,8 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   status.Update(CheckChoice("scheduler", settings.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", order.preview_interval, 0, kMaxSteps));
   status.Update(ReadExtras(request, model, order.extras));
-  if (status.ok()) status = ReadUploads(request, model, order);  // Late, as it alone is slow.
+  // Late, as it alone is slow.
+  if (status.ok()) status = ReadUploads(request, model, order, is_cancelled);
   if (status.ok()) status = ReadClip(request, model, settings);
   if (!status.ok()) return status;
   return order;

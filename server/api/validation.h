@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include <absl/status/statusor.h>
@@ -12,7 +13,9 @@ namespace tessera::server {
 
 // The one check behind every front door. Fills in the model's defaults and, if there is none, a
 // random seed. An INVALID_ARGUMENT names the field, its value and the limit.
-absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model);
+// `is_cancelled`, if given, is asked before each picture is decoded.
+absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                               const std::function<bool()>& is_cancelled = nullptr);
 absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model);
 
 // The name that the client gave its request if that is fit for logs and headers, or else a new one.
