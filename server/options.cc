@@ -69,6 +69,8 @@ void AddTimeoutFlags(CLI::App& app, ServerOptions& options, std::optional<absl::
                       "For loading the model (default: 1800)", 0.1F),
            AddSeconds(app, "--drain-timeout", options.drain_timeout,
                       "For open requests after SIGTERM (default: 600)"),
+           AddSeconds(app, "--upload-timeout", options.upload_timeout,
+                      "For a request to arrive whole (default: 120)", 0.1F),
        }) {
     option->group("Timeouts");
   }

@@ -23,6 +23,7 @@ struct ServerOptions {
   Address http;
   std::filesystem::path ready_file;  // Empty for none.
   absl::Duration drain_timeout = absl::Minutes(10);
+  absl::Duration upload_timeout = absl::Minutes(2);
   Keyring api_keys;
   std::optional<ServerTls> tls;
   Address workers = {.host = "127.0.0.1"};
