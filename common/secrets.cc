@@ -1,14 +1,17 @@
 #include "common/secrets.h"
 
 #include <algorithm>
+#include <map>
 #include <random>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/escaping.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 #include <openssl/crypto.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 
 #include "common/files.h"
@@ -25,27 +28,57 @@ std::array<unsigned char, SHA256_DIGEST_LENGTH> DigestOf(absl::string_view secre
   return digest;
 }
 
+// Slow, so that the name is no quicker a way to try guesses than the server is.
+std::string NameFor(const std::string& secret) {
+  constexpr unsigned char kSalt[] = "tessera key name";
+  constexpr int kRounds = 4096;
+  std::string hash(4, '\0');
+  PKCS5_PBKDF2_HMAC(secret.data(), static_cast<int>(secret.size()), kSalt, sizeof kSalt - 1,
+                    kRounds, EVP_sha256(), static_cast<int>(hash.size()),
+                    reinterpret_cast<unsigned char*>(hash.data()));
+  return "key-" + absl::BytesToHexString(hash);
+}
+
+// Strict, so that a heading, or two secrets on a line, is not taken for one.
+bool IsSound(const Secret& secret) {
+  const auto suits_a_name = [](char c) {
+    return absl::ascii_isalnum(c) || absl::StrContains("-_.", c);
+  };
+  return secret.name.size() < kShortestSecret && std::ranges::all_of(secret.name, suits_a_name) &&
+         secret.value.size() >= kShortestSecret &&
+         std::ranges::all_of(secret.value, absl::ascii_isgraph) &&
+         secret.value.find_first_of("\"',;") == std::string::npos;
+}
+
 }  // namespace
 
-absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::filesystem::path& file) {
+absl::StatusOr<std::vector<Secret>> ReadSecrets(const std::filesystem::path& file) {
   const absl::StatusOr<std::string> text = ReadText(file);
   if (!text.ok()) return text.status();
   const std::vector<std::string> lines =
       absl::StrSplit(absl::StrReplaceAll(*text, {{"\r\n", "\n"}, {"\r", "\n"}}), '\n');
-  std::vector<std::string> secrets;
+  std::vector<Secret> secrets;
+  std::map<std::string, std::string> names;
   for (size_t i = 0; i < lines.size(); ++i) {
     const absl::string_view line = absl::StripAsciiWhitespace(lines[i]);
     if (line.empty() || line[0] == '#') continue;
-    // So that a heading, or two secrets on a line, is not taken for one.
-    if (line.size() < kShortestSecret ||
-        !std::all_of(line.begin(), line.end(), absl::ascii_isgraph) ||
-        line.find_first_of("\"',;") != absl::string_view::npos) {
-      return absl::InvalidArgumentError(
-          absl::StrCat(file.string(), ", line ", i + 1,
-                       ": a secret stands alone on its line, and is ", kShortestSecret,
-                       " or more ASCII characters with no spaces, quotes, commas or semicolons"));
+    const std::vector<std::string> words =
+        absl::StrSplit(line, absl::ByAnyChar(" \t"), absl::SkipEmpty());
+    const Secret secret = {words.size() > 1 ? words.front() : "", words.back()};
+    const std::string place = absl::StrCat(file.string(), ", line ", i + 1, ": ");
+    // `name #...` is a line that has been commented out in part.
+    if (words.size() > 2 || !IsSound(secret) || secret.value[0] == '#') {
+      return absl::InvalidArgumentError(absl::StrCat(
+          place, "a secret stands alone on its line or after a name and a space. It is ",
+          kShortestSecret,
+          " or more ASCII characters with no spaces, quotes, commas or semicolons, and a name is "
+          "up to ",
+          kShortestSecret - 1, " ASCII letters, digits and -_."));
     }
-    secrets.emplace_back(line);
+    if (names.try_emplace(secret.value, secret.name).first->second != secret.name)
+      return absl::InvalidArgumentError(place +
+                                        "an earlier line has this secret under another name");
+    secrets.push_back(secret);
   }
   if (secrets.empty()) return absl::InvalidArgumentError(file.string() + ": holds no secret");
   return secrets;
@@ -54,7 +87,7 @@ absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::filesystem::path
 absl::StatusOr<std::string> ReadSecret(const std::filesystem::path& file) {
   const auto secrets = ReadSecrets(file);
   if (!secrets.ok()) return secrets.status();
-  if (secrets->size() == 1) return secrets->front();
+  if (secrets->size() == 1) return secrets->front().value;
   return absl::InvalidArgumentError(
       absl::StrCat(file.string(), ": holds ", secrets->size(), " secrets, and must hold one"));
 }
@@ -66,20 +99,26 @@ std::string NewSecret() {
   return secret;
 }
 
-Keyring::Keyring(const std::vector<std::string>& secrets) {
-  for (const std::string& secret : secrets) digests_.push_back(DigestOf(secret));
+Keyring::Keyring(const std::vector<Secret>& secrets) {
+  for (const auto& [name, value] : secrets)
+    entries_.push_back({name.empty() ? NameFor(value) : name, DigestOf(value)});
 }
 
-bool Keyring::Admits(const std::string& authorization) const {
+bool Keyring::has_several_names() const {
+  return std::ranges::any_of(
+      entries_, [&](const Entry& entry) { return entry.name != entries_.front().name; });
+}
+
+std::optional<std::string> Keyring::NameOf(const std::string& authorization) const {
   constexpr absl::string_view kScheme = "Bearer ";
-  if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return false;
+  if (!absl::StartsWithIgnoreCase(authorization, kScheme)) return std::nullopt;
   const auto given =
       DigestOf(absl::StripAsciiWhitespace(absl::string_view(authorization).substr(kScheme.size())));
-  int matches = 0;
-  for (const auto& known : digests_) {
-    matches += static_cast<int>(CRYPTO_memcmp(known.data(), given.data(), given.size()) == 0);
+  std::optional<std::string> name;
+  for (const Entry& entry : entries_) {
+    if (CRYPTO_memcmp(entry.digest.data(), given.data(), given.size()) == 0) name = entry.name;
   }
-  return matches > 0;
+  return name;
 }
 
 }  // namespace tessera

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,9 +10,18 @@
 
 namespace tessera {
 
-// One secret to a line, of 16 or more visible ASCII characters. Blank lines and those that start
-// with # do not count. There is at least one, and no error quotes any.
-absl::StatusOr<std::vector<std::string>> ReadSecrets(const std::filesystem::path& file);
+struct Secret {
+  std::string name;  // Empty if it was given none.
+  std::string value;
+
+  bool operator==(const Secret&) const = default;
+};
+
+// One secret to a line, of 16 or more visible ASCII characters. Before it may stand a name and
+// spaces. A name is shorter than any secret, so neither can be taken for the other, and is safe in
+// logs and labels. Blank lines and those that start with # do not count. There is at least one
+// secret, and no error quotes any.
+absl::StatusOr<std::vector<Secret>> ReadSecrets(const std::filesystem::path& file);
 // The same for a file that must hold just one.
 absl::StatusOr<std::string> ReadSecret(const std::filesystem::path& file);
 
@@ -20,15 +30,23 @@ std::string NewSecret();
 // The secrets that open a door. Thread-safe.
 class Keyring {
  public:
-  explicit Keyring(const std::vector<std::string>& secrets = {});
+  // Secrets with one name are one caller. One without is named `key-` and eight hexadecimal digits
+  // of a slow hash, the same in every file and on every server.
+  explicit Keyring(const std::vector<Secret>& secrets = {});
 
-  bool empty() const { return digests_.empty(); }
-  // Takes the value of an Authorization header, "Bearer SECRET". The time that it takes says
-  // nothing of the secrets.
-  bool Admits(const std::string& authorization) const;
+  bool empty() const { return entries_.empty(); }
+  bool has_several_names() const;
+  // Takes the value of an Authorization header, "Bearer SECRET", and returns nothing unless the
+  // secret is one of these. The time that it takes says nothing of the secrets.
+  std::optional<std::string> NameOf(const std::string& authorization) const;
 
  private:
-  std::vector<std::array<unsigned char, 32>> digests_;
+  struct Entry {
+    std::string name;
+    std::array<unsigned char, 32> digest;
+  };
+
+  std::vector<Entry> entries_;
 };
 
 }  // namespace tessera

@@ -21,7 +21,8 @@ tessera_proto(worker_proto ${CMAKE_CURRENT_SOURCE_DIR} tessera/worker/v1/worker 
 
 tessera_proto(details_proto ${CMAKE_CURRENT_SOURCE_DIR} tessera/details/v1/details)
 
-# gRPC's own health service registers no descriptor, so reflection needs this one linked in.
+# The server implements gRPC's standard services itself.
 find_path(GRPC_PROTO_DIR grpc/health/v1/health.proto PATH_SUFFIXES share/grpc-proto
           PATHS /usr /usr/local REQUIRED)
 tessera_proto(health_proto ${GRPC_PROTO_DIR} grpc/health/v1/health)
+tessera_proto(reflection_proto ${GRPC_PROTO_DIR} grpc/reflection/v1alpha/reflection)

@@ -11,7 +11,5 @@ tessera_library(server_options
   DEPS tessera_api tessera_planner tessera_settings)
 
 add_executable(tessera-server main.cc ready_file.cc server.cc)
-# Nothing calls into the health descriptors; reflection finds them only if they are linked anyway.
 target_link_libraries(tessera-server PRIVATE
-  tessera_http tessera_server_options nlohmann_json::nlohmann_json gRPC::grpc++_reflection
-  $<LINK_LIBRARY:WHOLE_ARCHIVE,tessera_health_proto>)
+  tessera_http tessera_server_options nlohmann_json::nlohmann_json)

@@ -18,7 +18,8 @@ void AccessFlags::AddTo(CLI::App& app) {
                              "For gRPC; port 0 picks a free one (default: " + grpc_ + ")"));
   add_address(app.add_option(
       "--http", http_, "For the page, the HTTP API, metrics and probes (default: " + http_ + ")"));
-  add_file("--api-keys-file", api_keys_file_, "One key to a line; every caller needs one");
+  add_file("--api-keys-file", api_keys_file_,
+           "KEY or NAME KEY on each line; every caller needs one");
   CLI::Option* certificate = add_file("--tls-cert", certificate_, "Serve TLS with this chain");
   certificate->needs(add_file("--tls-key", key_, "Its private key")->needs(certificate));
   add_file("--tls-client-ca", client_authorities_, "Callers need a certificate from one of these")
@@ -35,6 +36,7 @@ void AccessFlags::AddTo(CLI::App& app) {
 void AccessFlags::Apply(ServerOptions& options) const {
   if (api_keys_file_) {
     options.api_keys = Keyring(ValueOrThrow(ReadSecrets(*api_keys_file_), "--api-keys-file"));
+    options.cluster.limits.has_several_keys = options.api_keys.has_several_names();
   }
   if (certificate_) {
     options.tls = ValueOrThrow(
@@ -59,7 +61,7 @@ void AccessFlags::Apply(ServerOptions& options) const {
   }
   options.workers = ValueOrThrow(Address::Parse(*workers_), "--worker-listen " + *workers_);
   options.worker_token = ValueOrThrow(ReadSecret(*worker_token_file_), "--worker-token-file");
-  if (options.api_keys.Admits("Bearer " + options.worker_token)) {
+  if (options.api_keys.NameOf("Bearer " + options.worker_token)) {
     throw CLI::ValidationError("--worker-token-file",
                                "the token is also an API key, so a client could pose as a worker");
   }

@@ -3,14 +3,12 @@
 #include <algorithm>
 #include <chrono>
 #include <memory>
-#include <mutex>
 #include <system_error>
 #include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <absl/synchronization/notification.h>
-#include <grpcpp/ext/proto_server_reflection_plugin.h>
 #include <grpcpp/grpcpp.h>
 
 #include "common/log.h"
@@ -28,28 +26,6 @@ namespace fs = std::filesystem;
 // For clients to read the end of their replies.
 constexpr std::chrono::seconds kShutdownGrace(2);
 
-// `tls` may be null. Fills in the port.
-absl::StatusOr<std::unique_ptr<grpc::Server>> Listen(const char* flag, Address& address,
-                                                     grpc::Service& service, const ServerTls* tls,
-                                                     int max_message_bytes) {
-  const std::string asked = address.ToString();
-  grpc::ServerBuilder builder;
-  // Or a second server would share the port without a word.
-  builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
-  // The calls of a peer that vanishes without closing its connection end within a minute.
-  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 40'000);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PINGS_WITHOUT_DATA, 0);
-  builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_PING_STRIKES, 0);
-  builder.SetMaxReceiveMessageSize(max_message_bytes);
-  builder.AddListeningPort(
-      asked, tls != nullptr ? tls->GrpcCredentials() : grpc::InsecureServerCredentials(),
-      &address.port);
-  builder.RegisterService(&service);
-  if (std::unique_ptr<grpc::Server> server = builder.BuildAndStart()) return server;
-  return absl::UnavailableError(
-      absl::StrCat(flag, " ", asked, ": cannot listen there; is the port in use?"));
-}
-
 class Server {
  public:
   Server(const ServerOptions& options, BlockingQueue<StopOrder>& stop)
@@ -59,21 +35,28 @@ class Server {
         coordinator_(options.cluster, loop_, metrics_,
                      {.on_change = [this] { OnClusterChange(); },
                       .on_fatal = [&stop](const absl::Status& cause) { stop.Push({cause}); }}),
-        reception_(loop_, coordinator_),
-        inference_(loop_, coordinator_, gate_, reception_),
-        routes_({loop_, coordinator_, gate_, reception_, metrics_, options.http,
-                 options.tls && options.tls->is_mutual(), [this] { return readiness(); }}),
-        coordination_(loop_, coordinator_, options.worker_token) {}
+        reception_(loop_, coordinator_, kMaxHeldUploadBytes,
+                   options.cluster.limits.has_several_keys),
+        probes_(loop_, [this] { return coordinator_.readiness(); }),
+        inference_({loop_, coordinator_, gate_, reception_, probes_, client_port_,
+                    options.upload_timeout}),
+        routes_(
+            {loop_, coordinator_, gate_, reception_, probes_, metrics_, options.http, is_mutual()}),
+        coordination_(loop_, coordinator_, worker_port_, options.worker_token),
+        client_port_(anonymous_clients()),
+        worker_port_(&anonymous_) {}
 
   absl::Status Start() {
     if (!options_.ready_file.empty()) {
       if (absl::Status status = PrepareReadyFile(options_.ready_file); !status.ok()) return status;
     }
     const bool spawns = options_.cluster.spawns_workers();
-    auto workers = Listen("--worker-listen", options_.workers, coordination_,
-                          spawns ? nullptr : tls(), /*max_message_bytes=*/-1);
-    if (!workers.ok()) return workers.status();
-    worker_server_ = *std::move(workers);
+    grpc::ServerBuilder builder;
+    builder.RegisterService(&coordination_)
+        .SetMaxReceiveMessageSize(CoordinationService::kMaxMessageBytes);
+    absl::Status workers =
+        worker_port_.Open("--worker-listen", options_.workers, spawns ? nullptr : tls(), builder);
+    if (!workers.ok()) return workers;
     if (absl::Status status = OpenFrontDoors(); !status.ok()) return status;
 
     const WorkerDoor door = {options_.workers.ToString(), options_.worker_token};
@@ -105,17 +88,21 @@ class Server {
       fs::remove(options_.ready_file, ignored);
     }
     const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
-    for (grpc::Server* server : {client_server_.get(), worker_server_.get()}) {
-      if (server != nullptr) server->Shutdown(deadline);
-    }
+    client_port_.Shutdown(deadline);
+    worker_port_.Shutdown(deadline);
     while (gate_.open_streams() > 0 && std::chrono::system_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     http_.reset();
+    probes_.Stop();
     loop_.Stop();
   }
 
  private:
   const ServerTls* tls() const { return options_.tls ? &*options_.tls : nullptr; }
+  bool is_mutual() const { return options_.tls && options_.tls->is_mutual(); }
+  AnonymousConnections* anonymous_clients() {
+    return gate_.has_keys() || is_mutual() ? &anonymous_ : nullptr;
+  }
 
   void OnLoop(const std::function<void()>& task) {
     absl::Notification done;
@@ -127,13 +114,14 @@ class Server {
   }
 
   absl::Status OpenFrontDoors() {
-    grpc::EnableDefaultHealthCheckService(true);
-    grpc::reflection::InitProtoReflectionServerBuilderPlugin();
-    auto clients = Listen("--listen", options_.grpc, inference_, tls(), kMaxRequestBytes);
-    if (!clients.ok()) return clients.status();
-    client_server_ = *std::move(clients);
-    SetReadiness(coordinator_.readiness());
-    auto http = HttpServer::Start(options_.http, tls(), std::bind_front(&Routes::Find, &routes_));
+    grpc::ServerBuilder builder;
+    // The service has its own limits, which hold while a message arrives.
+    builder.RegisterCallbackGenericService(&inference_).SetMaxReceiveMessageSize(-1);
+    absl::Status clients = client_port_.Open("--listen", options_.grpc, tls(), builder);
+    if (!clients.ok()) return clients;
+    auto http =
+        HttpServer::Start({options_.http, tls(), anonymous_clients(), options_.upload_timeout},
+                          std::bind_front(&Routes::Find, &routes_));
     if (!http.ok()) return http.status();
     http_ = *std::move(http);
     if (!options_.api_keys.empty() && !options_.tls && !options_.grpc.IsLoopback()) {
@@ -142,22 +130,8 @@ class Server {
     return absl::OkStatus();
   }
 
-  absl::Status readiness() {
-    const std::lock_guard lock(readiness_mutex_);
-    return readiness_;
-  }
-
-  void SetReadiness(const absl::Status& readiness) {
-    const std::lock_guard lock(readiness_mutex_);
-    readiness_ = readiness;
-    if (!client_server_) return;
-    for (const char* service : {"", v1::Inference::service_full_name()}) {
-      client_server_->GetHealthCheckService()->SetServingStatus(service, readiness.ok());
-    }
-  }
-
   void OnClusterChange() {
-    SetReadiness(coordinator_.readiness());
+    probes_.Refresh();
     const v1::ClusterInfo cluster = coordinator_.Describe();
     if (!coordinator_.readiness().ok() ||
         !std::ranges::all_of(cluster.workers(), &v1::WorkerInfo::ready)) {
@@ -177,19 +151,19 @@ class Server {
 
   ServerOptions options_;
   BlockingQueue<StopOrder>& stop_;
+  AnonymousConnections anonymous_;
   Gate gate_;
   Metrics metrics_;
   EventLoop loop_;
   Coordinator coordinator_;
   Reception reception_;
+  Probes probes_;
   InferenceService inference_;
   Routes routes_;
   CoordinationService coordination_;
-  std::mutex readiness_mutex_;
-  absl::Status readiness_;
   bool announced_ = false;
-  std::unique_ptr<grpc::Server> client_server_;
-  std::unique_ptr<grpc::Server> worker_server_;
+  GrpcPort client_port_;
+  GrpcPort worker_port_;
   std::unique_ptr<HttpServer> http_;
 };
 

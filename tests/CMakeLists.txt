@@ -20,6 +20,8 @@ tessera_test(coordinator_tests
           common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
           common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
           server/api/reception_test.cc server/api/validation_test.cc
+          server/api/anonymous_connections_test.cc server/api/fair_executor_test.cc
+          server/api/probes_test.cc server/api/wire_format_test.cc server/runtime/fair_share_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
@@ -100,7 +102,7 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
-foreach(name api limits tasks)
+foreach(name access api limits tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 foreach(name references runs)

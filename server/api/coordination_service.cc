@@ -56,8 +56,9 @@ class WorkerReactor final
 
 grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* CoordinationService::Attach(
     grpc::CallbackServerContext* context) {
-  return new WorkerReactor(loop_, coordinator_,
-                           token_.Admits(MetadataOf(*context, "authorization")));
+  const bool has_token = token_.NameOf(MetadataOf(*context, "authorization")).has_value();
+  if (has_token) port_.MarkAuthenticated(port_.SocketOf(*context));
+  return new WorkerReactor(loop_, coordinator_, has_token);
 }
 
 }  // namespace tessera::server

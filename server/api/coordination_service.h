@@ -3,6 +3,7 @@
 #include <string>
 
 #include "common/secrets.h"
+#include "server/api/grpc_port.h"
 #include "server/cluster/coordinator.h"
 #include "tessera/worker/v1/worker.grpc.pb.h"
 
@@ -12,8 +13,12 @@ namespace tessera::server {
 // nothing from a caller without the token.
 class CoordinationService final : public wire::Coordination::CallbackService {
  public:
-  CoordinationService(EventLoop& loop, Coordinator& coordinator, const std::string& token)
-      : loop_(loop), coordinator_(coordinator), token_({token}) {}
+  // The largest picture, as a file that compresses badly.
+  static constexpr int kMaxMessageBytes = 8 * kMaxPixels;
+
+  CoordinationService(EventLoop& loop, Coordinator& coordinator, const GrpcPort& port,
+                      const std::string& token)
+      : loop_(loop), coordinator_(coordinator), port_(port), token_({Secret{"worker", token}}) {}
 
   grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* Attach(
       grpc::CallbackServerContext* context) override;
@@ -21,6 +26,7 @@ class CoordinationService final : public wire::Coordination::CallbackService {
  private:
   EventLoop& loop_;
   Coordinator& coordinator_;
+  const GrpcPort& port_;
   const Keyring token_;
 };
 

@@ -1,39 +1,55 @@
 #pragma once
 
-#include <functional>
+#include <string>
 
+#include <grpcpp/generic/async_generic_service.h>
+
+#include "server/api/call_limit.h"
 #include "server/api/gate.h"
+#include "server/api/grpc_call.h"
+#include "server/api/grpc_port.h"
+#include "server/api/probes.h"
+#include "server/api/read_meter.h"
 #include "server/api/reception.h"
 #include "server/cluster/coordinator.h"
-#include "tessera/v1/tessera.grpc.pb.h"
 
 namespace tessera::server {
 
-// The gRPC front door. A waiting call holds no thread: each is handed to the event loop.
-class InferenceService final : public v1::Inference::CallbackService {
+// The gRPC frontend: the API, health and reflection. It is one generic service, so that every call
+// comes here at its headers; for a method of its own gRPC would first read and parse the request. A
+// waiting call holds no thread.
+class InferenceService final : public grpc::CallbackGenericService {
  public:
-  InferenceService(EventLoop& loop, Coordinator& coordinator, Gate& gate, Reception& reception)
-      : loop_(loop), coordinator_(coordinator), gate_(gate), reception_(reception) {}
+  struct Context {
+    EventLoop& loop;
+    const Coordinator& coordinator;
+    Gate& gate;
+    Reception& reception;
+    Probes& probes;
+    const GrpcPort& port;
+    absl::Duration upload_timeout;
+  };
 
-  grpc::ServerWriteReactor<v1::GenerateResponse>* Generate(
-      grpc::CallbackServerContext* context, const v1::GenerateRequest* request) override;
-  grpc::ServerWriteReactor<v1::CompleteResponse>* Complete(
-      grpc::CallbackServerContext* context, const v1::CompleteRequest* request) override;
-  grpc::ServerUnaryReactor* GetModelInfo(grpc::CallbackServerContext* context,
-                                         const v1::GetModelInfoRequest* request,
-                                         v1::ModelInfo* response) override;
-  grpc::ServerUnaryReactor* GetClusterInfo(grpc::CallbackServerContext* context,
-                                           const v1::GetClusterInfoRequest* request,
-                                           v1::ClusterInfo* response) override;
+  explicit InferenceService(const Context& context)
+      : context_(context), meter_(context.upload_timeout) {}
+
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* headers) override;
 
  private:
-  grpc::ServerUnaryReactor* AnswerOnLoop(grpc::CallbackServerContext* context,
-                                         std::function<absl::Status()> answer);
+  // Returns whether the call has taken a place among the open streams.
+  template <typename Request, typename Response>
+  bool OpenStream(GrpcCall& call, grpc::CallbackServerContext& headers);
+  // `query` runs on the event loop.
+  template <typename Query>
+  void Answer(GrpcCall& call, Query query);
+  void CheckHealth(GrpcCall& call);
+  void WatchHealth(GrpcCall& call);
 
-  EventLoop& loop_;
-  Coordinator& coordinator_;
-  Gate& gate_;
-  Reception& reception_;
+  const Context context_;
+  ReadMeter meter_;
+  CallLimit keyed_calls_{8192};
+  CallLimit keyless_calls_{1024};
 };
 
 }  // namespace tessera::server

@@ -2,55 +2,54 @@
 
 #include <utility>
 
-#include <absl/strings/str_cat.h>
-
 #include "server/api/uploads.h"
 #include "server/api/validation.h"
 
 namespace tessera::server {
 
-void Reception::Submit(const Call& call, const v1::GenerateRequest& request,
-                       const absl::Status& door) {
-  loop_.Post([this, call = call, &request, door]() mutable {
+Priority PriorityOf(v1::Priority priority) {
+  if (priority == v1::PRIORITY_LOW) return Priority::kLow;
+  return priority == v1::PRIORITY_HIGH ? Priority::kHigh : Priority::kNormal;
+}
+
+void Reception::Submit(Call call, v1::GenerateRequest request, const absl::Status& door) {
+  loop_.Post([this, call = std::move(call), request = std::move(request), door]() mutable {
+    call.held = nullptr;
     absl::Status status = door;
     status.Update(coordinator_.model().status());
-    if (status.ok() && HasUploads(request)) status = Hold(call, request.ByteSizeLong());
+    if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
     if (!status.ok()) return coordinator_.Submit(call, status);
-    if (!HasUploads(request))
-      return coordinator_.Submit(call, Validate(request, *coordinator_.model()));
+    if (HasUploads(request)) return Decode(std::move(call), std::move(request));
+    coordinator_.Submit(call, Validate(request, *coordinator_.model()));
+  });
+}
 
-    decoder_.Post([this, call, &request, model = *coordinator_.model()]() mutable {
-      absl::StatusOr<Order> order =
-          call.reply->is_abandoned() ? absl::CancelledError() : Validate(request, model);
-      if (const absl::Status held =
-              order.ok() ? Hold(call, order->extras.ByteSizeLong()) : order.status();
-          !held.ok())
-        order = held;
-      loop_.Post([this, call, order = std::move(order)]() mutable {
-        coordinator_.Submit(call, std::move(order));
-      });
+void Reception::Decode(Call call, v1::GenerateRequest request) {
+  const std::shared_ptr<ByteBudget::Reservation> held = held_.Reserve(call.key);
+  const absl::Status room = held->Resize(static_cast<int64_t>(request.SpaceUsedLong()));
+  if (!room.ok()) return coordinator_.Submit(call, room);
+  call.held = held;
+  const FairExecutor::Owner owner = {call.key, PriorityOf(request.priority()), call.reply.get()};
+  decoders_.Post(owner, [this, call = std::move(call), request = std::move(request),
+                         held = held.get(), model = *coordinator_.model()]() mutable {
+    const auto is_cancelled = [&] { return call.reply->is_abandoned(); };
+    absl::StatusOr<Order> order = Validate(request, model, is_cancelled);
+    if (order.ok()) {
+      const absl::Status decoded = held->Resize(static_cast<int64_t>(order->extras.ByteSizeLong()));
+      if (!decoded.ok()) order = decoded;
+    }
+    loop_.Post([this, call = std::move(call), order = std::move(order)]() mutable {
+      coordinator_.Submit(call, std::move(order));
     });
   });
 }
 
-void Reception::Submit(const CompletionCall& call, const v1::CompleteRequest& request,
-                       const absl::Status& door) {
-  loop_.Post([this, call, &request, door] {
+void Reception::Submit(CompletionCall call, v1::CompleteRequest request, const absl::Status& door) {
+  loop_.Post([this, call = std::move(call), request = std::move(request), door]() mutable {
+    call.held = nullptr;
     const absl::Status status = door.ok() ? coordinator_.model().status() : door;
     coordinator_.Submit(call, status.ok() ? Validate(request, *coordinator_.model()) : status);
   });
-}
-
-absl::Status Reception::Hold(Call& call, size_t bytes) {
-  const auto release = [held = held_bytes_, bytes, earlier = call.held](void*) {
-    *held -= static_cast<int64_t>(bytes);
-  };
-  call.held = std::shared_ptr<void>(nullptr, release);
-  const int64_t held = *held_bytes_ += static_cast<int64_t>(bytes);
-  if (held <= max_held_bytes_) return absl::OkStatus();
-  return OverloadedError(absl::StrCat("the pictures of open requests are at their limit of ",
-                                      max_held_bytes_, " bytes; try again later"),
-                         absl::Seconds(1));
 }
 
 }  // namespace tessera::server

@@ -5,5 +5,6 @@ target_include_directories(tessera_multipart SYSTEM PRIVATE ${restinio_include})
 
 tessera_library(http
   SOURCES body_reader.cc errors.cc exchange.cc field_reader.cc http_server.cc images_mask.cc
-          images_reply.cc images_request.cc origin.cc poller.cc proto_json.cc routes.cc
+          images_reply.cc images_request.cc json_outline.cc origin.cc poller.cc proto_json.cc
+          routes.cc
   DEPS tessera_api tessera_multipart tessera_web nlohmann_json::nlohmann_json PkgConfig::microhttpd)

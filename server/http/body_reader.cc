@@ -6,28 +6,26 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/limits.h"
-#include "common/net/grpc_status.h"
 #include "server/http/errors.h"
 
 namespace tessera::server {
 namespace {
 
-constexpr int64_t kMaxBufferedBytes = int64_t{8} * kMaxRequestBytes;
 constexpr uint64_t kMaxDroppedBytes = uint64_t{2} * kMaxRequestBytes;
 
 }  // namespace
 
-BodyReader::BodyReader(const HttpRequest& request, size_t max_bytes, BufferedBytes buffered)
-    : max_bytes_(max_bytes), buffered_(std::move(buffered)) {
-  body_.held = {nullptr, [buffered = buffered_, kept = kept_](void*) { *buffered -= *kept; }};
+BodyReader::BodyReader(const HttpRequest& request, Route& route)
+    : max_bytes_(route.upload ? route.max_body_bytes : 0),
+      body_{.type = request.Header("content-type"), .held = std::move(route.upload)} {
+  is_json_ = !route.takes_forms || !body_.is_form();
   uint64_t length = 0;
   if (absl::SimpleAtoi(request.Header("content-length"), &length)) CheckLength(length);
-  body_.type = request.Header("content-type");
   may_skip_ = !is_keeping() && (length > kMaxDroppedBytes || !request.Header("expect").empty());
 }
 
 void BodyReader::Refuse(const absl::Status& status) {
-  if (!is_keeping()) return;
+  if (status.ok() || !is_keeping()) return;
   const HttpBody dropped = std::exchange(body_, {.status = status});
 }
 
@@ -40,16 +38,16 @@ void BodyReader::CheckLength(uint64_t bytes) {
 bool BodyReader::Add(std::string_view bytes) {
   received_ += bytes.size();
   CheckLength(received_);
-  if (*buffered_ + std::ssize(bytes) > kMaxBufferedBytes) {
-    Refuse(OverloadedError(absl::StrCat("the bodies of arriving requests are at their limit of ",
-                                        kMaxBufferedBytes, " bytes; try again later"),
-                           absl::Seconds(1)));
-  }
+  if (is_keeping()) Refuse(body_.held->Resize(static_cast<int64_t>(received_)));
+  if (is_keeping() && is_json_) Refuse(outline_.Add(bytes));
   if (!is_keeping()) return received_ <= kMaxDroppedBytes;
-  *buffered_ += std::ssize(bytes);
-  *kept_ += std::ssize(bytes);
   body_.text += bytes;
   return true;
+}
+
+HttpBody BodyReader::Take() {
+  body_.priority = outline_.priority();
+  return std::move(body_);
 }
 
 }  // namespace tessera::server

@@ -1,18 +1,22 @@
 #include "server/http/exchange.h"
 
 #include <microhttpd.h>
+#include <sys/socket.h>
 
 #include <utility>
+
+#include "server/api/gate.h"
+#include "server/http/errors.h"
 
 namespace tessera::server {
 
 Exchange::Exchange(MHD_Connection* connection, const HttpRequest& request, Route route,
-                   std::shared_ptr<Poller> poller, BufferedBytes buffered)
+                   std::shared_ptr<Poller> poller)
     : connection_(connection),
       socket_(MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd),
       poller_(std::move(poller)),
       route_(std::move(route)),
-      reader_(request, route_.max_body_bytes, std::move(buffered)) {}
+      reader_(request, route_) {}
 
 bool Exchange::OnHeaders() { return !reader_.may_skip() || OnBody({}); }
 
@@ -29,6 +33,13 @@ void Exchange::OnCompleted() {
   connection_ = nullptr;
   if (on_close_) std::exchange(on_close_, nullptr)();
   if (on_taken_) std::exchange(on_taken_, nullptr)(false);
+}
+
+void Exchange::CheckDeadline(absl::Duration timeout) {
+  const absl::Duration age = absl::FromChrono(std::chrono::steady_clock::now() - start_);
+  if (!route_.handle || age < timeout) return;
+  reader_.Refuse(WithHttpStatus(408, UploadTimeoutError(timeout)));
+  if (age >= 2 * timeout) shutdown(socket_, SHUT_RDWR);
 }
 
 void Exchange::Send(HttpHead head, std::string body) {
@@ -75,7 +86,7 @@ void Exchange::Change(std::function<void()> change) {
 void Exchange::Suspend() {
   if (std::exchange(is_suspended_, true)) return;
   MHD_suspend_connection(connection_);
-  poller_->WatchHangUp(socket_, [this] {
+  poller_->WatchHangUp(socket_, route_.may_half_close, [this] {
     has_hung_up_ = true;
     Resume();
   });

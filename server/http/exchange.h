@@ -2,10 +2,13 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
+
+#include <absl/time/time.h>
 
 #include "server/http/body_reader.h"
 #include "server/http/message.h"
@@ -20,13 +23,17 @@ namespace tessera::server {
 class Exchange final : public HttpReply, public std::enable_shared_from_this<Exchange> {
  public:
   Exchange(MHD_Connection* connection, const HttpRequest& request, Route route,
-           std::shared_ptr<Poller> poller, BufferedBytes buffered);
+           std::shared_ptr<Poller> poller);
 
   // The library's calls. It closes the connection after a false.
   bool OnHeaders();
   // With no bytes at the body's end, and again whenever it is resumed without a response.
   bool OnBody(std::string_view bytes);
   void OnCompleted();
+
+  // Refuses a body that has been arriving for longer than `timeout`. The reply can only follow its
+  // end, so after as long again the connection is closed.
+  void CheckDeadline(absl::Duration timeout);
 
   void Send(HttpHead head, std::string body) override;
   void Begin(HttpHead head) override;
@@ -45,6 +52,7 @@ class Exchange final : public HttpReply, public std::enable_shared_from_this<Exc
   MHD_Connection* connection_;  // Null once the exchange is over.
   const int socket_;
   const std::shared_ptr<Poller> poller_;
+  const std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   Route route_;
   BodyReader reader_;
   bool is_suspended_ = false;

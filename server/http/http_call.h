@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "common/serial_executor.h"
+#include "server/api/fair_executor.h"
 #include "server/api/gate.h"
 #include "server/api/reception.h"
 #include "server/http/errors.h"
@@ -29,29 +29,47 @@ struct Wording {
 template <typename Request, typename Response>
 class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>> {
  public:
-  // Messages are rendered on `writer`.
-  HttpCall(std::string id, Gate::Pass pass, Reception& reception, SerialExecutor& writer)
-      : id_(std::move(id)), pass_(std::move(pass)), reception_(reception), writer_(writer) {}
+  // Messages are rendered by `writers`.
+  HttpCall(std::string id, Gate::Pass pass, Reception& reception, FairExecutor& writers)
+      : id_(std::move(id)), pass_(std::move(pass)), reception_(reception), writers_(writers) {}
 
-  const absl::Status& admission() const { return pass_.status; }
   Request& request() { return request_; }
 
-  // Once, from any thread. A `door` that is not OK is the reason to refuse the request.
-  void Submit(const absl::Status& door, Wording<Response> wording,
-              std::shared_ptr<HttpReply> reply) {
-    door_ = door;
-    wording_ = std::move(wording);
+  // Once the body is there. Has `parse` fill in the request, here and now unless there is an
+  // `executor`, and passes its outcome to `submit`, which must lead to Submit. A request that is
+  // refused already, or whose client has gone by then, is not parsed.
+  void Read(HttpBody body, std::shared_ptr<HttpReply> reply, FairExecutor* executor,
+            std::function<absl::Status(HttpBody)> parse,
+            std::function<void(const absl::Status&)> submit) {
     reply_ = std::move(reply);
-    until_finished_ = this->shared_from_this();
-    reply_->OnClose([self = until_finished_] {
+    reply_->OnClose([self = this->shared_from_this()] {
       if (!self->is_finished_) self->reception_.Cancel(self->outbox_);
     });
-    reception_.Submit({id_, outbox_}, request_, door);
+    upload_ = std::move(body.held);
+    const FairExecutor::Owner owner = {pass_.key, body.priority, outbox_.get()};
+    auto task = [self = this->shared_from_this(), body = std::move(body), parse = std::move(parse),
+                 submit = std::move(submit)]() mutable {
+      absl::Status door = self->pass_.status;
+      door.Update(body.status);
+      if (self->outbox_->is_abandoned()) door.Update(absl::CancelledError());
+      submit(door.ok() ? parse(std::move(body)) : door);
+    };
+    executor != nullptr ? executor->Post(owner, std::move(task)) : task();
+  }
+
+  // Once, from any thread. A `door` that is not OK is the reason to refuse the request.
+  void Submit(const absl::Status& door, Wording<Response> wording) {
+    door_ = door;
+    wording_ = std::move(wording);
+    priority_ = PriorityOf(request_.priority());
+    until_finished_ = this->shared_from_this();
+    reception_.Submit({id_, outbox_, std::move(upload_), pass_.key}, std::move(request_), door);
   }
 
   // For the Outbox.
   void StartWrite(const Response* message) {
-    writer_.Post([this, outbox = outbox_, message] {
+    writers_.Post({pass_.key, priority_}, [this, outbox = outbox_, message] {
+      if (outbox->is_abandoned()) return outbox->OnWriteDone(/*ok=*/false);
       if (!wording_.is_stream) {
         body_ += wording_.render(*message);
         return outbox->OnWriteDone(/*ok=*/true);
@@ -67,7 +85,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
 
   void Finish(const grpc::Status& status) {
     is_finished_ = true;
-    writer_.Post([self = std::move(until_finished_), status] {
+    writers_.Post({pass_.key, priority_}, [self = std::move(until_finished_), status] {
       self->Conclude(self->door_.ok() ? FromGrpc(status) : self->door_);
     });
   }
@@ -80,7 +98,6 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
 
   void Conclude(const absl::Status& outcome) {
     const std::shared_ptr<HttpReply> reply = std::move(reply_);
-    [[maybe_unused]] const Request uploads = std::move(request_);  // The client may be slow to go.
     if (outcome.ok())
       return has_begun_ ? reply->End() : reply->Send(Named(JsonHead()), std::move(body_));
     const absl::Status error = wording_.reword(outcome);
@@ -91,9 +108,11 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   const std::string id_;
   const Gate::Pass pass_;
   Reception& reception_;
-  SerialExecutor& writer_;
+  FairExecutor& writers_;
   const std::shared_ptr<Outbox<Response>> outbox_ = std::make_shared<Outbox<Response>>(this);
+  std::shared_ptr<void> upload_;
   Request request_;
+  Priority priority_ = Priority::kNormal;
   absl::Status door_;
   Wording<Response> wording_;
   std::shared_ptr<HttpReply> reply_;

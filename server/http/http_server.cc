@@ -3,6 +3,8 @@
 #include <microhttpd.h>
 #include <netdb.h>
 
+#include <algorithm>
+#include <chrono>
 #include <utility>
 #include <vector>
 
@@ -17,6 +19,11 @@ namespace {
 // Without a byte either way. A connection that waits for its reply is not idle.
 constexpr int kIdleSeconds = 30;
 constexpr int kMaxConnections = 1 << 16;
+constexpr int kDeadlineCheckMilliseconds = 250;
+
+int SocketOfConnection(MHD_Connection* connection) {
+  return MHD_get_connection_info(connection, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
+}
 
 bool HasClientCertificate(MHD_Connection* connection) {
   const MHD_ConnectionInfo* info =
@@ -61,17 +68,17 @@ std::vector<MHD_OptionItem> TlsOptions(const ServerTls* tls) {
 
 }  // namespace
 
-HttpServer::HttpServer(Address address, Router router)
-    : address_(std::move(address)), router_(std::move(router)) {}
+HttpServer::HttpServer(Options options, Router router)
+    : options_(std::move(options)), router_(std::move(router)) {}
 
-absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const Address& address,
-                                                              const ServerTls* tls, Router router) {
-  std::unique_ptr<HttpServer> self(new HttpServer(address, std::move(router)));
-  if (!self->Listen(tls)) {
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(Options options, Router router) {
+  std::unique_ptr<HttpServer> self(new HttpServer(std::move(options), std::move(router)));
+  Address& address = self->options_.address;
+  if (!self->Listen()) {
     return absl::UnavailableError(
         absl::StrCat("--http ", address.ToString(), ": cannot listen there; is the port in use?"));
   }
-  self->address_.port = MHD_get_daemon_info(self->daemon_, MHD_DAEMON_INFO_BIND_PORT)->port;
+  address.port = MHD_get_daemon_info(self->daemon_, MHD_DAEMON_INFO_BIND_PORT)->port;
   self->poller_->WakeOn(MHD_get_daemon_info(self->daemon_, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd);
   self->thread_ = std::thread(&HttpServer::Run, self.get());
   return self;
@@ -83,11 +90,12 @@ HttpServer::~HttpServer() {
   thread_.join();
 }
 
-bool HttpServer::Listen(const ServerTls* tls) {
+bool HttpServer::Listen() {
+  const Address& address = options_.address;
+  const ServerTls* tls = options_.tls;
   const addrinfo streams = {.ai_socktype = SOCK_STREAM};
   addrinfo* found = nullptr;
-  if (getaddrinfo(address_.host.c_str(), absl::StrCat(address_.port).c_str(), &streams, &found) !=
-      0)
+  if (getaddrinfo(address.host.c_str(), absl::StrCat(address.port).c_str(), &streams, &found) != 0)
     return false;
   unsigned flags = MHD_USE_EPOLL | MHD_ALLOW_SUSPEND_RESUME;
   if (found->ai_family == AF_INET6) flags |= MHD_USE_DUAL_STACK;
@@ -105,11 +113,17 @@ bool HttpServer::Listen(const ServerTls* tls) {
     if (const auto exchange = static_cast<HttpServer*>(self)->exchanges_.extract(connection))
       exchange.mapped()->OnCompleted();
   };
-  daemon_ = MHD_start_daemon(flags, address_.port, nullptr, nullptr, on_access, this,  //
-                             MHD_OPTION_SOCK_ADDR, found->ai_addr,                     //
-                             MHD_OPTION_NOTIFY_COMPLETED, on_completed, this,          //
-                             MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,             //
-                             MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,              //
+  const MHD_NotifyConnectionCallback on_connection =
+      [](void* to, MHD_Connection* connection, void**, MHD_ConnectionNotificationCode event) {
+        if (to != nullptr && event == MHD_CONNECTION_NOTIFY_STARTED)
+          static_cast<AnonymousConnections*>(to)->Add(SocketOfConnection(connection));
+      };
+  daemon_ = MHD_start_daemon(flags, address.port, nullptr, nullptr, on_access, this,           //
+                             MHD_OPTION_SOCK_ADDR, found->ai_addr,                             //
+                             MHD_OPTION_NOTIFY_COMPLETED, on_completed, this,                  //
+                             MHD_OPTION_NOTIFY_CONNECTION, on_connection, options_.anonymous,  //
+                             MHD_OPTION_CONNECTION_LIMIT, kMaxConnections,                     //
+                             MHD_OPTION_CONNECTION_TIMEOUT, kIdleSeconds,                      //
                              MHD_OPTION_ARRAY, TlsOptions(tls).data(), MHD_OPTION_END);
   freeaddrinfo(found);
   return daemon_ != nullptr;
@@ -120,16 +134,27 @@ bool HttpServer::OnAccess(MHD_Connection* connection, const char* method, const 
   std::shared_ptr<Exchange>& exchange = exchanges_[connection];
   if (exchange) return exchange->OnBody(bytes);
   const HttpRequest request = RequestOn(connection, method, path);
-  exchange = std::make_shared<Exchange>(connection, request, router_(request), poller_, buffered_);
+  Route route = router_(request);
+  if (route.is_authenticated && options_.anonymous != nullptr)
+    options_.anonymous->Remove(SocketOfConnection(connection));
+  exchange = std::make_shared<Exchange>(connection, request, std::move(route), poller_);
   return exchange->OnHeaders();
 }
 
 void HttpServer::Run() {
+  std::chrono::steady_clock::time_point next_check;
   while (!is_stopping_) {
     MHD_run(daemon_);
+    if (const auto now = std::chrono::steady_clock::now(); now >= next_check) {
+      for (const auto& [connection, exchange] : exchanges_)
+        exchange->CheckDeadline(options_.upload_timeout);
+      next_check = now + std::chrono::milliseconds(kDeadlineCheckMilliseconds);
+    }
+    // There is a timeout whenever a body is arriving.
     MHD_UNSIGNED_LONG_LONG milliseconds = 0;
     const bool has_timeout = MHD_get_timeout(daemon_, &milliseconds) == MHD_YES;
-    poller_->Poll(has_timeout ? static_cast<int>(milliseconds) : -1);
+    poller_->Poll(has_timeout ? std::min(static_cast<int>(milliseconds), kDeadlineCheckMilliseconds)
+                              : -1);
   }
   poller_->Close();  // The library may not be stopped while a connection is suspended.
   MHD_stop_daemon(daemon_);

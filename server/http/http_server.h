@@ -7,6 +7,7 @@
 #include <absl/status/statusor.h>
 
 #include "common/net/address.h"
+#include "server/api/anonymous_connections.h"
 #include "server/api/tls.h"
 #include "server/http/exchange.h"
 
@@ -18,25 +19,30 @@ namespace tessera::server {
 // little from each in turn, so no number of slow, idle or large ones holds up a probe.
 class HttpServer {
  public:
-  // `tls` is null for plain HTTP, and must outlive the server.
-  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const Address& address,
-                                                           const ServerTls* tls, Router router);
+  // What these point to must outlive the server.
+  struct Options {
+    Address address;
+    const ServerTls* tls = nullptr;             // Null for plain HTTP.
+    AnonymousConnections* anonymous = nullptr;  // Null if anyone may call.
+    absl::Duration upload_timeout;
+  };
+
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Options options, Router router);
   ~HttpServer();
 
   // With the port that it got.
-  const Address& address() const { return address_; }
+  const Address& address() const { return options_.address; }
 
  private:
-  HttpServer(Address address, Router router);
-  bool Listen(const ServerTls* tls);
+  HttpServer(Options options, Router router);
+  bool Listen();
   bool OnAccess(MHD_Connection* connection, const char* method, const char* path,
                 std::string_view bytes);
   void Run();
 
-  Address address_;
+  Options options_;
   const Router router_;
   const std::shared_ptr<Poller> poller_ = std::make_shared<Poller>();
-  const BufferedBytes buffered_ = std::make_shared<std::atomic<int64_t>>();
   std::map<MHD_Connection*, std::shared_ptr<Exchange>> exchanges_;
   MHD_Daemon* daemon_ = nullptr;
   bool is_stopping_ = false;

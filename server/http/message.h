@@ -10,6 +10,9 @@
 #include <absl/status/status.h>
 #include <absl/strings/match.h>
 
+#include "server/runtime/byte_budget.h"
+#include "server/scheduler/demand.h"
+
 namespace tessera::server {
 
 struct HttpRequest {
@@ -33,7 +36,8 @@ struct HttpBody {
   absl::Status status;  // Why it was not read.
   std::string type;     // The Content-Type header.
   std::string text;
-  std::shared_ptr<void> held;  // Counts against the server's bound until it is let go.
+  std::shared_ptr<ByteBudget::Reservation> held;  // Of the text.
+  Priority priority = Priority::kNormal;          // As far as can be seen without parsing it.
 };
 
 struct HttpHead {
@@ -64,7 +68,11 @@ class HttpReply {
 // What to do with a request, as decided from its headers. Runs on the server's one thread.
 struct Route {
   std::function<void(HttpBody, std::shared_ptr<HttpReply>)> handle;
-  size_t max_body_bytes = 0;  // With 0, any body is dropped.
+  size_t max_body_bytes = 0;
+  std::shared_ptr<ByteBudget::Reservation> upload;  // With none, any body is dropped.
+  bool takes_forms = false;                         // Any other body is held to the limits of JSON.
+  bool may_half_close = false;  // The reply is sent even if the client has closed its own half.
+  bool is_authenticated = false;
 };
 
 using Router = std::function<Route(const HttpRequest&)>;

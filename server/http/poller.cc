@@ -31,9 +31,9 @@ void Poller::WakeOn(int descriptor) const {
   epoll_ctl(epoll_, EPOLL_CTL_ADD, descriptor, &event);
 }
 
-void Poller::WatchHangUp(int socket, std::function<void()> task) {
+void Poller::WatchHangUp(int socket, bool may_half_close, std::function<void()> task) {
   watched_[socket] = std::move(task);
-  epoll_event event = {.events = EPOLLRDHUP, .data = {.fd = socket}};
+  epoll_event event = {.events = may_half_close ? EPOLLHUP : EPOLLRDHUP, .data = {.fd = socket}};
   epoll_ctl(epoll_, EPOLL_CTL_ADD, socket, &event);
 }
 

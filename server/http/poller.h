@@ -18,8 +18,9 @@ class Poller {
 
   // Makes Poll return while `descriptor` is readable.
   void WakeOn(int descriptor) const;
-  // Has Poll call `task`, which must Unwatch, when the peer closes or resets the socket.
-  void WatchHangUp(int socket, std::function<void()> task);
+  // Has Poll call `task`, which must Unwatch, when the peer resets the socket or, unless it
+  // `may_half_close`, closes it.
+  void WatchHangUp(int socket, bool may_half_close, std::function<void()> task);
   void Unwatch(int socket);
 
   // Waits for any of those, with -1 for no limit, and runs the tasks.

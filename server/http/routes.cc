@@ -20,7 +20,6 @@ namespace {
 
 // Room for two prompts with every byte escaped.
 constexpr size_t kMaxTextBodyBytes = 1 << 20;
-constexpr size_t kQuickBodyBytes = 16 << 10;
 
 constexpr char kPagePolicy[] =
     "default-src 'self'; img-src 'self' blob: data:; object-src 'none'; base-uri 'none'; "
@@ -32,8 +31,8 @@ Route Fixed(HttpHead head, std::string text) {
   }};
 }
 
-Route PlainText(int status, std::string text, const char* type = "text/plain; charset=utf-8") {
-  return Fixed({status, {{"Content-Type", type}}}, std::move(text));
+HttpHead TextHead(int status, const char* type = "text/plain; charset=utf-8") {
+  return {status, {{"Content-Type", type}}};
 }
 
 Route Refusal(const absl::Status& status) { return Fixed(ErrorHead(status), ErrorJson(status)); }
@@ -55,7 +54,7 @@ absl::Status Routes::CheckCaller(const HttpRequest& request) const {
 
 Route Routes::Ask(const HttpRequest& request, Query query) const {
   absl::Status door = CheckCaller(request);
-  door.Update(context_.gate.Authenticate(request.Header("authorization")));
+  door.Update(context_.gate.Authenticate(request.Header("authorization")).status());
   if (!door.ok()) return Refusal(door);
   return {[this, query = std::move(query)](const HttpBody&, const auto& reply) {
     context_.loop.Post([query, reply] {
@@ -73,66 +72,71 @@ Routes::Query Routes::OfModel(
   };
 }
 
-void Routes::Read(HttpBody body, std::function<void(HttpBody)> read) {
-  if (!body.is_form() && body.text.size() <= kQuickBodyBytes) return read(std::move(body));
-  const auto shared = std::make_shared<HttpBody>(std::move(body));
-  reader_.Post([shared, read = std::move(read)] { read(std::move(*shared)); });
+FairExecutor* Routes::ParsersFor(const HttpBody& body) const {
+  return std::ssize(body.text) <= kSmallRequestBytes ? nullptr : &context_.reception.parsers();
 }
 
 // The stream is open from its headers on, and no body is kept for one that is refused.
 template <typename Request, typename Response>
-auto Routes::Open(const HttpRequest& request) {
-  Gate::Pass pass = context_.gate.Enter(request.Header("authorization"));
-  if (const absl::Status caller = CheckCaller(request); !caller.ok()) pass.status = caller;
-  // Or strangers could fill the places with bodies that never end.
-  if (!pass.status.ok()) pass.place.reset();
+auto Routes::Open(const HttpRequest& request, Route& route) {
+  const absl::Status caller = CheckCaller(request);
+  Gate::Pass pass =
+      caller.ok() ? context_.gate.Enter(request.Header("authorization")) : Gate::Pass{caller};
+  route.upload = std::move(pass.upload);
   return std::make_shared<HttpCall<Request, Response>>(
-      RequestId(request.Header("x-request-id")), std::move(pass), context_.reception, writer_);
+      RequestId(request.Header("x-request-id")), std::move(pass), context_.reception, writers_);
 }
 
 template <typename Request, typename Response>
 Route Routes::Mirror(const HttpRequest& request) {
-  const auto call = Open<Request, Response>(request);
-  const auto handle = [this, call](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
-    Read(std::move(whole), [call, reply](const HttpBody& body) {
-      absl::Status door = call->admission();
-      door.Update(body.status);
-      if (door.ok()) door = FromJson(body, call->request());
-      call->Submit(door, {[](const Response& message) { return EventOf(ToJson(message)); }}, reply);
-    });
+  Route route = {.max_body_bytes = kMaxRequestBytes};
+  const auto call = Open<Request, Response>(request, route);
+  route.handle = [this, call](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
+    FairExecutor* const parsers = ParsersFor(whole);
+    call->Read(
+        std::move(whole), reply, parsers,
+        [call](const HttpBody& body) { return FromJson(body, call->request()); },
+        [call](const absl::Status& door) {
+          call->Submit(door, {[](const Response& message) { return EventOf(ToJson(message)); }});
+        });
   };
-  return {handle, call->admission().ok() ? size_t{kMaxRequestBytes} : 0};
+  return route;
 }
 
 Route Routes::Images(const HttpRequest& request, bool is_edit) {
-  const auto call = Open<v1::GenerateRequest, v1::GenerateResponse>(request);
-  const auto handle = [=, this](HttpBody whole, const std::shared_ptr<HttpReply>& reply) {
-    Read(std::move(whole), [=, this](HttpBody body) {
-      ImagesOptions options = {.is_edit = is_edit};
-      absl::Status door = call->admission();
-      door.Update(body.status);
-      if (door.ok()) door = ReadImagesRequest(std::move(body), options, call->request());
-      context_.loop.Post([=, this]() mutable {
-        v1::GenerateRequest& generate = call->request();
-        const absl::StatusOr<v1::ModelInfo>& model = context_.coordinator.model();
-        if (door.ok()) door = model.ok() ? FitToModel(*model, options, generate) : model.status();
-        call->Submit(door,
-                     {ImagesRenderer(options, generate.count()), options.is_stream, InImagesTerms},
-                     reply);
-      });
+  Route route = {.max_body_bytes = is_edit ? size_t{kMaxRequestBytes} : kMaxTextBodyBytes,
+                 .takes_forms = true};
+  const auto call = Open<v1::GenerateRequest, v1::GenerateResponse>(request, route);
+  const auto options = std::make_shared<ImagesOptions>(ImagesOptions{.is_edit = is_edit});
+  const auto parse = [call, options](HttpBody body) {
+    return ReadImagesRequest(std::move(body), *options, call->request());
+  };
+  const auto submit = [call, options, &loop = context_.loop,
+                       &model = context_.coordinator.model()](const absl::Status& parsed) {
+    loop.Post([call, options, &model, door = parsed]() mutable {
+      v1::GenerateRequest& generate = call->request();
+      if (door.ok()) door = model.ok() ? FitToModel(*model, *options, generate) : model.status();
+      call->Submit(door,
+                   {ImagesRenderer(*options, generate.count()), options->is_stream, InImagesTerms});
     });
   };
-  const size_t max_body_bytes = is_edit ? kMaxRequestBytes : kMaxTextBodyBytes;
-  return {handle, call->admission().ok() ? max_body_bytes : 0};
+  route.handle = [=, this](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
+    // Reading an edit means decoding its mask.
+    FairExecutor* const executor =
+        is_edit && !whole.text.empty() ? &context_.reception.decoders() : ParsersFor(whole);
+    call->Read(std::move(whole), reply, executor, parse, submit);
+  };
+  return route;
 }
 
 // These two return a route without a handler for a path that is not theirs.
 Route Routes::FindGet(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/metrics") {
-    const absl::Status door = context_.gate.Authenticate(request.Header("authorization"));
+    const absl::Status door = context_.gate.Authenticate(request.Header("authorization")).status();
     if (!door.ok()) return Refusal(door);
-    return PlainText(200, context_.metrics.Render(), "text/plain; version=0.0.4; charset=utf-8");
+    return Fixed(TextHead(200, "text/plain; version=0.0.4; charset=utf-8"),
+                 context_.metrics.Render());
   }
   if (path == "/api/model") return Ask(request, OfModel(ToJson));
   if (path == "/api/cluster")
@@ -166,14 +170,29 @@ Route Routes::FindPost(const HttpRequest& request) {
   return {};
 }
 
+Route Routes::Probe(absl::Status Probes::Health::*aspect, const char* text) const {
+  const auto handle = [=, this](const HttpBody&, const std::shared_ptr<HttpReply>& reply) {
+    context_.probes.Check([=](const Probes::Health& health) {
+      const absl::Status& status = health.*aspect;
+      reply->Send(TextHead(status.ok() ? 200 : 503),
+                  absl::StrCat(status.ok() ? text : status.message(), "\n"));
+      return false;
+    });
+  };
+  return {.handle = handle, .may_half_close = true};  // As netcat does.
+}
+
 Route Routes::Find(const HttpRequest& request) {
+  Route route = Dispatch(request);
+  route.is_authenticated = (request.has_client_certificate || !context_.needs_client_certificate) &&
+                           context_.gate.Authenticate(request.Header("authorization")).ok();
+  return route;
+}
+
+Route Routes::Dispatch(const HttpRequest& request) {
   const bool is_get = request.method == "GET" || request.method == "HEAD";
-  if (is_get && request.path == "/healthz") return PlainText(200, "ok\n");
-  if (is_get && request.path == "/readyz") {
-    const absl::Status readiness = context_.readiness();
-    return readiness.ok() ? PlainText(200, "ready\n")
-                          : PlainText(503, absl::StrCat(readiness.message(), "\n"));
-  }
+  if (is_get && request.path == "/healthz") return Probe(&Probes::Health::liveness, "ok");
+  if (is_get && request.path == "/readyz") return Probe(&Probes::Health::readiness, "ready");
   if (context_.needs_client_certificate && !request.has_client_certificate) {
     return Refusal(absl::PermissionDeniedError(
         "this server needs a client certificate from one of its authorities"));

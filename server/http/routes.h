@@ -4,8 +4,9 @@
 #include <string>
 
 #include "common/net/address.h"
-#include "common/serial_executor.h"
+#include "server/api/fair_executor.h"
 #include "server/api/gate.h"
+#include "server/api/probes.h"
 #include "server/api/reception.h"
 #include "server/http/message.h"
 #include "server/metrics/metrics.h"
@@ -13,7 +14,7 @@
 namespace tessera::server {
 
 // The HTTP front door: probes, metrics, the page, the gRPC API in JSON, and OpenAI's Images API.
-// Whatever takes time in proportion to a body is done on two threads of its own.
+// Whatever takes time in proportion to a body is done on other threads.
 class Routes {
  public:
   struct Context {
@@ -21,11 +22,10 @@ class Routes {
     const Coordinator& coordinator;
     Gate& gate;
     Reception& reception;
+    Probes& probes;
     const Metrics& metrics;
     Address address;
     bool needs_client_certificate = false;
-    // OK, or why the server takes no work. Called on the HTTP thread.
-    std::function<absl::Status()> readiness;
   };
 
   explicit Routes(Context context);
@@ -36,24 +36,25 @@ class Routes {
   // Makes a reply's JSON, on the event loop.
   using Query = std::function<absl::StatusOr<std::string>()>;
 
+  Route Dispatch(const HttpRequest& request);
+  Route Probe(absl::Status Probes::Health::*aspect, const char* text) const;
   Route FindGet(const HttpRequest& request);
   Route FindPost(const HttpRequest& request);
   absl::Status CheckCaller(const HttpRequest& request) const;
   Route Ask(const HttpRequest& request, Query query) const;
   Query OfModel(std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const;
   template <typename Request, typename Response>
-  auto Open(const HttpRequest& request);
+  auto Open(const HttpRequest& request, Route& route);
   template <typename Request, typename Response>
   Route Mirror(const HttpRequest& request);
   Route Images(const HttpRequest& request, bool is_edit);
-  // Runs `read` here and now if that is quick, so that it does not wait behind uploads.
-  void Read(HttpBody body, std::function<void(HttpBody)> read);
+  // Null if the body is quick to parse, so that it does not wait behind uploads.
+  FairExecutor* ParsersFor(const HttpBody& body) const;
 
   const Context context_;
   const bool is_loopback_;
   const int64_t start_seconds_;
-  SerialExecutor writer_;
-  SerialExecutor reader_;
+  FairExecutor writers_;
 };
 
 }  // namespace tessera::server

@@ -104,9 +104,10 @@ class Limits(DoorTest):
         for upload in uploads:
             upload.send(bytes(32 * MIB - 1))
             self.assertEqual(self.server.get("/healthz"), "ok\n")
-        eventually(lambda: self.call("/api/generate", bytes(9)).status == 429)
+        eventually(lambda: self.call("/api/generate", bytes(MIB)).status == 429)
+        self.assertEqual(self.call("/api/generate", bytes(9)).status, 400)
         uploads[0].close()
-        eventually(lambda: self.call("/api/generate", bytes(9)).status == 400)
+        eventually(lambda: self.call("/api/generate", bytes(MIB)).status == 400)
 
     def test_one_connection_serves_many_requests(self):
         connection = self.connect()

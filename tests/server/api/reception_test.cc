@@ -7,6 +7,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "common/pictures/pictures.h"
+#include "server/api/validation.h"
 #include "tests/support/fake_stream.h"
 
 namespace tessera::server {
@@ -52,11 +53,24 @@ class ReceptionTest : public ::testing::Test {
     loop.Stop();
   }
 
-  absl::Status Submit(const std::string& image) {
+  static std::string BlackPng() {
+    const std::vector<uint8_t> black(kPixelBytes);
+    return pictures::Encode(black.data(), {kSide, kSide}, {}).value();
+  }
+
+  std::future<grpc::Status> Start(const std::string& image, v1::Priority priority,
+                                  const std::string& key) {
     Caller& caller = callers.emplace_back();
     caller.request.set_image(image);
-    reception.Submit({"test", caller.stream.outbox()}, caller.request, absl::OkStatus());
-    return FromGrpc(caller.verdict.get_future().get());
+    caller.request.set_priority(priority);
+    std::future<grpc::Status> verdict = caller.verdict.get_future();
+    reception.Submit({"test", caller.stream.outbox(), nullptr, key}, caller.request,
+                     absl::OkStatus());
+    return verdict;
+  }
+
+  absl::Status Submit(const std::string& image) {
+    return FromGrpc(Start(image, v1::PRIORITY_NORMAL, "").get());
   }
 
   Metrics metrics;
@@ -68,8 +82,7 @@ class ReceptionTest : public ::testing::Test {
 };
 
 TEST_F(ReceptionTest, CountsDecodedPicturesUntilTheirRequestsEnd) {
-  const std::vector<uint8_t> black(kPixelBytes);
-  const std::string png = pictures::Encode(black.data(), {kSide, kSide}, {}).value();
+  const std::string png = BlackPng();
   EXPECT_EQ(Submit(png), absl::OkStatus());
   EXPECT_EQ(Submit(png), absl::OkStatus());
   const absl::Status third = Submit(png);
@@ -84,6 +97,27 @@ TEST_F(ReceptionTest, CountsDecodedPicturesUntilTheirRequestsEnd) {
 TEST_F(ReceptionTest, CountsFilesBeforeItDecodesThem) {
   EXPECT_TRUE(absl::IsResourceExhausted(Submit(std::string(size_t{3} * kPixelBytes, '.'))));
   EXPECT_TRUE(absl::IsInvalidArgument(Submit(".")));
+}
+
+TEST_F(ReceptionTest, SlowDecodingHoldsUpNoOtherPriorityOrKeyAndNobodyWhoHasGone) {
+  std::promise<void> slow;  // Until the test ends.
+  reception.decoders().Post({"busy"}, [end = slow.get_future().share()] { end.wait(); });
+  std::future<grpc::Status> behind = Start(BlackPng(), v1::PRIORITY_NORMAL, "busy");
+  EXPECT_TRUE(Start(BlackPng(), v1::PRIORITY_HIGH, "busy").get().ok());
+  EXPECT_TRUE(Start(BlackPng(), v1::PRIORITY_NORMAL, "other").get().ok());
+  EXPECT_EQ(behind.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
+  reception.Cancel(callers.front().stream.outbox());
+  EXPECT_EQ(behind.get().error_code(), grpc::CANCELLED);
+}
+
+TEST_F(ReceptionTest, DecodingStopsBetweenPictures) {
+  ASSERT_EQ(Submit(""), absl::OkStatus());  // The model is known by now.
+  v1::GenerateRequest request;
+  request.set_image(BlackPng());
+  request.set_mask("never looked at");
+  int asked = 0;
+  EXPECT_EQ(Validate(request, *coordinator.model(), [&] { return ++asked == 2; }).status(),
+            absl::CancelledError());
 }
 
 }  // namespace
