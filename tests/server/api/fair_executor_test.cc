@@ -13,7 +13,7 @@ class FairExecutorTest : public ::testing::Test {
  protected:
   // Reports its start, and then lasts until the test ends or the result is let go.
   std::shared_ptr<void> PostSlow(const std::string& key, Priority priority) {
-    const auto hold = std::make_shared<std::promise<void>>();
+    auto hold = std::make_shared<std::promise<void>>();
     executor.Post({key, priority}, [this, key, end = hold->get_future().share()] {
       started.Push(key);
       end.wait();
