@@ -20,6 +20,8 @@ tessera_test(coordinator_tests
           common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
           common/mask_test.cc common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
           server/api/reception_test.cc server/api/validation_test.cc
+          server/api/anonymous_connections_test.cc server/api/fair_executor_test.cc
+          server/api/probes_test.cc server/api/wire_format_test.cc server/runtime/fair_share_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/cluster/generation_test.cc
           server/metrics/trace_file_test.cc
@@ -115,7 +117,7 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
-foreach(name api limits log tasks)
+foreach(name access api limits log tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 foreach(name checkpoints references runs)
