@@ -14,7 +14,7 @@ build_packages=(
   libcli11-dev libcpp-httplib-dev libgloo-dev libgmock-dev libgtest-dev libicu-dev
   libjpeg-dev libsentencepiece-dev libspng-dev libssl-dev libtomlplusplus-dev libwebp-dev
   libgnutls28-dev libmicrohttpd-dev nlohmann-json3-dev prometheus-cpp-dev zlib1g-dev
-  libasio-dev libfmt-dev librestinio-dev
+  libasio-dev libfmt-dev librestinio-dev libyaml-dev
 )
 
 # shellcheck disable=SC2034 # ./run test installs these.
