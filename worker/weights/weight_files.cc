@@ -97,7 +97,11 @@ WeightFiles MapShards(const fs::path& index) {
 }  // namespace
 
 WeightFiles WeightFiles::Map(const fs::path& file) {
-  if (!IsPickle(file)) return {.path = file, .tensors = MapSafetensors(file)};
+  if (!IsPickle(file)) {
+    WeightFiles files = {.path = file};
+    files.tensors = MapSafetensors(file, &files.metadata);
+    return files;
+  }
   const MappedFile is_whole(file);  // A Git LFS pointer needs other advice.
   const fs::path converted = fs::path(file).replace_extension(".safetensors");
   throw ModelError(file,

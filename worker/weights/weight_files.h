@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <set>
 #include <string>
 
@@ -26,6 +27,7 @@ struct WeightFiles {
   std::filesystem::path path;  // The file, or the index of the shards.
   std::set<std::string> shards;
   TensorMap tensors;
+  std::map<std::string, std::string> metadata;  // The texts in a lone file's header.
 };
 
 // As one word of a command that an error asks the user to run.
