@@ -82,6 +82,16 @@ absl::StatusOr<fs::path> LocateModel(const std::string& name_or_path,
                    fetch_flags.empty() ? "" : " ", name_or_path, "`"));
 }
 
+std::optional<fs::path> YamlBeside(const fs::path& model) {
+  std::error_code error;
+  if (!fs::is_regular_file(model, error)) return std::nullopt;
+  for (const char* extension : {".yaml", ".yml"}) {
+    fs::path yaml = fs::path(model).replace_extension(extension);
+    if (fs::exists(fs::symlink_status(yaml, error))) return yaml;
+  }
+  return std::nullopt;
+}
+
 std::optional<std::string> CachedRepositoryOf(const fs::path& path) {
   std::string previous;
   for (const fs::path& part : path) {

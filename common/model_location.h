@@ -14,6 +14,10 @@ namespace tessera {
 absl::StatusOr<std::filesystem::path> LocateModel(const std::string& name_or_path,
                                                   const std::string& fetch_flags = "");
 
+// NAME.yaml or NAME.yml beside the single file NAME.safetensors, where web UIs keep its original
+// configuration.
+std::optional<std::filesystem::path> YamlBeside(const std::filesystem::path& model);
+
 // ORG/NAME, if `path` lies in one of its snapshots.
 std::optional<std::string> CachedRepositoryOf(const std::filesystem::path& path);
 

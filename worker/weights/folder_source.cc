@@ -51,6 +51,10 @@ std::optional<Config> FolderSource::Defaults() const {
   return Config::Read(root_ / "tessera.json");
 }
 
+std::string FolderSource::PredictionOrigin() const {
+  return (FolderOf("scheduler") / "scheduler_config.json").string();
+}
+
 fs::path FolderSource::FolderOf(const std::string& component) const {
   // The first pipelines kept the files of their only two components side by side.
   const bool is_flat = (component == "unet" || component == "scheduler") &&

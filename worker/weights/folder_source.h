@@ -19,6 +19,7 @@ class FolderSource final : public ModelSource {
   std::shared_ptr<const Checkpoint> OpenWeights(const std::string& component) const override;
   std::filesystem::path TokenizerFolder(const std::string& component) const override;
   std::optional<Config> Defaults() const override;
+  std::string PredictionOrigin() const override;
 
  private:
   std::filesystem::path FolderOf(const std::string& component) const;

@@ -55,6 +55,7 @@ class WithOtherVae final : public ModelSource {
     return model_->TokenizerFolder(component);
   }
   std::optional<Config> Defaults() const override { return model_->Defaults(); }
+  std::string PredictionOrigin() const override { return model_->PredictionOrigin(); }
 
  private:
   std::unique_ptr<const ModelSource> model_;

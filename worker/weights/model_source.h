@@ -40,6 +40,8 @@ class ModelSource {
   virtual std::filesystem::path TokenizerFolder(const std::string& component) const = 0;
   // The folder's tessera.json, if it has one.
   virtual std::optional<Config> Defaults() const = 0;
+  // For people: what gave the scheduler's configuration its prediction_type.
+  virtual std::string PredictionOrigin() const = 0;
 };
 
 struct Component {

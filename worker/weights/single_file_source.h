@@ -1,4 +1,5 @@
-// Checkpoints in Stable Diffusion's original layout: one file, with no configuration.
+// Checkpoints in Stable Diffusion's original layout: one file, with no configuration but what it
+// declares (see declarations.h).
 #pragma once
 
 #include <filesystem>
