@@ -1,6 +1,13 @@
 tessera_library(kernels ATEN
   SOURCES aten_norms.cc aten_ops.cc aten_products.cc aten_quantise.cc choice.cc methods.cc ops.cc)
 
+if(TESSERA_CUDA)
+  tessera_library(card SOURCES cuda_card.cc)
+  target_link_libraries(tessera_card PRIVATE libtorch_cuda)
+else()
+  tessera_library(card ATEN SOURCES no_cuda_card.cc)
+endif()
+
 if(TESSERA_CUDA AND TESSERA_NVCC)
   # Without the precompiled header, which was built without CUDA's definitions.
   tessera_library(kernels_gpu SOURCES gpu/library_product.cc gpu/runtime.cc)
