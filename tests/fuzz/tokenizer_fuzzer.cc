@@ -38,9 +38,8 @@ class Invariants {
     const ClipTokenizer::Tokens second = Encode(second_, text, byte_pairs_.IdOf("!"));
     // The two differ in their padding token alone.
     if (text.find('!') == std::string::npos) {
-      REQUIRE(first.cut == second.cut && first.end_position == second.end_position);
-      REQUIRE(std::equal(first.ids.begin(), first.ids.begin() + first.end_position,
-                         second.ids.begin()));
+      REQUIRE(first.cut == second.cut && EndOf(first) == EndOf(second));
+      REQUIRE(std::equal(first.ids.begin(), first.ids.begin() + EndOf(first), second.ids.begin()));
     }
     const ClipTokenizer::Tokens spaced = first_.Encode(" " + text + "\n");
     REQUIRE(spaced.ids == first.ids && spaced.cut == first.cut);
@@ -53,6 +52,10 @@ class Invariants {
   }
 
  private:
+  int64_t EndOf(const ClipTokenizer::Tokens& tokens) const {
+    return std::find(tokens.ids.begin(), tokens.ids.end(), end_id_) - tokens.ids.begin();
+  }
+
   ClipTokenizer::Tokens Encode(const ClipTokenizer& tokenizer, const std::string& text,
                                int64_t pad_id) const {
     ClipTokenizer::Tokens tokens = tokenizer.Encode(text);
@@ -60,13 +63,12 @@ class Invariants {
     REQUIRE(std::ssize(ids) == tokenizer.length());
     for (const int64_t id : ids) REQUIRE(id >= 0 && id <= tokenizer.largest_id());
     REQUIRE(ids.front() == start_id_);
-    REQUIRE(tokens.end_position > 0 && tokens.end_position < tokenizer.length());
-    REQUIRE(std::find(ids.begin(), ids.end(), end_id_) - ids.begin() == tokens.end_position);
+    REQUIRE(EndOf(tokens) > 0 && EndOf(tokens) < tokenizer.length());
     const auto padding = std::find(ids.rbegin(), ids.rend(), end_id_).base();
     REQUIRE(std::count(padding, ids.end(), pad_id) == ids.end() - padding);
     REQUIRE(tokens.cut == 0 || (tokens.cut > 0 && ids.back() == end_id_));
     // Normalizing a character, or replacing a bad byte, at most triples its size.
-    REQUIRE(tokens.end_position - 1 + tokens.cut <= 3 * std::ssize(text));
+    REQUIRE(EndOf(tokens) - 1 + tokens.cut <= 3 * std::ssize(text));
     return tokens;
   }
 

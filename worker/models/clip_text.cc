@@ -1,8 +1,21 @@
 #include "worker/models/clip_text.h"
 
+#include <algorithm>
+
 #include "worker/models/transformer.h"
 
 namespace tessera::models {
+namespace {
+
+// The token that stands for the whole text, as transformers finds it. The published configurations
+// name a wrong end token, 2, and then it takes the largest id: the end token's, unless the text has
+// a word that was added later.
+int64_t PooledPosition(const std::vector<int64_t>& ids, int64_t end_id) {
+  const auto token = end_id == 2 ? std::ranges::max_element(ids) : std::ranges::find(ids, end_id);
+  return token == ids.end() ? 0 : token - ids.begin();
+}
+
+}  // namespace
 
 class ClipTextEncoder::Layer {
  public:
@@ -43,7 +56,8 @@ ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use)
                      .use = use,
                      .pooled_channels = use == Use::kPenultimateLayerAndPooled
                                             ? config.Size("projection_dim", 512)
-                                            : 0};
+                                            : 0,
+                     .end_id = config.Get<int64_t>("eos_token_id", 49407)};
   if (spec.channels % spec.heads != 0) {
     config.Refuse("num_attention_heads", "must divide hidden_size");
   }
@@ -71,8 +85,7 @@ ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& wei
 
 ClipTextEncoder::~ClipTextEncoder() = default;
 
-ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids,
-                                                 int64_t end_position, int clip_skip,
+ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids, int clip_skip,
                                                  Step& step) const {
   const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
   at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0)) +
@@ -83,7 +96,8 @@ ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids
   Output output = {.hidden = spec_.use == Use::kLastLayer ? final_norm_->Forward(h) : h};
   if (!projection_) return output;
   for (; layer < layers_.end(); ++layer) h = layer->Forward(h, step);
-  output.pooled = projection_->Forward(final_norm_->Forward(h.select(1, end_position)), step);
+  const at::Tensor pooled = h.select(1, PooledPosition(ids, spec_.end_id));
+  output.pooled = projection_->Forward(final_norm_->Forward(pooled), step);
   return output;
 }
 

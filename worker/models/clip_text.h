@@ -24,6 +24,7 @@ class ClipTextEncoder {
     nn::Activation activation = nn::Activation::kQuickGelu;
     Use use = Use::kLastLayer;
     int64_t pooled_channels = 0;
+    int64_t end_id = 0;  // As the configuration has it, which need not be the tokenizer's.
 
     static Spec Read(const Config& config, Use use);
     int64_t layers_read() const { return use == Use::kLastLayer ? layers : layers - 1; }
@@ -32,15 +33,14 @@ class ClipTextEncoder {
 
   struct Output {
     at::Tensor hidden;  // [1, tokens, channels].
-    at::Tensor pooled;  // [1, pooled_channels]: the end token's state, projected.
+    at::Tensor pooled;  // [1, pooled_channels]: one token's state, projected.
   };
 
   ClipTextEncoder(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   ~ClipTextEncoder();
 
   // `clip_skip` takes `hidden` from so many layers earlier.
-  Output Forward(const std::vector<int64_t>& ids, int64_t end_position, int clip_skip,
-                 Step& step) const;
+  Output Forward(const std::vector<int64_t>& ids, int clip_skip, Step& step) const;
 
  private:
   class Layer;

@@ -1,9 +1,13 @@
 #include "worker/models/clip_tokenizer.h"
 
 #include <algorithm>
+#include <map>
+#include <set>
 #include <stdexcept>
 #include <string_view>
 
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
 #include <unicode/locid.h>
 #include <unicode/normalizer2.h>
 #include <unicode/regex.h>
@@ -53,7 +57,7 @@ std::string DefaultPadToken(const Config& tokenizer_json) {
 
 class ClipTokenizer::Impl {
  public:
-  explicit Impl(const std::filesystem::path& folder) : byte_pairs_(folder, "</w>") {
+  Impl(const std::filesystem::path& folder, bool is_slow) : byte_pairs_(folder, "</w>") {
     const bool has_only_json = HasOnlyTokenizerJson(folder);
     const TokenizerFiles files(folder, /*read_tokenizer_json=*/has_only_json);
     // Nothing else says what pads, so without tokenizer.json this file must be there.
@@ -66,7 +70,13 @@ class ClipTokenizer::Impl {
     start_id_ = AddSpecial(files.Special("bos_token", "<|startoftext|>"));
     end_id_ = AddSpecial(files.Special("eos_token", "<|endoftext|>"));
     pad_id_ = AddSpecial(files.Special("pad_token", DefaultPadToken(files.tokenizer_json())));
-    for (const AddedToken& token : files.Added()) Add(token);
+    std::vector<AddedToken> added = files.Added();
+    for (AddedToken& token : added) {
+      if (is_slow && !has_only_json && token.id > byte_pairs_.largest_id())
+        token.normalized = false;
+      Add(token);
+    }
+    ListMultiVectorWords(added);
 
     UErrorCode status = U_ZERO_ERROR;
     word_.reset(icu::RegexPattern::compile(
@@ -77,17 +87,25 @@ class ClipTokenizer::Impl {
   Tokens Encode(const std::string& text) const {
     Tokens tokens = {.ids = {start_id_}};
     std::vector<int64_t>& ids = tokens.ids;
-    raw_tokens_.Split(text, ids, [&](std::string_view raw) {
-      normalized_tokens_.Split(Normalize(raw), ids, [&](std::string_view words) {
-        EncodeWords(UnicodeString::fromUTF8(words), ids);
-      });
-    });
+    Split(text, ids,
+          [&](std::string_view words) { EncodeWords(UnicodeString::fromUTF8(words), ids); });
     tokens.cut = std::max<int64_t>(0, std::ssize(ids) + 1 - length_);
     ids.resize(ids.size() - tokens.cut);
     ids.push_back(end_id_);
-    tokens.end_position = std::find(ids.begin(), ids.end(), end_id_) - ids.begin();
     ids.resize(length_, pad_id_);
     return tokens;
+  }
+
+  std::string ExpandMultiVectorWords(std::string text) const {
+    if (expansions_.empty()) return text;
+    std::vector<int64_t> ids;
+    Split(text, ids, [](std::string_view) {});
+    for (const int64_t id : std::set(ids.begin(), ids.end())) {
+      if (!expansions_.contains(id)) continue;
+      const auto& [word, tokens] = expansions_.at(id);
+      absl::StrReplaceAll({{word, tokens}}, &text);
+    }
+    return text;
   }
 
   int64_t length() const { return length_; }
@@ -108,6 +126,27 @@ class ClipTokenizer::Impl {
     largest_id_ = std::max(largest_id_, token.id);
   }
 
+  void ListMultiVectorWords(const std::vector<AddedToken>& added) {
+    std::set<std::string> contents;
+    for (const AddedToken& token : added) contents.insert(token.content);
+    for (const AddedToken& token : added) {
+      // diffusers looks a token up as the tokenizer saw it in the text.
+      const std::string word = token.normalized ? Normalize(token.content) : token.content;
+      std::string tokens = word;
+      for (int i = 1; contents.contains(absl::StrCat(word, "_", i)); ++i)
+        absl::StrAppend(&tokens, " ", word, "_", i);
+      if (contents.contains(word) && tokens != word) expansions_[token.id] = {word, tokens};
+    }
+  }
+
+  // Appends the ids of the tokens that are matched whole, and hands `between` the rest, normalized.
+  void Split(std::string_view text, std::vector<int64_t>& ids,
+             const std::function<void(std::string_view)>& between) const {
+    raw_tokens_.Split(text, ids, [&](std::string_view raw) {
+      normalized_tokens_.Split(Normalize(raw), ids, between);
+    });
+  }
+
   void EncodeWords(const UnicodeString& text, std::vector<int64_t>& ids) const {
     UErrorCode status = U_ZERO_ERROR;
     const std::unique_ptr<icu::RegexMatcher> words(word_->matcher(text, status));
@@ -123,6 +162,8 @@ class ClipTokenizer::Impl {
   std::unique_ptr<icu::RegexPattern> word_;
   TokenMatcher raw_tokens_;
   TokenMatcher normalized_tokens_;
+  // By a word's first id: the word, and all its tokens.
+  std::map<int64_t, std::pair<std::string, std::string>> expansions_;
   int64_t length_ = 0;
   int64_t largest_id_ = 0;
   int64_t start_id_ = 0;
@@ -130,12 +171,15 @@ class ClipTokenizer::Impl {
   int64_t pad_id_ = 0;
 };
 
-ClipTokenizer::ClipTokenizer(const std::filesystem::path& folder)
-    : impl_(std::make_unique<Impl>(folder)) {}
+ClipTokenizer::ClipTokenizer(const std::filesystem::path& folder, bool is_slow)
+    : impl_(std::make_unique<Impl>(folder, is_slow)) {}
 ClipTokenizer::~ClipTokenizer() = default;
 
 ClipTokenizer::Tokens ClipTokenizer::Encode(const std::string& text) const {
   return impl_->Encode(text);
+}
+std::string ClipTokenizer::ExpandMultiVectorWords(const std::string& text) const {
+  return impl_->ExpandMultiVectorWords(text);
 }
 int64_t ClipTokenizer::length() const { return impl_->length(); }
 int64_t ClipTokenizer::largest_id() const { return impl_->largest_id(); }

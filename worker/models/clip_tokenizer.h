@@ -14,19 +14,21 @@ class ClipTokenizer {
   struct Tokens {
     // The start token, the text, the end token and padding: always length() ids.
     std::vector<int64_t> ids;
-    // Of the first end token, whose state stands for the whole text.
-    int64_t end_position = 0;
     // How many of the text's tokens did not fit.
     int64_t cut = 0;
   };
 
   // Reads vocab.json and merges.txt, or else tokenizer.json, with the configuration beside them,
-  // which tokenizer.json can do without. Throws ModelError.
-  explicit ClipTokenizer(const std::filesystem::path& folder);
+  // which tokenizer.json can do without. With `is_slow` and the first two, words that were added
+  // to the vocabulary match only in their own case, as in CLIPTokenizer. Throws ModelError.
+  explicit ClipTokenizer(const std::filesystem::path& folder, bool is_slow = false);
   ~ClipTokenizer();
 
   // `text` is UTF-8.
   Tokens Encode(const std::string& text) const;
+  // Textual inversion keeps a word of several vectors as the added tokens WORD, WORD_1, WORD_2 and
+  // so on. Spells each such word out, as diffusers' maybe_convert_prompt does.
+  std::string ExpandMultiVectorWords(const std::string& text) const;
 
   int64_t length() const;
   int64_t largest_id() const;

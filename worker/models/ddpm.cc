@@ -22,7 +22,9 @@ class NoTextEncoder final : public PromptEncoder {
                           const Options& /*options*/) const override {
     return nothing_;
   }
-  int64_t CountCutTokens(const std::string& /*text*/) const override { return 0; }
+  int64_t CountCutTokens(const std::string& /*text*/, const Options& /*options*/) const override {
+    return 0;
+  }
 
  private:
   nn::Conditioning nothing_;

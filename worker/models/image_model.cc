@@ -42,6 +42,12 @@ void ReadDefaults(const Config& given, RequestDefaults& defaults) {
   }
 }
 
+std::string PredictionOf(const ImageModel& model) {
+  if (model.makes_clips()) return "flow matching";
+  return model.scheduler.Get<std::string>("prediction_type", "epsilon") +
+         (model.scheduler.Get("rescale_betas_zero_snr", false) ? " with zero terminal SNR" : "");
+}
+
 void MeasureInto(ImageModel::Part& part, nn::Network& network) {
   part.shapes.merge(nn::Measure(network, part.weights));
 }
@@ -94,6 +100,7 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
   const std::string pipeline = source->Index().Choice("_class_name", classes);
   ImageModel model = kFamilies.at(pipeline)(*source);
   model.pipeline = pipeline;
+  model.prediction = absl::StrCat(PredictionOf(model), ", from ", source->PredictionOrigin());
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
   if (!model.parts.contains("vae") && !files.vae.empty())
     source->Index().Refuse("_class_name", "has no VAE for --vae to replace");

@@ -28,6 +28,9 @@ class PromptEncoder {
     int clip_skip = 0;
     Adapters adapters;
     int frame_rate = 0;
+    // diffusers' pipelines spell out a textual inversion of several vectors, and its training
+    // scripts do not.
+    bool expands_words = true;
   };
 
   virtual ~PromptEncoder() = default;
@@ -36,7 +39,7 @@ class PromptEncoder {
   virtual nn::Conditioning Encode(const std::optional<std::string>& text,
                                   const Options& options) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
-  virtual int64_t CountCutTokens(const std::string& text) const = 0;
+  virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
 };
 
 // What a request gets if it does not say.
@@ -70,7 +73,8 @@ struct ImageModel {
   std::map<std::string, Part> parts;
 
   // Filled in for every family.
-  std::string pipeline;  // The diffusers class.
+  std::string pipeline;    // The diffusers class.
+  std::string prediction;  // For people: what the denoiser predicts, and what says so.
   std::map<std::string, ControlNet> controlnets;
   weights::LoraTargets lora_targets;
 

@@ -7,11 +7,23 @@
 #include "worker/models/unet.h"
 
 namespace tessera::models {
+namespace {
+
+// diffusers reads a tokenizer with the class that the index names.
+std::shared_ptr<const ClipTokenizer> OpenClipTokenizer(const weights::ModelSource& source,
+                                                       const std::string& component) {
+  const auto kind = source.Index().Get<std::vector<std::string>>(component, {});
+  return std::make_shared<ClipTokenizer>(
+      source.TokenizerFolder(component),
+      /*is_slow=*/!kind.empty() && kind.back() == "CLIPTokenizer");
+}
+
+}  // namespace
 
 TextTower::TextTower(const weights::ModelSource& source, const std::string& suffix,
                      ClipTextEncoder::Use use)
     : component_("text_encoder" + suffix),
-      tokenizer_(std::make_shared<ClipTokenizer>(source.TokenizerFolder("tokenizer" + suffix))) {
+      tokenizer_(OpenClipTokenizer(source, "tokenizer" + suffix)) {
   const Config config = source.ReadConfig(component_);
   spec_ = ClipTextEncoder::Spec::Read(config, use);
   CheckVocabulary(config, spec_.vocabulary, tokenizer_->largest_id());
@@ -35,10 +47,15 @@ TextTower TextTower::Loaded(const at::TensorOptions& options) const {
 
 ClipTextEncoder::Output TextTower::Encode(const std::string& text,
                                           const PromptEncoder::Options& options) const {
-  const ClipTokenizer::Tokens tokens = tokenizer_->Encode(text);
   Step step;
   if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
-  return encoder_->Forward(tokens.ids, tokens.end_position, options.clip_skip, step);
+  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip, step);
+}
+
+ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
+                                          const PromptEncoder::Options& options) const {
+  return tokenizer_->Encode(options.expands_words ? tokenizer_->ExpandMultiVectorWords(text)
+                                                  : text);
 }
 
 ImageModel OpenLatentDiffusion(const weights::ModelSource& source,

@@ -22,7 +22,9 @@ class TextTower {
 
   ClipTextEncoder::Output Encode(const std::string& text,
                                  const PromptEncoder::Options& options) const;
-  int64_t CountCutTokens(const std::string& text) const { return tokenizer_->Encode(text).cut; }
+  int64_t CountCutTokens(const std::string& text, const PromptEncoder::Options& options) const {
+    return Tokenize(text, options).cut;
+  }
 
   int64_t tokens() const { return tokenizer_->length(); }
   const ClipTextEncoder::Spec& spec() const { return spec_; }
@@ -30,6 +32,9 @@ class TextTower {
   const ImageModel::Part& part() const { return part_; }
 
  private:
+  ClipTokenizer::Tokens Tokenize(const std::string& text,
+                                 const PromptEncoder::Options& options) const;
+
   std::string component_;
   std::shared_ptr<const ClipTokenizer> tokenizer_;
   ClipTextEncoder::Spec spec_;

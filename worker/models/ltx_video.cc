@@ -30,7 +30,7 @@ class LtxPromptEncoder final : public PromptEncoder {
     return {context, kernels::Upload(vector, context.device())};
   }
 
-  int64_t CountCutTokens(const std::string& text) const override {
+  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
     return tokenizer_->Encode(text, kLtxTextTokens).cut;
   }
 

@@ -30,8 +30,8 @@ class SdxlPromptEncoder final : public PromptEncoder {
     return {context, at::cat({pooled.to(at::kFloat), uploaded}, 1)};
   }
 
-  int64_t CountCutTokens(const std::string& text) const override {
-    return std::max(first_.CountCutTokens(text), second_.CountCutTokens(text));
+  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
+    return std::max(first_.CountCutTokens(text, options), second_.CountCutTokens(text, options));
   }
 
  private:

@@ -15,8 +15,8 @@ class OneTowerEncoder final : public PromptEncoder {
     const at::Tensor context = tower_.Encode(text.value_or(""), options).hidden;
     return {context, context.new_empty({1, 0}, context.options().dtype(at::kFloat))};
   }
-  int64_t CountCutTokens(const std::string& text) const override {
-    return tower_.CountCutTokens(text);
+  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
+    return tower_.CountCutTokens(text, options);
   }
 
  private:
@@ -31,6 +31,8 @@ ImageModel OpenStableDiffusion(const weights::ModelSource& source) {
   model.load_prompt_encoder = [tower](const at::TensorOptions& options) {
     return std::make_unique<OneTowerEncoder>(tower.Loaded(options));
   };
+  // These pipelines of diffusers never read force_upcast, which most files have by default.
+  model.autoencoder.overflows_fp16 = false;
   // diffusers' pipelines mend these, which the first published files had wrong.
   model.scheduler = model.scheduler.With("steps_offset", "1").With("clip_sample", "false");
   if (source.Index().Get<std::string>("_class_name", "").ends_with("InpaintPipeline")) {

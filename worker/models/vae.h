@@ -14,6 +14,7 @@ struct Autoencoder {
   std::optional<nn::Network> encoder;
   // The denoiser's latents are those of these networks times this.
   double scaling_factor = 1;
+  // Whether diffusers' pipeline for the family would take it out of fp16.
   bool overflows_fp16 = false;
 
   const ValueShape& latent() const { return decoder.input; }

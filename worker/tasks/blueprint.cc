@@ -31,7 +31,8 @@ Blueprint BlueprintOf(const models::ImageModel& model) {
                          .stepped = {model.denoiser, model.WeightsOf(model.denoiser_component)},
                          .decoder = Blueprint::Shared{autoencoder.decoder, model.WeightsOf("vae")},
                          .decoder_overflows_fp16 = autoencoder.overflows_fp16,
-                         .lora_targets = model.lora_targets};
+                         .lora_targets = model.lora_targets,
+                         .prediction = model.prediction};
   for (const auto& [name, control] : model.controlnets)
     blueprint.controls[name] = {control.network, model.ControlWeights(name)};
   blueprint = model.makes_clips() ? WithTask<VideoTask>(blueprint, model)

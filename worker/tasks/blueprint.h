@@ -27,6 +27,7 @@ struct Blueprint {
   std::optional<Shared> decoder;
   bool decoder_overflows_fp16 = false;
   weights::LoraTargets lora_targets;
+  std::string prediction;  // See ImageModel. Empty for a text model.
   std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
 };
 

@@ -6,12 +6,18 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/limits.h"
+#include "worker/kernels/card.h"
 
 namespace tessera::tasks {
 
+at::ScalarType AutoencoderDtype(bool overflows_fp16, at::ScalarType denoiser, bool has_bf16_units) {
+  const at::ScalarType wanted = denoiser == at::kHalf && overflows_fp16 ? at::kBFloat16 : denoiser;
+  return wanted == at::kBFloat16 && !has_bf16_units ? at::kFloat : wanted;
+}
+
 at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& options) {
-  const at::ScalarType dtype = options.dtype().toScalarType();
-  return dtype == at::kHalf && overflows_fp16 ? at::kBFloat16 : dtype;
+  return AutoencoderDtype(overflows_fp16, options.dtype().toScalarType(),
+                          !kernels::IsCardWithoutBf16(options.device()));
 }
 
 ModelDescription DiffusionTask::DescribeDiffusion(const models::ImageModel& model,
@@ -70,7 +76,7 @@ std::vector<std::string> DiffusionTask::Warnings(const Request& request) const {
   }
   std::vector<std::string> warnings;
   const auto check_length = [&](const char* field, const std::string& text) {
-    if (const int64_t cut = prompt_encoder_->CountCutTokens(text); cut > 0) {
+    if (const int64_t cut = prompt_encoder_->CountCutTokens(text, {}); cut > 0) {
       warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ",
                                       cut, cut == 1 ? " token was cut" : " tokens were cut"));
     }

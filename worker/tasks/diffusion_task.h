@@ -8,7 +8,10 @@
 
 namespace tessera::tasks {
 
-// The dtype that an autoencoder runs in, given the options of its denoiser.
+// The dtype that an autoencoder runs in: its denoiser's, unless that is fp16 and it needs more
+// range. bf16 has the range of fp32, which stands in for it on a device without bf16 units.
+at::ScalarType AutoencoderDtype(bool overflows_fp16, at::ScalarType denoiser, bool has_bf16_units);
+// The same, given the options of the denoiser.
 at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& options);
 
 // What the making of pictures and of clips share: prompts, guidance and the latents' scale.

@@ -92,7 +92,7 @@ TEST(ClipTokenizer, CountsWhatItCutsAndKeepsTheEndToken) {
   // No merge joins these, so each letter is a token.
   const auto tokens = ClipTokenizer(kPostcard / "tokenizer").Encode(std::string(32768, 'q'));
   EXPECT_EQ(tokens.cut, 32768 - 75);
-  EXPECT_EQ(tokens.end_position, 76);
+  EXPECT_EQ(tokens.ids.back(), ClipTokenizer(kPostcard / "tokenizer").Encode("").ids[1]);
 }
 
 TEST(ClipTokenizer, NamesABadMerge) {
