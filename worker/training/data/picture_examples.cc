@@ -92,7 +92,7 @@ class FolderExamples final : public PictureExamples {
     }
     Log("encoding the pictures: " + absl::StrJoin(counts, ", "));
     for (const CaptionedPicture& picture : pictures_) {
-      const int64_t cut = text_encoder_->CountCutTokens(picture.caption);
+      const int64_t cut = text_encoder_->CountCutTokens(picture.caption, {.expands_words = false});
       if (cut == 0) continue;
       Warn(absl::StrCat(picture.file.string(), ": the model does not read its caption's last ", cut,
                         " tokens"));
@@ -100,7 +100,8 @@ class FolderExamples final : public PictureExamples {
   }
 
   nn::Conditioning EncodeText(const std::optional<std::string>& caption, Extent size) const {
-    const nn::Conditioning text = text_encoder_->Encode(caption, {.picture = size});
+    const nn::Conditioning text =
+        text_encoder_->Encode(caption, {.picture = size, .expands_words = false});
     return {text.context.cpu(), text.vector.cpu()};
   }
 
