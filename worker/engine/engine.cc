@@ -30,6 +30,7 @@ namespace {
 constexpr int64_t kGraphMemoryDivisor = 4;
 
 void LogFiles(const tasks::Blueprint& model) {
+  if (!model.prediction.empty()) Log("prediction: " + model.prediction);
   for (const auto& [component, part] : model.parts) {
     Log(component + " from " + part.weights->origin());
     // A text encoder's file may well hold more, such as a projection or position ids.

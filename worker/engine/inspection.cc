@@ -67,6 +67,7 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
         absl::StrFormat("%dx%d%s, %d steps of %s, guidance %g", defaults.width, defaults.height,
                         defaults.frames > 0 ? absl::StrFormat(", %d frames", defaults.frames) : "",
                         defaults.steps, defaults.scheduler, defaults.guidance));
+    add("prediction", model.prediction);
     add("schedulers", absl::StrJoin(description.schedulers, " "));
     if (files.lora_dir.empty()) return;
     tasks::LoraLibrary loras(files.lora_dir, model.lora_targets);
