@@ -46,6 +46,7 @@ tessera_test(worker_tests
           worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
+          worker/tasks/autoencoder_dtype_test.cc worker/weights/declarations_test.cc
           worker/weights/model_source_test.cc worker/engine/device_test.cc
           worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
           worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc
@@ -85,13 +86,14 @@ endforeach()
 foreach(name Families Pictures Loras)
   tessera_python_test(Diffusers.${name} models/diffusers_test.py ${name})
 endforeach()
+tessera_python_test(Diffusers.Declared models/declared_test.py)
 foreach(name Images Faults)
   tessera_python_test(Fused.${name} models/fused_test.py ${name})
 endforeach()
 foreach(name text video)
   tessera_python_test(Transformers.${name} models/${name}_test.py)
 endforeach()
-foreach(name convert fetch)
+foreach(name convert fetch fetch_faults)
   tessera_python_test(Tools.${name} tools/${name}_test.py)
 endforeach()
 foreach(name calls files install server)
