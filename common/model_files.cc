@@ -28,7 +28,6 @@ std::vector<std::string> ModelFiles::AsFlags() const {
 absl::StatusOr<std::string> ModelFiles::Fingerprint() const {
   std::vector<std::pair<std::string, std::string>> parts = {
       {"", model}, {"+config:", model_config}, {"+vae:", vae}};
-  if (const auto yaml = YamlBeside(model)) parts.emplace_back("+yaml:", yaml->string());
   for (const auto& [name, location] : controlnets) parts.emplace_back("+" + name + ":", location);
   std::string fingerprint = lora_dir.empty() ? "" : "loras+";
   for (const auto& [label, location] : parts) {

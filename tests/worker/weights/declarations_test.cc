@@ -193,14 +193,10 @@ TEST_F(DeclarationsTest, TakesSd2FromItsFormerRepositoryIfOnlyThatIsCached) {
               ::testing::HasSubstr("--model-config stabilityai/stable-diffusion-2-1 (768"));
 }
 
-// Or a host that was given only the weights would sample them in another way.
-TEST_F(DeclarationsTest, TheYamlIsPartOfTheFingerprint) {
-  const auto fingerprint = [&](const std::string& yaml) {
-    return ModelFiles{Save({kSd1, {}, yaml})}.Fingerprint().value();
-  };
-  EXPECT_EQ(fingerprint("{parameterization: v}"), fingerprint("{parameterization: v}"));
-  EXPECT_NE(fingerprint("{parameterization: v}"), fingerprint("{parameterization: eps}"));
-  EXPECT_NE(fingerprint("{parameterization: v}"), fingerprint(""));
+// Training checkpoints hold the fingerprint, and may be from a run that read no YAML.
+TEST_F(DeclarationsTest, TheYamlIsNoPartOfTheFingerprint) {
+  EXPECT_EQ(ModelFiles{Save({kSd1, {}, "{timesteps: 1000}"})}.Fingerprint().value(),
+            ModelFiles{Save({kSd1})}.Fingerprint().value());
 }
 
 }  // namespace
