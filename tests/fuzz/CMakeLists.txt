@@ -20,12 +20,13 @@ function(tessera_fuzzer name)
 endfunction()
 
 tessera_fuzzer(safetensors
-  SOURCES worker/weights/safetensors.cc
+  SOURCES worker/weights/input_file.cc worker/weights/safetensors.cc worker/weights/stored_tensor.cc
   DEPS libtorch absl::strings nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(tokenizer
   SOURCES worker/models/added_tokens.cc worker/models/byte_pairs.cc worker/models/clip_tokenizer.cc
-          worker/models/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/mapped_file.cc
+          worker/models/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/input_file.cc
+          worker/weights/mapped_file.cc
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation

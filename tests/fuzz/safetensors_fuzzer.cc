@@ -1,28 +1,31 @@
 // Any file gives either a ModelError or tensors whose every byte can be read.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "tests/fuzz/require.h"
-#include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/safetensors.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::weights {
 namespace {
 
-std::string_view file_contents;
-
 void ReadEveryTensor(std::string_view file) {
-  file_contents = file;
+  static const int kInput = memfd_create("input", 0);
+  REQUIRE(ftruncate(kInput, 0) == 0);
+  REQUIRE(pwrite(kInput, file.data(), file.size(), 0) == std::ssize(file));
   TensorMap tensors;
   try {
-    tensors = MapSafetensors("input");
+    tensors = MapSafetensors("/proc/self/fd/" + std::to_string(kInput));
   } catch (const ModelError&) {
     return;
   }
-  for (const auto& [name, tensor] : tensors) {
+  for (const auto& [name, stored] : tensors) {
+    const at::Tensor tensor = Load(stored);
     REQUIRE(tensor.is_contiguous());
     REQUIRE(tensor.nbytes() <= file.size());
     if (tensor.numel() == 0) continue;
@@ -44,14 +47,6 @@ std::string WithHeaderSize(std::string_view text) {
 }
 
 }  // namespace
-
-// Stands in for mapped_file.cc. AddressSanitizer knows where a heap block ends, but not a mapping.
-MappedFile::MappedFile(const std::filesystem::path&) : size_(file_contents.size()) {
-  char* copy = new char[size_];
-  file_contents.copy(copy, size_);
-  data_.reset(copy, std::default_delete<const char[]>());
-}
-
 }  // namespace tessera::weights
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {

@@ -6,7 +6,7 @@
 #include "tests/support/files.h"
 #include "worker/models/unet.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/safetensors.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::testing {
 
@@ -14,7 +14,7 @@ at::Tensor Golden(const std::string& name) {
   static const weights::TensorMap kGoldens =
       weights::MapSafetensors(kTestData / "goldens.safetensors");
   TORCH_CHECK(kGoldens.contains(name), "there is no golden ", name);
-  return kGoldens.at(name).clone();
+  return weights::Load(kGoldens.at(name));
 }
 
 const models::ImageModel& Postcard() {

@@ -7,6 +7,7 @@
 #include "worker/training/errors.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/safetensors_writer.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::training {
 namespace {
@@ -70,7 +71,7 @@ void CheckpointFile::Resume() const {
   if (steps == 0 || !absl::SimpleAtod(metadata[kLossScale], &history.loss_scale)) {
     Fail(flag, "is damaged; remove it to start again");
   }
-  const at::Tensor losses = file.tensors[kLosses].to(at::kFloat);
+  const at::Tensor losses = weights::Load(file.tensors[kLosses]).to(at::kFloat);
   history.losses.assign(losses.const_data_ptr<float>(), losses.const_data_ptr<float>() + steps);
   for (const auto& [part, prefix] : kPrefixes) {
     trainer_.optimizer().Load(

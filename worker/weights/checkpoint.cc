@@ -10,6 +10,7 @@
 #include <absl/strings/str_join.h>
 
 #include "worker/weights/model_error.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::weights {
 namespace {
@@ -24,19 +25,27 @@ at::Tensor Unpack(const at::Tensor& stored, const StoredName& name) {
   return upright.narrow(0, third * rows, rows);
 }
 
-// All of the CPU's threads read the mapped file into pinned memory, while a GPU fetches the tensor
-// before. From pageable memory, one thread would do both in turn.
-at::Tensor CopyOut(const at::Tensor& mapped, const at::TensorOptions& options) {
-  if (!options.device().is_cuda())
-    return mapped.to(options, /*non_blocking=*/false, /*copy=*/true, at::MemoryFormat::Contiguous);
-  const at::Tensor staged = at::empty(mapped.sizes(), options.device(at::kCPU).pinned_memory(true));
-  return staged.copy_(mapped).to(options, /*non_blocking=*/true);
+// For a GPU, the CPU's threads fill pinned memory while the GPU fetches the tensor before. From
+// pageable memory, one thread would do both in turn.
+at::Tensor CopyOut(const at::Tensor& stored, const Selection& selection,
+                   const at::TensorOptions& options) {
+  if (options.device().is_meta()) return at::empty(Select(stored, selection).sizes(), options);
+  const bool pinned = options.device().is_cuda();
+  const bool is_wanted_as_stored = stored.is_meta() && stored.dtype() == options.dtype() &&
+                                   selection.runs.empty() && stored.is_contiguous() &&
+                                   stored.nbytes() == stored.storage().nbytes();
+  if (is_wanted_as_stored) return Load(stored, pinned).to(options, /*non_blocking=*/true);
+  const at::Tensor part = Select(Load(stored), selection);
+  const at::Tensor staged = at::empty(part.sizes(), options.device(at::kCPU).pinned_memory(pinned));
+  return staged.copy_(part).to(options, /*non_blocking=*/true);
 }
 
 class FileCheckpoint final : public Checkpoint {
  public:
   FileCheckpoint(WeightFiles files, Naming naming)
-      : files_(std::move(files)), naming_(std::move(naming)) {}
+      : files_(std::move(files)), naming_(std::move(naming)) {
+    ExpectAll(files_.tensors);  // So that ranks which load different parts have one digest.
+  }
 
   at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
                   const Selection& selection) const override {
@@ -53,7 +62,7 @@ class FileCheckpoint final : public Checkpoint {
       throw ModelError(files_.path,
                        found.key + " holds integers: quantised weights are not supported");
     }
-    return CopyOut(Select(stored, selection), options);
+    return CopyOut(stored, selection, options);
   }
 
   int64_t stored_parameters() const override {

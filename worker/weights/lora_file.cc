@@ -1,7 +1,6 @@
 #include "worker/weights/lora_file.h"
 
 #include <cmath>
-#include <functional>
 #include <optional>
 #include <utility>
 
@@ -13,7 +12,7 @@
 #include "worker/weights/config.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/safetensors.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::weights {
 namespace {
@@ -105,6 +104,7 @@ void LoraTargets::Add(const std::string& component, const std::string& layer,
 }
 
 Lora LoraTargets::Read(const std::filesystem::path& file) const {
+  FileLog log;
   std::map<std::string, std::string> metadata;
   std::map<std::pair<std::string, std::string>, std::pair<const Target*, LoraParts>> layers;
   const TensorMap tensors = MapSafetensors(file, &metadata);
@@ -124,18 +124,17 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
       throw ModelError(file, key + " matches no layer: is it for another model?");
     auto& [known, parts] = layers[{target->second.component, target->second.layer}];
     known = &target->second;
-    // A copy, since the file may be replaced while requests use it.
-    if (std::exchange(parts.*parsed->first, tensor.clone()).defined())
+    if (std::exchange(parts.*parsed->first, tensor).defined())
       throw ModelError(file, key + " is there under two names");
   }
   if (layers.empty()) throw ModelError(file, "holds no LoRA");
 
-  Lora lora = {.digest = std::hash<std::string_view>()(MappedFile(file).bytes())};
+  Lora lora;
   for (const auto& [name, entry] : layers) {
     const auto& [target, parts] = entry;
     if (!parts.down.defined() || !parts.up.defined())
       throw ModelError(file, target->layer + " lacks one of its two factors");
-    LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
+    const LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
     std::vector<int64_t> down_shape = target->shape;
     const int64_t rank = down_shape[0] = factors.up.dim() == 2 ? factors.up.size(1) : 0;
     if (rank == 0 || factors.up.size(0) != target->shape[0] || factors.down.sizes() != down_shape ||
@@ -146,12 +145,17 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
                                 " do not fit ", target->layer, ", ", at::IntArrayRef(target->shape),
                                 ": is it for another model?"));
     }
-    factors.gain = parts.alpha.defined() ? parts.alpha.item<double>() / static_cast<double>(rank)
-                                         : GainFromPeft(peft, target->component, target->layer,
-                                                        static_cast<double>(rank));
-    lora.digest += std::hash<double>()(factors.gain);
-    lora.components[target->component][target->layer] = factors;
+    const auto divisor = static_cast<double>(rank);
+    lora.components[target->component][target->layer] = {
+        .down = Load(factors.down),
+        .up = Load(factors.up),
+        .gain = parts.alpha.defined()
+                    ? Load(parts.alpha).item<double>() / divisor
+                    : GainFromPeft(peft, target->component, target->layer, divisor)};
   }
+  std::vector<uint64_t> digests;
+  for (const auto& opened : log.files()) digests.push_back(opened->Digest());
+  lora.digest = JoinDigests(digests);
   return lora;
 }
 

@@ -1,26 +1,24 @@
 #pragma once
 
 #include <filesystem>
-#include <memory>
+#include <string>
 #include <string_view>
 
 namespace tessera::weights {
 
-// One of a model's files, mapped read-only. Copies share the mapping.
+// All of a file, such as a configuration or a vocabulary, read into memory.
 class MappedFile {
  public:
-  // Throws ModelError if the file is missing, unreadable, empty, a dangling link or a Git LFS
-  // pointer.
+  // Throws ModelError, as InputFile does.
   explicit MappedFile(const std::filesystem::path& path);
 
-  std::string_view bytes() const { return {data_.get(), size_}; }
+  std::string_view bytes() const { return bytes_; }
 
  private:
-  std::shared_ptr<const char> data_;
-  size_t size_ = 0;
+  std::string bytes_;
 };
 
-// Whether a folder has this entry, be it only a dangling link, which MappedFile then names.
+// Whether a folder has this entry, be it only a dangling link, which opening it then names.
 bool IsListed(const std::filesystem::path& path);
 
 }  // namespace tessera::weights

@@ -1,17 +1,17 @@
 #include "worker/weights/safetensors.h"
 
 #include <algorithm>
-#include <cstring>
 #include <functional>
 #include <optional>
 #include <vector>
 
+#include <ATen/Parallel.h>
 #include <absl/strings/str_cat.h>
 #include <c10/util/safe_numerics.h>
 #include <nlohmann/json.hpp>
 
-#include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::weights {
 namespace {
@@ -54,8 +54,9 @@ std::optional<int64_t> ByteCount(const std::vector<int64_t>& shape, at::ScalarTy
 }
 
 // `data` is what follows the header in `file`.
-at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::string_view data,
-                const std::string& name, const Json& entry) {
+at::Tensor TensorOf(const std::shared_ptr<InputFile>& file, ByteRange data, const std::string& name,
+                    const Json& entry) {
+  const std::filesystem::path& path = file->path();
   const auto dtype = entry.at("dtype").get<std::string>();
   const auto type = kScalarTypes.find(dtype);
   if (type == kScalarTypes.end()) {
@@ -67,46 +68,34 @@ at::Tensor View(const std::filesystem::path& path, const MappedFile& file, std::
     throw ModelError(path, absl::StrCat("has a corrupt header: \"data_offsets\" of ", name,
                                         " must be a start and an end, with 0 <= start <= end"));
   }
-  const int64_t begin = offsets[0];
-  const int64_t end = offsets[1];
-  if (ByteCount(shape, type->second) != end - begin) {
+  if (ByteCount(shape, type->second) != offsets[1] - offsets[0]) {
     throw ModelError(path,
                      absl::StrCat("is corrupt: the shape of ", name, " contradicts its size"));
   }
-  if (end > std::ssize(data)) throw Truncated(path, end - data.size());
-
-  const char* first = data.data() + begin;
-  // Early writers did not pad the header, and ATen's kernels need aligned elements.
-  if (reinterpret_cast<uintptr_t>(first) % at::elementSize(type->second) != 0) {
-    at::Tensor aligned = at::empty(shape, type->second);
-    // Not memcpy: an empty tensor's pointer is null.
-    std::copy(first, data.data() + end, static_cast<char*>(aligned.data_ptr()));
-    return aligned;
-  }
-  return at::from_blob(
-      const_cast<char*>(first), shape, [file](void*) {}, type->second);
+  const uint64_t begin = offsets[0];
+  const uint64_t end = offsets[1];
+  if (end > data.size) throw Truncated(path, end - data.size);
+  return StoredTensor(file, {data.first + begin, end - begin}, shape, type->second);
 }
 
 }  // namespace
 
 TensorMap MapSafetensors(const std::filesystem::path& path,
                          std::map<std::string, std::string>* metadata) {
-  const MappedFile file(path);
-  std::string_view rest = file.bytes();
+  const std::shared_ptr<InputFile> file = InputFile::Open(path, at::get_num_threads());
   uint64_t header_bytes = 0;
-  if (rest.size() < sizeof header_bytes) throw Truncated(path, sizeof header_bytes - rest.size());
-  std::memcpy(&header_bytes, rest.data(), sizeof header_bytes);
-  rest.remove_prefix(sizeof header_bytes);
+  if (file->size() < sizeof header_bytes) throw Truncated(path, sizeof header_bytes - file->size());
+  file->Read({0, sizeof header_bytes}, reinterpret_cast<char*>(&header_bytes));
   if (header_bytes > kMaxHeaderBytes) throw ModelError(path, "is not a safetensors file");
-  if (header_bytes > rest.size()) throw Truncated(path, header_bytes - rest.size());
+  const uint64_t data_start = sizeof header_bytes + header_bytes;
+  if (data_start > file->size()) throw Truncated(path, data_start - file->size());
 
   try {
-    const Json header = Json::parse(rest.substr(0, header_bytes));
-    rest.remove_prefix(header_bytes);
+    const Json header = Json::parse(file->Read({sizeof header_bytes, header_bytes}));
     TensorMap tensors;
     for (const auto& [name, entry] : header.get_ref<const Json::object_t&>()) {
       if (name != "__metadata__") {
-        tensors[name] = View(path, file, rest, name, entry);
+        tensors[name] = TensorOf(file, {data_start, file->size() - data_start}, name, entry);
       } else if (metadata != nullptr && !entry.is_null()) {
         entry.get_to(*metadata);
       }

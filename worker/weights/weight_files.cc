@@ -13,6 +13,7 @@
 
 #include "common/model_location.h"
 #include "worker/weights/config.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
 
@@ -98,7 +99,7 @@ WeightFiles MapShards(const fs::path& index) {
 
 WeightFiles WeightFiles::Map(const fs::path& file) {
   if (!IsPickle(file)) return {.path = file, .tensors = MapSafetensors(file)};
-  const MappedFile is_whole(file);  // A Git LFS pointer needs other advice.
+  InputFile::Open(file);  // A Git LFS pointer needs other advice.
   const fs::path converted = fs::path(file).replace_extension(".safetensors");
   throw ModelError(file,
                    absl::StrCat(PickleAdvice(file), ", then use ", converted.filename().string()));

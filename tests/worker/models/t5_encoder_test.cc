@@ -5,6 +5,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::testing {
 namespace {
@@ -17,7 +18,9 @@ constexpr double kT5Tolerance = 1e-5;
 struct TinyT5 {
   explicit TinyT5(const std::string& name)
       : config(weights::Config::Read(kTestData / "text" / (name + ".json"))),
-        files(weights::WeightFiles::Map(kTestData / "text" / (name + ".safetensors"))) {}
+        files(weights::WeightFiles::Map(kTestData / "text" / (name + ".safetensors"))) {
+    files.tensors = weights::LoadAll(files.tensors);
+  }
 
   T5Encoder Build(const at::TensorOptions& options) const {
     return {nn::LayerFactory(), nn::Weights(weights::Checkpoint::Of(files), options),

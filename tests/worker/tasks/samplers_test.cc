@@ -9,7 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 #include "worker/tasks/samplers/menu.h"
-#include "worker/weights/safetensors.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::testing {
 namespace {
@@ -74,7 +74,8 @@ void ExpectRefusalWithAdviceThatWorks(const tasks::SamplerMenu& menu, const std:
 }
 
 TEST(Samplers, FollowDiffusersAndRefuseWhatItCannotRun) {
-  const weights::TensorMap goldens = weights::MapSafetensors(kTestData / "samplers.safetensors");
+  const weights::TensorMap goldens =
+      weights::LoadAll(weights::MapSafetensors(kTestData / "samplers.safetensors"));
   const at::Tensor& text = goldens.at("plan");
   const auto plan = weights::Config::Parse(
       "plan", {static_cast<const char*>(text.const_data_ptr()), text.nbytes()});

@@ -1,0 +1,193 @@
+#include "worker/weights/input_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdlib>
+#include <ctime>
+#include <future>
+#include <string_view>
+#include <system_error>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "worker/weights/model_error.h"
+
+namespace tessera::weights {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A block is hashed while it is still in the core's cache. Digests depend on this size.
+constexpr uint64_t kBlockBytes = 256 << 10;
+constexpr uint64_t kLeastBlocksPerThread = 4;
+constexpr int kMostReaders = 16;
+constexpr int kCoarsestTickSeconds = 2;  // FAT's.
+
+thread_local FileLog* current_log = nullptr;
+
+// Without O_NONBLOCK, opening a FIFO would wait for a writer.
+int OpenToRead(const fs::path& path) {
+  return open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+}
+
+FileStamp StampFrom(const struct stat& file) {
+  return {
+      absl::StrCat(file.st_dev, " ", file.st_ino, " ", file.st_size, " ", file.st_mtim.tv_sec, ".",
+                   file.st_mtim.tv_nsec, " ", file.st_ctim.tv_sec, ".", file.st_ctim.tv_nsec),
+      std::abs(std::time(nullptr) - file.st_ctim.tv_sec) > kCoarsestTickSeconds};
+}
+
+ModelError SystemFault(const fs::path& path, int error) {
+  return {path, std::generic_category().message(error)};
+}
+
+ModelError ChangedWhileRead(const fs::path& path) {
+  return {path, "changed while it was being read: try again once it has been written"};
+}
+
+struct stat StatusOf(int descriptor, const fs::path& path) {
+  struct stat status = {};
+  if (fstat(descriptor, &status) != 0) throw SystemFault(path, errno);
+  return status;
+}
+
+}  // namespace
+
+FileStamp FileStamp::Of(const fs::path& path) {
+  // NFS answers stat from a cache, and asks its server when a file is opened.
+  const int descriptor = OpenToRead(path);
+  if (descriptor < 0) return {};
+  struct stat status = {};
+  const bool is_known = fstat(descriptor, &status) == 0;
+  close(descriptor);
+  return is_known ? StampFrom(status) : FileStamp{.is_settled = false};
+}
+
+std::shared_ptr<InputFile> InputFile::Open(const fs::path& path, int threads) {
+  std::shared_ptr<InputFile> file(new InputFile(path, threads));
+  file->Reopen();
+  const struct stat status = StatusOf(file->descriptor_, path);
+  if (!S_ISREG(status.st_mode)) throw ModelError(path, "is not a regular file");
+  if (status.st_size == 0) throw ModelError(path, "the file is empty: download it again");
+  file->size_ = status.st_size;
+  file->stamp_ = StampFrom(status);
+
+  constexpr std::string_view kLfsPointer = "version https://git-lfs";
+  if (file->Read({0, std::min<uint64_t>(file->size_, kLfsPointer.size())}) == kLfsPointer) {
+    throw ModelError(path, "is a Git LFS pointer, not the file itself: run `git lfs pull`");
+  }
+  if (current_log != nullptr) current_log->files_.push_back(file);
+  return file;
+}
+
+InputFile::InputFile(fs::path path, int threads)
+    : path_(std::move(path)), threads_(std::clamp(threads, 1, kMostReaders)) {}
+
+InputFile::~InputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+}
+
+void InputFile::Reopen() {
+  const int descriptor = OpenToRead(path_);
+  if (descriptor < 0) {
+    if (errno != ENOENT && errno != ENOTDIR) throw SystemFault(path_, errno);
+    std::error_code no_link;
+    const fs::path target = fs::read_symlink(path_, no_link);
+    throw ModelError(path_, no_link ? "the file is missing"
+                                    : "is a link to " + target.string() +
+                                          ", which is missing: download the model again");
+  }
+  if (descriptor_ >= 0) close(descriptor_);
+  descriptor_ = descriptor;
+}
+
+uint64_t InputFile::Scan(ByteRange range, char* out) const {
+  std::vector<uint64_t> blocks((range.size + kBlockBytes - 1) / kBlockBytes);
+  const uint64_t shares = std::clamp<uint64_t>(blocks.size() / kLeastBlocksPerThread, 1, threads_);
+  const auto scan_share = [&](uint64_t share) {
+    std::vector<char> scratch(out == nullptr ? std::min(kBlockBytes, range.size) : 0);
+    const uint64_t end = blocks.size() * (share + 1) / shares;
+    for (uint64_t block = blocks.size() * share / shares; block < end; ++block) {
+      const uint64_t offset = block * kBlockBytes;
+      const uint64_t size = std::min(kBlockBytes, range.size - offset);
+      char* const bytes = out == nullptr ? scratch.data() : out + offset;
+      for (uint64_t done = 0; done < size;) {
+        const ssize_t got = pread(descriptor_, bytes + done, size - done,
+                                  static_cast<off_t>(range.first + offset + done));
+        if (got == 0) throw ChangedWhileRead(path_);
+        if (got < 0 && errno != EINTR) throw SystemFault(path_, errno);
+        if (got > 0) done += got;
+      }
+      blocks[block] = std::hash<std::string_view>()({bytes, size});
+    }
+  };
+  std::vector<std::future<void>> others;  // They wait when destroyed, should a share throw.
+  for (uint64_t share = 1; share < shares; ++share)
+    others.push_back(std::async(std::launch::async, scan_share, share));
+  scan_share(0);
+  for (std::future<void>& other : others) other.get();
+  return JoinDigests(blocks);
+}
+
+void InputFile::Recheck(bool always) {
+  const struct stat status = StatusOf(descriptor_, path_);
+  FileStamp now = StampFrom(status);
+  if (now.text == stamp_.text && !always) return;
+  if (std::cmp_not_equal(status.st_size, size_)) throw ChangedWhileRead(path_);
+  for (const auto& [range, digest] : digests_) {
+    if (digest && Scan(range, nullptr) != *digest) throw ChangedWhileRead(path_);
+  }
+  stamp_ = std::move(now);
+}
+
+void InputFile::Read(ByteRange range, char* out) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t digest = Scan(range, out);
+  std::optional<uint64_t>& known = digests_[range];
+  if (known.value_or(digest) != digest) throw ChangedWhileRead(path_);
+  known = digest;
+  Recheck(/*always=*/false);
+}
+
+std::string InputFile::Read(ByteRange range) {
+  std::string bytes(range.size, '\0');
+  Read(range, bytes.data());
+  return bytes;
+}
+
+void InputFile::Expect(ByteRange range) {
+  const std::lock_guard lock(mutex_);
+  digests_.try_emplace(range);
+}
+
+uint64_t InputFile::Digest() {
+  const std::lock_guard lock(mutex_);
+  std::vector<uint64_t> all;
+  for (auto& [range, digest] : digests_) {
+    if (!digest) digest = Scan(range, nullptr);
+    all.push_back(*digest);
+  }
+  Recheck(/*always=*/!stamp_.is_settled);
+  return JoinDigests(all);
+}
+
+void InputFile::Confirm() {
+  const std::lock_guard lock(mutex_);
+  Reopen();
+  Recheck(/*always=*/false);
+}
+
+FileLog::FileLog() : outer_(std::exchange(current_log, this)) {}
+FileLog::~FileLog() { current_log = outer_; }
+
+uint64_t JoinDigests(const std::vector<uint64_t>& digests) {
+  return std::hash<std::string_view>()(
+      {reinterpret_cast<const char*>(digests.data()), digests.size() * sizeof(uint64_t)});
+}
+
+}  // namespace tessera::weights
