@@ -2,11 +2,17 @@
 
 #include <algorithm>
 #include <fstream>
+#include <iterator>
 #include <set>
+#include <vector>
 
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <openssl/sha.h>
+
+#include "common/model_location.h"
+#include "common/text.h"
 
 namespace tessera {
 namespace {
@@ -30,7 +36,8 @@ std::string Sample(const fs::path& file) {
   return sample;
 }
 
-std::string SampleFolder(const fs::path& folder) {
+// Relative to it.
+std::set<fs::path> ModelFilesIn(const fs::path& folder) {
   // Beside the components there may be licences and checkpoints that are never read.
   const std::set<fs::path> extensions = {".json", ".model", ".safetensors", ".txt"};
   const bool is_flat = fs::exists(folder / "config.json");
@@ -50,23 +57,67 @@ std::string SampleFolder(const fs::path& folder) {
       }
     }
   }
+  return files;
+}
+
+std::string SampleFolder(const fs::path& folder) {
   std::string samples;
-  for (const fs::path& file : files)
+  for (const fs::path& file : ModelFilesIn(folder))
     absl::StrAppend(&samples, file.string(), Sample(folder / file));
   return samples;
+}
+
+std::string ShortDigest(const std::string& samples) {
+  std::string digest(SHA256_DIGEST_LENGTH, '\0');
+  SHA256(reinterpret_cast<const unsigned char*>(samples.data()), samples.size(),
+         reinterpret_cast<unsigned char*>(digest.data()));
+  return absl::BytesToHexString(digest.substr(0, 8));
+}
+
+absl::Status Unreadable(const fs::filesystem_error& error) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("cannot read ", error.path1().string(), ": ", error.code().message()));
 }
 
 }  // namespace
 
 absl::StatusOr<std::string> ModelFingerprint(const fs::path& model) try {
-  const std::string samples = fs::is_regular_file(model) ? Sample(model) : SampleFolder(model);
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(samples.data()), samples.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return absl::BytesToHexString(digest.substr(0, 8));
+  return ShortDigest(fs::is_regular_file(model) ? Sample(model) : SampleFolder(model));
 } catch (const fs::filesystem_error& error) {
-  return absl::InvalidArgumentError(
-      absl::StrCat("cannot read ", error.path1().string(), ": ", error.code().message()));
+  return Unreadable(error);
+}
+
+absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
+  std::vector<std::pair<std::string, std::string>> parts = {
+      {"--model", files.model}, {"--model-config", files.model_config}, {"--vae", files.vae}};
+  for (const auto& [name, location] : files.controlnets)
+    parts.emplace_back("--controlnet " + name, location);
+  std::string manifest = files.lora_dir.empty() ? "" : "--lora-dir\n";
+  const auto add = [&](const std::string& name, const fs::path& file) {
+    absl::StrAppend(&manifest, OneLine(name), "\t", ShortDigest(Sample(file)), "\n");
+  };
+  for (const auto& [flag, location] : parts) {
+    if (location.empty()) continue;
+    const absl::StatusOr<fs::path> path = LocateModel(location);
+    if (!path.ok()) return path.status();
+    if (fs::is_regular_file(*path)) {
+      add(flag, *path);
+      continue;
+    }
+    for (const fs::path& file : ModelFilesIn(*path))
+      add(absl::StrCat(file.string(), " of ", flag), *path / file);
+  }
+  return manifest;
+} catch (const fs::filesystem_error& error) {
+  return Unreadable(error);
+}
+
+std::string FirstDifference(const std::string& manifest, const std::string& other) {
+  const std::set<std::string> lines = absl::StrSplit(manifest, '\n', absl::SkipEmpty());
+  const std::set<std::string> others = absl::StrSplit(other, '\n', absl::SkipEmpty());
+  std::vector<std::string> lone;
+  std::ranges::set_symmetric_difference(lines, others, std::back_inserter(lone));
+  return lone.empty() ? "" : lone[0].substr(0, lone[0].find('\t'));
 }
 
 }  // namespace tessera

@@ -53,5 +53,19 @@ TEST(ModelFingerprint, CoversEveryKindOfTokenizer) {
   }
 }
 
+TEST(ModelManifest, NamesTheFileOrTheFlagThatDiffers) {
+  const ScratchFolder scratch;
+  const auto copy = scratch.CopyPostcard();
+  const std::string original = ModelManifest({kPostcard}).value();
+  const auto difference = [&](const ModelFiles& files) {
+    return FirstDifference(ModelManifest(files).value(), original);
+  };
+  EXPECT_EQ(ModelManifest({copy}).value(), original);
+  EXPECT_EQ(difference({.model = copy, .lora_dir = "any"}), "--lora-dir");
+  EXPECT_EQ(difference({.model = copy, .vae = copy / "vae"}), "config.json of --vae");
+  ReplaceInFile(copy / "vae/config.json", "0.8465", "0.8466");
+  EXPECT_EQ(difference({copy}), "vae/config.json of --model");
+}
+
 }  // namespace
 }  // namespace tessera::testing

@@ -13,15 +13,17 @@ Admitter::Admitter(const weights::LoraTargets& lora_targets, const std::string& 
   group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "lora");
 }
 
-absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request) {
-  const absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(request);
+absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request,
+                                            const tasks::LoraHold& hold) {
+  const absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(request, hold);
   if (!loras.ok()) return loras.status();
   absl::StatusOr<std::unique_ptr<tasks::Job>> state = task_.NewJob(request);
   if (!state.ok()) return state.status();
 
   AdmittedJob job = {.state = *std::move(state),
                      .lora_digest = loras->digest,
-                     .encoding = tasks::EncodingOf(request)};
+                     .encoding = tasks::EncodingOf(request),
+                     .lora_hold = {hold.request, loras->versions}};
   if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
   const std::vector<parallel::Guide> guides = GuidesOf(request);
   job.rows.resize(job.state->branches());
@@ -41,21 +43,30 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request) {
 
 // Each rank reads its own host's files at its own time, so this is the one thing that they must
 // talk about.
-absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::Request& request) {
+absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::Request& request,
+                                                       const tasks::LoraHold& hold) {
   if (request.loras.empty()) return tasks::LoraStack();
-  absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras);
-  if (group_ != nullptr) {
-    const int64_t digest = own.ok() ? own->digest : 0;
-    const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0,
-                                                 std::vector<int64_t>(group_->size(), 1), "digest");
-    if (own.ok() && !(digests == digest).all().item<bool>()) {
-      return absl::InvalidArgumentError(
-          "loras: a file differs between the workers' hosts, or changed as it was read");
-    }
+  constexpr int kTries = 3;  // A file may be replaced between two ranks' reads.
+  for (int tries = 0; tries < kTries; ++tries) {
+    absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras, hold);
+    if (!AllRanksHave(own.ok() ? own->digest : 0)) continue;
+    if (!own.ok()) return own;
+    // Only what all have agreed on, so that adapters and their graphs go on all ranks at once.
+    loras_->Keep(*own);
+    // The request's next jobs may be in plans that were sent before this one is reported.
+    if (hold.request != 0) loras_->Hold({hold.request, own->versions});
+    return own;
   }
-  // Only what all have agreed on, so that adapters and their graphs go on all ranks at once.
-  if (own.ok()) loras_->Keep(*own);
-  return own;
+  return absl::AbortedError(
+      "loras: a file differs between the workers' hosts, or is being replaced; send the request "
+      "again once they all have the same");
+}
+
+bool Admitter::AllRanksHave(int64_t digest) {
+  if (group_ == nullptr) return true;
+  const at::Tensor digests = group_->AllGather(at::tensor(digest).to(device_), 0,
+                                               std::vector<int64_t>(group_->size(), 1), "digest");
+  return (digests == digest).all().item<bool>();
 }
 
 std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::Request& request) const {

@@ -19,6 +19,7 @@ struct AdmittedJob {
   int64_t lora_digest = 0;          // Jobs may share a batch only if theirs are equal.
   pictures::Encoding encoding;
   std::vector<std::string> warnings;
+  tasks::LoraHold lora_hold;  // The versions that it took.
 };
 
 // Turns requests into jobs. All ranks of a group make the same calls, and admit the same requests.
@@ -30,10 +31,13 @@ class Admitter {
            at::Device device);
 
   // A refusal leaves the ranks in step.
-  absl::StatusOr<AdmittedJob> Admit(const tasks::Request& request);
+  absl::StatusOr<AdmittedJob> Admit(const tasks::Request& request, const tasks::LoraHold& hold);
+  void HoldLoras(const tasks::LoraHold& hold) { loras_.value().Hold(hold); }
 
  private:
-  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::Request& request);
+  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::Request& request,
+                                               const tasks::LoraHold& hold);
+  bool AllRanksHave(int64_t digest);
   std::vector<parallel::Guide> GuidesOf(const tasks::Request& request) const;
 
   const tasks::Task& task_;

@@ -3,12 +3,15 @@
 #include <cstdint>
 #include <filesystem>
 #include <list>
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "worker/models/image_model.h"
+#include "worker/tasks/lora_hold.h"
 #include "worker/tasks/request.h"
 
 namespace tessera::tasks {
@@ -17,6 +20,7 @@ namespace tessera::tasks {
 struct LoraStack {
   models::Adapters adapters;
   int64_t digest = 0;  // Of the files' contents and the scales. Not 0, unless there are none.
+  std::vector<LoraVersion> versions;
 };
 
 // The LoRAs in a folder, whose files may come, go and change at any time.
@@ -27,24 +31,37 @@ class LoraLibrary {
 
   // NAME.safetensors, and each folder NAME as diffusers or PEFT saves one.
   std::vector<std::string> Names() const;
-  // A kept stack with the same digest, or else a new one. An INVALID_ARGUMENT is fit for a client:
-  // it shows no path.
-  absl::StatusOr<LoraStack> Stack(const std::vector<LoraUse>& uses);
+  // A kept stack with the same digest, or else a new one. It has the versions that `hold` names, or
+  // else those held for its request, or else those in the folder now. An error is fit for a client,
+  // since it shows no path: ABORTED if a new request may fare better, or else INVALID_ARGUMENT.
+  absl::StatusOr<LoraStack> Stack(const std::vector<LoraUse>& uses, const LoraHold& hold = {});
+  // Keeps these versions in memory for the request, reading those that it lacks and still can. One
+  // without versions lets them go.
+  void Hold(const LoraHold& hold);
   // Keeps the stack, with what its adapters have on the device, until four others have been kept
   // since. Nothing else changes which are kept.
   void Keep(const LoraStack& stack);
 
  private:
+  struct File {
+    std::filesystem::path path;
+    std::optional<std::string> stamp;  // While the path has this one, it holds `lora`.
+    weights::Lora lora;
+  };
+
   std::filesystem::path FileOf(const std::string& name) const;
   // FileOf the name, or else of the one that has its LooseName.
   std::filesystem::path Find(const std::string& name) const;
-  // `key` tells whether the file has changed since it was last read.
-  const weights::Lora& Read(const std::filesystem::path& file, const std::string& key);
+  // The results last until the next call of either, or of Evict.
+  absl::StatusOr<const weights::Lora*> Latest(const std::string& name);
+  absl::StatusOr<const weights::Lora*> Exactly(const LoraVersion& version);
+  void Evict();
 
   std::filesystem::path folder_;
   weights::LoraTargets targets_;
-  // The most recently used first. A file's key is its name, size and time.
-  std::list<std::pair<std::string, weights::Lora>> files_;
+  std::map<uint64_t, std::vector<LoraVersion>> holds_;  // By request.
+  // The most recently used first.
+  std::list<File> files_;
   std::list<LoraStack> stacks_;
 };
 

@@ -1,8 +1,12 @@
 #include "worker/tasks/lora_library.h"
 
-#include <gtest/gtest.h>
+#include <thread>
 
+#include <gmock/gmock.h>
+
+#include "tests/support/eventually.h"
 #include "tests/support/files.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/safetensors_writer.h"
 
 namespace tessera::testing {
@@ -30,6 +34,99 @@ TEST(LoraLibrary, ReusesAKeptStackUntilFourOthersAreKept) {
   EXPECT_FALSE(first.expired());
   library.Keep(stack(5));
   EXPECT_TRUE(first.expired());
+}
+
+class LoraVersions : public ::testing::Test {
+ protected:
+  static weights::LoraTargets Targets() {
+    weights::LoraTargets targets;
+    targets.Add("unet", "layer", {kWidth, kWidth});
+    return targets;
+  }
+
+  std::string Version(int value) const {
+    weights::WriteSafetensors(folder / ".draft",
+                              {{"unet.layer.lora_A.weight", at::ones({16, kWidth}) * value},
+                               {"unet.layer.lora_B.weight", at::ones({kWidth, 16})}},
+                              {});
+    return ReadFile(folder / ".draft");
+  }
+
+  // As `cp -p` does.
+  void CopyOver(const std::string& bytes) const {
+    WriteFile(file, bytes);
+    std::filesystem::last_write_time(file, {});
+  }
+
+  absl::StatusOr<tasks::LoraStack> Ink(const tasks::LoraHold& hold = {}) {
+    return library.Stack({{"ink"}}, hold);
+  }
+
+  static constexpr int64_t kWidth = 1024;
+  ScratchFolder folder;
+  std::filesystem::path file = folder / "ink.safetensors";
+  tasks::LoraLibrary library{folder.path(), Targets()};
+};
+
+TEST_F(LoraVersions, ANewOneIsSeenWhateverItsSizeAndTime) {
+  std::filesystem::create_directory(folder / "peft");
+  WriteFile(folder / "peft/adapter_model.safetensors", Version(1));
+  WriteFile(folder / "peft/adapter_config.json", R"({"lora_alpha": 1})");
+  CopyOver(Version(1));
+  // Until then, no stamp is trusted.
+  ASSERT_TRUE(Eventually([&] { return weights::FileStamp::Of(file).is_settled; }));
+  const int64_t peft = library.Stack({{"peft"}}).value().digest;
+  WriteFile(folder / "peft/adapter_config.json", R"({"lora_alpha": 2})");
+  EXPECT_NE(library.Stack({{"peft"}}).value().digest, peft);
+
+  std::set<int64_t> digests = {Ink().value().digest};
+  for (int value = 2; value <= 5; ++value) {
+    CopyOver(Version(value));
+    EXPECT_TRUE(digests.insert(Ink().value().digest).second) << value;
+  }
+}
+
+TEST_F(LoraVersions, AHeldOneOutlastsItsFileAndEvictions) {
+  CopyOver(Version(0));
+  const tasks::LoraStack first =
+      tasks::LoraLibrary(folder.path(), Targets()).Stack({{"ink"}}).value();
+  library.Hold({7, first.versions});
+  const auto read_many_others = [&] {
+    for (int value = 1; value <= 20; ++value) {
+      CopyOver(Version(value));
+      EXPECT_NE(Ink().value().digest, first.digest);
+    }
+    std::filesystem::remove(file);
+  };
+  read_many_others();
+  EXPECT_EQ(Ink({7}).value().digest, first.digest);
+  EXPECT_EQ(Ink({7, first.versions}).value().digest, first.digest);
+  EXPECT_EQ(Ink({8}).status().code(), absl::StatusCode::kInvalidArgument);
+
+  library.Hold({7});
+  read_many_others();
+  EXPECT_EQ(Ink({9, first.versions}).status().code(), absl::StatusCode::kAborted);
+}
+
+TEST_F(LoraVersions, OneThatIsBeingOverwrittenIsWholeOrAnError) {
+  const std::vector<std::string> versions = {Version(1), Version(2)};
+  std::set<int64_t> whole;
+  for (const std::string& bytes : versions) {
+    CopyOver(bytes);
+    whole.insert(Ink().value().digest);
+  }
+  const std::jthread writer([&](const std::stop_token& stop) {
+    for (size_t i = 0; !stop.stop_requested(); ++i) CopyOver(versions[i % 2]);
+  });
+  for (int i = 0; i < 500; ++i) {
+    const absl::StatusOr<tasks::LoraStack> stack = Ink();
+    if (stack.ok()) {
+      EXPECT_TRUE(whole.contains(stack->digest));
+    } else {
+      EXPECT_THAT(stack.status().ToString(),
+                  ::testing::ContainsRegex("lora ink.*(being written|being read|empty|truncated)"));
+    }
+  }
 }
 
 }  // namespace

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <utility>
+
+#include <absl/status/status.h>
+
+#include "server/scheduler/demand.h"
+#include "tessera/worker/v1/worker.pb.h"
+
+namespace tessera::server {
+
+// Keeps all the jobs of a request to the versions of its LoRAs that the first of them took, on any
+// replica and after any restart. See LoraHold in worker.proto.
+class LoraHolds {
+ public:
+  // Sends a message to every group that serves.
+  using Broadcast = std::function<void(const worker::v1::CoordinatorMessage&)>;
+
+  explicit LoraHolds(Broadcast broadcast) : broadcast_(std::move(broadcast)) {}
+
+  // Adds the hold to the admission of one of the `jobs` of a request.
+  void OnAdmission(JobId request, int jobs, worker::v1::Admission& admission);
+  // Returns the jobs whose requests must end, and why. Call it before any of the plan's results is
+  // delivered.
+  std::map<JobId, absl::Status> OnPlanDone(const worker::v1::PlanDone& report);
+  void OnGroupUp() const;
+  void OnRequestEnded(JobId request);
+
+ private:
+  struct Entry {
+    worker::v1::LoraHold hold;
+    bool has_jobs_to_start = false;
+  };
+
+  void Share(const Entry& entry) const;
+
+  Broadcast broadcast_;
+  std::map<JobId, Entry> entries_;  // By request, from its first admission.
+};
+
+}  // namespace tessera::server
