@@ -4,6 +4,7 @@
 
 #include "common/files.h"
 #include "common/layout_flags.h"
+#include "common/model_fingerprint.h"
 #include "common/model_flags.h"
 #include "common/settings/settings.h"
 #include "server/access_flags.h"
@@ -121,7 +122,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
     access.Apply(options);
     options.ready_file = ready_file;
     if (access.workers_join() && !options.check) {
-      cluster.model_fingerprint = ValueOrThrow(cluster.files.Fingerprint(), "--model");
+      cluster.model_fingerprint = ValueOrThrow(ModelManifest(cluster.files), "--model");
     } else {
       cluster.worker_program = machine.installation.worker();
     }

@@ -21,7 +21,7 @@ tessera_test(coordinator_tests
           common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
           server/api/reception_test.cc server/api/validation_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
-          server/cluster/generation_test.cc
+          server/cluster/file_versions_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
   DEPS tessera_api tessera_cli tessera_pictures tessera_server_options)
@@ -49,6 +49,7 @@ tessera_test(worker_tests
           worker/weights/model_source_test.cc worker/engine/device_test.cc
           worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
           worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc
+          worker/weights/input_file_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -62,7 +63,7 @@ tessera_test(serving_tests
   SOURCES serving/command_line_test.cc serving/faults_test.cc serving/generate_test.cc
           serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
           serving/scheduling_test.cc serving/security_test.cc serving/tools_test.cc
-          support/pictures.cc support/test_server.cc
+          serving/changing_files_test.cc support/pictures.cc support/test_server.cc
   DEPS tessera_client tessera_health_proto
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)

@@ -10,6 +10,7 @@
 #include <absl/time/clock.h>
 
 #include "common/log.h"
+#include "common/model_fingerprint.h"
 #include "common/worker_environment.h"
 #include "server/cluster/served_model.h"
 
@@ -106,8 +107,8 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
         absl::StrCat("it is Tessera ", hello.version(), " and the server is ", TESSERA_VERSION);
   } else if (hello.model_fingerprint() != options_.model_fingerprint) {
     reason = absl::StrCat(
-        "its model, VAE, ControlNets or use of --lora-dir differ from the server's (fingerprint ",
-        hello.model_fingerprint(), ", not ", options_.model_fingerprint, ")");
+        "its model, VAE, ControlNets or use of --lora-dir differ from the server's: see ",
+        FirstDifference(hello.model_fingerprint(), options_.model_fingerprint));
   } else if (hello.rank() < 0 || hello.rank() >= mesh.size()) {
     reason = absl::StrCat("the server's --parallel has ranks 0 to ", mesh.size() - 1);
   } else if (groups_.empty()) {
@@ -199,6 +200,7 @@ void Coordinator::CountGroups() {
 void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
   if (!is_stopping_) model_ = AsServed(model, options_);
   scheduler_.OnGroupUp(group);
+  lora_holds_.OnGroupUp();
   CountGroups();
   hooks_.on_change();
   Dispatch();
@@ -223,6 +225,9 @@ void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
 void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
   scheduler_.OnPlanDone(group, report.memory_share(), report.held_memory_share());
   metrics_.RecordPlan(report);
+  for (const auto& [job, cause] : lora_holds_.OnPlanDone(report)) {
+    if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, cause);
+  }
   for (const auto& [job, reason] : report.refusals()) {
     if (const auto request = RequestOf(job); request != requests_.end())
       Finish(request, absl::InvalidArgumentError(reason));
@@ -289,6 +294,7 @@ void Coordinator::TryDeliver(JobId job) {
 void Coordinator::Finish(Requests::iterator request, const absl::Status& status) {
   const auto& [id, open] = *request;
   scheduler_.Remove(id);
+  lora_holds_.OnRequestEnded(id);
   paused_.erase(id);
   const absl::Time now = absl::Now();
   const absl::Duration duration = now - open->arrival();
@@ -311,6 +317,7 @@ void Coordinator::Dispatch() {
       wire::Admission& admission = *message.add_admissions();
       admission = request->second->Admit(IndexIn(*request, job), waited);
       admission.set_job(job);
+      lora_holds_.OnAdmission(request->first, request->second->jobs(), admission);
       metrics_.RecordAdmission(waited);
     }
     for (const std::vector<JobId>& jobs : plan.micro_batches) {

@@ -9,6 +9,7 @@
 
 #include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
+#include "server/cluster/lora_holds.h"
 #include "server/cluster/worker_group.h"
 #include "server/scheduler/scheduler.h"
 
@@ -81,6 +82,9 @@ class Coordinator final : private WorkerGroup::Listener {
   Scheduler scheduler_;
   std::unique_ptr<TraceFile> trace_;
   std::vector<std::unique_ptr<WorkerGroup>> groups_;
+  LoraHolds lora_holds_{[this](const wire::CoordinatorMessage& message) {
+    for (const auto& group : groups_) group->Tell(message);
+  }};
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
   bool is_stopping_ = false;
   bool is_stopped_ = false;

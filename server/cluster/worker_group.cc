@@ -175,13 +175,27 @@ void WorkerGroup::OnCheck(int member, const std::string& form) {
 
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].ready = true;
+  workers_[member].files = ready.files();
   OnUsage(member, ready.usage());
-  if (failure_ || !std::ranges::all_of(workers_, &Worker::ready)) return;
+  if (failure_ || !std::ranges::all_of(workers_, &Worker::ready) || !CheckFiles()) return;
   Enter(State::kServing);
   suspect_.clear();
   has_served_ = true;
   failed_starts_ = 0;
   context_.listener.OnGroupUp(index_, ready.model());
+}
+
+bool WorkerGroup::CheckFiles() {
+  std::map<int, ServedFiles::Files> by_rank;
+  for (int member = 0; member < std::ssize(workers_); ++member)
+    by_rank[RankOf(member)] = workers_[member].files;
+  const std::optional<ServedFiles::Refusal> refusal = context_.files->Admit(by_rank);
+  if (!refusal) return true;
+  workers_[refusal->rank - RankOf(0)].outbox->Finish(refusal->cause);
+  suspect_.clear();
+  failed_starts_ = kManyFailedStarts;  // Another try would read the same.
+  Fail({refusal->cause});
+  return false;
 }
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "common/child_process.h"
+#include "server/cluster/served_files.h"
 #include "server/cluster/worker_setup.h"
 #include "server/metrics/metrics.h"
 #include "server/metrics/trace_file.h"
@@ -61,6 +62,7 @@ class WorkerGroup {
     Listener& listener;
     TraceFile* trace;  // May be null.
     WorkerDoor door;
+    std::shared_ptr<ServedFiles> files = std::make_shared<ServedFiles>();  // Copies share it.
   };
 
   WorkerGroup(int index, Context context);
@@ -75,6 +77,10 @@ class WorkerGroup {
   absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
   // Numbers a plan and sends it to every rank.
   void Send(wire::Plan plan);
+  // Sends what needs no answer to every rank, if the group serves.
+  void Tell(const wire::CoordinatorMessage& message) const {
+    if (serving()) Broadcast(message);
+  }
 
   bool serving() const { return state_ == State::kServing; }
   void Describe(v1::ClusterInfo& info) const;
@@ -89,6 +95,7 @@ class WorkerGroup {
     int silent_beats = 0;
     std::optional<std::string> announced;  // The form that it waits to check.
     bool ready = false;
+    ServedFiles::Files files;
     v1::Memory memory;
     LoadMeter load;
     std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
@@ -105,6 +112,8 @@ class WorkerGroup {
   void OnMessage(int member, wire::WorkerMessage& message);
   void OnCheck(int member, const std::string& form);
   void OnReady(int member, const wire::Ready& ready);
+  // Ends the group unless all its ranks have loaded the files that the server started with.
+  bool CheckFiles();
   void OnReport(int member, wire::PlanDone report);
   void OnUsage(int member, const wire::Usage& usage);
   void OnGone(int member, const std::string& how);

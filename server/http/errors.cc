@@ -26,6 +26,8 @@ int HttpStatusOf(const absl::Status& status) {
       return 403;
     case absl::StatusCode::kNotFound:
       return 404;
+    case absl::StatusCode::kAborted:
+      return 409;
     case absl::StatusCode::kResourceExhausted:
       // A picture that is too large for the device would be so again.
       return RetryDelayOf(status) ? 429 : 400;

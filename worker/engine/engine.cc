@@ -132,6 +132,8 @@ class Engine::Impl {
     Post(completions_, [this, issued = std::move(issued)] { ReportWhenDone(issued); });
   }
 
+  void HoldLoras(const tasks::LoraHold& hold) { admitter_.HoldLoras(hold); }
+
  private:
   StepLoop::Issued Issue(const Plan& plan) {
     StepLoop::Issued issued = loop_.Issue(plan);
@@ -286,6 +288,10 @@ Usage Engine::usage() const { return impl_->usage(); }
 
 absl::Status Engine::Run(const Plan& plan) {
   return Guarded([&] { impl_->Run(plan); });
+}
+
+void Engine::HoldLoras(const tasks::LoraHold& hold) {
+  Guarded([&] { impl_->HoldLoras(hold); }).IgnoreError();
 }
 
 }  // namespace tessera::engine

@@ -48,6 +48,8 @@ class Engine {
   // Returns once the plan's work is queued on the device. After a failure the rank is out of step
   // with its group, which must be ended.
   absl::Status Run(const Plan& plan);
+  // Between plans. Whatever goes wrong shows when a job needs those LoRAs.
+  void HoldLoras(const tasks::LoraHold& hold);
 
  private:
   class Impl;

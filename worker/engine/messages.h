@@ -12,6 +12,7 @@
 #include "common/layout.h"
 #include "common/model_files.h"
 #include "worker/comm/rendezvous.h"
+#include "worker/tasks/lora_hold.h"
 #include "worker/tasks/request.h"
 
 namespace tessera::engine {
@@ -41,6 +42,7 @@ struct Setup {
 struct Admission {
   JobId job = 0;
   tasks::Request request;
+  tasks::LoraHold lora_hold;
 };
 
 struct Plan {
@@ -90,6 +92,8 @@ struct PlanDone {
   std::vector<JobProgress> progress;
   std::vector<int> batch_sizes;
   std::map<JobId, std::string> refusals;
+  std::vector<JobId> aborted;
+  std::vector<tasks::LoraHold> lora_holds;
   double busy_seconds = 0;
   double memory_share = 0;
   double held_memory_share = 0;

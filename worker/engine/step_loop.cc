@@ -66,19 +66,21 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
 
 void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
-  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission.request);
+  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission.request, admission.lora_hold);
   if (job.ok()) {
+    if (!job->lora_hold.versions.empty()) report.lora_holds.push_back(job->lora_hold);
     jobs_.emplace(admission.job, Job{*std::move(job), admission.job});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
+    if (absl::IsAborted(job.status())) report.aborted.push_back(admission.job);
   }
 }
 
 std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
   std::vector<std::vector<JobId>> batches;
   for (const std::vector<JobId>& ids : plan.micro_batches) {
-    // The coordinator knows neither how many tokens a prompt has, nor whether a LoRA's file was
-    // replaced between two jobs. It leaves cached steps in any batch, since they are short.
+    // The scheduler knows neither how many tokens a prompt has, nor which version of a LoRA a
+    // request has. It leaves cached steps in any batch, since they are short.
     std::map<std::array<int64_t, 4>, std::vector<JobId>> by_kind;
     for (const JobId id : ids) {
       // A job may have finished, or been refused, in a plan that was not yet reported.

@@ -110,11 +110,19 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
       .trace = setup.trace()};
 }
 
+tasks::LoraHold FromWire(const wire::LoraHold& hold) {
+  tasks::LoraHold out = {.request = hold.request()};
+  for (const wire::LoraVersion& version : hold.versions())
+    out.versions.push_back({version.name(), version.digest()});
+  return out;
+}
+
 engine::Plan FromWire(const wire::Plan& plan) {
   engine::Plan out = {.sequence = plan.sequence(),
                       .removals = {plan.removals().begin(), plan.removals().end()}};
   for (const wire::Admission& admission : plan.admissions()) {
-    out.admissions.push_back({admission.job(), RequestOf(admission)});
+    out.admissions.push_back(
+        {admission.job(), RequestOf(admission), FromWire(admission.lora_hold())});
   }
   for (const wire::MicroBatch& batch : plan.micro_batches()) {
     out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
@@ -170,6 +178,16 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   done.mutable_batch_sizes()->Add(report.batch_sizes.begin(), report.batch_sizes.end());
   for (const auto& [job, reason] : report.refusals)
     (*done.mutable_refusals())[job] = OneLine(reason);
+  done.mutable_aborted()->Add(report.aborted.begin(), report.aborted.end());
+  for (const tasks::LoraHold& hold : report.lora_holds) {
+    wire::LoraHold& out = *done.add_lora_holds();
+    out.set_request(hold.request);
+    for (const auto& [name, digest] : hold.versions) {
+      wire::LoraVersion& version = *out.add_versions();
+      version.set_name(name);
+      version.set_digest(digest);
+    }
+  }
   Fill(report.usage, *done.mutable_usage());
   done.set_busy_seconds(report.busy_seconds);
   done.set_memory_share(report.memory_share);

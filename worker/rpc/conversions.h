@@ -12,6 +12,7 @@ namespace wire = ::tessera::worker::v1;
 
 absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank);
 engine::Plan FromWire(const wire::Plan& plan);
+tasks::LoraHold FromWire(const wire::LoraHold& hold);
 
 wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage);
 wire::WorkerMessage ToWire(const engine::PlanDone& report);

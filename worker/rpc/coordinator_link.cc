@@ -94,7 +94,8 @@ void CoordinatorLink::ReadUntilClosed() {
   const std::lock_guard no_more_writes(write_mutex_);
   const grpc::Status status = stream_->Finish();
   if (status.ok()) Exit(kExitDismissed, "the coordinator has stopped");
-  Exit(EXIT_FAILURE, status.error_message());
+  Exit(status.error_code() == grpc::FAILED_PRECONDITION ? kExitGaveUp : EXIT_FAILURE,
+       status.error_message());
 }
 
 void CoordinatorLink::Exit(int status, const std::string& reason) const {

@@ -15,6 +15,7 @@
 #include "common/launcher.h"
 #include "common/log.h"
 #include "common/mesh.h"
+#include "common/model_fingerprint.h"
 #include "common/model_flags.h"
 #include "common/net/tls_flags.h"
 #include "common/secrets.h"
@@ -66,7 +67,7 @@ class JoinFlags {
     base.link.coordinator =
         ValueOrThrow(Address::Parse(coordinator_), "--coordinator " + coordinator_);
     base.link.token = ValueOrThrow(ReadSecret(token_file_), "--worker-token-file");
-    base.link.hello.set_model_fingerprint(ValueOrThrow(base.files->Fingerprint(), "--model"));
+    base.link.hello.set_model_fingerprint(ValueOrThrow(ModelManifest(*base.files), "--model"));
     std::array<char, HOST_NAME_MAX + 1> host = {};
     gethostname(host.data(), HOST_NAME_MAX);
     base.link.hello.set_host(AsUtf8(host.data()));

@@ -10,7 +10,10 @@
 #include <absl/strings/str_format.h>
 
 #include "common/log.h"
+#include "common/text.h"
 #include "worker/engine/engine.h"
+#include "worker/weights/input_file.h"
+#include "worker/weights/model_error.h"
 
 namespace tessera::rpc {
 namespace {
@@ -56,6 +59,19 @@ void WarnOfSmallSharedMemory() {
                       bytes / (1 << 20)));
 }
 
+// Fails if any has changed since it was read, for the model may then be a mix of two.
+absl::Status ListLoadedFiles(const weights::FileLog& log, wire::Ready& ready) try {
+  for (const auto& file : log.files()) {
+    wire::LoadedFile& loaded = *ready.add_files();
+    loaded.set_path(OneLine(file->path()));
+    loaded.set_digest(file->Digest());
+  }
+  for (const auto& file : log.files()) file->Confirm();
+  return absl::OkStatus();
+} catch (const weights::ModelError& error) {
+  return absl::InternalError(error.what());
+}
+
 }  // namespace
 
 void RunRank(RankOptions options) {
@@ -85,12 +101,22 @@ void RunRank(RankOptions options) {
     WarnOfSmallSharedMemory();
   }
 
+  std::optional<weights::FileLog> log(std::in_place);
   const auto created = engine::Engine::Create(*setup, reporter);
   if (!created.ok()) reporter.OnFailure(created.status());
   engine::Engine& engine = **created;
-  link.Send(ToWire(engine.description(), engine.usage()));
+  wire::WorkerMessage ready = ToWire(engine.description(), engine.usage());
+  const absl::Status listed = ListLoadedFiles(*log, *ready.mutable_ready());
+  if (!listed.ok()) reporter.OnFailure(listed);
+  log.reset();
+  link.Send(ready);
   for (;;) {
-    const absl::Status status = engine.Run(FromWire(link.Receive().plan()));
+    const wire::CoordinatorMessage message = link.Receive();
+    if (message.has_lora_hold()) {
+      engine.HoldLoras(FromWire(message.lora_hold()));
+      continue;
+    }
+    const absl::Status status = engine.Run(FromWire(message.plan()));
     if (!status.ok()) reporter.OnFailure(status);
   }
 }
