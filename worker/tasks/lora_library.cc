@@ -23,6 +23,11 @@ constexpr size_t kRecentFiles = 16;
 constexpr size_t kFilesWithHeld = 64;
 constexpr size_t kRecentStacks = 4;
 
+absl::Status BeingWritten(const std::string& name) {
+  return absl::AbortedError(absl::StrCat(
+      "lora ", name, ": its file is being written; send the request again once it is closed"));
+}
+
 // Of all that a LoRA is read from.
 weights::FileStamp StampOfLora(const fs::path& file) {
   weights::FileStamp own = weights::FileStamp::Of(file);
@@ -81,14 +86,12 @@ absl::StatusOr<const weights::Lora*> LoraLibrary::Latest(const std::string& name
   try {
     file.lora = targets_.Read(path);
   } catch (const std::runtime_error& error) {  // A ModelError, or the file system's.
-    if (has_changed()) {
-      return absl::AbortedError(absl::StrCat(
-          "lora ", name, ": its file is being written; send the request again once it is whole"));
-    }
+    if (weights::HasWriter(path) || has_changed()) return BeingWritten(name);
     constexpr size_t kQuotedBytes = 600;
     const std::string cause = absl::StrReplaceAll(error.what(), {{(folder_ / "").string(), ""}});
     return absl::InvalidArgumentError("lora " + cause.substr(0, kQuotedBytes));
   }
+  if (weights::HasWriter(path)) return BeingWritten(name);
   if (stamp.is_settled && !has_changed()) file.stamp = stamp.text;
   files_.remove_if(
       [&](const File& old) { return old.path == path && old.lora.digest == file.lora.digest; });

@@ -2,10 +2,13 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <csignal>
 #include <cstdlib>
 #include <ctime>
 #include <future>
@@ -14,6 +17,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <linux/magic.h>
 
 #include "worker/weights/model_error.h"
 
@@ -66,6 +70,22 @@ FileStamp FileStamp::Of(const fs::path& path) {
   const bool is_known = fstat(descriptor, &status) == 0;
   close(descriptor);
   return is_known ? StampFrom(status) : FileStamp{.is_settled = false};
+}
+
+bool HasWriter(const fs::path& path) {
+  // NFS and SMB also refuse a lease that their server has not granted.
+  constexpr std::array<int64_t, 5> kLocal = {EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, BTRFS_SUPER_MAGIC,
+                                             TMPFS_MAGIC, OVERLAYFS_SUPER_MAGIC};
+  const int descriptor = OpenToRead(path);
+  if (descriptor < 0) return false;
+  struct statfs system = {};
+  // A writer that comes before the close breaks the lease with a signal. SIGIO would kill.
+  const bool is_refused = fstatfs(descriptor, &system) == 0 &&
+                          std::ranges::count(kLocal, system.f_type) > 0 &&
+                          fcntl(descriptor, F_SETSIG, SIGURG) == 0 &&
+                          fcntl(descriptor, F_SETLEASE, F_RDLCK) != 0 && errno == EAGAIN;
+  close(descriptor);
+  return is_refused;
 }
 
 std::shared_ptr<InputFile> InputFile::Open(const fs::path& path, int threads) {

@@ -25,6 +25,10 @@ struct FileStamp {
   bool is_settled = true;
 };
 
+// Whether a process has the file open for writing, the only sign of one that is half written but
+// has its full size. Linux tells this of a local file, to its owner; otherwise the answer is no.
+bool HasWriter(const std::filesystem::path& path);
+
 struct ByteRange {
   uint64_t first = 0;
   uint64_t size = 0;

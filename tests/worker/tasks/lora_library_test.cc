@@ -1,5 +1,6 @@
 #include "worker/tasks/lora_library.h"
 
+#include <fstream>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -106,6 +107,19 @@ TEST_F(LoraVersions, AHeldOneOutlastsItsFileAndEvictions) {
   library.Hold({7});
   read_many_others();
   EXPECT_EQ(Ink({9, first.versions}).status().code(), absl::StatusCode::kAborted);
+}
+
+TEST_F(LoraVersions, OneOfFullSizeIsRefusedUntilItsWriterHasFinished) {
+  CopyOver(Version(1));
+  const std::string next = Version(2);
+  {
+    std::fstream writer(file, std::ios::in | std::ios::out);
+    writer << next.substr(0, 1000) << std::flush;
+    EXPECT_THAT(Ink().status().ToString(),
+                ::testing::HasSubstr("ABORTED: lora ink: its file is being written"));
+    writer << next.substr(1000);
+  }
+  EXPECT_TRUE(Ink().ok());
 }
 
 TEST_F(LoraVersions, OneThatIsBeingOverwrittenIsWholeOrAnError) {
