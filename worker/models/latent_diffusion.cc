@@ -29,7 +29,7 @@ TextTower TextTower::Loaded(const at::TensorOptions& options) const {
   TextTower loaded = *this;
   loaded.encoder_ =
       std::make_shared<ClipTextEncoder>(LayerFactory(), Weights(part_.weights, options), spec_);
-  loaded.part_ = {};  // So that the file is no longer mapped.
+  loaded.part_ = {};  // So that the file is closed.
   return loaded;
 }
 

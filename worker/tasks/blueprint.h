@@ -10,8 +10,7 @@
 
 namespace tessera::tasks {
 
-// A model of any kind with its task, checked and ready to load. Its files stay mapped while it
-// lasts.
+// A model of any kind with its task, checked and ready to load. Its files stay open while it lasts.
 struct Blueprint {
   // A network that ranks share, measured.
   struct Shared {

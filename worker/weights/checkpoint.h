@@ -39,7 +39,7 @@ class Checkpoint {
 
   // Returns a copy of the selected part of a parameter, made with `options`; on the meta device it
   // only checks it. A 1x1 convolution's weight may be asked for as a matrix. Throws ModelError if
-  // it is missing or has another shape.
+  // it is missing or has another shape, or if its file has changed since it was opened.
   virtual at::Tensor Read(const std::string& name, at::IntArrayRef shape,
                           const at::TensorOptions& options, const Selection& selection) const = 0;
 

@@ -23,7 +23,7 @@ using LoraLayers =
 
 struct Lora {
   std::map<std::string, LoraLayers> components;  // By "unet", "text_encoder" or "text_encoder_2".
-  uint64_t digest = 0;                           // Of the whole file, and the gains.
+  uint64_t digest = 0;                           // Of the file, and PEFT's configuration.
 };
 
 // The layers of a model that a LoRA may adapt, by every name that trainers give them.

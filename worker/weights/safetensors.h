@@ -10,8 +10,8 @@ namespace tessera::weights {
 
 using TensorMap = std::map<std::string, at::Tensor>;
 
-// Returns the tensors of a safetensors file as read-only views of its mapping, which lasts as long
-// as any of them does. Only the header is read. Throws ModelError if the file is not whole.
+// Returns the tensors of a safetensors file as stored tensors, which stored_tensor.h describes and
+// loads. Only the header is read. Throws ModelError if the file is not whole.
 // `metadata`, if given, gets the header's texts.
 TensorMap MapSafetensors(const std::filesystem::path& path,
                          std::map<std::string, std::string>* metadata = nullptr);
