@@ -2,7 +2,6 @@
 // never mix, and nothing that is logged can start a line of its own.
 #pragma once
 
-#include <cstdint>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,8 +17,5 @@ void LogFatal(const std::string& program, const std::string& message);
 
 // From now on, each line is a JSON object with "time", "level", "message" and the fields.
 void SetJsonLogs(bool json);
-
-// How many lines this process has dropped because standard error was not being read.
-int64_t DroppedLogLines();
 
 }  // namespace tessera

@@ -90,6 +90,8 @@ absl::StatusOr<std::string> ModelFingerprint(const fs::path& model) try {
 absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
   std::vector<std::pair<std::string, std::string>> parts = {
       {"--model", files.model}, {"--model-config", files.model_config}, {"--vae", files.vae}};
+  if (const auto yaml = YamlBeside(files.model))
+    parts.emplace_back("the YAML beside --model", yaml->string());
   for (const auto& [name, location] : files.controlnets)
     parts.emplace_back("--controlnet " + name, location);
   std::string manifest = files.lora_dir.empty() ? "" : "--lora-dir\n";

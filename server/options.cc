@@ -29,7 +29,7 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
            AddNumber<int>(app, "--max-batch", cluster.max_batch,
                           "Pictures in a micro-batch (default: 4)", 1, 1024),
            AddNumber<int>(app, "--max-queue", limits.queue,
-                          "Pictures that may wait (default: 4096)", 1, 1'000'000),
+                          "Pictures of one priority that may wait (default: 4096)", 1, 1'000'000),
            AddNumber<int>(app, "--max-streams", limits.streams,
                           "Open Generate calls (default: 8192)", 1, 1'000'000),
            AddNumber<int64_t>(app, "--max-pixels", limits.pixels,

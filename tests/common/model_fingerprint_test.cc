@@ -67,5 +67,14 @@ TEST(ModelManifest, NamesTheFileOrTheFlagThatDiffers) {
   EXPECT_EQ(difference({copy}), "vae/config.json of --model");
 }
 
+TEST(ModelManifest, CoversTheYamlBesideASingleFile) {
+  const testing::ScratchFolder scratch;
+  for (const char* name : {"a.safetensors", "b.safetensors", "b.yaml"})
+    testing::WriteFile(scratch / name, "x");
+  EXPECT_EQ(FirstDifference(ModelManifest({scratch / "a.safetensors"}).value(),
+                            ModelManifest({scratch / "b.safetensors"}).value()),
+            "the YAML beside --model");
+}
+
 }  // namespace
 }  // namespace tessera::testing

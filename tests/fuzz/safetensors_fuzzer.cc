@@ -20,7 +20,7 @@ void ReadEveryTensor(std::string_view file) {
   REQUIRE(pwrite(kInput, file.data(), file.size(), 0) == std::ssize(file));
   TensorMap tensors;
   try {
-    tensors = MapSafetensors("/proc/self/fd/" + std::to_string(kInput));
+    tensors = OpenSafetensors("/proc/self/fd/" + std::to_string(kInput));
   } catch (const ModelError&) {
     return;
   }

@@ -12,7 +12,7 @@ namespace tessera::testing {
 
 at::Tensor Golden(const std::string& name) {
   static const weights::TensorMap kGoldens =
-      weights::MapSafetensors(kTestData / "goldens.safetensors");
+      weights::OpenSafetensors(kTestData / "goldens.safetensors");
   TORCH_CHECK(kGoldens.contains(name), "there is no golden ", name);
   return weights::Load(kGoldens.at(name));
 }

@@ -6,7 +6,7 @@
 #include <unicode/uchar.h>
 
 #include "worker/models/code_points.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 
 namespace tessera::models {
 namespace {

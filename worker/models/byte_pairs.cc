@@ -13,7 +13,7 @@
 #include <unicode/unistr.h>
 
 #include "worker/models/code_points.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -82,8 +82,7 @@ void BytePairs::ReadVocabulary(const weights::Config& vocabulary, const std::str
 }
 
 void BytePairs::ReadMerges(const std::filesystem::path& file) {
-  const weights::MappedFile mapping(file);
-  const absl::string_view text(mapping.bytes().data(), mapping.bytes().size());
+  const std::string text = weights::ReadWhole(file);
   size_t line_number = 0;
   for (const absl::string_view line : absl::StrSplit(absl::StripPrefix(text, "\uFEFF"), '\n')) {
     ++line_number;

@@ -4,7 +4,7 @@
 
 #include <stdexcept>
 
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -43,11 +43,10 @@ bool ReachesNormalizer(std::string_view bytes) {
 }  // namespace
 
 std::unique_ptr<const SentencePieces> SentencePieces::Read(const std::filesystem::path& file) {
-  const weights::MappedFile mapping(file);
+  const std::string bytes = weights::ReadWhole(file);
   static auto* const parse = LoadPiecesParser();
-  std::unique_ptr<const SentencePieces> model(
-      parse(mapping.bytes().data(), mapping.bytes().size()));
-  if (!model || !ReachesNormalizer(mapping.bytes())) {
+  std::unique_ptr<const SentencePieces> model(parse(bytes.data(), bytes.size()));
+  if (!model || !ReachesNormalizer(bytes)) {
     throw weights::ModelError(file, "is not a whole SentencePiece model: download it again");
   }
   return model;

@@ -5,7 +5,7 @@
 
 #include "worker/models/blocks.h"
 #include "worker/weights/folder_source.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 
 namespace tessera::models {
 

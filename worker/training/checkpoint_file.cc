@@ -6,7 +6,7 @@
 
 #include "worker/training/errors.h"
 #include "worker/training/report/streams.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::training {

@@ -112,7 +112,7 @@ weights::TensorMap ReadTensors(const fs::path& file, Metadata& metadata) try {
     const int cause = access(file.c_str(), R_OK) != 0 ? errno : EISDIR;
     Fail(file.string(), ": cannot be read: ", std::generic_category().message(cause));
   }
-  return weights::MapSafetensors(file, &metadata);
+  return weights::OpenSafetensors(file, &metadata);
 } catch (const weights::ModelError& error) {
   // Without the advice, which is for a model's files.
   const absl::string_view cause = absl::StripPrefix(error.what(), file.string() + ": ");

@@ -11,7 +11,7 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::weights {
@@ -71,7 +71,7 @@ constexpr const char* kExpected<std::vector<std::string>> = "a list of texts";
 
 Config Config::Read(const std::filesystem::path& file) {
   // diffusers saves DPM-Solver's configuration with Python's spelling of a number that JSON lacks.
-  return Parse(file, absl::StrReplaceAll(std::string(MappedFile(file).bytes()),
+  return Parse(file, absl::StrReplaceAll(ReadWhole(file),
                                          {{R"(_clipped": -Infinity)", R"(_clipped": null)"},
                                           {R"(_clipped":-Infinity)", R"(_clipped":null)"}}));
 }

@@ -5,7 +5,7 @@
 #include <absl/strings/strip.h>
 
 #include "common/model_location.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::weights {

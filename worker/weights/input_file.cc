@@ -202,6 +202,15 @@ void InputFile::Confirm() {
   Recheck(/*always=*/false);
 }
 
+std::string ReadWhole(const std::filesystem::path& path) {
+  const std::shared_ptr<InputFile> file = InputFile::Open(path);
+  return file->Read({0, file->size()});
+}
+
+bool IsListed(const std::filesystem::path& path) {
+  return std::filesystem::exists(std::filesystem::symlink_status(path));
+}
+
 FileLog::FileLog() : outer_(std::exchange(current_log, this)) {}
 FileLog::~FileLog() { current_log = outer_; }
 

@@ -77,6 +77,12 @@ class InputFile {
   std::map<ByteRange, std::optional<uint64_t>> digests_;
 };
 
+// All of a small file, such as a configuration or a vocabulary, by way of an InputFile.
+std::string ReadWhole(const std::filesystem::path& path);
+
+// Whether a folder has this entry, be it only a dangling link, which opening it then names.
+bool IsListed(const std::filesystem::path& path);
+
 // Collects the files that this thread opens while it lasts, in order.
 class FileLog {
  public:

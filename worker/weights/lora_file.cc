@@ -10,7 +10,7 @@
 #include <absl/strings/strip.h>
 
 #include "worker/weights/config.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/stored_tensor.h"
 
@@ -107,7 +107,7 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
   FileLog log;
   std::map<std::string, std::string> metadata;
   std::map<std::pair<std::string, std::string>, std::pair<const Target*, LoraParts>> layers;
-  const TensorMap tensors = MapSafetensors(file, &metadata);
+  const TensorMap tensors = OpenSafetensors(file, &metadata);
   const Config peft = ReadPeftConfig(file, metadata);
   for (const auto& [key, tensor] : tensors) {
     if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha")) {

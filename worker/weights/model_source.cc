@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "worker/weights/folder_source.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/single_file_source.h"
 

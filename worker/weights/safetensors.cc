@@ -80,8 +80,8 @@ at::Tensor TensorOf(const std::shared_ptr<InputFile>& file, ByteRange data, cons
 
 }  // namespace
 
-TensorMap MapSafetensors(const std::filesystem::path& path,
-                         std::map<std::string, std::string>* metadata) {
+TensorMap OpenSafetensors(const std::filesystem::path& path,
+                          std::map<std::string, std::string>* metadata) {
   const std::shared_ptr<InputFile> file = InputFile::Open(path, at::get_num_threads());
   uint64_t header_bytes = 0;
   if (file->size() < sizeof header_bytes) throw Truncated(path, sizeof header_bytes - file->size());

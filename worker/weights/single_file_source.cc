@@ -10,7 +10,7 @@
 #include "common/model_location.h"
 #include "worker/weights/declarations.h"
 #include "worker/weights/folder_source.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/original_names.h"
 
@@ -127,7 +127,7 @@ std::shared_ptr<const Checkpoint> PartOf(const WeightFiles& file, const std::str
 class SingleFileSource final : public ModelSource {
  public:
   SingleFileSource(const fs::path& file, const Options& options)
-      : file_(WeightFiles::Map(file)),
+      : file_(WeightFiles::Open(file)),
         family_(FamilyOf(file_)),
         declared_(ReadDeclarations(file_)),
         base_(LocateConfiguration(file_, family_, declared_, options.model_config),
@@ -244,7 +244,7 @@ std::unique_ptr<const ModelSource> OpenSingleFile(const fs::path& file,
 }
 
 std::shared_ptr<const Checkpoint> OpenVaeFile(const fs::path& file, const Config& config) {
-  const WeightFiles weights = WeightFiles::Map(file);
+  const WeightFiles weights = WeightFiles::Open(file);
   if (weights.HasUnder("decoder.mid_block.")) return Checkpoint::Of(weights);
   if (weights.HasUnder("decoder.mid.")) return Checkpoint::Of(weights, OriginalVaeNaming(config));
   if (weights.HasUnder(kVaePrefix)) return PartOf(weights, kVaePrefix, OriginalVaeNaming(config));

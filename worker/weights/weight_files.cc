@@ -14,7 +14,6 @@
 #include "common/model_location.h"
 #include "worker/weights/config.h"
 #include "worker/weights/input_file.h"
-#include "worker/weights/mapped_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::weights {
@@ -60,14 +59,14 @@ std::optional<std::string> VariantOf(const fs::path& file, const std::string& st
   return std::nullopt;
 }
 
-WeightFiles MapShards(const fs::path& index) {
+WeightFiles OpenShards(const fs::path& index) {
   const Config shard_of = Config::Read(index).Child("weight_map");
   WeightFiles files = {.path = index};
   for (const std::string& name : shard_of.Keys()) {
     files.shards.insert(shard_of.Get<std::string>(name));
   }
   for (const std::string& shard : files.shards) {
-    files.tensors.merge(MapSafetensors(index.parent_path() / shard));
+    files.tensors.merge(OpenSafetensors(index.parent_path() / shard));
   }
   return files;
 }
@@ -97,10 +96,10 @@ WeightFiles MapShards(const fs::path& index) {
 
 }  // namespace
 
-WeightFiles WeightFiles::Map(const fs::path& file) {
+WeightFiles WeightFiles::Open(const fs::path& file) {
   if (!IsPickle(file)) {
     WeightFiles files = {.path = file};
-    files.tensors = MapSafetensors(file, &files.metadata);
+    files.tensors = OpenSafetensors(file, &files.metadata);
     return files;
   }
   InputFile::Open(file);  // A Git LFS pointer needs other advice.
@@ -124,7 +123,7 @@ WeightFiles WeightFiles::Find(const fs::path& folder, const std::string& stem, b
     throw ModelError(folder, absl::StrCat("has the variants ", absl::StrJoin(variants, ", ", name),
                                           " but no ", stem, ".safetensors: keep only one of them"));
   }
-  return chosen->second.extension() == ".json" ? MapShards(chosen->second) : Map(chosen->second);
+  return chosen->second.extension() == ".json" ? OpenShards(chosen->second) : Open(chosen->second);
 }
 
 WeightFiles WeightFiles::Under(const std::string& prefix) const {

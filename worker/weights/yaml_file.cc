@@ -13,7 +13,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::weights {
@@ -55,7 +55,7 @@ std::shared_ptr<yaml_document_t> NextDocument(const std::filesystem::path& file,
 }  // namespace
 
 YamlFile::YamlFile(const std::filesystem::path& file) : file_(file) {
-  const std::string bytes(MappedFile(file).bytes());
+  const std::string bytes = ReadWhole(file);
   yaml_parser_t parser;
   if (yaml_parser_initialize(&parser) == 0) throw std::bad_alloc();
   const absl::Cleanup deleter = [&parser] { yaml_parser_delete(&parser); };

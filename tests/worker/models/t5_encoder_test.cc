@@ -18,7 +18,7 @@ constexpr double kT5Tolerance = 1e-5;
 struct TinyT5 {
   explicit TinyT5(const std::string& name)
       : config(weights::Config::Read(kTestData / "text" / (name + ".json"))),
-        files(weights::WeightFiles::Map(kTestData / "text" / (name + ".safetensors"))) {
+        files(weights::WeightFiles::Open(kTestData / "text" / (name + ".safetensors"))) {
     files.tensors = weights::LoadAll(files.tensors);
   }
 

@@ -75,7 +75,7 @@ void ExpectRefusalWithAdviceThatWorks(const tasks::SamplerMenu& menu, const std:
 
 TEST(Samplers, FollowDiffusersAndRefuseWhatItCannotRun) {
   const weights::TensorMap goldens =
-      weights::LoadAll(weights::MapSafetensors(kTestData / "samplers.safetensors"));
+      weights::LoadAll(weights::OpenSafetensors(kTestData / "samplers.safetensors"));
   const at::Tensor& text = goldens.at("plan");
   const auto plan = weights::Config::Parse(
       "plan", {static_cast<const char*>(text.const_data_ptr()), text.nbytes()});

@@ -161,7 +161,7 @@ TEST_F(CheckpointTest, ReadsAnEmptyTensorAtAnyAlignment) {
   std::string header = R"({"w":{"dtype":"F32","shape":[0,3],"data_offsets":[0,0]}})";
   for (size_t padding = 0; padding < sizeof(float); ++padding, header += ' ') {
     WriteFile(folder / "model.safetensors", Safetensors(header, 1));
-    EXPECT_EQ(weights::MapSafetensors(folder / "model.safetensors").at("w").sizes(),
+    EXPECT_EQ(weights::OpenSafetensors(folder / "model.safetensors").at("w").sizes(),
               at::IntArrayRef({0, 3}));
   }
 }

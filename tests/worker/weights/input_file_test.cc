@@ -8,7 +8,7 @@
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
 #include "tests/support/tensors.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/safetensors_writer.h"
 #include "worker/weights/stored_tensor.h"
 
@@ -37,16 +37,16 @@ TEST(InputFile, TruncationIsAnErrorAndSparesWhatWasRead) {
   const fs::path file = folder / "w.safetensors";
   const at::Tensor values = at::rand({1 << 20});
   weights::WriteSafetensors(file, {{"a", values}, {"b", values}}, {});
-  const auto checkpoint = weights::Checkpoint::Of(weights::WeightFiles::Map(file));
+  const auto checkpoint = weights::Checkpoint::Of(weights::WeightFiles::Open(file));
   const at::Tensor read = checkpoint->Read("a", values.sizes(), at::kFloat, {});
   const std::string bytes = ReadFile(file);
-  const weights::MappedFile whole(file);
+  const std::string whole = weights::ReadWhole(file);
 
   fs::resize_file(file, 100);
   EXPECT_THAT(ModelErrorOf([&] { checkpoint->Read("b", values.sizes(), at::kFloat, {}); }),
               HasSubstr("w.safetensors: changed while it was being read"));
   EXPECT_TRUE(read.equal(values));
-  EXPECT_TRUE(whole.bytes() == bytes);
+  EXPECT_TRUE(whole == bytes);
 }
 
 TEST(InputFile, GivesOneVersionOrAnError) {

@@ -7,7 +7,7 @@
 #include "common/limits.h"
 #include "common/pictures/pictures.h"
 #include "common/plain_text.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::training {
@@ -16,9 +16,8 @@ namespace tessera::training {
 template <typename Decode>
 auto DecodeFile(const std::filesystem::path& file, const Decode& decode) {
   std::error_code unknown;
-  auto decoded = std::filesystem::file_size(file, unknown) == 0
-                     ? decode("")
-                     : decode(weights::MappedFile(file).bytes());
+  auto decoded = std::filesystem::file_size(file, unknown) == 0 ? decode("")
+                                                                : decode(weights::ReadWhole(file));
   if (!decoded.ok()) throw weights::ModelError(file, std::string(decoded.status().message()));
   return *std::move(decoded);
 }

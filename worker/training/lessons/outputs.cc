@@ -15,7 +15,7 @@
 
 #include "common/files.h"
 #include "worker/training/errors.h"
-#include "worker/weights/mapped_file.h"
+#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/safetensors_writer.h"
 
@@ -30,7 +30,7 @@ const std::map<std::string, std::string> kOwnLoraMark = {{"format", "pt"},
 
 bool IsOwnLora(const fs::path& file) try {
   std::map<std::string, std::string> metadata;
-  weights::MapSafetensors(file, &metadata);
+  weights::OpenSafetensors(file, &metadata);
   return metadata == kOwnLoraMark;
 } catch (const weights::ModelError&) {
   return false;
