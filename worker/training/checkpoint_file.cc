@@ -17,22 +17,13 @@ constexpr const char* kKeptKey = "kept";
 constexpr std::string_view kLaterIdentity[] = {"--caption-dropout", "--random-weights",
                                                "prediction type"};
 
-// Without the YAML beside a single file, which version 1 does not count. The prediction type that
-// it declares is recorded by itself.
-std::string ModelDigest(const ModelFiles& files) {
-  std::string digest = Require(files.Fingerprint());
-  const size_t yaml = digest.find("+yaml:");
-  if (yaml != std::string::npos) digest.erase(yaml, digest.find('+', yaml + 1) - yaml);
-  return digest;
-}
-
 }  // namespace
 
 CheckpointFile::CheckpointFile(const Options& options, const Team& team, Trainer& trainer)
     : options_(options), team_(team), trainer_(trainer), is_kept_(options.is_checkpoint_named) {
   if (team.leads()) draft_.emplace(options.checkpoint);
   const auto given = [](std::optional<int64_t> n) { return n ? absl::StrCat(*n) : ""; };
-  identity_ = {{"--model", ModelDigest(options.files)},
+  identity_ = {{"--model", Require(options.files.Fingerprint())},
                {"--random-weights", options.files.random_weights ? "true" : "false"},
                {"prediction type", trainer.lesson().prediction_type()},
                {"--data", absl::StrCat(absl::Hex(trainer.lesson().data_digest()))},
