@@ -35,6 +35,7 @@ class Bands {
     for (int rank = 0; rank < count_; ++rank) heights[rank] = Of(rank).height;
     return heights;
   }
+  Extent Tallest() const { return {std::ranges::max(Heights()), whole_.width}; }
 
  private:
   Extent whole_;

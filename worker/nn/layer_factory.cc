@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/nn/product_layers.h"
+#include "worker/nn/tiled_network.h"
 
 namespace tessera::nn {
 namespace {
@@ -13,7 +14,9 @@ class DeviceGroupNorm final : public GroupNorm {
   explicit DeviceGroupNorm(kernels::GroupNormParameters parameters)
       : parameters_(std::move(parameters)) {}
 
-  Activations Forward(const at::Tensor& x, Step& /*step*/, const Fused& fused) const override {
+  Activations Forward(const at::Tensor& x, Step& step, const Fused& fused) const override {
+    if (auto* tile = dynamic_cast<Tile*>(step.mode))
+      return tile->Normalise(x, parameters_, step, fused);
     return kernels::GroupNorm(x, parameters_, fused);
   }
 

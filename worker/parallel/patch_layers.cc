@@ -5,6 +5,8 @@
 #include <utility>
 #include <vector>
 
+#include "worker/nn/tiled_network.h"
+
 namespace tessera::parallel {
 namespace {
 
@@ -50,7 +52,7 @@ class BandConv final : public nn::Conv {
                      const nn::Epilogue& epilogue) const override {
     const at::Tensor dense = x.values.contiguous();
     const at::Tensor padded =
-        spec_.role == Role::kInput ? CutFromWhole(dense, step) : WithHalos(dense, ExchangeOf(step));
+        spec_.role == Role::kInput ? CutFromWhole(dense, step) : WithHalos(dense, step);
     // An fp8 input has one scale for all bands and steps.
     return unpadded_->Forward({padded, x.scales}, step, epilogue);
   }
@@ -67,9 +69,12 @@ class BandConv final : public nn::Conv {
                       {});
   }
 
-  at::Tensor WithHalos(const at::Tensor& x, BandExchange& exchange) const {
-    const BandExchange::Halos halos = exchange.ExchangeHalos(x, above_, below_);
+  at::Tensor WithHalos(const at::Tensor& x, const nn::Step& step) const {
     const int64_t rows = x.size(kRows);
+    if (dynamic_cast<nn::Tile*>(step.mode) != nullptr)
+      return JoinStrips({Strip{above_}, Strip{rows, x}, Strip{spec_.padding.bottom}}, {});
+    BandExchange& exchange = ExchangeOf(step);
+    const BandExchange::Halos halos = exchange.ExchangeHalos(x, above_, below_);
     std::vector<Copy> outgoing;
     if (halos.to_above.defined()) {
       outgoing = {{halos.to_above, x.slice(kRows, 0, halos.to_above.size(kRows))},
@@ -94,6 +99,8 @@ class BandNorm final : public nn::GroupNorm {
   explicit BandNorm(kernels::GroupNormParameters parameters) : parameters_(std::move(parameters)) {}
 
   nn::Activations Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
+    if (auto* tile = dynamic_cast<nn::Tile*>(step.mode))
+      return tile->Normalise(x, parameters_, step, fused);
     BandExchange& exchange = ExchangeOf(step);
     const PatchMode mode = exchange.mode();
     if (mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync)

@@ -8,7 +8,7 @@
 namespace tessera::parallel {
 
 // Makes the layers that look beyond their own pixel work on one band of a picture. They need a
-// BandExchange as Step::mode.
+// BandExchange or an nn::Tile as Step::mode.
 class PatchLayerFactory final : public nn::LayerFactory {
  public:
   std::unique_ptr<nn::Conv> MakeConv(const nn::Weights& weights,

@@ -120,7 +120,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   });
   if (!ranges.ok()) throw std::invalid_argument(std::string(ranges.status().message()));
 
-  StagePlan plan = {network, ranges->at(place.pipeline), {checkpoint, options.tensor_options}};
+  range_ = ranges->at(place.pipeline);
+  StagePlan plan = {network, range_, {checkpoint, options.tensor_options}};
   if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
   if (options.merges_adapters) plan.weights = plan.weights.WithSpareCopies();
   if (layout.shard_weights) {

@@ -50,7 +50,8 @@ class SplitDenoiser {
   Denoiser& denoiser() { return guidance_split_ ? *guidance_split_ : *pipeline_; }
   Pipeline& pipeline() { return *pipeline_; }
 
-  // This rank's segments, for the log.
+  // This rank's segments, and the same for the log.
+  SegmentRange range() const { return range_; }
   const std::string& summary() const { return summary_; }
   int64_t weight_bytes() const { return weight_bytes_; }
 
@@ -60,6 +61,7 @@ class SplitDenoiser {
   Controls controls_;
   std::unique_ptr<Pipeline> pipeline_;
   std::unique_ptr<Denoiser> guidance_split_;
+  SegmentRange range_;
   std::string summary_;
   int64_t weight_bytes_ = 0;
 };

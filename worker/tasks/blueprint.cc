@@ -32,8 +32,12 @@ Blueprint BlueprintOf(const models::ImageModel& model) {
                          .decoder = Blueprint::Shared{autoencoder.decoder, model.WeightsOf("vae")},
                          .decoder_overflows_fp16 = autoencoder.overflows_fp16,
                          .lora_targets = model.lora_targets};
-  for (const auto& [name, control] : model.controlnets)
+  for (const auto& [name, control] : model.controlnets) {
     blueprint.controls[name] = {control.network, model.ControlWeights(name)};
+    blueprint.hint_embedders[name] = static_cast<const NetworkShape&>(control.hint_embedder);
+  }
+  if (autoencoder.encoder)
+    blueprint.encoder = static_cast<const NetworkShape&>(*autoencoder.encoder);
   blueprint = model.makes_clips() ? WithTask<VideoTask>(blueprint, model)
                                   : WithTask<ImageTask>(blueprint, model);
   const ImageSettings& defaults = blueprint.description.defaults;

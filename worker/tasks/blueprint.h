@@ -26,6 +26,9 @@ struct Blueprint {
   std::map<std::string, Shared> controls;
   std::optional<Shared> decoder;
   bool decoder_overflows_fp16 = false;
+  // What the task runs on a request's images.
+  NetworkShape encoder;
+  std::map<std::string, NetworkShape> hint_embedders;
   weights::LoraTargets lora_targets;
   std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
 };

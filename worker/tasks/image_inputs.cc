@@ -3,14 +3,6 @@
 #include "worker/tasks/diffusion_task.h"
 
 namespace tessera::tasks {
-namespace {
-
-at::Tensor RunWhole(const nn::Stage& stage, const at::Tensor& picture) {
-  nn::Step step = {.extent = {picture.size(1), picture.size(2)}};
-  return stage.Forward({picture}, {}, {}, step)[0];
-}
-
-}  // namespace
 
 ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOptions& options)
     : options_(options),
@@ -19,9 +11,9 @@ ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOption
       latent_level_(model.autoencoder.latent().level),
       only_inpaints_(model.only_inpaints()) {
   const auto load = [&](const nn::Network& network, const nn::Weights& weights) {
-    nn::Stage stage(network, {0, network.output_id()}, nn::LayerFactory(), weights);
+    nn::TiledNetwork built(network, nn::LayerFactory(), weights);
     weight_bytes_ += weights.bytes_read();
-    return stage;
+    return built;
   };
   if (model.autoencoder.encoder) {
     encoder_ =
@@ -40,9 +32,10 @@ at::Tensor ImageInputs::Upload(const Request& request, const std::string& bytes)
   return picture.view({1, request.settings.height, request.settings.width, -1});
 }
 
-ImageJob::Encoded ImageInputs::Encode(const at::Tensor& picture) const {
-  const nn::Tensors halves =
-      RunWhole(*encoder_, picture.to(encoder_dtype_)).to(at::kFloat).chunk(2, 3);
+ImageJob::Encoded ImageInputs::Encode(const Request& request, const at::Tensor& picture) const {
+  const at::Tensor encoded =
+      encoder_->Forward(picture.to(encoder_dtype_), request.encoder_tile_values);
+  const std::vector<at::Tensor> halves = encoded.to(at::kFloat).chunk(2, 3);
   return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
 }
 
@@ -50,18 +43,19 @@ ImageJob::Source ImageInputs::SourceOf(const Request& request) const {
   if (request.image.empty()) return {};
   const at::Tensor picture = Upload(request, request.image) * 2 - 1;
   ImageJob::Source source;
-  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(picture);
+  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(request, picture);
   if (request.mask.empty()) return source;
   const at::Tensor mask = (Upload(request, request.mask) >= 0.5).to(at::kFloat);
   const int64_t stride = int64_t{1} << latent_level_;
   source.mask =
       mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
-  if (only_inpaints_) source.masked = Encode(picture * (1 - mask));
+  if (only_inpaints_) source.masked = Encode(request, picture * (1 - mask));
   return source;
 }
 
 at::Tensor ImageInputs::HintOf(const Request& request, const ControlUse& control) const {
-  return RunWhole(hint_embedders_.at(control.name), Upload(request, control.rgb).to(options_));
+  return hint_embedders_.at(control.name)
+      .Forward(Upload(request, control.rgb).to(options_), request.encoder_tile_values);
 }
 
 }  // namespace tessera::tasks

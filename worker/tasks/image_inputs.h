@@ -5,7 +5,7 @@
 #include <string>
 
 #include "worker/models/image_model.h"
-#include "worker/nn/stage.h"
+#include "worker/nn/tiled_network.h"
 #include "worker/tasks/image_job.h"
 
 namespace tessera::tasks {
@@ -24,15 +24,15 @@ class ImageInputs {
  private:
   // [1, height, width, channels], fp32, from 0 to 1.
   at::Tensor Upload(const Request& request, const std::string& bytes) const;
-  ImageJob::Encoded Encode(const at::Tensor& picture) const;
+  ImageJob::Encoded Encode(const Request& request, const at::Tensor& picture) const;
 
   at::TensorOptions options_;
   at::ScalarType encoder_dtype_;
   double scaling_factor_;
   int latent_level_;
   bool only_inpaints_;
-  std::optional<nn::Stage> encoder_;
-  std::map<std::string, nn::Stage> hint_embedders_;
+  std::optional<nn::TiledNetwork> encoder_;
+  std::map<std::string, nn::TiledNetwork> hint_embedders_;
   int64_t weight_bytes_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/pictures/pictures.h"
+#include "common/tiling.h"
 
 namespace tessera::tasks {
 
@@ -60,6 +61,7 @@ struct Request {
   pictures::Format format = pictures::Format::kPng;
   int quality = 90;
   TextSettings text;
+  int64_t encoder_tile_values = kUntiled;  // Set by the engine, from its plan of memory.
 };
 
 // With the request's settings as text, in the form that web UIs and galleries read.
