@@ -5,6 +5,7 @@
 
 #include "common/bands.h"
 #include "common/partition.h"
+#include "common/planner/memory.h"
 
 namespace tessera::planner {
 namespace {
@@ -187,22 +188,6 @@ int64_t BytesSavedByFp8(const NetworkShape& network, const Layout& layout, Segme
   return sum;
 }
 
-// An estimate: the skips that wait, and a few times the largest tensor that a layer touches.
-int64_t ActivationValues(const NetworkShape& network, SegmentRange range, Extent extent) {
-  constexpr int64_t kLiveTensors = 4;
-  int64_t skips = 0;
-  int64_t largest = 0;
-  for (int i = range.begin; i < range.end; ++i) {
-    const SegmentShape& segment = network.segments[i];
-    const int64_t pixels = extent.AtLevel(segment.output.level).pixels();
-    if (segment.skip != kNoValue) skips += pixels * network.value(segment.skip).channels;
-    for (const LayerShape& layer : segment.layers) {
-      if (layer.per_pixel) largest = std::max(largest, pixels * std::max(layer.in, layer.out));
-    }
-  }
-  return skips + kLiveTensors * largest;
-}
-
 }  // namespace
 
 StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
@@ -287,14 +272,9 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
       CostOfStep(model.decoder, decoder_bands, {whole_decoder}, decode, hardware).seconds;
 
-  // A displaced band's stale cache holds what warm-up sends to the other bands, and the band's own
-  // share.
-  Layout unsharded = layout;
-  unsharded.shard_weights = false;
-  const int64_t stale_bytes =
-      layout.is_displaced()
-          ? cost_at(unsharded, 0).bytes / mesh.group_size() * mesh.patch / (mesh.patch - 1)
-          : 0;
+  const Backend gpu = {.value_bytes = value_bytes};
+  StageShape stage = {
+      .denoiser = model.denoiser, .decoder = model.decoder, .backend = gpu, .vae_backend = gpu};
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
     int64_t weights = value_bytes * DenoiserParameters(model.denoiser, layout, *stages, place);
@@ -302,21 +282,16 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
       weights -= BytesSavedByFp8(model.denoiser, layout, stages->at(place.pipeline), place.tensor,
                                  value_bytes);
     }
-    int64_t activations = 2 * value_bytes *
-                          ActivationValues(model.denoiser, stages->at(place.pipeline), latent) /
-                          mesh.cfg / mesh.patch;
     if (place.pipeline == 0) {
       weights += value_bytes *
                  (model.text_parameters + model.control_parameters + model.encoder_parameters);
     }
-    if (place.pipeline + 1 == mesh.pipeline) {
-      weights += value_bytes * model.decoder.parameters();
-      activations += value_bytes *
-                     ActivationValues(model.decoder, whole_decoder, workload.picture) /
-                     decoder_bands.mesh.patch;
-    }
+    if (place.pipeline + 1 == mesh.pipeline) weights += value_bytes * model.decoder.parameters();
     forecast.weight_bytes.push_back(weights);
-    forecast.peak_bytes = std::max(forecast.peak_bytes, weights + activations + stale_bytes);
+    stage.range = stages->at(place.pipeline);
+    stage.room_bytes = static_cast<int64_t>(hardware.memory_bytes) - weights;
+    const MemoryPlan plan = PlanMemory(stage, layout, {workload.picture, workload.frames});
+    forecast.peak_bytes = std::max(forecast.peak_bytes, weights + plan.peak_bytes());
   }
   return forecast;
 }

@@ -1,5 +1,5 @@
 // What a layout costs, from shapes alone. Bytes sent and weight bytes are exact: tests hold them to
-// what the workers count. Times and other memory are projections.
+// what the workers count. Times are projections, and memory.h has the other memory.
 #pragma once
 
 #include <array>
@@ -57,7 +57,7 @@ struct Workload {
 struct Forecast {
   Layout layout;
   std::vector<int64_t> weight_bytes;  // By rank in a group.
-  int64_t peak_bytes = 0;             // Of the rank that needs most.
+  int64_t peak_bytes = 0;             // Of the rank that needs most, with tiles if memory is short.
   StepCost warmup_step;               // The same as `step` unless the layout is displaced.
   StepCost step;
   double seconds = 0;  // All steps and the decoding.

@@ -25,13 +25,26 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerShape, kind, role, in, out, units, bias,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, height, width)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentRange, begin, end)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inlet, segment, is_skip)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
-                                   vector_size, time_embedder_parameters)
+                                   vector_size, time_embedder_parameters, inlets, taps)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
                                    control_parameters, encoder_parameters, size_multiple,
                                    default_size, default_frames, default_steps, gpu_memory_bytes)
 
 namespace planner {
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Backend, is_cpu, is_fused, unfolds, value_bytes)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageShape, denoiser, range, decoder, encoder, controls,
+                                   hint_embedders, backend, vae_backend, workspace_bytes,
+                                   room_bytes)
+
+std::string ToJson(const StageShape& stage) { return nlohmann::json(stage).dump(); }
+
+StageShape StageShapeOf(const std::string& json) {
+  return nlohmann::json::parse(json).get<StageShape>();
+}
 
 std::string ToJson(const ModelStructure& structure) { return nlohmann::json(structure).dump(1); }
 

@@ -6,11 +6,14 @@
 #include <absl/status/statusor.h>
 
 #include "common/model_files.h"
-#include "common/structure.h"
+#include "common/planner/memory.h"
 
 namespace tessera::planner {
 
 std::string ToJson(const ModelStructure& structure);
+std::string ToJson(const StageShape& stage);
+// Of what ToJson gave.
+StageShape StageShapeOf(const std::string& json);
 
 // Asks `tessera-worker --describe`, since only workers know models. Needs no weights.
 absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
