@@ -130,7 +130,6 @@ void Generation::RecordPicture(int index, worker::v1::Picture&& picture) {
   if (picture.preview_steps() > 0) return SendPreview(index, std::move(picture));
   Slot& slot = slots_[index];
   slot.previewed_steps = std::numeric_limits<int>::max();  // One from another rank may yet come.
-  has_tiles_ = has_tiles_ || picture.in_tiles();
   slot.timings.set_decode_seconds(picture.decode_seconds());
   slot.timings.set_image_encode_seconds(slot.timings.image_encode_seconds() +
                                         picture.image_encode_seconds());
@@ -177,11 +176,6 @@ void Generation::Finish(const absl::Status& status, absl::Time now) {
     v1::GenerateResponse response;
     v1::Summary& summary = *response.mutable_summary();
     summary.mutable_warnings()->Add(warnings_.begin(), warnings_.end());
-    if (has_tiles_) {
-      summary.add_warnings(
-          "the server's memory is too small to decode this size whole, so it was decoded in tiles, "
-          "which changes the picture slightly");
-    }
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     *summary.mutable_settings() = order_.settings;
     summary.set_request_id(id());

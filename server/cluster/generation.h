@@ -74,7 +74,6 @@ class Generation final : public OpenRequest {
   bool has_started_ = false;
   int queue_position_ = -1;  // As last sent.
   int delivered_ = 0;
-  bool has_tiles_ = false;
   std::vector<std::string> warnings_;
 };
 

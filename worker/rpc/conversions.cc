@@ -191,7 +191,6 @@ wire::WorkerMessage ToWire(engine::Picture picture) {
   out.set_error(picture.error);
   out.set_preview_steps(picture.preview_steps);
   out.set_frame(picture.frame);
-  out.set_in_tiles(picture.in_tiles);
   out.set_decode_seconds(picture.decode_seconds);
   out.set_image_encode_seconds(picture.image_encode_seconds);
   return message;
