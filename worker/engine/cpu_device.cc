@@ -1,5 +1,4 @@
 #include <malloc.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
@@ -10,6 +9,7 @@
 #include "worker/comm/transports.h"
 #include "worker/engine/counting_allocator.h"
 #include "worker/engine/device.h"
+#include "worker/engine/host_memory.h"
 
 namespace tessera::engine {
 namespace {
@@ -25,14 +25,6 @@ class ClockMarker final : public Marker {
  private:
   std::chrono::steady_clock::time_point time_ = std::chrono::steady_clock::now();
 };
-
-// The machine's, or the container's if that is less.
-int64_t PhysicalBytes() {
-  const int64_t machine = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  int64_t container = 0;  // The file may say "max".
-  return std::ifstream("/sys/fs/cgroup/memory.max") >> container ? std::min(machine, container)
-                                                                 : machine;
-}
 
 class CpuDevice final : public Device {
  public:
@@ -67,7 +59,9 @@ class CpuDevice final : public Device {
  protected:
   void ReleaseCaches() override { malloc_trim(0); }
   int64_t AvailableBytes() const override {
-    return (max_bytes_ > 0 ? max_bytes_ : PhysicalBytes() / sharers_) - CpuTensorBytes();
+    const int64_t heap = memory().allocated_bytes;
+    if (max_bytes_ == 0) return HostMemoryBytes() / sharers_ - heap;
+    return std::min(max_bytes_ - CpuTensorBytes(), HostMemoryBytes() - heap);
   }
   int64_t TakePeakBytes() override { return TakePeakCpuTensorBytes(); }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <future>
 #include <stdexcept>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "worker/engine/graph_transfers_check.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/sample_request.h"
+#include "worker/engine/stage_shape.h"
 #include "worker/engine/step_loop.h"
 #include "worker/engine/tuned_kernels.h"
 #include "worker/tasks/blueprint.h"
@@ -90,14 +92,15 @@ class Engine::Impl {
         decoder_(LoadDecoder(model)),
         admitter_(model.lora_targets, setup.files.lora_dir, *task_, split_, links_, device_->id()),
         loop_(*device_, graphs_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
-              Outlets(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
+              shape_, Outlets(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
+    FinishLoading(setup, model);
     timeline_.Take();
-    device_->FinishLoading();
     if (setup.rank == 0) LogFiles(model);
     Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(), split_.summary()));
   }
 
   const tasks::ModelDescription& description() const { return description_; }
+  const std::optional<planner::StageShape>& stage_shape() const { return shape_; }
 
   Usage usage() const {
     const int64_t decoder_bytes = decoder_ ? decoder_->weight_bytes() : 0;
@@ -133,6 +136,24 @@ class Engine::Impl {
   }
 
  private:
+  // The ranks of a stage must tile alike, so all plan for the least room among them.
+  void FinishLoading(const Setup& setup, const tasks::Blueprint& model) {
+    comm::Communicator* const stage =
+        model.decoder && !setup.solitary ? parallel::JoinStage(links_) : nullptr;
+    const auto least_of = [&](int64_t own) {
+      if (stage == nullptr) return own;
+      const at::Tensor all = stage->AllGather(at::tensor(own).to(device_->id()), 0,
+                                              std::vector<int64_t>(stage->size(), 1), "");
+      stage->TakeTraffic();  // It belongs to no step.
+      return all.min().item<int64_t>();
+    };
+    least_of(0);  // A first transfer takes its buffers, and waits until all have loaded.
+    device_->FinishLoading();
+    if (!model.decoder) return;
+    shape_ = ShapeOfStage(model, split_.range(), options_, kernels_.is_on());
+    shape_->room_bytes = least_of(device_->free_bytes());
+  }
+
   StepLoop::Issued Issue(const Plan& plan) {
     StepLoop::Issued issued = loop_.Issue(plan);
     graphs_.EndPlan();
@@ -204,8 +225,14 @@ class Engine::Impl {
     return {.frames =
                 [this](Frames frames) {
                   if (drops_frames_) return;
-                  Post(encoder_, [this, frames = std::move(frames)] {
+                  // On a CPU, a video's frames would pile up in the memory that jobs are planned
+                  // in.
+                  if (frames.first > 0 && device_->id().is_cpu()) encoded_.wait();
+                  const auto done = std::make_shared<std::promise<void>>();
+                  encoded_ = done->get_future();
+                  Post(encoder_, [this, done, frames = std::move(frames)] {
                     frames.Encode(absl::bind_front(&Reporter::OnPicture, &reporter_));
+                    done->set_value();
                   });
                 },
             .piece =
@@ -245,6 +272,7 @@ class Engine::Impl {
   Reporter& reporter_;
   bool trace_;
   bool drops_frames_ = false;
+  std::future<void> encoded_;  // The latest frames.
   tasks::ModelDescription description_;
   std::unique_ptr<Device> device_;
   at::TensorOptions options_;
@@ -257,6 +285,7 @@ class Engine::Impl {
   std::unique_ptr<tasks::Task> task_;
   std::unique_ptr<parallel::SplitDecoder> decoder_;
   Admitter admitter_;
+  std::optional<planner::StageShape> shape_;
   StepLoop loop_;
   SerialExecutor completions_;
   SerialExecutor encoder_;
@@ -283,6 +312,9 @@ Engine::~Engine() = default;
 
 const tasks::ModelDescription& Engine::description() const { return impl_->description(); }
 Usage Engine::usage() const { return impl_->usage(); }
+const std::optional<planner::StageShape>& Engine::stage_shape() const {
+  return impl_->stage_shape();
+}
 
 absl::Status Engine::Run(const Plan& plan) {
   return Guarded([&] { impl_->Run(plan); });

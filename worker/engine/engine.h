@@ -2,10 +2,12 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include <absl/status/statusor.h>
 
+#include "common/planner/memory.h"
 #include "worker/engine/messages.h"
 
 namespace tessera::tasks {
@@ -44,6 +46,8 @@ class Engine {
 
   const tasks::ModelDescription& description() const;
   Usage usage() const;
+  // None for a text model.
+  const std::optional<planner::StageShape>& stage_shape() const;
 
   // Returns once the plan's work is queued on the device. After a failure the rank is out of step
   // with its group, which must be ended.

@@ -7,20 +7,20 @@
 namespace tessera::engine {
 
 void Frames::Download(const at::Tensor& decoded, Device& device) {
-  const at::Tensor values = decoded.to(at::kFloat);
+  const at::Tensor values = decoded.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
   const auto download = [](const at::Tensor& tensor) {
     return tensor.to(tensor.options().device(at::kCPU), /*non_blocking=*/true);
   };
-  rgb = download(((values / 2 + 0.5).clamp(0, 1) * 255).round().to(at::kByte).contiguous());
   finite = download(values.sum().isfinite());
+  // In place, since after tiles this is the largest tensor.
+  rgb =
+      download(values.div_(2).add_(0.5).clamp_(0, 1).mul_(255).round_().to(at::kByte).contiguous());
   end = device.Mark();
 }
 
 void Frames::Encode(const std::function<void(Picture)>& take) const {
-  const Picture common = {.job = job,
-                          .decode_seconds = end->AwaitSecondsSince(*start),
-                          .preview_steps = preview_steps,
-                          .in_tiles = in_tiles};
+  const Picture common = {
+      .job = job, .decode_seconds = end->AwaitSecondsSince(*start), .preview_steps = preview_steps};
   if (!finite.item<bool>()) {
     Picture failed = common;
     failed.error =

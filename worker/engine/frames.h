@@ -19,7 +19,6 @@ struct Frames {
   pictures::Encoding encoding;
   MarkerPtr start;  // Of the job's decoding.
   int first = 0;    // The number of the first frame.
-  bool in_tiles = false;
 
   // Set by Download.
   at::Tensor rgb;

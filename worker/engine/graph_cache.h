@@ -33,9 +33,11 @@ class GraphCache {
 
   // Drops the graphs of adapters that are gone, and those beyond the budget.
   void EndPlan();
-  // Drops all that no live row has used last, and returns whether there were any. Not for graphs
-  // with peers, which would not do the same.
+  // Drops all that no live row has used last, and returns whether there were any. The device must
+  // have finished with them, and any peers make the same call.
   bool DropIdle();
+  // What counts toward the budget. It is the same on all peers.
+  int64_t AgreedBytes() const;
 
  private:
   struct Size {
@@ -80,7 +82,6 @@ class GraphCache {
   nn::Tensors Record(const parallel::GraphKey& key, const nn::Tensors& inputs,
                      const parallel::Computation& computation);
   void AgreeOnSizes(Graph& graph, comm::Communicator* peers);
-  int64_t AgreedBytes() const;
   void Evict(bool all_idle = false);
   void TellDevice();
 

@@ -33,6 +33,7 @@ struct Setup {
   comm::Rendezvous rendezvous;
   int64_t max_memory_bytes = 0;
   std::vector<Extent> warmup_sizes;
+  int workers_on_host = 0;  // 0 if all are on this one.
 
   bool trace = false;
   bool solitary = false;  // The other ranks do not exist, and transfers are left out.
@@ -105,7 +106,6 @@ struct Picture {
   double image_encode_seconds = 0;
   int preview_steps = 0;
   int frame = 0;
-  bool in_tiles = false;
 };
 
 }  // namespace tessera::engine

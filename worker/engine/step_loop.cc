@@ -1,16 +1,18 @@
 #include "worker/engine/step_loop.h"
 
+#include <algorithm>
 #include <array>
 #include <optional>
 #include <utility>
 
-#include "worker/engine/tiles.h"
+#include "worker/engine/stage_shape.h"
 
 namespace tessera::engine {
 
 StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
                    const tasks::Task& task, parallel::SplitDenoiser& split,
-                   parallel::SplitDecoder* decoder, const Layout& layout, Outlets outlets)
+                   parallel::SplitDecoder* decoder, const Layout& layout,
+                   const std::optional<planner::StageShape>& shape, Outlets outlets)
     : device_(device),
       graphs_(graphs),
       timeline_(timeline),
@@ -18,9 +20,9 @@ StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline,
       task_(task),
       split_(split),
       decoder_(decoder),
-      outlets_(std::move(outlets)),
-      stages_(layout.mesh.pipeline),
-      micro_batches_(layout.micro_batch_count()) {}
+      layout_(layout),
+      shape_(shape),
+      outlets_(std::move(outlets)) {}
 
 StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   Issued issued = {.report = {.sequence = plan.sequence}};
@@ -45,13 +47,13 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
       issued.report.progress.push_back(
           {id, job.started_steps + 1, job.state->total_steps(), std::exchange(job.warnings, {})});
     }
-    StartStep(jobs, /*pieces=*/(micro_batches_ + count - 1) / count);
+    StartStep(jobs, /*pieces=*/(layout_.micro_batch_count() + count - 1) / count);
     issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
   }
   issued.stepped = device_.Mark();
 
   for (const JobProgress& progress : issued.report.progress) {
-    const Job& job = jobs_.at(progress.job);
+    Job& job = jobs_.at(progress.job);
     const bool is_finished = progress.completed_steps == progress.total_steps;
     const std::optional<tasks::Job::Shape> shape =
         job.state->ShapeToDecode(progress.completed_steps);
@@ -66,9 +68,14 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
 
 void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
-  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission.request);
+  tasks::Request request = admission.request;
+  const planner::MemoryPlan memory =
+      shape_ ? planner::PlanMemory(*shape_, layout_, ShapeOfJob(request)) : planner::MemoryPlan();
+  request.encoder_tile_values = memory.encoder_tile_values;
+  MakeRoomFor(std::max(memory.admission_bytes, memory.step_bytes));
+  absl::StatusOr<AdmittedJob> job = admitter_.Admit(request);
   if (job.ok()) {
-    jobs_.emplace(admission.job, Job{*std::move(job), admission.job});
+    jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
   }
@@ -116,7 +123,7 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
   for (Job* job : jobs) job->in_flight = true;
   in_flight_.push_back({jobs, std::move(prediction)});
   // Each later stage may be busy with one micro-batch while this one starts the next.
-  if (std::ssize(in_flight_) == stages_) FinishOldestStep();
+  if (std::ssize(in_flight_) == layout_.mesh.pipeline) FinishOldestStep();
 }
 
 void StepLoop::FinishOldestStep() {
@@ -137,13 +144,24 @@ void StepLoop::FinishStepOf(const Job& job) {
   while (job.in_flight) FinishOldestStep();
 }
 
-void StepLoop::Decode(const Job& job, const tasks::Job::Shape& shape) {
+void StepLoop::MakeRoomFor(int64_t bytes) {
+  if (!shape_ || graphs_.AgreedBytes() + bytes <= shape_->room_bytes) return;
+  const MarkerPtr now = device_.Mark();
+  now->AwaitSecondsSince(*now);
+  graphs_.DropIdle();
+}
+
+void StepLoop::Decode(Job& job, const tasks::Job::Shape& shape) {
   const at::Tensor latents = split_.pipeline().PassToLastStage(
       job.state->LatentsToDecode(job.started_steps),
       {shape.frames, shape.extent.height, shape.extent.width, shape.channels});
   if (decoder_ == nullptr) return;
   const comm::Span span(&timeline_, "decode");
   const bool is_preview = job.started_steps < job.state->total_steps();
+  if (!is_preview) {
+    job.rows.clear();  // Their stale cache goes, and their graph is idle.
+    MakeRoomFor(job.memory.decoding_bytes);
+  }
   Frames frames = {.job = job.id,
                    .preview_steps = is_preview ? job.started_steps : 0,
                    .encoding = is_preview ? pictures::Encoding() : job.encoding,
@@ -153,22 +171,7 @@ void StepLoop::Decode(const Job& job, const tasks::Job::Shape& shape) {
     outlets_.frames(frames);
     frames.first += static_cast<int>(decoded.size(0));
   };
-  const at::Tensor input = task_.DecoderInput(latents);
-  // Neither other requests nor the graphs of earlier ones may change a picture. So a job that does
-  // not fit in a batch fails and is replayed alone, and idle graphs go before it is cut into tiles.
-  do {
-    try {
-      return decoder_->Decode(input, send);
-    } catch (const c10::OutOfMemoryError&) {
-      if (jobs_.size() > 1 || !decoder_->paints_alone()) throw;
-    }
-  } while (graphs_.DropIdle());
-  frames.in_tiles = true;
-  send(DecodeInTiles(input, [&](const at::Tensor& tile) {
-    at::Tensor decoded;
-    decoder_->Decode(tile, [&](const at::Tensor& only) { decoded = only; });
-    return decoded;
-  }));
+  decoder_->Decode(task_.DecoderInput(latents), send, job.memory.decoder_tile_values);
 }
 
 }  // namespace tessera::engine

@@ -3,9 +3,11 @@
 #include <deque>
 #include <functional>
 #include <map>
+#include <optional>
 #include <vector>
 
 #include "common/layout.h"
+#include "common/planner/memory.h"
 #include "worker/engine/admission.h"
 #include "worker/engine/device.h"
 #include "worker/engine/frames.h"
@@ -35,16 +37,18 @@ class StepLoop {
     std::vector<MarkerTimeline::Entry> spans;
   };
 
-  // `decoder` is null except on the last pipeline stage of a model that has one.
+  // `decoder` is null except on the last pipeline stage of a model that has one. `shape` is
+  // set before the first plan, unless the model makes text.
   StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
            const tasks::Task& task, parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
-           const Layout& layout, Outlets outlets);
+           const Layout& layout, const std::optional<planner::StageShape>& shape, Outlets outlets);
 
   Issued Issue(const Plan& plan);
 
  private:
   struct Job : AdmittedJob {
     JobId id = 0;
+    planner::MemoryPlan memory;
     int started_steps = 0;
     bool in_flight = false;  // The task has not had the latest step's prediction.
   };
@@ -60,7 +64,9 @@ class StepLoop {
   void StartStep(const std::vector<Job*>& jobs, int pieces);
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
-  void Decode(const Job& job, const tasks::Job::Shape& shape);
+  void Decode(Job& job, const tasks::Job::Shape& shape);
+  // Drops the idle graphs if they leave less than `bytes` of the room.
+  void MakeRoomFor(int64_t bytes);
 
   Device& device_;
   GraphCache& graphs_;
@@ -69,9 +75,9 @@ class StepLoop {
   const tasks::Task& task_;
   parallel::SplitDenoiser& split_;
   parallel::SplitDecoder* decoder_;
+  Layout layout_;
+  const std::optional<planner::StageShape>& shape_;
   Outlets outlets_;
-  int stages_;
-  int micro_batches_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
 };

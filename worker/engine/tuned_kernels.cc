@@ -86,7 +86,9 @@ at::ScalarType ScalarTypeOf(Dtype dtype) {
 std::unique_ptr<Device> OpenDevice(const Setup& setup) {
   return setup.device == DeviceKind::kCuda
              ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes, setup.quantize)
-             : OpenCpu(setup.max_memory_bytes, setup.layout.mesh.size());
+             : OpenCpu(setup.max_memory_bytes, setup.workers_on_host > 0
+                                                   ? setup.workers_on_host
+                                                   : setup.layout.mesh.size());
 }
 
 bool UsesFusedKernels(const Setup& setup) {

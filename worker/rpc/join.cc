@@ -77,6 +77,7 @@ class JoinFlags {
     int processes = 0;
     if (!absl::SimpleAtoi(variable("LOCAL_WORLD_SIZE"), &processes) || processes < 1) processes = 1;
     base.threads = std::max(1, AllowedCores() / processes / workers_);
+    base.workers_on_host = processes * workers_;
     LaunchPlace place = rank_ ? LaunchPlace{*rank_}
                               : ValueOrThrow(PlaceFromLauncher(environment, workers_), "--rank");
     // Slurm may show each task only its own GPUs.

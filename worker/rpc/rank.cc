@@ -10,6 +10,7 @@
 #include <absl/strings/str_format.h>
 
 #include "common/log.h"
+#include "common/planner/structure_json.h"
 #include "worker/engine/engine.h"
 
 namespace tessera::rpc {
@@ -80,6 +81,7 @@ void RunRank(RankOptions options) {
     setup->files = *options.files;
   }
   if (setup->threads == 0) setup->threads = options.threads;
+  setup->workers_on_host = options.workers_on_host;
   if (setup->device == DeviceKind::kCuda && setup->layout.mesh.group_size() > 1 &&
       (hello.rank() == 0 || options.link.logs)) {
     WarnOfSmallSharedMemory();
@@ -88,7 +90,11 @@ void RunRank(RankOptions options) {
   const auto created = engine::Engine::Create(*setup, reporter);
   if (!created.ok()) reporter.OnFailure(created.status());
   engine::Engine& engine = **created;
-  link.Send(ToWire(engine.description(), engine.usage()));
+  wire::WorkerMessage ready = ToWire(engine.description(), engine.usage());
+  const Coordinates place = setup->layout.mesh.Locate(hello.rank());
+  if (engine.stage_shape() && place.cfg + place.patch + place.tensor == 0)
+    ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
+  link.Send(ready);
   for (;;) {
     const absl::Status status = engine.Run(FromWire(link.Receive().plan()));
     if (!status.ok()) reporter.OnFailure(status);

@@ -1,0 +1,190 @@
+// The planner's figures against the peaks that a rank's allocator counts.
+#include "common/planner/memory.h"
+
+#include <unistd.h>
+
+#include <cmath>
+
+#include <absl/strings/str_cat.h>
+#include <c10/util/ScopeExit.h>
+#include <gtest/gtest.h>
+
+#include "common/blocking_queue.h"
+#include "tests/support/files.h"
+#include "worker/engine/counting_allocator.h"
+#include "worker/engine/engine.h"
+#include "worker/engine/host_memory.h"
+#include "worker/engine/sample_request.h"
+#include "worker/engine/stage_shape.h"
+
+namespace tessera::testing {
+namespace {
+
+class MemoryReports final : public engine::Reporter {
+ public:
+  void OnCheck(const std::string& /*form*/) override {}
+  void OnPlanDone(const engine::PlanDone& report) override { shares_.Push(report.memory_share); }
+  void OnPicture(engine::Picture /*picture*/) override {}
+  void OnPiece(engine::JobId /*job*/, tasks::Piece /*piece*/) override {}
+  void OnFailure(const absl::Status& /*status*/) override { shares_.Push(0); }
+
+  double NextShare() { return shares_.Pop().value_or(0); }
+
+ private:
+  BlockingQueue<double> shares_;
+};
+
+struct MemoryCase {
+  Layout layout;
+  int rank = 0;  // The fullest of its stage.
+  Extent size = {384, 320};
+  int64_t max_memory_bytes = 0;
+  bool has_image = false;
+  ModelFiles files = {.model = kPostcard};
+  std::optional<int> frames;
+};
+
+struct Peaks {
+  planner::MemoryPlan planned;
+  int64_t admission = 0;
+  int64_t step = 0;
+  int64_t ending = 0;  // The last step and the decoding.
+};
+
+Peaks PeaksOf(const MemoryCase& given) {
+  const auto unlimit = c10::make_scope_exit([] { engine::CountCpuTensors(0); });
+  MemoryReports reports;
+  const auto rank = engine::Engine::Create({.rank = given.rank,
+                                            .files = given.files,
+                                            .layout = given.layout,
+                                            .max_memory_bytes = given.max_memory_bytes,
+                                            .solitary = true},
+                                           reports)
+                        .value();
+  // So that a pipeline's sends pile up, and displaced bands leave their warm-up.
+  const int steps = given.layout.mesh.pipeline > 1 || given.layout.is_displaced() ? 3 : 2;
+  tasks::Request request =
+      engine::SampleRequest(rank->description(), steps, given.size, given.frames);
+  const std::string rgb(3 * given.size.pixels(), 0);
+  if (given.has_image) request.image = rgb;
+  for (const auto& [name, folder] : given.files.controlnets)
+    request.controls.push_back({name, rgb});
+
+  const planner::StageShape& stage = *rank->stage_shape();
+  const auto run = [&](const engine::Plan& plan) -> int64_t {
+    const absl::Status status = rank->Run(plan);
+    EXPECT_TRUE(status.ok()) << status;
+    if (!status.ok()) return 0;
+    return std::llround(reports.NextShare() * static_cast<double>(stage.room_bytes));
+  };
+  Peaks peaks = {planner::PlanMemory(stage, given.layout, engine::ShapeOfJob(request))};
+  peaks.admission = run({.admissions = {{1, request}}});
+  for (int step = 1; step < steps; ++step)
+    peaks.step = std::max(peaks.step, run({.micro_batches = {{1}}}));
+  peaks.ending = run({.micro_batches = {{1}}});
+  return peaks;
+}
+
+planner::MemoryPlan ExpectPlannedPeaks(const MemoryCase& given) {
+  SCOPED_TRACE(absl::StrCat(given.layout.mesh.ToString(), ", rank ", given.rank, ", ",
+                            given.size.width, "x", given.size.height));
+  const auto [planned, admission, step, ending] = PeaksOf(given);
+  const auto expect = [](const char* phase, int64_t figure, int64_t measured) {
+    constexpr int64_t kFixedBytes = 4'000'000;
+    EXPECT_GE(figure, measured) << phase;
+    EXPECT_LE(figure, measured + measured / 4 + kFixedBytes) << phase;
+  };
+  expect("admission", planned.admission_bytes, admission);
+  expect("step", planned.step_bytes, step);
+  expect("ending", std::max(planned.step_bytes, planned.decoding_bytes), ending);
+  return planned;
+}
+
+TEST(PlannedMemory, IsThePeakOfOneDevice) {
+  ExpectPlannedPeaks({.size = {72, 200}});
+  const planner::MemoryPlan plan = ExpectPlannedPeaks({.size = {512, 512}, .has_image = true});
+  EXPECT_EQ(plan.encoder_tile_values, kUntiled);
+  EXPECT_EQ(plan.decoder_tile_values, kUntiled);
+}
+
+TEST(PlannedMemory, IsThePeakOfTiles) {
+  const planner::MemoryPlan plan =
+      ExpectPlannedPeaks({.size = {512, 384}, .max_memory_bytes = 45'000'000, .has_image = true});
+  EXPECT_LT(plan.encoder_tile_values, kUntiled);
+  EXPECT_LT(plan.decoder_tile_values, kUntiled);
+}
+
+TEST(PlannedMemory, IsThePeakOfEachLayout) {
+  // A rank that is alone packs no transfers, so only a codec has the stale cache's second copy.
+  const Layout displaced = {.mesh = {.patch = 2},
+                            .patch_mode = PatchMode::kStaleGn,
+                            .warmup_steps = 0,
+                            .wire = kWires.at("int4")};
+  for (const auto& [layout, rank] :
+       {std::pair(Layout{.mesh = {.cfg = 2}, .shard_weights = true}, 0),
+        {{.mesh = {.pipeline = 2}}, 0},
+        {{.mesh = {.pipeline = 2}}, 1},
+        {{.mesh = {.tensor = 2}}, 0},
+        {{.mesh = {.patch = 3}}, 2},
+        {displaced, 0}}) {
+    ExpectPlannedPeaks({.layout = layout, .rank = rank});
+  }
+}
+
+TEST(PlannedMemory, IsThePeakWithControlNets) {
+  const ScratchFolder control;
+  WriteFile(control / "config.json", ReadFile(kPostcard / "unet/config.json"));
+  ReplaceInFile(control / "config.json", "UNet2DConditionModel", "ControlNetModel");
+  ExpectPlannedPeaks({.files = {.model = kPostcard,
+                                .controlnets = {{"a", control.path()}, {"b", control.path()}},
+                                .random_weights = true}});
+}
+
+TEST(PlannedMemory, IsThePeakOfAVideoWholeAndInTiles) {
+  const ScratchFolder model;
+  const auto write = [&](const std::string& file, const std::string& json) {
+    std::filesystem::create_directories((model / file).parent_path());
+    WriteFile(model / file, json);
+  };
+  write("model_index.json", R"({"_class_name": "LTXPipeline"})");
+  write("scheduler/scheduler_config.json", R"({"_class_name": "FlowMatchEulerDiscreteScheduler"})");
+  write("transformer/config.json",
+        R"({"num_layers": 2, "num_attention_heads": 4, "attention_head_dim": 64, "in_channels": 16,
+            "out_channels": 16, "cross_attention_dim": 256, "caption_channels": 8})");
+  write("vae/config.json",
+        R"({"latent_channels": 16, "decoder_block_out_channels": [16, 32, 64, 64],
+            "decoder_layers_per_block": [2, 1, 1, 1, 1]})");
+  write("text_encoder/config.json", ReadFile(kTestData / "text/t5_gated.json"));
+  ReplaceInFile(model / "text_encoder/config.json", "\"vocab_size\":16", "\"vocab_size\":1000");
+  std::filesystem::copy(kTestData / "text/t5", model / "tokenizer");
+  MemoryCase video = {
+      .size = {256, 192}, .files = {.model = model.path(), .random_weights = true}, .frames = 49};
+  EXPECT_EQ(ExpectPlannedPeaks(video).decoder_tile_values, kVideoTileValues);
+  video.max_memory_bytes = 50'000'000;
+  EXPECT_LT(ExpectPlannedPeaks(video).decoder_tile_values, kVideoTileValues);
+}
+
+TEST(HostMemory, IsTheLowestLimitOfTheCgroupsAboveTheProcess) {
+  const auto with = [](const std::string& groups, const std::map<std::string, std::string>& files) {
+    const ScratchFolder root;
+    std::filesystem::create_directories(root / "proc/self");
+    WriteFile(root / "proc/self/cgroup", groups);
+    for (const auto& [name, text] : files) {
+      std::filesystem::create_directories((root / "sys/fs/cgroup" / name).parent_path());
+      WriteFile(root / "sys/fs/cgroup" / name, text);
+    }
+    return engine::HostMemoryBytes(root.path());
+  };
+  EXPECT_EQ(with("0::/\n", {{"memory.max", "1000\n"}}), 1000);
+  EXPECT_EQ(
+      with("0::/job/step\n", {{"job/memory.max", "2000\n"}, {"job/step/memory.max", "max\n"}}),
+      2000);
+  EXPECT_EQ(
+      with("5:cpu:/a\n4:memory:/docker/id\n0::/\n", {{"memory/memory.limit_in_bytes", "3000"}}),
+      3000);
+  EXPECT_EQ(with("0::/\n", {{"memory.max", "max\n"}}),
+            sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace
+}  // namespace tessera::testing

@@ -1,0 +1,14 @@
+// What the planner is told of a rank and of its jobs.
+#pragma once
+
+#include "common/planner/memory.h"
+#include "worker/tasks/blueprint.h"
+
+namespace tessera::engine {
+
+// All but the room. `model` has a decoder; `options` are the denoiser's.
+planner::StageShape ShapeOfStage(const tasks::Blueprint& model, SegmentRange range,
+                                 const at::TensorOptions& options, bool is_fused);
+planner::JobShape ShapeOfJob(const tasks::Request& request);
+
+}  // namespace tessera::engine
