@@ -39,7 +39,7 @@ tessera_test(diagnostics_tests
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
-          worker/engine/tiles_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
+          worker/engine/memory_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
           worker/kernels/tuner_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
@@ -48,7 +48,7 @@ tessera_test(worker_tests
           worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
           worker/weights/model_source_test.cc worker/engine/device_test.cc
           worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
-          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc
+          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc worker/nn/tiled_network_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -100,7 +100,7 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
-foreach(name api limits tasks)
+foreach(name api limits memory tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 foreach(name references runs)

@@ -157,6 +157,25 @@ absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1:
   return order;
 }
 
+absl::Status CheckMemoryBeforeUploads(const v1::GenerateRequest& request,
+                                      const v1::ModelInfo& model, const MemoryLimit& memory) {
+  const v1::Limits& limits = model.limits();
+  const Extent size = {request.height(), request.width()};
+  if (model.task() != v1::TASK_IMAGE || request.controls_size() > kMaxControls ||
+      !CheckSize(size, limits.size_multiple(), limits.max_pixels()).ok()) {
+    return absl::OkStatus();
+  }
+  const float guidance = request.has_guidance() ? request.guidance() : model.defaults().guidance();
+  planner::JobShape job = {.size = size,
+                           .is_guided = guidance > 1,
+                           .has_image = !request.image().empty(),
+                           .has_mask = !request.mask().empty(),
+                           .has_previews = request.preview_interval() > 0,
+                           .caches_steps = request.cache_interval() > 1};
+  for (const v1::Control& control : request.controls()) job.controls.push_back(control.name());
+  return memory.Check(job, limits);
+}
+
 std::string RequestId(const std::string& given) {
   constexpr size_t kLongest = 64;
   const auto is_plain = [](char c) {

@@ -6,6 +6,7 @@
 
 #include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
+#include "server/cluster/memory_limit.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {
@@ -14,6 +15,11 @@ namespace tessera::server {
 // random seed. An INVALID_ARGUMENT names the field, its value and the limit.
 absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model);
 absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model);
+
+// Refuses a request with uploads that cannot fit, before they are decoded. What states no size or
+// is invalid passes; the coordinator checks every Order.
+absl::Status CheckMemoryBeforeUploads(const v1::GenerateRequest& request,
+                                      const v1::ModelInfo& model, const MemoryLimit& memory);
 
 // The name that the client gave its request if that is fit for logs and headers, or else a new one.
 std::string RequestId(const std::string& given);

@@ -7,7 +7,8 @@
 
 namespace tessera::server {
 
-v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
+v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
+                       const MemoryLimit& memory) {
   model.set_name(options.files.DisplayName());
   model.set_random_weights(options.files.random_weights);
   model.set_takes_loras(!options.files.lora_dir.empty());
@@ -38,6 +39,7 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options) {
                           (options.limits.frames - 1) % limits.frame_multiple());
     defaults.set_frames(std::min(defaults.frames(), limits.max_frames()));
   }
+  limits.set_max_pixels_in_memory(memory.MostPixels(model));
   return model;
 }
 

@@ -52,21 +52,10 @@ TEST(Faults, OnlyTheRequestThatDoesNotFitFails) {
   EXPECT_GT(Psnr(small.files[0], GoldenPicture("odd")), kSamePicture);
   const absl::Status status = huge.get().status;
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
-  EXPECT_THAT(status.ToString(), HasSubstr("--max-memory is 60000000"));
+  EXPECT_THAT(status.ToString(), HasSubstr("of a worker's memory"));
+  EXPECT_EQ(server.Metric("tessera_group_restarts_total"), 0);
   EXPECT_GT(Psnr(server.Generate(GoldenRequest("odd")).files[0], GoldenPicture("odd")),
             kSamePicture);
-}
-
-TEST(Faults, APictureThatCannotBeDecodedWholeComesInTilesWithAWarning) {
-  const v1::GenerateRequest request = Request("seed: 1 steps: 4 width: 1024 height: 768");
-  const Reply whole = TestServer().Generate(request);
-  EXPECT_THAT(whole.summary.warnings(), ::testing::IsEmpty());
-  const TestServer server("--max-memory 0.2");
-  const Reply tiled = server.Generate(request);
-  ASSERT_TRUE(tiled.status.ok()) << tiled.status;
-  EXPECT_THAT(tiled.summary.warnings(), ::testing::ElementsAre(HasSubstr("in tiles")));
-  EXPECT_GT(Psnr(tiled.files.at(0), whole.files.at(0)), 20);
-  EXPECT_EQ(server.Metric("tessera_group_restarts_total"), 0);
 }
 
 TEST(Faults, AdmissionKeepsABurstWithinMemory) {

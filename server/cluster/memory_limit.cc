@@ -1,0 +1,107 @@
+#include "server/cluster/memory_limit.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "common/planner/structure_json.h"
+
+namespace tessera::server {
+
+using planner::JobShape;
+
+void MemoryLimit::Set(int group, const std::vector<std::string>& stage_shapes) {
+  std::vector<planner::StageShape>& stages = stages_[group] = {};
+  for (const std::string& json : stage_shapes) {
+    if (!json.empty()) stages.push_back(planner::StageShapeOf(json));
+  }
+}
+
+std::optional<MemoryLimit::Shortage> MemoryLimit::ShortageOf(const JobShape& job) const {
+  for (const auto& [group, stages] : stages_) {
+    for (const planner::StageShape& stage : stages) {
+      const int64_t needed = planner::PlanMemory(stage, layout_, job).peak_bytes();
+      if (needed > stage.room_bytes) return Shortage{needed, stage.room_bytes};
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<JobShape> MemoryLimit::Largest(
+    JobShape job, int64_t most, const std::function<void(JobShape&, int64_t)>& resize) const {
+  std::optional<JobShape> largest;
+  for (int64_t least = 1; least <= most;) {
+    const int64_t middle = (least + most + 1) / 2;
+    resize(job, middle);
+    if (ShortageOf(job)) {
+      most = middle - 1;
+    } else {
+      largest = job;
+      least = middle + 1;
+    }
+  }
+  return largest;
+}
+
+std::optional<JobShape> MemoryLimit::Shrunk(const JobShape& job, int64_t multiple) const {
+  const int64_t longest = std::max(job.size.height, job.size.width);
+  return Largest(job, longest / multiple, [&](JobShape& smaller, int64_t n) {
+    const auto scale = [&](int64_t side) {
+      return std::max<int64_t>(1, (side * n + longest / 2) / longest) * multiple;
+    };
+    smaller.size = {scale(job.size.height), scale(job.size.width)};
+  });
+}
+
+absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) const {
+  const std::optional<Shortage> shortage = ShortageOf(job);
+  if (!shortage) return absl::OkStatus();
+  const auto spell = [](Extent size) { return absl::StrCat(size.width, "x", size.height); };
+  std::vector<std::string> fitting;
+  if (const auto smaller = Shrunk(job, limits.size_multiple()))
+    fitting.push_back(spell(smaller->size));
+  if (const int64_t multiple = limits.frame_multiple(); multiple > 0) {
+    const auto shorter = Largest(job, job.frames / multiple, [&](JobShape& other, int64_t n) {
+      other.frames = (n - 1) * multiple + 1;
+    });
+    if (shorter) fitting.push_back(absl::StrCat("frames ", shorter->frames));
+  }
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "size %s%s: needs %.1f MB of a worker's memory, and the model leaves %.1f MB (%s)",
+      spell(job.size), job.frames > 1 ? absl::StrCat(", frames ", job.frames) : "",
+      static_cast<double>(shortage->needed_bytes) / 1e6,
+      static_cast<double>(shortage->room_bytes) / 1e6,
+      fitting.empty() ? "no size fits: the server needs a higher --max-memory, or more devices"
+                      : "try " + absl::StrJoin(fitting, ", or ")));
+}
+
+absl::Status MemoryLimit::Check(const Order& order, const v1::Limits& limits) const {
+  const v1::Settings& settings = order.settings;
+  JobShape job = {.size = {settings.height(), settings.width()},
+                  .frames = std::max(1, settings.frames()),
+                  .is_guided = settings.guidance() > 1,
+                  .has_image = !order.extras.image().empty(),
+                  .has_mask = !order.extras.mask().empty(),
+                  .has_previews = order.preview_interval > 0,
+                  .caches_steps = order.extras.cache_interval() > 1};
+  for (const v1::Control& control : order.extras.controls()) job.controls.push_back(control.name());
+  return Check(job, limits);
+}
+
+int64_t MemoryLimit::MostPixels(const v1::ModelInfo& model) const {
+  const v1::Limits& limits = model.limits();
+  if (limits.size_multiple() == 0) return 0;
+  const auto side = static_cast<int64_t>(std::sqrt(limits.max_pixels()));
+  const auto largest = Shrunk({.size = Extent::Square(side - side % limits.size_multiple()),
+                               .frames = std::max(1, model.defaults().frames()),
+                               .is_guided = model.defaults().guidance() > 1,
+                               .has_image = model.needs_mask(),
+                               .has_mask = model.needs_mask()},
+                              limits.size_multiple());
+  return largest ? largest->size.pixels() : 0;
+}
+
+}  // namespace tessera::server

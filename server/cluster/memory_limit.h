@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "common/planner/memory.h"
+#include "server/cluster/generation.h"
+
+namespace tessera::server {
+
+// Which jobs fit in the workers' memory when they are alone. Any replica may be given a job, so it
+// must fit in each, as that was at its latest start.
+class MemoryLimit {
+ public:
+  explicit MemoryLimit(Layout layout) : layout_(std::move(layout)) {}
+
+  // From Ready.stage_shape of the group's ranks.
+  void Set(int group, const std::vector<std::string>& stage_shapes);
+
+  // A RESOURCE_EXHAUSTED names the largest size of the same aspect that would fit and, for a video,
+  // the most frames. The job's size and frames are valid.
+  absl::Status Check(const planner::JobShape& job, const v1::Limits& limits) const;
+  absl::Status Check(const Order& order, const v1::Limits& limits) const;
+
+  // See Limits.max_pixels_in_memory.
+  int64_t MostPixels(const v1::ModelInfo& model) const;
+
+ private:
+  struct Shortage {
+    int64_t needed_bytes = 0;
+    int64_t room_bytes = 0;
+  };
+
+  // Of the first stage in which the job does not fit.
+  std::optional<Shortage> ShortageOf(const planner::JobShape& job) const;
+  // The job with the largest n from 1 to `most` that fits, after `resize` has applied n to it.
+  std::optional<planner::JobShape> Largest(
+      planner::JobShape job, int64_t most,
+      const std::function<void(planner::JobShape&, int64_t n)>& resize) const;
+  std::optional<planner::JobShape> Shrunk(const planner::JobShape& job, int64_t multiple) const;
+
+  Layout layout_;
+  std::map<int, std::vector<planner::StageShape>> stages_;  // By group.
+};
+
+}  // namespace tessera::server
