@@ -14,6 +14,9 @@ void Reception::Submit(const Call& call, const v1::GenerateRequest& request,
   loop_.Post([this, call = call, &request, door]() mutable {
     absl::Status status = door;
     status.Update(coordinator_.model().status());
+    if (status.ok() && HasUploads(request))
+      status =
+          CheckMemoryBeforeUploads(request, *coordinator_.model(), coordinator_.memory_limit());
     if (status.ok() && HasUploads(request)) status = Hold(call, request.ByteSizeLong());
     if (!status.ok()) return coordinator_.Submit(call, status);
     if (!HasUploads(request))

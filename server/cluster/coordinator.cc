@@ -137,6 +137,9 @@ void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> or
 }
 
 void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
+  if (order.ok() && model_.ok()) {
+    if (absl::Status fits = memory_limit_.Check(*order, model_->limits()); !fits.ok()) order = fits;
+  }
   Open<Generation>(call, std::move(order));
 }
 
@@ -197,7 +200,8 @@ void Coordinator::CountGroups() {
 }
 
 void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
-  if (!is_stopping_) model_ = AsServed(model, options_);
+  memory_limit_.Set(group, groups_[group]->StageShapes());
+  if (!is_stopping_) model_ = AsServed(model, options_, memory_limit_);
   scheduler_.OnGroupUp(group);
   CountGroups();
   hooks_.on_change();

@@ -9,6 +9,7 @@
 
 #include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
+#include "server/cluster/memory_limit.h"
 #include "server/cluster/worker_group.h"
 #include "server/scheduler/scheduler.h"
 
@@ -44,6 +45,7 @@ class Coordinator final : private WorkerGroup::Listener {
 
   // UNAVAILABLE before the first group is up and after Drain or Stop.
   const absl::StatusOr<v1::ModelInfo>& model() const { return model_; }
+  const MemoryLimit& memory_limit() const { return memory_limit_; }
   // OK if a new request would start to be served.
   absl::Status readiness() const;
   v1::ClusterInfo Describe() const;
@@ -82,6 +84,7 @@ class Coordinator final : private WorkerGroup::Listener {
   std::unique_ptr<TraceFile> trace_;
   std::vector<std::unique_ptr<WorkerGroup>> groups_;
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
+  MemoryLimit memory_limit_{options_.layout};
   bool is_stopping_ = false;
   bool is_stopped_ = false;
   absl::Duration down_for_;

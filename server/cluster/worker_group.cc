@@ -175,6 +175,7 @@ void WorkerGroup::OnCheck(int member, const std::string& form) {
 
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].ready = true;
+  workers_[member].stage_shape = ready.stage_shape();
   OnUsage(member, ready.usage());
   if (failure_ || !std::ranges::all_of(workers_, &Worker::ready)) return;
   Enter(State::kServing);
@@ -182,6 +183,12 @@ void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   has_served_ = true;
   failed_starts_ = 0;
   context_.listener.OnGroupUp(index_, ready.model());
+}
+
+std::vector<std::string> WorkerGroup::StageShapes() const {
+  std::vector<std::string> shapes(workers_.size());
+  std::ranges::transform(workers_, shapes.begin(), &Worker::stage_shape);
+  return shapes;
 }
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {

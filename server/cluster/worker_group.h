@@ -78,6 +78,8 @@ class WorkerGroup {
 
   bool serving() const { return state_ == State::kServing; }
   void Describe(v1::ClusterInfo& info) const;
+  // Each rank's Ready.stage_shape.
+  std::vector<std::string> StageShapes() const;
 
  private:
   enum class State : uint8_t { kDown, kGathering, kLoading, kServing, kEnding, kStopped };
@@ -89,6 +91,7 @@ class WorkerGroup {
     int silent_beats = 0;
     std::optional<std::string> announced;  // The form that it waits to check.
     bool ready = false;
+    std::string stage_shape;
     v1::Memory memory;
     LoadMeter load;
     std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
