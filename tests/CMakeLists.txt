@@ -43,7 +43,7 @@ tessera_test(diagnostics_tests
 tessera_test(worker_tests
   SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
-          worker/engine/tiles_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
+          worker/engine/memory_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
           worker/kernels/tuner_test.cc
           worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
           worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
@@ -53,8 +53,8 @@ tessera_test(worker_tests
           worker/tasks/autoencoder_dtype_test.cc worker/weights/declarations_test.cc
           worker/weights/model_source_test.cc worker/engine/device_test.cc
           worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
-          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc
           worker/weights/input_file_test.cc
+          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc worker/nn/tiled_network_test.cc
   DEPS tessera_engine tessera_planner)
 tessera_use_aten(worker_tests)
 
@@ -120,7 +120,7 @@ endforeach()
 foreach(name chart compose monitoring slurm)
   tessera_python_test(Deploy.${name} deploy/${name}_test.py)
 endforeach()
-foreach(name access api limits log tasks)
+foreach(name access api limits log memory tasks)
   tessera_python_test(Http.${name} http/${name}_test.py)
 endforeach()
 foreach(name checkpoints references runs)

@@ -18,6 +18,9 @@ void Reception::Submit(Call call, v1::GenerateRequest request, const absl::Statu
     absl::Status status = door;
     status.Update(coordinator_.model().status());
     if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
+    if (status.ok() && HasUploads(request))
+      status =
+          CheckMemoryBeforeUploads(request, *coordinator_.model(), coordinator_.memory_limit());
     if (!status.ok()) return coordinator_.Submit(call, status);
     if (HasUploads(request)) return Decode(std::move(call), std::move(request));
     coordinator_.Submit(call, Validate(request, *coordinator_.model()));

@@ -10,6 +10,7 @@
 #include "server/cluster/completion.h"
 #include "server/cluster/generation.h"
 #include "server/cluster/lora_holds.h"
+#include "server/cluster/memory_limit.h"
 #include "server/cluster/worker_group.h"
 #include "server/scheduler/queue_positions.h"
 #include "server/scheduler/scheduler.h"
@@ -48,6 +49,7 @@ class Coordinator final : private WorkerGroup::Listener {
 
   // UNAVAILABLE before the first group is up and after Drain or Stop.
   const absl::StatusOr<v1::ModelInfo>& model() const { return model_; }
+  const MemoryLimit& memory_limit() const { return memory_limit_; }
   // OK if a new request would start to be served.
   absl::Status readiness() const;
   v1::ClusterInfo Describe() const;
@@ -90,6 +92,7 @@ class Coordinator final : private WorkerGroup::Listener {
     for (const auto& group : groups_) group->Tell(message);
   }};
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
+  MemoryLimit memory_limit_{options_.layout};
   bool is_stopping_ = false;
   bool is_stopped_ = false;
   absl::Duration down_for_;

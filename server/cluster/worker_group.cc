@@ -176,6 +176,7 @@ void WorkerGroup::OnCheck(int member, const std::string& form) {
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].ready = true;
   workers_[member].files = ready.files();
+  workers_[member].stage_shape = ready.stage_shape();
   OnUsage(member, ready.usage());
   if (failure_ || !std::ranges::all_of(workers_, &Worker::ready) || !CheckFiles()) return;
   Enter(State::kServing);
@@ -196,6 +197,12 @@ bool WorkerGroup::CheckFiles() {
   failed_starts_ = kManyFailedStarts;  // Another try would read the same.
   Fail({refusal->cause});
   return false;
+}
+
+std::vector<std::string> WorkerGroup::StageShapes() const {
+  std::vector<std::string> shapes(workers_.size());
+  std::ranges::transform(workers_, shapes.begin(), &Worker::stage_shape);
+  return shapes;
 }
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {

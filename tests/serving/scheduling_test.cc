@@ -29,7 +29,7 @@ TEST(Scheduling, PreemptedPictureIsTheOneThatItIsAlone) {
   EXPECT_EQ(preempted.files.at(0), alone.files.at(0));
   EXPECT_EQ(visit.files.at(0), alone.files.at(0));
   // The log is in the order that requests end.
-  const std::string log = server.process().output();
+  const std::string log = server.LogWith(preempted.summary.request_id());
   EXPECT_LT(log.find(visit.summary.request_id()), log.find(preempted.summary.request_id()));
 }
 

@@ -166,18 +166,18 @@ TEST_F(SecurityTest, PromptsAreLoggedOnlyIfAskedAndStayText) {
   request.set_prompt("secret\"\n12:00:00.000 forged");
   const TestServer quiet;
   const std::string id = quiet.Generate(request).summary.request_id();
-  EXPECT_THAT(quiet.process().output(), HasSubstr("request ended request_id=" + id + " status=OK"));
+  EXPECT_THAT(quiet.LogWith(id), HasSubstr("request ended request_id=" + id + " status=OK"));
   EXPECT_THAT(quiet.process().output() + quiet.HttpGet("/metrics").second,
               Not(HasSubstr("secret")));
 
   const TestServer text("--log-prompts");
   text.Generate(request);
-  EXPECT_THAT(text.process().output(), HasSubstr(R"(prompt="secret\"\n12:00:00.000 forged")"));
+  EXPECT_THAT(text.LogWith("request ended"), HasSubstr(R"(prompt="secret\"\n12:00:00.000 forged")"));
 
   const TestServer json("--log-prompts --log-format json --parallel cfg=2");
   const std::string json_id = json.Generate(request).summary.request_id();
   nlohmann::json last;
-  for (const auto line : absl::StrSplit(json.process().output(), '\n', absl::SkipEmpty()))
+  for (const auto line : absl::StrSplit(json.LogWith(json_id), '\n', absl::SkipEmpty()))
     last = nlohmann::json::parse(line);
   EXPECT_EQ(last["request_id"], json_id);
   EXPECT_EQ(last["prompt"], request.prompt());

@@ -90,6 +90,11 @@ std::pair<int, std::string> TestServer::HttpGet(const std::string& path) const {
   return {result->status, result->body};
 }
 
+std::string TestServer::LogWith(const std::string& text) const {
+  EXPECT_TRUE(Eventually([&] { return process_.output().find(text) != std::string::npos; })) << text;
+  return process_.output();
+}
+
 double TestServer::Metric(const std::string& prefix) const {
   const std::vector<std::string> lines = absl::StrSplit(HttpGet("/metrics").second, '\n');
   double sum = 0;

@@ -69,6 +69,9 @@ class TestServer {
   Reply Generate(const v1::GenerateRequest& request,
                  const std::function<void(const v1::Progress&)>& on_progress = nullptr) const;
 
+  // The log, once it has `text`. It is written a moment after the events that it tells of.
+  std::string LogWith(const std::string& text) const;
+
   // The status code and the body.
   std::pair<int, std::string> HttpGet(const std::string& path) const;
   // The sum of the series whose name and labels start with `prefix`.

@@ -13,6 +13,7 @@
 #include "common/log.h"
 #include "common/log_relay.h"
 #include "common/text.h"
+#include "common/planner/structure_json.h"
 #include "worker/engine/engine.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
@@ -109,6 +110,7 @@ void RunRank(RankOptions options) {
     setup->files = *options.files;
   }
   if (setup->threads == 0) setup->threads = options.threads;
+  setup->workers_on_host = options.workers_on_host;
   if (hello.rank() == 0 || options.link.logs) {
     if (setup->device == DeviceKind::kCpu) {
       LogUnusedGpu();
@@ -125,6 +127,9 @@ void RunRank(RankOptions options) {
   const absl::Status listed = ListLoadedFiles(*log, *ready.mutable_ready());
   if (!listed.ok()) reporter.OnFailure(listed);
   log.reset();
+  const Coordinates place = setup->layout.mesh.Locate(hello.rank());
+  if (engine.stage_shape() && place.cfg + place.patch + place.tensor == 0)
+    ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
   link.Send(ready);
   for (;;) {
     const wire::CoordinatorMessage message = link.Receive();

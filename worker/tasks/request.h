@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/pictures/pictures.h"
+#include "common/tiling.h"
 
 namespace tessera::tasks {
 
@@ -61,6 +62,7 @@ struct Request {
   int quality = 90;
   std::optional<std::string> metadata_model;  // The model's name, if the request asks for metadata.
   TextSettings text;
+  int64_t encoder_tile_values = kUntiled;  // Set by the engine, from its plan of memory.
 };
 
 // If the request asks, with its settings as text, in the form that web UIs and galleries read.
