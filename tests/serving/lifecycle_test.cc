@@ -69,14 +69,13 @@ TEST(Lifecycle, BadModelGetsOneLineHoweverManyWorkers) {
                 ": is a Git LFS pointer, not the file itself: run `git lfs pull`\n");
 }
 
-TEST(Lifecycle, WarnsOfWeightsThatTheConfigurationLeavesOut) {
+TEST(Lifecycle, RefusesWeightsThatTheConfigurationLeavesOut) {
   const ScratchFolder scratch;
   const auto model = scratch.CopyPostcard();
-  EXPECT_THAT(TestServer("--model " + model.string()).process().output(),
-              Not(HasSubstr("warning")));
   ReplaceInFile(model / "unet/config.json", "transformer_layers_per_block", "ignored");
-  EXPECT_THAT(TestServer("--model " + model.string()).process().output(),
-              HasSubstr("stored parameters unused"));
+  const TestProcess server("tessera-server", {"--model", model, "--device", "cpu", "--check"});
+  EXPECT_EQ(server.AwaitExit(), "exited with status 1");
+  EXPECT_THAT(server.output(), HasSubstr("stored parameters unused"));
 }
 
 TEST(Lifecycle, WarmingUpTakesAPicturesMemoryAndCountsInNothingElse) {

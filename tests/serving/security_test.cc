@@ -172,7 +172,8 @@ TEST_F(SecurityTest, PromptsAreLoggedOnlyIfAskedAndStayText) {
 
   const TestServer text("--log-prompts");
   text.Generate(request);
-  EXPECT_THAT(text.LogWith("request ended"), HasSubstr(R"(prompt="secret\"\n12:00:00.000 forged")"));
+  EXPECT_THAT(text.LogWith("request ended"),
+              HasSubstr(R"(prompt="secret\"\n12:00:00.000 forged")"));
 
   const TestServer json("--log-prompts --log-format json --parallel cfg=2");
   const std::string json_id = json.Generate(request).summary.request_id();

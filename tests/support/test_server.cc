@@ -91,7 +91,8 @@ std::pair<int, std::string> TestServer::HttpGet(const std::string& path) const {
 }
 
 std::string TestServer::LogWith(const std::string& text) const {
-  EXPECT_TRUE(Eventually([&] { return process_.output().find(text) != std::string::npos; })) << text;
+  EXPECT_TRUE(Eventually([&] { return process_.output().find(text) != std::string::npos; }))
+      << text;
   return process_.output();
 }
 

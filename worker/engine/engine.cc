@@ -33,16 +33,8 @@ constexpr int64_t kGraphMemoryDivisor = 4;
 
 void LogFiles(const tasks::Blueprint& model) {
   if (!model.prediction.empty()) Log("prediction: " + model.prediction);
-  for (const auto& [component, part] : model.parts) {
+  for (const auto& [component, part] : model.parts)
     Log(component + " from " + part.weights->origin());
-    // A text encoder's file may well hold more, such as a projection or position ids.
-    const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
-    if (unused > 0 && (component == "unet" || component == "transformer" ||
-                       component.starts_with("controlnet"))) {
-      Warn(absl::StrFormat("the config.json of %s leaves %d stored parameters unused", component,
-                           unused));
-    }
-  }
 }
 
 // Bands need the whole of a sequence in every step.

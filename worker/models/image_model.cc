@@ -71,6 +71,19 @@ weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet
   return targets;
 }
 
+// A network that passes over stored layers is not the one that was trained. This is not for text
+// encoders, whose files may well hold more, such as a projection.
+void RefuseUnusedLayers(const ImageModel::Part& part) {
+  constexpr int64_t kStrayValues = 4096;  // A marker or a schedule, as merging tools leave them.
+  const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
+  if (unused <= kStrayValues) return;
+  throw weights::ModelError(
+      part.weights->origin(),
+      absl::StrCat(
+          "its config.json leaves ", unused,
+          " stored parameters unused: give it the configuration that it was trained with"));
+}
+
 }  // namespace
 
 CheckpointPtr ImageModel::WeightsOf(const std::string& component) const {
@@ -106,6 +119,7 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
     source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
 
   MeasureInto(model.parts.at(model.denoiser_component), model.denoiser);
+  RefuseUnusedLayers(model.parts.at(model.denoiser_component));
   if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
   if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
   for (const auto& [name, location] : files.controlnets) {
@@ -118,6 +132,7 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
     ImageModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
     MeasureInto(part, control.hint_embedder);
     MeasureInto(part, control.network);
+    RefuseUnusedLayers(part);
   }
   if (model.makes_clips()) {
     if (!files.lora_dir.empty()) source->Index().Refuse("_class_name", "takes no --lora-dir");
