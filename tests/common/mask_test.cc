@@ -25,6 +25,10 @@ Paint Flat(Rgba colour) {
   return [colour](int, int) { return colour; };
 }
 
+Rgba PalePhoto(int x, int y) {
+  return {static_cast<uint8_t>(140 + 3 * x), static_cast<uint8_t>(140 + 3 * y), 250, 255};
+}
+
 Paint Photo(uint8_t alpha) {
   return [alpha](int x, int y) {
     return Rgba{static_cast<uint8_t>(8 * x), static_cast<uint8_t>(8 * y), 200, alpha};
@@ -62,6 +66,7 @@ TEST(Masks, TheRegionIsFoundAsEditorsMarkIt) {
     EXPECT_EQ(MaskOf(shape, kWhitePaint, Flat({255, 255, 255, 0})).value().pixels, region);
     EXPECT_EQ(MaskOf(shape, Photo(0), Photo(255)).value().pixels, region);
     EXPECT_EQ(MaskOf(shape, kClearPaint, Photo(255)).value().pixels, region);
+    EXPECT_EQ(MaskOf(shape, kClearPaint, PalePhoto).value().pixels, region);
   }
   EXPECT_EQ(MaskOf(InMiddle, kClearPaint, kBlackPaint).value().pixels,
             MaskOf(InMiddle, kWhitePaint, kBlackPaint).value().pixels);
@@ -72,7 +77,8 @@ TEST(Masks, OneThatCanBeReadBothWaysIsRefused) {
   for (const absl::StatusOr<Raster>& mask :
        {MaskOf(InMiddle, kClearPaint, kWhitePaint), MaskOf(InMiddle, kBlackPaint, kClearPaint),
         MaskOf(InMiddle, Flat({255, 0, 0, 255}), kClearPaint),
-        MaskOf(InMiddle, kClearPaint, stripes)}) {
+        MaskOf(InMiddle, kClearPaint, stripes), MaskOf(AtTop, kClearPaint, kWhitePaint),
+        MaskOf(AtTop, kClearPaint, Flat({128, 128, 128, 255}))}) {
     EXPECT_THAT(std::string(mask.status().message()), ::testing::HasSubstr("partly transparent"));
   }
 }
