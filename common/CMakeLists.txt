@@ -1,7 +1,7 @@
 tessera_library(common
-  SOURCES child_process.cc files.cc gpu_host.cc launcher.cc layout.cc limits.cc log.cc log_relay.cc
-          mesh.cc model_files.cc model_fingerprint.cc model_location.cc nccl_environment.cc
-          partition.cc plain_text.cc secrets.cc structure.cc text.cc tiling.cc
+  SOURCES child_process.cc digest.cc files.cc gpu_host.cc launcher.cc layout.cc limits.cc log.cc
+          log_relay.cc mesh.cc model_files.cc model_fingerprint.cc model_location.cc
+          nccl_environment.cc partition.cc plain_text.cc secrets.cc structure.cc text.cc tiling.cc
   DEPS absl::statusor absl::strings absl::str_format absl::time ICU::uc
        nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
 set_source_files_properties(gpu_host.cc PROPERTIES

@@ -67,7 +67,8 @@ absl::Status WriteByDraft(const fs::path& file, const std::string& bytes, bool r
   std::random_device random;
   const fs::path draft =
       target.parent_path() / absl::StrCat(".tessera-", absl::Hex(random()), absl::Hex(random()));
-  int error = WriteBytes(draft, "wxe", bytes, /*sync=*/!replace);
+  int error =
+      WriteBytes(draft, "wxe", bytes, /*sync=*/!replace || access(target.c_str(), F_OK) == 0);
   if (error == 0) error = Rename(draft, target, replace);
   if (error == 0) return absl::OkStatus();
   std::remove(draft.c_str());

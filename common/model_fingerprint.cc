@@ -6,11 +6,10 @@
 #include <set>
 #include <vector>
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
-#include <openssl/sha.h>
 
+#include "common/digest.h"
 #include "common/model_location.h"
 #include "common/text.h"
 
@@ -65,13 +64,6 @@ std::string SampleFolder(const fs::path& folder) {
   for (const fs::path& file : ModelFilesIn(folder))
     absl::StrAppend(&samples, file.string(), Sample(folder / file));
   return samples;
-}
-
-std::string ShortDigest(const std::string& samples) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(samples.data()), samples.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return absl::BytesToHexString(digest.substr(0, 8));
 }
 
 absl::Status Unreadable(const fs::filesystem_error& error) {

@@ -4,12 +4,11 @@
 #include <filesystem>
 #include <utility>
 
-#include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
-#include <openssl/sha.h>
 
 #include "client/cli/held_signals.h"
 #include "client/cli/mp4.h"
+#include "common/digest.h"
 #include "common/files.h"
 #include "common/limits.h"
 #include "common/pictures/pictures.h"
@@ -18,13 +17,6 @@ namespace tessera::cli {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string ShortDigest(const std::string& bytes) {
-  std::string digest(SHA256_DIGEST_LENGTH, '\0');
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(),
-         reinterpret_cast<unsigned char*>(digest.data()));
-  return absl::BytesToHexString(digest.substr(0, 12));
-}
 
 // Whether writing there would replace something.
 bool HoldsAFile(const fs::path& name) {
@@ -66,7 +58,9 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
     v1::GenerateRequest settings = request;
     settings.clear_priority();
     settings.clear_seed();
-    self.settings_digest_ = ShortDigest(model.name() + "\n" + settings.SerializeAsString());
+    self.settings_digest_ =
+        ShortDigest(absl::StrCat(model.name(), "\n", model.defaults().SerializeAsString(), "\n",
+                                 settings.SerializeAsString()));
   }
 
   const bool video = model.task() == v1::TASK_VIDEO;
@@ -105,7 +99,7 @@ absl::Status Destination::ChooseFreeNames() {
   for (const auto& [name, entry] : manifest->entries) {
     const bool is_default = name.starts_with("out-") &&
                             fs::path(name).extension() == fs::path(names_.For(0)).extension();
-    if (is_default && HoldsAFile(name)) made.emplace(entry.request, name);
+    if (is_default && HoldsAFile(name) && entry.Describes(name)) made.emplace(entry.request, name);
   }
   chosen_.resize(pictures_);
   for (int picture = 0; picture < pictures_; ++picture) {
@@ -142,7 +136,8 @@ absl::Status Destination::CheckGivenNames() {
         const absl::StatusOr<Manifest>& manifest = manifests[place];
         if (!manifest.ok()) return manifest.status();
         const auto found = manifest->entries.find(name.filename());
-        if (found != manifest->entries.end() && found->second.request == DigestOf(picture)) {
+        if (found != manifest->entries.end() && found->second.request == DigestOf(picture) &&
+            found->second.Describes(name)) {
           Existing& existing =
               existing_.try_emplace(picture, Existing{found->second}).first->second;
           ++existing.files;
@@ -251,10 +246,8 @@ absl::StatusOr<std::string> Destination::Write(int picture, const v1::Image& ima
     status = WriteNew(name, bytes);
   }
   if (status.ok() && !prompts_->empty()) {
-    status = Manifest::Add(name, {DigestOf(picture), image.seed(), image.width(), image.height()});
-  } else if (status.ok() && !options_.overwrite && HoldsAFile(Manifest::Beside(name))) {
-    // The name may have been a list's, whose file was deleted. The picture is safe either way.
-    Manifest::Add(name, {}).IgnoreError();
+    status = Manifest::Add(
+        name, {DigestOf(picture), ShortDigest(bytes), image.seed(), image.width(), image.height()});
   }
   if (!status.ok()) return status;
   return name;

@@ -16,7 +16,11 @@ struct Manifest {
   static constexpr const char* kName = ".tessera-manifest";
 
   struct Entry {
-    std::string request = "-";  // A digest; this for a file that no list made.
+    // Whether the file still has the bytes that were noted.
+    bool Describes(const std::filesystem::path& file) const;
+
+    std::string request;  // These two are digests.
+    std::string contents;
     uint64_t seed = 0;
     int width = 0;
     int height = 0;

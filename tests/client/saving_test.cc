@@ -212,8 +212,7 @@ TEST(PromptLists, AnotherRequestsFileIsNeverTakenForALines) {
   EXPECT_THAT(RequestsOf(server, flags), ElementsAre(HasSubstr("red hills")));
   EXPECT_THAT(RequestsOf(server, flags), IsEmpty());
 
-  fs::remove(folder / "é\"\n0.png");
-  RequestsOf(server, "--prompt snow --out é\"\n0.png");
+  WriteFile(folder / "é\"\n0.png", "another picture");
   ExpectRefused(server, flags, "0.png exists, and is not what line 1 made");
 }
 
