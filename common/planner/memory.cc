@@ -204,7 +204,7 @@ std::pair<int64_t, int64_t> ChooseTiles(int64_t first, int64_t next, int64_t lea
                                         int64_t room_bytes,
                                         const std::function<int64_t(int64_t)>& bytes_of) {
   std::pair<int64_t, int64_t> best = {first, bytes_of(first)};
-  for (int64_t values = next; values > least && best.second > room_bytes / 4 * 3; values /= 2) {
+  for (int64_t values = next; values > least && best.second > room_bytes / 10 * 9; values /= 2) {
     // Smaller tiles take longer, which a slight saving is not worth unless it makes the job fit.
     const int64_t bytes = bytes_of(values);
     const int64_t worth = best.second > room_bytes ? 0 : best.second / 10;

@@ -74,7 +74,8 @@ absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) c
       spell(job.size), job.frames > 1 ? absl::StrCat(", frames ", job.frames) : "",
       static_cast<double>(shortage->needed_bytes) / 1e6,
       static_cast<double>(shortage->room_bytes) / 1e6,
-      fitting.empty() ? "no size fits: the server needs a higher --max-memory, or more devices"
+      fitting.empty() ? "no size fits: the server needs more memory, as --max-memory may limit it, "
+                        "or more devices"
                       : "try " + absl::StrJoin(fitting, ", or ")));
 }
 

@@ -7,11 +7,11 @@
 
 namespace tessera::engine {
 
-void Device::FinishLoading() {
+void Device::FinishLoading(int64_t lent_bytes) {
   ReleaseCaches();
   TakePeakBytes();
   loaded_bytes_ = TakePeakBytes();
-  spare_bytes_ = std::max<int64_t>(1, AvailableBytes());
+  spare_bytes_ = std::max<int64_t>(1, AvailableBytes() + lent_bytes);
   plan_bytes_ = 0;
 }
 

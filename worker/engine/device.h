@@ -64,7 +64,8 @@ class Device {
   virtual Recorder recorder() = 0;
 
   // Gives back the memory that loading used on the way, and notes what is then in use and free.
-  void FinishLoading();
+  // `lent_bytes` is what others that share its memory leave to it, or take if it is negative.
+  void FinishLoading(int64_t lent_bytes = 0);
   // What was free after loading. Before then, what is free now.
   int64_t free_bytes() const;
   // Runs `work`, whose peak is charged to no request. What it leaves allocated is charged from then

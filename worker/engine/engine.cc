@@ -131,6 +131,21 @@ class Engine::Impl {
   void HoldLoras(const tasks::LoraHold& hold) { admitter_.HoldLoras(hold); }
 
  private:
+  // Stages on one host's CPUs have equal shares of its memory, but unequal weights.
+  int64_t LentByOtherStages(const Setup& setup) {
+    if (!device_->id().is_cpu() || setup.max_memory_bytes > 0 || setup.workers_on_host > 0 ||
+        setup.solitary) {
+      return 0;
+    }
+    comm::Communicator* const stages = links_.Join({kPipelineAxis}, "pipeline", "room");
+    if (stages == nullptr) return 0;
+    const int64_t own = device_->memory().allocated_bytes;
+    const at::Tensor all =
+        stages->AllGather(at::tensor(own), 0, std::vector<int64_t>(stages->size(), 1), "");
+    stages->TakeTraffic();
+    return own - all.sum().item<int64_t>() / stages->size();
+  }
+
   // The ranks of a stage must tile alike, so all plan for the least room among them.
   void FinishLoading(const Setup& setup, const tasks::Blueprint& model) {
     comm::Communicator* const stage =
@@ -143,7 +158,7 @@ class Engine::Impl {
       return all.min().item<int64_t>();
     };
     least_of(0);  // A first transfer takes its buffers, and waits until all have loaded.
-    device_->FinishLoading();
+    device_->FinishLoading(LentByOtherStages(setup));
     if (!model.decoder) return;
     shape_ = ShapeOfStage(model, split_.range(), options_, kernels_.is_on());
     shape_->room_bytes = least_of(device_->free_bytes());
