@@ -80,8 +80,7 @@ TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
   EXPECT_THAT(Captions("other"), ElementsAre(Pair("A.png", "other"), Pair("IMG_1.JPG", "hills"),
                                              Pair("a.png", "small"), Pair("cafe\u0301.png", "sea"),
                                              Pair("the\u0301.png", "dunes")));
-  EXPECT_THAT(read_.faults, IsEmpty());
-  EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("b.txt is not read")));
+  EXPECT_THAT(read_.faults, ElementsAre(HasSubstr("b.txt is not read")));
 }
 
 TEST_F(PictureFolderTest, LeavesOutNoPictureAndNoTableOfCaptions) {

@@ -44,7 +44,6 @@ class FolderReader {
  public:
   PictureFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
     List(root);
-    std::vector<std::string> unread_metadata;
     bool uses_fallback = false;
     for (const fs::path& file : files_) {
       if (KindOf(file) == ".txt") continue;
@@ -55,7 +54,7 @@ class FolderReader {
       const std::string name = absl::AsciiStrToLower(file.filename().string());
       if (name == "metadata.jsonl") NotingFaults([&] { ReadMetadata(file); });
       if (name == "metadata.csv" || name == "metadata.json" || name == "metadata.jsonl.txt") {
-        unread_metadata.push_back(file.string() + " is not read: only a metadata.jsonl is");
+        unread_captions_.push_back(file.string() + " is not read: only a metadata.jsonl is");
       }
     }
     const bool is_metadata_whole = result_.faults.empty();
@@ -81,9 +80,9 @@ class FolderReader {
             {file, caption, raster.extent, std::hash<std::string>()(raster.pixels + caption)});
       });
     }
-    for (const std::string& unread : unread_metadata) {
+    for (const std::string& unread : unread_captions_) {
       if (uses_fallback) {
-        result_.faults.push_back(unread + "; convert it, or move it away to use --caption");
+        result_.faults.push_back(unread + "; mend that, or move it away to use --caption");
       } else {
         result_.warnings.push_back(unread);
       }
@@ -135,7 +134,7 @@ class FolderReader {
     if (name == stem || !texts_.contains(name)) texts_[name] = file;
     // Without a fallback, its picture is refused for having no caption.
     if (has_fallback && !names_.contains(LooseName(name)))
-      result_.warnings.push_back(file.string() + " is not read: no picture has its name");
+      unread_captions_.push_back(file.string() + " is not read: no picture has its name");
   }
 
   void ReadMetadata(const fs::path& file) {
@@ -186,6 +185,7 @@ class FolderReader {
   std::map<std::string, std::set<fs::path>> names_;  // NamesOf all but texts, by LooseName.
   std::map<fs::path, fs::path> texts_;               // By their paths without the extension.
   std::map<fs::path, std::string> listed_;           // The captions from metadata, by picture.
+  std::vector<std::string> unread_captions_;         // A message for each such file.
   PictureFolder result_;
 };
 
