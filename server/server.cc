@@ -123,6 +123,8 @@ class Server {
     grpc::ServerBuilder builder;
     // The service has its own limits, which hold while a message arrives.
     builder.RegisterCallbackGenericService(&inference_).SetMaxReceiveMessageSize(-1);
+    // It would open every stream's window to megabytes. A stream that is being read gets 1 MiB.
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
     absl::Status clients = client_port_.Open("--listen", options_.grpc, tls(), builder);
     if (!clients.ok()) return clients;
     auto http =

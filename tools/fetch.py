@@ -163,7 +163,7 @@ def wanted_by_server(flags: list[str], environment: Mapping[str, str]) -> list[W
         const="true",
         default=environment.get("TESSERA_RANDOM_WEIGHTS", ""),
     )
-    parser.add_argument("--help", "-h", "--version", action="store_true")
+    parser.add_argument("--help", "-h", "--version", "--print-config", action="store_true")
     try:
         given, _ = parser.parse_known_args(flags)
     except argparse.ArgumentError:

@@ -120,7 +120,13 @@ void ReadMeter::PassStalled(Connection& connection) {
   if (!gets_on && Clock::now() - connection.progress_time < kStallTime) return;
   connection.progress = connection.received;
   connection.progress_time = Clock::now();
-  if (gets_on) return;
+  if (gets_on) {
+    // The link may be busy with the first windows of those that wait, which is no fault of a
+    // read's.
+    if (connection.arriving > WindowBytes(connection)) return;
+    for (Entry& entry : connection.started) entry.start_time = connection.progress_time;
+    return;
+  }
   for (Entry& entry : connection.started) entry.has_turn = false;
   for (auto& [key, turns] : connection.turns) {
     const int64_t stalled = std::exchange(turns.taken, 0);
@@ -128,10 +134,14 @@ void ReadMeter::PassStalled(Connection& connection) {
   }
 }
 
-absl::Status ReadMeter::Charge(Connection& connection) {
+int64_t ReadMeter::WindowBytes(const Connection& connection) {
   int64_t calls = std::ssize(connection.started);
   for (const auto& [key, turns] : connection.turns) calls += std::ssize(turns.waiting);
-  int64_t left = connection.arriving - calls * kStreamWindowBytes;
+  return calls * kStreamWindowBytes;
+}
+
+absl::Status ReadMeter::Charge(Connection& connection) {
+  int64_t left = connection.arriving - WindowBytes(connection);
   absl::Status status;
   for (const Entry& entry : connection.started) {
     if (!entry.upload) continue;

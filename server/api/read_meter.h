@@ -81,6 +81,8 @@ class ReadMeter {
   static void StartFirst(Entries& waiting, Connection& connection);
   static void StartWaiting(Turns& turns, int64_t most, Connection& connection);
   static void PassStalled(Connection& connection);
+  // What its calls may send before they are read.
+  static int64_t WindowBytes(const Connection& connection);
   static absl::Status Charge(Connection& connection);
   void Review(Connection& connection) const;
 

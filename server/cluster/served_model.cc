@@ -15,6 +15,8 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   model.set_takes_loras(!options.files.lora_dir.empty());
   for (const std::string& choice : Approximations(options.layout, options.precision.quantize))
     model.mutable_defaults()->add_approximations(choice);
+  if (options.files.random_weights)
+    model.mutable_defaults()->add_approximations("random-weights=true");
   v1::Limits& limits = *model.mutable_limits();
   limits.set_max_prompt_bytes(kMaxPromptBytes);
   limits.set_max_request_bytes(kMaxRequestBytes);

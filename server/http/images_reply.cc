@@ -25,14 +25,6 @@ Json FileDescription(const std::string& mime_type, int64_t width, int64_t height
           {"size", absl::StrCat(width, "x", height)}};
 }
 
-void AddSummary(const v1::Summary& summary, Json& reply) {
-  const auto list = [](const auto& texts) {
-    return std::vector<std::string>(texts.begin(), texts.end());
-  };
-  reply["warnings"] = list(summary.warnings());
-  reply["approximations"] = list(summary.settings().approximations());
-}
-
 class ImagesReply {
  public:
   ImagesReply(const ImagesOptions& options, int count) : options_(options), unsent_(count) {}
@@ -60,6 +52,11 @@ class ImagesReply {
     std::string file;
     int partial_images = 0;
   };
+
+  void AddSummary(const v1::Summary& summary, Json& reply) const {
+    reply["warnings"] = std::vector(summary.warnings().begin(), summary.warnings().end());
+    reply["approximations"] = options_.approximations;
+  }
 
   std::string Event(const char* kind, int index, const std::string& file, Json event) const {
     const std::string type =

@@ -106,7 +106,7 @@ absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model)
                                 "model ", Quoted(name), ": this server has only ", model.name())));
 }
 
-absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options,
+absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request) {
   if (absl::Status named = CheckModelName(options.model, model); !named.ok()) return named;
   if (model.task() != v1::TASK_IMAGE) {
@@ -115,6 +115,8 @@ absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options
         model.task() == v1::TASK_VIDEO ? "clips: use /api/generate" : "text: use /api/complete",
         " or gRPC, not the Images API");
   }
+  const auto& approximations = model.defaults().approximations();
+  options.approximations.assign(approximations.begin(), approximations.end());
   if (!options.is_stream || options.partial_images == 0) return absl::OkStatus();
   Order order;
   const int steps = request.has_steps() ? request.steps() : model.defaults().steps();

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 #include <absl/status/status.h>
 
@@ -17,6 +18,7 @@ struct ImagesOptions {
   bool is_stream = false;
   bool wants_urls = false;
   int partial_images = 0;
+  std::vector<std::string> approximations;  // No field of this API adds to the operator's.
 };
 
 // Checks only what validation cannot. Slow for an edit, whose mask it redraws.
@@ -26,9 +28,9 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::Genera
 // own models, which many tools cannot change.
 absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
 
-// Refuses a model that is not the one asked for or makes no pictures, and spreads the partial
-// images over the steps.
-absl::Status FitToModel(const v1::ModelInfo& model, const ImagesOptions& options,
+// Refuses a model that is not the one asked for or makes no pictures, notes its approximations, and
+// spreads the partial images over the steps.
+absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request);
 
 // Gives the field that an error starts with the name that it has in this API.

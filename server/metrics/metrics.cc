@@ -24,7 +24,12 @@ constexpr const char* kFailed = "failed";
 const std::map<absl::StatusCode, const char*> kOutcomes = {
     {absl::StatusCode::kOk, "ok"},
     {absl::StatusCode::kInvalidArgument, "invalid"},
+    {absl::StatusCode::kNotFound, "invalid"},
+    {absl::StatusCode::kAborted, "invalid"},  // A LoRA's file changed under the request.
     {absl::StatusCode::kCancelled, "cancelled"},
+    // These two are of a request that did not arrive whole.
+    {absl::StatusCode::kDeadlineExceeded, "cancelled"},
+    {absl::StatusCode::kOutOfRange, "cancelled"},
     {absl::StatusCode::kResourceExhausted, "exhausted"},
     {absl::StatusCode::kUnavailable, "unavailable"},
     {absl::StatusCode::kUnauthenticated, "unauthenticated"},

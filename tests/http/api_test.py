@@ -32,6 +32,10 @@ class Ranks(DoorTest):
         self.assertEqual(last["summary"]["settings"]["approximations"], ["quantize=fp8"])
         reply = self.client.images.generate(prompt="", size="32x32", extra_body=SETTINGS)
         self.assertEqual(reply.approximations, ["quantize=fp8"])
+        events = self.client.images.generate(
+            prompt="", size="32x32", n=2, stream=True, extra_body=SETTINGS
+        )
+        self.assertEqual([event.approximations for event in events], [["quantize=fp8"]] * 2)
 
     def test_cluster_has_places_and_load(self):
         self.send("/api/generate", ENDLESS)
@@ -95,6 +99,7 @@ class Api(DoorTest):
             with self.assertRaisesRegex(openai.NotFoundError, '"flux".* only postcard') as caught:
                 ask(model="flux")
             self.assertEqual(caught.exception.param, "model")
+        self.assertIn('tessera_requests_total{outcome="failed"} 0\n', self.server.get("/metrics"))
         expected = self.generate().data[0].b64_json
         for more in (
             {"model": ""},

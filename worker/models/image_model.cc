@@ -80,8 +80,9 @@ void RefuseUnusedLayers(const ImageModel::Part& part) {
   throw weights::ModelError(
       part.weights->origin(),
       absl::StrCat(
-          "its config.json leaves ", unused,
-          " stored parameters unused: give it the configuration that it was trained with"));
+          "its configuration leaves ", unused,
+          " stored parameters unused: give it the one that it was trained with (for a single "
+          "file, --model-config)"));
 }
 
 }  // namespace

@@ -11,10 +11,10 @@
 namespace tessera::weights {
 
 struct WeightFiles {
-  // Maps one safetensors file. A pickle is refused, with the command that converts it.
+  // Opens one safetensors file. A pickle is refused, with the command that converts it.
   static WeightFiles Open(const std::filesystem::path& file);
 
-  // Maps STEM.safetensors in a component's folder, a variant of it such as STEM.fp16.safetensors,
+  // Opens STEM.safetensors in a component's folder, a variant of it such as STEM.fp16.safetensors,
   // or the shards that an index of either lists. `prefer_fp16` settles a folder that has both of
   // those two; any other variant is taken only if it is alone.
   static WeightFiles Find(const std::filesystem::path& folder, const std::string& stem,
