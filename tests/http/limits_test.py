@@ -99,12 +99,18 @@ class Limits(DoorTest):
             self.assert_refused(upload.getresponse(), 413, words)
         self.assert_refused(self.call("/v1/images/generations", bytes(2 * MIB)), 413, str(MIB))
 
+    def has_read_all(self):
+        port = f":{int(self.server.http.rpartition(':')[2]):04X} "
+        sockets = [line for line in Path("/proc/net/tcp").read_text().splitlines() if port in line]
+        return all(line.split()[4] == "00000000:00000000" for line in sockets)
+
     def test_buffered_bodies_are_bounded_and_probes_pass_them(self):
         uploads = [self.begin_upload(32 * MIB) for _ in range(8)]
         for upload in uploads:
             upload.send(bytes(32 * MIB - 1))
             self.assertEqual(self.server.get("/healthz"), "ok\n")
-        eventually(lambda: self.call("/api/generate", bytes(MIB)).status == 429)
+        eventually(self.has_read_all)  # Or the next body could take the last upload's room.
+        self.assertEqual(self.call("/api/generate", bytes(MIB)).status, 429)
         self.assertEqual(self.call("/api/generate", bytes(9)).status, 400)
         uploads[0].close()
         eventually(lambda: self.call("/api/generate", bytes(MIB)).status == 400)
