@@ -4,8 +4,7 @@ tessera_library(common
           nccl_environment.cc partition.cc plain_text.cc secrets.cc structure.cc text.cc tiling.cc
   DEPS absl::statusor absl::strings absl::str_format absl::time ICU::uc
        nlohmann_json::nlohmann_json OpenSSL::Crypto Threads::Threads)
-set_source_files_properties(gpu_host.cc PROPERTIES
-  COMPILE_DEFINITIONS TESSERA_HAS_CUDA=$<BOOL:${TESSERA_CUDA}>)
+target_compile_definitions(tessera_common PRIVATE TESSERA_HAS_CUDA=$<BOOL:${TESSERA_CUDA}>)
 
 add_subdirectory(net)
 add_subdirectory(pictures)

@@ -24,7 +24,8 @@ class FairShare {
   // Records a grant, or with a negative `amount` a return. Checks nothing.
   void Add(const std::string& key, int64_t amount) {
     total_ += amount;
-    if ((held_[key] += amount) == 0) held_.erase(key);
+    held_[key] += amount;
+    if (held_[key] == 0) held_.erase(key);
   }
 
   int64_t capacity() const { return capacity_; }

@@ -90,7 +90,7 @@ std::string ImpossibleTensor(const weights::TensorMap& tensors, int64_t steps,
     if (!weight.isfinite().all().item<bool>()) return key;
     absl::string_view name = key;
     if (!absl::ConsumePrefix(&name, "weights/")) continue;
-    const std::string first_key = absl::StrCat("first_moment/", name);
+    std::string first_key = absl::StrCat("first_moment/", name);
     const std::string second_key = absl::StrCat("second_moment/", name);
     for (const std::string& other : {first_key, second_key}) {
       if (!tensors.contains(other) || tensors.at(other).sizes() != weight.sizes()) return other;

@@ -125,7 +125,8 @@ class DeclarationReader {
                    const std::optional<Statement>& statement, double limit) {
     if (!statement) return;
     double number = 0;
-    if (!absl::SimpleAtod(statement->value, &number) || !(number > 0 && number < limit))
+    if (!absl::SimpleAtod(statement->value, &number) || std::isnan(number) || number <= 0 ||
+        number >= limit)
       return Doubt(*statement, absl::StrCat("must be a number between 0 and ", limit));
     Amend(component, key, absl::StrFormat("%.17g", number));
   }
