@@ -99,7 +99,7 @@ absl::Status Destination::ChooseFreeNames() {
   for (const auto& [name, entry] : manifest->entries) {
     const bool is_default = name.starts_with("out-") &&
                             fs::path(name).extension() == fs::path(names_.For(0)).extension();
-    if (is_default && HoldsAFile(name) && entry.Describes(name)) made.emplace(entry.request, name);
+    if (is_default && HoldsAFile(name)) made.emplace(entry.request, name);
   }
   chosen_.resize(pictures_);
   for (int picture = 0; picture < pictures_; ++picture) {
@@ -136,8 +136,7 @@ absl::Status Destination::CheckGivenNames() {
         const absl::StatusOr<Manifest>& manifest = manifests[place];
         if (!manifest.ok()) return manifest.status();
         const auto found = manifest->entries.find(name.filename());
-        if (found != manifest->entries.end() && found->second.request == DigestOf(picture) &&
-            found->second.Describes(name)) {
+        if (found != manifest->entries.end() && found->second.request == DigestOf(picture)) {
           Existing& existing =
               existing_.try_emplace(picture, Existing{found->second}).first->second;
           ++existing.files;
@@ -246,8 +245,10 @@ absl::StatusOr<std::string> Destination::Write(int picture, const v1::Image& ima
     status = WriteNew(name, bytes);
   }
   if (status.ok() && !prompts_->empty()) {
-    status = Manifest::Add(
-        name, {DigestOf(picture), ShortDigest(bytes), image.seed(), image.width(), image.height()});
+    status = Manifest::Add(name, {DigestOf(picture), image.seed(), image.width(), image.height()});
+  } else if (status.ok() && HoldsAFile(Manifest::Beside(name))) {
+    // The name may have been a list's. The picture is safe either way.
+    Manifest::Add(name, {}).IgnoreError();
   }
   if (!status.ok()) return status;
   return name;

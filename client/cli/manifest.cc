@@ -9,15 +9,9 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/digest.h"
 #include "common/files.h"
 
 namespace tessera::cli {
-
-bool Manifest::Entry::Describes(const std::filesystem::path& file) const {
-  const absl::StatusOr<std::string> bytes = ReadBytes(file, std::numeric_limits<size_t>::max());
-  return bytes.ok() && ShortDigest(*bytes) == contents;
-}
 
 absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& manifest) {
   Manifest read;
@@ -30,7 +24,7 @@ absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& manifest) {
     Entry entry;
     std::string escaped;
     std::string name;
-    fields >> entry.request >> entry.contents >> entry.seed >> entry.width >> entry.height;
+    fields >> entry.request >> entry.seed >> entry.width >> entry.height;
     // A line that is damaged vouches for no file.
     if (std::getline(fields.ignore(), escaped, '\r') && absl::CUnescape(escaped, &name)) {
       read.entries[name] = entry;
@@ -42,8 +36,8 @@ absl::StatusOr<Manifest> Manifest::Read(const std::filesystem::path& manifest) {
 absl::Status Manifest::Add(const std::filesystem::path& file, const Entry& entry) {
   std::ofstream out(Beside(file), std::ios::app);
   // The line's end comes first, in case a full disk has cut the line before.
-  out << absl::StrCat("\n", entry.request, " ", entry.contents, " ", entry.seed, " ", entry.width,
-                      " ", entry.height, " ", absl::Utf8SafeCEscape(file.filename().string()));
+  out << absl::StrCat("\n", entry.request, " ", entry.seed, " ", entry.width, " ", entry.height,
+                      " ", absl::Utf8SafeCEscape(file.filename().string()));
   out.close();
   if (out) return absl::OkStatus();
   const std::string cause = std::generic_category().message(errno);

@@ -16,11 +16,7 @@ struct Manifest {
   static constexpr const char* kName = ".tessera-manifest";
 
   struct Entry {
-    // Whether the file still has the bytes that were noted.
-    bool Describes(const std::filesystem::path& file) const;
-
-    std::string request;  // These two are digests.
-    std::string contents;
+    std::string request = "-";  // A digest; this for a file that no list made.
     uint64_t seed = 0;
     int width = 0;
     int height = 0;

@@ -212,7 +212,7 @@ TEST(PromptLists, AnotherRequestsFileIsNeverTakenForALines) {
   EXPECT_THAT(RequestsOf(server, flags), ElementsAre(HasSubstr("red hills")));
   EXPECT_THAT(RequestsOf(server, flags), IsEmpty());
 
-  WriteFile(folder / "é\"\n0.png", "another picture");
+  RequestsOf(server, "--prompt snow --overwrite --out é\"\n0.png");
   ExpectRefused(server, flags, "0.png exists, and is not what line 1 made");
 }
 
