@@ -50,7 +50,7 @@ struct MemoryPlan {
   int64_t peak_bytes() const { return std::max({admission_bytes, step_bytes, decoding_bytes}); }
 };
 
-// Takes the largest tiles that leave a quarter of the room to other jobs and graphs, or else those
+// Takes the largest tiles that leave a tenth of the room to other jobs and graphs, or else those
 // that need least. The job fits if its peak is within the room.
 MemoryPlan PlanMemory(const StageShape& stage, const Layout& layout, const JobShape& job);
 

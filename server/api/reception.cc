@@ -7,11 +7,6 @@
 
 namespace tessera::server {
 
-Priority PriorityOf(v1::Priority priority) {
-  if (priority == v1::PRIORITY_LOW) return Priority::kLow;
-  return priority == v1::PRIORITY_HIGH ? Priority::kHigh : Priority::kNormal;
-}
-
 void Reception::Submit(Call call, v1::GenerateRequest request, const absl::Status& door) {
   loop_.Post([this, call = std::move(call), request = std::move(request), door]() mutable {
     call.held = nullptr;

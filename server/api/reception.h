@@ -9,9 +9,6 @@
 
 namespace tessera::server {
 
-// An unknown value counts as normal, until validation refuses it.
-Priority PriorityOf(v1::Priority priority);
-
 // Takes requests from any frontend to the coordinator, by way of validation. Those with pictures
 // are checked on other threads, and so many bytes of them may be held at once.
 class Reception {

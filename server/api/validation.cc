@@ -90,8 +90,7 @@ absl::Status ReadCommon(const Request& request, const v1::Limits& limits, Checke
   order.prompt = request.prompt();
   // 32 bits are all that PyTorch's CPU generator uses, and they survive JSON and JavaScript.
   order.seed = request.has_seed() ? request.seed() : absl::Uniform<uint32_t>(absl::BitGen());
-  if (request.priority() == v1::PRIORITY_LOW) order.priority = Priority::kLow;
-  if (request.priority() == v1::PRIORITY_HIGH) order.priority = Priority::kHigh;
+  order.priority = PriorityOf(request.priority());
   if (!v1::Priority_IsValid(request.priority())) {
     return Invalid("priority ", request.priority(),
                    ": must be PRIORITY_LOW, PRIORITY_NORMAL or PRIORITY_HIGH");
@@ -160,6 +159,11 @@ absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1:
   // A token has at least one byte.
   order.longest = std::min<int64_t>(context, std::ssize(order.prompt) + settings.max_tokens());
   return order;
+}
+
+Priority PriorityOf(v1::Priority priority) {
+  if (priority == v1::PRIORITY_LOW) return Priority::kLow;
+  return priority == v1::PRIORITY_HIGH ? Priority::kHigh : Priority::kNormal;
 }
 
 absl::Status CheckMemoryBeforeUploads(const v1::GenerateRequest& request,

@@ -19,6 +19,9 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
                                const std::function<bool()>& is_cancelled = nullptr);
 absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model);
 
+// An unknown value counts as normal, until Validate refuses it.
+Priority PriorityOf(v1::Priority priority);
+
 // Refuses a request with uploads that cannot fit, before they are decoded. What states no size or
 // is invalid passes; the coordinator checks every Order.
 absl::Status CheckMemoryBeforeUploads(const v1::GenerateRequest& request,

@@ -9,6 +9,7 @@
 #include "server/api/fair_executor.h"
 #include "server/api/gate.h"
 #include "server/api/reception.h"
+#include "server/api/validation.h"
 #include "server/http/errors.h"
 #include "server/http/message.h"
 

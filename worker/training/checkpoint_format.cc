@@ -17,6 +17,7 @@
 #include "worker/training/errors.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/safetensors_writer.h"
+#include "worker/weights/stored_tensor.h"
 
 namespace tessera::training {
 namespace {
@@ -33,8 +34,7 @@ constexpr const char* kLossScale = "loss_scale";
 // Contiguous and in memory, also if it is a file's. One at a time, since a file may be larger than
 // a rank's share of the memory.
 at::Tensor ValuesOf(const at::Tensor& tensor) {
-  return weights::Checkpoint::Of({.tensors = {{"values", tensor}}})
-      ->Read("values", tensor.sizes(), at::dtype(at::kFloat), {});
+  return weights::Load(tensor).to(at::kCPU, at::kFloat).contiguous();
 }
 
 // Of the other metadata, and of each tensor's name, shape and bytes.
