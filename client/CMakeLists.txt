@@ -7,7 +7,7 @@ tessera_library(cli
           cli/generate.cc cli/held_signals.cc cli/load.cc cli/manifest.cc
           cli/mp4.cc cli/output_names.cc cli/plan.cc cli/plan_flags.cc cli/progress_bar.cc
           cli/prompt_batch.cc cli/prompts_file.cc cli/request_flags.cc cli/saving.cc cli/status.cc
-  DEPS tessera_client tessera_health_proto tessera_pictures tessera_planner CLI11::CLI11 ICU::uc)
+  DEPS tessera_client tessera_health_proto tessera_flags tessera_media tessera_planner)
 
 add_executable(tessera cli/main.cc)
 target_link_libraries(tessera PRIVATE tessera_cli)

@@ -7,8 +7,8 @@
 
 #include "client/connection.h"
 #include "client/readers.h"
+#include "common/base/text.h"
 #include "common/net/grpc_status.h"
-#include "common/text.h"
 
 namespace tessera {
 namespace {

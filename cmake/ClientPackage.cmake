@@ -3,18 +3,18 @@ include(CMakePackageConfigHelpers)
 
 # One archive, of objects that the programs are made from too. They may go into a shared library.
 set_target_properties(
-  tessera_api_proto tessera_client tessera_common tessera_details_proto tessera_net
+  tessera_api_proto tessera_client tessera_base tessera_details_proto tessera_net
   PROPERTIES POSITION_INDEPENDENT_CODE ON)
 # Each of these needs an object of its own.
 set_source_files_properties(
-  common/log.cc common/text.cc common/net/channel.cc common/net/grpc_status.cc
-  TARGET_DIRECTORY tessera_common tessera_net PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+  common/base/log.cc common/base/text.cc common/net/channel.cc common/net/grpc_status.cc
+  TARGET_DIRECTORY tessera_base tessera_net PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_library(client_package STATIC
   $<TARGET_OBJECTS:tessera_client>
   $<TARGET_OBJECTS:tessera_api_proto>
   $<TARGET_OBJECTS:tessera_details_proto>
   "$<FILTER:$<TARGET_OBJECTS:tessera_net>,INCLUDE,/(channel|grpc_status)[.]cc>"
-  "$<FILTER:$<TARGET_OBJECTS:tessera_common>,INCLUDE,/(log|text)[.]cc>")
+  "$<FILTER:$<TARGET_OBJECTS:tessera_base>,INCLUDE,/(log|text)[.]cc>")
 set_target_properties(client_package PROPERTIES
   EXPORT_NAME client OUTPUT_NAME tessera_client LINKER_LANGUAGE CXX)
 target_compile_features(client_package INTERFACE cxx_std_17)

@@ -11,9 +11,13 @@ function(tessera_use_aten target)
   target_precompile_headers(${target} REUSE_FROM aten_pch)
 endfunction()
 
-# tessera_library(NAME [ATEN] SOURCES ... DEPS ...) defines the static library tessera_NAME.
+# tessera_library(NAME [ATEN] [SOURCES ...] DEPS ...) defines the static library tessera_NAME. Its
+# sources are by default all of the folder's.
 function(tessera_library name)
   cmake_parse_arguments(arg "ATEN" "" "SOURCES;DEPS" ${ARGN})
+  if(NOT arg_SOURCES)
+    file(GLOB arg_SOURCES CONFIGURE_DEPENDS *.cc)
+  endif()
   add_library(tessera_${name} STATIC ${arg_SOURCES})
   target_link_libraries(tessera_${name} PUBLIC ${arg_DEPS})
   if(arg_ATEN)

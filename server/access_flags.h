@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "common/command_line.h"
+#include "common/flags/command_line.h"
 #include "server/options.h"
 
 namespace tessera::server {

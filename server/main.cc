@@ -5,11 +5,11 @@
 #include <memory>
 #include <thread>
 
-#include "common/child_process.h"
-#include "common/command_line.h"
-#include "common/files.h"
-#include "common/log.h"
-#include "common/log_relay.h"
+#include "common/base/child_process.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
+#include "common/base/log_relay.h"
+#include "common/flags/command_line.h"
 #include "common/net/channel.h"
 #include "server/server.h"
 

@@ -2,12 +2,12 @@
 
 #include <absl/strings/str_split.h>
 
-#include "common/files.h"
-#include "common/gpu_host.h"
-#include "common/layout_flags.h"
-#include "common/model_fingerprint.h"
-#include "common/model_flags.h"
-#include "common/settings/settings.h"
+#include "common/base/files.h"
+#include "common/flags/layout_flags.h"
+#include "common/flags/model_flags.h"
+#include "common/flags/settings.h"
+#include "common/launch/gpu_host.h"
+#include "common/model_files/model_fingerprint.h"
 #include "server/access_flags.h"
 #include "server/placement_flags.h"
 

@@ -7,12 +7,12 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/environment.h"
-#include "common/installation.h"
+#include "common/base/environment.h"
+#include "common/base/installation.h"
+#include "common/base/secrets.h"
 #include "common/net/address.h"
-#include "common/secrets.h"
-#include "server/api/tls.h"
 #include "server/cluster/cluster_options.h"
+#include "server/requests/tls.h"
 
 namespace tessera::server {
 

@@ -7,8 +7,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-#include "common/planner/search.h"
-#include "common/planner/structure_json.h"
+#include "common/topology/planner/search.h"
+#include "common/topology/planner/shape_json.h"
 
 namespace tessera::server {
 namespace {

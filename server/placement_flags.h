@@ -3,8 +3,8 @@
 #include <optional>
 #include <string>
 
-#include "common/layout_flags.h"
-#include "common/precision_flags.h"
+#include "common/flags/layout_flags.h"
+#include "common/flags/precision_flags.h"
 #include "server/options.h"
 
 namespace tessera::server {

@@ -5,7 +5,7 @@
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace tessera::server {
 

@@ -11,11 +11,11 @@
 #include <absl/synchronization/notification.h>
 #include <grpcpp/grpcpp.h>
 
-#include "common/log.h"
-#include "server/api/coordination_service.h"
-#include "server/api/inference_service.h"
-#include "server/http/http_server.h"
-#include "server/http/routes.h"
+#include "common/base/log.h"
+#include "server/frontends/grpc/coordination_service.h"
+#include "server/frontends/grpc/inference_service.h"
+#include "server/frontends/http/http_server.h"
+#include "server/frontends/routes.h"
 #include "server/ready_file.h"
 
 namespace tessera::server {

@@ -2,7 +2,7 @@
 
 #include <absl/status/status.h>
 
-#include "common/blocking_queue.h"
+#include "common/base/blocking_queue.h"
 #include "server/options.h"
 
 namespace tessera::server {

@@ -2,7 +2,7 @@ find_package(GTest CONFIG REQUIRED)
 pkg_check_modules(httplib REQUIRED IMPORTED_TARGET cpp-httplib)
 include(GoogleTest)
 
-tessera_library(test_support SOURCES support/files.cc DEPS GTest::gmock tessera_common)
+tessera_library(test_support SOURCES support/files.cc DEPS GTest::gmock tessera_base)
 
 # Few programs, since each link is slow.
 function(tessera_test name)
@@ -16,23 +16,23 @@ endfunction()
 
 tessera_test(coordinator_tests
   SOURCES client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
-          common/files_test.cc common/launcher_test.cc common/layout_test.cc common/mesh_test.cc
-          common/model_fingerprint_test.cc common/model_location_test.cc common/partition_test.cc
-          common/mask_test.cc common/pictures_test.cc common/secrets_test.cc server/api/gate_test.cc
-          server/api/reception_test.cc server/api/validation_test.cc
-          server/api/anonymous_connections_test.cc server/api/fair_executor_test.cc
-          server/api/probes_test.cc server/api/wire_format_test.cc server/runtime/fair_share_test.cc
+          common/base/files_test.cc common/launch/launcher_test.cc common/topology/layout_test.cc common/topology/mesh_test.cc
+          common/model_files/model_fingerprint_test.cc common/model_files/model_location_test.cc common/topology/partition_test.cc
+          common/media/mask_test.cc common/media/image_test.cc common/base/secrets_test.cc server/requests/access_control_test.cc
+          server/requests/request_processor_test.cc server/requests/validation_test.cc
+          server/requests/anonymous_connections_test.cc server/requests/fair_executor_test.cc
+          server/requests/probes_test.cc server/frontends/grpc/wire_format_test.cc server/runtime/fair_share_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/metrics/trace_file_test.cc
           server/cluster/file_versions_test.cc server/cluster/generation_test.cc
           server/options_test.cc server/scheduler/random_events_test.cc
           server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
-  DEPS tessera_api tessera_cli tessera_pictures tessera_server_options PkgConfig::spng)
+  DEPS tessera_grpc tessera_cli tessera_media tessera_server_options PkgConfig::spng)
 
 tessera_test(client_tests
-  SOURCES client/clips_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
+  SOURCES client/videos_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
           client/saving_test.cc
-  DEPS tessera_client tessera_pictures)
+  DEPS tessera_client tessera_media)
 add_dependencies(client_tests tessera)
 
 # Apart, because its tests fork.
@@ -45,9 +45,9 @@ tessera_test(worker_tests
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
           worker/engine/memory_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
           worker/kernels/tuner_test.cc
-          worker/models/clip_tokenizer_test.cc worker/models/image_model_test.cc
-          worker/models/layers_test.cc worker/models/ltx_test.cc worker/models/t5_encoder_test.cc
-          worker/models/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
+          worker/models/tokenizers/clip_tokenizer_test.cc worker/models/diffusion_model_test.cc
+          worker/models/layers/layers_test.cc worker/models/ltx/ltx_test.cc worker/models/text_encoders/t5_encoder_test.cc
+          worker/models/tokenizers/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
           worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
           worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
           worker/tasks/autoencoder_dtype_test.cc worker/weights/declarations_test.cc
@@ -69,7 +69,7 @@ tessera_test(serving_tests
   SOURCES serving/command_line_test.cc serving/faults_test.cc serving/generate_test.cc
           serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
           serving/scheduling_test.cc serving/security_test.cc serving/tools_test.cc
-          serving/changing_files_test.cc support/pictures.cc support/test_server.cc
+          serving/changing_files_test.cc support/images.cc support/test_server.cc
   DEPS tessera_client tessera_health_proto
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)
@@ -85,7 +85,7 @@ function(tessera_python_test name file)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-target_sources(coordinator_tests PRIVATE common/gpu_host_test.cc common/nccl_environment_test.cc)
+target_sources(coordinator_tests PRIVATE common/launch/gpu_host_test.cc common/launch/nccl_environment_test.cc)
 target_sources(worker_tests PRIVATE worker/comm/first_transfers_test.cc
                worker/comm/nccl_hosts_test.cc worker/parallel/launch_order_test.cc)
 if(TESSERA_CUDA)

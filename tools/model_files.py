@@ -42,7 +42,7 @@ class Wanted:
 
 
 def is_repository_name(location: str) -> bool:
-    """As common/model_location.cc decides it."""
+    """As common/model_files/model_location.cc decides it."""
     return (
         re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location, re.ASCII) is not None
         and not location.endswith((".safetensors", ".ckpt"))

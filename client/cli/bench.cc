@@ -6,8 +6,8 @@
 #include "client/cli/commands.h"
 #include "client/cli/load.h"
 #include "client/cli/printing.h"
-#include "common/choices.h"
-#include "common/installation.h"
+#include "common/base/choices.h"
+#include "common/base/installation.h"
 
 namespace tessera::cli {
 namespace {

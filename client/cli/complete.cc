@@ -5,7 +5,7 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/printing.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace tessera::cli {
 

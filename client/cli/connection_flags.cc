@@ -5,8 +5,8 @@
 
 #include <absl/strings/ascii.h>
 
-#include "common/net/tls_flags.h"
-#include "common/secrets.h"
+#include "common/base/secrets.h"
+#include "common/flags/tls_flags.h"
 
 namespace tessera::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/command_line.h"
+#include "common/flags/command_line.h"
 #include "tessera/client.h"
 
 namespace tessera::cli {

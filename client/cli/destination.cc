@@ -8,10 +8,10 @@
 
 #include "client/cli/held_signals.h"
 #include "client/cli/mp4.h"
-#include "common/digest.h"
-#include "common/files.h"
-#include "common/limits.h"
-#include "common/pictures/pictures.h"
+#include "common/base/digest.h"
+#include "common/base/files.h"
+#include "common/base/limits.h"
+#include "common/media/image.h"
 
 namespace tessera::cli {
 namespace {

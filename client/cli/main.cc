@@ -15,8 +15,8 @@
 #include "client/cli/plan_flags.h"
 #include "client/cli/printing.h"
 #include "client/cli/request_flags.h"
-#include "common/files.h"
-#include "common/installation.h"
+#include "common/base/files.h"
+#include "common/base/installation.h"
 
 namespace tessera::cli {
 namespace {

@@ -9,7 +9,7 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace tessera::cli {
 

@@ -7,8 +7,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include "common/child_process.h"
-#include "common/files.h"
+#include "common/base/child_process.h"
+#include "common/base/files.h"
 
 namespace tessera::cli {
 namespace {

@@ -5,10 +5,10 @@
 #include <absl/strings/str_format.h>
 
 #include "client/cli/printing.h"
-#include "common/installation.h"
-#include "common/limits.h"
-#include "common/planner/search.h"
-#include "common/planner/structure_json.h"
+#include "common/base/installation.h"
+#include "common/base/limits.h"
+#include "common/topology/planner/search.h"
+#include "common/topology/planner/shape_json.h"
 
 namespace tessera::cli {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <absl/status/status.h>
 
-#include "common/model_files.h"
-#include "common/planner/costs.h"
+#include "common/model_files/model_files.h"
+#include "common/topology/planner/costs.h"
 
 namespace tessera::cli {
 

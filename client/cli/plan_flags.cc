@@ -1,7 +1,7 @@
 #include "client/cli/plan_flags.h"
 
-#include "common/limits.h"
-#include "common/model_flags.h"
+#include "common/base/limits.h"
+#include "common/flags/model_flags.h"
 
 namespace tessera::cli {
 

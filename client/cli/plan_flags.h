@@ -3,9 +3,9 @@
 #include <optional>
 
 #include "client/cli/plan.h"
-#include "common/installation.h"
-#include "common/layout_flags.h"
-#include "common/precision_flags.h"
+#include "common/base/installation.h"
+#include "common/flags/layout_flags.h"
+#include "common/flags/precision_flags.h"
 
 namespace tessera::cli {
 

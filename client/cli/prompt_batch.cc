@@ -14,7 +14,7 @@
 
 #include "client/cli/printing.h"
 #include "client/cli/progress_bar.h"
-#include "common/files.h"
+#include "common/base/files.h"
 
 namespace tessera::cli {
 namespace {

@@ -7,8 +7,8 @@
 #include <unicode/uchar.h>
 #include <unicode/unistr.h>
 
-#include "common/files.h"
-#include "common/plain_text.h"
+#include "common/base/files.h"
+#include "common/base/plain_text.h"
 
 namespace tessera::cli {
 namespace {

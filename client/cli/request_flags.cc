@@ -5,9 +5,9 @@
 
 #include <absl/cleanup/cleanup.h>
 
-#include "common/files.h"
-#include "common/layout_flags.h"
-#include "common/limits.h"
+#include "common/base/files.h"
+#include "common/base/limits.h"
+#include "common/flags/layout_flags.h"
 
 namespace tessera::cli {
 namespace {

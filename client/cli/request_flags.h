@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "common/command_line.h"
-#include "common/extent.h"
-#include "common/pictures/pictures.h"
+#include "common/base/extent.h"
+#include "common/flags/command_line.h"
+#include "common/media/image.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::cli {

@@ -7,8 +7,8 @@
 
 #include "client/cli/held_signals.h"
 #include "client/cli/mp4.h"
-#include "common/files.h"
-#include "common/pictures/animation.h"
+#include "common/base/files.h"
+#include "common/media/animation.h"
 
 namespace tessera::cli {
 

@@ -11,8 +11,8 @@
 
 #include "client/cli/commands.h"
 #include "client/cli/printing.h"
-#include "common/choices.h"
-#include "common/text.h"
+#include "common/base/choices.h"
+#include "common/base/text.h"
 
 namespace tessera::cli {
 namespace {

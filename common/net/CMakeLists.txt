@@ -1,4 +1,2 @@
-tessera_library(net
-  SOURCES address.cc channel.cc grpc_status.cc
-  DEPS tessera_common tessera_details_proto absl::cord)
+tessera_library(net DEPS tessera_base tessera_details_proto absl::cord)
 target_include_directories(tessera_net PUBLIC ${PROJECT_SOURCE_DIR}/include)

@@ -3,7 +3,7 @@
 #include <grpc/support/log.h>
 #include <grpcpp/grpcpp.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 
 namespace tessera {
 

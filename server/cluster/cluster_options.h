@@ -6,10 +6,10 @@
 
 #include <absl/time/time.h>
 
-#include "common/choices.h"
-#include "common/layout.h"
-#include "common/limits.h"
-#include "common/model_files.h"
+#include "common/base/choices.h"
+#include "common/base/limits.h"
+#include "common/model_files/model_files.h"
+#include "common/topology/layout.h"
 
 namespace tessera::server {
 

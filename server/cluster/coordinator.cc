@@ -9,9 +9,9 @@
 #include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
-#include "common/log.h"
-#include "common/model_fingerprint.h"
-#include "common/worker_environment.h"
+#include "common/base/log.h"
+#include "common/launch/worker_environment.h"
+#include "common/model_files/model_fingerprint.h"
 #include "server/cluster/served_model.h"
 
 namespace tessera::server {

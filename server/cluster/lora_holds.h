@@ -6,7 +6,7 @@
 
 #include <absl/status/status.h>
 
-#include "server/scheduler/demand.h"
+#include "server/scheduler/scheduling_info.h"
 #include "tessera/worker/v1/worker.pb.h"
 
 namespace tessera::server {

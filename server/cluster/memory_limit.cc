@@ -7,7 +7,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "common/planner/structure_json.h"
+#include "common/topology/planner/shape_json.h"
 
 namespace tessera::server {
 

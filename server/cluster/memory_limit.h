@@ -10,7 +10,7 @@
 
 #include <absl/status/status.h>
 
-#include "common/planner/memory.h"
+#include "common/topology/planner/memory.h"
 #include "server/cluster/generation.h"
 
 namespace tessera::server {

@@ -6,10 +6,10 @@
 
 #include <absl/time/time.h>
 
-#include "common/layout.h"
-#include "common/log.h"
+#include "common/base/log.h"
+#include "common/topology/layout.h"
 #include "server/runtime/outbox.h"
-#include "server/scheduler/demand.h"
+#include "server/scheduler/scheduling_info.h"
 #include "tessera/worker/v1/worker.pb.h"
 
 namespace tessera::server {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "common/approximations.h"
-#include "common/limits.h"
+#include "common/base/limits.h"
+#include "common/topology/approximations.h"
 
 namespace tessera::server {
 

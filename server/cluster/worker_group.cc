@@ -7,8 +7,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 
-#include "common/log.h"
-#include "common/worker_environment.h"
+#include "common/base/log.h"
+#include "common/launch/worker_environment.h"
 
 namespace tessera::server {
 namespace {

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "common/child_process.h"
+#include "common/base/child_process.h"
 #include "server/cluster/served_files.h"
 #include "server/cluster/worker_setup.h"
 #include "server/metrics/metrics.h"

@@ -4,8 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/nccl_environment.h"
-#include "common/worker_environment.h"
+#include "common/launch/nccl_environment.h"
+#include "common/launch/worker_environment.h"
 
 namespace tessera::server {
 

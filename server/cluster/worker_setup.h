@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "common/environment.h"
+#include "common/base/environment.h"
 #include "server/cluster/cluster_options.h"
 #include "tessera/worker/v1/worker.pb.h"
 

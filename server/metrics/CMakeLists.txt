@@ -1,4 +1,4 @@
 tessera_library(metrics
   SOURCES metrics.cc trace_file.cc
-  DEPS tessera_common tessera_worker_proto absl::status absl::str_format absl::time
+  DEPS tessera_base tessera_worker_proto absl::status absl::str_format absl::time
        PkgConfig::prometheus)

@@ -5,7 +5,7 @@
 
 #include <prometheus/text_serializer.h>
 
-#include "common/log_relay.h"
+#include "common/base/log_relay.h"
 
 namespace tessera::server {
 namespace {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "server/scheduler/demand.h"
+#include "server/scheduler/scheduling_info.h"
 
 namespace tessera::server {
 

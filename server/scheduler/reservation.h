@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "server/scheduler/demand.h"
+#include "server/scheduler/scheduling_info.h"
 
 namespace tessera::server {
 

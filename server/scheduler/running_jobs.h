@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "server/scheduler/demand.h"
+#include "server/scheduler/scheduling_info.h"
 
 namespace tessera::server {
 

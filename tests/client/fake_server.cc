@@ -7,8 +7,8 @@
 #include <google/protobuf/text_format.h>
 #include <grpcpp/server_builder.h>
 
-#include "common/child_process.h"
-#include "common/pictures/pictures.h"
+#include "common/base/child_process.h"
+#include "common/media/image.h"
 
 namespace tessera::testing {
 namespace {

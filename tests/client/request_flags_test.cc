@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "tests/support/files.h"
 
 namespace tessera::cli {

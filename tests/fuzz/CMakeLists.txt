@@ -24,14 +24,14 @@ tessera_fuzzer(safetensors
   DEPS libtorch absl::strings nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(tokenizer
-  SOURCES worker/models/added_tokens.cc worker/models/byte_pairs.cc worker/models/clip_tokenizer.cc
-          worker/models/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/input_file.cc
+  SOURCES worker/models/tokenizers/added_tokens.cc worker/models/tokenizers/byte_pairs.cc worker/models/tokenizers/clip_tokenizer.cc
+          worker/models/tokenizers/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/input_file.cc
           worker/weights/mapped_file.cc
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation
-  SOURCES common/limits.cc common/text.cc server/api/uploads.cc server/api/validation.cc
-  DEPS tessera_pictures absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
+  SOURCES common/base/limits.cc common/base/text.cc server/requests/uploads.cc server/requests/validation.cc
+  DEPS tessera_media absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
 if(TESSERA_FUZZ)
   # The messages without their services, instrumented so that the fuzzer learns the fields.
   set(protos tessera/v1/tessera tessera/worker/v1/worker)

@@ -8,9 +8,9 @@
 
 #include "tests/fuzz/require.h"
 #include "tests/support/files.h"
-#include "worker/models/byte_pairs.h"
-#include "worker/models/clip_tokenizer.h"
-#include "worker/models/gpt2_tokenizer.h"
+#include "worker/models/tokenizers/byte_pairs.h"
+#include "worker/models/tokenizers/clip_tokenizer.h"
+#include "worker/models/tokenizers/gpt2_tokenizer.h"
 #include "worker/weights/config.h"
 
 namespace tessera::testing {

@@ -4,9 +4,9 @@
 
 #include <google/protobuf/stubs/logging.h>
 
-#include "common/limits.h"
-#include "common/text.h"
-#include "server/api/validation.h"
+#include "common/base/limits.h"
+#include "common/base/text.h"
+#include "server/requests/validation.h"
 #include "tests/fuzz/require.h"
 
 namespace tessera::server {

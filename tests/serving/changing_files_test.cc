@@ -8,7 +8,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tests/support/held_address.h"
-#include "tests/support/pictures.h"
+#include "tests/support/images.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

@@ -1,8 +1,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "common/limits.h"
-#include "tests/support/pictures.h"
+#include "common/base/limits.h"
+#include "tests/support/images.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

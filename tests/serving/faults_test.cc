@@ -5,7 +5,7 @@
 #include <gmock/gmock.h>
 
 #include "tests/support/held_address.h"
-#include "tests/support/pictures.h"
+#include "tests/support/images.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

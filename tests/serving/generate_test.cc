@@ -6,8 +6,8 @@
 #include <absl/strings/str_cat.h>
 #include <gmock/gmock.h>
 
-#include "common/gpu_host.h"
-#include "tests/support/pictures.h"
+#include "common/launch/gpu_host.h"
+#include "tests/support/images.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

@@ -3,7 +3,7 @@
 #include <gmock/gmock.h>
 
 #include "common/net/grpc_status.h"
-#include "tests/support/pictures.h"
+#include "tests/support/images.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

@@ -7,8 +7,8 @@
 #include <gmock/gmock.h>
 #include <nlohmann/json.hpp>
 
-#include "common/installation.h"
-#include "common/limits.h"
+#include "common/base/installation.h"
+#include "common/base/limits.h"
 #include "tests/support/test_server.h"
 
 namespace tessera::testing {

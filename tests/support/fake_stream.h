@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "common/serial_executor.h"
+#include "common/base/serial_executor.h"
 #include "server/runtime/outbox.h"
 
 namespace tessera::testing {

@@ -7,7 +7,7 @@
 #include <absl/strings/str_replace.h>
 #include <gtest/gtest.h>
 
-#include "common/installation.h"
+#include "common/base/installation.h"
 
 namespace tessera::testing {
 

@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "tests/support/files.h"
-#include "worker/models/unet.h"
+#include "worker/models/unet/unet.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/stored_tensor.h"
 

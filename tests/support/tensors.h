@@ -6,7 +6,7 @@
 #include <ATen/ATen.h>
 #include <gtest/gtest.h>
 
-#include "worker/models/image_model.h"
+#include "worker/models/diffusion_model.h"
 
 namespace tessera::testing {
 

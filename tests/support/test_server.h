@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "common/child_process.h"
+#include "common/base/child_process.h"
 #include "common/net/channel.h"
 #include "tessera/client.h"
 #include "tessera/v1/tessera.grpc.pb.h"

@@ -4,8 +4,8 @@
 
 #include "tests/support/files.h"
 #include "worker/training/data/aspect_buckets.h"
+#include "worker/training/data/image_folder.h"
 #include "worker/training/data/order.h"
-#include "worker/training/data/picture_folder.h"
 
 namespace tessera::testing {
 namespace {

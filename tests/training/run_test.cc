@@ -4,8 +4,8 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/training/ranks/file_rendezvous.h"
 #include "worker/training/ranks/launch.h"
-#include "worker/training/ranks/meeting.h"
 #include "worker/training/trainer.h"
 
 namespace tessera::testing {

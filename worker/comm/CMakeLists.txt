@@ -1,7 +1,7 @@
 tessera_library(comm ATEN
   SOURCES c10d.cc codec.cc communicator.cc first_transfers.cc gloo.cc in_process.cc nccl_network.cc
-          nccl_peers.cc solitary.cc
-  DEPS tessera_common tessera_kernels)
+          nccl_peers.cc null_communicator.cc
+  DEPS tessera_kernels tessera_launch)
 
 if(TESSERA_CUDA)
   # Without the precompiled header, which was built without CUDA's definitions.

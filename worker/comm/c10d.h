@@ -7,7 +7,7 @@
 #include <torch/csrc/distributed/c10d/Backend.hpp>
 #include <torch/csrc/distributed/c10d/Store.hpp>
 
-#include "common/notice_board.h"
+#include "common/launch/store.h"
 #include "worker/comm/communicator.h"
 
 namespace tessera::comm {

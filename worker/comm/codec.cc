@@ -2,7 +2,7 @@
 
 #include <c10/util/accumulate.h>
 
-#include "common/layout.h"
+#include "common/topology/layout.h"
 #include "worker/kernels/ops.h"
 
 namespace tessera::comm {

@@ -4,7 +4,7 @@
 
 #include <ATen/ATen.h>
 
-#include "common/choices.h"
+#include "common/base/choices.h"
 
 namespace tessera::comm {
 

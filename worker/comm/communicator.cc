@@ -2,7 +2,7 @@
 
 #include <exception>
 
-#include "common/log.h"
+#include "common/base/log.h"
 
 namespace tessera::comm {
 

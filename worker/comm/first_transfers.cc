@@ -11,7 +11,7 @@
 #include <absl/time/time.h>
 #include <c10/util/ScopeExit.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 
 namespace tessera::comm {
 namespace {

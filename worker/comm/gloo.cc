@@ -4,7 +4,7 @@
 #include <absl/strings/str_join.h>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "worker/comm/c10d.h"
 #include "worker/comm/first_transfers.h"
 #include "worker/comm/transports.h"

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <string>
 
-#include "common/nccl_environment.h"
+#include "common/launch/nccl_environment.h"
 
 namespace tessera::comm {
 

@@ -14,8 +14,8 @@
 #include <absl/strings/str_cat.h>
 #include <nlohmann/json.hpp>
 
-#include "common/log.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/text.h"
 #include "worker/comm/nccl_network.h"
 
 namespace tessera::comm {

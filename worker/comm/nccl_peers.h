@@ -5,7 +5,7 @@
 #include <set>
 #include <string>
 
-#include "common/nccl_environment.h"
+#include "common/launch/nccl_environment.h"
 #include "worker/comm/first_transfers.h"
 
 namespace tessera::comm {

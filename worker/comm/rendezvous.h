@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "common/notice_board.h"
+#include "common/launch/store.h"
 
 namespace tessera::comm {
 

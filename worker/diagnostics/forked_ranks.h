@@ -8,7 +8,7 @@
 #include <absl/time/time.h>
 #include <nlohmann/json.hpp>
 
-#include "common/notice_board.h"
+#include "common/launch/store.h"
 
 namespace tessera::diagnostics {
 

@@ -3,7 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "worker/engine/rehearsal.h"
+#include "worker/engine/dry_run.h"
 
 namespace tessera::diagnostics {
 

@@ -6,16 +6,16 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include "common/installation.h"
-#include "common/log.h"
-#include "common/worker_environment.h"
+#include "common/base/installation.h"
+#include "common/base/log.h"
+#include "common/launch/worker_environment.h"
 #include "worker/diagnostics/forked_ranks.h"
-#include "worker/diagnostics/group_rehearsal.h"
+#include "worker/diagnostics/group_dry_run.h"
 #include "worker/diagnostics/rank_alone.h"
 #include "worker/diagnostics/self_test_report.h"
 #include "worker/diagnostics/self_test_run.h"
 #include "worker/engine/guarded.h"
-#include "worker/tasks/blueprint.h"
+#include "worker/tasks/model_spec.h"
 
 namespace tessera::diagnostics {
 namespace {

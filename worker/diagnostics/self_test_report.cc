@@ -5,7 +5,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/diagnostics/workload.h"
 
 namespace tessera::diagnostics {

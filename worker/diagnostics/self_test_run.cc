@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "worker/diagnostics/forked_ranks.h"
 #include "worker/diagnostics/workload.h"
 

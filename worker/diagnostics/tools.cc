@@ -5,13 +5,13 @@
 #include <iostream>
 #include <set>
 
-#include "common/files.h"
-#include "common/gpu_host.h"
-#include "common/installation.h"
-#include "common/layout_flags.h"
-#include "common/model_flags.h"
-#include "common/planner/structure_json.h"
-#include "common/precision_flags.h"
+#include "common/base/files.h"
+#include "common/base/installation.h"
+#include "common/flags/layout_flags.h"
+#include "common/flags/model_flags.h"
+#include "common/flags/precision_flags.h"
+#include "common/launch/gpu_host.h"
+#include "common/topology/planner/shape_json.h"
 #include "worker/diagnostics/profile.h"
 #include "worker/diagnostics/rank_alone.h"
 #include "worker/diagnostics/self_test.h"

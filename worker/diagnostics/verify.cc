@@ -10,7 +10,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "worker/diagnostics/group_rehearsal.h"
+#include "worker/diagnostics/group_dry_run.h"
 #include "worker/diagnostics/report.h"
 
 namespace tessera::diagnostics {

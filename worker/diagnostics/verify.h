@@ -2,7 +2,7 @@
 
 #include <absl/status/status.h>
 
-#include "worker/engine/rehearsal.h"
+#include "worker/engine/dry_run.h"
 
 namespace tessera::diagnostics {
 

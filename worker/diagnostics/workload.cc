@@ -2,7 +2,7 @@
 
 #include <absl/strings/str_format.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace tessera::diagnostics {
 

@@ -12,7 +12,7 @@
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 
-#include "common/gpu_host.h"
+#include "common/launch/gpu_host.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/device.h"
 

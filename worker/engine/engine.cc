@@ -11,9 +11,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "common/log.h"
-#include "common/serial_executor.h"
-#include "common/worker_environment.h"
+#include "common/base/log.h"
+#include "common/base/serial_executor.h"
+#include "common/launch/worker_environment.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/graph_transfers_check.h"
@@ -22,8 +22,8 @@
 #include "worker/engine/stage_shape.h"
 #include "worker/engine/step_loop.h"
 #include "worker/engine/tuned_kernels.h"
-#include "worker/tasks/blueprint.h"
 #include "worker/tasks/diffusion_task.h"
+#include "worker/tasks/model_spec.h"
 
 namespace tessera::engine {
 namespace {

@@ -7,7 +7,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/planner/memory.h"
+#include "common/topology/planner/memory.h"
 #include "worker/engine/messages.h"
 
 namespace tessera::tasks {

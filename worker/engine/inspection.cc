@@ -6,11 +6,11 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/engine/device.h"
 #include "worker/engine/guarded.h"
-#include "worker/tasks/blueprint.h"
 #include "worker/tasks/lora_library.h"
+#include "worker/tasks/model_spec.h"
 
 namespace tessera::engine {
 

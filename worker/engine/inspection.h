@@ -5,8 +5,8 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/model_files.h"
-#include "common/structure.h"
+#include "common/model_files/model_files.h"
+#include "common/topology/model_shape.h"
 
 namespace tessera::engine {
 

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "common/choices.h"
-#include "common/layout.h"
-#include "common/model_files.h"
+#include "common/base/choices.h"
+#include "common/model_files/model_files.h"
+#include "common/topology/layout.h"
 #include "worker/comm/rendezvous.h"
 #include "worker/tasks/lora_hold.h"
 #include "worker/tasks/request.h"

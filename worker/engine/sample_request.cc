@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <stdexcept>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace tessera::engine {
 

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/extent.h"
+#include "common/base/extent.h"
 #include "worker/tasks/request.h"
 
 namespace tessera::engine {

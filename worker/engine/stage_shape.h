@@ -1,8 +1,8 @@
 // What the planner is told of a rank and of its jobs.
 #pragma once
 
-#include "common/planner/memory.h"
-#include "worker/tasks/blueprint.h"
+#include "common/topology/planner/memory.h"
+#include "worker/tasks/model_spec.h"
 
 namespace tessera::engine {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <vector>
 
-#include "common/layout.h"
-#include "common/planner/memory.h"
+#include "common/topology/layout.h"
+#include "common/topology/planner/memory.h"
 #include "worker/engine/admission.h"
 #include "worker/engine/device.h"
 #include "worker/engine/frames.h"

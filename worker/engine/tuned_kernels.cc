@@ -9,11 +9,11 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 
-#include "common/log.h"
+#include "common/base/log.h"
 #include "worker/kernels/fused_ops.h"
 #include "worker/kernels/gpu/runtime.h"
-#include "worker/tasks/blueprint.h"
 #include "worker/tasks/diffusion_task.h"
+#include "worker/tasks/model_spec.h"
 
 namespace tessera::engine {
 namespace {

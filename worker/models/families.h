@@ -1,7 +1,7 @@
 // Each family of models is one function, which image_model.cc lists under its diffusers classes.
 #pragma once
 
-#include "worker/models/image_model.h"
+#include "worker/models/diffusion_model.h"
 
 namespace tessera::models {
 

@@ -1,3 +1,1 @@
-tessera_library(nn ATEN
-  SOURCES adapter.cc layer_factory.cc network.cc product_layers.cc stage.cc tiled_network.cc
-  DEPS tessera_kernels tessera_weights)
+tessera_library(nn ATEN DEPS tessera_kernels tessera_topology tessera_weights)

@@ -6,7 +6,7 @@
 
 #include <ATen/ATen.h>
 
-#include "common/structure.h"
+#include "common/topology/model_shape.h"
 #include "worker/kernels/methods.h"
 #include "worker/kernels/ops.h"
 #include "worker/nn/step.h"

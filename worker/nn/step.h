@@ -6,7 +6,7 @@
 
 #include <ATen/ATen.h>
 
-#include "common/extent.h"
+#include "common/base/extent.h"
 
 namespace tessera::nn {
 

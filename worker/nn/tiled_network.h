@@ -9,7 +9,7 @@
 #include <memory>
 #include <vector>
 
-#include "common/tiling.h"
+#include "common/topology/tiling.h"
 #include "worker/nn/network.h"
 
 namespace tessera::nn {

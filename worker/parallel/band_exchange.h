@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/bands.h"
-#include "common/layout.h"
+#include "common/topology/bands.h"
+#include "common/topology/layout.h"
 #include "worker/nn/step.h"
 #include "worker/parallel/stale_cache.h"
 

@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/mesh.h"
+#include "common/topology/mesh.h"
 #include "worker/comm/communicator.h"
 #include "worker/parallel/replay.h"
 

@@ -4,7 +4,7 @@
 
 #include <memory>
 
-#include "common/layout.h"
+#include "common/topology/layout.h"
 #include "worker/parallel/band_exchange.h"
 #include "worker/parallel/stage_runner.h"
 

@@ -5,9 +5,9 @@
 
 #include <absl/strings/str_format.h>
 
-#include "common/partition.h"
+#include "common/topology/partition.h"
 #include "worker/kernels/choice.h"
-#include "worker/parallel/guidance_split.h"
+#include "worker/parallel/cfg_split.h"
 #include "worker/parallel/patch.h"
 #include "worker/parallel/profile.h"
 #include "worker/parallel/tensor_layers.h"

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "common/layout.h"
+#include "common/topology/layout.h"
 #include "worker/parallel/links.h"
 #include "worker/parallel/pipeline.h"
 #include "worker/parallel/weight_shards.h"

@@ -1,7 +1,7 @@
 # A library, so that the tests can link a worker with simulated kernels.
 add_library(tessera_worker_main OBJECT conversions.cc coordinator_link.cc join.cc main.cc rank.cc)
 target_link_libraries(tessera_worker_main PUBLIC
-  tessera_diagnostics tessera_engine tessera_net tessera_settings tessera_worker_proto)
+  tessera_diagnostics tessera_engine tessera_flags tessera_worker_proto)
 
 add_executable(tessera-worker)
 target_link_libraries(tessera-worker PRIVATE tessera_worker_main)

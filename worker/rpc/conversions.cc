@@ -5,7 +5,7 @@
 
 #include <absl/time/time.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 
 namespace tessera::rpc {
 namespace {

@@ -7,9 +7,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 
-#include "common/log.h"
-#include "common/log_relay.h"
-#include "common/worker_environment.h"
+#include "common/base/log.h"
+#include "common/base/log_relay.h"
+#include "common/launch/worker_environment.h"
 
 namespace tessera::rpc {
 namespace {

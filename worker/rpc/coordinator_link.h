@@ -7,10 +7,10 @@
 
 #include <absl/time/time.h>
 
-#include "common/blocking_queue.h"
+#include "common/base/blocking_queue.h"
+#include "common/launch/store.h"
 #include "common/net/address.h"
 #include "common/net/channel.h"
-#include "common/notice_board.h"
 #include "tessera/worker/v1/worker.grpc.pb.h"
 #include "worker/rpc/conversions.h"
 

@@ -11,17 +11,17 @@
 
 #include <absl/time/clock.h>
 
-#include "common/installation.h"
-#include "common/launcher.h"
-#include "common/log.h"
-#include "common/mesh.h"
-#include "common/model_fingerprint.h"
-#include "common/model_flags.h"
-#include "common/nccl_environment.h"
-#include "common/net/tls_flags.h"
-#include "common/secrets.h"
-#include "common/settings/settings.h"
-#include "common/text.h"
+#include "common/base/installation.h"
+#include "common/base/log.h"
+#include "common/base/secrets.h"
+#include "common/base/text.h"
+#include "common/flags/model_flags.h"
+#include "common/flags/settings.h"
+#include "common/flags/tls_flags.h"
+#include "common/launch/launcher.h"
+#include "common/launch/nccl_environment.h"
+#include "common/model_files/model_fingerprint.h"
+#include "common/topology/mesh.h"
 #include "worker/rpc/rank.h"
 
 namespace tessera::rpc {

@@ -3,9 +3,9 @@
 #include <cstdlib>
 #include <exception>
 
-#include "common/environment.h"
-#include "common/log.h"
-#include "common/worker_environment.h"
+#include "common/base/environment.h"
+#include "common/base/log.h"
+#include "common/launch/worker_environment.h"
 #include "worker/diagnostics/tools.h"
 #include "worker/rpc/join.h"
 #include "worker/rpc/rank.h"

@@ -9,11 +9,11 @@
 
 #include <absl/strings/str_format.h>
 
-#include "common/gpu_host.h"
-#include "common/log.h"
-#include "common/log_relay.h"
-#include "common/planner/structure_json.h"
-#include "common/text.h"
+#include "common/base/log.h"
+#include "common/base/log_relay.h"
+#include "common/base/text.h"
+#include "common/launch/gpu_host.h"
+#include "common/topology/planner/shape_json.h"
 #include "worker/engine/engine.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"

@@ -5,7 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 #include "worker/kernels/card.h"
 
 namespace tessera::tasks {

@@ -4,9 +4,9 @@
 #include <optional>
 #include <string>
 
-#include "worker/models/image_model.h"
+#include "worker/models/diffusion_model.h"
 #include "worker/nn/tiled_network.h"
-#include "worker/tasks/image_job.h"
+#include "worker/tasks/diffusion_job.h"
 
 namespace tessera::tasks {
 

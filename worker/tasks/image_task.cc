@@ -5,7 +5,7 @@
 #include <charconv>
 #include <utility>
 
-#include "common/limits.h"
+#include "common/base/limits.h"
 
 namespace tessera::tasks {
 namespace {

@@ -5,7 +5,7 @@
 
 #include "worker/tasks/diffusion_task.h"
 #include "worker/tasks/image_inputs.h"
-#include "worker/tasks/samplers/menu.h"
+#include "worker/tasks/samplers/registry.h"
 
 namespace tessera::tasks {
 

@@ -9,7 +9,7 @@
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
-#include "common/text.h"
+#include "common/base/text.h"
 #include "worker/weights/input_file.h"
 
 namespace tessera::tasks {

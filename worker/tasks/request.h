@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/pictures/pictures.h"
-#include "common/tiling.h"
+#include "common/media/image.h"
+#include "common/topology/tiling.h"
 
 namespace tessera::tasks {
 

@@ -10,7 +10,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "worker/models/image_model.h"
+#include "worker/models/diffusion_model.h"
 #include "worker/tasks/request.h"
 
 namespace tessera::tasks {

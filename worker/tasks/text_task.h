@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/models/text_model.h"
+#include "worker/models/gpt2/text_model.h"
 #include "worker/tasks/task.h"
 
 namespace tessera::tasks {

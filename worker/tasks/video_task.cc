@@ -1,7 +1,7 @@
 #include "worker/tasks/video_task.h"
 
-#include "common/limits.h"
-#include "worker/tasks/image_job.h"
+#include "common/base/limits.h"
+#include "worker/tasks/diffusion_job.h"
 
 namespace tessera::tasks {
 namespace {

@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "worker/training/lessons/lesson.h"
+#include "worker/training/tasks/training_task.h"
 
 namespace tessera::training {
 

@@ -5,7 +5,7 @@
 
 #include <absl/time/clock.h>
 
-#include "common/files.h"
+#include "common/base/files.h"
 #include "worker/training/errors.h"
 #include "worker/training/rank.h"
 #include "worker/training/ranks/stop_request.h"

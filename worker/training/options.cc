@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "common/gpu_host.h"
-#include "common/installation.h"
-#include "common/layout_flags.h"
-#include "common/model_flags.h"
-#include "common/settings/settings.h"
+#include "common/base/installation.h"
+#include "common/flags/layout_flags.h"
+#include "common/flags/model_flags.h"
+#include "common/flags/settings.h"
+#include "common/launch/gpu_host.h"
 
 namespace tessera::training {
 namespace {

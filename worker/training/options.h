@@ -9,11 +9,11 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/choices.h"
-#include "common/extent.h"
-#include "common/mesh.h"
-#include "common/model_files.h"
+#include "common/base/choices.h"
+#include "common/base/extent.h"
+#include "common/model_files/model_files.h"
 #include "common/net/address.h"
+#include "common/topology/mesh.h"
 #include "worker/training/ranks/schedule.h"
 
 namespace tessera::training {

@@ -5,18 +5,18 @@
 #include <ATen/Parallel.h>
 #include <absl/strings/str_join.h>
 
-#include "common/gpu_host.h"
-#include "common/installation.h"
-#include "common/nccl_environment.h"
+#include "common/base/installation.h"
+#include "common/launch/gpu_host.h"
+#include "common/launch/nccl_environment.h"
 #include "worker/training/checkpoint_file.h"
 #include "worker/training/disk_space.h"
 #include "worker/training/errors.h"
-#include "worker/training/lessons/outputs.h"
 #include "worker/training/ranks/stop_request.h"
 #include "worker/training/report/console.h"
 #include "worker/training/report/metrics_port.h"
 #include "worker/training/report/streams.h"
 #include "worker/training/report/tensor_memory.h"
+#include "worker/training/tasks/outputs.h"
 
 namespace tessera::training {
 namespace {

@@ -5,9 +5,9 @@
 
 #include "worker/engine/device.h"
 #include "worker/training/options.h"
+#include "worker/training/ranks/file_rendezvous.h"
 #include "worker/training/ranks/launch.h"
-#include "worker/training/ranks/meeting.h"
-#include "worker/training/ranks/team.h"
+#include "worker/training/ranks/process_groups.h"
 
 namespace tessera::training {
 

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <utility>
 
-#include "common/structure.h"
+#include "common/topology/model_shape.h"
 #include "worker/training/errors.h"
 #include "worker/training/random.h"
 #include "worker/training/report/tensor_memory.h"

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "worker/training/data/order.h"
-#include "worker/training/lessons/lesson.h"
 #include "worker/training/ranks/optimizer.h"
+#include "worker/training/tasks/training_task.h"
 
 namespace tessera::training {
 

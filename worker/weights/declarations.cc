@@ -11,7 +11,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 
-#include "common/model_location.h"
+#include "common/model_files/model_location.h"
 #include "worker/weights/checkpoint.h"
 #include "worker/weights/yaml_file.h"
 

@@ -4,7 +4,7 @@
 
 #include <absl/strings/strip.h>
 
-#include "common/model_location.h"
+#include "common/model_files/model_location.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 

@@ -7,7 +7,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/model_location.h"
+#include "common/model_files/model_location.h"
 #include "worker/weights/declarations.h"
 #include "worker/weights/folder_source.h"
 #include "worker/weights/input_file.h"

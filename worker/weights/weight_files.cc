@@ -11,7 +11,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
-#include "common/model_location.h"
+#include "common/model_files/model_location.h"
 #include "worker/weights/config.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"

@@ -7,8 +7,8 @@
 
 #include <gmock/gmock.h>
 
-#include "common/blocking_queue.h"
-#include "common/worker_environment.h"
+#include "common/base/blocking_queue.h"
+#include "common/launch/worker_environment.h"
 #include "server/cluster/worker_group.h"
 #include "tests/support/eventually.h"
 #include "tests/support/fake_stream.h"

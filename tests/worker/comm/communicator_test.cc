@@ -8,9 +8,9 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/child_process.h"
-#include "common/files.h"
-#include "common/nccl_environment.h"
+#include "common/base/child_process.h"
+#include "common/base/files.h"
+#include "common/launch/nccl_environment.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"

@@ -1,5 +1,5 @@
 // The planner's figures against the peaks that a rank's allocator counts.
-#include "common/planner/memory.h"
+#include "common/topology/planner/memory.h"
 
 #include <unistd.h>
 
@@ -9,7 +9,7 @@
 #include <c10/util/ScopeExit.h>
 #include <gtest/gtest.h>
 
-#include "common/blocking_queue.h"
+#include "common/base/blocking_queue.h"
 #include "tests/support/files.h"
 #include "worker/engine/counting_allocator.h"
 #include "worker/engine/engine.h"

@@ -9,7 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
 #include "tests/worker/kernels/simulator/launches.h"
-#include "worker/engine/rehearsal.h"
+#include "worker/engine/dry_run.h"
 
 namespace tessera::testing {
 namespace {

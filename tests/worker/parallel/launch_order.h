@@ -7,7 +7,7 @@
 
 #include <c10/core/InferenceMode.h>
 
-#include "common/serial_executor.h"
+#include "common/base/serial_executor.h"
 #include "worker/comm/communicator.h"
 
 namespace tessera::testing {

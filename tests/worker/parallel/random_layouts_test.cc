@@ -6,8 +6,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "common/partition.h"
-#include "common/planner/costs.h"
+#include "common/topology/partition.h"
+#include "common/topology/planner/costs.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/launch_order.h"
 #include "tests/worker/parallel/test_rank.h"

@@ -8,7 +8,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
-#include "worker/tasks/samplers/menu.h"
+#include "worker/tasks/samplers/registry.h"
 #include "worker/weights/stored_tensor.h"
 
 namespace tessera::testing {

@@ -3,7 +3,7 @@
 #include <ATen/CPUGeneratorImpl.h>
 #include <gmock/gmock.h>
 
-#include "worker/models/gpt2.h"
+#include "worker/models/gpt2/gpt2.h"
 #include "worker/tasks/samplers/tokens.h"
 #include "worker/tasks/text_stream.h"
 

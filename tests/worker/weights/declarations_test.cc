@@ -5,7 +5,7 @@
 #include <absl/strings/str_replace.h>
 #include <gmock/gmock.h>
 
-#include "common/model_files.h"
+#include "common/model_files/model_files.h"
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
 #include "tests/support/tensors.h"

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/extent.h"
-#include "common/pictures/pictures.h"
+#include "common/base/extent.h"
+#include "common/media/image.h"
 
 namespace tessera::training {
 

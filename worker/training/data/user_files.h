@@ -4,9 +4,9 @@
 #include <filesystem>
 #include <string>
 
-#include "common/limits.h"
-#include "common/pictures/pictures.h"
-#include "common/plain_text.h"
+#include "common/base/limits.h"
+#include "common/base/plain_text.h"
+#include "common/media/image.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 

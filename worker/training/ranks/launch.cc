@@ -9,10 +9,10 @@
 
 #include <absl/strings/numbers.h>
 
-#include "common/blocking_queue.h"
-#include "common/child_process.h"
-#include "common/mesh.h"
-#include "common/secrets.h"
+#include "common/base/blocking_queue.h"
+#include "common/base/child_process.h"
+#include "common/base/secrets.h"
+#include "common/topology/mesh.h"
 #include "worker/training/errors.h"
 #include "worker/training/ranks/stop_request.h"
 #include "worker/training/report/streams.h"

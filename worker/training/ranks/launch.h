@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "common/environment.h"
-#include "common/launcher.h"
+#include "common/base/environment.h"
+#include "common/launch/launcher.h"
 
 namespace tessera::training {
 

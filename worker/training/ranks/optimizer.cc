@@ -7,7 +7,7 @@
 
 #include <c10/core/GradMode.h>
 
-#include "common/structure.h"
+#include "common/topology/model_shape.h"
 #include "worker/training/layers/autograd.h"
 
 namespace tessera::training {

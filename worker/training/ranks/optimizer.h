@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "worker/training/layers/parameter.h"
-#include "worker/training/ranks/team.h"
+#include "worker/training/ranks/process_groups.h"
 #include "worker/weights/checkpoint.h"
 
 namespace tessera::training {

@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/choices.h"
+#include "common/base/choices.h"
 
 namespace tessera::training {
 

@@ -15,9 +15,9 @@
 
 #include <absl/time/clock.h>
 
-#include "common/blocking_queue.h"
-#include "common/files.h"
-#include "common/log.h"
+#include "common/base/blocking_queue.h"
+#include "common/base/files.h"
+#include "common/base/log.h"
 #include "worker/training/ranks/stop_request.h"
 
 namespace tessera::training {

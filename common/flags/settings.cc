@@ -1,0 +1,291 @@
+#include "common/flags/settings.h"
+
+#include <algorithm>
+#include <filesystem>
+#include <functional>
+#include <iostream>
+#include <numeric>
+#include <set>
+#include <tuple>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
+#include <absl/strings/strip.h>
+#include <toml++/toml.h>
+
+#include "common/base/files.h"
+#include "common/base/text.h"
+#include "common/flags/command_line.h"
+
+namespace tessera {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr absl::string_view kVariablePrefix = "TESSERA_";
+
+struct Setting {
+  std::string value;
+  std::string origin;  // Empty for the command line.
+};
+using Settings = std::map<std::string, Setting>;  // By the flag's name, without its dashes.
+
+[[noreturn]] void Refuse(const std::string& origin, const std::string& reason) {
+  throw CLI::ValidationError(origin, reason);
+}
+
+std::string AsFlagName(absl::string_view key) {
+  return absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
+}
+
+size_t EditDistance(const std::string& a, const std::string& b) {
+  std::vector<size_t> row(b.size() + 1);
+  std::iota(row.begin(), row.end(), 0);
+  for (const char letter : a) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j < row.size(); ++j) {
+      const size_t replaced = std::exchange(diagonal, row[j]) + (letter == b[j - 1] ? 0 : 1);
+      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
+    }
+  }
+  return row.back();
+}
+
+class Flags {
+ public:
+  explicit Flags(const CLI::App& app) {
+    for (const CLI::Option* option : app.get_options()) by_name_[option->get_lnames()[0]] = option;
+    by_name_.erase("help");
+  }
+
+  bool Has(const std::string& name) const { return by_name_.contains(name); }
+  bool IsSwitch(const std::string& name) const {
+    return by_name_.at(name)->get_expected_min() == 0;
+  }
+  bool Excludes(const std::string& name, const std::string& other) const {
+    return std::ranges::count(by_name_.at(name)->get_excludes(), by_name_.at(other)) > 0;
+  }
+  // A switch that is set to false, which only keeps the lower sources from turning it on.
+  bool IsOff(const std::string& name, const std::string& value) const {
+    bool on = true;
+    return IsSwitch(name) && absl::SimpleAtob(value, &on) && !on;
+  }
+  // As --help shows it, such as FILE.
+  std::string TypeOf(const std::string& name) const {
+    const std::string with_checks = by_name_.at(name)->get_type_name();
+    return with_checks.substr(0, with_checks.find(':'));
+  }
+
+  // A path in a configuration file is from that file's folder. A model that is not there may be
+  // ORG/NAME.
+  std::string Resolved(const std::string& name, const std::string& value,
+                       const fs::path& folder) const {
+    const std::string type = TypeOf(name);
+    const size_t start = type == "NAME=MODEL" ? value.find('=') + 1 : 0;
+    const fs::path path = folder / value.substr(start);
+    const bool is_path =
+        type == "FILE" || type == "DIR" ||
+        (type.ends_with("MODEL") && (fs::exists(path) || std::ranges::count(value, '/') != 1));
+    return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
+  }
+
+  // A name that holds the other, as max-batch-size does max-batch, counts as close to it.
+  std::string Nearest(const std::string& name) const {
+    const auto distance = [&](const auto& entry) {
+      const std::string& known = entry.first;
+      const size_t edits = EditDistance(name.substr(0, 64), known);
+      const bool holds = absl::StrContains(name, known) || absl::StrContains(known, name);
+      return std::pair(holds ? std::min<size_t>(edits, 2) : edits, edits);
+    };
+    return std::ranges::min_element(by_name_, {}, distance)->first;
+  }
+
+ private:
+  std::map<std::string, const CLI::Option*> by_name_;
+};
+
+std::string TextOf(const toml::node& node, const std::string& origin,
+                   const std::function<std::string(const std::string&)>& resolve) {
+  if (const auto* text = node.as_string()) return resolve(text->get());
+  if (const auto* number = node.as_integer()) return absl::StrCat(number->get());
+  if (const auto* number = node.as_floating_point()) return absl::StrFormat("%.15g", number->get());
+  if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
+  if (!node.is_array()) Refuse(origin, "must be a text, a number, true, false or a list of them");
+  std::vector<std::string> items;
+  for (const toml::node& item : *node.as_array()) items.push_back(TextOf(item, origin, resolve));
+  return absl::StrJoin(items, ",");
+}
+
+Settings FromFile(const fs::path& file, const Flags& flags) {
+  const auto place = [&](const toml::source_region& where) {
+    return absl::StrCat(file.string(), ", line ", where.begin.line);
+  };
+  toml::table table;
+  try {
+    table = toml::parse(ValueOrThrow(ReadText(file), "--config"));
+  } catch (const toml::parse_error& error) {
+    Refuse(place(error.source()),
+           absl::StrCat("is not TOML, which has lines like `dtype = \"fp16\"`: ",
+                        std::string(error.description())));
+  }
+  Settings settings;
+  for (const auto& [key, node] : table) {
+    const std::string given(key.str());
+    const std::string name = AsFlagName(given);
+    const std::string origin = place(key.source());
+    if (node.is_table()) Refuse(origin, "[" + given + "]: keys stand by themselves, in no table");
+    if (name == "config") Refuse(origin, "one file cannot name another");
+    if (!flags.Has(name)) {
+      Refuse(origin, "there is no key " + given + "; did you mean " + flags.Nearest(name) + "?");
+    }
+    const std::string value = TextOf(node, origin, [&](const std::string& text) {
+      return flags.Resolved(name, text, file.parent_path());
+    });
+    if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
+  }
+  return settings;
+}
+
+// Other programs have variables with this prefix too, so only a near miss is taken for a mistake.
+Settings FromEnvironment(const Environment& environment, const Flags& flags) {
+  constexpr size_t kMostTypos = 2;
+  Settings settings;
+  for (const auto& [variable, value] : environment) {
+    if (!absl::StartsWith(variable, kVariablePrefix)) continue;
+    const std::string name = AsFlagName(variable.substr(kVariablePrefix.size()));
+    std::string nearest = flags.Nearest(name);
+    bool is_near = EditDistance(name, nearest) <= std::min(kMostTypos, name.size() / 4);
+    for (const std::string& other :
+         {name + "-file", std::string(absl::StripSuffix(name, "-file"))}) {
+      if (flags.Has(other)) std::tie(nearest, is_near) = std::pair(other, true);
+    }
+    if (flags.Has(name)) {
+      // An empty one is as if unset, but not where that could turn a guard off.
+      if (value.empty() && flags.TypeOf(name) != "FILE") continue;
+      settings[name] = {std::string(absl::StripAsciiWhitespace(value)), variable};
+    } else if (is_near) {
+      Refuse(variable,
+             absl::StrCat("there is no such setting; did you mean ", kVariablePrefix,
+                          absl::AsciiStrToUpper(absl::StrReplaceAll(nearest, {{"-", "_"}})), "?"));
+    }
+  }
+  return settings;
+}
+
+struct Arguments {
+  Settings settings;               // The values of a repeated flag are joined by commas.
+  std::vector<std::string> words;  // For CLI11, to which a switch that is off would count as given.
+  bool print = false;
+};
+
+Arguments ReadArguments(const std::vector<std::string>& arguments, const Flags& flags) {
+  Arguments read;
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& word = arguments[i];
+    if (word == "--print-config") {
+      read.print = true;
+      continue;
+    }
+    read.words.push_back(word);
+    if (!word.starts_with("--") || word == "--help" || word == "--version") continue;
+    const std::pair<std::string, std::string> parts =
+        absl::StrSplit(word.substr(2), absl::MaxSplits('=', 1));
+    auto [name, value] = parts;
+    if (!flags.Has(name)) {
+      Refuse("--" + name, "there is no such flag; did you mean --" + flags.Nearest(name) + "?");
+    }
+    if (flags.IsOff(name, value)) read.words.pop_back();
+    if (!flags.IsSwitch(name) && !absl::StrContains(word, '=') && i + 1 < arguments.size()) {
+      value = read.words.emplace_back(arguments[++i]);
+    }
+    const auto [entry, is_first] = read.settings.insert({name, {value}});
+    if (!is_first) absl::StrAppend(&entry->second.value, ",", value);
+  }
+  return read;
+}
+
+// Adds those of `lower` that `settings` neither has nor excludes.
+void MergeBelow(Settings lower, const Flags& flags, Settings& settings) {
+  for (const auto& higher : settings) {
+    if (flags.IsOff(higher.first, higher.second.value)) continue;
+    std::erase_if(lower,
+                  [&](const auto& each) { return flags.Excludes(higher.first, each.first); });
+  }
+  settings.merge(lower);
+}
+
+std::vector<std::string> AsArguments(const std::string& name, const Setting& setting,
+                                     const Flags& flags) {
+  if (!flags.IsSwitch(name)) return {"--" + name, setting.value};
+  bool on = false;
+  if (!absl::SimpleAtob(setting.value, &on))
+    Refuse(setting.origin, name + " must be true or false");
+  return on ? std::vector{"--" + name} : std::vector<std::string>();
+}
+
+// The flags of `arguments` as a configuration file, with each one's origin in a comment.
+void PrintConfig(const std::vector<std::string>& arguments, const Settings& sources,
+                 const Flags& flags) {
+  for (const auto& [name, setting] : ReadArguments(arguments, flags).settings) {
+    if (name == "config") continue;
+    const std::string& origin = sources.at(name).origin;
+    std::cout << (flags.IsSwitch(name) ? toml::table{{name, true}}
+                                       : toml::table{{name, AsUtf8(setting.value)}})
+              << "  # " << (origin.empty() ? "command line" : OneLine(origin)) << '\n';
+  }
+}
+
+// `message`, with the origin of each flag that it names and that the command line lacks.
+std::string WithOrigins(const std::string& message, const Settings& settings) {
+  const std::set<std::string> words = absl::StrSplit(message, absl::ByAnyChar(" :,;"));
+  std::string before;
+  std::string after;
+  for (const auto& [name, setting] : settings) {
+    const std::string flag = "--" + name;
+    if (setting.origin.empty() || !words.contains(flag)) continue;
+    if (message.starts_with(flag + " ") || message.starts_with(flag + ":")) {
+      before = setting.origin + ": ";
+    } else {
+      absl::StrAppend(&after, " (", flag, " is from ", setting.origin, ")");
+    }
+  }
+  return before + message + after;
+}
+
+}  // namespace
+
+absl::StatusOr<bool> ParseSettings(CLI::App& app, const std::vector<std::string>& arguments,
+                                   const Environment& environment) try {
+  app.add_option("--config", "A TOML file of flags, as in max-batch = 8")->type_name("FILE");
+  const Flags flags(app);
+  app.add_flag("--print-config")
+      ->description("Print the flags in force and where each is from, and exit");
+  Arguments given = ReadArguments(arguments, flags);
+  Settings& settings = given.settings;
+  MergeBelow(FromEnvironment(environment, flags), flags, settings);
+  if (settings.contains("config")) {
+    MergeBelow(FromFile(settings["config"].value, flags), flags, settings);
+  }
+  std::vector<std::string> all;
+  for (const auto& [name, setting] : settings) {
+    if (setting.origin.empty()) continue;
+    std::ranges::copy(AsArguments(name, setting, flags), std::back_inserter(all));
+  }
+  all.insert(all.end(), given.words.begin(), given.words.end());
+  if (given.print) {
+    PrintConfig(all, settings, flags);
+    if (absl::Status status = FlushOutput(); !status.ok()) return status;
+    return false;
+  }
+
+  absl::StatusOr<bool> proceed = ParseCommandLine(app, all);
+  if (!absl::IsInvalidArgument(proceed.status())) return proceed;
+  return absl::InvalidArgumentError(WithOrigins(std::string(proceed.status().message()), settings));
+} catch (const CLI::ValidationError& error) {
+  return absl::InvalidArgumentError(error.what());
+}
+
+}  // namespace tessera

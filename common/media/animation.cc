@@ -1,0 +1,68 @@
+#include "common/media/animation.h"
+
+#include <cmath>
+#include <memory>
+
+#include <absl/cleanup/cleanup.h>
+#include <absl/strings/str_cat.h>
+#include <webp/encode.h>
+#include <webp/mux.h>
+
+#include "common/base/limits.h"
+#include "common/media/codecs.h"
+#include "common/media/image.h"
+
+namespace tessera::pictures {
+namespace {
+
+bool AddFrame(WebPAnimEncoder* encoder, const Raster& frame, int milliseconds, int quality) {
+  WebPConfig config;
+  WebPPicture picture;
+  if (WebPConfigInit(&config) == 0 || WebPPictureInit(&picture) == 0) return false;
+  const absl::Cleanup freer = [&] { WebPPictureFree(&picture); };
+  config.quality = static_cast<float>(quality);
+  picture.use_argb = 1;  // The encoder would convert anything else, with a loss.
+  picture.width = static_cast<int>(frame.extent.width);
+  picture.height = static_cast<int>(frame.extent.height);
+  const auto* rgb = reinterpret_cast<const uint8_t*>(frame.pixels.data());
+  return WebPPictureImportRGB(&picture, rgb, 3 * picture.width) != 0 &&
+         WebPAnimEncoderAdd(encoder, &picture, milliseconds, &config) != 0;
+}
+
+}  // namespace
+
+absl::StatusOr<std::string> EncodeAnimatedWebp(const std::vector<std::string>& frames,
+                                               int frame_rate, int quality) {
+  if (frames.empty() || frame_rate <= 0) {
+    return absl::InvalidArgumentError("an animation needs frames, and a frame rate above 0");
+  }
+  // Each start is rounded by itself, so that 24 frames a second do not become 23.8.
+  const auto start_of = [&](size_t frame) {
+    return static_cast<int>(std::lround(1e3 * static_cast<double>(frame) / frame_rate));
+  };
+  std::unique_ptr<WebPAnimEncoder, void (*)(WebPAnimEncoder*)> encoder(nullptr,
+                                                                       WebPAnimEncoderDelete);
+  const auto failure = [&] {
+    return absl::InternalError(absl::StrCat(
+        "WebP: ", encoder ? WebPAnimEncoderGetError(encoder.get()) : "cannot start an animation"));
+  };
+  for (size_t i = 0; i < frames.size(); ++i) {
+    const absl::StatusOr<Raster> frame = DecodeRgb(frames[i], kMaxPixels);
+    if (!frame.ok()) return frame.status();
+    if (i == 0) {
+      encoder.reset(WebPAnimEncoderNew(static_cast<int>(frame->extent.width),
+                                       static_cast<int>(frame->extent.height), nullptr));
+    }
+    if (!encoder || !AddFrame(encoder.get(), *frame, start_of(i), quality)) return failure();
+  }
+  WebPData file = {};
+  const absl::Cleanup freer = [&] { WebPDataClear(&file); };
+  if (WebPAnimEncoderAdd(encoder.get(), nullptr, start_of(frames.size()), nullptr) == 0 ||
+      WebPAnimEncoderAssemble(encoder.get(), &file) == 0) {
+    return failure();
+  }
+  return WebpWithSettings({reinterpret_cast<const char*>(file.bytes), file.size},
+                          SettingsOfPng(frames[0]));
+}
+
+}  // namespace tessera::pictures

@@ -1,0 +1,18 @@
+#pragma once
+
+#include <cstdint>
+
+#include <absl/status/statusor.h>
+
+#include "common/media/codecs.h"
+
+namespace tessera::pictures {
+
+enum class MaskRegion : uint8_t { kWhite, kTransparent };
+
+// Which part of a mask its author meant. Editors mark it with white, on black or on a clear layer,
+// or by erasing it from a copy of the image or from a sheet. Where the pixels could be read both
+// ways, the error says how to save the mask.
+absl::StatusOr<MaskRegion> RegionOfMask(const StoredPicture& mask);
+
+}  // namespace tessera::pictures

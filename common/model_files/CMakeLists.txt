@@ -1,0 +1,1 @@
+tessera_library(model_files DEPS tessera_base)

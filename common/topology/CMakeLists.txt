@@ -1,0 +1,3 @@
+tessera_library(topology DEPS tessera_base)
+
+add_subdirectory(planner)

@@ -1,0 +1,48 @@
+#include "common/topology/layout.h"
+
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/topology/partition.h"
+
+namespace tessera {
+
+absl::Status Layout::Validate() const {
+  const std::string given = absl::StrCat("--parallel ", mesh.ToString());
+  if (mesh.patch > 1 && mesh.tensor > 1) {
+    Mesh bands = mesh;
+    bands.patch *= std::exchange(bands.tensor, 1);
+    Mesh slices = mesh;
+    slices.tensor *= std::exchange(slices.patch, 1);
+    return absl::InvalidArgumentError(
+        absl::StrCat(given, ": patch and tensor both split the inside of a layer; use ",
+                     bands.ToString(), " or ", slices.ToString()));
+  }
+  if (shard_weights && mesh.cfg * mesh.patch == 1) {
+    return absl::InvalidArgumentError(
+        "--shard-weights: no two workers of a group hold the same weights; add cfg=2 or patch=2 "
+        "to --parallel");
+  }
+  if (split_scheme != SplitScheme::kRow && patch_mode != PatchMode::kNaive) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("--split-scheme ", Spell(split_scheme, kSplitSchemes),
+                     ": bands that exchange activations are rows; add --patch-mode naive"));
+  }
+  return CheckPartition(partition, mesh.pipeline);
+}
+
+absl::Status Layout::CheckQuantize(Quantize quantize) const {
+  if (quantize == Quantize::kNone || !shard_weights) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "--shard-weights: a shard has one dtype, and --quantize fp8 (or --dtype fp8) has several; "
+      "use fp16 or bf16 alone, or split the weights with pipeline or tensor");
+}
+
+int64_t WireBytes(Wire wire, int64_t values, int64_t bytes_per_value) {
+  if (wire == Wire::kNone) return values * bytes_per_value;
+  const int64_t groups = (values + kWireGroup - 1) / kWireGroup;
+  return groups * 2 * int64_t{sizeof(float)} + (values * static_cast<int>(wire) + 7) / 8;
+}
+
+}  // namespace tessera

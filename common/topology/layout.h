@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "common/base/choices.h"
+#include "common/topology/mesh.h"
+
+namespace tessera {
+
+// All that decides how the workers share a model. See docs/parallelism.md.
+struct Layout {
+  Mesh mesh;
+  PatchMode patch_mode = PatchMode::kFullSync;
+  SplitScheme split_scheme = SplitScheme::kRow;
+  int warmup_steps = 4;
+  int comm_checkpoint = 32;
+  std::string partition = "parameters";
+  int micro_batches = 0;  // 0 for as many as there are stages.
+  Wire wire = Wire::kNone;
+  bool shard_weights = false;
+  TensorScope tensor_scope = TensorScope::kAll;
+
+  // Refuses what cannot work with any model, giving the reason and a layout that would. What
+  // depends on the model is for ChooseStages.
+  absl::Status Validate() const;
+  absl::Status CheckQuantize(Quantize quantize) const;
+
+  int micro_batch_count() const { return micro_batches > 0 ? micro_batches : mesh.pipeline; }
+  bool is_displaced() const {
+    return mesh.patch > 1 && patch_mode != PatchMode::kFullSync && patch_mode != PatchMode::kNaive;
+  }
+  // Other layouts' transfers count on every segment running in every step.
+  bool can_skip_segments() const { return mesh.pipeline * mesh.patch == 1 && !shard_weights; }
+  bool IsWarmUp(int step) const { return is_displaced() && step <= warmup_steps; }
+  bool SplitsColumns(int step) const {
+    return mesh.patch > 1 && patch_mode == PatchMode::kNaive &&
+           (split_scheme == SplitScheme::kColumn ||
+            (split_scheme == SplitScheme::kAlternate && step % 2 == 1));
+  }
+  // Rows may share a micro-batch only at steps of the same phase.
+  int PhaseOf(int step) const { return IsWarmUp(step) || SplitsColumns(step) ? 1 : 0; }
+};
+
+// Quantised values share a minimum and a scale, both fp32, in groups of this many.
+inline constexpr int64_t kWireGroup = 256;
+
+// The bytes that one row of `values` values takes on the wire.
+int64_t WireBytes(Wire wire, int64_t values, int64_t bytes_per_value);
+
+}  // namespace tessera

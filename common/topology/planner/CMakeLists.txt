@@ -1,0 +1,1 @@
+tessera_library(planner DEPS tessera_model_files tessera_topology)

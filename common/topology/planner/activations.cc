@@ -1,0 +1,193 @@
+#include "common/topology/planner/activations.h"
+
+#include <algorithm>
+#include <vector>
+
+#include "common/topology/tiling.h"
+
+namespace tessera::planner {
+namespace {
+
+using LayerKind = LayerShape::Kind;
+
+int64_t CountOf(const SegmentShape& segment, LayerKind kind) {
+  return std::ranges::count(segment.layers, kind, &LayerShape::kind);
+}
+
+// The most that segment `index` holds beside what it reads, its output included.
+int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
+  const SegmentShape& segment = network.segments[index];
+  const Backend& backend = pass.backend;
+  const ValueShape& input = network.value(index);
+  const int64_t width = segment.output.channels;
+  const bool has_norm = CountOf(segment, LayerKind::kGroupNorm) > 0;
+  const bool has_timestep = std::ranges::count(segment.layers, false, &LayerShape::per_pixel) > 0;
+  const bool upsamples = input.level > segment.output.level;
+  const bool is_narrow = backend.value_bytes < 4;
+  const int64_t joined = has_norm && segment.skip != kNoValue
+                             ? input.channels + network.value(segment.skip).channels
+                             : 0;
+  const int64_t shortcut = std::max(joined, input.channels) == width ? 0 : width;
+
+  int64_t most = pass.BytesOf(segment.output);
+  for (const LayerShape& whole : segment.layers) {
+    if (!whole.per_pixel) continue;
+    const bool stays_whole = whole.in_attention && pass.tensor_scope == TensorScope::kFeedForward;
+    const int ranks = stays_whole ? 1 : pass.tensor_ranks;
+    const LayerShape layer = whole.Sliced(0, ranks);
+    int64_t channels = 0;  // For each pixel of the output.
+    int64_t beside = 0;    // In bytes.
+    if (layer.kind == LayerKind::kGroupNorm) {
+      // An inner one reads a convolution's result, and shifts it by any timestep. With moments from
+      // elsewhere, a CPU works on two copies in fp32.
+      const bool widens = backend.is_cpu && is_narrow && pass.in_bands;
+      const int64_t copies = layer.role != Role::kInner ? 1 : has_timestep ? 3 : 2;
+      channels = layer.in * (copies + (widens ? 4 : 0));
+    } else if (layer.kind == LayerKind::kConv) {
+      const bool pads = pass.in_bands || (layer.stride > 1 && layer.top_padding == 0);
+      const int64_t copies = (has_norm || upsamples ? 1 : 0) + (pads ? 1 : 0);
+      channels = layer.in * layer.stride * layer.stride * copies + layer.out;
+      if (!has_norm && !upsamples) channels += layer.out;  // An activation.
+      if (layer.role == Role::kContracting) channels += shortcut;
+      if (backend.unfolds) channels += layer.in * layer.kernel * layer.kernel;
+      if (backend.is_cpu) beside = 2 * layer.parameters() * backend.value_bytes;  // Reordered.
+    } else if (layer.kind == LayerKind::kLinear) {
+      // A feed-forward layer's residuals and input, and its product before and after activation.
+      const bool expands = layer.role == Role::kExpanding && !layer.in_attention;
+      channels = expands ? 3 * width + 2 * layer.out : layer.in + layer.out;
+    } else if (layer.kind == LayerKind::kSelfAttention) {
+      channels = 2 * width + 5 * layer.out;
+      // Every band's keys and values, which a CPU also packs for the transfer.
+      if (pass.in_bands) {
+        beside = pass.rows * pass.whole.AtLevel(input.level).pixels() * 2 * layer.out *
+                 backend.value_bytes * (backend.is_cpu && pass.rows > 1 ? 2 : 1);
+      }
+    } else if (layer.kind == LayerKind::kRmsNorm && (!backend.is_fused || ranks > 1)) {
+      channels = width + 3 * layer.in + layer.out * (is_narrow ? 7 : 3);
+    }
+    most = std::max(most, pass.BytesOf({joined + channels, segment.output.level}) + beside);
+  }
+  // Rotary embeddings, which are complex numbers of fp32.
+  if (CountOf(segment, LayerKind::kRmsNorm) > 0)
+    most += pass.BytesOf(segment.output) / backend.value_bytes * 4;
+  return most;
+}
+
+}  // namespace
+
+int64_t StageBytes(const NetworkShape& network, SegmentRange range, const Pass& pass) {
+  std::vector<int> last_reader(range.end + 1, -1);
+  for (int i = range.begin; i < range.end; ++i) {
+    last_reader[i] = i;
+    if (const ValueId skip = network.segments[i].skip; skip != kNoValue) last_reader[skip] = i;
+  }
+  for (const ValueId id : network.OutputsOf(range)) last_reader[id] = range.end;
+  int64_t held = 0;
+  for (const ValueId id : network.InputsOf(range)) {
+    held += pass.BytesOf(network.value(id));
+    last_reader[id] = range.end;  // The caller has it too.
+  }
+  int64_t most = 0;
+  for (int i = range.begin; i < range.end; ++i) {
+    most = std::max(most, held + SegmentBytes(network, i, pass));
+    held += pass.BytesOf(network.segments[i].output);
+    for (const ValueId read : {i, network.segments[i].skip}) {
+      if (read == kNoValue || last_reader[read] != i) continue;
+      held -= pass.BytesOf(network.value(read));
+      last_reader[read] = -1;
+    }
+  }
+  return most;
+}
+
+int64_t TiledBytes(const NetworkShape& network, const Pass& pass, int64_t tile_values) {
+  int64_t most = 0;
+  for (const auto& [range, rows, margins] : PlanTiles(network, pass.part, tile_values)) {
+    const int64_t input = pass.BytesOf(network.value(range.begin));
+    if (rows == 0) {
+      most = std::max(most, input + SegmentBytes(network, range.begin, pass));
+      continue;
+    }
+    const auto with_margins = [&](int64_t height, int64_t margin) {
+      Pass wider = pass;
+      wider.part.height = std::min(pass.whole.height, height + 2 * margin);
+      return wider;
+    };
+    const int64_t widened =
+        with_margins(pass.part.height, margins.front()).BytesOf(network.value(range.begin));
+    if (pass.in_bands) most = std::max(most, 2 * widened);
+    for (int i = range.begin; i < range.end; ++i) {
+      // A tile's input is cut from the last segment's output, which had a wider margin.
+      Pass tile =
+          with_margins(std::min(rows, pass.part.height), margins[std::max(0, i - range.begin - 1)]);
+      // Its norms are like a band's.
+      tile.in_bands = pass.in_bands || (pass.backend.is_cpu && pass.backend.value_bytes < 4);
+      most = std::max(most, widened + pass.BytesOf(network.value(range.end)) +
+                                tile.BytesOf(network.value(i)) + SegmentBytes(network, i, tile));
+    }
+  }
+  return most;
+}
+
+int64_t StreamedBytes(const NetworkShape& network, const Pass& pass, int64_t frames,
+                      int64_t tile_values, int64_t frame_bytes) {
+  constexpr int64_t kDepth = 3;  // A convolution reads so many frames, side by side.
+  int64_t history = 0;
+  // Outputs whose later tiles wait: every upsampler's, and one other where the video ends.
+  int64_t upsampled = 0;
+  int64_t flushed = 0;
+  int64_t most = 0;
+  int64_t count = FramesAtLevel(frames, network.input.time_level);  // In a tile.
+  for (int i = 0; i < network.output_id(); ++i) {
+    const SegmentShape& segment = network.segments[i];
+    const ValueShape& input = network.value(i);
+    const ValueShape& output = segment.output;
+    // In channels of one frame of the input.
+    int64_t held = count * input.channels;
+    int64_t peak = 0;
+    const bool is_tiled = count < FramesAtLevel(frames, input.time_level);
+    for (const LayerShape& layer : segment.layers) {
+      if (layer.kind != LayerKind::kConv) continue;
+      const int64_t in = layer.in / kDepth;
+      history += pass.BytesOf({(kDepth - 1) * in, input.level});
+      held += count * in;
+      // The frame that it held back comes out at the end.
+      count = std::min(count + 1, FramesAtLevel(frames, input.time_level));
+      const int64_t copies = (pass.in_bands ? 2 : 1) + (pass.backend.unfolds ? 9 : 0);
+      held += count * layer.out;
+      peak = std::max({peak, held + (count + kDepth - 1) * in + count * copies * layer.in,
+                       held + count * layer.out});
+    }
+    // Residuals wait for the frames that are held back.
+    if (is_tiled && CountOf(segment, LayerKind::kConv) > 1) history += 2 * pass.BytesOf(output);
+    most = std::max(most, upsampled + flushed + pass.BytesOf({peak, input.level}));
+
+    const int doublings = input.time_level - output.time_level;
+    const int64_t made = std::min(count << doublings, FramesAtLevel(frames, output.time_level));
+    const int64_t frame_values = pass.whole.AtLevel(output.level).pixels() * output.channels;
+    count = std::clamp<int64_t>(tile_values / frame_values, 1, made);
+    if (i + 1 == network.output_id()) {
+      most =
+          std::max(most, upsampled + flushed + made * pass.BytesOf(output) + count * frame_bytes);
+    }
+    const int64_t waiting = count < made ? made * pass.BytesOf(output) : 0;
+    upsampled += doublings * waiting;
+    if (doublings == 0) flushed = std::max(flushed, waiting);
+  }
+  return history + most;
+}
+
+int64_t StaleCacheBytes(const NetworkShape& network, SegmentRange range, const Pass& pass) {
+  constexpr int64_t kHalos = 4;  // To and from each neighbour.
+  int64_t values = 0;
+  for (int i = range.begin; i < range.end; ++i) {
+    const Extent whole = pass.whole.AtLevel(network.segments[i].output.level);
+    for (const LayerShape& layer : network.segments[i].layers) {
+      if (layer.kind == LayerKind::kSelfAttention) values += 2 * layer.out * whole.pixels();
+      if (layer.kind == LayerKind::kConv) values += kHalos * layer.in * layer.stride * whole.width;
+    }
+  }
+  return pass.rows * values * pass.backend.value_bytes;
+}
+
+}  // namespace tessera::planner

@@ -1,0 +1,236 @@
+#include "common/topology/planner/memory.h"
+
+#include <functional>
+#include <tuple>
+#include <utility>
+
+#include "common/topology/bands.h"
+
+namespace tessera::planner {
+namespace {
+
+constexpr int64_t kFloatBytes = 4;
+constexpr int64_t kColours = 3;
+
+class JobMemory {
+ public:
+  JobMemory(const StageShape& stage, const Layout& layout, const JobShape& job)
+      : stage_(stage),
+        layout_(layout),
+        job_(job),
+        latent_(DenoiserExtent(job.size, job.frames, stage.decoder.input)),
+        rows_(job.is_guided && stage.denoiser.context_tokens > 0 && layout.mesh.cfg == 1 ? 2 : 1) {}
+
+  int64_t Admitting(int64_t tile_values) const {
+    // The text encoders, and the rows' keys and values before they are packed.
+    constexpr int64_t kTextTensors = 24;
+    const NetworkShape& denoiser = stage_.denoiser;
+    int64_t most = kTextTensors * denoiser.context_tokens * denoiser.context_channels * kFloatBytes;
+    const int64_t image = job_.size.pixels() * kColours * kFloatBytes;
+    const auto embed = [&](const NetworkShape& network, const Backend& backend, int64_t images) {
+      if (!is_first() || network.segments.empty()) return;
+      const int64_t pass = TiledBytes(network, {backend, job_.size, job_.size}, tile_values);
+      // An upload is converted and scaled through two more images.
+      most = std::max({most, images * image + pass, (images + 2) * image});
+    };
+    if (job_.has_image) embed(stage_.encoder, stage_.vae_backend, job_.has_mask ? 3 : 1);
+    for (const std::string& name : job_.controls) {
+      if (stage_.hint_embedders.contains(name))
+        embed(stage_.hint_embedders.at(name), stage_.backend, 1);
+    }
+    return Allowing(most + LatentBytes() + 2 * TextBytes() + HintBytes() + GatheredWeightBytes());
+  }
+
+  int64_t Stepping(int64_t decoder_tile_values) const {
+    const NetworkShape& denoiser = stage_.denoiser;
+    const Pass pass = DenoiserPass();
+    int64_t held = LatentBytes() + 2 * TextBytes() + HintBytes();
+    int64_t stale = StaleCacheBytes(denoiser, stage_.range, pass);
+    int64_t network = StageBytes(denoiser, stage_.range, pass);
+    if (job_.caches_steps) held += 2 * pass.BytesOf(denoiser.value(denoiser.DeepSegments().end));
+
+    int64_t sent = 0;
+    for (const ValueId id : denoiser.OutputsOf(stage_.range))
+      sent += pass.BytesOf(denoiser.value(id));
+    if (!job_.controls.empty()) {
+      int64_t taps = 0;
+      int64_t largest = 0;
+      for (const Inlet inlet : denoiser.inlets) {
+        const int64_t bytes = pass.BytesOf(denoiser.value(denoiser.ValueAt(inlet)));
+        if (is_first() || stage_.range.Holds(inlet.segment)) taps += bytes;
+        if (is_first() && !stage_.range.Holds(inlet.segment)) sent += bytes;
+        largest = std::max(largest, bytes);
+      }
+      int64_t steering = 0;
+      for (const NetworkShape* control : Controls()) {
+        const SegmentRange all = {0, control->output_id()};
+        const int64_t input = pass.rows * WholeBytes(control->input);
+        const int64_t sums = job_.controls.size() > 1 ? taps : 0;
+        steering = std::max(steering,
+                            2 * input + std::max(sums + StageBytes(*control, all, pass), 2 * taps));
+        stale += StaleCacheBytes(*control, all, pass);
+      }
+      network += taps + largest;
+      // Each network's graph keeps its outputs, and the next has a copy of its inputs.
+      network = stage_.backend.is_cpu ? std::max(network, steering) : network + steering + taps;
+    }
+    // A send's tensors are let go some sends later.
+    if (layout_.mesh.pipeline > 1) held += layout_.mesh.pipeline * sent;
+    if (layout_.is_displaced()) {
+      // A CPU packs what is on its way, and a codec keeps what has been delivered.
+      const bool has_copy = stage_.backend.is_cpu || layout_.wire != Wire::kNone;
+      held += stale * rows_ / pass.rows * (has_copy ? 2 : 1);
+    }
+    network += GatheredWeightBytes() + 2 * rows_ * WholeBytes(denoiser.output());
+    if (!job_.has_previews) return Allowing(held + network);
+    // A graph keeps its memory between steps.
+    const int64_t preview = Decoding(PreviewSize(), 1, decoder_tile_values);
+    return Allowing(held +
+                    (stage_.backend.is_cpu ? std::max(network, preview) : network + preview));
+  }
+
+  // The job's rows are gone by then.
+  int64_t Decoding(int64_t tile_values) const {
+    return Allowing(LatentBytes() + Decoding(job_.size, job_.frames, tile_values));
+  }
+
+ private:
+  bool is_first() const { return stage_.range.begin == 0; }
+
+  // For what the arithmetic leaves out, and for a GPU allocator's partly used blocks.
+  int64_t Allowing(int64_t bytes) const {
+    return stage_.workspace_bytes + bytes + bytes / (stage_.backend.is_cpu ? 20 : 6);
+  }
+
+  // One row's, at level 0.
+  int64_t WholeBytes(const ValueShape& value) const {
+    return latent_.pixels() * value.channels * stage_.backend.value_bytes;
+  }
+
+  // With the sampler's history and its noise.
+  int64_t LatentBytes() const {
+    const int64_t copies = is_first() ? 6 : 3;
+    return copies * latent_.pixels() * stage_.decoder.input.channels * kFloatBytes;
+  }
+
+  std::vector<const NetworkShape*> Controls() const {
+    std::vector<const NetworkShape*> networks;
+    for (const std::string& name : job_.controls) {
+      if (is_first() && stage_.controls.contains(name))
+        networks.push_back(&stage_.controls.at(name));
+    }
+    return networks;
+  }
+
+  int64_t HintBytes() const {
+    int64_t bytes = 0;
+    for (const NetworkShape* control : Controls()) bytes += WholeBytes(control->input);
+    return bytes;
+  }
+
+  // The keys and values of the rows' prompts.
+  int64_t TextBytes() const {
+    int64_t channels = 0;
+    const auto add = [&](const NetworkShape& network, SegmentRange range) {
+      for (int i = range.begin; i < range.end; ++i) {
+        for (const LayerShape& layer : network.segments[i].layers)
+          if (layer.kind == LayerShape::Kind::kCrossAttention) channels += 2 * layer.out;
+      }
+    };
+    add(stage_.denoiser, stage_.range);
+    for (const NetworkShape* control : Controls()) add(*control, {0, control->output_id()});
+    return rows_ * stage_.denoiser.context_tokens * channels * stage_.backend.value_bytes;
+  }
+
+  // Of the running segment and the next.
+  int64_t GatheredWeightBytes() const {
+    int64_t most = 0;
+    for (int i = stage_.range.begin; layout_.shard_weights && i < stage_.range.end; ++i)
+      most = std::max(most, stage_.denoiser.segments[i].parameters());
+    return 2 * most * stage_.backend.value_bytes;
+  }
+
+  Pass DenoiserPass() const {
+    const Mesh& mesh = layout_.mesh;
+    const int deepest = stage_.denoiser.deepest_level();
+    Extent part = Bands(latent_, deepest, mesh.patch).Tallest();
+    if (layout_.SplitsColumns(/*step=*/1)) {
+      const Extent columns = Bands(latent_.Transposed(), deepest, mesh.patch).Tallest();
+      if (columns.pixels() > part.pixels()) part = columns;
+    }
+    return {.backend = stage_.backend,
+            .whole = latent_,
+            .part = part,
+            .in_bands = mesh.patch > 1 && layout_.patch_mode != PatchMode::kNaive,
+            .rows = layout_.micro_batch_count() > 1 ? 1 : rows_,
+            .tensor_ranks = mesh.tensor,
+            .tensor_scope = layout_.tensor_scope};
+  }
+
+  // No less than tasks::ImageJob's.
+  Extent PreviewSize() const {
+    const ValueShape& latent = stage_.decoder.input;
+    if (latent.time_level > 0) return job_.size;
+    constexpr int64_t kLongestSide = 32;
+    const Extent small = job_.size.AtLevel(latent.level + 2);
+    return {std::min(small.height, kLongestSide) << latent.level,
+            std::min(small.width, kLongestSide) << latent.level};
+  }
+
+  int64_t Decoding(Extent size, int64_t frames, int64_t tile_values) const {
+    if (stage_.range.end < stage_.denoiser.output_id()) return 0;
+    const NetworkShape& decoder = stage_.decoder;
+    const int ranks = layout_.mesh.group_size() / layout_.mesh.pipeline;
+    const Pass pass = {stage_.vae_backend, size, Bands(size, decoder.input.level, ranks).Tallest(),
+                       ranks > 1};
+    // A frame as it is gathered, in fp32, and in bytes, beside the one whose file is being made.
+    const int64_t frame_bytes =
+        size.pixels() * kColours * ((ranks > 1 ? pass.backend.value_bytes : 0) + kFloatBytes + 2);
+    if (decoder.input.time_level > 0)
+      return StreamedBytes(decoder, pass, frames, tile_values, frame_bytes);
+    return std::max(TiledBytes(decoder, pass, tile_values),
+                    pass.BytesOf(decoder.output()) + frame_bytes);
+  }
+
+  const StageShape& stage_;
+  const Layout& layout_;
+  const JobShape& job_;
+  Extent latent_;
+  int64_t rows_;  // On one rank.
+};
+
+// Tries `first`, and then from `next` down to `least`. Returns the tile's values and their bytes.
+std::pair<int64_t, int64_t> ChooseTiles(int64_t first, int64_t next, int64_t least,
+                                        int64_t room_bytes,
+                                        const std::function<int64_t(int64_t)>& bytes_of) {
+  std::pair<int64_t, int64_t> best = {first, bytes_of(first)};
+  for (int64_t values = next; values > least && best.second > room_bytes / 10 * 9; values /= 2) {
+    // Smaller tiles take longer, which a slight saving is not worth unless it makes the job fit.
+    const int64_t bytes = bytes_of(values);
+    const int64_t worth = best.second > room_bytes ? 0 : best.second / 10;
+    if (bytes < best.second - worth) best = {values, bytes};
+  }
+  return best;
+}
+
+}  // namespace
+
+MemoryPlan PlanMemory(const StageShape& stage, const Layout& layout, const JobShape& job) {
+  const JobMemory memory(stage, layout, job);
+  // A VAE's values have from a fraction of one to this many for each pixel.
+  constexpr int64_t kMostChannels = 256;
+  const int64_t largest = kMostChannels * job.size.pixels();
+  const int64_t least = job.size.pixels() / 16;
+  const bool is_video = stage.decoder.input.time_level > 0;
+  MemoryPlan plan;
+  std::tie(plan.encoder_tile_values, plan.admission_bytes) =
+      ChooseTiles(kUntiled, largest, least, stage.room_bytes,
+                  [&](int64_t values) { return memory.Admitting(values); });
+  std::tie(plan.decoder_tile_values, plan.decoding_bytes) =
+      ChooseTiles(is_video ? kVideoTileValues : kUntiled, is_video ? kVideoTileValues / 2 : largest,
+                  least, stage.room_bytes, [&](int64_t values) { return memory.Decoding(values); });
+  plan.step_bytes = memory.Stepping(plan.decoder_tile_values);
+  return plan;
+}
+
+}  // namespace tessera::planner

@@ -1,0 +1,80 @@
+#include "common/topology/planner/search.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera::planner {
+namespace {
+
+std::vector<Mesh> MeshesOf(int devices) {
+  std::vector<Mesh> meshes;
+  for (int cfg = 1; cfg <= 2; ++cfg) {
+    for (int pipeline = 1; cfg * pipeline <= devices; ++pipeline) {
+      for (int inner = 1; cfg * pipeline * inner <= devices; ++inner) {
+        if (devices % (cfg * pipeline * inner) != 0) continue;
+        const int replica = devices / (cfg * pipeline * inner);
+        meshes.push_back({replica, cfg, pipeline, inner, 1});
+        if (inner > 1) meshes.push_back({replica, cfg, pipeline, 1, inner});
+      }
+    }
+  }
+  return meshes;
+}
+
+}  // namespace
+
+bool Fits(const Forecast& forecast, const Hardware& hardware) {
+  return static_cast<double>(forecast.peak_bytes) <= hardware.memory_bytes;
+}
+
+absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, const Layout& base,
+                                                  const Workload& workload,
+                                                  const Hardware& hardware) {
+  std::vector<Forecast> forecasts;
+  absl::Status refusal;
+  for (const Mesh& mesh : MeshesOf(hardware.devices)) {
+    for (const bool sharded : {false, true}) {
+      if (base.shard_weights && !sharded) continue;
+      Layout layout = base;
+      layout.mesh = mesh;
+      layout.shard_weights = sharded;
+      const absl::Status valid = layout.Validate();
+      const auto forecast = valid.ok() ? MakeForecast(model, layout, workload, hardware) : valid;
+      // That this mesh is invalid says less than why a valid one cannot be had.
+      if (valid.ok() || refusal.ok()) refusal = forecast.status();
+      if (forecast.ok()) forecasts.push_back(*forecast);
+    }
+  }
+  if (forecasts.empty()) return refusal;
+  const auto badness = [&](const Forecast& forecast) {
+    return std::tuple(Fits(forecast, hardware) ? 0 : forecast.peak_bytes, forecast.seconds);
+  };
+  std::stable_sort(forecasts.begin(), forecasts.end(),
+                   [&](const Forecast& a, const Forecast& b) { return badness(a) < badness(b); });
+  return forecasts;
+}
+
+std::string FlagsOf(const Layout& layout) {
+  const Mesh& mesh = layout.mesh;
+  std::string flags = "--parallel " + (mesh.size() == 1 ? "replica=1" : mesh.ToString());
+  if (mesh.patch > 1)
+    absl::StrAppend(&flags, " --patch-mode ", Spell(layout.patch_mode, kPatchModes));
+  const auto add_unless_default = [&](const char* flag, auto Layout::*field, const auto& text) {
+    if (layout.*field != Layout().*field) absl::StrAppend(&flags, " ", flag, " ", text);
+  };
+  add_unless_default("--split-scheme", &Layout::split_scheme,
+                     Spell(layout.split_scheme, kSplitSchemes));
+  add_unless_default("--warmup-steps", &Layout::warmup_steps, layout.warmup_steps);
+  add_unless_default("--comm-checkpoint", &Layout::comm_checkpoint, layout.comm_checkpoint);
+  add_unless_default("--partition", &Layout::partition, layout.partition);
+  add_unless_default("--micro-batches", &Layout::micro_batches, layout.micro_batches);
+  add_unless_default("--tensor-scope", &Layout::tensor_scope,
+                     Spell(layout.tensor_scope, kTensorScopes));
+  add_unless_default("--wire", &Layout::wire, Spell(layout.wire, kWires));
+  if (layout.shard_weights) flags += " --shard-weights";
+  return flags;
+}
+
+}  // namespace tessera::planner

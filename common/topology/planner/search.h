@@ -1,0 +1,21 @@
+#pragma once
+
+#include <vector>
+
+#include "common/topology/planner/costs.h"
+
+namespace tessera::planner {
+
+bool Fits(const Forecast& forecast, const Hardware& hardware);
+
+// Every layout of `hardware.devices` workers that can work, with the mesh and the sharding of
+// `base` varied and the rest of it kept. The best comes first: of those that fit in memory the
+// quickest for one picture, and then the others, smallest first.
+absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, const Layout& base,
+                                                  const Workload& workload,
+                                                  const Hardware& hardware);
+
+// The flags that make a server take this layout.
+std::string FlagsOf(const Layout& layout);
+
+}  // namespace tessera::planner

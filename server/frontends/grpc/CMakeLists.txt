@@ -1,0 +1,1 @@
+tessera_library(grpc DEPS tessera_health_proto tessera_reflection_proto tessera_requests ZLIB::ZLIB)

@@ -1,0 +1,64 @@
+#include "server/frontends/grpc/coordination_service.h"
+
+#include <memory>
+#include <utility>
+
+#include "server/frontends/grpc/call_metadata.h"
+
+namespace tessera::server {
+namespace {
+
+class WorkerReactor final
+    : public grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage> {
+ public:
+  WorkerReactor(EventLoop& loop, Coordinator& coordinator, bool has_token)
+      : loop_(loop),
+        coordinator_(coordinator),
+        outbox_(std::make_shared<Outbox<wire::CoordinatorMessage>>(this)) {
+    if (has_token) {
+      StartRead(&message_);
+    } else {
+      outbox_->Finish(absl::UnauthenticatedError("the worker's token is not this server's"));
+    }
+  }
+
+  // The coordinator may finish the stream at any time, so no task refers to the reactor.
+  void OnReadDone(bool ok) override {
+    loop_.Post([ok, &coordinator = coordinator_, outbox = outbox_, inbox = inbox_,
+                is_first = std::exchange(is_first_, false),
+                message = std::move(message_)]() mutable {
+      if (*inbox) {
+        (*inbox)(ok ? &message : nullptr);
+      } else if (ok && is_first) {
+        absl::StatusOr<WorkerInbox> attached = coordinator.Attach(message.hello(), outbox);
+        if (!attached.ok()) return outbox->Finish(attached.status());
+        *inbox = *std::move(attached);
+      }
+      if (!ok) outbox->Finish(absl::AbortedError("the worker hung up"));
+    });
+    message_ = {};
+    if (ok) StartRead(&message_);
+  }
+
+  void OnWriteDone(bool ok) override { outbox_->OnWriteDone(ok); }
+  void OnDone() override { delete this; }
+
+ private:
+  EventLoop& loop_;
+  Coordinator& coordinator_;
+  const WorkerOutbox outbox_;
+  const std::shared_ptr<WorkerInbox> inbox_ = std::make_shared<WorkerInbox>();  // The loop's.
+  bool is_first_ = true;
+  wire::WorkerMessage message_;
+};
+
+}  // namespace
+
+grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* CoordinationService::Attach(
+    grpc::CallbackServerContext* context) {
+  const bool has_token = token_.NameOf(MetadataOf(*context, "authorization")).has_value();
+  if (has_token) port_.MarkAuthenticated(port_.SocketOf(*context));
+  return new WorkerReactor(loop_, coordinator_, has_token);
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,27 @@
+#include "server/frontends/http/field_reader.h"
+
+#include <nlohmann/json.hpp>
+
+namespace tessera::server {
+
+absl::StatusOr<FormFields> FieldsOfJson(const std::string& text) {
+  nlohmann::json object;
+  try {
+    object = nlohmann::json::parse(text);
+  } catch (const nlohmann::json::exception& error) {
+    constexpr size_t kLongestReason = 200;
+    return Invalid("the body is not JSON: ",
+                   OneLine(std::string(error.what()).substr(0, kLongestReason)));
+  }
+  if (!object.is_object()) return Invalid("the body must be a JSON object");
+  FormFields fields;
+  for (const auto& [name, value] : object.items()) {
+    if (value.is_structured())
+      return Invalid("parameter ", Quoted(name), ": this server takes no lists or objects");
+    if (!value.is_null())
+      fields[name] = value.is_string() ? value.get<std::string>() : value.dump();
+  }
+  return fields;
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,79 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+
+#include "common/base/text.h"
+#include "server/frontends/http/message.h"
+#include "server/requests/checks.h"
+
+namespace tessera::server {
+
+// The members of a flat JSON object as a form would have them, without those that are null.
+absl::StatusOr<FormFields> FieldsOfJson(const std::string& text);
+
+// Takes fields out one by one, and remembers the first fault.
+class FieldReader {
+ public:
+  explicit FieldReader(FormFields fields) : fields_(std::move(fields)) {}
+
+  void Check(const absl::Status& status) { status_.Update(status); }
+
+  std::optional<std::string> Bytes(const std::string& name) {
+    auto field = fields_.extract(name);
+    return field ? std::optional(std::move(field.mapped())) : std::nullopt;
+  }
+
+  std::optional<std::string> Text(const std::string& name) {
+    std::optional<std::string> text = Bytes(name);
+    if (text && AsUtf8(*text) != *text) Check(Invalid(name, ": must be in UTF-8"));
+    return text;
+  }
+
+  // In lower case, without spaces around it.
+  std::string Word(const std::string& name, const std::string& fallback) {
+    return absl::AsciiStrToLower(absl::StripAsciiWhitespace(Bytes(name).value_or(fallback)));
+  }
+
+  // The first is the default.
+  std::string Choice(const std::string& name, std::initializer_list<const char*> choices) {
+    std::string choice = Word(name, *choices.begin());
+    Check(CheckChoice(name, choice, std::vector<std::string>(choices.begin(), choices.end())));
+    return choice;
+  }
+
+  template <typename T>
+  std::optional<T> Number(const std::string& name) {
+    const std::optional<std::string> text = Bytes(name);
+    if (!text) return std::nullopt;
+    T number = 0;
+    if constexpr (std::is_integral_v<T>) {
+      if (absl::SimpleAtoi(*text, &number)) return number;
+      Check(Invalid(name, " ", Quoted(*text), ": must be a whole number",
+                    std::is_signed_v<T> ? " of up to 9 digits" : " from 0 to 2^64 - 1"));
+    } else {
+      if (absl::SimpleAtof(*text, &number)) return number;
+      Check(Invalid(name, " ", Quoted(*text), ": must be a number"));
+    }
+    return std::nullopt;
+  }
+
+  // A field that has not been taken is a fault too.
+  absl::Status Finish() const {
+    if (fields_.empty() || !status_.ok()) return status_;
+    return Invalid("unknown parameter ", Quoted(fields_.begin()->first));
+  }
+
+ private:
+  FormFields fields_;
+  absl::Status status_;
+};
+
+}  // namespace tessera::server

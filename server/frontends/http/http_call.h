@@ -1,0 +1,126 @@
+#pragma once
+
+#include <atomic>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "server/frontends/http/errors.h"
+#include "server/frontends/http/message.h"
+#include "server/requests/access_control.h"
+#include "server/requests/fair_executor.h"
+#include "server/requests/request_processor.h"
+#include "server/requests/validation.h"
+
+namespace tessera::server {
+
+// How a route words the coordinator's stream.
+template <typename Response>
+struct Wording {
+  // What each message adds to the reply's body, which may be nothing.
+  std::function<std::string(const Response&)> render;
+  // Events from the first message on, or else one JSON text at the end.
+  bool is_stream = true;
+  std::function<absl::Status(const absl::Status&)> reword = std::identity();
+};
+
+// What a reactor is to gRPC: carries one call's messages to its HTTP client, each once the one
+// before has been taken, and cancels the call if the client goes.
+template <typename Request, typename Response>
+class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>> {
+ public:
+  // Messages are rendered by `writers`.
+  HttpCall(std::string id, Gate::Pass pass, Reception& reception, FairExecutor& writers)
+      : id_(std::move(id)), pass_(std::move(pass)), reception_(reception), writers_(writers) {}
+
+  Request& request() { return request_; }
+
+  // Once the body is there. Has `parse` fill in the request, here and now unless there is an
+  // `executor`, and passes its outcome to `submit`, which must lead to Submit. A request that is
+  // refused already, or whose client has gone by then, is not parsed.
+  void Read(HttpBody body, std::shared_ptr<HttpReply> reply, FairExecutor* executor,
+            std::function<absl::Status(HttpBody)> parse,
+            std::function<void(const absl::Status&)> submit) {
+    reply_ = std::move(reply);
+    reply_->OnClose([self = this->shared_from_this()] {
+      if (!self->is_finished_) self->reception_.Cancel(self->outbox_);
+    });
+    upload_ = std::move(body.held);
+    const FairExecutor::Owner owner = {pass_.key, body.priority, outbox_.get()};
+    auto task = [self = this->shared_from_this(), body = std::move(body), parse = std::move(parse),
+                 submit = std::move(submit)]() mutable {
+      absl::Status door = self->pass_.status;
+      door.Update(body.status);
+      if (self->outbox_->is_abandoned()) door.Update(absl::CancelledError());
+      submit(door.ok() ? parse(std::move(body)) : door);
+    };
+    executor != nullptr ? executor->Post(owner, std::move(task)) : task();
+  }
+
+  // Once, from any thread. A `door` that is not OK is the reason to refuse the request.
+  void Submit(const absl::Status& door, Wording<Response> wording) {
+    door_ = door;
+    wording_ = std::move(wording);
+    priority_ = PriorityOf(request_.priority());
+    until_finished_ = this->shared_from_this();
+    reception_.Submit({id_, outbox_, std::move(upload_), pass_.key}, std::move(request_), door);
+  }
+
+  // For the Outbox.
+  void StartWrite(const Response* message) {
+    writers_.Post({pass_.key, priority_}, [this, outbox = outbox_, message] {
+      if (outbox->is_abandoned()) return outbox->OnWriteDone(/*ok=*/false);
+      if (!wording_.is_stream) {
+        body_ += wording_.render(*message);
+        return outbox->OnWriteDone(/*ok=*/true);
+      }
+      if (!std::exchange(has_begun_, true)) {
+        // The second keeps nginx from holding events back.
+        reply_->Begin(Named(
+            {.headers = {{"Content-Type", "text/event-stream"}, {"X-Accel-Buffering", "no"}}}));
+      }
+      reply_->Write(wording_.render(*message), [outbox](bool ok) { outbox->OnWriteDone(ok); });
+    });
+  }
+
+  void Finish(const grpc::Status& status) {
+    is_finished_ = true;
+    writers_.Post({pass_.key, priority_}, [self = std::move(until_finished_), status] {
+      self->Conclude(self->door_.ok() ? FromGrpc(status) : self->door_);
+    });
+  }
+
+ private:
+  HttpHead Named(HttpHead head) const {
+    head.headers["X-Request-Id"] = id_;
+    return head;
+  }
+
+  void Conclude(const absl::Status& outcome) {
+    const std::shared_ptr<HttpReply> reply = std::move(reply_);
+    if (outcome.ok())
+      return has_begun_ ? reply->End() : reply->Send(Named(JsonHead()), std::move(body_));
+    const absl::Status error = wording_.reword(outcome);
+    if (!has_begun_) return reply->Send(Named(ErrorHead(error)), ErrorJson(error));
+    reply->Write(EventOf(ErrorJson(error)), [reply](bool) { reply->End(); });
+  }
+
+  const std::string id_;
+  const Gate::Pass pass_;
+  Reception& reception_;
+  FairExecutor& writers_;
+  const std::shared_ptr<Outbox<Response>> outbox_ = std::make_shared<Outbox<Response>>(this);
+  std::shared_ptr<void> upload_;
+  Request request_;
+  Priority priority_ = Priority::kNormal;
+  absl::Status door_;
+  Wording<Response> wording_;
+  std::shared_ptr<HttpReply> reply_;
+  std::shared_ptr<HttpCall> until_finished_;
+  std::atomic<bool> is_finished_ = false;
+  bool has_begun_ = false;
+  std::string body_;
+};
+
+}  // namespace tessera::server

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "server/frontends/http/message.h"
+
+namespace tessera::server {
+
+// The parts of a multipart/form-data body (RFC 7578), by name.
+absl::StatusOr<FormFields> FieldsOfMultipart(const std::string& content_type, std::string text);
+
+}  // namespace tessera::server

@@ -1,0 +1,1 @@
+tessera_library(openai DEPS tessera_http)

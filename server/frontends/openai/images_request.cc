@@ -1,0 +1,162 @@
+#include "server/frontends/openai/images_request.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <optional>
+#include <utility>
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+
+#include "server/cluster/generation.h"
+#include "server/frontends/http/errors.h"
+#include "server/frontends/http/field_reader.h"
+#include "server/frontends/http/multipart.h"
+#include "server/frontends/openai/images_mask.h"
+#include "server/requests/checks.h"
+
+namespace tessera::server {
+namespace {
+
+constexpr int kMaxPartialImages = 3;
+constexpr char kDallEPrefix[] = "dall-e-";
+constexpr char kGptImagePrefix[] = "gpt-image-";
+
+// They choose among OpenAI's services, and tools send them unasked.
+constexpr std::array kIgnoredFields = {
+    "complexity",        "input_fidelity", "moderation", "quality",
+    "safety_identifier", "store",          "style",      "user"};
+
+void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
+  const std::string size = fields.Word("size", "auto");
+  if (size == "auto") return;
+  const std::pair<std::string, std::string> sides = absl::StrSplit(size, absl::MaxSplits('x', 1));
+  int32_t width = 0;
+  int32_t height = 0;
+  if (!absl::SimpleAtoi(sides.first, &width) || !absl::SimpleAtoi(sides.second, &height))
+    fields.Check(Invalid("size ", Quoted(size), ": must be auto or WIDTHxHEIGHT, as in 1024x1024"));
+  request.set_width(width);
+  request.set_height(height);
+}
+
+void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
+  const std::optional<std::string> prompt = fields.Text("prompt");
+  if (!prompt) fields.Check(Invalid("prompt: is required"));
+  request.set_prompt(prompt.value_or(""));
+  if (const auto text = fields.Text("negative_prompt")) request.set_negative_prompt(*text);
+  if (const auto count = fields.Number<int32_t>("n")) request.set_count(*count);
+  if (const auto seed = fields.Number<uint64_t>("seed")) request.set_seed(*seed);
+  if (const auto steps = fields.Number<int32_t>("num_inference_steps")) request.set_steps(*steps);
+  if (const auto scale = fields.Number<float>("guidance_scale")) request.set_guidance(*scale);
+  if (const auto strength = fields.Number<float>("strength")) request.set_strength(*strength);
+  ReadImageSize(fields, request);
+  request.set_format(fields.Choice("output_format", {"png", "jpeg", "webp"}));
+  if (const auto quality = fields.Number<int32_t>("output_compression")) {
+    fields.Check(CheckRange("output_compression", *quality, 0, 100));
+    request.set_quality(std::max(*quality, 1));
+  }
+  request.set_metadata(fields.Choice("metadata", {"false", "true"}) == "true");
+  fields.Choice("background", {"auto", "opaque"});
+}
+
+}  // namespace
+
+absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
+                               v1::GenerateRequest& request) {
+  if (options.is_edit && !body.is_form())
+    return Invalid("an edit must be sent as multipart/form-data, with the file in `image`");
+  absl::StatusOr<FormFields> given =
+      body.is_form() ? FieldsOfMultipart(body.type, std::move(body.text)) : FieldsOfJson(body.text);
+  if (!given.ok()) return given.status();
+  FieldReader fields(*std::move(given));
+  ReadImageSettings(fields, request);
+  options.is_stream = fields.Choice("stream", {"false", "true"}) == "true";
+  options.model = std::string(absl::StripAsciiWhitespace(fields.Text("model").value_or("")));
+  // Each of OpenAI's families has its default, which callers of that family count on.
+  options.wants_urls = (absl::StartsWithIgnoreCase(options.model, kDallEPrefix)
+                            ? fields.Choice("response_format", {"url", "b64_json"})
+                            : fields.Choice("response_format", {"b64_json", "url"})) == "url";
+  options.partial_images = fields.Number<int32_t>("partial_images").value_or(0);
+  fields.Check(CheckRange("partial_images", options.partial_images, 0, kMaxPartialImages));
+  for (const char* name : kIgnoredFields) fields.Bytes(name);
+  if (!options.is_edit) return fields.Finish();
+
+  std::optional<std::string> image = fields.Bytes("image");
+  std::optional<std::string> listed = fields.Bytes("image[]");
+  if (image.has_value() == listed.has_value()) fields.Check(Invalid("image: give just one"));
+  const std::optional<std::string> mask = fields.Bytes("mask");
+  if (absl::Status status = fields.Finish(); !status.ok()) return status;
+  request.set_image(std::move(image ? *image : *listed));
+  absl::StatusOr<std::string> white = WhiteWhereTransparent(mask ? *mask : request.image());
+  if (!white.ok()) return Invalid(mask ? "mask: " : "image: ", white.status().message());
+  if (mask && white->empty())
+    return Invalid("mask: has no transparent part, and so nothing would be painted");
+  request.set_mask(*std::move(white));
+  return absl::OkStatus();
+}
+
+absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model) {
+  if (name.empty() || LooseName(name) == LooseName(model.name()) ||
+      absl::StartsWithIgnoreCase(name, kDallEPrefix) ||
+      absl::StartsWithIgnoreCase(name, kGptImagePrefix)) {
+    return absl::OkStatus();
+  }
+  return WithParam("model", absl::NotFoundError(absl::StrCat(
+                                "model ", Quoted(name), ": this server has only ", model.name())));
+}
+
+absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
+                        v1::GenerateRequest& request) {
+  if (absl::Status named = CheckModelName(options.model, model); !named.ok()) return named;
+  if (model.task() != v1::TASK_IMAGE) {
+    return Invalid(
+        "this server's model makes ",
+        model.task() == v1::TASK_VIDEO ? "clips: use /api/generate" : "text: use /api/complete",
+        " or gRPC, not the Images API");
+  }
+  const auto& approximations = model.defaults().approximations();
+  options.approximations.assign(approximations.begin(), approximations.end());
+  if (!options.is_stream || options.partial_images == 0) return absl::OkStatus();
+  Order order;
+  const int steps = request.has_steps() ? request.steps() : model.defaults().steps();
+  order.settings.set_steps(std::min(steps, model.limits().max_steps()));
+  if (options.is_edit) {
+    const float fallback =
+        request.mask().empty() ? model.default_strength() : model.default_inpaint_strength();
+    order.settings.set_strength(
+        std::fmin(std::fmax(request.has_strength() ? request.strength() : fallback, 0.0F), 1.0F));
+  }
+  request.set_preview_interval(std::max(1, order.expected_steps() / (options.partial_images + 1)));
+  return absl::OkStatus();
+}
+
+absl::Status InImagesTerms(const absl::Status& status) {
+  static const FormFields kRenamed = {
+      {"count", "n"}, {"guidance", "guidance_scale"}, {"steps", "num_inference_steps"}};
+  static constexpr std::array kParams = {"background",
+                                         "guidance_scale",
+                                         "image",
+                                         "mask",
+                                         "metadata",
+                                         "n",
+                                         "negative_prompt",
+                                         "num_inference_steps",
+                                         "output_compression",
+                                         "output_format",
+                                         "partial_images",
+                                         "prompt",
+                                         "response_format",
+                                         "seed",
+                                         "size",
+                                         "stream",
+                                         "strength"};
+  if (!absl::IsInvalidArgument(status)) return status;
+  const std::string message(status.message());
+  const std::string word = message.substr(0, message.find_first_of(" :"));
+  const std::string field = kRenamed.contains(word) ? kRenamed.at(word) : word;
+  if (std::ranges::find(kParams, field) == kParams.end()) return status;
+  return WithParam(field, Invalid(field, message.substr(word.size())));
+}
+
+}  // namespace tessera::server

@@ -1,0 +1,39 @@
+// Requests of OpenAI's Images API, as GenerateRequests.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "server/frontends/http/message.h"
+#include "tessera/v1/tessera.pb.h"
+
+namespace tessera::server {
+
+// What such a request says of its reply.
+struct ImagesOptions {
+  std::string model;  // As asked for; empty for the default.
+  bool is_edit = false;
+  bool is_stream = false;
+  bool wants_urls = false;
+  int partial_images = 0;
+  std::vector<std::string> approximations;  // No field of this API adds to the operator's.
+};
+
+// Checks only what validation cannot. Slow for an edit, whose mask it redraws.
+absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::GenerateRequest& request);
+
+// NOT_FOUND unless `name` stands for the served model. No name does, and so do those of OpenAI's
+// own models, which many tools cannot change.
+absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
+
+// Refuses a model that is not the one asked for or makes no pictures, notes its approximations, and
+// spreads the partial images over the steps.
+absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
+                        v1::GenerateRequest& request);
+
+// Gives the field that an error starts with the name that it has in this API.
+absl::Status InImagesTerms(const absl::Status& status);
+
+}  // namespace tessera::server

@@ -1,0 +1,207 @@
+#include "server/frontends/routes.h"
+
+#include <memory>
+#include <utility>
+
+#include <absl/time/clock.h>
+
+#include "common/base/limits.h"
+#include "server/frontends/http/errors.h"
+#include "server/frontends/http/http_call.h"
+#include "server/frontends/http/origin.h"
+#include "server/frontends/http/proto_json.h"
+#include "server/frontends/openai/images_reply.h"
+#include "server/frontends/page/assets.h"
+#include "server/requests/checks.h"
+#include "server/requests/validation.h"
+
+namespace tessera::server {
+namespace {
+
+// Room for two prompts with every byte escaped.
+constexpr size_t kMaxTextBodyBytes = 1 << 20;
+
+constexpr char kPagePolicy[] =
+    "default-src 'self'; img-src 'self' blob: data:; object-src 'none'; base-uri 'none'; "
+    "form-action 'self'; frame-ancestors 'none'";
+
+Route Fixed(HttpHead head, std::string text) {
+  return {[head = std::move(head), text = std::move(text)](const HttpBody&, const auto& reply) {
+    reply->Send(head, text);
+  }};
+}
+
+HttpHead TextHead(int status, const char* type = "text/plain; charset=utf-8") {
+  return {status, {{"Content-Type", type}}};
+}
+
+Route Refusal(const absl::Status& status) { return Fixed(ErrorHead(status), ErrorJson(status)); }
+
+}  // namespace
+
+Routes::Routes(Context context)
+    : context_(std::move(context)),
+      is_loopback_(context_.address.IsLoopback()),
+      start_seconds_(absl::ToUnixSeconds(absl::Now())) {}
+
+absl::Status Routes::CheckCaller(const HttpRequest& request) const {
+  if (context_.gate.has_keys()) return absl::OkStatus();
+  absl::Status status = request.method == "POST" ? CheckSameOrigin(request) : absl::OkStatus();
+  if (is_loopback_ && !context_.needs_client_certificate)
+    status.Update(CheckHost(request, context_.address.host));
+  return status;
+}
+
+Route Routes::Ask(const HttpRequest& request, Query query) const {
+  absl::Status door = CheckCaller(request);
+  door.Update(context_.gate.Authenticate(request.Header("authorization")).status());
+  if (!door.ok()) return Refusal(door);
+  return {[this, query = std::move(query)](const HttpBody&, const auto& reply) {
+    context_.loop.Post([query, reply] {
+      const absl::StatusOr<std::string> json = query();
+      json.ok() ? reply->Send(JsonHead(), *json)
+                : reply->Send(ErrorHead(json.status()), ErrorJson(json.status()));
+    });
+  }};
+}
+
+Routes::Query Routes::OfModel(
+    std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const {
+  return [&model = context_.coordinator.model(), query = std::move(query)] {
+    return model.ok() ? query(*model) : model.status();
+  };
+}
+
+FairExecutor* Routes::ParsersFor(const HttpBody& body) const {
+  return std::ssize(body.text) <= kSmallRequestBytes ? nullptr : &context_.reception.parsers();
+}
+
+// The stream is open from its headers on, and no body is kept for one that is refused.
+template <typename Request, typename Response>
+auto Routes::Open(const HttpRequest& request, Route& route) {
+  const absl::Status caller = CheckCaller(request);
+  Gate::Pass pass =
+      caller.ok() ? context_.gate.Enter(request.Header("authorization")) : Gate::Pass{caller};
+  route.upload = std::move(pass.upload);
+  return std::make_shared<HttpCall<Request, Response>>(
+      RequestId(request.Header("x-request-id")), std::move(pass), context_.reception, writers_);
+}
+
+template <typename Request, typename Response>
+Route Routes::Mirror(const HttpRequest& request) {
+  Route route = {.max_body_bytes = kMaxRequestBytes};
+  const auto call = Open<Request, Response>(request, route);
+  route.handle = [this, call](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
+    FairExecutor* const parsers = ParsersFor(whole);
+    call->Read(
+        std::move(whole), reply, parsers,
+        [call](const HttpBody& body) { return FromJson(body, call->request()); },
+        [call](const absl::Status& door) {
+          call->Submit(door, {[](const Response& message) { return EventOf(ToJson(message)); }});
+        });
+  };
+  return route;
+}
+
+Route Routes::Images(const HttpRequest& request, bool is_edit) {
+  Route route = {.max_body_bytes = is_edit ? size_t{kMaxRequestBytes} : kMaxTextBodyBytes,
+                 .takes_forms = true};
+  const auto call = Open<v1::GenerateRequest, v1::GenerateResponse>(request, route);
+  const auto options = std::make_shared<ImagesOptions>(ImagesOptions{.is_edit = is_edit});
+  const auto parse = [call, options](HttpBody body) {
+    return ReadImagesRequest(std::move(body), *options, call->request());
+  };
+  const auto submit = [call, options, &loop = context_.loop,
+                       &model = context_.coordinator.model()](const absl::Status& parsed) {
+    loop.Post([call, options, &model, door = parsed]() mutable {
+      v1::GenerateRequest& generate = call->request();
+      if (door.ok()) door = model.ok() ? FitToModel(*model, *options, generate) : model.status();
+      call->Submit(door,
+                   {ImagesRenderer(*options, generate.count()), options->is_stream, InImagesTerms});
+    });
+  };
+  route.handle = [=, this](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
+    // Reading an edit means decoding its mask.
+    FairExecutor* const executor =
+        is_edit && !whole.text.empty() ? &context_.reception.decoders() : ParsersFor(whole);
+    call->Read(std::move(whole), reply, executor, parse, submit);
+  };
+  return route;
+}
+
+// These two return a route without a handler for a path that is not theirs.
+Route Routes::FindGet(const HttpRequest& request) {
+  const std::string& path = request.path;
+  if (path == "/metrics") {
+    const absl::Status door = context_.gate.Authenticate(request.Header("authorization")).status();
+    if (!door.ok()) return Refusal(door);
+    return Fixed(TextHead(200, "text/plain; version=0.0.4; charset=utf-8"),
+                 context_.metrics.Render());
+  }
+  if (path == "/api/model") return Ask(request, OfModel(ToJson));
+  if (path == "/api/cluster")
+    return Ask(request, [this] { return ToJson(context_.coordinator.Describe()); });
+  if (path == "/v1/models") {
+    return Ask(request,
+               OfModel([this](const auto& model) { return ModelListJson(model, start_seconds_); }));
+  }
+  if (const std::string_view models = "/v1/models/"; path.starts_with(models)) {
+    const auto query = [this, id = path.substr(models.size())](
+                           const v1::ModelInfo& model) -> absl::StatusOr<std::string> {
+      if (absl::Status named = CheckModelName(id, model); !named.ok()) return named;
+      return ModelJson(model, start_seconds_);
+    };
+    return Ask(request, OfModel(query));
+  }
+  const WebAsset* asset = FindWebAsset(path);
+  if (asset == nullptr) return {};
+  return Fixed({.headers = {{"Content-Type", std::string(asset->content_type)},
+                            {"Content-Security-Policy", kPagePolicy}}},
+               std::string(asset->body));
+}
+
+Route Routes::FindPost(const HttpRequest& request) {
+  const std::string& path = request.path;
+  if (path == "/api/generate") return Mirror<v1::GenerateRequest, v1::GenerateResponse>(request);
+  if (path == "/api/complete") return Mirror<v1::CompleteRequest, v1::CompleteResponse>(request);
+  if (path == "/v1/images/generations") return Images(request, /*is_edit=*/false);
+  if (path == "/v1/images/edits") return Images(request, /*is_edit=*/true);
+  return {};
+}
+
+Route Routes::Probe(absl::Status Probes::Health::*aspect, const char* text) const {
+  const auto handle = [=, this](const HttpBody&, const std::shared_ptr<HttpReply>& reply) {
+    context_.probes.Check([=](const Probes::Health& health) {
+      const absl::Status& status = health.*aspect;
+      reply->Send(TextHead(status.ok() ? 200 : 503),
+                  absl::StrCat(status.ok() ? text : status.message(), "\n"));
+      return false;
+    });
+  };
+  return {.handle = handle, .may_half_close = true};  // As netcat does.
+}
+
+Route Routes::Find(const HttpRequest& request) {
+  Route route = Dispatch(request);
+  route.is_authenticated = (request.has_client_certificate || !context_.needs_client_certificate) &&
+                           context_.gate.Authenticate(request.Header("authorization")).ok();
+  return route;
+}
+
+Route Routes::Dispatch(const HttpRequest& request) {
+  const bool is_get = request.method == "GET" || request.method == "HEAD";
+  if (is_get && request.path == "/healthz") return Probe(&Probes::Health::liveness, "ok");
+  if (is_get && request.path == "/readyz") return Probe(&Probes::Health::readiness, "ready");
+  if (context_.needs_client_certificate && !request.has_client_certificate) {
+    return Refusal(absl::PermissionDeniedError(
+        "this server needs a client certificate from one of its authorities"));
+  }
+  Route route;
+  if (is_get) route = FindGet(request);
+  if (request.method == "POST") route = FindPost(request);
+  if (route.handle) return route;
+  return Refusal(absl::NotFoundError(
+      absl::StrCat("there is no route ", Quoted(request.method + " " + request.path))));
+}
+
+}  // namespace tessera::server

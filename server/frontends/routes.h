@@ -1,0 +1,60 @@
+#pragma once
+
+#include <functional>
+#include <string>
+
+#include "common/net/address.h"
+#include "server/frontends/http/message.h"
+#include "server/metrics/metrics.h"
+#include "server/requests/access_control.h"
+#include "server/requests/fair_executor.h"
+#include "server/requests/probes.h"
+#include "server/requests/request_processor.h"
+
+namespace tessera::server {
+
+// The HTTP front door: probes, metrics, the page, the gRPC API in JSON, and OpenAI's Images API.
+// Whatever takes time in proportion to a body is done on other threads.
+class Routes {
+ public:
+  struct Context {
+    EventLoop& loop;
+    const Coordinator& coordinator;
+    Gate& gate;
+    Reception& reception;
+    Probes& probes;
+    const Metrics& metrics;
+    Address address;
+    bool needs_client_certificate = false;
+  };
+
+  explicit Routes(Context context);
+
+  Route Find(const HttpRequest& request);
+
+ private:
+  // Makes a reply's JSON, on the event loop.
+  using Query = std::function<absl::StatusOr<std::string>()>;
+
+  Route Dispatch(const HttpRequest& request);
+  Route Probe(absl::Status Probes::Health::*aspect, const char* text) const;
+  Route FindGet(const HttpRequest& request);
+  Route FindPost(const HttpRequest& request);
+  absl::Status CheckCaller(const HttpRequest& request) const;
+  Route Ask(const HttpRequest& request, Query query) const;
+  Query OfModel(std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const;
+  template <typename Request, typename Response>
+  auto Open(const HttpRequest& request, Route& route);
+  template <typename Request, typename Response>
+  Route Mirror(const HttpRequest& request);
+  Route Images(const HttpRequest& request, bool is_edit);
+  // Null if the body is quick to parse, so that it does not wait behind uploads.
+  FairExecutor* ParsersFor(const HttpBody& body) const;
+
+  const Context context_;
+  const bool is_loopback_;
+  const int64_t start_seconds_;
+  FairExecutor writers_;
+};
+
+}  // namespace tessera::server

@@ -1,0 +1,57 @@
+#include "server/requests/access_control.h"
+
+#include <optional>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/net/grpc_status.h"
+
+namespace tessera::server {
+
+Gate::Gate(const Keyring& api_keys, int max_streams)
+    : api_keys_(api_keys),
+      arriving_("the bodies of arriving requests",
+                {kMaxArrivingBytes, api_keys.has_several_names()}, kSmallRequestBytes),
+      streams_(max_streams, api_keys.has_several_names()) {}
+
+absl::StatusOr<std::string> Gate::Authenticate(const std::string& authorization) const {
+  if (!has_keys()) return std::string();
+  if (std::optional<std::string> name = api_keys_.NameOf(authorization)) return *std::move(name);
+  return absl::UnauthenticatedError(
+      authorization.empty() ? "this server needs an API key: send `authorization: Bearer KEY`"
+                            : "the API key is not one of this server's");
+}
+
+Gate::Pass Gate::Enter(const std::string& authorization) {
+  const absl::StatusOr<std::string> key = Authenticate(authorization);
+  if (!key.ok()) return {key.status()};
+  const std::lock_guard lock(mutex_);
+  if (!streams_.HasRoom(*key, 1)) {
+    const bool is_full = streams_.total() >= streams_.capacity();
+    return {OverloadedError(
+                absl::StrCat(is_full ? "" : "this key's share of ", "the limit of ",
+                             streams_.capacity(), " open streams is reached; try again later"),
+                absl::Seconds(1)),
+            *key};
+  }
+  streams_.Add(*key, 1);
+  const auto leave = [this, name = *key](void*) {
+    const std::lock_guard leaving(mutex_);
+    streams_.Add(name, -1);
+  };
+  return {absl::OkStatus(), *key, {this, leave}, arriving_.Reserve(*key)};
+}
+
+int Gate::open_streams() const {
+  const std::lock_guard lock(mutex_);
+  return static_cast<int>(streams_.total());
+}
+
+absl::Status UploadTimeoutError(absl::Duration timeout) {
+  return absl::DeadlineExceededError(absl::StrCat(
+      "the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),
+      " s: send smaller pictures, or start the server with a longer --upload-timeout"));
+}
+
+}  // namespace tessera::server

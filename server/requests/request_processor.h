@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "server/cluster/coordinator.h"
+#include "server/requests/fair_executor.h"
+#include "server/runtime/byte_budget.h"
+
+namespace tessera::server {
+
+// Takes requests from any frontend to the coordinator, by way of validation. Those with pictures
+// are checked on other threads, and so many bytes of them may be held at once.
+class Reception {
+ public:
+  Reception(EventLoop& loop, Coordinator& coordinator, int64_t max_held_bytes = kMaxHeldUploadBytes,
+            bool has_several_keys = false)
+      : loop_(loop),
+        coordinator_(coordinator),
+        held_("the pictures of open requests", {max_held_bytes, has_several_keys}) {}
+
+  // From any thread. A `door` that is not OK is the reason to refuse the request. What the call
+  // holds, such as room for its arriving bytes, is let go once the request is counted here.
+  void Submit(Call call, v1::GenerateRequest request, const absl::Status& door);
+  void Submit(CompletionCall call, v1::CompleteRequest request, const absl::Status& door);
+  // From any thread: the client has gone. The reply is still finished, sooner or later.
+  template <typename Response>
+  void Cancel(const std::shared_ptr<Outbox<Response>>& reply) {
+    reply->Abandon();
+    loop_.Post([this, reply] {
+      parsers_.Flush(reply.get());
+      decoders_.Flush(reply.get());
+      coordinator_.Cancel(reply);
+    });
+  }
+
+  // For what a frontend must do before it can submit a request: with its body, and with its
+  // pictures. A task is owned by the call's outbox, and must be quick once that is abandoned.
+  FairExecutor& parsers() { return parsers_; }
+  FairExecutor& decoders() { return decoders_; }
+
+ private:
+  void Decode(Call call, v1::GenerateRequest request);
+
+  EventLoop& loop_;
+  Coordinator& coordinator_;
+  const ByteBudget held_;
+  FairExecutor parsers_;
+  FairExecutor decoders_;
+};
+
+}  // namespace tessera::server

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "worker/engine/dry_run.h"
+
+namespace tessera::diagnostics {
+
+using Ranks = std::vector<engine::Rehearsed>;
+
+// Rehearses on one group of the setup's layout, each rank in a process of its own, as RunForked
+// has it. The ranks share the setup's threads, and take the GPUs in turn.
+absl::StatusOr<Ranks> RehearseGroup(engine::Setup setup, const engine::Rehearsal& rehearsal);
+
+struct Gap {
+  float largest_difference = 0;  // Infinite if either side has a value that is not finite.
+  float largest_value = 0;       // Of those expected.
+};
+
+// How far the ranks' predictions are from the expected one.
+Gap GapBetween(const engine::Rehearsed& expected, const Ranks& ranks);
+
+}  // namespace tessera::diagnostics

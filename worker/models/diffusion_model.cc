@@ -1,0 +1,146 @@
+#include "worker/models/diffusion_model.h"
+
+#include <vector>
+
+#include <absl/strings/match.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/strip.h>
+
+#include "common/base/limits.h"
+#include "worker/models/families.h"
+#include "worker/weights/model_error.h"
+#include "worker/weights/original_names.h"
+
+namespace tessera::models {
+namespace {
+
+using weights::Config;
+
+const std::map<std::string, ImageModel (*)(const weights::ModelSource&)> kFamilies = {
+    {"DDPMPipeline", OpenDdpm},
+    {"LTXPipeline", OpenLtxVideo},
+    {"StableDiffusionPipeline", OpenStableDiffusion},
+    {"StableDiffusionImg2ImgPipeline", OpenStableDiffusion},
+    {"StableDiffusionInpaintPipeline", OpenStableDiffusion},
+    {"StableDiffusionXLPipeline", OpenSdxl},
+    {"StableDiffusionXLImg2ImgPipeline", OpenSdxl},
+    {"StableDiffusionXLInpaintPipeline", OpenSdxl}};
+
+// diffusers' files have no place for the steps and guidance that suit a model.
+void ReadDefaults(const Config& given, RequestDefaults& defaults) {
+  for (const std::string& key : given.Keys()) {
+    if (key != "steps" && key != "guidance")
+      given.Refuse(key, "is not a setting (only steps, guidance)");
+  }
+  defaults.steps = given.Get("steps", defaults.steps);
+  if (defaults.steps < 1 || defaults.steps > kMaxSteps) {
+    given.Refuse("steps", absl::StrCat("must be from 1 to ", kMaxSteps));
+  }
+  defaults.guidance = given.Get("guidance", defaults.guidance);
+  if (defaults.guidance < 0 || defaults.guidance > kMaxGuidance) {
+    given.Refuse("guidance", absl::StrCat("must be from 0 to ", kMaxGuidance));
+  }
+}
+
+std::string PredictionOf(const ImageModel& model) {
+  if (model.makes_clips()) return "flow matching";
+  return model.scheduler.Get<std::string>("prediction_type", "epsilon") +
+         (model.scheduler.Get("rescale_betas_zero_snr", false) ? " with zero terminal SNR" : "");
+}
+
+void MeasureInto(ImageModel::Part& part, nn::Network& network) {
+  part.shapes.merge(nn::Measure(network, part.weights));
+}
+
+// Every linear layer and convolution of the denoiser and the text encoders.
+weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet) {
+  weights::LoraTargets targets;
+  for (const auto& [component, part] : model.parts) {
+    if (component != "unet" && !component.starts_with("text_encoder")) continue;
+    for (const auto& [name, shape] : part.shapes) {
+      if (shape.size() < 2 || absl::StrContains(name, ".embeddings.")) continue;
+      const auto layer_of = [](const std::string& weight) {
+        return std::string(absl::StripSuffix(weight, ".weight"));
+      };
+      targets.Add(component, layer_of(name), shape,
+                  component == "unet" && model.reads_text()
+                      ? layer_of(weights::OriginalUnetName(unet, name))
+                      : "");
+    }
+  }
+  return targets;
+}
+
+// A network that passes over stored layers is not the one that was trained. This is not for text
+// encoders, whose files may well hold more, such as a projection.
+void RefuseUnusedLayers(const ImageModel::Part& part) {
+  constexpr int64_t kStrayValues = 4096;  // A marker or a schedule, as merging tools leave them.
+  const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
+  if (unused <= kStrayValues) return;
+  throw weights::ModelError(
+      part.weights->origin(),
+      absl::StrCat(
+          "its configuration leaves ", unused,
+          " stored parameters unused: give it the one that it was trained with (for a single "
+          "file, --model-config)"));
+}
+
+}  // namespace
+
+CheckpointPtr ImageModel::WeightsOf(const std::string& component) const {
+  return parts.contains(component) ? parts.at(component).weights : nullptr;
+}
+
+int64_t ImageModel::text_parameters() const {
+  int64_t sum = 0;
+  for (const auto& [component, part] : parts) {
+    if (component.starts_with("text_encoder")) sum += weights::ParametersOf(part.shapes);
+  }
+  return sum;
+}
+
+ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
+  if (!files.lora_dir.empty() && !std::filesystem::is_directory(files.lora_dir)) {
+    throw weights::ModelError(files.lora_dir, "there is no such folder for --lora-dir");
+  }
+  const auto source = weights::ModelSource::Open({.model = files.model,
+                                                  .vae = files.vae,
+                                                  .model_config = files.model_config,
+                                                  .random_weights = files.random_weights,
+                                                  .prefer_fp16 = prefer_fp16});
+  std::vector<std::string> classes;
+  classes.reserve(kFamilies.size());
+  for (const auto& family : kFamilies) classes.push_back(family.first);
+  const std::string pipeline = source->Index().Choice("_class_name", classes);
+  ImageModel model = kFamilies.at(pipeline)(*source);
+  model.pipeline = pipeline;
+  model.prediction = absl::StrCat(PredictionOf(model), ", from ", source->PredictionOrigin());
+  if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
+  if (!model.parts.contains("vae") && !files.vae.empty())
+    source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
+
+  MeasureInto(model.parts.at(model.denoiser_component), model.denoiser);
+  RefuseUnusedLayers(model.parts.at(model.denoiser_component));
+  if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
+  if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
+  for (const auto& [name, location] : files.controlnets) {
+    if (!model.reads_text() || model.makes_clips())
+      source->Index().Refuse("_class_name", "takes no --controlnet");
+    const auto [config, checkpoint] =
+        weights::OpenComponent(location, files.random_weights, prefer_fp16);
+    ControlNet& control = model.controlnets[name] =
+        DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
+    ImageModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
+    MeasureInto(part, control.hint_embedder);
+    MeasureInto(part, control.network);
+    RefuseUnusedLayers(part);
+  }
+  if (model.makes_clips()) {
+    if (!files.lora_dir.empty()) source->Index().Refuse("_class_name", "takes no --lora-dir");
+  } else {
+    model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));
+  }
+  return model;
+}
+
+}  // namespace tessera::models

@@ -1,0 +1,97 @@
+// A model of still or moving pictures as its files describe it, in terms that are the same for
+// every family.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "common/model_files/model_files.h"
+#include "worker/models/unet/controlnet.h"
+#include "worker/models/vae/vae.h"
+#include "worker/nn/adapter.h"
+#include "worker/weights/model_source.h"
+
+namespace tessera::models {
+
+using CheckpointPtr = std::shared_ptr<const weights::Checkpoint>;
+// By component, such as "unet" or "text_encoder_2".
+using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
+
+class PromptEncoder {
+ public:
+  struct Options {
+    Extent picture;  // In pixels.
+    int clip_skip = 0;
+    Adapters adapters;
+    int frame_rate = 0;
+    // diffusers' pipelines spell out a textual inversion of several vectors, and its training
+    // scripts do not.
+    bool expands_words = true;
+  };
+
+  virtual ~PromptEncoder() = default;
+
+  // No text means a negative prompt that was left out.
+  virtual nn::Conditioning Encode(const std::optional<std::string>& text,
+                                  const Options& options) const = 0;
+  // How many tokens at the end of `text` Encode cannot read.
+  virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
+};
+
+// What a request gets if it does not say.
+struct RequestDefaults {
+  Extent size;
+  int64_t steps = 0;
+  double guidance = 0;
+  double strength = 1;
+  double inpaint_strength = 1;
+  int frames = 0;  // 0 for still pictures.
+  int frame_rate = 0;
+};
+
+// Holds no weights, only the means to load each part, since a rank needs only some.
+struct ImageModel {
+  struct Part {
+    CheckpointPtr weights;
+    weights::Shapes shapes;  // Of those that the model reads.
+  };
+
+  weights::Config scheduler;
+  nn::Network denoiser;
+  Autoencoder autoencoder;
+  std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&)> load_prompt_encoder;
+  RequestDefaults defaults;
+  int max_clip_skip = 0;
+  int64_t size_multiple = 1;
+  std::string denoiser_component = "unet";
+  // By component: the denoiser, "vae" if there is one, the text encoders, and "controlnet NAME". A
+  // family measures only its text encoders.
+  std::map<std::string, Part> parts;
+
+  // Filled in for every family.
+  std::string pipeline;    // The diffusers class.
+  std::string prediction;  // For people: what the denoiser predicts, and what says so.
+  std::map<std::string, ControlNet> controlnets;
+  weights::LoraTargets lora_targets;
+
+  bool reads_text() const { return denoiser.context_tokens > 0; }
+  bool makes_clips() const { return autoencoder.latent().time_level > 0; }
+  // Such a denoiser also reads the mask and the latents of the masked picture.
+  bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
+  // Null for a component that the model lacks.
+  CheckpointPtr WeightsOf(const std::string& component) const;
+  CheckpointPtr ControlWeights(const std::string& name) const {
+    return WeightsOf("controlnet " + name);
+  }
+  int64_t text_parameters() const;
+};
+
+// Checks every file and weight that the model needs, without taking device memory. Throws
+// ModelError.
+ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16 = false);
+
+}  // namespace tessera::models

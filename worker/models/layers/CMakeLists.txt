@@ -1,0 +1,1 @@
+tessera_library(model_layers ATEN DEPS tessera_nn)

@@ -1,0 +1,177 @@
+#include "worker/models/layers/transformer.h"
+
+#include <numeric>
+
+#include <absl/strings/str_cat.h>
+
+namespace tessera::models {
+namespace {
+
+class InputProjection final : public nn::Segment {
+ public:
+  using Spec = nn::GroupNorm::Spec;
+
+  InputProjection(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : norm_(factory.MakeGroupNorm(weights.Scope("norm"), spec)),
+        linear_(factory.MakeLinear(weights.Scope("proj_in"), {spec.channels, spec.channels})) {}
+
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+    return linear_->Forward(norm_->Forward(x, step, {}), step);
+  }
+
+ private:
+  std::unique_ptr<nn::GroupNorm> norm_;
+  std::unique_ptr<nn::Linear> linear_;
+};
+
+class TransformerBlock final : public nn::Segment {
+ public:
+  using Spec = CrossAttention::Spec;
+
+  TransformerBlock(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : norm1_(factory.MakeLayerNorm(weights.Scope("norm1"), {spec.width()})),
+        self_attention_(factory, weights.Scope("attn1"),
+                        {.attention = {spec.heads, spec.head_size}, .qkv_bias = false}),
+        norm2_(factory.MakeLayerNorm(weights.Scope("norm2"), {spec.width()})),
+        cross_attention_(factory, weights.Scope("attn2"), spec),
+        norm3_(factory.MakeLayerNorm(weights.Scope("norm3"), {spec.width()})),
+        feed_forward_(factory, weights.Scope("ff"),
+                      {spec.width(), 4 * spec.width(), nn::Activation::kGeglu}) {}
+
+  at::Tensor Remember(const at::Tensor& context, Step& step) const override {
+    return cross_attention_.Remember(context, step);
+  }
+
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+    const auto beside = [&](const at::Tensor& h, const nn::LayerNorm& norm, const auto& module) {
+      return module.Forward(norm.Forward(h, module.InputPrecision(step)), step, {.residual = h});
+    };
+    at::Tensor h = beside(x, *norm1_, self_attention_);
+    h = beside(h, *norm2_, cross_attention_);
+    return beside(h, *norm3_, feed_forward_);
+  }
+
+ private:
+  std::unique_ptr<nn::LayerNorm> norm1_;
+  SelfAttention self_attention_;
+  std::unique_ptr<nn::LayerNorm> norm2_;
+  CrossAttention cross_attention_;
+  std::unique_ptr<nn::LayerNorm> norm3_;
+  FeedForward feed_forward_;
+};
+
+}  // namespace
+
+SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights,
+                             const Spec& spec) {
+  const LayerFactory& attention = factory.ForAttention();
+  const auto [q, k, v, out] = spec.names;
+  const int64_t heads = spec.attention.heads;
+  const int64_t width = heads * spec.attention.head_size;
+  attention_ = attention.MakeAttention(spec.attention);
+  qkv_ = attention.MakeFusedLinear(
+      {weights.Scope(q), weights.Scope(k), weights.Scope(v)},
+      {.in = width, .out = width, .bias = spec.qkv_bias, .role = Role::kExpanding, .units = heads});
+  if (spec.qk_norm_epsilon) {
+    qk_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q"), weights.Scope("norm_k")},
+                                     {width, *spec.qk_norm_epsilon, heads});
+  }
+  out_ = attention.MakeLinear(
+      weights.Scope(out), {.in = width, .out = width, .role = Role::kContracting, .units = heads});
+}
+
+at::Tensor SelfAttention::Forward(const nn::Activations& x, Step& step,
+                                  const nn::Epilogue& epilogue) const {
+  const at::Tensor qkv = qkv_->Forward(x, step);
+  const int64_t width = qkv.size(-1) / 3;
+  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.turns = step.turns});
+  const at::Tensor mixed =
+      attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
+  return out_->Forward(mixed, step, epilogue);
+}
+
+CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weights,
+                               const Spec& spec)
+    : context_tokens_(spec.context_tokens) {
+  const LayerFactory& attention = factory.ForAttention();
+  const int64_t width = spec.width();
+  nn::Linear::Spec by_heads = {.in = width,
+                               .out = width,
+                               .bias = spec.qkv_bias,
+                               .role = Role::kExpanding,
+                               .units = spec.heads};
+  query_ = attention.MakeLinear(weights.Scope("to_q"), by_heads);
+  by_heads.in = spec.context_channels;
+  by_heads.per_pixel = false;
+  key_value_ = attention.MakeFusedLinear({weights.Scope("to_k"), weights.Scope("to_v")}, by_heads);
+  if (const std::optional<double> epsilon = spec.qk_norm_epsilon) {
+    query_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q")}, {width, *epsilon, spec.heads});
+    key_norm_ = attention.MakeRmsNorm({weights.Scope("norm_k")},
+                                      {width, *epsilon, spec.heads, /*per_pixel=*/false});
+  }
+  attention_ = attention.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
+  out_ = attention.MakeLinear(
+      weights.Scope("to_out.0"),
+      {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
+}
+
+at::Tensor CrossAttention::Remember(const at::Tensor& context, Step& step) const {
+  const at::Tensor key_value = key_value_->Forward(context, step);
+  if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
+  return key_value.flatten(1);
+}
+
+at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
+                                   const nn::Epilogue& epilogue) const {
+  const at::Tensor query = query_->Forward(x, step);
+  if (query_norm_) query_norm_->Normalise(query, {});
+  const at::Tensor text = step.memory.unflatten(1, {context_tokens_, -1});
+  return out_->Forward(attention_->Forward(query, text, step), step, epilogue);
+}
+
+FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
+  // Any cut would do; these leave each part's width aligned for the GPU.
+  const int64_t units = std::gcd(spec.hidden_channels, 64);
+  const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  expand_ = factory.MakeLinear(weights.Scope(spec.names[0]), {.in = spec.channels,
+                                                              .out = halves * spec.hidden_channels,
+                                                              .activation = spec.activation,
+                                                              .role = Role::kExpanding,
+                                                              .units = units});
+  contract_ = factory.MakeLinear(weights.Scope(spec.names[1]), {.in = spec.hidden_channels,
+                                                                .out = spec.channels,
+                                                                .role = Role::kContracting,
+                                                                .units = units});
+}
+
+at::Tensor FeedForward::Forward(const nn::Activations& x, Step& step,
+                                const nn::Epilogue& epilogue) const {
+  return contract_->Forward(expand_->Forward(x, step), step, epilogue);
+}
+
+PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights,
+                               const Spec& spec)
+    : norm_(factory.MakeGroupNorm(weights.Scope("group_norm"), spec.norm)),
+      attention_(factory, weights, {.attention = {spec.heads, spec.norm.channels / spec.heads}}) {}
+
+at::Tensor PixelAttention::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
+                                   Step& step) const {
+  return attention_.Forward(norm_->Forward(x, step, {}), step, {.residual = x});
+}
+
+void AddSpatialTransformer(nn::Network& network, const std::string& scope,
+                           const SpatialTransformerSpec& spec) {
+  constexpr double kNormEpsilon = 1e-6;  // Fixed in diffusers, whatever the UNet's `norm_eps`.
+  const ValueId residual = network.output_id();
+  const ValueShape value = network.output();
+  const int64_t width = value.channels;
+  network.Add<InputProjection>(scope, {width, spec.groups, kNormEpsilon}, value);
+  for (int64_t block = 0; block < spec.depth; ++block) {
+    network.Add<TransformerBlock>(
+        absl::StrCat(scope, ".transformer_blocks.", block),
+        {spec.heads, width / spec.heads, spec.context_tokens, spec.context_channels}, value);
+  }
+  network.Add<LinearSegment>(scope + ".proj_out", {width, width}, value, residual);
+}
+
+}  // namespace tessera::models

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "worker/models/layers/blocks.h"
+
+namespace tessera::models {
+
+// Self-attention with its projections, those of Q, K and V in one product.
+class SelfAttention {
+ public:
+  struct Spec {
+    nn::Attention::Spec attention;
+    bool qkv_bias = true;
+    // The scopes of Q, K, V and the output.
+    std::array<const char*, 4> names = {"to_q", "to_k", "to_v", "to_out.0"};
+    // If set, Q and K are normalised across all heads and then rotated by Step::turns.
+    std::optional<double> qk_norm_epsilon;
+  };
+
+  SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return qkv_->InputPrecision(step); }
+
+ private:
+  std::unique_ptr<nn::Linear> qkv_;
+  std::unique_ptr<nn::RmsNorm> qk_norm_;
+  std::unique_ptr<nn::Attention> attention_;
+  std::unique_ptr<nn::Linear> out_;
+};
+
+// Attention to the text, whose keys and values are its segment's whole memory.
+class CrossAttention {
+ public:
+  struct Spec {
+    int64_t heads = 0;
+    int64_t head_size = 0;
+    int64_t context_tokens = 0;
+    int64_t context_channels = 0;
+    bool qkv_bias = false;
+    std::optional<double> qk_norm_epsilon;  // If set, Q and K are normalised across all heads.
+
+    int64_t width() const { return heads * head_size; }
+  };
+
+  CrossAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Remember(const at::Tensor& context, Step& step) const;
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return query_->InputPrecision(step); }
+
+ private:
+  int64_t context_tokens_;
+  std::unique_ptr<nn::Linear> query_, key_value_, out_;
+  std::unique_ptr<nn::RmsNorm> query_norm_, key_norm_;
+  std::unique_ptr<nn::Attention> attention_;
+};
+
+class FeedForward {
+ public:
+  struct Spec {
+    int64_t channels = 0;
+    int64_t hidden_channels = 0;
+    nn::Activation activation = nn::Activation::kNone;
+    std::array<const char*, 2> names = {"net.0.proj", "net.2"};
+  };
+
+  FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  nn::Precision InputPrecision(const Step& step) const { return expand_->InputPrecision(step); }
+
+ private:
+  std::unique_ptr<nn::Linear> expand_, contract_;
+};
+
+// A group norm and self-attention beside a residual, as in VAEs and unconditional UNets.
+class PixelAttention final : public nn::Segment {
+ public:
+  struct Spec {
+    nn::GroupNorm::Spec norm;
+    int64_t heads = 1;
+  };
+
+  PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+
+ private:
+  std::unique_ptr<nn::GroupNorm> norm_;
+  SelfAttention attention_;
+};
+
+struct SpatialTransformerSpec {
+  int64_t heads = 0;
+  int64_t depth = 0;
+  int64_t groups = 0;
+  int64_t context_tokens = 0;
+  int64_t context_channels = 0;
+};
+
+// Appends diffusers' Transformer2DModel: a segment for each block, and one for each projection.
+void AddSpatialTransformer(nn::Network& network, const std::string& scope,
+                           const SpatialTransformerSpec& spec);
+
+}  // namespace tessera::models

@@ -1,0 +1,77 @@
+#include <utility>
+
+#include "worker/models/families.h"
+#include "worker/models/layers/blocks.h"
+#include "worker/models/ltx/ltx_transformer.h"
+#include "worker/models/ltx/ltx_vae.h"
+#include "worker/models/text_encoders/t5_encoder.h"
+#include "worker/models/tokenizers/t5_tokenizer.h"
+
+namespace tessera::models {
+namespace {
+
+class LtxPromptEncoder final : public PromptEncoder {
+ public:
+  LtxPromptEncoder(std::shared_ptr<const T5Tokenizer> tokenizer, const nn::Weights& weights,
+                   const T5Encoder::Spec& spec, const ValueShape& latent)
+      : tokenizer_(std::move(tokenizer)),
+        encoder_(nn::LayerFactory(), weights, spec),
+        latent_(latent) {}
+
+  nn::Conditioning Encode(const std::optional<std::string>& text,
+                          const Options& options) const override {
+    std::vector<int64_t> ids = tokenizer_->Encode(text.value_or(""), kLtxTextTokens).ids;
+    const at::Tensor vector =
+        LtxVector(options.picture, latent_, options.frame_rate, std::ssize(ids));
+    // As in diffusers, the encoder reads the padding, and only the transformer leaves it out.
+    ids.resize(kLtxTextTokens, tokenizer_->pad_token());
+    nn::Step step;
+    const at::Tensor context = encoder_.Forward(ids, kLtxTextTokens, step);
+    return {context, kernels::Upload(vector, context.device())};
+  }
+
+  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
+    return tokenizer_->Encode(text, kLtxTextTokens).cut;
+  }
+
+ private:
+  std::shared_ptr<const T5Tokenizer> tokenizer_;
+  T5Encoder encoder_;
+  ValueShape latent_;
+};
+
+}  // namespace
+
+ImageModel OpenLtxVideo(const weights::ModelSource& source) {
+  const weights::Config transformer = source.ReadConfig("transformer");
+  ImageModel model = {
+      .scheduler = source.ReadConfig("scheduler"),
+      .denoiser = DescribeLtxTransformer(transformer),
+      .autoencoder = DescribeLtxVae(source.ReadConfig("vae")),
+      .defaults = {.size = {512, 704}, .steps = 50, .guidance = 3, .frames = 161, .frame_rate = 25},
+      .denoiser_component = "transformer"};
+  const ValueShape latent = model.autoencoder.latent();
+  model.size_multiple = int64_t{1} << latent.level;
+  if (model.denoiser.input.channels != latent.channels)
+    transformer.Refuse("in_channels", "does not fit the VAE's latents");
+
+  const auto tokenizer = std::make_shared<const T5Tokenizer>(source.TokenizerFolder("tokenizer"));
+  const weights::Config text = source.ReadConfig("text_encoder");
+  const T5Encoder::Spec spec = T5Encoder::Spec::Read(text);
+  CheckVocabulary(text, spec.vocabulary, tokenizer->largest_id());
+  if (spec.channels != model.denoiser.context_channels)
+    transformer.Refuse("caption_channels", "does not fit the text encoder's width");
+  for (const char* component : {"text_encoder", "transformer", "vae"})
+    model.parts[component] = {source.OpenWeights(component)};
+  ImageModel::Part& part = model.parts.at("text_encoder");
+  const nn::Weights checked(part.weights, at::kMeta);
+  const T5Encoder on_meta(nn::LayerFactory(), checked, spec);
+  part.shapes = checked.shapes_read();
+  model.load_prompt_encoder = [=, weights = part.weights](const at::TensorOptions& options) {
+    return std::make_unique<LtxPromptEncoder>(tokenizer, nn::Weights(weights, options), spec,
+                                              latent);
+  };
+  return model;
+}
+
+}  // namespace tessera::models

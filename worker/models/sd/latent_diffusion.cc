@@ -1,0 +1,96 @@
+#include "worker/models/sd/latent_diffusion.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+
+#include "worker/models/unet/unet.h"
+
+namespace tessera::models {
+namespace {
+
+// diffusers reads a tokenizer with the class that the index names.
+std::shared_ptr<const ClipTokenizer> OpenClipTokenizer(const weights::ModelSource& source,
+                                                       const std::string& component) {
+  const auto kind = source.Index().Get<std::vector<std::string>>(component, {});
+  return std::make_shared<ClipTokenizer>(
+      source.TokenizerFolder(component),
+      /*is_slow=*/!kind.empty() && kind.back() == "CLIPTokenizer");
+}
+
+}  // namespace
+
+TextTower::TextTower(const weights::ModelSource& source, const std::string& suffix,
+                     ClipTextEncoder::Use use)
+    : component_("text_encoder" + suffix),
+      tokenizer_(OpenClipTokenizer(source, "tokenizer" + suffix)) {
+  const Config config = source.ReadConfig(component_);
+  spec_ = ClipTextEncoder::Spec::Read(config, use);
+  CheckVocabulary(config, spec_.vocabulary, tokenizer_->largest_id());
+  if (tokens() > spec_.positions) {
+    config.Refuse("max_position_embeddings",
+                  absl::StrCat("is below its tokenizer's length, ", tokens()));
+  }
+  part_.weights = source.OpenWeights(component_);
+  const Weights checked(part_.weights, at::kMeta);
+  const ClipTextEncoder on_meta(LayerFactory(), checked, spec_);
+  part_.shapes = checked.shapes_read();
+}
+
+TextTower TextTower::Loaded(const at::TensorOptions& options) const {
+  TextTower loaded = *this;
+  loaded.encoder_ =
+      std::make_shared<ClipTextEncoder>(LayerFactory(), Weights(part_.weights, options), spec_);
+  loaded.part_ = {};  // So that the file is closed.
+  return loaded;
+}
+
+ClipTextEncoder::Output TextTower::Encode(const std::string& text,
+                                          const PromptEncoder::Options& options) const {
+  Step step;
+  if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
+  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip, step);
+}
+
+ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
+                                          const PromptEncoder::Options& options) const {
+  return tokenizer_->Encode(options.expands_words ? tokenizer_->ExpandMultiVectorWords(text)
+                                                  : text);
+}
+
+ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
+                               const std::vector<TextTower>& towers, int64_t vector_size) {
+  const Config unet = source.ReadConfig("unet");
+  ImageModel model = {.scheduler = source.ReadConfig("scheduler"),
+                      .denoiser = DescribeUnet(unet, towers[0].tokens()),
+                      .autoencoder = DescribeVae(source.ReadConfig("vae")),
+                      .max_clip_skip = towers[0].spec().max_clip_skip()};
+  const ValueShape latent = model.autoencoder.latent();
+  model.size_multiple = int64_t{1} << latent.level;
+  model.defaults.size = Extent::Square(unet.Size("sample_size", 64) << latent.level);
+
+  const auto require = [&](bool fits, const std::string& key, const std::string& other_part) {
+    if (!fits) unet.Refuse(key, "does not fit " + other_part);
+  };
+  int64_t context_channels = 0;
+  for (const TextTower& tower : towers) {
+    require(tower.tokens() == towers[0].tokens(), "cross_attention_dim",
+            "tokenizers of two lengths");
+    context_channels += tower.spec().channels;
+    model.max_clip_skip = std::min(model.max_clip_skip, tower.spec().max_clip_skip());
+    model.parts[tower.component()] = tower.part();
+  }
+  const int64_t in = model.denoiser.input.channels;
+  require(in == latent.channels || in == 2 * latent.channels + 1, "in_channels",
+          "the VAE's latents");
+  require(model.denoiser.output().channels == latent.channels, "out_channels", "the VAE's latents");
+  require(model.denoiser.context_channels == context_channels, "cross_attention_dim",
+          "the text encoders' width");
+  require(model.denoiser.vector_size == vector_size, "projection_class_embeddings_input_dim",
+          "the pooled text");
+  for (const char* component : {"unet", "vae"})
+    model.parts[component] = {source.OpenWeights(component)};
+  return model;
+}
+
+}  // namespace tessera::models

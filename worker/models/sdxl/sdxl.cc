@@ -1,0 +1,79 @@
+#include <algorithm>
+#include <utility>
+
+#include "worker/models/families.h"
+#include "worker/models/layers/time_embedding.h"
+#include "worker/models/sd/latent_diffusion.h"
+
+namespace tessera::models {
+namespace {
+
+class SdxlPromptEncoder final : public PromptEncoder {
+ public:
+  SdxlPromptEncoder(const TextTower& first, const TextTower& second, bool zeros_for_no_text,
+                    const at::TensorOptions& options)
+      : first_(first.Loaded(options)), second_(second.Loaded(options)) {
+    if (!zeros_for_no_text) return;
+    no_text_ = {
+        at::zeros({1, first.tokens(), first.spec().channels + second.spec().channels}, options),
+        at::zeros({1, second.spec().pooled_channels}, options)};
+  }
+
+  nn::Conditioning Encode(const std::optional<std::string>& text,
+                          const Options& options) const override {
+    const auto [context, pooled] =
+        !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
+    // The picture is presented as uncropped, and as having had this size from the start.
+    const auto [height, width] = options.picture;
+    const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
+    const at::Tensor uploaded = kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), pooled.device());
+    return {context, at::cat({pooled.to(at::kFloat), uploaded}, 1)};
+  }
+
+  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
+    return std::max(first_.CountCutTokens(text, options), second_.CountCutTokens(text, options));
+  }
+
+ private:
+  ClipTextEncoder::Output EncodeText(const std::string& text, const Options& options) const {
+    const ClipTextEncoder::Output second = second_.Encode(text, options);
+    return {at::cat({first_.Encode(text, options).hidden, second.hidden}, -1), second.pooled};
+  }
+
+  TextTower first_, second_;
+  ClipTextEncoder::Output no_text_;  // Undefined if no text is encoded as the empty text.
+};
+
+// Nothing in its files names it, so it is known by its size and its scheduler.
+bool IsTurbo(const ImageModel& model) {
+  return model.defaults.size.width == 512 &&
+         model.scheduler.Get<std::string>("_class_name", "") == "EulerAncestralDiscreteScheduler" &&
+         model.scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
+}
+
+}  // namespace
+
+ImageModel OpenSdxl(const weights::ModelSource& source) {
+  const Config index = source.Index();
+  index.RequireIfPresent({{"requires_aesthetics_score", "false"}});  // The refiner.
+  const TextTower first(source, "", ClipTextEncoder::Use::kPenultimateLayer);
+  const TextTower second(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
+  ImageModel model =
+      OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels + kSizeConditions);
+  model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
+                                  const at::TensorOptions& options) {
+    return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options);
+  };
+  const Extent size = model.defaults.size;
+  // diffusers' own, but for Turbo, whose four steps need a strength that leaves some.
+  model.defaults = IsTurbo(model)
+                       ? RequestDefaults{.size = size, .steps = 4, .guidance = 0, .strength = 0.5}
+                       : RequestDefaults{.size = size,
+                                         .steps = 50,
+                                         .guidance = 5,
+                                         .strength = 0.3,
+                                         .inpaint_strength = 0.9999};
+  return model;
+}
+
+}  // namespace tessera::models

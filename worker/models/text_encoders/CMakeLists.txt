@@ -1,0 +1,1 @@
+tessera_library(text_encoders ATEN DEPS tessera_model_layers)

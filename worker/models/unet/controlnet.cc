@@ -1,0 +1,117 @@
+#include "worker/models/unet/controlnet.h"
+
+#include <absl/strings/str_cat.h>
+
+#include "worker/models/layers/blocks.h"
+#include "worker/models/unet/unet.h"
+
+namespace tessera::models {
+namespace {
+
+class ConvWithSilu final : public nn::Segment {
+ public:
+  using Spec = nn::Conv::Spec;
+
+  ConvWithSilu(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : conv_(factory.MakeConv(weights, spec)) {}
+
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+    return at::silu(conv_->Forward(x, step));
+  }
+
+ private:
+  std::unique_ptr<nn::Conv> conv_;
+};
+
+class HintedInput final : public nn::Segment {
+ public:
+  using Spec = nn::Conv::Spec;
+
+  HintedInput(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : conv_(factory.MakeConv(weights, spec)), latent_channels_(spec.in) {}
+
+  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+    const at::Tensor latents = x.slice(3, 0, latent_channels_).contiguous();
+    return conv_->Forward(latents, step, {.residual = step.OwnPart(x.slice(3, latent_channels_))});
+  }
+
+ private:
+  std::unique_ptr<nn::Conv> conv_;
+  int64_t latent_channels_;
+};
+
+// Projects its skip, and leaves its input unread.
+class ZeroConv final : public nn::Segment {
+ public:
+  using Spec = nn::Linear::Spec;
+
+  ZeroConv(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : linear_(factory.MakeLinear(weights, spec)) {}
+
+  at::Tensor Forward(const at::Tensor& /*x*/, const at::Tensor& skip, Step& step) const override {
+    return linear_->Forward(skip, step);
+  }
+
+ private:
+  std::unique_ptr<nn::Linear> linear_;
+};
+
+nn::Network DescribeHintEmbedder(const Config& config, int levels, int64_t out) {
+  const std::string key = "conditioning_embedding_out_channels";
+  const std::vector<int64_t> widths =
+      (config.Has(key) ? config : config.With(key, "[16, 32, 96, 256]")).Sizes(key, levels + 1, 1);
+  const std::string scope = "controlnet_cond_embedding.";
+  nn::Network network;
+  network.input = {kRgbChannels};
+  network.Add<ConvWithSilu>(scope + "conv_in", {kRgbChannels, widths[0]}, {widths[0]});
+  for (int level = 0; level < levels; ++level) {
+    const int64_t width = widths[level];
+    network.Add<ConvWithSilu>(absl::StrCat(scope, "blocks.", 2 * level), {width, width},
+                              {width, level});
+    network.Add<ConvWithSilu>(absl::StrCat(scope, "blocks.", 2 * level + 1),
+                              {.in = width, .out = widths[level + 1], .stride = 2},
+                              {widths[level + 1], level + 1});
+  }
+  network.Add<ConvSegment>(scope + "conv_out", {widths.back(), out}, {out, levels});
+  return network;
+}
+
+}  // namespace
+
+ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, ValueShape latent) {
+  config.Choice("_class_name", {"ControlNetModel"});
+  config.RequireIfPresent({{"conditioning_channels", "3"},
+                           {"controlnet_conditioning_channel_order", R"("rgb")"},
+                           {"global_pool_conditions", "false"},
+                           {"num_control_type", "null"}});
+  UnetBuilder builder(config, unet.context_tokens);
+  nn::Network& network = builder.network();
+  const auto require = [&](bool fits, const char* key) {
+    if (!fits) config.Refuse(key, "does not fit the model's UNet: is it for another family?");
+  };
+  require(network.context_channels == unet.context_channels, "cross_attention_dim");
+  require(network.vector_size == 0 || network.vector_size == unet.vector_size,
+          "addition_embed_type");
+  require(network.input.channels == latent.channels, "in_channels");
+
+  const int64_t width = builder.first_width();
+  network.input.channels += width;
+  network.Add<HintedInput>("conv_in", {.in = latent.channels, .out = width, .role = Role::kInput},
+                           {width});
+  builder.AddDownPath();
+  builder.AddMiddle();
+  std::vector<ValueId> sources = builder.skips();
+  sources.push_back(network.output_id());
+  require(sources.size() == unet.inlets.size(), "block_out_channels");
+  for (size_t i = 0; i < sources.size(); ++i) {
+    const ValueShape value = network.value(sources[i]);
+    require(value == unet.value(unet.ValueAt(unet.inlets[i])), "block_out_channels");
+    const std::string scope = i + 1 < sources.size() ? absl::StrCat("controlnet_down_blocks.", i)
+                                                     : "controlnet_mid_block";
+    network.Add<ZeroConv>(scope, {value.channels, value.channels}, value, sources[i]);
+    network.taps.push_back(network.output_id());
+  }
+  return {DescribeHintEmbedder(config, latent.level, width), network};
+}
+
+}  // namespace tessera::models

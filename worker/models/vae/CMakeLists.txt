@@ -1,0 +1,1 @@
+tessera_library(vae ATEN DEPS tessera_model_layers)

@@ -1,0 +1,158 @@
+#include "worker/training/data/image_examples.h"
+
+#include <map>
+#include <optional>
+#include <utility>
+
+#include <absl/strings/str_join.h>
+#include <c10/core/GradMode.h>
+
+#include "worker/tasks/image_inputs.h"
+#include "worker/training/data/aspect_buckets.h"
+#include "worker/training/data/image_folder.h"
+#include "worker/training/data/user_files.h"
+#include "worker/training/errors.h"
+#include "worker/training/random.h"
+#include "worker/training/report/streams.h"
+
+namespace tessera::training {
+namespace {
+
+// About 5000 of SDXL's examples. Any more are encoded at each use.
+constexpr size_t kMostEncodedBytes = size_t{4} << 30;
+
+// One for each size.
+class SyntheticExamples final : public PictureExamples {
+ public:
+  SyntheticExamples(const std::vector<Extent>& sizes, const models::ImageModel& model) {
+    const at::Generator generator = GeneratorFor(0, Purpose::kWeights, 0);
+    const nn::Network& unet = model.denoiser;
+    for (const Extent size : sizes) {
+      const auto [height, width] = size.AtLevel(model.autoencoder.latent().level);
+      const at::Tensor latents = at::randn({1, height, width, unet.input.channels}, generator);
+      buckets_.push_back(static_cast<int>(examples_.size()));
+      examples_.push_back({latents,
+                           at::ones_like(latents),
+                           {at::randn({1, unet.context_tokens, unet.context_channels}, generator),
+                            at::randn({1, unet.vector_size}, generator)}});
+    }
+  }
+
+  const std::vector<int>& buckets() const override { return buckets_; }
+  uint64_t digest() const override { return 0; }
+  EncodedExample Get(int64_t index, bool /*has_caption*/) const override {
+    return examples_[index];
+  }
+
+ private:
+  std::vector<int> buckets_;
+  std::vector<EncodedExample> examples_;
+};
+
+class FolderExamples final : public PictureExamples {
+ public:
+  FolderExamples(std::vector<CaptionedPicture> pictures, std::vector<Extent> sizes,
+                 const models::ImageModel& model, const at::TensorOptions& compute, bool logs)
+      : pictures_(std::move(pictures)),
+        sizes_(std::move(sizes)),
+        autoencoder_(std::in_place, model, compute),
+        text_encoder_(model.load_prompt_encoder(compute)) {
+    for (const CaptionedPicture& picture : pictures_) {
+      buckets_.push_back(NearestBucket(sizes_, picture.extent));
+      digest_ = digest_ * 31 + picture.digest;
+      no_caption_.try_emplace(buckets_.back());
+    }
+    if (logs) Describe();
+    for (auto& [bucket, text] : no_caption_) text = EncodeText(std::nullopt, sizes_[bucket]);
+    for (size_t bytes = 0; bytes < kMostEncodedBytes && encoded_.size() < pictures_.size();) {
+      const EncodedExample& example = encoded_.emplace_back(Encode(std::ssize(encoded_)));
+      bytes += 2 * example.mean.nbytes() + example.text.context.nbytes();
+    }
+    if (encoded_.size() < pictures_.size()) return;
+    autoencoder_.reset();
+    text_encoder_.reset();
+  }
+
+  const std::vector<int>& buckets() const override { return buckets_; }
+  uint64_t digest() const override { return digest_; }
+
+  EncodedExample Get(int64_t index, bool has_caption) const override {
+    EncodedExample example = index < std::ssize(encoded_) ? encoded_[index] : Encode(index);
+    if (!has_caption) example.text = no_caption_.at(buckets_[index]);
+    return example;
+  }
+
+ private:
+  void Describe() const {
+    std::vector<std::string> counts;
+    counts.reserve(no_caption_.size());
+    for (const auto& [bucket, text] : no_caption_) {
+      counts.push_back(absl::StrCat(std::ranges::count(buckets_, bucket), " at ",
+                                    sizes_[bucket].width, "x", sizes_[bucket].height));
+    }
+    QueueLog("encoding the pictures: " + absl::StrJoin(counts, ", "));
+    for (const CaptionedPicture& picture : pictures_) {
+      const int64_t cut = text_encoder_->CountCutTokens(picture.caption, {.expands_words = false});
+      if (cut == 0) continue;
+      QueueWarning(absl::StrCat(picture.file.string(),
+                                ": the model does not read its caption's last ", cut, " tokens"));
+    }
+  }
+
+  nn::Conditioning EncodeText(const std::optional<std::string>& caption, Extent size) const {
+    const nn::Conditioning text =
+        text_encoder_->Encode(caption, {.picture = size, .expands_words = false});
+    return {text.context.cpu(), text.vector.cpu()};
+  }
+
+  EncodedExample Encode(int64_t index) const {
+    const CaptionedPicture& picture = pictures_[index];
+    const Extent size = sizes_[buckets_[index]];
+    const c10::NoGradGuard no_gradients;
+    tasks::Request request;
+    request.settings.height = static_cast<int32_t>(size.height);
+    request.settings.width = static_cast<int32_t>(size.width);
+    request.image = FitToBucket(ReadPictureFile(picture.file), size).pixels;
+    const auto [mean, deviation] = autoencoder_->SourceOf(request).image;
+    return {mean.cpu(), deviation.cpu(), EncodeText(picture.caption, size)};
+  }
+
+  std::vector<CaptionedPicture> pictures_;
+  std::vector<Extent> sizes_;
+  std::vector<int> buckets_;
+  uint64_t digest_ = 0;
+  // Given up once all pictures are encoded.
+  std::optional<tasks::ImageInputs> autoencoder_;
+  std::unique_ptr<models::PromptEncoder> text_encoder_;
+  std::vector<EncodedExample> encoded_;         // The first so many.
+  std::map<int, nn::Conditioning> no_caption_;  // For each bucket that is in use.
+};
+
+}  // namespace
+
+std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
+                                                     const models::ImageModel& model,
+                                                     const at::TensorOptions& compute, bool logs) {
+  std::vector<Extent> sizes = options.sizes;
+  for (const Extent size : sizes) Require(CheckSize(size, model.size_multiple), "--");
+  if (sizes.empty()) sizes = DefaultBuckets(model.defaults.size.height, model.size_multiple);
+  if (options.is_synthetic()) {
+    if (options.sizes.empty()) sizes.resize(1);
+    return std::make_unique<SyntheticExamples>(sizes, model);
+  }
+  PictureFolder folder = ReadPictureFolder(options.data, options.caption);
+  if (logs) {
+    for (const std::string& warning : folder.warnings) QueueWarning(warning);
+  }
+  if (folder.faults.size() == 1) Fail(folder.faults[0]);
+  if (!folder.faults.empty()) {
+    if (logs) {
+      for (const std::string& fault : folder.faults) QueueWarning(fault);
+    }
+    Fail("--data has ", folder.faults.size(), " faults; the first is ", folder.faults[0]);
+  }
+  return std::make_unique<FolderExamples>(std::move(folder.pictures), std::move(sizes), model,
+                                          compute, logs);
+}
+
+}  // namespace tessera::training
