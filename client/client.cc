@@ -76,7 +76,7 @@ absl::StatusOr<v1::Summary> Client::Generate(v1::GenerateRequest request,
     texts.Update(CheckUtf8("controls.name", control.name()));
   }
   if (!texts.ok()) return texts;
-  return ReadStream(*connection_, &Stub::Generate, request, PictureReader(callbacks),
+  return ReadStream(*connection_, &Stub::Generate, request, ImageReader(callbacks),
                     callbacks.on_retry);
 }
 

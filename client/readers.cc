@@ -2,7 +2,7 @@
 
 namespace tessera {
 
-absl::Status PictureReader::Take(const Response& response) {
+absl::Status ImageReader::Take(const Response& response) {
   if (response.has_progress()) {
     if (response.progress().completed_steps() < completed_steps_) return absl::OkStatus();
     completed_steps_ = response.progress().completed_steps();

@@ -11,12 +11,12 @@
 
 namespace tessera {
 
-class PictureReader {
+class ImageReader {
  public:
   using Response = v1::GenerateResponse;
   using Summary = v1::Summary;
 
-  explicit PictureReader(const Client::Callbacks& callbacks) : callbacks_(callbacks) {}
+  explicit ImageReader(const Client::Callbacks& callbacks) : callbacks_(callbacks) {}
 
   void StartTry() { file_.clear(); }
   absl::Status Take(const Response& response);

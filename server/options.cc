@@ -27,19 +27,19 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
   ServingLimits& limits = cluster.limits;
   for (CLI::Option* option : {
            AddNumber<int>(app, "--max-batch", cluster.max_batch,
-                          "Pictures in a micro-batch (default: 4)", 1, 1024),
+                          "Images in a micro-batch (default: 4)", 1, 1024),
            AddNumber<int>(app, "--max-queue", limits.queue,
-                          "Pictures of one priority that may wait (default: 4096)", 1, 1'000'000),
+                          "Images of one priority that may wait (default: 4096)", 1, 1'000'000),
            AddNumber<int>(app, "--max-streams", limits.streams,
                           "Open Generate calls (default: 8192)", 1, 1'000'000),
-           AddNumber<int64_t>(app, "--max-pixels", limits.pixels,
-                              "Of a picture (default: 16777216)", 4096, kMaxPixels),
-           AddNumber<int>(app, "--max-steps", limits.steps, "Of a picture (default: 1000)", 1,
+           AddNumber<int64_t>(app, "--max-pixels", limits.pixels, "Of an image (default: 16777216)",
+                              4096, kMaxPixels),
+           AddNumber<int>(app, "--max-steps", limits.steps, "Of an image (default: 1000)", 1,
                           kMaxSteps),
-           AddNumber<int>(app, "--max-frames", limits.frames, "Of a clip (default: 1025)", 1,
+           AddNumber<int>(app, "--max-frames", limits.frames, "Of a video (default: 1025)", 1,
                           kMaxFrames),
-           AddNumber<int>(app, "--max-count", limits.count, "Pictures in a request (default: 64)",
-                          1, kMaxCount),
+           AddNumber<int>(app, "--max-count", limits.count, "Images in a request (default: 64)", 1,
+                          kMaxCount),
            AddNumber<float>(app, "--max-memory", gigabytes,
                             "For each worker's tensors (default: all the device's)", 1e-3F, 1e6F)
                ->type_name("GB"),
@@ -54,7 +54,7 @@ void AddWarmUpFlag(CLI::App& app, std::vector<Extent>& sizes) {
       sizes.push_back(ReadSize("--warmup-sizes", std::string(item)));
   };
   app.add_option_function<std::string>("--warmup-sizes", read,
-                                       "Make a picture of each before serving, so that its first "
+                                       "Make an image of each before serving, so that its first "
                                        "request is no slower")
       ->type_name("WxH,...");
 }

@@ -25,7 +25,7 @@ std::vector<int> ParseDevices(const std::string& text) {
   return indices;
 }
 
-// For `--parallel auto`: the planner's choice for the model's default picture, on the listed
+// For `--parallel auto`: the planner's choice for the model's default image, on the listed
 // devices or else on all GPUs.
 Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
   const auto model = planner::DescribeModel(cluster.worker_program, cluster.files);

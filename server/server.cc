@@ -31,17 +31,17 @@ class Server {
   Server(const ServerOptions& options, BlockingQueue<StopOrder>& stop)
       : options_(options),
         stop_(stop),
-        gate_(options_.api_keys, options.cluster.limits.streams),
+        access_(options_.api_keys, options.cluster.limits.streams),
         coordinator_(options.cluster, loop_, metrics_,
                      {.on_change = [this] { OnClusterChange(); },
                       .on_fatal = [&stop](const absl::Status& cause) { stop.Push({cause}); }}),
-        reception_(loop_, coordinator_, kMaxHeldUploadBytes,
+        processor_(loop_, coordinator_, kMaxHeldUploadBytes,
                    options.cluster.limits.has_several_keys),
         probes_(loop_, [this] { return coordinator_.readiness(); }),
-        inference_({loop_, coordinator_, gate_, reception_, probes_, client_port_,
+        inference_({loop_, coordinator_, access_, processor_, probes_, client_port_,
                     options.upload_timeout}),
-        routes_(
-            {loop_, coordinator_, gate_, reception_, probes_, metrics_, options.http, is_mutual()}),
+        routes_({loop_, coordinator_, access_, processor_, probes_, metrics_, options.http,
+                 is_mutual()}),
         coordination_(loop_, coordinator_, worker_port_, options.worker_token),
         client_port_(anonymous_clients()),
         worker_port_(&anonymous_) {}
@@ -57,23 +57,23 @@ class Server {
     absl::Status workers =
         worker_port_.Open("--worker-listen", options_.workers, spawns ? nullptr : tls(), builder);
     if (!workers.ok()) return workers;
-    if (absl::Status status = OpenFrontDoors(); !status.ok()) return status;
+    if (absl::Status status = OpenFrontends(); !status.ok()) return status;
 
-    const WorkerDoor door = {options_.workers.ToString(), options_.worker_token};
+    const WorkerEndpoint endpoint = {options_.workers.ToString(), options_.worker_token};
     if (!spawns) {
       Log(absl::StrCat("waiting for ranks 0 to ", options_.cluster.layout.mesh.size() - 1, " on ",
-                       door.address));
+                       endpoint.address));
     }
-    loop_.Post([this, door] { coordinator_.Start(door); });
+    loop_.Post([this, endpoint] { coordinator_.Start(endpoint); });
     return absl::OkStatus();
   }
 
   // Returns once every reply has been taken, the time is up, or an order comes not to drain.
   absl::Status Drain() {
     OnLoop([&] { coordinator_.Drain(); });
-    Log(absl::StrCat("draining ", gate_.open_streams(), " open requests"));
+    Log(absl::StrCat("draining ", access_.open_streams(), " open requests"));
     const absl::Time deadline = absl::Now() + options_.drain_timeout;
-    while (gate_.open_streams() > 0 && absl::Now() < deadline) {
+    while (access_.open_streams() > 0 && absl::Now() < deadline) {
       const auto order = stop_.PopWithin(std::chrono::milliseconds(10));
       if (order && !order->drain) return order->cause;
     }
@@ -96,7 +96,7 @@ class Server {
     const auto deadline = std::chrono::system_clock::now() + kShutdownGrace;
     client_port_.Shutdown(deadline);
     worker_port_.Shutdown(deadline);
-    while (gate_.open_streams() > 0 && std::chrono::system_clock::now() < deadline)
+    while (access_.open_streams() > 0 && std::chrono::system_clock::now() < deadline)
       std::this_thread::sleep_for(std::chrono::milliseconds(10));
     http_.reset();
     probes_.Stop();
@@ -107,7 +107,7 @@ class Server {
   const ServerTls* tls() const { return options_.tls ? &*options_.tls : nullptr; }
   bool is_mutual() const { return options_.tls && options_.tls->is_mutual(); }
   AnonymousConnections* anonymous_clients() {
-    return gate_.has_keys() || is_mutual() ? &anonymous_ : nullptr;
+    return access_.has_keys() || is_mutual() ? &anonymous_ : nullptr;
   }
 
   void OnLoop(const std::function<void()>& task) {
@@ -119,7 +119,7 @@ class Server {
     done.WaitForNotification();
   }
 
-  absl::Status OpenFrontDoors() {
+  absl::Status OpenFrontends() {
     grpc::ServerBuilder builder;
     // The service has its own limits, which hold while a message arrives.
     builder.RegisterCallbackGenericService(&inference_).SetMaxReceiveMessageSize(-1);
@@ -160,11 +160,11 @@ class Server {
   ServerOptions options_;
   BlockingQueue<StopOrder>& stop_;
   AnonymousConnections anonymous_;
-  Gate gate_;
+  AccessControl access_;
   Metrics metrics_;
   EventLoop loop_;
   Coordinator coordinator_;
-  Reception reception_;
+  RequestProcessor processor_;
   Probes probes_;
   InferenceService inference_;
   Routes routes_;

@@ -97,10 +97,10 @@ std::string DescribeThroughput(const Json& report) {
                            number("flops_per_second") / 1e9);
   }
   if (report.contains("clips_per_second")) {
-    return absl::StrFormat("%.3f clips a second, %.1f frames a second", number("clips_per_second"),
+    return absl::StrFormat("%.3f videos a second, %.1f frames a second", number("clips_per_second"),
                            number("frames_per_second"));
   }
-  return absl::StrFormat("%.3f pictures a second", number("images_per_second"));
+  return absl::StrFormat("%.3f images a second", number("images_per_second"));
 }
 
 void PrintTable(const Json& report) {
@@ -137,11 +137,11 @@ absl::Status Bench(const Client::Options& connection, const BenchRequests& reque
   const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo(SayRetry);
   if (!model.ok()) return model.status();
   const bool text = model->task() == v1::TASK_TEXT;
-  if (const std::string& flag = text ? requests.picture_flag : requests.text_flag; !flag.empty()) {
+  if (const std::string& flag = text ? requests.image_flag : requests.text_flag; !flag.empty()) {
     return absl::InvalidArgumentError(absl::StrFormat("%s does not apply: %s makes %s", flag,
                                                       model->name(), text ? "text" : "no text"));
   }
-  const AnyRequest request = text ? AnyRequest(requests.text) : AnyRequest(requests.pictures);
+  const AnyRequest request = text ? AnyRequest(requests.text) : AnyRequest(requests.images);
   const auto warmup =
       RunClosedLoop(connection, request, options.warmup * options.clients, options.clients);
   if (!warmup.ok()) return warmup.status();

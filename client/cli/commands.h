@@ -18,7 +18,7 @@ struct GenerateOptions {
   bool json = false;
 };
 
-// Writes each picture or clip as it arrives, in the format that its name promises. Destination says
+// Writes each image or video as it arrives, in the format that its name promises. Destination says
 // what becomes of a name that is taken.
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
                       const GenerateOptions& options);
@@ -29,10 +29,10 @@ absl::Status Complete(const Client::Options& connection, const v1::CompleteReque
 
 // The served model decides which of the two requests is sent.
 struct BenchRequests {
-  v1::GenerateRequest pictures;
+  v1::GenerateRequest images;
   v1::CompleteRequest text;
   // A flag that was given and that only the one or the other has; empty for none.
-  std::string picture_flag, text_flag;
+  std::string image_flag, text_flag;
 };
 
 struct BenchOptions {

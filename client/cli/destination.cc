@@ -36,7 +36,7 @@ fs::path RealName(const fs::path& name) {
 
 }  // namespace
 
-int PictureCount(const v1::GenerateRequest& request) {
+int ImageCount(const v1::GenerateRequest& request) {
   return std::clamp(request.count(), 1, kMaxCount);
 }
 
@@ -48,11 +48,11 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
                                                  const v1::ModelInfo& model,
                                                  const std::vector<Prompt>& prompts) {
   Destination self(options, prompts);
-  self.count_each_ = PictureCount(request);
-  self.pictures_ = self.count_each_ * std::max(1, static_cast<int>(prompts.size()));
+  self.count_each_ = ImageCount(request);
+  self.images_ = self.count_each_ * std::max(1, static_cast<int>(prompts.size()));
   self.frame_rate_ =
       request.has_frame_rate() ? request.frame_rate() : model.defaults().frame_rate();
-  self.quality_ = request.has_quality() ? request.quality() : pictures::Encoding().quality;
+  self.quality_ = request.has_quality() ? request.quality() : media::Encoding().quality;
   if (request.has_seed()) self.seed_ = request.seed();
   if (!prompts.empty()) {
     v1::GenerateRequest settings = request;
@@ -69,7 +69,7 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
   const std::string pattern = options.out.value_or(video ? "out.webp" : "out.png");
   const bool finds_names = !options.out && !options.overwrite;
   // A file that happens to hold one prompt gets numbered names like any other.
-  const bool several = !prompts.empty() || self.pictures_ > 1;
+  const bool several = !prompts.empty() || self.images_ > 1;
   const absl::StatusOr<OutputNames> names =
       OutputNames::Parse(pattern, several || finds_names ? 2 : 1, frames);
   if (!names.ok()) return names.status();
@@ -101,14 +101,14 @@ absl::Status Destination::ChooseFreeNames() {
                             fs::path(name).extension() == fs::path(names_.For(0)).extension();
     if (is_default && HoldsAFile(name)) made.emplace(entry.request, name);
   }
-  chosen_.resize(pictures_);
-  for (int picture = 0; picture < pictures_; ++picture) {
-    std::string& name = chosen_[picture];
-    const std::string digest = made.empty() ? "" : DigestOf(picture);
+  chosen_.resize(images_);
+  for (int index = 0; index < images_; ++index) {
+    std::string& name = chosen_[index];
+    const std::string digest = made.empty() ? "" : DigestOf(index);
     if (const auto found = made.lower_bound(digest);
         found != made.end() && found->first == digest) {
       name = made.extract(found).mapped();
-      existing_[picture] = {manifest->entries.at(name), 1};
+      existing_[index] = {manifest->entries.at(name), 1};
       continue;
     }
     if (name.empty()) name = NextFreeName();
@@ -121,9 +121,9 @@ absl::Status Destination::CheckGivenNames() {
   std::map<fs::path, absl::StatusOr<Manifest>> manifests;  // The number may be in a folder's name.
   std::string in_the_way;
   int others = 0;
-  for (int picture = 0; picture < pictures_; ++picture) {
+  for (int index = 0; index < images_; ++index) {
     for (int frame = 0; frame < names_.files_each(); ++frame) {
-      const fs::path name = NameOf(picture, frame);
+      const fs::path name = NameOf(index, frame);
       if (std::error_code ignored;
           options_.overwrite || !HoldsAFile(name) || fs::is_directory(name, ignored)) {
         if (absl::Status status = CheckFile(name); !status.ok()) return status;
@@ -136,14 +136,13 @@ absl::Status Destination::CheckGivenNames() {
         const absl::StatusOr<Manifest>& manifest = manifests[place];
         if (!manifest.ok()) return manifest.status();
         const auto found = manifest->entries.find(name.filename());
-        if (found != manifest->entries.end() && found->second.request == DigestOf(picture)) {
-          Existing& existing =
-              existing_.try_emplace(picture, Existing{found->second}).first->second;
+        if (found != manifest->entries.end() && found->second.request == DigestOf(index)) {
+          Existing& existing = existing_.try_emplace(index, Existing{found->second}).first->second;
           ++existing.files;
           if (existing.entry.seed == found->second.seed)
-            continue;  // Or it is another clip's frame.
+            continue;  // Or it is another video's frame.
         }
-        absl::StrAppend(&why, ", and is not what line ", (*prompts_)[picture / count_each_].line,
+        absl::StrAppend(&why, ", and is not what line ", (*prompts_)[index / count_each_].line,
                         " made with these flags and this model");
       }
       if (in_the_way.empty()) {
@@ -165,9 +164,9 @@ absl::Status Destination::CheckPreview() const {
   if (preview.empty()) return absl::OkStatus();
   if (absl::Status status = CheckFile(preview); !status.ok()) return status;
   const fs::path real = RealName(preview);
-  for (int picture = 0; picture < pictures_ && !real.empty(); ++picture) {
+  for (int index = 0; index < images_ && !real.empty(); ++index) {
     for (int frame = 0; frame < names_.files_each(); ++frame) {
-      if (real != RealName(NameOf(picture, frame))) continue;
+      if (real != RealName(NameOf(index, frame))) continue;
       return absl::InvalidArgumentError(
           absl::StrCat("--preview ", preview, ": the result goes there; choose another name"));
     }
@@ -192,13 +191,13 @@ std::string Destination::NextFreeName() {
   return names_.For(next_number_++);
 }
 
-std::string Destination::DigestOf(int picture) const {
-  return ShortDigest(absl::StrCat(settings_digest_, seed_ ? absl::StrCat(*seed_ + picture) : "",
-                                  "\n", (*prompts_)[picture / count_each_].text));
+std::string Destination::DigestOf(int index) const {
+  return ShortDigest(absl::StrCat(settings_digest_, seed_ ? absl::StrCat(*seed_ + index) : "", "\n",
+                                  (*prompts_)[index / count_each_].text));
 }
 
-std::string Destination::NameOf(int picture, int frame) const {
-  return chosen_.empty() ? names_.For(picture, frame) : chosen_.at(picture);
+std::string Destination::NameOf(int index, int frame) const {
+  return chosen_.empty() ? names_.For(index, frame) : chosen_.at(index);
 }
 
 int Destination::finished() const {
@@ -206,48 +205,47 @@ int Destination::finished() const {
       existing_, [&](const auto& each) { return Finished(each.first) != nullptr; }));
 }
 
-const Manifest::Entry* Destination::Finished(int picture) const {
-  const auto found = existing_.find(picture);
+const Manifest::Entry* Destination::Finished(int index) const {
+  const auto found = existing_.find(index);
   const bool is_whole = found != existing_.end() && found->second.files == names_.files_each();
   return is_whole ? &found->second.entry : nullptr;
 }
 
 std::vector<Destination::Gap> Destination::Gaps(int first, int count) const {
   std::vector<Gap> gaps;
-  for (int picture = first; picture < first + count; ++picture) {
-    if (existing_.contains(picture)) {
-      if (Finished(picture) == nullptr)
-        gaps.push_back({picture, 1, existing_.at(picture).entry.seed});
-    } else if (picture > first && !existing_.contains(picture - 1)) {
+  for (int index = first; index < first + count; ++index) {
+    if (existing_.contains(index)) {
+      if (Finished(index) == nullptr) gaps.push_back({index, 1, existing_.at(index).entry.seed});
+    } else if (index > first && !existing_.contains(index - 1)) {
       ++gaps.back().count;
     } else {
-      gaps.push_back({picture, 1});
+      gaps.push_back({index, 1});
     }
   }
   return gaps;
 }
 
-absl::StatusOr<std::string> Destination::Write(int picture, const v1::Image& image,
+absl::StatusOr<std::string> Destination::Write(int index, const v1::Image& image,
                                                const std::string& bytes) {
-  if (picture < 0 || picture >= pictures_) {
-    return absl::InternalError("the server sent a picture that was not asked for");
+  if (index < 0 || index >= images_) {
+    return absl::InternalError("the server sent an image that was not asked for");
   }
-  const fs::path wanted = NameOf(picture, image.frame());
+  const fs::path wanted = NameOf(index, image.frame());
   std::string name = wanted;
-  if (existing_.contains(picture) && HoldsAFile(name)) return name;  // A frame that is not missing.
+  if (existing_.contains(index) && HoldsAFile(name)) return name;  // A frame that is not missing.
   absl::Status status = options_.overwrite ? WriteWhole(name, bytes) : WriteNew(name, bytes);
   for (int copy = 1; !options_.overwrite && absl::IsAlreadyExists(status); ++copy) {
     if (chosen_.empty()) {
       name = fs::path(wanted).replace_extension(absl::StrCat(copy, wanted.extension().string()));
     } else {
-      name = chosen_[picture] = NextFreeName();
+      name = chosen_[index] = NextFreeName();
     }
     status = WriteNew(name, bytes);
   }
   if (status.ok() && !prompts_->empty()) {
-    status = Manifest::Add(name, {DigestOf(picture), image.seed(), image.width(), image.height()});
+    status = Manifest::Add(name, {DigestOf(index), image.seed(), image.width(), image.height()});
   } else if (status.ok() && HoldsAFile(Manifest::Beside(name))) {
-    // The name may have been a list's. The picture is safe either way.
+    // The name may have been a list's. The image is safe either way.
     Manifest::Add(name, {}).IgnoreError();
   }
   if (!status.ok()) return status;

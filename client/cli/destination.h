@@ -15,23 +15,23 @@
 
 namespace tessera::cli {
 
-// How many pictures or clips to expect. The server refuses a count out of range, and says why.
-int PictureCount(const v1::GenerateRequest& request);
+// How many images or videos to expect. The server refuses a count out of range, and says why.
+int ImageCount(const v1::GenerateRequest& request);
 
-// The files of one `tessera generate`. Pictures, which here include clips, are counted from 0
+// The files of one `tessera generate`. Images, which here include videos, are counted from 0
 // through all its prompts.
 //
 // Without --overwrite no file is replaced. One that the same line of a list made earlier is that
 // line's result. The default name passes over any other, and a name that the user gave is refused.
 //
-// Only one thread at a time may write. Others may meanwhile ask about other pictures.
+// Only one thread at a time may write. Others may meanwhile ask about other images.
 class Destination {
  public:
-  // Successive pictures that one request can make.
+  // Successive images that one request can make.
   struct Gap {
     int first = 0;
     int count = 0;
-    std::optional<uint64_t> seed;  // Of a clip that has some of its frames.
+    std::optional<uint64_t> seed;  // Of a video that has some of its frames.
   };
 
   // Fails if the results could not be saved. `prompts` is empty without --prompts, and must outlive
@@ -44,21 +44,21 @@ class Destination {
   const OutputNames& names() const { return names_; }
   int frame_rate() const { return frame_rate_; }  // These two are for a container.
   int quality() const { return quality_; }
-  std::string NameOf(int picture, int frame = 0) const;
+  std::string NameOf(int index, int frame = 0) const;
 
   // What earlier runs have made whole: how many, and one of them or else null.
   int finished() const;
-  const Manifest::Entry* Finished(int picture) const;
-  // What is missing of `count` pictures from `first`.
+  const Manifest::Entry* Finished(int index) const;
+  // What is missing of `count` images from `first`.
   std::vector<Gap> Gaps(int first, int count) const;
 
   // Returns the file's name. If another file has taken its place since Prepare, the default name
   // moves on, and NameOf with it; for a given name the result is one beside it, such as sea.1.png.
-  absl::StatusOr<std::string> Write(int picture, const v1::Image& image, const std::string& bytes);
+  absl::StatusOr<std::string> Write(int index, const v1::Image& image, const std::string& bytes);
   absl::Status WritePreview(const std::string& bytes);
 
  private:
-  // The files of one picture that are there.
+  // The files of one image that are there.
   struct Existing {
     Manifest::Entry entry;
     int files = 0;
@@ -71,20 +71,20 @@ class Destination {
   absl::Status CheckPreview() const;
   absl::Status CheckFile(const std::string& name) const;
   std::string NextFreeName();
-  // Of all that decides the picture, for the manifest.
-  std::string DigestOf(int picture) const;
+  // Of all that decides the image, for the manifest.
+  std::string DigestOf(int index) const;
 
   GenerateOptions options_;
   const std::vector<Prompt>* prompts_;
   OutputNames names_;
   int count_each_ = 0;
-  int pictures_ = 0;
+  int images_ = 0;
   int frame_rate_ = 0;
   int quality_ = 0;
   std::optional<uint64_t> seed_;
   std::string settings_digest_;
-  std::map<int, Existing> existing_;  // By picture.
-  std::vector<std::string> chosen_;   // By picture, where the default name is in use.
+  std::map<int, Existing> existing_;  // By image.
+  std::vector<std::string> chosen_;   // By image, where the default name is in use.
   int next_number_ = 0;               // From which to look for a free name.
   bool has_preview_ = false;
 };

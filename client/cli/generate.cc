@@ -21,7 +21,7 @@ absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
     if (progress.queue_position() > 0) return bar.ShowPlace(progress.queue_position());
     bar.Update(progress.completed_steps(), progress.total_steps());
   };
-  // Not worth the picture, should it fail.
+  // Not worth the image, should it fail.
   const auto preview = [&, failed = false](const v1::Preview& rough) mutable {
     const absl::Status status = destination.WritePreview(rough.data());
     if (status.ok() || std::exchange(failed, true)) return;

@@ -17,7 +17,7 @@ struct Measurements {
   // By what was timed. "health" is gRPC's health check, made every 50 ms beside the load.
   std::map<std::string, std::vector<double>> seconds;
   v1::Settings settings;  // For text, only the approximations.
-  int images = 0;         // Or clips.
+  int images = 0;         // Or videos.
   int prompt_tokens = 0;  // Of one request.
   int64_t completion_tokens = 0;
   double flops = 0;

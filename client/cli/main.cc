@@ -36,15 +36,16 @@ using Action = std::function<absl::Status()>;
 Action SetUpGenerate(CLI::App& command, Flags& flags) {
   GenerateOptions& options = flags.generate;
   flags.request.AddTo(command);
-  AddText(command, "--out", options.out,
-          "A .png, .jpg, .webp or, for a clip, .mp4; %03d is the number of the picture, or of a "
-          "clip's .png or .jpg frame (default: out.png, or out.webp for a clip, with the next free "
-          "number)")
+  AddText(
+      command, "--out", options.out,
+      "A .png, .jpg, .webp or, for a video, .mp4; %03d is the number of the image, or of a "
+      "video's .png or .jpg frame (default: out.png, or out.webp for a video, with the next free "
+      "number)")
       ->type_name("FILE");
   command.add_flag("--overwrite", options.overwrite, "Replace the files that exist");
   command.add_flag("--no-metadata", options.no_metadata,
                    "Keep the prompt, the settings and the model's name out of the files");
-  command.add_option("--preview", options.preview, "Keep a rough, small picture of the work here")
+  command.add_option("--preview", options.preview, "Keep a rough, small image of the work here")
       ->type_name("FILE");
   AddText(command, "--prompts", options.prompts,
           "A text file with one prompt to a line; a second run makes only what is missing")
@@ -109,7 +110,7 @@ Action SetUpBench(CLI::App& command, Flags& flags) {
   return [&] {
     return Bench(flags.connection,
                  {flags.request.Request(), flags.request.Completion(),
-                  GivenFlag(command, kPictureFlags), GivenFlag(command, kTextFlags)},
+                  GivenFlag(command, kImageFlags), GivenFlag(command, kTextFlags)},
                  options);
   };
 }
@@ -158,7 +159,7 @@ int Main(const std::vector<std::string>& arguments) {
     CLI::App* command = app.add_subcommand(name, help);
     actions[command] = set_up(*command, flags);
   };
-  add("generate", "Make pictures or clips, and save them", SetUpGenerate);
+  add("generate", "Make images or videos, and save them", SetUpGenerate);
   add("complete", "Continue a text", SetUpComplete);
   add("bench", "Measure latency, throughput and memory", SetUpBench);
   add("plan", "Compare the ways to split a model, and choose one", SetUpPlan);

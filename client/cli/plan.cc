@@ -33,12 +33,12 @@ void PrintLayoutsJson(const std::vector<Forecast>& forecasts, const planner::Har
 void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload& workload,
                 const planner::Hardware& hardware) {
   absl::PrintF("%s of %dx%d in %d steps, %s. Columns with * are projections.\n\n",
-               workload.frames > 1 ? absl::StrFormat("%d frames", workload.frames) : "One picture",
-               workload.picture.width, workload.picture.height, workload.steps,
+               workload.frames > 1 ? absl::StrFormat("%d frames", workload.frames) : "One image",
+               workload.image.width, workload.image.height, workload.steps,
                DescribePrecision(SpellDtype(workload.precision),
                                  Spell(workload.precision.quantize, kQuantizations)));
   absl::PrintF("%10s %8s %8s %8s %10s %10s  %s\n", "weights GB", "peak GB*", "MB/step", "step ms*",
-               "picture s*", "per second*", "layout");
+               "image s*", "per second*", "layout");
   for (const Forecast& forecast : forecasts) {
     const int64_t weights =
         *std::max_element(forecast.weight_bytes.begin(), forecast.weight_bytes.end());
@@ -62,17 +62,17 @@ absl::Status Plan(const PlanOptions& options) {
   const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.files);
   if (!model.ok()) return model.status();
   const planner::Workload workload = {
-      .picture = options.size.value_or(model->default_size),
+      .image = options.size.value_or(model->default_size),
       .steps = options.steps.value_or(model->default_steps),
       .precision = options.precision,
       .frames = options.frames ? *options.frames : model->default_frames};
 
-  if (absl::Status status = CheckSize(workload.picture, model->size_multiple); !status.ok())
+  if (absl::Status status = CheckSize(workload.image, model->size_multiple); !status.ok())
     return status;
 
-  if (options.frames && !model->makes_clips())
-    return absl::InvalidArgumentError("--frames: this model makes still pictures");
-  if (absl::Status status = CheckFrames(workload.frames, workload.picture,
+  if (options.frames && !model->makes_videos())
+    return absl::InvalidArgumentError("--frames: this model makes still images");
+  if (absl::Status status = CheckFrames(workload.frames, workload.image,
                                         int64_t{1} << model->decoder.input.time_level);
       !status.ok())
     return status;

@@ -9,7 +9,7 @@ void PlanFlags::AddTo(CLI::App& command) {
   AddModelFlags(command, options_.files);
   AddSizeFlag(command, options_.size);
   AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
-  AddNumber<int>(command, "--frames", options_.frames, "Of a clip (default: the model's)", 1,
+  AddNumber<int>(command, "--frames", options_.frames, "Of a video (default: the model's)", 1,
                  kMaxFrames);
   precision_.AddTo(command, "Default: fp16");
   AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);

@@ -31,7 +31,7 @@ class PromptBatch {
         destination_(destination),
         json_(json),
         steps_of_(prompts.size()),
-        pictures_(std::ssize(prompts) * PictureCount(request) - destination.finished()) {}
+        images_(std::ssize(prompts) * ImageCount(request) - destination.finished()) {}
 
   // Runs prompts until none is left.
   void Work() {
@@ -64,12 +64,12 @@ class PromptBatch {
   }
 
   void Run(int index) {
-    const int count = PictureCount(request_);
+    const int count = ImageCount(request_);
     Saver saver(destination_);
     saver.ListExisting(index * count, count);
     const std::vector<Destination::Gap> gaps = destination_.Gaps(index * count, count);
-    int pictures = 0;
-    for (const Destination::Gap& gap : gaps) pictures += gap.count;
+    int images = 0;
+    for (const Destination::Gap& gap : gaps) images += gap.count;
     std::optional<v1::Summary> summary;
     absl::Status status;
     for (const Destination::Gap& gap : gaps) {
@@ -78,13 +78,13 @@ class PromptBatch {
       if (!status.ok()) break;
       summary = *reply;
     }
-    Record(index, pictures, status, summary && status.ok() ? &*summary : nullptr, saver);
+    Record(index, images, status, summary && status.ok() ? &*summary : nullptr, saver);
   }
 
   absl::StatusOr<v1::Summary> Send(int index, const Destination::Gap& gap, Saver& saver) {
     v1::GenerateRequest request = request_;
     request.set_prompt(prompts_[index].text);
-    if (gap.count < PictureCount(request_)) request.set_count(gap.count);
+    if (gap.count < ImageCount(request_)) request.set_count(gap.count);
     if (request.has_seed()) request.set_seed(request.seed() + gap.first);
     if (gap.seed) request.set_seed(*gap.seed);
     int steps = 0;  // Of this request.
@@ -133,7 +133,7 @@ class PromptBatch {
   }
 
   // `summary` is null if the call failed, or none was needed.
-  void Record(int index, int pictures, const absl::Status& call, const v1::Summary* summary,
+  void Record(int index, int images, const absl::Status& call, const v1::Summary* summary,
               Saver& saver) {
     const std::lock_guard lock(mutex_);
     const auto say = [&](const std::string& text) {
@@ -157,8 +157,8 @@ class PromptBatch {
       ++failed_;
       latest_failure_ = status.code();
       hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status) ||
-                  saver.failed_a_clip();
-      pictures_ -= pictures;
+                  saver.failed_a_video();
+      images_ -= images;
       SetSteps(index, 0);
     }
     Draw();
@@ -166,7 +166,7 @@ class PromptBatch {
 
   // These two need the mutex. The bar leaves out what has failed, or was there.
   void SetSteps(int index, int steps) { steps_ += steps - std::exchange(steps_of_[index], steps); }
-  void Draw() { bar_.Update(steps_, steps_each_ * pictures_); }
+  void Draw() { bar_.Update(steps_, steps_each_ * images_); }
 
   const Client client_;
   const absl::Duration timeout_;
@@ -179,8 +179,8 @@ class PromptBatch {
   ProgressBar bar_;
   std::vector<int> steps_of_;  // Completed, by prompt.
   int64_t steps_ = 0;          // Their sum.
-  int64_t steps_each_ = 0;     // Of a picture, once the server has said.
-  int64_t pictures_;
+  int64_t steps_each_ = 0;     // Of an image, once the server has said.
+  int64_t images_;
   int next_ = 0;
   int failed_ = 0;
   absl::StatusCode latest_failure_ = absl::StatusCode::kOk;
@@ -196,7 +196,7 @@ absl::Status RunPromptBatch(const Client::Options& connection, const v1::Generat
                             const std::vector<Prompt>& prompts, Destination& destination,
                             const GenerateOptions& options) {
   if (destination.finished() > 0) {
-    std::cerr << destination.finished() << " of " << prompts.size() * PictureCount(request)
+    std::cerr << destination.finished() << " of " << prompts.size() * ImageCount(request)
               << " are there from an earlier run, and are kept\n";
   }
   PromptBatch batch(connection, request, prompts, destination, options.json);

@@ -74,13 +74,13 @@ std::string GivenFlag(const CLI::App& command, const std::string& heading) {
 
 void RequestFlags::AddSharedTo(CLI::App& command) {
   command.add_option("--prompt", prompt_, "What to paint, or the text to continue");
-  AddNumber<uint64_t>(command, "--seed", seed_, "Each further picture adds 1 (default: random)");
+  AddNumber<uint64_t>(command, "--seed", seed_, "Each further image adds 1 (default: random)");
   AddChoice(command, "--priority", priority_, kPriorityNames, "Default: normal");
 }
 
 void RequestFlags::AddTo(CLI::App& command) {
   AddSharedTo(command);
-  const auto heading = UnderHeading(command, kPictureFlags);
+  const auto heading = UnderHeading(command, kImageFlags);
   AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
   AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
   AddNumber<float>(command, "--guidance", guidance_, "1 or less is none (default: the model's)");
@@ -91,8 +91,8 @@ void RequestFlags::AddTo(CLI::App& command) {
   AddNumber<int32_t>(command, "--cache-interval", cache_interval_,
                      "Run the whole UNet only every N steps: faster, and approximate (default: 1)");
   AddSizeFlag(command, size_);
-  AddNumber<int32_t>(command, "--count", count_, "How many pictures or clips (default: 1)");
-  AddNumber<int32_t>(command, "--frames", frames_, "Of a clip (default: the model's)");
+  AddNumber<int32_t>(command, "--count", count_, "How many images or videos (default: 1)");
+  AddNumber<int32_t>(command, "--frames", frames_, "Of a video (default: the model's)");
   AddNumber<int32_t>(command, "--frame-rate", frame_rate_,
                      "Frames a second (default: the model's)");
   AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
@@ -132,12 +132,12 @@ void RequestFlags::AddUploadsTo(CLI::App& command) {
   const auto read_control = [this](const std::string& text) {
     ReadControl(text, *uploads_.add_controls());
   };
-  AddRepeatable(command, "--control", read_control, "A ControlNet and its picture")
+  AddRepeatable(command, "--control", read_control, "A ControlNet and its image")
       ->type_name("NAME[:SCALE]=FILE");
 }
 
 void RequestFlags::AddFormatTo(CLI::App& command) {
-  AddChoice(command, "--format", format_, pictures::kFormats, "Default: png")->group(kPictureFlags);
+  AddChoice(command, "--format", format_, media::kFormats, "Default: png")->group(kImageFlags);
 }
 
 v1::GenerateRequest RequestFlags::Request() const {
@@ -158,7 +158,7 @@ v1::GenerateRequest RequestFlags::Request() const {
   if (count_) request.set_count(*count_);
   if (scheduler_) request.set_scheduler(*scheduler_);
   if (strength_) request.set_strength(*strength_);
-  if (format_) request.set_format(Spell(*format_, pictures::kFormats));
+  if (format_) request.set_format(Spell(*format_, media::kFormats));
   if (quality_) request.set_quality(*quality_);
   if (frames_) request.set_frames(*frames_);
   if (frame_rate_) request.set_frame_rate(*frame_rate_);

@@ -12,7 +12,7 @@
 namespace tessera::cli {
 
 // The headings in --help of the flags that only some models take.
-inline constexpr const char* kPictureFlags = "Pictures and clips";
+inline constexpr const char* kImageFlags = "Images and videos";
 inline constexpr const char* kTextFlags = "Text";
 
 // The name of a flag under `heading` that `command` was given, or the empty text.
@@ -24,7 +24,7 @@ class RequestFlags {
  public:
   // Those that every model takes.
   void AddSharedTo(CLI::App& command);
-  // Those, and the ones for pictures and clips.
+  // Those, and the ones for images and videos.
   void AddTo(CLI::App& command);
   void AddTextTo(CLI::App& command);
   // For a command with no file name to take the format from.
@@ -36,7 +36,7 @@ class RequestFlags {
  private:
   void AddUploadsTo(CLI::App& command);
 
-  v1::GenerateRequest uploads_;  // With the pictures and the adapters.
+  v1::GenerateRequest uploads_;  // With the images and the adapters.
   v1::CompleteRequest stops_;    // With the stop strings.
   std::string prompt_;
   std::optional<std::string> negative_prompt_, scheduler_;
@@ -48,7 +48,7 @@ class RequestFlags {
   std::optional<int32_t> cache_interval_;
   int32_t top_k_ = 0;
   std::optional<Extent> size_;
-  std::optional<pictures::Format> format_;
+  std::optional<media::Format> format_;
   v1::Priority priority_ = v1::PRIORITY_NORMAL;
 };
 

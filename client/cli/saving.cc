@@ -13,43 +13,43 @@
 namespace tessera::cli {
 
 void Saver::ListExisting(int first, int count) {
-  for (int picture = first; picture < first + count; ++picture) {
-    const Manifest::Entry* entry = destination_.Finished(picture);
+  for (int index = first; index < first + count; ++index) {
+    const Manifest::Entry* entry = destination_.Finished(index);
     if (entry == nullptr) continue;
-    Json& output = saved_[picture];
+    Json& output = saved_[index];
     output = {{"seed", entry->seed}, {"width", entry->width}, {"height", entry->height}};
     for (int frame = 0; frame < destination_.names().files_each(); ++frame) {
-      output["files"].push_back(destination_.NameOf(picture, frame));
+      output["files"].push_back(destination_.NameOf(index, frame));
     }
     output["existing"] = true;
   }
 }
 
-absl::Status Saver::Take(int picture, const v1::Image& image, const std::string& file) {
+absl::Status Saver::Take(int index, const v1::Image& image, const std::string& file) {
   const HeldSignals held;
   const Container container = destination_.names().container();
-  if (container == Container::kNone) return Write(picture, image, file);
+  if (container == Container::kNone) return Write(index, image, file);
 
-  std::vector<std::string>& frames = unfinished_[picture];
-  frames.resize(image.frame());  // A request that is sent anew starts its clips anew.
+  std::vector<std::string>& frames = unfinished_[index];
+  frames.resize(image.frame());  // A request that is sent anew starts its videos anew.
   frames.push_back(file);
   if (image.frame() + 1 < image.frame_count()) return absl::OkStatus();
-  const absl::StatusOr<std::string> clip =
+  const absl::StatusOr<std::string> video =
       container == Container::kMp4
           ? EncodeMp4(frames, destination_.frame_rate())
-          : pictures::EncodeAnimatedWebp(frames, destination_.frame_rate(), destination_.quality());
-  const absl::Status status = clip.ok() ? Write(picture, image, *clip) : clip.status();
-  failed_a_clip_ = failed_a_clip_ || !status.ok();
+          : media::EncodeAnimatedWebp(frames, destination_.frame_rate(), destination_.quality());
+  const absl::Status status = video.ok() ? Write(index, image, *video) : video.status();
+  failed_a_video_ = failed_a_video_ || !status.ok();
   outcome_.Update(status);
-  // While frames can be kept, the other clips are still worth having.
-  const bool is_safe = status.ok() || KeepFrames(picture, frames).ok();
-  unfinished_.erase(picture);
+  // While frames can be kept, the other videos are still worth having.
+  const bool is_safe = status.ok() || KeepFrames(index, frames).ok();
+  unfinished_.erase(index);
   return is_safe ? absl::OkStatus() : status;
 }
 
 absl::Status Saver::Finish(const absl::Status& call) {
   const HeldSignals held;
-  for (const auto& [picture, frames] : unfinished_) KeepFrames(picture, frames).IgnoreError();
+  for (const auto& [index, frames] : unfinished_) KeepFrames(index, frames).IgnoreError();
   unfinished_.clear();
   if (!call.ok()) outcome_ = call;
   return outcome_;
@@ -57,7 +57,7 @@ absl::Status Saver::Finish(const absl::Status& call) {
 
 Json Saver::Report(const std::string& prompt, const v1::Summary* summary) const {
   Json report = {{"prompt", prompt}, {"outputs", Json::array()}};
-  for (const auto& [picture, output] : saved_) report["outputs"].push_back(output);
+  for (const auto& [index, output] : saved_) report["outputs"].push_back(output);
   if (summary != nullptr) {
     const v1::Settings& settings = summary->settings();
     report["steps"] = settings.steps();
@@ -77,15 +77,15 @@ Json Saver::Report(const std::string& prompt, const v1::Summary* summary) const 
   return report;
 }
 
-absl::Status Saver::Write(int picture, const v1::Image& image, const std::string& file) {
-  const absl::StatusOr<std::string> written = destination_.Write(picture, image, file);
+absl::Status Saver::Write(int index, const v1::Image& image, const std::string& file) {
+  const absl::StatusOr<std::string> written = destination_.Write(index, image, file);
   if (!written.ok()) return written.status();
   const std::string& name = *written;
-  if (const std::string wanted = destination_.NameOf(picture, image.frame()); wanted != name) {
+  if (const std::string wanted = destination_.NameOf(index, image.frame()); wanted != name) {
     outcome_.Update(absl::AlreadyExistsError(
         absl::StrCat(wanted, " appeared meanwhile and is kept; the new one is ", name)));
   }
-  Json& output = saved_[picture];
+  Json& output = saved_[index];
   if (output.is_null() || image.frame() == 0) {
     output = {{"seed", image.seed()}, {"width", image.width()}, {"height", image.height()}};
   }
@@ -101,9 +101,9 @@ absl::Status Saver::Write(int picture, const v1::Image& image, const std::string
   return absl::OkStatus();
 }
 
-absl::Status Saver::KeepFrames(int picture, const std::vector<std::string>& frames) const {
+absl::Status Saver::KeepFrames(int index, const std::vector<std::string>& frames) const {
   namespace fs = std::filesystem;
-  const std::string name = destination_.NameOf(picture);
+  const std::string name = destination_.NameOf(index);
   absl::StatusOr<fs::path> folder = MakeNewFolder(fs::path(name).parent_path() / "frames-");
   if (!folder.ok()) folder = MakeNewFolder("frames-");  // That place may be what failed.
   absl::Status status = folder.status();

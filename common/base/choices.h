@@ -26,7 +26,7 @@ inline constexpr Precision kFp8Precision = {Dtype::kFp16, Quantize::kFp8};
 // Whether a GPU runs Tessera's fused forms, or only LibTorch's operations. A CPU has no choice.
 enum class Kernels : uint8_t { kFused, kReference };
 
-// What the bands of a picture know of each other after warm-up. See docs/parallelism.md.
+// What the bands of an image know of each other after warm-up. See docs/parallelism.md.
 enum class PatchMode : uint8_t {
   kCorrectedAsyncGn,
   kStaleGn,

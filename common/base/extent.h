@@ -21,7 +21,7 @@ struct Extent {
   bool operator==(const Extent&) const = default;
 };
 
-// A clip's frames after `level` halvings in time, which the first frame sits out.
+// A video's frames after `level` halvings in time, which the first frame sits out.
 inline int64_t FramesAtLevel(int64_t frames, int level) { return ((frames - 1) >> level) + 1; }
 
 }  // namespace tessera

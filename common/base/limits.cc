@@ -41,11 +41,11 @@ absl::Status CheckFrames(int64_t frames, Extent size, int64_t multiple, int64_t 
   };
   const auto round_down = [&](int64_t count) { return count - (count - 1) % multiple; };
   const int64_t most = round_down(max_frames);
-  const int64_t most_at_size = std::min(most, round_down(kMaxClipPixels / size.pixels()));
+  const int64_t most_at_size = std::min(most, round_down(kMaxVideoPixels / size.pixels()));
   if (frames < 1 || frames > most)
     return refuse("must be from 1 to ", most, " (try ", frames < 1 ? 1 : most_at_size, ")");
   if (frames > most_at_size) {
-    return refuse("width times height times frames must be at most ", kMaxClipPixels, " (try ",
+    return refuse("width times height times frames must be at most ", kMaxVideoPixels, " (try ",
                   most_at_size, ")");
   }
   const int64_t below = round_down(frames);

@@ -19,7 +19,7 @@ inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
 
 inline constexpr int32_t kMaxFrames = 1025;
 inline constexpr int32_t kMaxFrameRate = 120;
-inline constexpr int64_t kMaxClipPixels = int64_t{1} << 28;  // Holds 257 frames of 1280x736.
+inline constexpr int64_t kMaxVideoPixels = int64_t{1} << 28;  // Holds 257 frames of 1280x736.
 
 inline constexpr int32_t kDefaultTokens = 64;
 inline constexpr float kMaxTemperature = 100;
@@ -39,7 +39,7 @@ inline constexpr int64_t kMaxHeldUploadBytes = int64_t{2} << 30;
 
 // Names the side, its limit and the nearest size that would do.
 absl::Status CheckSize(Extent size, int64_t multiple, int64_t max_pixels = kMaxPixels);
-// The same for the length of a clip of a sound size: one more than a multiple of `multiple`.
+// The same for the length of a video of a sound size: one more than a multiple of `multiple`.
 absl::Status CheckFrames(int64_t frames, Extent size, int64_t multiple,
                          int64_t max_frames = kMaxFrames);
 

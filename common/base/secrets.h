@@ -27,7 +27,7 @@ absl::StatusOr<std::string> ReadSecret(const std::filesystem::path& file);
 
 std::string NewSecret();
 
-// The secrets that open a door. Thread-safe.
+// The secrets that an endpoint accepts. Thread-safe.
 class Keyring {
  public:
   // Secrets with one name are one caller. One without is named `key-` and eight hexadecimal digits

@@ -12,21 +12,21 @@
 #include "common/media/codecs.h"
 #include "common/media/image.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 bool AddFrame(WebPAnimEncoder* encoder, const Raster& frame, int milliseconds, int quality) {
   WebPConfig config;
-  WebPPicture picture;
-  if (WebPConfigInit(&config) == 0 || WebPPictureInit(&picture) == 0) return false;
-  const absl::Cleanup freer = [&] { WebPPictureFree(&picture); };
+  WebPPicture image;
+  if (WebPConfigInit(&config) == 0 || WebPPictureInit(&image) == 0) return false;
+  const absl::Cleanup freer = [&] { WebPPictureFree(&image); };
   config.quality = static_cast<float>(quality);
-  picture.use_argb = 1;  // The encoder would convert anything else, with a loss.
-  picture.width = static_cast<int>(frame.extent.width);
-  picture.height = static_cast<int>(frame.extent.height);
+  image.use_argb = 1;  // The encoder would convert anything else, with a loss.
+  image.width = static_cast<int>(frame.extent.width);
+  image.height = static_cast<int>(frame.extent.height);
   const auto* rgb = reinterpret_cast<const uint8_t*>(frame.pixels.data());
-  return WebPPictureImportRGB(&picture, rgb, 3 * picture.width) != 0 &&
-         WebPAnimEncoderAdd(encoder, &picture, milliseconds, &config) != 0;
+  return WebPPictureImportRGB(&image, rgb, 3 * image.width) != 0 &&
+         WebPAnimEncoderAdd(encoder, &image, milliseconds, &config) != 0;
 }
 
 }  // namespace
@@ -65,4 +65,4 @@ absl::StatusOr<std::string> EncodeAnimatedWebp(const std::vector<std::string>& f
                           SettingsOfPng(frames[0]));
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -1,4 +1,4 @@
-// What each format's file gives to pictures.cc.
+// What each format's file gives to image.cc.
 #pragma once
 
 #include <cstdint>
@@ -8,10 +8,10 @@
 
 #include "common/media/image.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 
-// A picture as its file stores it.
-struct StoredPicture {
+// An image as its file stores it.
+struct StoredImage {
   Extent extent;
   int channels = 0;  // RGB, or RGBA that is not premultiplied.
   std::string pixels;
@@ -25,9 +25,9 @@ absl::Status CheckStoredSize(Extent extent, int64_t max_pixels);
 absl::Status TruncatedError(const std::string& format);
 absl::Status CorruptError(const std::string& format, const std::string& reason);
 
-absl::StatusOr<StoredPicture> ReadPng(const std::string& file, int64_t max_pixels);
-absl::StatusOr<StoredPicture> ReadJpeg(const std::string& file, int64_t max_pixels);
-absl::StatusOr<StoredPicture> ReadWebp(const std::string& file, int64_t max_pixels);
+absl::StatusOr<StoredImage> ReadPng(const std::string& file, int64_t max_pixels);
+absl::StatusOr<StoredImage> ReadJpeg(const std::string& file, int64_t max_pixels);
+absl::StatusOr<StoredImage> ReadWebp(const std::string& file, int64_t max_pixels);
 
 absl::StatusOr<std::string> WritePng(const uint8_t* rgb, Extent extent,
                                      const std::string& settings);
@@ -39,4 +39,4 @@ std::string SettingsOfPng(const std::string& file);
 // Adds Encoding::settings to a still or animated WebP file.
 absl::StatusOr<std::string> WebpWithSettings(std::string file, const std::string& settings);
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -5,7 +5,7 @@
 
 #include <unicode/unistr.h>
 
-namespace tessera::pictures {
+namespace tessera::media {
 
 // EXIF data is a TIFF file: a byte order, 42, and the offset of a directory. That is a count and
 // entries of a tag, a type, a count and a value.
@@ -71,4 +71,4 @@ std::string ExifWithComment(const std::string& utf8) {
   return exif;
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

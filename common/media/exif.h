@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-namespace tessera::pictures {
+namespace tessera::media {
 
 // What comes before EXIF data in a JPEG file, and in some WebP files.
 inline constexpr std::string_view kExifPrefix("Exif\0\0", 6);
@@ -15,4 +15,4 @@ int ExifOrientation(std::string_view exif);
 // comment past about 32,000 characters loses its middle, and keeps the settings at its end.
 std::string ExifWithComment(const std::string& utf8);
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

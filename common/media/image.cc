@@ -10,10 +10,10 @@
 #include "common/media/codecs.h"
 #include "common/media/mask.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
-// Enough for a phone's panorama. Resize needs memory for one picture's height by the other's width.
+// Enough for a phone's panorama. Resize needs memory for one image's height by the other's width.
 constexpr int64_t kMaxStoredSide = 16384;
 
 bool HasAt(const std::string& file, size_t offset, std::string_view signature) {
@@ -35,20 +35,20 @@ absl::Status UnknownFormatError(const std::string& file) {
   for (const Signature& other : kOthers) {
     if (HasAt(file, other.offset, other.bytes)) {
       return absl::InvalidArgumentError(
-          absl::StrCat(other.format, " files are not read; save the picture as PNG, JPEG or WebP"));
+          absl::StrCat(other.format, " files are not read; save the image as PNG, JPEG or WebP"));
     }
   }
-  return absl::InvalidArgumentError("the file is not a PNG, JPEG or WebP picture");
+  return absl::InvalidArgumentError("the file is not a PNG, JPEG or WebP image");
 }
 
-absl::StatusOr<StoredPicture> ReadAnyFormat(const std::string& file, int64_t max_pixels) {
+absl::StatusOr<StoredImage> ReadAnyFormat(const std::string& file, int64_t max_pixels) {
   if (HasAt(file, 0, "\x89PNG")) return ReadPng(file, max_pixels);
   if (HasAt(file, 0, "\xFF\xD8")) return ReadJpeg(file, max_pixels);
   if (HasAt(file, 0, "RIFF") && HasAt(file, 8, "WEBP")) return ReadWebp(file, max_pixels);
   return UnknownFormatError(file);
 }
 
-// Where the upright picture lies among the stored pixels.
+// Where the upright image lies among the stored pixels.
 struct UprightView {
   Extent extent;
   int64_t first = 0;
@@ -83,7 +83,7 @@ std::array<int, 3> Over(int background, const uint8_t* pixel, int alpha) {
 
 // `convert` takes a pixel's RGB and its alpha, and returns an array of the raster's channels.
 template <typename Convert>
-Raster Upright(const StoredPicture& stored, Convert convert) {
+Raster Upright(const StoredImage& stored, Convert convert) {
   constexpr int kChannels = std::tuple_size_v<decltype(convert(nullptr, 0))>;
   const UprightView view = ViewUpright(stored.extent, stored.orientation);
   Raster raster = {view.extent, kChannels, std::string(view.extent.pixels() * kChannels, '\0')};
@@ -100,7 +100,7 @@ Raster Upright(const StoredPicture& stored, Convert convert) {
   return raster;
 }
 
-Raster TransparencyOf(const StoredPicture& stored) {
+Raster TransparencyOf(const StoredImage& stored) {
   return Upright(stored, [](const uint8_t*, int alpha) { return std::array{255 - alpha}; });
 }
 
@@ -109,8 +109,8 @@ Raster TransparencyOf(const StoredPicture& stored) {
 absl::Status CheckStoredSize(Extent extent, int64_t max_pixels) {
   const auto refuse = [&](const char* what, int64_t limit) {
     return absl::InvalidArgumentError(
-        absl::StrFormat("%dx%d is too many %s: the limit is %d; scale the picture down",
-                        extent.width, extent.height, what, limit));
+        absl::StrFormat("%dx%d is too many %s: the limit is %d; scale the image down", extent.width,
+                        extent.height, what, limit));
   };
   if (extent.pixels() > max_pixels) return refuse("pixels", max_pixels);
   if (std::max(extent.width, extent.height) > kMaxStoredSide) {
@@ -129,13 +129,13 @@ absl::Status CorruptError(const std::string& format, const std::string& reason) 
 }
 
 absl::StatusOr<Raster> DecodeRgb(const std::string& file, int64_t max_pixels) {
-  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  const absl::StatusOr<StoredImage> stored = ReadAnyFormat(file, max_pixels);
   if (!stored.ok()) return stored.status();
   return Upright(*stored, [](const uint8_t* pixel, int alpha) { return Over(255, pixel, alpha); });
 }
 
 absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels) {
-  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  const absl::StatusOr<StoredImage> stored = ReadAnyFormat(file, max_pixels);
   const absl::StatusOr<MaskRegion> region = stored.ok() ? RegionOfMask(*stored) : stored.status();
   if (!region.ok()) return region.status();
   if (*region == MaskRegion::kTransparent) return TransparencyOf(*stored);
@@ -145,7 +145,7 @@ absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels) {
 }
 
 absl::StatusOr<Raster> DecodeTransparency(const std::string& file, int64_t max_pixels) {
-  const absl::StatusOr<StoredPicture> stored = ReadAnyFormat(file, max_pixels);
+  const absl::StatusOr<StoredImage> stored = ReadAnyFormat(file, max_pixels);
   if (!stored.ok()) return stored.status();
   return TransparencyOf(*stored);
 }
@@ -156,4 +156,4 @@ absl::StatusOr<std::string> Encode(const uint8_t* rgb, Extent extent, const Enco
   return WritePng(rgb, extent, encoding.settings);
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -1,4 +1,4 @@
-// Picture files to pixels and back. Any number of threads may call these at once.
+// Image files to pixels and back. Any number of threads may call these at once.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 #include "common/base/choices.h"
 #include "common/base/extent.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 
 // 8 bits a sample, rows from top to bottom.
 struct Raster {
@@ -25,14 +25,14 @@ inline const Spellings<Format> kFormats = {
 
 // A PNG, JPEG or WebP file as a viewer shows it: upright by its EXIF orientation, transparency over
 // white, and an animation's first frame. Colour profiles are not applied. Errors are
-// INVALID_ARGUMENT and name the cause. A picture that is too large is refused from its header.
+// INVALID_ARGUMENT and name the cause. An image that is too large is refused from its header.
 absl::StatusOr<Raster> DecodeRgb(const std::string& file, int64_t max_pixels);
 
 // As DecodeRgb, in one channel that is white where the mask marks a region. An opaque file gives
 // Pillow's convert("L"). See RegionOfMask for the others.
 absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels);
 
-// As DecodeRgb, in one channel that is as white as the picture is transparent.
+// As DecodeRgb, in one channel that is as white as the image is transparent.
 absl::StatusOr<Raster> DecodeTransparency(const std::string& file, int64_t max_pixels);
 
 // Equal, byte for byte, to Pillow's resize with LANCZOS, which diffusers uses. Neither extent may
@@ -50,4 +50,4 @@ struct Encoding {
 // The client waits for this, so speed counts for more than size.
 absl::StatusOr<std::string> Encode(const uint8_t* rgb, Extent extent, const Encoding& encoding);
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -15,10 +15,10 @@
 #include "common/media/codecs.h"
 #include "common/media/exif.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
-// Encoders write about ten. A scan takes a few bytes of the file and a pass over all the picture.
+// Encoders write about ten. A scan takes a few bytes of the file and a pass over all the image.
 constexpr int kMaxJpegScans = 64;
 constexpr int kExifMarker = JPEG_APP0 + 1;
 
@@ -108,7 +108,7 @@ void CmykToRgba(std::string& pixels) {
 
 }  // namespace
 
-absl::StatusOr<StoredPicture> ReadJpeg(const std::string& file, int64_t max_pixels) {
+absl::StatusOr<StoredImage> ReadJpeg(const std::string& file, int64_t max_pixels) {
   jpeg_progress_mgr progress = {.progress_monitor = LimitJpegScans};
   JpegReader reader;
   jpeg_decompress_struct& codec = reader.codec();
@@ -122,24 +122,24 @@ absl::StatusOr<StoredPicture> ReadJpeg(const std::string& file, int64_t max_pixe
   if (!reader.Try(read_header)) return JpegReadError(reader);
   const bool cmyk = codec.out_color_space == JCS_CMYK;
   if (!cmyk) codec.out_color_space = JCS_RGB;
-  StoredPicture picture = {.extent = {codec.image_height, codec.image_width},
-                           .channels = cmyk ? 4 : 3,
-                           .orientation = JpegOrientation(codec)};
-  if (absl::Status size = CheckStoredSize(picture.extent, max_pixels); !size.ok()) return size;
+  StoredImage image = {.extent = {codec.image_height, codec.image_width},
+                       .channels = cmyk ? 4 : 3,
+                       .orientation = JpegOrientation(codec)};
+  if (absl::Status size = CheckStoredSize(image.extent, max_pixels); !size.ok()) return size;
 
-  const int64_t row_bytes = picture.extent.width * picture.channels;
-  picture.pixels.resize(picture.extent.height * row_bytes);
+  const int64_t row_bytes = image.extent.width * image.channels;
+  image.pixels.resize(image.extent.height * row_bytes);
   const auto read_rows = [&] {
     jpeg_start_decompress(&codec);
     while (codec.output_scanline < codec.output_height) {
-      auto* row = reinterpret_cast<JSAMPROW>(&picture.pixels[codec.output_scanline * row_bytes]);
+      auto* row = reinterpret_cast<JSAMPROW>(&image.pixels[codec.output_scanline * row_bytes]);
       jpeg_read_scanlines(&codec, &row, 1);
     }
     jpeg_finish_decompress(&codec);
   };
   if (!reader.Try(read_rows)) return JpegReadError(reader);
-  if (cmyk) CmykToRgba(picture.pixels);
-  return picture;
+  if (cmyk) CmykToRgba(image.pixels);
+  return image;
 }
 
 absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, const Encoding& encoding) {
@@ -178,4 +178,4 @@ absl::StatusOr<std::string> WriteJpeg(const uint8_t* rgb, Extent extent, const E
   return std::string(static_cast<const char*>(jpeg.get()), size);
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

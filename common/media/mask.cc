@@ -4,7 +4,7 @@
 #include <set>
 #include <utility>
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 // More than antialiased greys can make, and so a photograph or a painting.
@@ -21,7 +21,7 @@ struct MaskSurvey {
   std::set<int> colours;  // Up to kColoursOfAnImage.
 };
 
-MaskSurvey SurveyMask(const StoredPicture& mask) {
+MaskSurvey SurveyMask(const StoredImage& mask) {
   MaskSurvey survey;
   const auto [height, width] = mask.extent;
   const auto* pixel = reinterpret_cast<const uint8_t*>(mask.pixels.data());
@@ -49,7 +49,7 @@ MaskSurvey SurveyMask(const StoredPicture& mask) {
 
 }  // namespace
 
-absl::StatusOr<MaskRegion> RegionOfMask(const StoredPicture& mask) {
+absl::StatusOr<MaskRegion> RegionOfMask(const StoredImage& mask) {
   if (mask.channels < 4) return MaskRegion::kWhite;
   const MaskSurvey survey = SurveyMask(mask);
   if (!survey.has_clear) return MaskRegion::kWhite;
@@ -63,4 +63,4 @@ absl::StatusOr<MaskRegion> RegionOfMask(const StoredPicture& mask) {
       "without an alpha channel, white where the image is to be painted anew and black elsewhere");
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -6,13 +6,13 @@
 
 #include "common/media/codecs.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 
 enum class MaskRegion : uint8_t { kWhite, kTransparent };
 
 // Which part of a mask its author meant. Editors mark it with white, on black or on a clear layer,
 // or by erasing it from a copy of the image or from a sheet. Where the pixels could be read both
 // ways, the error says how to save the mask.
-absl::StatusOr<MaskRegion> RegionOfMask(const StoredPicture& mask);
+absl::StatusOr<MaskRegion> RegionOfMask(const StoredImage& mask);
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -7,7 +7,7 @@
 #include "common/media/codecs.h"
 #include "common/media/exif.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 using PngContext = std::unique_ptr<spng_ctx, void (*)(spng_ctx*)>;
@@ -22,25 +22,25 @@ absl::Status PngReadError(int error) {
 
 }  // namespace
 
-absl::StatusOr<StoredPicture> ReadPng(const std::string& file, int64_t max_pixels) {
+absl::StatusOr<StoredImage> ReadPng(const std::string& file, int64_t max_pixels) {
   const PngContext context(spng_ctx_new(0), spng_ctx_free);
   spng_ihdr header = {};
   int error = spng_set_chunk_limits(context.get(), kMaxPngMetadataBytes, kMaxPngMetadataBytes);
   if (error == 0) error = spng_set_png_buffer(context.get(), file.data(), file.size());
   if (error == 0) error = spng_get_ihdr(context.get(), &header);
   if (error != 0) return PngReadError(error);
-  StoredPicture picture = {.extent = {header.height, header.width}, .channels = 4};
-  if (absl::Status size = CheckStoredSize(picture.extent, max_pixels); !size.ok()) return size;
+  StoredImage image = {.extent = {header.height, header.width}, .channels = 4};
+  if (absl::Status size = CheckStoredSize(image.extent, max_pixels); !size.ok()) return size;
 
-  picture.pixels.resize(picture.extent.pixels() * picture.channels);
-  error = spng_decode_image(context.get(), picture.pixels.data(), picture.pixels.size(),
-                            SPNG_FMT_RGBA8, SPNG_DECODE_TRNS);
+  image.pixels.resize(image.extent.pixels() * image.channels);
+  error = spng_decode_image(context.get(), image.pixels.data(), image.pixels.size(), SPNG_FMT_RGBA8,
+                            SPNG_DECODE_TRNS);
   if (error == 0) error = spng_decode_chunks(context.get());  // eXIf may follow the pixels.
   if (error != 0) return PngReadError(error);
   if (spng_exif exif = {}; spng_get_exif(context.get(), &exif) == 0) {
-    picture.orientation = ExifOrientation({exif.data, exif.length});
+    image.orientation = ExifOrientation({exif.data, exif.length});
   }
-  return picture;
+  return image;
 }
 
 std::string SettingsOfPng(const std::string& file) {
@@ -56,4 +56,4 @@ std::string SettingsOfPng(const std::string& file) {
   return icu::UnicodeString(text.text, "ISO-8859-1").toUTF8String(utf8);
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -13,10 +13,10 @@
 
 #include "common/media/codecs.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
-// The stripes depend on the picture alone, so that its bytes are the same on any machine.
+// The stripes depend on the image alone, so that its bytes are the same on any machine.
 constexpr int64_t kLeastStripePixels = 64 << 10;
 constexpr int64_t kMostStripes = 16;
 
@@ -116,4 +116,4 @@ absl::StatusOr<std::string> WritePng(const uint8_t* rgb, Extent extent,
   return png + PngChunk("IEND", "");
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -8,7 +8,7 @@
 
 #include "common/media/image.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 constexpr double kLobes = 3;
@@ -101,4 +101,4 @@ Raster Resize(const Raster& raster, Extent extent) {
   return WithHeight(WithWidth(raster, extent.width), extent.height);
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

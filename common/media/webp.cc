@@ -11,7 +11,7 @@
 #include "common/media/codecs.h"
 #include "common/media/exif.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 // From 0, the fastest, to 6, the smallest.
@@ -28,7 +28,7 @@ int WebpOrientation(const WebPDemuxer* container) {
 
 // An animation's first frame may cover only a part of the canvas. The demuxer has checked that it
 // lies inside.
-bool DrawFirstWebpFrame(const WebPDemuxer* container, StoredPicture& canvas) {
+bool DrawFirstWebpFrame(const WebPDemuxer* container, StoredImage& canvas) {
   WebPIterator frame;
   if (WebPDemuxGetFrame(container, 1, &frame) == 0) return false;
   const int64_t start = (frame.y_offset * canvas.extent.width + frame.x_offset) * canvas.channels;
@@ -39,15 +39,14 @@ bool DrawFirstWebpFrame(const WebPDemuxer* container, StoredPicture& canvas) {
   return drawn != nullptr;
 }
 
-int AppendWebpBytes(const uint8_t* bytes, size_t size, const WebPPicture* picture) {
-  static_cast<std::string*>(picture->custom_ptr)
-      ->append(reinterpret_cast<const char*>(bytes), size);
+int AppendWebpBytes(const uint8_t* bytes, size_t size, const WebPPicture* image) {
+  static_cast<std::string*>(image->custom_ptr)->append(reinterpret_cast<const char*>(bytes), size);
   return 1;
 }
 
 }  // namespace
 
-absl::StatusOr<StoredPicture> ReadWebp(const std::string& file, int64_t max_pixels) {
+absl::StatusOr<StoredImage> ReadWebp(const std::string& file, int64_t max_pixels) {
   const WebPData data = {reinterpret_cast<const uint8_t*>(file.data()), file.size()};
   // The demuxer would call some truncated files malformed.
   size_t promised = 0;
@@ -56,36 +55,36 @@ absl::StatusOr<StoredPicture> ReadWebp(const std::string& file, int64_t max_pixe
   const std::unique_ptr<WebPDemuxer, void (*)(WebPDemuxer*)> container(WebPDemux(&data),
                                                                        WebPDemuxDelete);
   if (!container) return CorruptError("WebP", "its chunks are malformed");
-  StoredPicture picture = {.extent = {WebPDemuxGetI(container.get(), WEBP_FF_CANVAS_HEIGHT),
-                                      WebPDemuxGetI(container.get(), WEBP_FF_CANVAS_WIDTH)},
-                           .channels = 4,
-                           .orientation = WebpOrientation(container.get())};
-  if (absl::Status size = CheckStoredSize(picture.extent, max_pixels); !size.ok()) return size;
+  StoredImage image = {.extent = {WebPDemuxGetI(container.get(), WEBP_FF_CANVAS_HEIGHT),
+                                  WebPDemuxGetI(container.get(), WEBP_FF_CANVAS_WIDTH)},
+                       .channels = 4,
+                       .orientation = WebpOrientation(container.get())};
+  if (absl::Status size = CheckStoredSize(image.extent, max_pixels); !size.ok()) return size;
 
-  picture.pixels.resize(picture.extent.pixels() * picture.channels);
-  if (!DrawFirstWebpFrame(container.get(), picture)) {
+  image.pixels.resize(image.extent.pixels() * image.channels);
+  if (!DrawFirstWebpFrame(container.get(), image)) {
     return CorruptError("WebP", "its pixels cannot be decoded");
   }
-  return picture;
+  return image;
 }
 
 absl::StatusOr<std::string> WriteWebp(const uint8_t* rgb, Extent extent, const Encoding& encoding) {
   WebPConfig config;
-  WebPPicture picture;
-  if (WebPConfigInit(&config) == 0 || WebPPictureInit(&picture) == 0) {
+  WebPPicture image;
+  if (WebPConfigInit(&config) == 0 || WebPPictureInit(&image) == 0) {
     return absl::InternalError("WebP: the library is not the one that Tessera was built with");
   }
   config.quality = static_cast<float>(encoding.quality);
   config.method = kWebpMethod;
   std::string file;
-  picture.width = static_cast<int>(extent.width);
-  picture.height = static_cast<int>(extent.height);
-  picture.writer = AppendWebpBytes;
-  picture.custom_ptr = &file;
-  const bool written = WebPPictureImportRGB(&picture, rgb, 3 * picture.width) != 0 &&
-                       WebPEncode(&config, &picture) != 0;
-  const int error = picture.error_code;
-  WebPPictureFree(&picture);
+  image.width = static_cast<int>(extent.width);
+  image.height = static_cast<int>(extent.height);
+  image.writer = AppendWebpBytes;
+  image.custom_ptr = &file;
+  const bool written =
+      WebPPictureImportRGB(&image, rgb, 3 * image.width) != 0 && WebPEncode(&config, &image) != 0;
+  const int error = image.error_code;
+  WebPPictureFree(&image);
   if (!written) return absl::InternalError(absl::StrCat("WebP: encoding error ", error));
   return WebpWithSettings(std::move(file), encoding.settings);
 }
@@ -106,4 +105,4 @@ absl::StatusOr<std::string> WebpWithSettings(std::string file, const std::string
   return std::string(reinterpret_cast<const char*>(whole.bytes), whole.size);
 }
 
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -8,7 +8,7 @@
 
 namespace tessera {
 
-// A picture cut into horizontal bands, one for each rank. The cuts lie between rows of the
+// An image cut into horizontal bands, one for each rank. The cuts lie between rows of the
 // network's deepest level, so they hold at every level. Heights may differ, and ranks beyond the
 // number of those rows get an empty band.
 class Bands {

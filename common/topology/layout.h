@@ -41,7 +41,7 @@ struct Layout {
             (split_scheme == SplitScheme::kAlternate && step % 2 == 1));
   }
   // Rows may share a micro-batch only at steps of the same phase.
-  int PhaseOf(int step) const { return IsWarmUp(step) || SplitsColumns(step) ? 1 : 0; }
+  int ExchangeModeAt(int step) const { return IsWarmUp(step) || SplitsColumns(step) ? 1 : 0; }
 };
 
 // Quantised values share a minimum and a scale, both fp32, in groups of this many.

@@ -28,7 +28,7 @@ struct Mesh {
   // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
   static absl::StatusOr<Mesh> Parse(const std::string& layout);
 
-  // The layout for `devices` devices that changes no picture: pairs share a request where the
+  // The layout for `devices` devices that changes no image: pairs share a request where the
   // count is even, and the rest are replicas.
   static Mesh ForDevices(int devices);
 

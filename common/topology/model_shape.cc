@@ -90,8 +90,8 @@ std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
   return outputs;
 }
 
-Extent DenoiserExtent(Extent picture, int64_t frames, const ValueShape& latent) {
-  const Extent frame = picture.AtLevel(latent.level);
+Extent DenoiserExtent(Extent image, int64_t frames, const ValueShape& latent) {
+  const Extent frame = image.AtLevel(latent.level);
   if (latent.time_level == 0) return frame;
   return {FramesAtLevel(frames, latent.time_level) * frame.pixels(), 1};
 }

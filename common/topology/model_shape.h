@@ -138,12 +138,12 @@ struct NetworkShape {
   std::vector<ValueId> OutputsOf(SegmentRange range) const;
 };
 
-// What a denoiser sees of a picture or a clip whose latents are `latent`. A clip's latents are one
+// What a denoiser sees of an image or a video whose latents are `latent`. A video's latents are one
 // column of tokens, frame after frame, so that its bands are runs of the sequence.
-Extent DenoiserExtent(Extent picture, int64_t frames, const ValueShape& latent);
+Extent DenoiserExtent(Extent image, int64_t frames, const ValueShape& latent);
 
 // What `tessera-worker --describe` prints.
-struct ModelStructure {
+struct ModelShape {
   NetworkShape denoiser;
   NetworkShape decoder;
   int64_t text_parameters = 0;
@@ -155,7 +155,7 @@ struct ModelStructure {
   int default_steps = 0;
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.
 
-  bool makes_clips() const { return decoder.input.time_level > 0; }
+  bool makes_videos() const { return decoder.input.time_level > 0; }
 };
 
 }  // namespace tessera

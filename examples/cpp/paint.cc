@@ -1,4 +1,4 @@
-// Asks a Tessera server for a picture, shows the progress, and saves it.
+// Asks a Tessera server for an image, shows the progress, and saves it.
 #include <fstream>
 #include <iostream>
 #include <string>

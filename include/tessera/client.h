@@ -36,14 +36,14 @@ class Client {
   // Called once each time that the server is lost.
   using OnRetry = std::function<void(const absl::Status& cause)>;
 
-  // Another try shows no step back, and no picture or frame twice.
+  // Another try shows no step back, and no image or frame twice.
   struct Callbacks {
     std::function<void(const v1::Progress&)> on_progress;
-    // Gets the whole file of each picture, or of each frame of a clip, as soon as it is there.
+    // Gets the whole file of each image, or of each frame of a video, as soon as it is there.
     std::function<absl::Status(const v1::Image&, const std::string& file)> on_image;
     std::function<void(const v1::Preview&)> on_preview;
     OnRetry on_retry;
-    // Asked as the server's messages arrive, so that an error can cancel before the next picture.
+    // Asked as the server's messages arrive, so that an error can cancel before the next image.
     std::function<absl::Status()> keep_going;
   };
 

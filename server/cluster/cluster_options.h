@@ -28,7 +28,7 @@ struct ServingLimits {
   int steps = kMaxSteps;
   int frames = kMaxFrames;
   int count = kMaxCount;
-  int queue = 4096;  // Pictures.
+  int queue = 4096;  // Images.
   int streams = 8192;
   bool has_several_keys = false;  // See FairShare.
 };

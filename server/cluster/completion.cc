@@ -10,7 +10,7 @@ namespace tessera::server {
 Completion::Completion(const CompletionCall& call, TextOrder order, absl::Time arrival)
     : OpenRequest(call, arrival), reply_(call.reply), order_(std::move(order)) {}
 
-Demand Completion::DemandOn(const Layout& /*layout*/) const {
+SchedulingInfo Completion::SchedulingInfoFor(const Layout& /*layout*/) const {
   // Any texts may take a step together. Workers read apart the prompts whose lengths differ.
   return {.keys = [](int /*step*/) { return "text"; },
           .steps = order_.settings.max_tokens(),

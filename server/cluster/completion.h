@@ -27,7 +27,7 @@ class Completion final : public OpenRequest {
   Completion(const CompletionCall& call, TextOrder order, absl::Time arrival);
 
   int jobs() const override { return 1; }
-  Demand DemandOn(const Layout& layout) const override;
+  SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
   LogFields Describe(bool with_prompts) const override;
 
   worker::v1::Admission Admit(int index, absl::Duration waited) override;

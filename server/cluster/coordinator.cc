@@ -44,11 +44,11 @@ Coordinator::Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metri
                   .max_queue = options_.limits.queue,
                   .has_several_keys = options_.limits.has_several_keys}) {}
 
-void Coordinator::Start(const WorkerDoor& door) {
+void Coordinator::Start(const WorkerEndpoint& endpoint) {
   if (!options_.trace_file.empty()) {
     trace_ = std::make_unique<TraceFile>(options_.trace_file, options_.layout.mesh.size());
   }
-  const WorkerGroup::Context context = {options_, loop_, metrics_, *this, trace_.get(), door};
+  const WorkerGroup::Context context = {options_, loop_, metrics_, *this, trace_.get(), endpoint};
   for (int index = 0; index < options_.layout.mesh.replica; ++index) {
     groups_.push_back(std::make_unique<WorkerGroup>(index, context));
     groups_.back()->Start();
@@ -132,15 +132,15 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
 template <typename Kind, typename Response, typename Checked>
 void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> order) {
   absl::Status status = order.status();
-  // Its pictures may have been decoding for a while.
+  // Its images may have been decoding for a while.
   if (is_stopped_) status.Update(model_.status());
   if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
   if (status.ok()) {
     auto request = std::make_unique<Kind>(call, *std::move(order), absl::Now());
-    Demand demand = request->DemandOn(options_.layout);
-    demand.api_key = call.key;
-    status = CheckRoomFor(demand);
-    if (status.ok()) return Enqueue(std::move(request), std::move(demand));
+    SchedulingInfo scheduling = request->SchedulingInfoFor(options_.layout);
+    scheduling.api_key = call.key;
+    status = CheckRoomFor(scheduling);
+    if (status.ok()) return Enqueue(std::move(request), std::move(scheduling));
   }
   metrics_.RecordRequest(status, absl::ZeroDuration(), call.key);
   Log("request refused", OutcomeFields(call.id, call.key, status));
@@ -158,27 +158,28 @@ void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<TextOrder> o
   Open<Completion>(call, std::move(order));
 }
 
-absl::Status Coordinator::CheckRoomFor(const Demand& demand) const {
+absl::Status Coordinator::CheckRoomFor(const SchedulingInfo& scheduling) const {
   // A request may as well wait out a restart, but past that another server is its better chance.
   if (down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
     return readiness();
-  const FairShare& places = scheduler_.places(demand.priority);
+  const FairShare& places = scheduler_.places(scheduling.priority);
   // An empty queue takes any request, or one larger than the queue could never be served.
-  if (places.total() == 0 || places.HasRoom(demand.api_key, demand.count)) return absl::OkStatus();
+  if (places.total() == 0 || places.HasRoom(scheduling.api_key, scheduling.count))
+    return absl::OkStatus();
   const std::string why =
-      places.total() + demand.count > places.capacity()
+      places.total() + scheduling.count > places.capacity()
           ? absl::StrCat(": ", places.total(), " jobs wait and the limit is ", places.capacity())
-          : absl::StrCat(" for this API key: ", places.held(demand.api_key),
+          : absl::StrCat(" for this API key: ", places.held(scheduling.api_key),
                          " of its jobs wait, and it may hold no more of the ", places.capacity(),
                          " places than it leaves free");
-  // By then a running job is likely to have given up its seat.
+  // By then a running job is likely to have given up its slot.
   return OverloadedError(absl::StrCat("the queue is full", why, "; try again later"),
                          std::clamp(latest_job_time_, absl::Milliseconds(100), absl::Seconds(30)));
 }
 
-void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request, Demand demand) {
+void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request, SchedulingInfo scheduling) {
   const JobId id = std::exchange(next_job_, next_job_ + request->jobs());
-  scheduler_.Submit(id, std::move(demand), request->arrival());
+  scheduler_.Submit(id, std::move(scheduling), request->arrival());
   by_client_[request->client()] = id;
   OpenRequest& open = *(requests_[id] = std::move(request));
   Dispatch();
@@ -265,15 +266,15 @@ void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
   Dispatch();
 }
 
-void Coordinator::OnPicture(wire::Picture picture) {
-  const JobId job = picture.job();
+void Coordinator::OnImage(wire::EncodedImage image) {
+  const JobId job = image.job();
   const auto request = RequestOf(job);
   if (request == requests_.end()) return;
-  if (picture.error().empty() || picture.preview_steps() > 0) {
-    request->second->RecordPicture(IndexIn(*request, job), std::move(picture));
+  if (image.error().empty() || image.preview_steps() > 0) {
+    request->second->RecordImage(IndexIn(*request, job), std::move(image));
     TryDeliver(job);
   } else {
-    Finish(request, absl::InternalError(picture.error()));
+    Finish(request, absl::InternalError(image.error()));
   }
   Dispatch();
 }
@@ -302,7 +303,7 @@ void Coordinator::TryDeliver(JobId job) {
   if (request == requests_.end()) return;
   const std::optional<v1::Timings> timings = request->second->TryDeliver(IndexIn(*request, job));
   if (!timings) return;
-  metrics_.RecordPicture(*timings);
+  metrics_.RecordImage(*timings);
   latest_job_time_ = absl::Seconds(timings->denoise_seconds());
   scheduler_.OnDelivered(job);
   if (request->second->all_delivered()) return Finish(request, absl::OkStatus());

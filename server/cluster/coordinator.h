@@ -30,7 +30,7 @@ class Coordinator final : private WorkerGroup::Listener {
 
   Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metrics, Hooks hooks);
 
-  void Start(const WorkerDoor& door);
+  void Start(const WorkerEndpoint& endpoint);
   // Refuses new requests with UNAVAILABLE, and goes on with those that it has.
   void Drain();
   // Ends every request with UNAVAILABLE, and returns once the workers that it started are gone.
@@ -62,7 +62,7 @@ class Coordinator final : private WorkerGroup::Listener {
   void OnGroupDown(int group, const WorkerGroup::Failure& failure) override;
   void OnStartFailed(const absl::Status& cause, bool has_served) override;
   void OnPlanDone(int group, const wire::PlanDone& report) override;
-  void OnPicture(wire::Picture picture) override;
+  void OnImage(wire::EncodedImage image) override;
   void OnPiece(const wire::Piece& piece) override;
 
   // requests_.end() if the job's request has ended.
@@ -70,8 +70,8 @@ class Coordinator final : private WorkerGroup::Listener {
   template <typename Kind, typename Response, typename Checked>
   void Open(const CallFor<Response>& call, absl::StatusOr<Checked> order);
   // Why such a request cannot be taken now.
-  absl::Status CheckRoomFor(const Demand& demand) const;
-  void Enqueue(std::unique_ptr<OpenRequest> request, Demand demand);
+  absl::Status CheckRoomFor(const SchedulingInfo& scheduling) const;
+  void Enqueue(std::unique_ptr<OpenRequest> request, SchedulingInfo scheduling);
   void Every(absl::Duration period, void (Coordinator::*chore)());
   void Beat();
   void AttendToWaitingClients();

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kChunkBytes = 1 << 20;  // Well below gRPC's default limit on a message, 4 MiB.
 constexpr size_t kBacklogForNews = 256 << 10;
-constexpr size_t kBacklogForPictures = 8 << 20;
+constexpr size_t kBacklogForImages = 8 << 20;
 
 }  // namespace
 
@@ -20,9 +20,9 @@ Generation::Generation(const Call& call, Order order, absl::Time arrival)
       reply_(call.reply),
       order_(std::move(order)),
       slots_(order_.count),
-      steps_per_picture_(order_.expected_steps()) {}
+      steps_per_image_(order_.expected_steps()) {}
 
-Demand Generation::DemandOn(const Layout& layout) const {
+SchedulingInfo Generation::SchedulingInfoFor(const Layout& layout) const {
   const v1::Settings& settings = order_.settings;
   std::string shape =
       absl::StrCat(settings.width(), "x", settings.height(), "x", settings.frames());
@@ -31,7 +31,7 @@ Demand Generation::DemandOn(const Layout& layout) const {
   for (const v1::Control& control : order_.extras.controls())
     absl::StrAppend(&shape, "/control/", control.name());
   const auto keys = [&layout, shape](int step) {
-    return absl::StrCat(layout.PhaseOf(step), " ", shape);
+    return absl::StrCat(layout.ExchangeModeAt(step), " ", shape);
   };
   // A ControlNet is the first half of a UNet.
   const double passes =
@@ -79,20 +79,20 @@ worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
 void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
                             const worker::v1::PlanDone& plan) {
   Slot& slot = slots_[index];
-  steps_per_picture_ = progress.total_steps();
+  steps_per_image_ = progress.total_steps();
   slot.completed_steps = std::max(slot.completed_steps, progress.completed_steps());
   slot.denoised = progress.completed_steps() == progress.total_steps();
   slot.timings.set_denoise_seconds(slot.timings.denoise_seconds() + plan.step_seconds());
   if (progress.completed_steps() == 1) {
     slot.timings.set_text_encode_seconds(plan.text_encode_seconds());
-    // They are the same for each picture.
+    // They are the same for each image.
     warnings_.assign(progress.warnings().begin(), progress.warnings().end());
   }
 }
 
 bool Generation::KeepsUp() const { return reply_->backlog_bytes() < kBacklogForNews; }
 
-bool Generation::is_backed_up() const { return reply_->backlog_bytes() > kBacklogForPictures; }
+bool Generation::is_backed_up() const { return reply_->backlog_bytes() > kBacklogForImages; }
 
 void Generation::SendQueuePosition(int position) {
   if (has_started_ && queue_position_ >= 0) return;
@@ -106,13 +106,13 @@ void Generation::SendProgress(double step_seconds) {
   for (const Slot& slot : slots_) {
     progress.set_completed_steps(progress.completed_steps() + slot.completed_steps);
   }
-  progress.set_total_steps(steps_per_picture_ * order_.count);
+  progress.set_total_steps(steps_per_image_ * order_.count);
   progress.set_step_seconds(step_seconds);
   progress.set_queue_position(has_started_ ? 0 : queue_position_);
   reply_->Send(std::move(response));
 }
 
-void Generation::SendPreview(int index, worker::v1::Picture preview) {
+void Generation::SendPreview(int index, worker::v1::EncodedImage preview) {
   Slot& slot = slots_[index];
   if (preview.preview_steps() <= slot.previewed_steps || !preview.error().empty()) return;
   slot.previewed_steps = preview.preview_steps();
@@ -126,17 +126,17 @@ void Generation::SendPreview(int index, worker::v1::Picture preview) {
   reply_->Send(std::move(response));
 }
 
-void Generation::RecordPicture(int index, worker::v1::Picture&& picture) {
-  if (picture.preview_steps() > 0) return SendPreview(index, std::move(picture));
+void Generation::RecordImage(int index, worker::v1::EncodedImage&& image) {
+  if (image.preview_steps() > 0) return SendPreview(index, std::move(image));
   Slot& slot = slots_[index];
   slot.previewed_steps = std::numeric_limits<int>::max();  // One from another rank may yet come.
-  slot.timings.set_decode_seconds(picture.decode_seconds());
+  slot.timings.set_decode_seconds(image.decode_seconds());
   slot.timings.set_image_encode_seconds(slot.timings.image_encode_seconds() +
-                                        picture.image_encode_seconds());
-  if (picture.frame() + 1 >= order_.settings.frames()) {
-    slot.file = std::move(*picture.mutable_file());
-  } else if (picture.frame() == slot.sent_frames) {  // A replay makes the earlier ones again.
-    SendFrame(index, picture.file());
+                                        image.image_encode_seconds());
+  if (image.frame() + 1 >= order_.settings.frames()) {
+    slot.file = std::move(*image.mutable_file());
+  } else if (image.frame() == slot.sent_frames) {  // A replay makes the earlier ones again.
+    SendFrame(index, image.file());
   }
 }
 

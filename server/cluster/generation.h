@@ -22,7 +22,7 @@ struct Order {
   int preview_interval = 0;
   worker::v1::Extras extras;
 
-  // Of each picture. The sampler may take a few more.
+  // Of each image. The sampler may take a few more.
   int expected_steps() const {
     const float share = settings.has_strength() ? settings.strength() : 1;
     return std::max(1, static_cast<int>(static_cast<float>(settings.steps()) * share));
@@ -32,19 +32,19 @@ struct Order {
 using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
 using Call = CallFor<v1::GenerateResponse>;
 
-// A request for pictures or clips, each of which is a job.
+// A request for images or videos, each of which is a job.
 class Generation final : public OpenRequest {
  public:
   Generation(const Call& call, Order order, absl::Time arrival);
 
   int jobs() const override { return order_.count; }
-  Demand DemandOn(const Layout& layout) const override;
+  SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
   LogFields Describe(bool with_prompts) const override;
 
   worker::v1::Admission Admit(int index, absl::Duration waited) override;
   void RecordStep(int index, const worker::v1::JobProgress& progress,
                   const worker::v1::PlanDone& plan) override;
-  void RecordPicture(int index, worker::v1::Picture&& picture) override;
+  void RecordImage(int index, worker::v1::EncodedImage&& image) override;
   void SendQueuePosition(int position) override;
   void SendProgress(double step_seconds) override;
   bool is_backed_up() const override;
@@ -58,19 +58,19 @@ class Generation final : public OpenRequest {
     int previewed_steps = 0;
     int sent_frames = 0;
     bool denoised = false;
-    std::optional<std::string> file;  // The picture, or a clip's last frame.
+    std::optional<std::string> file;  // The image, or a video's last frame.
     v1::Timings timings;
   };
 
   bool KeepsUp() const;
-  void SendPreview(int index, worker::v1::Picture preview);
+  void SendPreview(int index, worker::v1::EncodedImage preview);
   void SendFrame(int index, const std::string& file);
 
   ReplyOutbox reply_;
   Order order_;
 
   std::vector<Slot> slots_;
-  int steps_per_picture_;
+  int steps_per_image_;
   bool has_started_ = false;
   int queue_position_ = -1;  // As last sent.
   int delivered_ = 0;

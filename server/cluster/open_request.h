@@ -43,7 +43,7 @@ class OpenRequest {
   absl::Time arrival() const { return arrival_; }
 
   virtual int jobs() const = 0;
-  virtual Demand DemandOn(const Layout& layout) const = 0;
+  virtual SchedulingInfo SchedulingInfoFor(const Layout& layout) const = 0;
   // What was asked for, and `with_prompts` all that it takes to ask again.
   virtual LogFields Describe(bool with_prompts) const = 0;
 
@@ -52,7 +52,7 @@ class OpenRequest {
                           const worker::v1::PlanDone& plan) = 0;
   // These pass on at once what need not wait for TryDeliver. The second returns whether it was
   // news.
-  virtual void RecordPicture(int /*index*/, worker::v1::Picture&& /*picture*/) {}
+  virtual void RecordImage(int /*index*/, worker::v1::EncodedImage&& /*image*/) {}
   virtual bool RecordPiece(const worker::v1::Piece& /*piece*/) { return false; }
 
   // These send nothing that is no news, and nothing to a client that has fallen behind.

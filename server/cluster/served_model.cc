@@ -39,7 +39,7 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
     defaults.set_height(defaults.width());
   }
   if (model.task() == v1::TASK_VIDEO) {
-    limits.set_max_clip_pixels(kMaxClipPixels);
+    limits.set_max_clip_pixels(kMaxVideoPixels);
     limits.set_max_frames(options.limits.frames -
                           (options.limits.frames - 1) % limits.frame_multiple());
     defaults.set_frames(std::min(defaults.frames(), limits.max_frames()));

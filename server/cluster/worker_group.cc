@@ -51,7 +51,7 @@ void WorkerGroup::Start() {
     };
     auto process =
         ChildProcess::Spawn({options.worker_program},
-                            WorkerEnvironment(options, context_.door, RankOf(member)), on_exit);
+                            WorkerEnvironment(options, context_.endpoint, RankOf(member)), on_exit);
     if (!process.ok()) return Fail({process.status()});
     workers_[member].process = *std::move(process);
   }
@@ -125,9 +125,9 @@ void WorkerGroup::Broadcast(const wire::CoordinatorMessage& message) const {
 
 void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
   workers_[member].silent_beats = 0;
-  if (message.has_notice()) {
+  if (message.has_store_entry()) {
     wire::CoordinatorMessage relayed;
-    *relayed.mutable_notice() = message.notice();
+    *relayed.mutable_store_entry() = message.store_entry();
     Broadcast(relayed);
   } else if (message.has_check()) {
     OnCheck(member, message.check().form());
@@ -135,9 +135,9 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
     OnReady(member, message.ready());
   } else if (message.has_plan_done()) {
     OnReport(member, std::move(*message.mutable_plan_done()));
-  } else if (message.has_picture()) {
-    if (message.picture().preview_steps() == 0) restarts_ = 0;
-    context_.listener.OnPicture(std::move(*message.mutable_picture()));
+  } else if (message.has_image()) {
+    if (message.image().preview_steps() == 0) restarts_ = 0;
+    context_.listener.OnImage(std::move(*message.mutable_image()));
   } else if (message.has_piece()) {
     if (message.piece().ending() != v1::ENDING_UNSPECIFIED) restarts_ = 0;
     context_.listener.OnPiece(message.piece());

@@ -51,7 +51,7 @@ class WorkerGroup {
     // Every rank has finished the plan. The report is the first rank's, with the largest share of
     // memory.
     virtual void OnPlanDone(int group, const wire::PlanDone& report) = 0;
-    virtual void OnPicture(wire::Picture picture) = 0;
+    virtual void OnImage(wire::EncodedImage image) = 0;
     virtual void OnPiece(const wire::Piece& piece) = 0;
   };
 
@@ -61,7 +61,7 @@ class WorkerGroup {
     Metrics& metrics;
     Listener& listener;
     TraceFile* trace;  // May be null.
-    WorkerDoor door;
+    WorkerEndpoint endpoint;
     std::shared_ptr<ServedFiles> files = std::make_shared<ServedFiles>();  // Copies share it.
   };
 
@@ -146,7 +146,7 @@ class WorkerGroup {
   std::map<std::string, std::string> left_out_;  // Forms, with the reasons.
   bool has_served_ = false;
   int failed_starts_ = 0;  // In a row.
-  int restarts_ = 0;       // Since the group last made a picture, or a request was blamed.
+  int restarts_ = 0;       // Since the group last made an image, or a request was blamed.
 };
 
 }  // namespace tessera::server

@@ -9,10 +9,11 @@
 
 namespace tessera::server {
 
-Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& door, int rank) {
-  Environment variables = {{kCoordinatorVariable, door.address},
+Environment WorkerEnvironment(const ClusterOptions& options, const WorkerEndpoint& endpoint,
+                              int rank) {
+  Environment variables = {{kCoordinatorVariable, endpoint.address},
                            {kRankVariable, absl::StrCat(rank)},
-                           {kTokenVariable, door.token}};
+                           {kTokenVariable, endpoint.token}};
   if (options.device != DeviceKind::kCuda) return variables;
 
   const int group_size = options.layout.mesh.group_size();

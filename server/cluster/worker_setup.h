@@ -12,12 +12,13 @@ namespace tessera::server {
 namespace wire = ::tessera::worker::v1;
 
 // Where the workers that the server starts call it.
-struct WorkerDoor {
+struct WorkerEndpoint {
   std::string address;
   std::string token;
 };
 
-Environment WorkerEnvironment(const ClusterOptions& options, const WorkerDoor& door, int rank);
+Environment WorkerEnvironment(const ClusterOptions& options, const WorkerEndpoint& endpoint,
+                              int rank);
 wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello);
 
 }  // namespace tessera::server

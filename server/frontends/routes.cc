@@ -45,7 +45,7 @@ Routes::Routes(Context context)
       start_seconds_(absl::ToUnixSeconds(absl::Now())) {}
 
 absl::Status Routes::CheckCaller(const HttpRequest& request) const {
-  if (context_.gate.has_keys()) return absl::OkStatus();
+  if (context_.access.has_keys()) return absl::OkStatus();
   absl::Status status = request.method == "POST" ? CheckSameOrigin(request) : absl::OkStatus();
   if (is_loopback_ && !context_.needs_client_certificate)
     status.Update(CheckHost(request, context_.address.host));
@@ -53,9 +53,9 @@ absl::Status Routes::CheckCaller(const HttpRequest& request) const {
 }
 
 Route Routes::Ask(const HttpRequest& request, Query query) const {
-  absl::Status door = CheckCaller(request);
-  door.Update(context_.gate.Authenticate(request.Header("authorization")).status());
-  if (!door.ok()) return Refusal(door);
+  absl::Status admitted = CheckCaller(request);
+  admitted.Update(context_.access.Authenticate(request.Header("authorization")).status());
+  if (!admitted.ok()) return Refusal(admitted);
   return {[this, query = std::move(query)](const HttpBody&, const auto& reply) {
     context_.loop.Post([query, reply] {
       const absl::StatusOr<std::string> json = query();
@@ -73,18 +73,18 @@ Routes::Query Routes::OfModel(
 }
 
 FairExecutor* Routes::ParsersFor(const HttpBody& body) const {
-  return std::ssize(body.text) <= kSmallRequestBytes ? nullptr : &context_.reception.parsers();
+  return std::ssize(body.text) <= kSmallRequestBytes ? nullptr : &context_.processor.parsers();
 }
 
 // The stream is open from its headers on, and no body is kept for one that is refused.
 template <typename Request, typename Response>
 auto Routes::Open(const HttpRequest& request, Route& route) {
   const absl::Status caller = CheckCaller(request);
-  Gate::Pass pass =
-      caller.ok() ? context_.gate.Enter(request.Header("authorization")) : Gate::Pass{caller};
+  AccessControl::Pass pass = caller.ok() ? context_.access.Enter(request.Header("authorization"))
+                                         : AccessControl::Pass{caller};
   route.upload = std::move(pass.upload);
   return std::make_shared<HttpCall<Request, Response>>(
-      RequestId(request.Header("x-request-id")), std::move(pass), context_.reception, writers_);
+      RequestId(request.Header("x-request-id")), std::move(pass), context_.processor, writers_);
 }
 
 template <typename Request, typename Response>
@@ -96,8 +96,9 @@ Route Routes::Mirror(const HttpRequest& request) {
     call->Read(
         std::move(whole), reply, parsers,
         [call](const HttpBody& body) { return FromJson(body, call->request()); },
-        [call](const absl::Status& door) {
-          call->Submit(door, {[](const Response& message) { return EventOf(ToJson(message)); }});
+        [call](const absl::Status& admitted) {
+          call->Submit(admitted,
+                       {[](const Response& message) { return EventOf(ToJson(message)); }});
         });
   };
   return route;
@@ -113,17 +114,18 @@ Route Routes::Images(const HttpRequest& request, bool is_edit) {
   };
   const auto submit = [call, options, &loop = context_.loop,
                        &model = context_.coordinator.model()](const absl::Status& parsed) {
-    loop.Post([call, options, &model, door = parsed]() mutable {
+    loop.Post([call, options, &model, admitted = parsed]() mutable {
       v1::GenerateRequest& generate = call->request();
-      if (door.ok()) door = model.ok() ? FitToModel(*model, *options, generate) : model.status();
-      call->Submit(door,
+      if (admitted.ok())
+        admitted = model.ok() ? FitToModel(*model, *options, generate) : model.status();
+      call->Submit(admitted,
                    {ImagesRenderer(*options, generate.count()), options->is_stream, InImagesTerms});
     });
   };
   route.handle = [=, this](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
     // Reading an edit means decoding its mask.
     FairExecutor* const executor =
-        is_edit && !whole.text.empty() ? &context_.reception.decoders() : ParsersFor(whole);
+        is_edit && !whole.text.empty() ? &context_.processor.decoders() : ParsersFor(whole);
     call->Read(std::move(whole), reply, executor, parse, submit);
   };
   return route;
@@ -133,8 +135,9 @@ Route Routes::Images(const HttpRequest& request, bool is_edit) {
 Route Routes::FindGet(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/metrics") {
-    const absl::Status door = context_.gate.Authenticate(request.Header("authorization")).status();
-    if (!door.ok()) return Refusal(door);
+    const absl::Status admitted =
+        context_.access.Authenticate(request.Header("authorization")).status();
+    if (!admitted.ok()) return Refusal(admitted);
     return Fixed(TextHead(200, "text/plain; version=0.0.4; charset=utf-8"),
                  context_.metrics.Render());
   }
@@ -184,7 +187,7 @@ Route Routes::Probe(absl::Status Probes::Health::*aspect, const char* text) cons
 Route Routes::Find(const HttpRequest& request) {
   Route route = Dispatch(request);
   route.is_authenticated = (request.has_client_certificate || !context_.needs_client_certificate) &&
-                           context_.gate.Authenticate(request.Header("authorization")).ok();
+                           context_.access.Authenticate(request.Header("authorization")).ok();
   return route;
 }
 

@@ -13,15 +13,15 @@
 
 namespace tessera::server {
 
-// The HTTP front door: probes, metrics, the page, the gRPC API in JSON, and OpenAI's Images API.
+// The HTTP frontend: probes, metrics, the page, the gRPC API in JSON, and OpenAI's Images API.
 // Whatever takes time in proportion to a body is done on other threads.
 class Routes {
  public:
   struct Context {
     EventLoop& loop;
     const Coordinator& coordinator;
-    Gate& gate;
-    Reception& reception;
+    AccessControl& access;
+    RequestProcessor& processor;
     Probes& probes;
     const Metrics& metrics;
     Address address;

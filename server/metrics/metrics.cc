@@ -50,21 +50,21 @@ Metrics::Metrics()
                                          "From a successful request's arrival to its summary.")
                            .Add({}, kSeconds)),
       queue_seconds_(Define<Histogram>(registry_, "tessera_queue_duration_seconds",
-                                       "How long a picture waited for workers.")
+                                       "How long an image waited for workers.")
                          .Add({}, kSeconds)),
       step_seconds_(Define<Histogram>(registry_, "tessera_step_duration_seconds",
                                       "One turn of a group: a step of its micro-batches.")
                         .Add({}, kSeconds)),
       stage_seconds_(Define<Histogram>(registry_, "tessera_stage_duration_seconds",
-                                       "A picture's time in each stage of its making.")),
+                                       "An image's time in each stage of its making.")),
       rank_step_seconds_(Define<Histogram>(registry_, "tessera_worker_step_duration_seconds",
                                            "A step on one rank, its waits for others included.")),
       batch_size_(
-          Define<Histogram>(registry_, "tessera_batch_size_images", "Pictures in each micro-batch.")
+          Define<Histogram>(registry_, "tessera_batch_size_images", "Images in each micro-batch.")
               .Add({}, kBatchSizes)),
-      queued_(Define<Gauge>(registry_, "tessera_queued_images", "Pictures waiting for workers.")
-                  .Add({})),
-      running_(Define<Gauge>(registry_, "tessera_running_images", "Pictures being made.").Add({})),
+      queued_(
+          Define<Gauge>(registry_, "tessera_queued_images", "Images waiting for workers.").Add({})),
+      running_(Define<Gauge>(registry_, "tessera_running_images", "Images being made.").Add({})),
       groups_(
           Define<Gauge>(registry_, "tessera_groups", "Groups of workers, by whether they serve.")),
       restarts_(Define<Counter>(registry_, "tessera_group_restarts_total",
@@ -134,7 +134,7 @@ void Metrics::RecordAdmission(absl::Duration waited) {
   queue_seconds_.Observe(absl::ToDoubleSeconds(waited));
 }
 
-void Metrics::RecordPicture(const v1::Timings& timings) {
+void Metrics::RecordImage(const v1::Timings& timings) {
   const auto observe = [&](const char* stage, double seconds) {
     // A text has only its steps.
     if (seconds > 0) stage_seconds_.Add({{"stage", stage}}, kSeconds).Observe(seconds);

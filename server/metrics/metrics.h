@@ -25,7 +25,7 @@ class Metrics {
   void RecordRequest(const absl::Status& outcome, absl::Duration duration,
                      const std::string& key = "");
   void RecordAdmission(absl::Duration waited);
-  void RecordPicture(const v1::Timings& timings);
+  void RecordImage(const v1::Timings& timings);
   void RecordToken();
   // A group's plan, as its first rank reports it.
   void RecordPlan(const worker::v1::PlanDone& report);

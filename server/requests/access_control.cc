@@ -9,13 +9,13 @@
 
 namespace tessera::server {
 
-Gate::Gate(const Keyring& api_keys, int max_streams)
+AccessControl::AccessControl(const Keyring& api_keys, int max_streams)
     : api_keys_(api_keys),
       arriving_("the bodies of arriving requests",
                 {kMaxArrivingBytes, api_keys.has_several_names()}, kSmallRequestBytes),
       streams_(max_streams, api_keys.has_several_names()) {}
 
-absl::StatusOr<std::string> Gate::Authenticate(const std::string& authorization) const {
+absl::StatusOr<std::string> AccessControl::Authenticate(const std::string& authorization) const {
   if (!has_keys()) return std::string();
   if (std::optional<std::string> name = api_keys_.NameOf(authorization)) return *std::move(name);
   return absl::UnauthenticatedError(
@@ -23,7 +23,7 @@ absl::StatusOr<std::string> Gate::Authenticate(const std::string& authorization)
                             : "the API key is not one of this server's");
 }
 
-Gate::Pass Gate::Enter(const std::string& authorization) {
+AccessControl::Pass AccessControl::Enter(const std::string& authorization) {
   const absl::StatusOr<std::string> key = Authenticate(authorization);
   if (!key.ok()) return {key.status()};
   const std::lock_guard lock(mutex_);
@@ -43,15 +43,15 @@ Gate::Pass Gate::Enter(const std::string& authorization) {
   return {absl::OkStatus(), *key, {this, leave}, arriving_.Reserve(*key)};
 }
 
-int Gate::open_streams() const {
+int AccessControl::open_streams() const {
   const std::lock_guard lock(mutex_);
   return static_cast<int>(streams_.total());
 }
 
 absl::Status UploadTimeoutError(absl::Duration timeout) {
-  return absl::DeadlineExceededError(absl::StrCat(
-      "the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),
-      " s: send smaller pictures, or start the server with a longer --upload-timeout"));
+  return absl::DeadlineExceededError(
+      absl::StrCat("the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),
+                   " s: send smaller images, or start the server with a longer --upload-timeout"));
 }
 
 }  // namespace tessera::server

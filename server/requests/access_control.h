@@ -21,7 +21,7 @@ inline constexpr int64_t kSmallRequestBytes = 16 << 10;
 
 // Who may call, and how many at once, through all frontends together. All of it is decided from a
 // call's headers. Thread-safe.
-class Gate {
+class AccessControl {
  public:
   struct Pass {
     absl::Status status;  // UNAUTHENTICATED, or overloaded.
@@ -33,7 +33,7 @@ class Gate {
   };
 
   // With no `api_keys`, every caller is admitted.
-  Gate(const Keyring& api_keys, int max_streams);
+  AccessControl(const Keyring& api_keys, int max_streams);
 
   // Both take the value of an Authorization header, empty if there is none. The first returns the
   // key's name, which is empty on a server without keys.

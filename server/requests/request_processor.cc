@@ -7,10 +7,11 @@
 
 namespace tessera::server {
 
-void Reception::Submit(Call call, v1::GenerateRequest request, const absl::Status& door) {
-  loop_.Post([this, call = std::move(call), request = std::move(request), door]() mutable {
+void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
+                              const absl::Status& admitted) {
+  loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
     call.held = nullptr;
-    absl::Status status = door;
+    absl::Status status = admitted;
     status.Update(coordinator_.model().status());
     if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
     if (status.ok() && HasUploads(request))
@@ -22,7 +23,7 @@ void Reception::Submit(Call call, v1::GenerateRequest request, const absl::Statu
   });
 }
 
-void Reception::Decode(Call call, v1::GenerateRequest request) {
+void RequestProcessor::Decode(Call call, v1::GenerateRequest request) {
   const std::shared_ptr<ByteBudget::Reservation> held = held_.Reserve(call.key);
   const absl::Status room = held->Resize(static_cast<int64_t>(request.SpaceUsedLong()));
   if (!room.ok()) return coordinator_.Submit(call, room);
@@ -42,10 +43,11 @@ void Reception::Decode(Call call, v1::GenerateRequest request) {
   });
 }
 
-void Reception::Submit(CompletionCall call, v1::CompleteRequest request, const absl::Status& door) {
-  loop_.Post([this, call = std::move(call), request = std::move(request), door]() mutable {
+void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
+                              const absl::Status& admitted) {
+  loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
     call.held = nullptr;
-    const absl::Status status = door.ok() ? coordinator_.model().status() : door;
+    const absl::Status status = admitted.ok() ? coordinator_.model().status() : admitted;
     coordinator_.Submit(call, status.ok() ? Validate(request, *coordinator_.model()) : status);
   });
 }

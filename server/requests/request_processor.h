@@ -9,20 +9,20 @@
 
 namespace tessera::server {
 
-// Takes requests from any frontend to the coordinator, by way of validation. Those with pictures
+// Takes requests from any frontend to the coordinator, by way of validation. Those with images
 // are checked on other threads, and so many bytes of them may be held at once.
-class Reception {
+class RequestProcessor {
  public:
-  Reception(EventLoop& loop, Coordinator& coordinator, int64_t max_held_bytes = kMaxHeldUploadBytes,
-            bool has_several_keys = false)
+  RequestProcessor(EventLoop& loop, Coordinator& coordinator,
+                   int64_t max_held_bytes = kMaxHeldUploadBytes, bool has_several_keys = false)
       : loop_(loop),
         coordinator_(coordinator),
-        held_("the pictures of open requests", {max_held_bytes, has_several_keys}) {}
+        held_("the images of open requests", {max_held_bytes, has_several_keys}) {}
 
-  // From any thread. A `door` that is not OK is the reason to refuse the request. What the call
+  // From any thread. If `admitted` is not OK, it is the reason to refuse the request. What the call
   // holds, such as room for its arriving bytes, is let go once the request is counted here.
-  void Submit(Call call, v1::GenerateRequest request, const absl::Status& door);
-  void Submit(CompletionCall call, v1::CompleteRequest request, const absl::Status& door);
+  void Submit(Call call, v1::GenerateRequest request, const absl::Status& admitted);
+  void Submit(CompletionCall call, v1::CompleteRequest request, const absl::Status& admitted);
   // From any thread: the client has gone. The reply is still finished, sooner or later.
   template <typename Response>
   void Cancel(const std::shared_ptr<Outbox<Response>>& reply) {
@@ -35,7 +35,7 @@ class Reception {
   }
 
   // For what a frontend must do before it can submit a request: with its body, and with its
-  // pictures. A task is owned by the call's outbox, and must be quick once that is abandoned.
+  // images. A task is owned by the call's outbox, and must be quick once that is abandoned.
   FairExecutor& parsers() { return parsers_; }
   FairExecutor& decoders() { return decoders_; }
 

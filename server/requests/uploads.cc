@@ -37,11 +37,11 @@ absl::Status CheckControls(const v1::GenerateRequest& request, const v1::ModelIn
   return status;
 }
 
-// Decodes one picture at a time, since each may take 200 MB until it is scaled.
-class PictureReader {
+// Decodes one image at a time, since each may take 200 MB until it is scaled.
+class ImageReader {
  public:
-  PictureReader(const v1::GenerateRequest& request, const v1::Limits& limits,
-                v1::Settings& settings, const std::function<bool()>& is_cancelled)
+  ImageReader(const v1::GenerateRequest& request, const v1::Limits& limits, v1::Settings& settings,
+              const std::function<bool()>& is_cancelled)
       : request_(request), limits_(limits), settings_(settings), is_cancelled_(is_cancelled) {}
 
   absl::Status CheckSizeOnce() {
@@ -53,8 +53,8 @@ class PictureReader {
   absl::Status Read(const std::string& field, const std::string& file, std::string& pixels,
                     bool is_mask = false) {
     if (is_cancelled_ && is_cancelled_()) return absl::CancelledError();
-    const absl::StatusOr<pictures::Raster> raster =
-        (is_mask ? pictures::DecodeMask : pictures::DecodeRgb)(file, limits_.max_upload_pixels());
+    const absl::StatusOr<media::Raster> raster =
+        (is_mask ? media::DecodeMask : media::DecodeRgb)(file, limits_.max_upload_pixels());
     if (!raster.ok()) return Invalid(field, ": ", raster.status().message());
     if (!has_size_) {
       const auto floor = [&](int64_t side) {
@@ -64,7 +64,7 @@ class PictureReader {
       if (!request_.has_height()) settings_.set_height(floor(raster->extent.height));
     }
     if (absl::Status status = CheckSizeOnce(); !status.ok()) return status;
-    pixels = pictures::Resize(*raster, {settings_.height(), settings_.width()}).pixels;
+    pixels = media::Resize(*raster, {settings_.height(), settings_.width()}).pixels;
     return absl::OkStatus();
   }
 
@@ -83,7 +83,7 @@ absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo
   absl::Status status = CheckStart(request, model, order.settings);
   status.Update(CheckControls(request, model));
   worker::v1::Extras& extras = order.extras;
-  PictureReader reader(request, model.limits(), order.settings, is_cancelled);
+  ImageReader reader(request, model.limits(), order.settings, is_cancelled);
   if (status.ok() && !request.image().empty())
     status = reader.Read("image", request.image(), *extras.mutable_image());
   if (status.ok() && !request.mask().empty()) {

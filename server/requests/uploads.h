@@ -9,13 +9,13 @@
 
 namespace tessera::server {
 
-// Whether checking the request means decoding pictures, which can take a second.
+// Whether checking the request means decoding images, which can take a second.
 inline bool HasUploads(const v1::GenerateRequest& request) {
   return !request.image().empty() || !request.mask().empty() || !request.controls().empty();
 }
 
 // Checks the request's image, mask, strength and controls against the model. Gives `order` the size
-// of the first picture where the request has none, checks the size, and adds the pictures at it.
+// of the first image where the request has none, checks the size, and adds the images at it.
 absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model,
                          Order& order, const std::function<bool()>& is_cancelled);
 

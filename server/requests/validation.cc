@@ -69,12 +69,12 @@ absl::Status ReadExtras(const v1::GenerateRequest& request, const v1::ModelInfo&
 }
 
 // Once the size is settled.
-absl::Status ReadClip(const v1::GenerateRequest& request, const v1::ModelInfo& model,
-                      v1::Settings& settings) {
+absl::Status ReadVideo(const v1::GenerateRequest& request, const v1::ModelInfo& model,
+                       v1::Settings& settings) {
   if (model.task() != v1::TASK_VIDEO) {
     if (!request.has_frames() && !request.has_frame_rate()) return absl::OkStatus();
     return Invalid(request.has_frames() ? "frames" : "frame_rate",
-                   ": this model makes still pictures");
+                   ": this model makes still images");
   }
   if (request.has_frames()) settings.set_frames(request.frames());
   if (request.has_frame_rate()) settings.set_frame_rate(request.frame_rate());
@@ -128,7 +128,7 @@ absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::Mod
   status.Update(ReadExtras(request, model, order.extras));
   // Late, as it alone is slow.
   if (status.ok()) status = ReadUploads(request, model, order, is_cancelled);
-  if (status.ok()) status = ReadClip(request, model, settings);
+  if (status.ok()) status = ReadVideo(request, model, settings);
   if (!status.ok()) return status;
   return order;
 }

@@ -12,9 +12,9 @@
 
 namespace tessera::server {
 
-// The one check behind every front door. Fills in the model's defaults and, if there is none, a
+// The one check behind every frontend. Fills in the model's defaults and, if there is none, a
 // random seed. An INVALID_ARGUMENT names the field, its value and the limit.
-// `is_cancelled`, if given, is asked before each picture is decoded.
+// `is_cancelled`, if given, is asked before each image is decoded.
 absl::StatusOr<Order> Validate(const v1::GenerateRequest& request, const v1::ModelInfo& model,
                                const std::function<bool()>& is_cancelled = nullptr);
 absl::StatusOr<TextOrder> Validate(const v1::CompleteRequest& request, const v1::ModelInfo& model);

@@ -10,10 +10,11 @@ namespace tessera::server {
 
 // The jobs that one group of workers has been given, and whose turn it is.
 //
-// Jobs run in lanes: each priority has an ordinary lane and an express one, for jobs that would
-// otherwise wait for far longer ones. A lane has a fixed number of seats and its own micro-batches.
-// Batches take turns by their cost, so those of one lane get equal time whatever their size, and
-// each lane gets four times that of the one below. No job is ever left without turns.
+// Jobs run in classes: each priority has an ordinary class and a short-job one, for jobs that would
+// otherwise wait for far longer ones. A class has a fixed number of slots and its own
+// micro-batches. Batches take turns by their cost, so those of one class get equal time whatever
+// their size, and each class gets four times that of the one below. No job is ever left without
+// turns.
 class RunningJobs {
  public:
   struct Shape {
@@ -22,8 +23,8 @@ class RunningJobs {
   };
 
   struct Job {
-    const Demand* demand = nullptr;  // Outlives the job.
-    int lane = 0;
+    const SchedulingInfo* scheduling = nullptr;  // Outlives the job.
+    int job_class = 0;
     int steps = 0;
     int planned_steps = 0;
     double due = 0;  // When its next step would end, on a clock that counts cost.
@@ -33,11 +34,11 @@ class RunningJobs {
 
   explicit RunningJobs(const Shape& shape) : shape_(shape) {}
 
-  static int OrdinaryLane(Priority priority) { return 2 * static_cast<int>(priority); }
-  // The lane with a seat for such a job, if there is one.
-  std::optional<int> LaneFor(const Demand& demand) const;
+  static int OrdinaryClass(Priority priority) { return 2 * static_cast<int>(priority); }
+  // The class with a slot for such a job, if there is one.
+  std::optional<int> ClassFor(const SchedulingInfo& scheduling) const;
 
-  void Add(JobId id, const Demand& demand, int lane);
+  void Add(JobId id, const SchedulingInfo& scheduling, int job_class);
   void SetSteps(JobId id, int steps) { jobs_.at(id).steps = steps; }
   void Erase(JobId id) { jobs_.erase(id); }
 

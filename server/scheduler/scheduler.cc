@@ -9,15 +9,15 @@ Scheduler::Scheduler(const Options& options)
     : options_(options),
       places_(kPriorities, FairShare(options.max_queue, options.has_several_keys)),
       groups_(options.groups, {.running = NoJobs()}) {
-  last_seated_.fill(absl::InfinitePast());
+  last_assigned_.fill(absl::InfinitePast());
 }
 
 RunningJobs Scheduler::NoJobs() const {
   return RunningJobs({options_.micro_batches, options_.max_batch});
 }
 
-void Scheduler::Submit(JobId request, Demand demand, absl::Time now) {
-  Enqueue(request, requests_[request] = {.demand = std::move(demand), .arrival = now});
+void Scheduler::Submit(JobId request, SchedulingInfo scheduling, absl::Time now) {
+  Enqueue(request, requests_[request] = {.scheduling = std::move(scheduling), .arrival = now});
 }
 
 void Scheduler::SetPaused(JobId request, bool paused) {
@@ -28,30 +28,31 @@ void Scheduler::SetPaused(JobId request, bool paused) {
 void Scheduler::Remove(JobId request) {
   Request& state = requests_.at(request);
   Dequeue(state);
-  for (int i = 0; i < state.seated; ++i) Forget(request + i);
+  for (int i = 0; i < state.assigned; ++i) Forget(request + i);
   requests_.erase(request);
 }
 
 FairQueue& Scheduler::QueueOf(const Request& request) {
-  return queues_[static_cast<int>(request.demand.priority)];
+  return queues_[static_cast<int>(request.scheduling.priority)];
 }
 
-void Scheduler::CountQueued(const Demand& demand, int change) {
-  places_[static_cast<int>(demand.priority)].Add(demand.api_key, change);
-  changed_keys_.insert(demand.api_key);
+void Scheduler::CountQueued(const SchedulingInfo& scheduling, int change) {
+  places_[static_cast<int>(scheduling.priority)].Add(scheduling.api_key, change);
+  changed_keys_.insert(scheduling.api_key);
 }
 
 void Scheduler::Enqueue(JobId id, Request& request) {
-  if (request.ticket || request.seated == request.demand.count) return;
-  request.ticket = QueueOf(request).Push(request.demand.api_key, id, request.demand.job_work());
-  CountQueued(request.demand, request.demand.count - request.seated);
+  if (request.ticket || request.assigned == request.scheduling.count) return;
+  request.ticket =
+      QueueOf(request).Push(request.scheduling.api_key, id, request.scheduling.job_work());
+  CountQueued(request.scheduling, request.scheduling.count - request.assigned);
 }
 
 void Scheduler::Dequeue(Request& request) {
   if (!request.ticket) return;
-  QueueOf(request).Erase(request.demand.api_key, *request.ticket);
+  QueueOf(request).Erase(request.scheduling.api_key, *request.ticket);
   request.ticket.reset();
-  CountQueued(request.demand, request.seated - request.demand.count);
+  CountQueued(request.scheduling, request.assigned - request.scheduling.count);
 }
 
 void Scheduler::Forget(JobId job) {
@@ -60,7 +61,7 @@ void Scheduler::Forget(JobId job) {
   const Job& state = forgotten.mapped();
   Request& request = requests_.at(state.request);
   if (state.alone) --request.suspects;
-  if (displaced_.erase(job) + suspects_.erase(job) > 0) return CountQueued(request.demand, -1);
+  if (displaced_.erase(job) + suspects_.erase(job) > 0) return CountQueued(request.scheduling, -1);
   Group& group = groups_[state.group];
   if (group.running.jobs().at(job).planned_steps > 0 && !state.finished) {
     group.removals.push_back(job);
@@ -78,7 +79,7 @@ void Scheduler::OnProgress(JobId job, int completed_steps, int total_steps) {
 void Scheduler::OnDelivered(JobId job) {
   const auto state = jobs_.find(job);
   if (state == jobs_.end()) return;
-  if (requests_.at(state->second.request).demand.memory_cost() >= suspect_cost_) {
+  if (requests_.at(state->second.request).scheduling.memory_cost() >= suspect_cost_) {
     suspect_cost_ = std::numeric_limits<double>::infinity();
   }
   Forget(job);
@@ -97,13 +98,13 @@ std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time n
     if (least_suspect > 0) suspect_cost_ = std::min(suspect_cost_, least_suspect);
   }
   std::optional<JobId> blamed;
-  for (const auto& [id, seated] : fallen.running.jobs()) {
+  for (const auto& [id, assigned] : fallen.running.jobs()) {
     Job& job = jobs_.at(id);
     job.group = kNoGroup;
     job.finished = false;
-    const double cost = seated.demand->memory_cost();
+    const double cost = assigned.scheduling->memory_cost();
     bool is_suspect = cost >= suspect_cost_;
-    if (seated.planned_steps > 0) {
+    if (assigned.planned_steps > 0) {
       job.waiting_since = now;
       const bool is_explained = fault != Fault::kUnexplained;
       if (job.alone && (is_explained || ++job.faults_alone == kUnexplainedFaults))
@@ -113,7 +114,7 @@ std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time n
     }
     if (is_suspect && !std::exchange(job.alone, true)) ++requests_.at(job.request).suspects;
     (job.alone ? suspects_ : displaced_).insert(id);
-    CountQueued(*seated.demand, 1);
+    CountQueued(*assigned.scheduling, 1);
   }
   fallen.memory.SetHeld(0);
   fallen = {.running = NoJobs(), .memory = fallen.memory};
@@ -132,7 +133,7 @@ std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
   // A plan for each stage to work on, and one waiting, so that no device idles for a round trip.
   const int window = options_.stages + 1;
   std::vector<Plan> plans;
-  SeatJobs(now);
+  AssignSlots(now);
   for (int index = 0; index < options_.groups; ++index) {
     Group& group = groups_[index];
     while (std::ssize(group.outstanding) < window) {
@@ -140,9 +141,9 @@ std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
                    .removals = std::exchange(group.removals, {}),
                    .micro_batches = group.running.TakeTurn()};
       if (plan.removals.empty() && plan.micro_batches.empty()) break;
-      const bool frees_a_seat = Issue(plan, now).ending_cost > 0;
+      const bool frees_a_slot = Issue(plan, now).ending_cost > 0;
       plans.push_back(std::move(plan));
-      if (frees_a_seat) SeatJobs(now);
+      if (frees_a_slot) AssignSlots(now);
     }
   }
   return plans;
@@ -152,8 +153,8 @@ const Scheduler::Outstanding& Scheduler::Issue(Plan& plan, absl::Time now) {
   Group& group = groups_[plan.group];
   Outstanding& outstanding = group.outstanding.emplace_back(Outstanding());
   const auto hold = [&](const RunningJobs::Job& job) {
-    outstanding.load += job.demand->memory_cost();
-    outstanding.largest_cost = std::max(outstanding.largest_cost, job.demand->memory_cost());
+    outstanding.load += job.scheduling->memory_cost();
+    outstanding.largest_cost = std::max(outstanding.largest_cost, job.scheduling->memory_cost());
   };
   for (const auto& [id, job] : group.running.jobs()) {
     if (job.planned_steps > 0 && job.steps_left() > 0) hold(job);
@@ -162,10 +163,10 @@ const Scheduler::Outstanding& Scheduler::Issue(Plan& plan, absl::Time now) {
     for (const JobId id : batch) {
       const RunningJobs::Job& job = group.running.jobs().at(id);
       if (job.planned_steps == 1) plan.admissions.push_back({id, now - jobs_.at(id).waiting_since});
-      if (group.reservation) group.reservation->RecordStep(id, job.demand->step_cost);
+      if (group.reservation) group.reservation->RecordStep(id, job.scheduling->step_cost);
       if (job.steps_left() > 0) continue;
       hold(job);
-      outstanding.ending_cost = std::max(outstanding.ending_cost, job.demand->memory_cost());
+      outstanding.ending_cost = std::max(outstanding.ending_cost, job.scheduling->memory_cost());
     }
   }
   return outstanding;
@@ -183,7 +184,7 @@ std::vector<JobId> Scheduler::WaitingRequests(size_t most) const {
 int Scheduler::PositionOf(JobId request) const {
   const Request& state = requests_.at(request);
   if (!state.ticket) return 0;
-  const int own = static_cast<int>(state.demand.priority);
+  const int own = static_cast<int>(state.scheduling.priority);
   const std::vector<JobId> front = queues_[own].Front(kLookAhead);
   const auto place = std::ranges::find(front, request);
   size_t position = place == front.end() ? queues_[own].size() : place - front.begin() + 1;

@@ -62,7 +62,7 @@ class Scheduler {
   // The places in a priority's queue, by API key. Submit does not check them.
   const FairShare& places(Priority priority) const { return places_[static_cast<int>(priority)]; }
   // Requests come with rising numbers, and their jobs do not overlap.
-  void Submit(JobId request, Demand demand, absl::Time now);
+  void Submit(JobId request, SchedulingInfo scheduling, absl::Time now);
   // No more jobs of a paused request start.
   void SetPaused(JobId request, bool paused);
   // Forgets a request and its jobs, finished or not.
@@ -84,7 +84,7 @@ class Scheduler {
   // The plans to send now, in order. Call it after each event.
   std::vector<Plan> TakePlans(absl::Time now);
 
-  // The requests that wait for a seat, the next one first. Its work grows with what it returns.
+  // The requests that wait for a slot, the next one first. Its work grows with what it returns.
   std::vector<JobId> WaitingRequests(size_t most = std::numeric_limits<size_t>::max()) const;
   // From 1, or 0 if it does not wait. One that is far back counts as the last of its priority.
   int PositionOf(JobId request) const;
@@ -98,16 +98,16 @@ class Scheduler {
 
  private:
   static constexpr int kNoGroup = -1;
-  // How many requests that find no seat are passed over in search of one that does.
+  // How many requests that find no slot are passed over in search of one that does.
   static constexpr size_t kLookAhead = 64;
 
   struct Request {
-    Demand demand;
+    SchedulingInfo scheduling;
     absl::Time arrival;
-    int seated = 0;  // How many of its jobs have left the queue.
+    int assigned = 0;  // How many of its jobs have left the queue.
     std::optional<FairQueue::Ticket> ticket;
     int suspects = 0;          // Its jobs that must run alone. Its others wait for the verdict.
-    bool has_yielded = false;  // Since a job of it last got a seat.
+    bool has_yielded = false;  // Since a job of it last got a slot.
   };
 
   // One that has left the queue.
@@ -150,34 +150,34 @@ class Scheduler {
 
   struct Choice {
     int group = 0;
-    std::optional<int> lane;  // None if the job must wait there for room.
+    std::optional<int> job_class;  // None if the job must wait there for room.
   };
 
-  enum class Seat : uint8_t { kNone, kInTurn, kBackfilled };
+  enum class Assignment : uint8_t { kNone, kInTurn, kBackfilled };
 
   RunningJobs NoJobs() const;
   FairQueue& QueueOf(const Request& request);
-  void CountQueued(const Demand& demand, int change);
+  void CountQueued(const SchedulingInfo& scheduling, int change);
   void Enqueue(JobId id, Request& request);
   void Dequeue(Request& request);
   void Forget(JobId job);
   // Notes what a plan will hold, and adds its admissions.
   const Outstanding& Issue(Plan& plan, absl::Time now);
 
-  // In seating.cc.
-  void SeatJobs(absl::Time now);
-  void SeatDisplaced(Round& round);
-  void SeatFrom(int priority, Round& round, absl::Time now);
-  Seat TrySeatNextOf(JobId id, Round& round);
-  static bool HasMemoryFor(const Group& group, const Job& job, const Demand& demand);
+  // In slot_assignment.cc.
+  void AssignSlots(absl::Time now);
+  void AssignDisplaced(Round& round);
+  void AssignFrom(int priority, Round& round, absl::Time now);
+  Assignment TryAssignNextOf(JobId id, Round& round);
+  static bool HasMemoryFor(const Group& group, const Job& job, const SchedulingInfo& scheduling);
   std::optional<Choice> ChooseGroup(JobId id, const Job& job, const Round& round) const;
   // Seats the job, or else reserves the group that it is to wait for, if there is one.
-  Seat TrySeat(JobId id, Job job, Round& round);
+  Assignment TryAssign(JobId id, Job job, Round& round);
 
   Options options_;
   std::map<JobId, Request> requests_;
   std::array<FairQueue, kPriorities> queues_;
-  std::array<absl::Time, kPriorities> last_seated_;
+  std::array<absl::Time, kPriorities> last_assigned_;
   std::vector<FairShare> places_;  // By priority.
   std::set<std::string> changed_keys_;
   std::map<JobId, Job> jobs_;

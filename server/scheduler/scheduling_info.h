@@ -14,7 +14,7 @@ enum class Priority : uint8_t { kLow, kNormal, kHigh };
 inline constexpr int kPriorities = 3;
 
 // What a request asks of the workers: `count` jobs that are alike.
-struct Demand {
+struct SchedulingInfo {
   // For each step, the key of the micro-batches that a job may be in. Keys are only compared.
   std::function<std::string(int step)> keys;
   int count = 1;

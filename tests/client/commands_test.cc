@@ -94,10 +94,10 @@ TEST(Commands, EachFailsIfItsResultCannotBeWritten) {
 }
 
 TEST(Commands, ResultsNameTheirApproximations) {
-  const FakeServer pictures({.task = v1::TASK_IMAGE, .approximations = {"wire=int8", "a=b"}});
+  const FakeServer images({.task = v1::TASK_IMAGE, .approximations = {"wire=int8", "a=b"}});
   const FakeServer texts({.task = v1::TASK_TEXT, .approximations = {"wire=int8", "a=b"}});
-  for (const auto& [server, command] : {std::pair(&pictures, "generate"),
-                                        {&pictures, "bench"},
+  for (const auto& [server, command] : {std::pair(&images, "generate"),
+                                        {&images, "bench"},
                                         {&texts, "complete"},
                                         {&texts, "bench"}}) {
     const auto report = nlohmann::json::parse(server->Run({command, "--json"}).out);

@@ -19,7 +19,7 @@ constexpr int kFakeFrames = 9;
 void SendFrame(grpc::ServerWriter<v1::GenerateResponse>& stream, v1::Image image) {
   const std::vector<uint8_t> pixels(size_t{3} * kFakeSide * kFakeSide,
                                     FakeServer::FakeGrey(image.index(), image.frame()));
-  const std::string file = pictures::Encode(pixels.data(), {kFakeSide, kFakeSide}, {}).value();
+  const std::string file = media::Encode(pixels.data(), {kFakeSide, kFakeSide}, {}).value();
   image.set_width(kFakeSide);
   image.set_height(kFakeSide);
   image.set_byte_count(file.size());

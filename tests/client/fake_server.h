@@ -28,7 +28,7 @@ CommandResult RunTessera(const ScratchFolder& folder, const std::vector<std::str
 
 std::set<std::string> NamesIn(const std::filesystem::path& folder);
 
-// Clips are 32x32, and by default 9 frames at 24 a second. Each frame is one grey, FakeGrey's.
+// Videos are 32x32, and by default 9 frames at 24 a second. Each frame is one grey, FakeGrey's.
 // The text is `pieces`, whose tokens are their positions.
 class FakeServer : public v1::Inference::Service {
  public:
@@ -48,7 +48,7 @@ class FakeServer : public v1::Inference::Service {
   explicit FakeServer(Script script);
   ~FakeServer() override { server_->Shutdown(); }
 
-  static int FakeGrey(int clip, int frame) { return 20 + 20 * frame + 10 * clip; }
+  static int FakeGrey(int video, int frame) { return 20 + 20 * frame + 10 * video; }
 
   const std::string& address() const { return address_; }
   const ScratchFolder& folder() const { return folder_; }

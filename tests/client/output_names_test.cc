@@ -14,7 +14,7 @@ TEST(OutputNames, FillsInTheIndex) {
   EXPECT_EQ(NameOf("sea%d.png", 20, 12), "sea12.png");
 }
 
-TEST(OutputNames, NumbersSeveralPicturesSoThatNoneIsOverwritten) {
+TEST(OutputNames, NumbersSeveralImagesSoThatNoneIsOverwritten) {
   EXPECT_EQ(NameOf("out.png", 1, 0), "out.png");
   EXPECT_EQ(NameOf("out.png", 2, 1), "out-001.png");
   EXPECT_EQ(NameOf("v1.2/out", 2, 1), "v1.2/out-001");
@@ -26,7 +26,7 @@ TEST(OutputNames, NoTwoFramesShareAName) {
   EXPECT_EQ(OutputNames::Parse("%02d.png", 2, 9).value().For(1, 8), "01-08.png");
 }
 
-TEST(OutputNames, AContainerHoldsAllOfAClipsFrames) {
+TEST(OutputNames, AContainerHoldsAllOfAVideosFrames) {
   EXPECT_EQ(OutputNames::Parse("a.MP4", 1, 9).value().For(0, 8), "a.MP4");
   const OutputNames names = OutputNames::Parse("a.webp", 2, 9).value();
   EXPECT_EQ(names.For(1, 8), "a-001.webp");

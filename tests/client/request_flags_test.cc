@@ -22,7 +22,7 @@ TEST(RequestFlags, LeavesDefaultsToTheServer) {
   EXPECT_EQ(RequestFrom({}).value().ByteSizeLong(), 0);
 }
 
-TEST(RequestFlags, ReadsPicturesAndNumbers) {
+TEST(RequestFlags, ReadsImagesAndNumbers) {
   const testing::ScratchFolder scratch;
   const std::string binary("\xFF\0\r\n", 4);
   testing::WriteFile(scratch / "image", binary);

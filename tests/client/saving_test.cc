@@ -53,7 +53,7 @@ void ExpectRefused(const FakeServer& server, const std::string& flags, const std
 // A folder for PATH, whose ffmpeg runs `script` and then writes its last argument.
 std::string WithFfmpeg(const ScratchFolder& programs, const std::string& script) {
   WriteFile(programs / "ffmpeg", "#!/bin/sh\ncase $* in *-version) exit;; esac\n" + script +
-                                     "\nfor last; do :; done; echo clip >\"${last#file:}\"\n");
+                                     "\nfor last; do :; done; echo video >\"${last#file:}\"\n");
   fs::permissions(programs / "ffmpeg", fs::perms::owner_all);
   return "PATH=" + programs.path().string() + ":/usr/bin:/bin";
 }
@@ -230,7 +230,7 @@ TEST(PromptLists, UnderTheDefaultNameLinesMayMove) {
   EXPECT_TRUE(fs::exists(folder / "out-004.png"));
 }
 
-TEST(PromptLists, AClipThatLacksFramesIsFinishedWithItsOwnSeed) {
+TEST(PromptLists, AVideoThatLacksFramesIsFinishedWithItsOwnSeed) {
   const FakeServer server({.cuts = {4}, .failure = grpc::INTERNAL});
   WriteFile(server.folder() / "p.txt", "sea\n");
   EXPECT_FALSE(Generate(server, "--prompts p.txt --out %d.png").ok);

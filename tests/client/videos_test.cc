@@ -20,11 +20,11 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 
 int GreyOf(const fs::path& file) {
-  return static_cast<uint8_t>(pictures::DecodeRgb(ReadFile(file), 1 << 20).value().pixels[0]);
+  return static_cast<uint8_t>(media::DecodeRgb(ReadFile(file), 1 << 20).value().pixels[0]);
 }
 
 // Checks that the folder that `result` names holds the first `frames` frames of `clip`.
-void ExpectKept(const FakeServer& server, const std::string& words, int clip, int frames,
+void ExpectKept(const FakeServer& server, const std::string& words, int video, int frames,
                 const CommandResult& result) {
   ASSERT_THAT(result.err, HasSubstr(words));
   const size_t start = result.err.find(words) + words.size();
@@ -33,11 +33,11 @@ void ExpectKept(const FakeServer& server, const std::string& words, int clip, in
   EXPECT_EQ(NamesIn(folder).size(), frames);
   for (int frame = 0; frame < frames; ++frame) {
     EXPECT_EQ(GreyOf(folder / absl::StrFormat("%03d.png", frame)),
-              FakeServer::FakeGrey(clip, frame));
+              FakeServer::FakeGrey(video, frame));
   }
 }
 
-TEST(Clips, RetriesDeliverEachFrameOnceAndInOrder) {
+TEST(Videos, RetriesDeliverEachFrameOnceAndInOrder) {
   const FakeServer server({.cuts = {2, 1, 4}});
   v1::GenerateRequest request;
   request.set_frames(3);
@@ -53,7 +53,7 @@ TEST(Clips, RetriesDeliverEachFrameOnceAndInOrder) {
   EXPECT_THAT(server.requests()[0], HasSubstr("seed: "));
 }
 
-TEST(Clips, FramesAreNumberedFiles) {
+TEST(Videos, FramesAreNumberedFiles) {
   const FakeServer server({});
   const CommandResult one =
       server.Run({"generate", "--frames", "2", "--frame-rate", "8", "--out", "%03d.png"});
@@ -69,7 +69,7 @@ TEST(Clips, FramesAreNumberedFiles) {
   EXPECT_EQ(output["files"].dump(), R"(["a1-0.png","a1-1.png"])");
 }
 
-TEST(Clips, TheDefaultIsAnAnimatedWebpAtTheModelsFrameRate) {
+TEST(Videos, TheDefaultIsAnAnimatedWebpAtTheModelsFrameRate) {
   const FakeServer server({.cuts = {4}});
   ASSERT_TRUE(server.Run({"generate"}).ok);
   const std::string file = ReadFile(server.folder() / "out.webp");
@@ -85,7 +85,7 @@ TEST(Clips, TheDefaultIsAnAnimatedWebpAtTheModelsFrameRate) {
   EXPECT_THAT(ends, ElementsAre(42, 83, 125, 167, 208, 250, 292, 333, 375));
 }
 
-TEST(Clips, AnMp4TakesAnyName) {
+TEST(Videos, AnMp4TakesAnyName) {
   const FakeServer server({});
   const std::string name = "-y pipe:é $(a) 'b' 5%s.MP4";
   const CommandResult result = server.Run({"generate", "--frame-rate", "3", "--out=" + name});
@@ -101,7 +101,7 @@ TEST(Clips, AnMp4TakesAnyName) {
   EXPECT_NEAR(GreyOf(server.folder() / "9.png"), FakeServer::FakeGrey(0, 8), 3);
 }
 
-TEST(Clips, WhatCannotBeSavedIsNotAskedFor) {
+TEST(Videos, WhatCannotBeSavedIsNotAskedFor) {
   const FakeServer video({});
   EXPECT_THAT(video.Run({"generate", "--out", "a.mp4"}, {"PATH=/nonexistent"}).err,
               HasSubstr("an .mp4 needs ffmpeg on the PATH"));
@@ -113,7 +113,7 @@ TEST(Clips, WhatCannotBeSavedIsNotAskedFor) {
   EXPECT_THAT(stills.requests(), IsEmpty());
 }
 
-TEST(Clips, AFailingFfmpegLosesNoFrameAndNoOldFile) {
+TEST(Videos, AFailingFfmpegLosesNoFrameAndNoOldFile) {
   const FakeServer server({});
   const ScratchFolder programs;
   WriteFile(programs / "ffmpeg",
@@ -130,7 +130,7 @@ TEST(Clips, AFailingFfmpegLosesNoFrameAndNoOldFile) {
   EXPECT_EQ(ReadFile(server.folder() / "0.mp4"), "old");
 }
 
-TEST(Clips, AClipThatBreaksOffKeepsItsFrames) {
+TEST(Videos, AVideoThatBreaksOffKeepsItsFrames) {
   const FakeServer server({.cuts = {4}, .failure = grpc::INTERNAL});
   const CommandResult result = server.Run({"generate", "--json"});
   EXPECT_FALSE(result.ok);
@@ -138,7 +138,7 @@ TEST(Clips, AClipThatBreaksOffKeepsItsFrames) {
   ExpectKept(server, "out.webp was not written; its 4 frames are in ", 0, 4, result);
 }
 
-TEST(Clips, APromptsFileGivesAClipAndALineOfJsonEach) {
+TEST(Videos, APromptsFileGivesAVideoAndALineOfJsonEach) {
   const FakeServer server({});
   WriteFile(server.folder() / "p.txt", "sea\n\n\"hills\"\n");
   const CommandResult result =
@@ -153,7 +153,7 @@ TEST(Clips, APromptsFileGivesAClipAndALineOfJsonEach) {
   EXPECT_EQ(second["outputs"][0]["files"][0], "out-001.webp");
 }
 
-TEST(Clips, BenchCountsClipsAndNotFrames) {
+TEST(Videos, BenchCountsVideosAndNotFrames) {
   const FakeServer server({});
   const auto report = nlohmann::json::parse(server.Run({"bench", "--frames", "17", "--json"}).out);
   EXPECT_EQ(report["frames"], 17);

@@ -13,7 +13,7 @@ namespace tessera::server {
 namespace {
 
 constexpr int32_t kSizeMultiple = 8;
-constexpr int64_t kFuzzedPixels = 65536;  // Few, or the time would go into scaling pictures.
+constexpr int64_t kFuzzedPixels = 65536;  // Few, or the time would go into scaling images.
 // A status travels percent-encoded, in headers of 8 KiB in all.
 constexpr size_t kMaxMessageBytes = 512;
 

@@ -33,7 +33,7 @@ class ChangingWeights : public ::testing::Test {
   static void ExpectGolden(const TestServer& server) {
     Reply reply = server.Generate(GoldenRequest("strip"));
     ASSERT_TRUE(reply.status.ok()) << reply.status;
-    EXPECT_GT(Psnr(reply.files[0], GoldenPicture("strip")), kSamePicture);
+    EXPECT_GT(Psnr(reply.files[0], GoldenImage("strip")), kSameImage);
   }
 
   ScratchFolder scratch;
@@ -126,7 +126,7 @@ class ChangingLoras : public ::testing::Test {
   static void ExpectSame(const Reply& reply, const Reply& expected) {
     ASSERT_TRUE(reply.status.ok()) << reply.status;
     for (const auto& [index, image] : reply.files)
-      EXPECT_GT(Psnr(image, expected.files.at(index)), kSamePicture) << index;
+      EXPECT_GT(Psnr(image, expected.files.at(index)), kSameImage) << index;
   }
 
   ScratchFolder folder;

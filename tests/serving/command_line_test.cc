@@ -10,7 +10,7 @@ namespace {
 
 using ::testing::HasSubstr;
 
-TEST(CommandLine, GenerateShowsProgressAndWritesEachPicture) {
+TEST(CommandLine, GenerateShowsProgressAndWritesEachImage) {
   const TestServer server;
   const ScratchFolder scratch;
   const TestProcess client(
@@ -20,7 +20,7 @@ TEST(CommandLine, GenerateShowsProgressAndWritesEachPicture) {
   EXPECT_EQ(client.AwaitExit(), kExitedCleanly);
   EXPECT_THAT(client.output(), HasSubstr("] 6/6 steps"));
   EXPECT_THAT(client.output(), HasSubstr("100%s-000.png (64x24, seed 7)"));
-  EXPECT_GT(Psnr(ReadFile(scratch / "100%s-001.png"), GoldenPicture("strip")), kSamePicture);
+  EXPECT_GT(Psnr(ReadFile(scratch / "100%s-001.png"), GoldenImage("strip")), kSameImage);
 }
 
 TEST(CommandLine, GenerateNamesWhatIsWrongAndKeepsTheOldFile) {
@@ -63,7 +63,7 @@ TEST(CommandLine, APromptsFileOutlastsOverloadAndABadLine) {
     EXPECT_EQ(std::filesystem::exists(scratch / (std::to_string(number) + ".png")),
               number / 2 != 1);
   }
-  EXPECT_GT(Psnr(ReadFile(scratch / "5.png"), GoldenPicture("strip")), kSamePicture);
+  EXPECT_GT(Psnr(ReadFile(scratch / "5.png"), GoldenImage("strip")), kSameImage);
 }
 
 TEST(CommandLine, BenchReportsTimesAndMemory) {

@@ -33,7 +33,7 @@ TEST(Faults, RequestSurvivesAKilledOrFrozenWorker) {
     Reply reply =
         server.Generate(GoldenRequest("defaults"), Midway([&] { kill(workers[1], signal); }));
     ASSERT_TRUE(reply.status.ok()) << reply.status;
-    EXPECT_GT(Psnr(reply.files[0], GoldenPicture("defaults")), kSamePicture);
+    EXPECT_GT(Psnr(reply.files[0], GoldenImage("defaults")), kSameImage);
     EXPECT_EQ(server.Metric("tessera_group_restarts_total"), ++restarts);
     EXPECT_THAT(workers, Each(Not(Truly(IsRunning))));
     EXPECT_THAT(server.worker_pids(), Each(Truly(IsRunning)));
@@ -49,13 +49,12 @@ TEST(Faults, OnlyTheRequestThatDoesNotFitFails) {
                           return server.Generate(Request("width: 2048 height: 2048 steps: 1"));
                         });
                       }));
-  EXPECT_GT(Psnr(small.files[0], GoldenPicture("odd")), kSamePicture);
+  EXPECT_GT(Psnr(small.files[0], GoldenImage("odd")), kSameImage);
   const absl::Status status = huge.get().status;
   EXPECT_EQ(status.code(), absl::StatusCode::kResourceExhausted);
   EXPECT_THAT(status.ToString(), HasSubstr("of a worker's memory"));
   EXPECT_EQ(server.Metric("tessera_group_restarts_total"), 0);
-  EXPECT_GT(Psnr(server.Generate(GoldenRequest("odd")).files[0], GoldenPicture("odd")),
-            kSamePicture);
+  EXPECT_GT(Psnr(server.Generate(GoldenRequest("odd")).files[0], GoldenImage("odd")), kSameImage);
 }
 
 TEST(Faults, AdmissionKeepsABurstWithinMemory) {

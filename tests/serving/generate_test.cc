@@ -20,7 +20,7 @@ using ::testing::IsEmpty;
 struct Case {
   const char* name;
   const char* flags;
-  double least_psnr = kSamePicture;
+  double least_psnr = kSameImage;
 };
 
 class LayoutTest : public ::testing::TestWithParam<Case> {
@@ -32,7 +32,7 @@ class LayoutTest : public ::testing::TestWithParam<Case> {
   }
 };
 
-TEST_P(LayoutTest, ConcurrentClientsEachGetDiffusersPicture) {
+TEST_P(LayoutTest, ConcurrentClientsEachGetDiffusersImage) {
   const TestServer server(GetParam().flags);
   const std::vector<std::string> names = {"odd", "strip", "odd", "defaults", "strip", "strip"};
   std::vector<std::future<Reply>> replies(names.size());
@@ -43,7 +43,7 @@ TEST_P(LayoutTest, ConcurrentClientsEachGetDiffusersPicture) {
   for (size_t i = 0; i < names.size(); ++i) {
     Reply reply = replies[i].get();
     ASSERT_TRUE(reply.status.ok()) << reply.status;
-    EXPECT_GT(Psnr(reply.files[0], GoldenPicture(names[i])), GetParam().least_psnr) << names[i];
+    EXPECT_GT(Psnr(reply.files[0], GoldenImage(names[i])), GetParam().least_psnr) << names[i];
   }
 }
 
@@ -82,23 +82,23 @@ INSTANTIATE_TEST_SUITE_P(
              "--device cuda --dtype fp32 --devices 0,0 --parallel cfg=2 --shard-weights"}),
     kLayoutName);
 
-TEST(Generate, DisplacedPatchesOverNcclGiveTheCpusPicture) {
+TEST(Generate, DisplacedPatchesOverNcclGiveTheCpusImage) {
   if (!HasGpu()) GTEST_SKIP() << "there is no GPU";
   const std::string flags = "--parallel patch=2 --patch-mode corrected_async_gn --dtype fp32";
   Reply cpu = TestServer(flags).Generate(GoldenRequest("defaults"));
   Reply gpu =
       TestServer(flags + " --device cuda --devices 0,0").Generate(GoldenRequest("defaults"));
-  EXPECT_GT(Psnr(gpu.files[0], cpu.files[0]), kSamePicture);
+  EXPECT_GT(Psnr(gpu.files[0], cpu.files[0]), kSameImage);
 }
 
-TEST(Generate, DisplacedPictureDoesNotDependOnItsCompany) {
+TEST(Generate, DisplacedImageDoesNotDependOnItsBatch) {
   const TestServer server("--parallel patch=2 --patch-mode corrected_async_gn --warmup-steps 1");
   const v1::GenerateRequest request =
       Request("prompt: 'green hills' seed: 1 steps: 40 width: 128 height: 128");
   Reply alone = server.Generate(request);
 
   std::future<Reply> visitor;
-  Reply in_company = server.Generate(request, [&](const v1::Progress& progress) {
+  Reply in_batch = server.Generate(request, [&](const v1::Progress& progress) {
     if (progress.completed_steps() != 3) return;
     visitor = std::async(std::launch::async, [&] {
       return server.Generate(Request("prompt: 'sea' steps: 8 guidance: 1 width: 128 height: 128"));
@@ -107,13 +107,13 @@ TEST(Generate, DisplacedPictureDoesNotDependOnItsCompany) {
   EXPECT_TRUE(visitor.get().status.ok());
   EXPECT_GT(server.Metric("tessera_batch_size_images_sum"),
             server.Metric("tessera_batch_size_images_count"));
-  EXPECT_GT(Psnr(in_company.files[0], alone.files[0]), kSamePicture);
+  EXPECT_GT(Psnr(in_batch.files[0], alone.files[0]), kSameImage);
 }
 
-TEST(Generate, StreamsProgressThenPicturesWithSeedsAndTimings) {
+TEST(Generate, StreamsProgressThenImagesWithSeedsAndTimings) {
   const TestServer server;
   v1::GenerateRequest request = GoldenRequest("odd");
-  server.Generate(request);  // Until memory has been measured, pictures start one by one.
+  server.Generate(request);  // Until memory has been measured, images start one by one.
   request.set_seed(6);
   request.set_count(2);
   Reply reply = server.Generate(request);
@@ -126,7 +126,7 @@ TEST(Generate, StreamsProgressThenPicturesWithSeedsAndTimings) {
   EXPECT_THAT(completed, ElementsAre(0, 2, 4, 6, 8, 10, 12, 14));
   EXPECT_EQ(reply.images[0].seed(), 6);
   EXPECT_EQ(reply.images[1].seed(), 7);
-  EXPECT_GT(Psnr(reply.files[1], GoldenPicture("odd")), kSamePicture);
+  EXPECT_GT(Psnr(reply.files[1], GoldenImage("odd")), kSameImage);
   const v1::Timings& timings = reply.images[1].timings();
   EXPECT_GT(timings.text_encode_seconds(), 0);
   EXPECT_GT(timings.denoise_seconds(), 0);
@@ -136,7 +136,7 @@ TEST(Generate, StreamsProgressThenPicturesWithSeedsAndTimings) {
   EXPECT_THAT(reply.summary.warnings(), IsEmpty());
 }
 
-TEST(Generate, ReportedSeedMakesThePictureAgain) {
+TEST(Generate, ReportedSeedMakesTheImageAgain) {
   const TestServer server;
   v1::GenerateRequest request = Request("prompt: 'dunes' steps: 2 width: 64 height: 64");
   Reply first = server.Generate(request);
@@ -149,7 +149,7 @@ TEST(Generate, NoNegativePromptIsNotTheEmptyOne) {
   v1::GenerateRequest request = Request("prompt: 'dunes' seed: 0 steps: 4 width: 64 height: 64");
   Reply without = server.Generate(request);
   request.set_negative_prompt("");
-  EXPECT_LT(Psnr(server.Generate(request).files.at(0), without.files.at(0)), kSamePicture);
+  EXPECT_LT(Psnr(server.Generate(request).files.at(0), without.files.at(0)), kSameImage);
 }
 
 TEST(Generate, WarnsOfWhatItDidNotRead) {
@@ -178,7 +178,7 @@ TEST(Generate, RefusesBadInputAndGoesOn) {
   EXPECT_TRUE(server.Generate(GoldenRequest("strip")).status.ok());
 }
 
-TEST(Generate, OverflowIsAnErrorNotABlackPicture) {
+TEST(Generate, OverflowIsAnErrorNotABlackImage) {
   const ScratchFolder scratch;
   const auto model = scratch.CopyPostcard();
   ReplaceInFile(model / "vae/config.json", "0.8465", "1e-44");
@@ -198,7 +198,7 @@ TEST(Generate, RandomWeightsNeedNoFilesAndAreTheSameOnEveryRank) {
   const std::string flags = absl::StrCat("--random-weights --model ", model.string());
   Reply whole = TestServer(flags).Generate(GoldenRequest("odd"));
   Reply split = TestServer(flags + " --parallel cfg=2").Generate(GoldenRequest("odd"));
-  EXPECT_GT(Psnr(split.files[0], whole.files[0]), kSamePicture);
+  EXPECT_GT(Psnr(split.files[0], whole.files[0]), kSameImage);
 }
 
 }  // namespace

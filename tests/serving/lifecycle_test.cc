@@ -44,7 +44,7 @@ TEST(Lifecycle, CancelledWorkStopsAndTheNextRequestIsRight) {
   ASSERT_TRUE(Eventually([&] { return server.Metric("tessera_step_duration_seconds_count") > 1; }));
   call.Cancel();
   Reply next = server.Generate(GoldenRequest("odd"));
-  EXPECT_GT(Psnr(next.files[0], GoldenPicture("odd")), kSamePicture);
+  EXPECT_GT(Psnr(next.files[0], GoldenImage("odd")), kSameImage);
   EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"cancelled\"}"), 1);
   EXPECT_EQ(server.Metric("tessera_queued_images") + server.Metric("tessera_running_images"), 0);
 }
@@ -78,7 +78,7 @@ TEST(Lifecycle, RefusesWeightsThatTheConfigurationLeavesOut) {
   EXPECT_THAT(server.output(), HasSubstr("stored parameters unused"));
 }
 
-TEST(Lifecycle, WarmingUpTakesAPicturesMemoryAndCountsInNothingElse) {
+TEST(Lifecycle, WarmingUpTakesAnImagesMemoryAndCountsInNothingElse) {
   const std::string flags = "--parallel patch=2 --patch-mode corrected_async_gn --warmup-steps 0";
   const TestServer server(flags + " --warmup-sizes 512x512");
   const TestServer cold(flags);

@@ -24,7 +24,7 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
                                   "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {
     const nlohmann::json predicted = PlannedLayouts(flags + " --size 104x136")[0];
     const TestServer server(flags);
-    // Less the decoded bands, whose destination changes from picture to picture.
+    // Less the decoded bands, whose destination changes from img2img.
     const auto sent = [&] {
       return server.Metric("tessera_comm_bytes_total") -
              server.Metric("tessera_comm_bytes_total{collective=\"gather\"");
@@ -44,7 +44,7 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
   }
 }
 
-TEST(Planner, ChoosesForMemoryFirstAndChangesNoPictureUnasked) {
+TEST(Planner, ChoosesForMemoryFirstAndChangesNoImageUnasked) {
   const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1");
   EXPECT_EQ(roomy[0]["flags"], "--parallel cfg=2,patch=2 --patch-mode full_sync");
   EXPECT_THAT(PlannedLayouts("--gpus 4 --tflops 0.1 --patch-mode stale_gn")[0]["flags"].dump(),

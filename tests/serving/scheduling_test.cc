@@ -11,7 +11,7 @@ namespace {
 
 using ::testing::ElementsAre;
 
-TEST(Scheduling, PreemptedPictureIsTheOneThatItIsAlone) {
+TEST(Scheduling, PreemptedImageIsTheOneThatItIsAlone) {
   const TestServer server(
       "--parallel cfg=2,pipeline=2,patch=2 --patch-mode stale_gn "
       "--warmup-steps 1 --max-batch 1");
@@ -40,8 +40,7 @@ TEST(Scheduling, GuidanceAndSizeMayChangeFromRequestToRequest) {
                                "guidance: 0 width: 40", "guidance: 7.5 width: 96"}) {
     const v1::GenerateRequest request =
         Request(std::string("seed: 1 steps: 3 height: 48 ") + settings);
-    EXPECT_GT(Psnr(split.Generate(request).files[0], whole.Generate(request).files[0]),
-              kSamePicture);
+    EXPECT_GT(Psnr(split.Generate(request).files[0], whole.Generate(request).files[0]), kSameImage);
   }
 }
 
@@ -70,16 +69,16 @@ TEST(Scheduling, OverloadIsRefusedWithAdvice) {
   }
 }
 
-TEST(Scheduling, PreviewsLeaveThePictureAsItIsInAnyLayout) {
+TEST(Scheduling, PreviewsLeaveTheImageAsItIsInAnyLayout) {
   v1::GenerateRequest request = GoldenRequest("defaults");
   request.set_preview_interval(5);
   const Reply whole = TestServer().Generate(request);
   Reply split = TestServer("--parallel cfg=2,pipeline=2").Generate(request);
-  EXPECT_GT(Psnr(split.files[0], GoldenPicture("defaults")), kSamePicture);
+  EXPECT_GT(Psnr(split.files[0], GoldenImage("defaults")), kSameImage);
   std::vector<int> steps;
   for (const auto& [step, png] : whole.previews) {
     steps.push_back(step);
-    EXPECT_GT(Psnr(png, split.previews[step]), kSamePicture);
+    EXPECT_GT(Psnr(png, split.previews[step]), kSameImage);
   }
   EXPECT_THAT(steps, ElementsAre(5, 10, 15));
 }

@@ -61,7 +61,7 @@ class SecurityTest : public ::testing::Test {
   ScratchFolder scratch;
 };
 
-TEST_F(SecurityTest, KeysGuardBothDoorsButNotTheProbes) {
+TEST_F(SecurityTest, KeysGuardBothFrontendsButNotTheProbes) {
   WriteFile(File("keys"), "the-first-api-key\r\nthe-second-api-key\r\n");
   const TestServer server("--api-keys-file " + File("keys"));
   EXPECT_EQ(CodeOf(server, {}, "the-second-api-key"), absl::StatusCode::kOk);

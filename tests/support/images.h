@@ -5,12 +5,12 @@
 namespace tessera::testing {
 
 // Rounding in fp32 scores above 80 dB, and leaving out one attention layer below 60.
-inline constexpr double kSamePicture = 65;
+inline constexpr double kSameImage = 65;
 
 // The PSNR of two PNG files' pixels, in dB; 0 if their sizes differ.
 double Psnr(const std::string& png, const std::string& other_png);
 
-// A picture from diffusers, made by tools/make_goldens.py.
-std::string GoldenPicture(const std::string& name);
+// An image from diffusers, made by tools/make_goldens.py.
+std::string GoldenImage(const std::string& name);
 
 }  // namespace tessera::testing

@@ -17,8 +17,8 @@ at::Tensor Golden(const std::string& name) {
   return weights::Load(kGoldens.at(name));
 }
 
-const models::ImageModel& Postcard() {
-  static const models::ImageModel kModel = models::OpenImageModel({kPostcard});
+const models::DiffusionModel& Postcard() {
+  static const models::DiffusionModel kModel = models::OpenDiffusionModel({kPostcard});
   return kModel;
 }
 

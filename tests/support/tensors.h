@@ -13,7 +13,7 @@ namespace tessera::testing {
 // A value from diffusers, made by tools/make_goldens.py.
 at::Tensor Golden(const std::string& name);
 
-const models::ImageModel& Postcard();
+const models::DiffusionModel& Postcard();
 // A UNet of SDXL's dimensions, measured.
 nn::Network SdxlSizedUnet();
 

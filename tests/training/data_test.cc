@@ -15,29 +15,28 @@ using ::testing::HasSubstr;
 using ::testing::IsEmpty;
 using ::testing::Pair;
 
-class PictureFolderTest : public ::testing::Test {
+class ImageFolderTest : public ::testing::Test {
  protected:
   void Put(const std::string& name, const std::string& bytes) {
     std::filesystem::create_directories((folder_ / name).parent_path());
     WriteFile(folder_ / name, bytes);
   }
-  void PutPicture(const std::string& name) { Put(name, ReadFile(kTestData / "strip.png")); }
+  void PutImage(const std::string& name) { Put(name, ReadFile(kTestData / "strip.png")); }
 
   // By file name.
   std::map<std::string, std::string> Captions(const std::optional<std::string>& fallback = {}) {
-    read_ = training::ReadPictureFolder(folder_.path(), fallback);
+    read_ = training::ReadImageFolder(folder_.path(), fallback);
     std::map<std::string, std::string> captions;
-    for (const auto& picture : read_.pictures) captions[picture.file.filename()] = picture.caption;
+    for (const auto& image : read_.images) captions[image.file.filename()] = image.caption;
     return captions;
   }
 
   ScratchFolder folder_;
-  training::PictureFolder read_;
+  training::ImageFolder read_;
 };
 
-TEST_F(PictureFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
-  for (const char* name : {"a.png", "B.PNG", "my trip/é.1.JPG", "d.webp", "e.png"})
-    PutPicture(name);
+TEST_F(ImageFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
+  for (const char* name : {"a.png", "B.PNG", "my trip/é.1.JPG", "d.webp", "e.png"}) PutImage(name);
   Put("a.txt", "\xEF\xBB\xBFred hills\r\n\r\n at noon \r\n");
   Put("B.TXT", std::string("\xFF\xFEs\0\xE9\0a\0\r\0\n\0", 12));
   Put("my trip/é.1.txt", "dunes");
@@ -54,8 +53,8 @@ TEST_F(PictureFolderTest, ReadsCaptionFilesAsPeopleSaveThem) {
   EXPECT_THAT(read_.warnings, ElementsAre(HasSubstr("e.png has an empty caption")));
 }
 
-TEST_F(PictureFolderTest, ReadsMetadataAsPeopleSaveIt) {
-  for (const char* name : {"train/a.png", "train/more/b.png", "train/c", "d.png"}) PutPicture(name);
+TEST_F(ImageFolderTest, ReadsMetadataAsPeopleSaveIt) {
+  for (const char* name : {"train/a.png", "train/more/b.png", "train/c", "d.png"}) PutImage(name);
   Put("train/Metadata.JSONL",
       "\xEF\xBB\xBF"
       R"({"file_name": "./a.png", "text": "red \"hills\"", "id": 1})"
@@ -69,9 +68,9 @@ TEST_F(PictureFolderTest, ReadsMetadataAsPeopleSaveIt) {
   EXPECT_THAT(read_.faults, IsEmpty());
 }
 
-TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
+TEST_F(ImageFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
   for (const char* name : {"IMG_1.JPG", "cafe\u0301.png", "the\u0301.png", "a.png", "A.png"})
-    PutPicture(name);
+    PutImage(name);
   Put("img_1.txt", "hills");
   Put("caf\u00E9.txt", "sea");
   Put("metadata.jsonl", R"({"file_name": "th\u00e9.png", "text": "dunes"})");
@@ -83,17 +82,17 @@ TEST_F(PictureFolderTest, MatchesNamesWhateverTheirCaseOrAccentsForm) {
   EXPECT_THAT(read_.faults, ElementsAre(HasSubstr("b.txt is not read")));
 }
 
-TEST_F(PictureFolderTest, LeavesOutNoPictureAndNoTableOfCaptions) {
-  PutPicture("a.1.png");
+TEST_F(ImageFolderTest, LeavesOutNoImageAndNoTableOfCaptions) {
+  PutImage("a.1.png");
   Put("a.heic", "\1");
   Put("metadata.csv", "file_name,text\na.1.png,sea\n");
   Captions("other");
-  EXPECT_THAT(read_.faults, ElementsAre(HasSubstr("a.heic: this kind of picture cannot be read"),
+  EXPECT_THAT(read_.faults, ElementsAre(HasSubstr("a.heic: this kind of image cannot be read"),
                                         HasSubstr("metadata.csv is not read")));
 }
 
-TEST_F(PictureFolderTest, NamesEveryBadFile) {
-  for (const char* name : {"a.png", "b.png", "c.png"}) PutPicture(name);
+TEST_F(ImageFolderTest, NamesEveryBadFile) {
+  for (const char* name : {"a.png", "b.png", "c.png"}) PutImage(name);
   Put("b.txt", "caf\xE9");
   Put("c.txt", "hills");
   Put("metadata.jsonl", R"({"file_name": "c.png", "text": "sea"})");
@@ -109,8 +108,8 @@ TEST_F(PictureFolderTest, NamesEveryBadFile) {
                   HasSubstr("empty.jpg: "), HasSubstr("link.png: ")));
 }
 
-TEST_F(PictureFolderTest, NamesEveryBadLineOfMetadata) {
-  PutPicture("a.png");
+TEST_F(ImageFolderTest, NamesEveryBadLineOfMetadata) {
+  PutImage("a.png");
   Put("metadata.jsonl", R"({"file_name": "a.png", "text": "sea"
 [1]
 {"file_name": "a.png", "text": null}
@@ -121,10 +120,10 @@ TEST_F(PictureFolderTest, NamesEveryBadLineOfMetadata) {
                           HasSubstr("line 3: must be"), HasSubstr("line 4: there is no ../b.png")));
 }
 
-TEST(AspectBuckets, PicturesGoToTheNearestShape) {
+TEST(AspectBuckets, ImagesGoToTheNearestShape) {
   const std::vector<Extent> buckets = training::DefaultBuckets(1024, 8);
-  const auto bucket_of = [&](Extent picture) {
-    return buckets[training::NearestBucket(buckets, picture)];
+  const auto bucket_of = [&](Extent image) {
+    return buckets[training::NearestBucket(buckets, image)];
   };
   EXPECT_EQ(bucket_of({576, 1080}), Extent(576, 1080));
   EXPECT_EQ(bucket_of({4032, 3024}), Extent(1152, 896));

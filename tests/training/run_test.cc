@@ -1,4 +1,4 @@
-// A run's flags, its schedules and the meeting of its ranks.
+// A run's flags, its schedules and the rendezvous of its ranks.
 #include <absl/strings/str_split.h>
 #include <gmock/gmock.h>
 
@@ -82,20 +82,20 @@ TEST(Launch, ABatchScriptIsOneProcessAndItsStepsAreMany) {
   const training::Launch first = *training::JoinLaunch(slurm);
   EXPECT_EQ(first.ranks, 4);
   slurm["SLURM_STEP_ID"] = "1";
-  EXPECT_NE(training::JoinLaunch(slurm)->MeetingFor("out"), first.MeetingFor("out"));
+  EXPECT_NE(training::JoinLaunch(slurm)->RendezvousFolder("out"), first.RendezvousFolder("out"));
   EXPECT_THROW(training::JoinLaunch({{"RANK", "2"}, {"WORLD_SIZE", "2"}}), std::runtime_error);
 }
 
-TEST(Meeting, TakesNothingFromARunThatWasKilled) {
+TEST(FileRendezvous, TakesNothingFromARunThatWasKilled) {
   const ScratchFolder scratch;
   for (const char* run : {"killed", "next"}) {
     RunOnThreads(2, [&](int rank) {
       // So that rank 1 finds the earlier run's welcome.
       if (rank == 0) std::this_thread::sleep_for(std::chrono::milliseconds(50));
-      training::Meeting meeting(scratch / "meeting", rank, 2);
-      EXPECT_EQ(meeting.ranks_on_this_host(), 2);
-      meeting.board().Post("from/" + std::to_string(rank), run);
-      EXPECT_EQ(meeting.board().Await("from/" + std::to_string(1 - rank)), run);
+      training::FileRendezvous rendezvous(scratch / "meeting", rank, 2);
+      EXPECT_EQ(rendezvous.ranks_on_this_host(), 2);
+      rendezvous.store().Set("from/" + std::to_string(rank), run);
+      EXPECT_EQ(rendezvous.store().Get("from/" + std::to_string(1 - rank)), run);
     });
   }
   EXPECT_EQ(std::filesystem::status(scratch / "meeting").permissions(),

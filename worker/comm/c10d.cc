@@ -12,23 +12,23 @@ namespace {
 
 // As much of a store as back ends need to connect. c10d's own TCPStore would listen on every
 // interface, with no authentication.
-class BoardStore final : public c10d::Store {
+class C10dStore final : public c10d::Store {
  public:
-  explicit BoardStore(NoticeBoard& board) : board_(board) {}
+  explicit C10dStore(tessera::Store& store) : store_(store) {}
 
-  c10::intrusive_ptr<Store> clone() override { return c10::make_intrusive<BoardStore>(board_); }
+  c10::intrusive_ptr<Store> clone() override { return c10::make_intrusive<C10dStore>(store_); }
   void set(const std::string& key, const std::vector<uint8_t>& value) override {
-    board_.Post(key, {value.begin(), value.end()});
+    store_.Set(key, {value.begin(), value.end()});
   }
   std::vector<uint8_t> get(const std::string& key) override {
-    const std::string value = board_.Await(key);
+    const std::string value = store_.Get(key);
     return {value.begin(), value.end()};
   }
   bool check(const std::vector<std::string>& keys) override {
-    return std::ranges::all_of(keys, [&](const std::string& key) { return board_.Has(key); });
+    return std::ranges::all_of(keys, [&](const std::string& key) { return store_.Has(key); });
   }
   void wait(const std::vector<std::string>& keys) override {
-    for (const std::string& key : keys) board_.Await(key);
+    for (const std::string& key : keys) store_.Get(key);
   }
   void wait(const std::vector<std::string>& keys,
             const std::chrono::milliseconds& /*timeout*/) override {
@@ -41,10 +41,10 @@ class BoardStore final : public c10d::Store {
 
  private:
   [[noreturn]] static void Unsupported(const char* operation) {
-    TORCH_CHECK(false, "a notice board has no ", operation);
+    TORCH_CHECK(false, "this store has no ", operation);
   }
 
-  NoticeBoard& board_;
+  tessera::Store& store_;
 };
 
 // NCCL's back end ties each tensor that it sends or receives to its own stream (recordStream), and
@@ -100,8 +100,8 @@ class BackendCommunicator final : public Communicator {
 
 }  // namespace
 
-c10::intrusive_ptr<c10d::Store> OpenStore(NoticeBoard& board, const std::string& name) {
-  return c10::make_intrusive<c10d::PrefixStore>(name, c10::make_intrusive<BoardStore>(board));
+c10::intrusive_ptr<c10d::Store> OpenStore(Store& store, const std::string& name) {
+  return c10::make_intrusive<c10d::PrefixStore>(name, c10::make_intrusive<C10dStore>(store));
 }
 
 std::unique_ptr<Communicator> WrapBackend(c10::intrusive_ptr<c10d::Backend> backend) {

@@ -12,8 +12,8 @@
 
 namespace tessera::comm {
 
-// The part of a board that belongs to the communicator `name`.
-c10::intrusive_ptr<c10d::Store> OpenStore(NoticeBoard& board, const std::string& name);
+// The part of a store that belongs to the communicator `name`.
+c10::intrusive_ptr<c10d::Store> OpenStore(Store& store, const std::string& name);
 
 std::unique_ptr<Communicator> WrapBackend(c10::intrusive_ptr<c10d::Backend> backend);
 

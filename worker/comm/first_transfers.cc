@@ -65,9 +65,9 @@ class Trials : public std::enable_shared_from_this<Trials> {
     // The work that the device still has queued is not the trial's either.
     at::zeros({1}, transport_.device).cpu();
     const auto key = [&](int of) { return absl::StrCat("ready/", trial, "/", of); };
-    rendezvous_.board->Post(key(rank), transport_.introduction);
+    rendezvous_.store->Set(key(rank), transport_.introduction);
     Introductions peers(size);
-    for (int peer = 0; peer < size; ++peer) peers[peer] = rendezvous_.board->Await(key(peer));
+    for (int peer = 0; peer < size; ++peer) peers[peer] = rendezvous_.store->Get(key(peer));
     return peers;
   }
 

@@ -39,7 +39,7 @@ Connector GlooConnector(const Rendezvous& rendezvous) {
     options->devices = {c10d::ProcessGroupGloo::createDeviceForHostname(rendezvous.own_address)};
     options->timeout = rendezvous.transfer_timeout;
     return WrapBackend(c10::make_intrusive<c10d::ProcessGroupGloo>(
-        OpenStore(*rendezvous.board, name), rank, size, options));
+        OpenStore(*rendezvous.store, name), rank, size, options));
   };
   return TriedConnector(rendezvous, {.open = open,
                                      .introduction = rendezvous.own_address,

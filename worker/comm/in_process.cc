@@ -48,17 +48,17 @@ class Switchboard {
 
 class InProcessCommunicator final : public Communicator {
  public:
-  InProcessCommunicator(std::shared_ptr<Switchboard> board, std::string name, int rank, int size)
-      : Communicator(rank, size), board_(std::move(board)), name_(std::move(name)) {}
+  InProcessCommunicator(std::shared_ptr<Switchboard> store, std::string name, int rank, int size)
+      : Communicator(rank, size), store_(std::move(store)), name_(std::move(name)) {}
 
  protected:
   std::function<void()> Start(const Transfers& sends, const Transfers& receives) override {
     std::vector<std::shared_future<void>> transfers;
     for (const auto& [peer, tensor, layer] : sends) {
-      transfers.push_back(board_->Post({name_, rank(), peer}, tensor, /*is_send=*/true));
+      transfers.push_back(store_->Post({name_, rank(), peer}, tensor, /*is_send=*/true));
     }
     for (const auto& [peer, tensor, layer] : receives) {
-      transfers.push_back(board_->Post({name_, peer, rank()}, tensor, /*is_send=*/false));
+      transfers.push_back(store_->Post({name_, peer, rank()}, tensor, /*is_send=*/false));
     }
     return [transfers] {
       for (const auto& transfer : transfers) transfer.get();
@@ -66,15 +66,15 @@ class InProcessCommunicator final : public Communicator {
   }
 
  private:
-  std::shared_ptr<Switchboard> board_;
+  std::shared_ptr<Switchboard> store_;
   std::string name_;
 };
 
 }  // namespace
 
 Connector InProcessConnector() {
-  return [board = std::make_shared<Switchboard>()](const std::string& name, int rank, int size) {
-    return std::make_unique<InProcessCommunicator>(board, name, rank, size);
+  return [store = std::make_shared<Switchboard>()](const std::string& name, int rank, int size) {
+    return std::make_unique<InProcessCommunicator>(store, name, rank, size);
   };
 }
 

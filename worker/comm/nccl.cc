@@ -25,7 +25,7 @@ Connector NcclConnector(const Rendezvous& rendezvous, at::Device device) {
     options->group_name = name;
     options->timeout = rendezvous.transfer_timeout;
     return WrapBackend(c10::make_intrusive<c10d::ProcessGroupNCCL>(
-        OpenStore(*rendezvous.board, name), rank, size, options));
+        OpenStore(*rendezvous.store, name), rank, size, options));
   };
   // NCCL makes each link at its first use, blocking until the other rank does too. Later exchanges
   // involve only some ranks, or must not block, and so rely on the trial's having used them all.

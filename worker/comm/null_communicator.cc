@@ -26,7 +26,7 @@ void ZeroTogether(const Transfers& transfers) {
   at::_foreach_zero_(words);
 }
 
-class SolitaryCommunicator final : public Communicator {
+class NullCommunicator final : public Communicator {
  public:
   using Communicator::Communicator;
 
@@ -42,9 +42,9 @@ class SolitaryCommunicator final : public Communicator {
 
 }  // namespace
 
-Connector SolitaryConnector() {
+Connector NullConnector() {
   return [](const std::string& /*name*/, int rank, int size) {
-    return std::make_unique<SolitaryCommunicator>(rank, size);
+    return std::make_unique<NullCommunicator>(rank, size);
   };
 }
 

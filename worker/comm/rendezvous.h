@@ -10,7 +10,7 @@ namespace tessera::comm {
 
 // How the processes of one start of one group find each other.
 struct Rendezvous {
-  NoticeBoard* board = nullptr;           // Outlives the communicators.
+  Store* store = nullptr;                 // Outlives the communicators.
   std::string own_address = "127.0.0.1";  // For Gloo. NCCL goes by NCCL_SOCKET_IFNAME.
   std::chrono::milliseconds transfer_timeout = std::chrono::minutes(10);
   // For a new communicator to carry something, from when all its ranks are ready for that.

@@ -16,6 +16,6 @@ Connector NcclConnector(const Rendezvous& rendezvous, at::Device device);
 Connector InProcessConnector();
 
 // For timing one rank by itself: nothing is sent, and what is received is zeros.
-Connector SolitaryConnector();
+Connector NullConnector();
 
 }  // namespace tessera::comm

@@ -22,7 +22,7 @@
 namespace tessera::diagnostics {
 namespace {
 
-// Notices go both ways. A rank's last message has one of these keys, which no notice has.
+// Entries go both ways. A rank's last message has one of these keys, which no entry has.
 const std::string kResultKey = "\nresult";
 const std::string kFailureKey = "\nfailure";
 
@@ -48,7 +48,7 @@ bool ReceivePair(int socket, std::string& key, std::string& value) {
 // A process, which is killed with this object.
 class ForkedRank {
  public:
-  explicit ForkedRank(const std::function<absl::StatusOr<std::string>(NoticeBoard&)>& work) {
+  explicit ForkedRank(const std::function<absl::StatusOr<std::string>(Store&)>& work) {
     std::array<int, 2> ends = {};
     pid_ = socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? fork() : -1;
     if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
@@ -77,25 +77,25 @@ class ForkedRank {
   }
 
  private:
-  [[noreturn]] static void Live(
-      int socket, const std::function<absl::StatusOr<std::string>(NoticeBoard&)>& work) {
+  [[noreturn]] static void Live(int socket,
+                                const std::function<absl::StatusOr<std::string>(Store&)>& work) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     std::mutex sending;
-    NoticeBoard board([&](const std::string& key, const std::string& value) {
+    Store store([&](const std::string& key, const std::string& value) {
       const std::lock_guard lock(sending);
       SendPair(socket, key, value);
     });
     std::thread reader([&] {
-      for (std::string key, value; ReceivePair(socket, key, value);) board.Deliver(key, value);
+      for (std::string key, value; ReceivePair(socket, key, value);) store.Deliver(key, value);
     });
     absl::StatusOr<std::string> result;
     try {
-      result = work(board);
+      result = work(store);
     } catch (const std::exception& error) {
       result = absl::InternalError(error.what());
     }
-    board.Post(result.ok() ? kResultKey : kFailureKey,
-               result.value_or(std::string(result.status().message())));
+    store.Set(result.ok() ? kResultKey : kFailureKey,
+              result.value_or(std::string(result.status().message())));
     reader.join();
     std::_Exit(EXIT_SUCCESS);
   }
@@ -106,20 +106,20 @@ class ForkedRank {
 
 }  // namespace
 
-void FailForked(const NoticeBoard& board, const std::string& message) {
-  board.Post(kFailureKey, message);
+void FailForked(const Store& store, const std::string& message) {
+  store.Set(kFailureKey, message);
   for (;;) pause();
 }
 
 absl::StatusOr<std::vector<std::string>> RunForked(
-    int ranks, const std::function<absl::StatusOr<std::string>(int rank, NoticeBoard& board)>& work,
+    int ranks, const std::function<absl::StatusOr<std::string>(int rank, Store& store)>& work,
     absl::Duration timeout) {
   const absl::Time deadline = absl::Now() + timeout;
   std::list<ForkedRank> processes;
   std::vector<pollfd> sockets;
   for (int rank = 0; rank < ranks; ++rank) {
     const ForkedRank& process =
-        processes.emplace_back([&](NoticeBoard& board) { return work(rank, board); });
+        processes.emplace_back([&](Store& store) { return work(rank, store); });
     sockets.push_back({.fd = process.socket(), .events = POLLIN});
   }
   std::vector<std::string> results(ranks);

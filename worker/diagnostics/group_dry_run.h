@@ -8,11 +8,11 @@
 
 namespace tessera::diagnostics {
 
-using Ranks = std::vector<engine::Rehearsed>;
+using Ranks = std::vector<engine::DryRunResult>;
 
-// Rehearses on one group of the setup's layout, each rank in a process of its own, as RunForked
+// A dry run on one group of the setup's layout, each rank in a process of its own, as RunForked
 // has it. The ranks share the setup's threads, and take the GPUs in turn.
-absl::StatusOr<Ranks> RehearseGroup(engine::Setup setup, const engine::Rehearsal& rehearsal);
+absl::StatusOr<Ranks> DryRunGroup(engine::Setup setup, const engine::DryRunOptions& dry_run);
 
 struct Gap {
   float largest_difference = 0;  // Infinite if either side has a value that is not finite.
@@ -20,6 +20,6 @@ struct Gap {
 };
 
 // How far the ranks' predictions are from the expected one.
-Gap GapBetween(const engine::Rehearsed& expected, const Ranks& ranks);
+Gap GapBetween(const engine::DryRunResult& expected, const Ranks& ranks);
 
 }  // namespace tessera::diagnostics

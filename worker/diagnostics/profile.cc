@@ -12,7 +12,7 @@ namespace tessera::diagnostics {
 namespace {
 
 // Traces nothing while the layers are tuned, which would sway choices that are kept on disk.
-class Profiler final : public engine::RehearsalObserver {
+class Profiler final : public engine::DryRunObserver {
  public:
   Profiler(Tracer& tracer, int unmeasured, int steps)
       : tracer_(tracer), unmeasured_(unmeasured), steps_(steps) {}
@@ -51,14 +51,14 @@ void PrintProfile(const Report& report, const engine::Setup& setup) {
 
 }  // namespace
 
-absl::Status Profile(const engine::Setup& setup, engine::Rehearsal rehearsal, bool json) {
+absl::Status Profile(const engine::Setup& setup, engine::DryRunOptions dry_run, bool json) {
   std::unique_ptr<Tracer> tracer;
   absl::Status status = engine::Guarded(
       [&] { tracer = setup.device == DeviceKind::kCuda ? NewCudaTracer() : NewCpuTracer(); });
   if (!status.ok()) return status;
-  Profiler profiler(*tracer, StepsToSettle(setup.layout), rehearsal.steps);
-  rehearsal.observer = &profiler;
-  const absl::StatusOr<StepTime> step = TimeStepAlone(setup, rehearsal);
+  Profiler profiler(*tracer, StepsToSettle(setup.layout), dry_run.steps);
+  dry_run.observer = &profiler;
+  const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
   if (!step.ok()) return step.status();
   Report report = WorkloadOf(setup, step->settings);
   report["step_milliseconds"] = 1e3 * step->seconds;

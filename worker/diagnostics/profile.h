@@ -7,7 +7,7 @@
 namespace tessera::diagnostics {
 
 // `tessera bench --profile`: runs one rank alone, and prints the kernels of its step, as the mean
-// of the rehearsal's steps, and those of a decoding if the rank decodes.
-absl::Status Profile(const engine::Setup& setup, engine::Rehearsal rehearsal, bool json);
+// of the dry run's steps, and those of a decoding if the rank decodes.
+absl::Status Profile(const engine::Setup& setup, engine::DryRunOptions dry_run, bool json);
 
 }  // namespace tessera::diagnostics

@@ -12,20 +12,21 @@ namespace tessera::diagnostics {
 // Steps 0 to warmup_steps, and two more, as each phase's first step records a graph.
 int StepsToSettle(const Layout& layout) { return layout.warmup_steps + 3; }
 
-absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::Rehearsal rehearsal) {
+absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::DryRunOptions dry_run) {
   const int unmeasured = StepsToSettle(setup.layout);
-  rehearsal.steps += unmeasured;
-  setup.solitary = true;
-  const absl::StatusOr<engine::Rehearsed> rehearsed = engine::Rehearse(setup, rehearsal);
-  if (!rehearsed.ok()) return rehearsed.status();
-  std::vector<double> seconds(rehearsed->step_seconds.begin() + unmeasured,
-                              rehearsed->step_seconds.end());
+  dry_run.steps += unmeasured;
+  setup.has_no_peers = true;
+  const absl::StatusOr<engine::DryRunResult> result = engine::DryRun(setup, dry_run);
+  if (!result.ok()) return result.status();
+  std::vector<double> seconds(result->step_seconds.begin() + unmeasured,
+                              result->step_seconds.end());
   std::sort(seconds.begin(), seconds.end());
-  return StepTime{rehearsed->settings, seconds[seconds.size() / 2]};
+  return StepTime{result->settings, seconds[seconds.size() / 2]};
 }
 
-absl::Status RankAlone(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json) {
-  const absl::StatusOr<StepTime> step = TimeStepAlone(setup, rehearsal);
+absl::Status RankAlone(const engine::Setup& setup, const engine::DryRunOptions& dry_run,
+                       bool json) {
+  const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
   if (!step.ok()) return step.status();
   Report report = WorkloadOf(setup, step->settings);
   report["step_milliseconds"] = 1e3 * step->seconds;

@@ -15,10 +15,10 @@ struct StepTime {
   double seconds = 0;
 };
 
-// The median of the rehearsal's steps, which it takes after StepsToSettle others.
-absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::Rehearsal rehearsal);
+// The median of the dry run's steps, which it takes after StepsToSettle others.
+absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::DryRunOptions dry_run);
 
 // `tessera bench --rank-alone`, which prints that.
-absl::Status RankAlone(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json);
+absl::Status RankAlone(const engine::Setup& setup, const engine::DryRunOptions& dry_run, bool json);
 
 }  // namespace tessera::diagnostics

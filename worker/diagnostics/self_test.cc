@@ -30,7 +30,7 @@ absl::StatusOr<std::invoke_result_t<Work>> GuardedResult(const Work& work) {
 }
 
 Forms FormsOfModel(const engine::Setup& setup) {
-  return engine::FormsNeeded(setup, tasks::OpenBlueprint(setup.files, setup.dtype == Dtype::kFp16));
+  return engine::FormsNeeded(setup, tasks::OpenModel(setup.files, setup.dtype == Dtype::kFp16));
 }
 
 Probes::Survey SurveyDevice(const engine::Setup& setup) {
@@ -56,15 +56,15 @@ absl::StatusOr<Probes::Checks> MeasureGraphTransfers(const engine::Setup& given)
                          .threads = given.threads};
   setup.layout.mesh.patch = 2;
   setup.layout.patch_mode = PatchMode::kFullSync;
-  const engine::Rehearsal rehearsal = {.steps = 4};
+  const engine::DryRunOptions dry_run = {.steps = 4};
   engine::Setup without = setup;
   without.left_out.insert(kGraphTransfers);
-  const absl::StatusOr<Ranks> eager = RehearseGroup(without, rehearsal);
+  const absl::StatusOr<Ranks> eager = DryRunGroup(without, dry_run);
   if (!eager.ok()) {
     return absl::InternalError("two ranks fail without this form too: " +
                                std::string(eager.status().message()));
   }
-  const absl::StatusOr<Ranks> replayed = RehearseGroup(setup, rehearsal);
+  const absl::StatusOr<Ranks> replayed = DryRunGroup(setup, dry_run);
   if (!replayed.ok()) return replayed.status();
   const Gap gap = GapBetween(eager->front(), *replayed);
   return Probes::Checks{{.layer = "a step of the built-in model under patch=2",
@@ -74,7 +74,7 @@ absl::StatusOr<Probes::Checks> MeasureGraphTransfers(const engine::Setup& given)
                          .reference_seconds = eager->front().step_seconds.back()}};
 }
 
-Probes DeviceProbes(const engine::Rehearsal& rehearsal) {
+Probes DeviceProbes(const engine::DryRunOptions& dry_run) {
   return {.survey =
               [](const engine::Setup& setup) {
                 return GuardedResult([&] { return SurveyDevice(setup); });
@@ -84,8 +84,8 @@ Probes DeviceProbes(const engine::Rehearsal& rehearsal) {
                 if (form == kGraphTransfers) return MeasureGraphTransfers(setup);
                 return GuardedResult([&] { return engine::MeasureForm(form, setup); });
               },
-          .time_step = [rehearsal](const engine::Setup& setup) -> absl::StatusOr<Probes::Step> {
-            const absl::StatusOr<StepTime> step = TimeStepAlone(setup, rehearsal);
+          .time_step = [dry_run](const engine::Setup& setup) -> absl::StatusOr<Probes::Step> {
+            const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
             if (!step.ok()) return step.status();
             return Probes::Step{step->settings, step->seconds, engine::ChoicesMade()};
           }};
@@ -93,9 +93,9 @@ Probes DeviceProbes(const engine::Rehearsal& rehearsal) {
 
 }  // namespace
 
-absl::Status SelfTest(const engine::Setup& setup, const engine::Rehearsal& rehearsal,
+absl::Status SelfTest(const engine::Setup& setup, const engine::DryRunOptions& dry_run,
                       absl::Duration timeout, bool json) {
-  const absl::StatusOr<Report> report = RunSelfTest(setup, DeviceProbes(rehearsal), timeout);
+  const absl::StatusOr<Report> report = RunSelfTest(setup, DeviceProbes(dry_run), timeout);
   if (!report.ok()) return report.status();
   if (json) {
     PrintJson(*report);

@@ -9,7 +9,7 @@ namespace tessera::diagnostics {
 
 // `tessera bench --self-test`: RunSelfTest on the setup's device. Prints the report, and then is an
 // error if anything in it failed.
-absl::Status SelfTest(const engine::Setup& setup, const engine::Rehearsal& rehearsal,
+absl::Status SelfTest(const engine::Setup& setup, const engine::DryRunOptions& dry_run,
                       absl::Duration timeout, bool json);
 
 // Warns of each name in `setup.left_out` that is no form of this model on this device, since a

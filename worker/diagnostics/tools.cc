@@ -43,7 +43,7 @@ constexpr std::array<ToolFlag, 6> kToolFlags = {{
 struct Invocation {
   Tool tool = Tool::kCheck;
   engine::Setup setup;
-  engine::Rehearsal rehearsal;
+  engine::DryRunOptions dry_run;
   absl::Duration check_timeout = absl::Minutes(1);
   bool json = false;
 };
@@ -56,13 +56,13 @@ absl::Status Check(const engine::Setup& setup) {
 }
 
 absl::Status Describe(const ModelFiles& files) {
-  const absl::StatusOr<ModelStructure> structure = engine::DescribeStructure(files);
+  const absl::StatusOr<ModelShape> structure = engine::DescribeShape(files);
   if (structure.ok()) std::cout << planner::ToJson(*structure) << '\n';
   return structure.status();
 }
 
 absl::Status Invoke(const Invocation& invocation) {
-  const auto& [tool, setup, rehearsal, check_timeout, json] = invocation;
+  const auto& [tool, setup, dry_run, check_timeout, json] = invocation;
   WarnOfUnknownForms(setup);
   if (setup.device == DeviceKind::kCpu && tool != Tool::kCheck && tool != Tool::kDescribe)
     LogUnusedGpu();
@@ -72,13 +72,13 @@ absl::Status Invoke(const Invocation& invocation) {
     case Tool::kDescribe:
       return Describe(setup.files);
     case Tool::kProfile:
-      return Profile(setup, rehearsal, json);
+      return Profile(setup, dry_run, json);
     case Tool::kRankAlone:
-      return RankAlone(setup, rehearsal, json);
+      return RankAlone(setup, dry_run, json);
     case Tool::kSelfTest:
-      return SelfTest(setup, rehearsal, check_timeout, json);
+      return SelfTest(setup, dry_run, check_timeout, json);
     case Tool::kVerify:
-      return Verify(setup, rehearsal, json);
+      return Verify(setup, dry_run, json);
   }
   return absl::InternalError("no such tool");
 }
@@ -94,7 +94,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   Invocation invocation = {.setup = {.files = {Installation::OfThisProgram().built_in_model()},
                                      .threads = AllowedCores()}};
   engine::Setup& setup = invocation.setup;
-  engine::Rehearsal& rehearsal = invocation.rehearsal;
+  engine::DryRunOptions& dry_run = invocation.dry_run;
   std::set<Tool> tools;
   std::optional<int> steps;
   std::optional<int> rank;
@@ -118,8 +118,8 @@ int RunTool(const std::vector<std::string>& arguments) {
   AddNumber<int>(app, "--threads", setup.threads, "Default: all cores", 1, 1024);
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { setup.cuda_graphs = false; }, "Launch kernels anew");
-  AddSizeFlag(app, rehearsal.size);
-  AddNumber<int>(app, "--frames", rehearsal.frames, "Of a clip (default: the model's)", 1,
+  AddSizeFlag(app, dry_run.size);
+  AddNumber<int>(app, "--frames", dry_run.frames, "Of a video (default: the model's)", 1,
                  kMaxFrames);
   AddNumber<int>(app, "--rank", rank, "Default: one with an inner band", 0, Mesh::kMaxWorkers);
   AddNumber<int>(app, "--steps", steps,
@@ -147,7 +147,7 @@ int RunTool(const std::vector<std::string>& arguments) {
     }
     setup.layout = layout.Read();
     const int first_displaced = setup.layout.is_displaced() ? setup.layout.warmup_steps + 1 : 0;
-    rehearsal.steps = steps.value_or(verify ? first_displaced + 1 : 12);
+    dry_run.steps = steps.value_or(verify ? first_displaced + 1 : 12);
     if (setup.layout.partition == "profile" && !verify) {
       throw CLI::ValidationError("--partition profile needs every rank; give its cuts with after:");
     }

@@ -43,20 +43,20 @@ Report Collectives(const Ranks& ranks) {
 }
 
 // Each rank's part of each weight; "-" for none.
-Report Shares(const engine::Rehearsed& whole, const Ranks& ranks) {
+Report Shares(const engine::DryRunResult& whole, const Ranks& ranks) {
   Report shares = Report::object();
   for (const auto& [name, shape] : whole.weights) {
-    for (const engine::Rehearsed& rank : ranks)
+    for (const engine::DryRunResult& rank : ranks)
       shares[name].push_back(rank.weights.contains(name) ? rank.weights.at(name) : "-");
   }
   return shares;
 }
 
-Report MemoryOf(const engine::Rehearsed& rank) {
+Report MemoryOf(const engine::DryRunResult& rank) {
   return {{"weight_bytes", rank.usage.weight_bytes}, {"peak_bytes", rank.usage.memory.peak_bytes}};
 }
 
-absl::StatusOr<Report> Compare(const engine::Rehearsed& whole, const Ranks& ranks) {
+absl::StatusOr<Report> Compare(const engine::DryRunResult& whole, const Ranks& ranks) {
   const Gap gap = GapBetween(whole, ranks);
   if (std::isinf(gap.largest_difference))
     return absl::InternalError("the model's output is not finite: try --dtype bf16 or fp32");
@@ -64,7 +64,7 @@ absl::StatusOr<Report> Compare(const engine::Rehearsed& whole, const Ranks& rank
                    {"largest_value", gap.largest_value},
                    {"collectives", Collectives(ranks)},
                    {"one_device", MemoryOf(whole)}};
-  for (const engine::Rehearsed& rank : ranks) report["ranks"].push_back(MemoryOf(rank));
+  for (const engine::DryRunResult& rank : ranks) report["ranks"].push_back(MemoryOf(rank));
   report["weights"] = Shares(whole, ranks);
   return report;
 }
@@ -114,19 +114,19 @@ void PrintReport(const Report& report, const Layout& layout) {
 
 }  // namespace
 
-absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json) {
+absl::Status Verify(const engine::Setup& setup, const engine::DryRunOptions& dry_run, bool json) {
   if (setup.layout.mesh.group_size() == 1) {
     return absl::InvalidArgumentError(
         "--verify: name a layout that splits the model, such as --parallel tensor=2");
   }
   engine::Setup alone = setup;
   alone.layout = {};
-  const absl::StatusOr<Ranks> ranks = RehearseGroup(setup, rehearsal);
-  const absl::StatusOr<Ranks> whole = ranks.ok() ? RehearseGroup(alone, rehearsal) : ranks;
+  const absl::StatusOr<Ranks> ranks = DryRunGroup(setup, dry_run);
+  const absl::StatusOr<Ranks> whole = ranks.ok() ? DryRunGroup(alone, dry_run) : ranks;
   const absl::StatusOr<Report> compared =
       whole.ok() ? Compare(whole->front(), *ranks) : whole.status();
   if (!compared.ok()) return compared.status();
-  Report report = {{"layout", setup.layout.mesh.ToString()}, {"steps", rehearsal.steps}};
+  Report report = {{"layout", setup.layout.mesh.ToString()}, {"steps", dry_run.steps}};
   report.update(*compared);
   if (json) {
     PrintJson(report);

@@ -6,9 +6,9 @@
 
 namespace tessera::diagnostics {
 
-// `tessera bench --verify`: rehearses on one group of the setup's layout and then on one device,
-// each rank in a process of its own, and prints how the two compare. The ranks share the setup's
-// threads.
-absl::Status Verify(const engine::Setup& setup, const engine::Rehearsal& rehearsal, bool json);
+// `tessera bench --verify`: makes a dry run on one group of the setup's layout and then on one
+// device, each rank in a process of its own, and prints how the two compare. The ranks share the
+// setup's threads.
+absl::Status Verify(const engine::Setup& setup, const engine::DryRunOptions& dry_run, bool json);
 
 }  // namespace tessera::diagnostics

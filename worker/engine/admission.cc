@@ -25,14 +25,14 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request,
                      .encoding = tasks::EncodingOf(request),
                      .lora_hold = {hold.request, loras->versions}};
   if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
-  const std::vector<parallel::Guide> guides = GuidesOf(request);
+  const std::vector<parallel::ControlInput> controls = ControlInputsOf(request);
   job.rows.resize(job.state->branches());
   for (int branch = 0; branch < job.state->branches(); ++branch) {
     parallel::Row& row = job.rows[branch];
-    // Jobs with one branch take the two lanes in turn.
-    row.lane = job.state->branches() == 2 ? branch : (unguided_admissions_ ^= 1);
+    // Jobs with one branch take the two CFG branches in turn.
+    row.cfg_branch = job.state->branches() == 2 ? branch : (unguided_admissions_ ^= 1);
     if (loras->adapters.contains("unet")) row.adapter = loras->adapters.at("unet");
-    row.guides = guides;
+    row.controls = controls;
     row.cache_interval = request.cache_interval;
     if (const std::optional<int64_t> length = job.state->sequence_length())
       row.history = {.capacity = *length};
@@ -69,15 +69,15 @@ bool Admitter::AllRanksHave(int64_t digest) {
   return (digests == digest).all().item<bool>();
 }
 
-std::vector<parallel::Guide> Admitter::GuidesOf(const tasks::Request& request) const {
-  std::vector<parallel::Guide> guides;
+std::vector<parallel::ControlInput> Admitter::ControlInputsOf(const tasks::Request& request) const {
+  std::vector<parallel::ControlInput> controls;
   for (const tasks::ControlUse& control : request.controls) {
-    parallel::Guide& guide = guides.emplace_back(parallel::Guide{control.name});
+    parallel::ControlInput& input = controls.emplace_back(parallel::ControlInput{control.name});
     if (!split_.pipeline().is_first()) continue;
-    guide.hint = task_.HintOf(request, control);
-    guide.scale = guide.hint.new_full({1}, control.scale);
+    input.hint = task_.HintOf(request, control);
+    input.scale = input.hint.new_full({1}, control.scale);
   }
-  return guides;
+  return controls;
 }
 
 }  // namespace tessera::engine

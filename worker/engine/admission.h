@@ -17,7 +17,7 @@ struct AdmittedJob {
   std::unique_ptr<tasks::Job> state;
   std::vector<parallel::Row> rows;  // One for each branch.
   int64_t lora_digest = 0;          // Jobs may share a batch only if theirs are equal.
-  pictures::Encoding encoding;
+  media::Encoding encoding;
   std::vector<std::string> warnings;
   tasks::LoraHold lora_hold;  // The versions that it took.
 };
@@ -38,7 +38,7 @@ class Admitter {
   absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::Request& request,
                                                const tasks::LoraHold& hold);
   bool AllRanksHave(int64_t digest);
-  std::vector<parallel::Guide> GuidesOf(const tasks::Request& request) const;
+  std::vector<parallel::ControlInput> ControlInputsOf(const tasks::Request& request) const;
 
   const tasks::Task& task_;
   parallel::SplitDenoiser& split_;

@@ -179,7 +179,7 @@ std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quan
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));
-  // Its trials would choose other algorithms, and so make other pictures, after a restart.
+  // Its trials would choose other algorithms, and so make other images, after a restart.
   context.setBenchmarkCuDNN(false);
   context.setAllowTF32CuDNN(dtype != Dtype::kFp32);
   context.setAllowTF32CuBLAS(dtype != Dtype::kFp32);

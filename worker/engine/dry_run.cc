@@ -23,7 +23,7 @@ class ReportQueue final : public Reporter {
  public:
   void OnCheck(const std::string& /*form*/) override {}
   void OnPlanDone(const PlanDone& report) override { reports_.Push(report); }
-  void OnPicture(Picture /*picture*/) override {}
+  void OnImage(EncodedImage /*image*/) override {}
   void OnPiece(JobId /*job*/, tasks::Piece /*piece*/) override {}
   void OnFailure(const absl::Status& status) override { reports_.Push(status); }
 
@@ -87,19 +87,19 @@ class WatchedTask final : public tasks::Task {
   std::function<void()> on_decoding_;
 };
 
-// It has a step more than the rehearsal, so that none of the rehearsal's decodes.
-tasks::Request RequestFor(const Rehearsal& rehearsal, const tasks::Blueprint& model,
+// It has a step more than the dry run, so that none of the dry run's decodes.
+tasks::Request RequestFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model,
                           const Mesh& mesh) {
   tasks::Request request =
-      SampleRequest(model.description, rehearsal.steps + 1, rehearsal.size, rehearsal.frames);
+      SampleRequest(model.description, dry_run.steps + 1, dry_run.size, dry_run.frames);
   if (!model.decoder) return request;
   tasks::ImageSettings& settings = request.settings;
-  const Extent picture = {settings.height, settings.width};
-  const Extent latent = DenoiserExtent(picture, settings.frames, model.decoder->network.input);
-  if (Bands(latent, model.stepped.network.deepest_level(), mesh.patch).count() < mesh.patch) {
+  const Extent image = {settings.height, settings.width};
+  const Extent latent = DenoiserExtent(image, settings.frames, model.decoder->network.input);
+  if (Bands(latent, model.backbone.network.deepest_level(), mesh.patch).count() < mesh.patch) {
     throw std::invalid_argument(
         absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
-                        picture.width, picture.height, mesh.patch));
+                        image.width, image.height, mesh.patch));
   }
   settings.guidance = 5;
   return request;
@@ -120,12 +120,12 @@ absl::Status WarmUpDecoder(Engine& engine, ReportQueue& reports, tasks::Request 
 
 }  // namespace
 
-absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsal) {
+absl::StatusOr<DryRunResult> DryRun(const Setup& setup, const DryRunOptions& dry_run) {
   constexpr JobId kJob = 1;
-  Rehearsed result;
+  DryRunResult result;
   at::Tensor prediction;
   tasks::Request request;
-  RehearsalObserver* const observer = rehearsal.observer;
+  DryRunObserver* const observer = dry_run.observer;
   bool decodes = false;
   int issued_steps = 0;
   bool has_decoded = false;
@@ -134,11 +134,11 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
     if (has_decoded && observer != nullptr) observer->BeforeDecoding();
   };
   ReportQueue reports;
-  const auto engine = Engine::Create(setup, reports, [&](tasks::Blueprint& model) {
-    request = RequestFor(rehearsal, model, setup.layout.mesh);
+  const auto engine = Engine::Create(setup, reports, [&](tasks::ModelSpec& model) {
+    request = RequestFor(dry_run, model, setup.layout.mesh);
     decodes = observer != nullptr && model.decoder;
-    model.stepped.weights =
-        std::make_shared<WatchedCheckpoint>(model.stepped.weights, result.weights);
+    model.backbone.weights =
+        std::make_shared<WatchedCheckpoint>(model.backbone.weights, result.weights);
     model.load_task = [&prediction, &on_decoding,
                        load = model.load_task](const auto&... arguments) {
       return std::make_unique<WatchedTask>(load(arguments...), prediction, on_decoding);
@@ -151,7 +151,7 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
       return status;
   }
 
-  std::vector<Plan> plans(rehearsal.steps + 2, {.micro_batches = {{kJob}}});
+  std::vector<Plan> plans(dry_run.steps + 2, {.micro_batches = {{kJob}}});
   plans.front() = {.admissions = {{kJob, request}}};
   // Like the job's last step, its removal brings the last prediction back through a pipeline.
   if (!decodes) plans.back() = {.removals = {kJob}};
@@ -159,7 +159,7 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
     absl::Status status = (*engine)->Run(plan);
     if (status.ok() && observer != nullptr && !plan.micro_batches.empty()) {
       status = Guarded([&] {
-        if (issued_steps < rehearsal.steps) observer->OnStepsIssued(++issued_steps);
+        if (issued_steps < dry_run.steps) observer->OnStepsIssued(++issued_steps);
         if (has_decoded) observer->AfterDecoding();
       });
     }
@@ -174,12 +174,12 @@ absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsa
     if (plan.admissions.empty())
       traffic.insert(traffic.end(), report->usage.traffic.begin(), report->usage.traffic.end());
   }
-  if (std::ssize(result.step_seconds) < rehearsal.steps) {
+  if (std::ssize(result.step_seconds) < dry_run.steps) {
     return absl::InvalidArgumentError(absl::StrCat("the model's context ends after ",
                                                    result.step_seconds.size(), " of ",
-                                                   rehearsal.steps, " steps"));
+                                                   dry_run.steps, " steps"));
   }
-  result.step_seconds.resize(rehearsal.steps);
+  result.step_seconds.resize(dry_run.steps);
   result.usage = (*engine)->usage();
   result.usage.traffic = traffic;
   if (!prediction.defined()) return result;

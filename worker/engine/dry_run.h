@@ -15,10 +15,10 @@
 namespace tessera::engine {
 
 // Is called on the thread that issues the device's work, which the device may not have done yet.
-// What it throws ends the rehearsal.
-class RehearsalObserver {
+// What it throws ends the dry run.
+class DryRunObserver {
  public:
-  virtual ~RehearsalObserver() = default;
+  virtual ~DryRunObserver() = default;
 
   // After each step, with a count from 1.
   virtual void OnStepsIssued(int count) = 0;
@@ -27,15 +27,15 @@ class RehearsalObserver {
   virtual void AfterDecoding() = 0;
 };
 
-// A guided picture or clip, or a text. What is left out is the model's default.
-struct Rehearsal {
+// A guided image or video, or a text. What is left out is the model's default.
+struct DryRunOptions {
   std::optional<Extent> size;
   std::optional<int> frames;
   int steps = 1;
-  RehearsalObserver* observer = nullptr;  // Without one, nothing is decoded.
+  DryRunObserver* observer = nullptr;  // Without one, nothing is decoded.
 };
 
-struct Rehearsed {
+struct DryRunResult {
   tasks::ImageSettings settings;  // All zero for a text.
   std::vector<double> step_seconds;
   Usage usage;  // With the traffic of the steps alone, perhaps several entries of a kind.
@@ -46,7 +46,7 @@ struct Rehearsed {
 };
 
 // Every rank of the setup's group makes the same call.
-absl::StatusOr<Rehearsed> Rehearse(const Setup& setup, const Rehearsal& rehearsal);
+absl::StatusOr<DryRunResult> DryRun(const Setup& setup, const DryRunOptions& dry_run);
 
 // The GPUs that a process can see. It starts CUDA, so never call it before a fork.
 int CountGpus();

@@ -31,14 +31,14 @@ namespace {
 // The graph cache's budget is the device's free bytes over this.
 constexpr int64_t kGraphMemoryDivisor = 4;
 
-void LogFiles(const tasks::Blueprint& model) {
+void LogFiles(const tasks::ModelSpec& model) {
   if (!model.prediction.empty()) Log("prediction: " + model.prediction);
   for (const auto& [component, part] : model.parts)
     Log(component + " from " + part.weights->origin());
 }
 
 // Bands need the whole of a sequence in every step.
-void CheckLayout(const tasks::Blueprint& model, const Mesh& mesh) {
+void CheckLayout(const tasks::ModelSpec& model, const Mesh& mesh) {
   if (model.description.product != tasks::Product::kText || mesh.patch == 1) return;
   Mesh instead = mesh;
   instead.tensor = std::exchange(instead.patch, 1);
@@ -67,7 +67,7 @@ std::vector<tasks::Request> WarmUpRequests(const Setup& setup,
 class Engine::Impl {
  public:
   // The order of the members matters: the model is found sound before the device is touched.
-  Impl(const Setup& setup, const tasks::Blueprint& model, Reporter& reporter)
+  Impl(const Setup& setup, const tasks::ModelSpec& model, Reporter& reporter)
       : reporter_(reporter),
         trace_(setup.trace),
         description_(model.description),
@@ -75,17 +75,17 @@ class Engine::Impl {
         options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
-               setup.solitary ? comm::SolitaryConnector() : device_->Connect(setup.rendezvous),
+               setup.has_no_peers ? comm::NullConnector() : device_->Connect(setup.rendezvous),
                setup.trace ? &timeline_ : nullptr),
         kernels_(setup, model, *device_, reporter),
         replays_transfers_(CheckTransfers(setup)),
         graphs_(*device_, [this] { return device_->free_bytes() / kGraphMemoryDivisor; }),
-        split_(model.stepped.network, model.stepped.weights, links_, SplitOptions(setup, model)),
+        split_(model.backbone.network, model.backbone.weights, links_, SplitOptions(setup, model)),
         task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
         decoder_(LoadDecoder(model)),
         admitter_(model.lora_targets, setup.files.lora_dir, *task_, split_, links_, device_->id()),
         loop_(*device_, graphs_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
-              shape_, Outlets(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
+              shape_, Sinks(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
     FinishLoading(setup, model);
     timeline_.Take();
     if (setup.rank == 0) LogFiles(model);
@@ -101,7 +101,7 @@ class Engine::Impl {
             .weight_bytes = split_.weight_bytes() + task_->weight_bytes() + decoder_bytes};
   }
 
-  // Makes a picture that goes nowhere and counts in no metric, so that the libraries have chosen
+  // Makes an image that goes nowhere and counts in no metric, so that the libraries have chosen
   // their algorithms and the graphs are recorded.
   void WarmUp(const tasks::Request& request) {
     constexpr JobId kJob = 0;
@@ -134,7 +134,7 @@ class Engine::Impl {
   // Stages on one host's CPUs have equal shares of its memory, but unequal weights.
   int64_t LentByOtherStages(const Setup& setup) {
     if (!device_->id().is_cpu() || setup.max_memory_bytes > 0 || setup.workers_on_host > 0 ||
-        setup.solitary) {
+        setup.has_no_peers) {
       return 0;
     }
     comm::Communicator* const stages = links_.Join({kPipelineAxis}, "pipeline", "room");
@@ -147,9 +147,9 @@ class Engine::Impl {
   }
 
   // The ranks of a stage must tile alike, so all plan for the least room among them.
-  void FinishLoading(const Setup& setup, const tasks::Blueprint& model) {
+  void FinishLoading(const Setup& setup, const tasks::ModelSpec& model) {
     comm::Communicator* const stage =
-        model.decoder && !setup.solitary ? parallel::JoinStage(links_) : nullptr;
+        model.decoder && !setup.has_no_peers ? parallel::JoinStage(links_) : nullptr;
     const auto least_of = [&](int64_t own) {
       if (stage == nullptr) return own;
       const at::Tensor all = stage->AllGather(at::tensor(own).to(device_->id()), 0,
@@ -184,7 +184,7 @@ class Engine::Impl {
     }
     // Connecting comes first, since its time and its failures are not a form's.
     comm::Communicator* peers =
-        setup.solitary ? nullptr : parallel::JoinGraphPeers(links_, setup.layout);
+        setup.has_no_peers ? nullptr : parallel::JoinGraphPeers(links_, setup.layout);
     if (peers == nullptr) return true;
     const GraphTransfers transfers = {.ranks = *peers,
                                       .background = parallel::JoinBackground(links_, setup.layout),
@@ -197,15 +197,15 @@ class Engine::Impl {
   }
 
   // The weights and their spare copies must leave half of the device for all else.
-  bool MergesAdapters(const Setup& setup, const tasks::Blueprint& model) const {
+  bool MergesAdapters(const Setup& setup, const tasks::ModelSpec& model) const {
     const Mesh& mesh = setup.layout.mesh;
-    const int64_t bytes = model.stepped.network.parameters() / mesh.pipeline / mesh.tensor *
+    const int64_t bytes = model.backbone.network.parameters() / mesh.pipeline / mesh.tensor *
                           static_cast<int64_t>(options_.dtype().itemsize());
     return kernels_.is_on() && !setup.files.lora_dir.empty() && !setup.layout.shard_weights &&
            4 * bytes <= device_->free_bytes();
   }
 
-  parallel::SplitDenoiser::Options SplitOptions(const Setup& setup, const tasks::Blueprint& model) {
+  parallel::SplitDenoiser::Options SplitOptions(const Setup& setup, const tasks::ModelSpec& model) {
     std::vector<parallel::SplitDenoiser::Control> controls;
     controls.reserve(model.controls.size());
     for (const auto& [name, control] : model.controls)
@@ -223,7 +223,7 @@ class Engine::Impl {
             .controls = controls};
   }
 
-  std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const tasks::Blueprint& model) {
+  std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const tasks::ModelSpec& model) {
     if (!model.decoder || !split_.pipeline().is_last()) return nullptr;
     const nn::Weights weights(model.decoder->weights, options_.dtype(tasks::AutoencoderDtype(
                                                           model.decoder_overflows_fp16, options_)));
@@ -231,7 +231,7 @@ class Engine::Impl {
   }
 
   // Every rank of the first stage makes the same pieces, and one `speaks` for them.
-  StepLoop::Outlets Outlets(bool speaks) {
+  StepLoop::Sinks Sinks(bool speaks) {
     return {.frames =
                 [this](Frames frames) {
                   if (drops_frames_) return;
@@ -241,7 +241,7 @@ class Engine::Impl {
                   const auto done = std::make_shared<std::promise<void>>();
                   encoded_ = done->get_future();
                   Post(encoder_, [this, done, frames = std::move(frames)] {
-                    frames.Encode(absl::bind_front(&Reporter::OnPicture, &reporter_));
+                    frames.Encode(absl::bind_front(&Reporter::OnImage, &reporter_));
                     done->set_value();
                   });
                 },
@@ -302,11 +302,11 @@ class Engine::Impl {
 };
 
 absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
-    const Setup& setup, Reporter& reporter, const std::function<void(tasks::Blueprint&)>& review) {
+    const Setup& setup, Reporter& reporter, const std::function<void(tasks::ModelSpec&)>& review) {
   std::unique_ptr<Impl> impl;
   const absl::Status status = Guarded([&] {
     at::set_num_threads(setup.threads);
-    tasks::Blueprint model = tasks::OpenBlueprint(setup.files, setup.dtype == Dtype::kFp16);
+    tasks::ModelSpec model = tasks::OpenModel(setup.files, setup.dtype == Dtype::kFp16);
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
     const std::vector<tasks::Request> warm_ups = WarmUpRequests(setup, model.description);

@@ -11,7 +11,7 @@
 #include "worker/engine/messages.h"
 
 namespace tessera::tasks {
-struct Blueprint;
+struct ModelSpec;
 }
 
 namespace tessera::engine {
@@ -26,7 +26,7 @@ class Reporter {
   virtual void OnCheck(const std::string& form) = 0;
   // In the order of the plans.
   virtual void OnPlanDone(const PlanDone& report) = 0;
-  virtual void OnPicture(Picture picture) = 0;
+  virtual void OnImage(EncodedImage image) = 0;
   // In order, and from one rank of a group.
   virtual void OnPiece(JobId job, tasks::Piece piece) = 0;
   // The device failed after Run had returned.
@@ -41,7 +41,7 @@ class Engine {
   // up. Before the loading, `review` may change the model, or refuse it by throwing.
   static absl::StatusOr<std::unique_ptr<Engine>> Create(
       const Setup& setup, Reporter& reporter,
-      const std::function<void(tasks::Blueprint&)>& review = nullptr);
+      const std::function<void(tasks::ModelSpec&)>& review = nullptr);
   ~Engine();
 
   const tasks::ModelDescription& description() const;

@@ -18,11 +18,11 @@ void Frames::Download(const at::Tensor& decoded, Device& device) {
   end = device.Mark();
 }
 
-void Frames::Encode(const std::function<void(Picture)>& take) const {
-  const Picture common = {
+void Frames::Encode(const std::function<void(EncodedImage)>& take) const {
+  const EncodedImage common = {
       .job = job, .decode_seconds = end->AwaitSecondsSince(*start), .preview_steps = preview_steps};
   if (!finite.item<bool>()) {
-    Picture failed = common;
+    EncodedImage failed = common;
     failed.error =
         "the model's output is not finite: lower the guidance, or serve with --dtype bf16 or fp32";
     return take(failed);
@@ -30,14 +30,14 @@ void Frames::Encode(const std::function<void(Picture)>& take) const {
   for (int i = 0; i < rgb.size(0); ++i) {
     const auto began = std::chrono::steady_clock::now();
     absl::StatusOr<std::string> file =
-        pictures::Encode(rgb[i].const_data_ptr<uint8_t>(), {rgb.size(1), rgb.size(2)}, encoding);
-    Picture picture = common;
-    picture.frame = first + i;
-    picture.error = std::string(file.status().message());
-    picture.file = std::move(file).value_or("");
-    picture.image_encode_seconds =
+        media::Encode(rgb[i].const_data_ptr<uint8_t>(), {rgb.size(1), rgb.size(2)}, encoding);
+    EncodedImage image = common;
+    image.frame = first + i;
+    image.error = std::string(file.status().message());
+    image.file = std::move(file).value_or("");
+    image.image_encode_seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - began).count();
-    take(std::move(picture));
+    take(std::move(image));
   }
 }
 

@@ -14,18 +14,18 @@
 
 namespace tessera::engine {
 
-absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files) {
+absl::StatusOr<ModelShape> DescribeShape(ModelFiles files) {
   files.random_weights = true;
-  ModelStructure structure;
+  ModelShape structure;
   const absl::Status status = Guarded([&] {
-    const tasks::Blueprint model = tasks::OpenBlueprint(files);
+    const tasks::ModelSpec model = tasks::OpenModel(files);
     if (!model.decoder) {
       throw std::invalid_argument(
-          "the planner covers pictures and clips; for a text model, name a layout with replica, "
+          "the planner covers images and videos; for a text model, name a layout with replica, "
           "pipeline or tensor");
     }
     const tasks::ImageSettings& defaults = model.description.defaults;
-    structure = {.denoiser = static_cast<const NetworkShape&>(model.stepped.network),
+    structure = {.denoiser = static_cast<const NetworkShape&>(model.backbone.network),
                  .decoder = static_cast<const NetworkShape&>(model.decoder->network),
                  .size_multiple = model.description.size_multiple,
                  .default_size = {defaults.height, defaults.width},
@@ -50,7 +50,7 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
     absl::StrAppendFormat(&report, "%-16s %s\n", label, OneLine(finding));
   };
   const absl::Status status = Guarded([&] {
-    const tasks::Blueprint model = tasks::OpenBlueprint(files, prefer_fp16);
+    const tasks::ModelSpec model = tasks::OpenModel(files, prefer_fp16);
     const tasks::ModelDescription& description = model.description;
     add("model", files.DisplayName() + ", a " + description.pipeline +
                      (description.needs_mask ? " that only inpaints" : ""));

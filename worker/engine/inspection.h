@@ -11,7 +11,7 @@
 namespace tessera::engine {
 
 // From the configuration files alone.
-absl::StatusOr<ModelStructure> DescribeStructure(ModelFiles files);
+absl::StatusOr<ModelShape> DescribeShape(ModelFiles files);
 
 // Checks every file, and returns what it found as lines for people. A LoRA that does not fit is
 // one of the findings, since the server would start all the same.

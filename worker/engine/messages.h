@@ -37,7 +37,7 @@ struct Setup {
   int workers_on_host = 0;  // 0 if all are on this one.
 
   bool trace = false;
-  bool solitary = false;  // The other ranks do not exist, and transfers are left out.
+  bool has_no_peers = false;  // The other ranks do not exist, and transfers are left out.
 };
 
 struct Admission {
@@ -102,7 +102,7 @@ struct PlanDone {
   Usage usage;
 };
 
-struct Picture {
+struct EncodedImage {
   JobId job = 0;
   std::string file;
   std::string error;

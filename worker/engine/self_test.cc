@@ -10,7 +10,7 @@
 
 namespace tessera::engine {
 
-std::vector<std::string> FormsNeeded(const Setup& setup, const tasks::Blueprint& model) {
+std::vector<std::string> FormsNeeded(const Setup& setup, const tasks::ModelSpec& model) {
   const kernels::Forms forms = FormsFor(setup, model);
   std::vector<std::string> names;
   for (const auto& [form, name] : kernels::kFormNames) {

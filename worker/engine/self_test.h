@@ -8,7 +8,7 @@
 #include "worker/engine/messages.h"
 
 namespace tessera::tasks {
-struct Blueprint;
+struct ModelSpec;
 }
 
 namespace tessera::engine {
@@ -30,7 +30,7 @@ struct MethodChoice {
 };
 
 // Never touches the device.
-std::vector<std::string> FormsNeeded(const Setup& setup, const tasks::Blueprint& model);
+std::vector<std::string> FormsNeeded(const Setup& setup, const tasks::ModelSpec& model);
 
 // Opens the device. Throws if the form fails to run.
 std::vector<LayerCheck> MeasureForm(const std::string& form, const Setup& setup);

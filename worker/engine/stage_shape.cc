@@ -23,7 +23,7 @@ bool ConvolutionsUnfold(const at::TensorOptions& options) {
 
 }  // namespace
 
-planner::StageShape ShapeOfStage(const tasks::Blueprint& model, SegmentRange range,
+planner::StageShape ShapeOfStage(const tasks::ModelSpec& model, SegmentRange range,
                                  const at::TensorOptions& options, bool is_fused) {
   // cuBLAS's and cuDNN's; and on a CPU, a thread's block of attention scores.
   constexpr int64_t kGpuWorkspaceBytes = 128 << 20;
@@ -33,7 +33,7 @@ planner::StageShape ShapeOfStage(const tasks::Blueprint& model, SegmentRange ran
                             static_cast<int64_t>(own.dtype().itemsize())};
   };
   planner::StageShape shape = {
-      .denoiser = static_cast<const NetworkShape&>(model.stepped.network),
+      .denoiser = static_cast<const NetworkShape&>(model.backbone.network),
       .range = range,
       .decoder = static_cast<const NetworkShape&>(model.decoder->network),
       .encoder = model.encoder,

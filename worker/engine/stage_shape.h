@@ -7,7 +7,7 @@
 namespace tessera::engine {
 
 // All but the room. `model` has a decoder; `options` are the denoiser's.
-planner::StageShape ShapeOfStage(const tasks::Blueprint& model, SegmentRange range,
+planner::StageShape ShapeOfStage(const tasks::ModelSpec& model, SegmentRange range,
                                  const at::TensorOptions& options, bool is_fused);
 planner::JobShape ShapeOfJob(const tasks::Request& request);
 

@@ -12,7 +12,7 @@ namespace tessera::engine {
 StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
                    const tasks::Task& task, parallel::SplitDenoiser& split,
                    parallel::SplitDecoder* decoder, const Layout& layout,
-                   const std::optional<planner::StageShape>& shape, Outlets outlets)
+                   const std::optional<planner::StageShape>& shape, Sinks sinks)
     : device_(device),
       graphs_(graphs),
       timeline_(timeline),
@@ -22,7 +22,7 @@ StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline,
       decoder_(decoder),
       layout_(layout),
       shape_(shape),
-      outlets_(std::move(outlets)) {}
+      sinks_(std::move(sinks)) {}
 
 StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   Issued issued = {.report = {.sequence = plan.sequence}};
@@ -136,7 +136,7 @@ void StepLoop::FinishOldestStep() {
   for (Job* job : step.jobs) {
     std::optional<tasks::Piece> piece = job->state->Advance(
         at::TensorList(rows).slice(first_row, job->rows.size()), job->started_steps - 1);
-    if (piece) outlets_.piece(job->id, *std::move(piece));
+    if (piece) sinks_.piece(job->id, *std::move(piece));
     job->in_flight = false;
     first_row += job->rows.size();
   }
@@ -166,11 +166,11 @@ void StepLoop::Decode(Job& job, const tasks::Job::Shape& shape) {
   }
   Frames frames = {.job = job.id,
                    .preview_steps = is_preview ? job.started_steps : 0,
-                   .encoding = is_preview ? pictures::Encoding() : job.encoding,
+                   .encoding = is_preview ? media::Encoding() : job.encoding,
                    .start = device_.Mark()};
   const auto send = [&](const at::Tensor& decoded) {
     frames.Download(decoded, device_);
-    outlets_.frames(frames);
+    sinks_.frames(frames);
     frames.first += static_cast<int>(decoded.size(0));
   };
   decoder_->Decode(task_.DecoderInput(latents), send, job.memory.decoder_tile_values);

@@ -24,7 +24,7 @@ namespace tessera::engine {
 class StepLoop {
  public:
   // Called within Issue, as soon as there is something to send.
-  struct Outlets {
+  struct Sinks {
     std::function<void(Frames)> frames;
     std::function<void(JobId, tasks::Piece)> piece;
   };
@@ -41,7 +41,7 @@ class StepLoop {
   // set before the first plan, unless the model makes text.
   StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
            const tasks::Task& task, parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
-           const Layout& layout, const std::optional<planner::StageShape>& shape, Outlets outlets);
+           const Layout& layout, const std::optional<planner::StageShape>& shape, Sinks sinks);
 
   Issued Issue(const Plan& plan);
 
@@ -77,7 +77,7 @@ class StepLoop {
   parallel::SplitDecoder* decoder_;
   Layout layout_;
   const std::optional<planner::StageShape>& shape_;
-  Outlets outlets_;
+  Sinks sinks_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
 };

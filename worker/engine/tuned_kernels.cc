@@ -24,16 +24,16 @@ constexpr int kOldestFusedCapability = 80;  // See cmake/Nvcc.cmake.
 
 std::unique_ptr<kernels::Tuner> latest_tuner;
 
-bool HasLayer(const tasks::Blueprint& model, LayerShape::Kind kind) {
-  const auto has = [kind](const tasks::Blueprint::Shared& shared) {
+bool HasLayer(const tasks::ModelSpec& model, LayerShape::Kind kind) {
+  const auto has = [kind](const tasks::ModelSpec::Shared& shared) {
     return std::ranges::any_of(shared.network.segments, [kind](const SegmentShape& segment) {
       return std::ranges::count(segment.layers, kind, &LayerShape::kind) > 0;
     });
   };
-  return has(model.stepped) || (model.decoder && has(*model.decoder));
+  return has(model.backbone) || (model.decoder && has(*model.decoder));
 }
 
-bool IsNeeded(Form form, const Setup& setup, const tasks::Blueprint& model) {
+bool IsNeeded(Form form, const Setup& setup, const tasks::ModelSpec& model) {
   switch (form) {
     case Form::kGroupNorm:
       return HasLayer(model, LayerShape::Kind::kGroupNorm);
@@ -98,7 +98,7 @@ bool UsesFusedKernels(const Setup& setup) {
          kernels::gpu::DeviceType() == (setup.device == DeviceKind::kCuda ? at::kCUDA : at::kCPU);
 }
 
-kernels::Forms FormsFor(const Setup& setup, const tasks::Blueprint& model) {
+kernels::Forms FormsFor(const Setup& setup, const tasks::ModelSpec& model) {
   kernels::Forms forms;
   for (const auto& [form, name] : kernels::kFormNames) {
     if (UsesFusedKernels(setup) && IsNeeded(form, setup, model) &&
@@ -134,7 +134,7 @@ std::vector<kernels::Comparison> CompareForm(Form form, const Setup& setup, Devi
   return comparisons;
 }
 
-TunedKernels::TunedKernels(const Setup& setup, const tasks::Blueprint& model, Device& device,
+TunedKernels::TunedKernels(const Setup& setup, const tasks::ModelSpec& model, Device& device,
                            Reporter& reporter) {
   if (setup.kernels == Kernels::kFused && device.id().is_cuda() && !UsesFusedKernels(setup))
     Warn("this build has no fused kernels, and is slower for it: build with -DTESSERA_NVCC=PATH");

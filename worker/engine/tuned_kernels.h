@@ -21,7 +21,7 @@ bool UsesFusedKernels(const Setup& setup);
 
 // The forms that the model would use in this set-up, less those that are left out. They are the
 // same for every rank of a group.
-kernels::Forms FormsFor(const Setup& setup, const tasks::Blueprint& model);
+kernels::Forms FormsFor(const Setup& setup, const tasks::ModelSpec& model);
 
 // In the set-up's dtype, and in the decoder's if that may differ.
 std::vector<kernels::Comparison> CompareForm(kernels::Form form, const Setup& setup, Device& device,
@@ -31,7 +31,7 @@ std::vector<kernels::Comparison> CompareForm(kernels::Form form, const Setup& se
 class TunedKernels {
  public:
   // Announces each check to the reporter. Throws if a form disagrees with the reference.
-  TunedKernels(const Setup& setup, const tasks::Blueprint& model, Device& device,
+  TunedKernels(const Setup& setup, const tasks::ModelSpec& model, Device& device,
                Reporter& reporter);
 
   bool is_on() const { return in_use_.has_value(); }

@@ -36,8 +36,8 @@ struct GroupStatistics {
   at::Tensor variance;
 };
 
-GroupStatistics PictureStatistics(const at::Tensor& x, const at::Tensor& shift, int64_t groups,
-                                  const BandMoments& bands) {
+GroupStatistics ImageStatistics(const at::Tensor& x, const at::Tensor& shift, int64_t groups,
+                                const BandMoments& bands) {
   const auto& [table, band, share, age] = bands;
   if (table.defined() && age == MomentAge::kFresh) return GroupStatistics(table.sum(0));
   const at::Tensor own = OwnMoments(x, shift, groups);
@@ -97,10 +97,10 @@ ScaledTensor AtenOps::ModulatedNorm(const at::Tensor& x, const Modulation& modul
 }
 
 void AtenOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                          const at::Tensor& turns) const {
+                          const at::Tensor& rope) const {
   at::Tensor sections = x.unflatten(-1, weight.sizes());
-  if (turns.defined()) {
-    sections.copy_(Rotate(RmsNorm(sections, epsilon) * weight, turns.unsqueeze(-2)));
+  if (rope.defined()) {
+    sections.copy_(Rotate(RmsNorm(sections, epsilon) * weight, rope.unsqueeze(-2)));
   } else {
     at::mul_out(sections, RmsNorm(sections, epsilon), weight);
   }
@@ -125,7 +125,7 @@ ScaledTensor AtenOps::GroupNorm(const at::Tensor& x, const GroupNormParameters& 
                                parameters.groups, parameters.weight, parameters.bias,
                                parameters.epsilon))
                 .contiguous()
-          : NormaliseGroups(x, shift, PictureStatistics(x, shift, parameters.groups, bands),
+          : NormaliseGroups(x, shift, ImageStatistics(x, shift, parameters.groups, bands),
                             parameters);
   const at::Tensor y = Activate(normal, silu ? Activation::kSilu : Activation::kNone);
   if (precision == Precision::kSame) return y;

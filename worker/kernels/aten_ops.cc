@@ -61,9 +61,9 @@ at::Tensor AtenOps::Attention(const at::Tensor& query, const at::Tensor& key_val
   return mixed.transpose(1, 2).reshape(query.sizes());
 }
 
-at::Tensor Rotate(const at::Tensor& x, const at::Tensor& turns) {
+at::Tensor Rotate(const at::Tensor& x, const at::Tensor& rope) {
   const at::Tensor pairs = at::view_as_complex(x.to(at::kFloat).unflatten(-1, {-1, 2}));
-  return at::view_as_real(pairs * turns).flatten(-2).to(x.scalar_type());
+  return at::view_as_real(pairs * rope).flatten(-2).to(x.scalar_type());
 }
 
 SamplerResult AtenOps::SamplerStep(const SamplerOperands& operands,

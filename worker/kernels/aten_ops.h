@@ -37,7 +37,7 @@ class AtenOps {
   virtual ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                                      Precision precision) const;
   virtual void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                           const at::Tensor& turns) const;
+                           const at::Tensor& rope) const;
   virtual ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
                                  const GroupNormFusion& fusion, const BandMoments& bands) const;
   virtual void GroupMoments(const at::Tensor& x, const at::Tensor& shift,

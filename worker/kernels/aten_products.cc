@@ -58,7 +58,7 @@ at::Tensor InStrips(at::IntArrayRef shape, int64_t row_elements, int64_t most_el
   return y;
 }
 
-// Rows [first, end) of one sample, with zeros for those outside the picture.
+// Rows [first, end) of one sample, with zeros for those outside the image.
 at::Tensor PaddedRows(const at::Tensor& x, int64_t sample, int64_t first, int64_t end) {
   const int64_t above = std::max<int64_t>(-first, 0);
   const int64_t below = std::max<int64_t>(end - x.size(1), 0);

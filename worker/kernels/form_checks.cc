@@ -165,10 +165,10 @@ class FormCheck {
   void QkNorm() {
     const at::Tensor x = Random({2, 5, 792});
     const at::Tensor weight = Random({2, 264});
-    const at::Tensor turns = at::view_as_complex(Random({2, 5, 132, 2}).to(at::kFloat));
+    const at::Tensor rope = at::view_as_complex(Random({2, 5, 132, 2}).to(at::kFloat));
     Compare("RMS norm with RoPE", [&](const AtenOps& ops) {
       at::Tensor y = x.clone();
-      ops.NormaliseQk(y.narrow(-1, 0, 528), weight, 1e-5, turns);
+      ops.NormaliseQk(y.narrow(-1, 0, 528), weight, 1e-5, rope);
       return y;
     });
   }

@@ -139,7 +139,7 @@ ScaledTensor FusedOps::ModulatedNorm(const at::Tensor& x, const Modulation& modu
 }
 
 void FusedOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                           const at::Tensor& turns) const {
+                           const at::Tensor& rope) const {
   const auto strides =
       x.numel() == 0
           ? std::nullopt
@@ -150,12 +150,12 @@ void FusedOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double
   if (!Uses(Form::kQkNorm) || !AreAlike(x, {weight}) || weight.dim() != 2 ||
       weight.numel() != x.size(-1) || weight.size(1) % 8 != 0 || !weight.is_contiguous() ||
       !strides || (*strides)[0] % 8 != 0 || (*strides)[1] != 1 || !is_aligned(x) ||
-      !is_aligned(weight) || !is_aligned(turns) ||
-      (turns.defined() && turns.scalar_type() != at::kComplexFloat)) {
-    return AtenOps::NormaliseQk(x, weight, epsilon, turns);
+      !is_aligned(weight) || !is_aligned(rope) ||
+      (rope.defined() && rope.scalar_type() != at::kComplexFloat)) {
+    return AtenOps::NormaliseQk(x, weight, epsilon, rope);
   }
   const c10::DeviceGuard on_device(x.device());
-  const at::Tensor dense_turns = Dense(turns, WithChannels(x, weight.size(1) / 2));
+  const at::Tensor dense_rope = Dense(rope, WithChannels(x, weight.size(1) / 2));
   gpu::NormaliseQk({.element = ElementOf(x),
                     .rows = RowsOf(x),
                     .sections = weight.size(0),
@@ -164,7 +164,7 @@ void FusedOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double
                     .x = x.data_ptr(),
                     .row_stride = (*strides)[0],
                     .weight = DataOf(weight),
-                    .turns = static_cast<const float*>(DataOf(dense_turns))},
+                    .rope = static_cast<const float*>(DataOf(dense_rope))},
                    gpu::CurrentStream());
 }
 

@@ -36,7 +36,7 @@ class FusedOps final : public AtenOps {
   ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                              Precision precision) const override;
   void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                   const at::Tensor& turns) const override;
+                   const at::Tensor& rope) const override;
   ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
                          const GroupNormFusion& fusion, const BandMoments& bands) const override;
   void GroupMoments(const at::Tensor& x, const at::Tensor& shift,

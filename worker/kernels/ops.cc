@@ -53,8 +53,8 @@ ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation, Pr
 }
 
 void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                 const at::Tensor& turns) {
-  OpsFor(x.device()).NormaliseQk(x, weight, epsilon, turns);
+                 const at::Tensor& rope) {
+  OpsFor(x.device()).NormaliseQk(x, weight, epsilon, rope);
 }
 
 ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,

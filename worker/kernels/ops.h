@@ -1,4 +1,4 @@
-// The operations that layers are made of, cut where a kernel can fuse them. Pictures are
+// The operations that layers are made of, cut where a kernel can fuse them. Images are
 // channels-last throughout: contiguous [batch, height, width, channels]. An undefined tensor
 // stands for an operand that is left out. choice.h says which form of an operation runs.
 #pragma once
@@ -56,7 +56,7 @@ at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::T
 at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                   int64_t stride, at::IntArrayRef padding, const at::Tensor& residual);
 
-// Doubles a picture by repeating pixels, less the last row or column where the target is odd.
+// Doubles an image by repeating pixels, less the last row or column where the target is odd.
 at::Tensor UpsampleNearest(const at::Tensor& x, int64_t height, int64_t width);
 
 // Conv2d of x doubled by UpsampleNearest, with a 3x3 filter and a padding of 1, takes 4/9 of the
@@ -93,12 +93,12 @@ ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                            Precision precision = Precision::kSame);
 
 // Turns each pair of neighbouring channels, as a complex number. turns: complex, half as wide as x.
-at::Tensor Rotate(const at::Tensor& x, const at::Tensor& turns);
+at::Tensor Rotate(const at::Tensor& x, const at::Tensor& rope);
 
 // In place, on each section of x, [..., sections * channels]: RmsNorm, times its row of weight,
 // [sections, channels], and then Rotate if there are turns.
 void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                 const at::Tensor& turns);
+                 const at::Tensor& rope);
 
 struct GroupNormParameters {
   int64_t groups = 0;
@@ -109,7 +109,7 @@ struct GroupNormParameters {
 };
 
 // A power of two at which only values beyond 128 standard deviations saturate. It follows from the
-// parameters, so it needs no calibration and is the same for every picture and band.
+// parameters, so it needs no calibration and is the same for every image and band.
 at::Tensor GroupNormFp8Scale(const GroupNormParameters& parameters);
 
 struct GroupNormFusion {
@@ -120,17 +120,17 @@ struct GroupNormFusion {
 
 using gpu::MomentAge;
 
-// What the bands of a picture know of each other for one group norm.
+// What the bands of an image know of each other for one group norm.
 struct BandMoments {
   // [bands, batch, 2, groups], fp32: each band's means of the values and of their squares, times
-  // its share of the picture's rows.
+  // its share of the image's rows.
   at::Tensor table;
   int band = 0;
   double share = 1;
   MomentAge age = MomentAge::kFresh;
 };
 
-// With x's own statistics, or else with those of the picture of which it is a band. Unless the
+// With x's own statistics, or else with those of the image of which it is a band. Unless the
 // table is fresh, this replaces the band's entry. A negative variance counts as zero, or if it was
 // corrected as the band's own.
 ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,

@@ -16,7 +16,7 @@ namespace {
 
 using weights::Config;
 
-const std::map<std::string, ImageModel (*)(const weights::ModelSource&)> kFamilies = {
+const std::map<std::string, DiffusionModel (*)(const weights::ModelSource&)> kFamilies = {
     {"DDPMPipeline", OpenDdpm},
     {"LTXPipeline", OpenLtxVideo},
     {"StableDiffusionPipeline", OpenStableDiffusion},
@@ -42,18 +42,18 @@ void ReadDefaults(const Config& given, RequestDefaults& defaults) {
   }
 }
 
-std::string PredictionOf(const ImageModel& model) {
-  if (model.makes_clips()) return "flow matching";
+std::string PredictionOf(const DiffusionModel& model) {
+  if (model.makes_videos()) return "flow matching";
   return model.scheduler.Get<std::string>("prediction_type", "epsilon") +
          (model.scheduler.Get("rescale_betas_zero_snr", false) ? " with zero terminal SNR" : "");
 }
 
-void MeasureInto(ImageModel::Part& part, nn::Network& network) {
+void MeasureInto(DiffusionModel::Part& part, nn::Network& network) {
   part.shapes.merge(nn::Measure(network, part.weights));
 }
 
 // Every linear layer and convolution of the denoiser and the text encoders.
-weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet) {
+weights::LoraTargets ListLoraTargets(const DiffusionModel& model, const Config& unet) {
   weights::LoraTargets targets;
   for (const auto& [component, part] : model.parts) {
     if (component != "unet" && !component.starts_with("text_encoder")) continue;
@@ -73,7 +73,7 @@ weights::LoraTargets ListLoraTargets(const ImageModel& model, const Config& unet
 
 // A network that passes over stored layers is not the one that was trained. This is not for text
 // encoders, whose files may well hold more, such as a projection.
-void RefuseUnusedLayers(const ImageModel::Part& part) {
+void RefuseUnusedLayers(const DiffusionModel::Part& part) {
   constexpr int64_t kStrayValues = 4096;  // A marker or a schedule, as merging tools leave them.
   const int64_t unused = part.weights->stored_parameters() - weights::ParametersOf(part.shapes);
   if (unused <= kStrayValues) return;
@@ -87,11 +87,11 @@ void RefuseUnusedLayers(const ImageModel::Part& part) {
 
 }  // namespace
 
-CheckpointPtr ImageModel::WeightsOf(const std::string& component) const {
+CheckpointPtr DiffusionModel::WeightsOf(const std::string& component) const {
   return parts.contains(component) ? parts.at(component).weights : nullptr;
 }
 
-int64_t ImageModel::text_parameters() const {
+int64_t DiffusionModel::text_parameters() const {
   int64_t sum = 0;
   for (const auto& [component, part] : parts) {
     if (component.starts_with("text_encoder")) sum += weights::ParametersOf(part.shapes);
@@ -99,7 +99,7 @@ int64_t ImageModel::text_parameters() const {
   return sum;
 }
 
-ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
+DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
   if (!files.lora_dir.empty() && !std::filesystem::is_directory(files.lora_dir)) {
     throw weights::ModelError(files.lora_dir, "there is no such folder for --lora-dir");
   }
@@ -112,7 +112,7 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
   classes.reserve(kFamilies.size());
   for (const auto& family : kFamilies) classes.push_back(family.first);
   const std::string pipeline = source->Index().Choice("_class_name", classes);
-  ImageModel model = kFamilies.at(pipeline)(*source);
+  DiffusionModel model = kFamilies.at(pipeline)(*source);
   model.pipeline = pipeline;
   model.prediction = absl::StrCat(PredictionOf(model), ", from ", source->PredictionOrigin());
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
@@ -124,18 +124,18 @@ ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16) {
   if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
   if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
   for (const auto& [name, location] : files.controlnets) {
-    if (!model.reads_text() || model.makes_clips())
+    if (!model.reads_text() || model.makes_videos())
       source->Index().Refuse("_class_name", "takes no --controlnet");
     const auto [config, checkpoint] =
         weights::OpenComponent(location, files.random_weights, prefer_fp16);
     ControlNet& control = model.controlnets[name] =
         DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
-    ImageModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
+    DiffusionModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
     MeasureInto(part, control.hint_embedder);
     MeasureInto(part, control.network);
     RefuseUnusedLayers(part);
   }
-  if (model.makes_clips()) {
+  if (model.makes_videos()) {
     if (!files.lora_dir.empty()) source->Index().Refuse("_class_name", "takes no --lora-dir");
   } else {
     model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));

@@ -1,4 +1,4 @@
-// A model of still or moving pictures as its files describe it, in terms that are the same for
+// A model of still or moving images as its files describe it, in terms that are the same for
 // every family.
 #pragma once
 
@@ -24,7 +24,7 @@ using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
 class PromptEncoder {
  public:
   struct Options {
-    Extent picture;  // In pixels.
+    Extent image;  // In pixels.
     int clip_skip = 0;
     Adapters adapters;
     int frame_rate = 0;
@@ -49,12 +49,12 @@ struct RequestDefaults {
   double guidance = 0;
   double strength = 1;
   double inpaint_strength = 1;
-  int frames = 0;  // 0 for still pictures.
+  int frames = 0;  // 0 for still images.
   int frame_rate = 0;
 };
 
 // Holds no weights, only the means to load each part, since a rank needs only some.
-struct ImageModel {
+struct DiffusionModel {
   struct Part {
     CheckpointPtr weights;
     weights::Shapes shapes;  // Of those that the model reads.
@@ -79,8 +79,8 @@ struct ImageModel {
   weights::LoraTargets lora_targets;
 
   bool reads_text() const { return denoiser.context_tokens > 0; }
-  bool makes_clips() const { return autoencoder.latent().time_level > 0; }
-  // Such a denoiser also reads the mask and the latents of the masked picture.
+  bool makes_videos() const { return autoencoder.latent().time_level > 0; }
+  // Such a denoiser also reads the mask and the latents of the masked image.
   bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
   // Null for a component that the model lacks.
   CheckpointPtr WeightsOf(const std::string& component) const;
@@ -92,6 +92,6 @@ struct ImageModel {
 
 // Checks every file and weight that the model needs, without taking device memory. Throws
 // ModelError.
-ImageModel OpenImageModel(const ModelFiles& files, bool prefer_fp16 = false);
+DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16 = false);
 
 }  // namespace tessera::models

@@ -6,12 +6,12 @@
 namespace tessera::models {
 
 // Unconditional, in pixel space (Ho et al., NeurIPS 2020).
-ImageModel OpenDdpm(const weights::ModelSource& source);
+DiffusionModel OpenDdpm(const weights::ModelSource& source);
 // Text to video, version 0.9.
-ImageModel OpenLtxVideo(const weights::ModelSource& source);
+DiffusionModel OpenLtxVideo(const weights::ModelSource& source);
 // 1.x and 2.x.
-ImageModel OpenStableDiffusion(const weights::ModelSource& source);
+DiffusionModel OpenStableDiffusion(const weights::ModelSource& source);
 // With SDXL-Turbo and SSD-1B.
-ImageModel OpenSdxl(const weights::ModelSource& source);
+DiffusionModel OpenSdxl(const weights::ModelSource& source);
 
 }  // namespace tessera::models

@@ -52,7 +52,7 @@ class DeviceRmsNorm final : public RmsNorm {
       : weight_(std::move(weight)), epsilon_(epsilon) {}
 
   void Normalise(const at::Tensor& x, const Fused& fused) const override {
-    kernels::NormaliseQk(x, weight_, epsilon_, fused.turns);
+    kernels::NormaliseQk(x, weight_, epsilon_, fused.rope);
   }
 
  private:

@@ -1,4 +1,4 @@
-// The layers that models are written in. Pictures are [batch, height, width, channels]. What a
+// The layers that models are written in. Images are [batch, height, width, channels]. What a
 // kernel may fuse with a layer is an argument of it; a tensor that is left out is undefined.
 #pragma once
 
@@ -130,7 +130,7 @@ class RmsNorm {
     bool per_pixel = true;
   };
   struct Fused {
-    at::Tensor turns;  // For every section and all heads: see kernels::Rotate. Applied last.
+    at::Tensor rope;  // For every section and all heads: see kernels::Rotate. Applied last.
   };
 
   virtual ~RmsNorm() = default;
@@ -142,7 +142,7 @@ class RmsNorm {
 class Attention {
  public:
   enum class Keys : uint8_t {
-    kOwnPixels,      // Self-attention over a picture.
+    kOwnPixels,      // Self-attention over an image.
     kEarlierTokens,  // Causal self-attention over text.
     kContext,        // Cross-attention.
   };

@@ -25,7 +25,7 @@ class Segment {
 
   // Work on a row's context that is the same at every step. The result, [1, n], comes back in
   // Step::memory. Undefined if there is none.
-  virtual at::Tensor Remember(const at::Tensor& /*context*/, Step& /*step*/) const { return {}; }
+  virtual at::Tensor Precompute(const at::Tensor& /*context*/, Step& /*step*/) const { return {}; }
 
   // The layer, if any, through which it reads Step::time. A stage joins these into one product.
   virtual const Linear* time_projection() const { return nullptr; }
@@ -42,7 +42,7 @@ class TimeEmbedder {
   // What the segments attend to, given Conditioning::context.
   virtual at::Tensor Project(const at::Tensor& context, Step& /*step*/) const { return context; }
   // The share of Conditioning::vector, which is the same at every step: [1, n].
-  virtual at::Tensor Remember(const at::Tensor& vector, Step& step) const = 0;
+  virtual at::Tensor Precompute(const at::Tensor& vector, Step& step) const = 0;
   // timesteps: [batch], fp32; memory: [batch, n].
   virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory,
                              Step& step) const = 0;

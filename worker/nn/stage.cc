@@ -42,7 +42,7 @@ void Stage::JoinTimeProjections() {
   if (outputs > 0) time_projections_.emplace(at::cat(weights), at::cat(biases), Precision::kSame);
 }
 
-at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adapter) {
+at::Tensor Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) {
   if (!time_embedder_) return {};
   Step step = {.adapter = adapter};
   const at::Tensor context = time_embedder_->Project(conditioning.context, step);
@@ -60,8 +60,8 @@ at::Tensor Stage::Remember(const Conditioning& conditioning, const Adapter* adap
     packed.push_back(padding == 0 ? share : at::constant_pad_nd(share, {0, padding}));
     packed_size += size + padding;
   };
-  pack(time_embedder_->Remember(conditioning.vector, step));
-  for (const Part& part : parts_) pack(part.segment->Remember(context, step));
+  pack(time_embedder_->Precompute(conditioning.vector, step));
+  for (const Part& part : parts_) pack(part.segment->Precompute(context, step));
   return at::cat(packed, 1);
 }
 

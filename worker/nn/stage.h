@@ -20,17 +20,17 @@ class Stage {
 
   // Does the work on one row's conditioning that is the same at every step, such as the text's
   // keys and values. Returns it packed as [1, n], so that the rows of a batch join in one copy.
-  at::Tensor Remember(const Conditioning& conditioning, const Adapter* adapter = nullptr);
+  at::Tensor Precompute(const Conditioning& conditioning, const Adapter* adapter = nullptr);
 
-  // Maps InputsOf() to OutputsOf(). timesteps: [batch], fp32; memory: [batch, n], from Remember.
+  // Maps InputsOf() to OutputsOf(). timesteps: [batch], fp32; memory: [batch, n], from Precompute.
   // Both are undefined for a network without conditioning. The inputs may be followed by what to
   // add at each of the range's inlets.
   Tensors Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
                   Step& step) const;
 
-  // Forward for a network with no conditioning or skips, whose batch is the frames of one clip of
+  // Forward for a network with no conditioning or skips, whose batch is the frames of one video of
   // the extent `whole`. No segment is given more than one frame or `piece_values` values of whole
-  // frames at once, so memory does not grow with the clip. `take` gets the output in order.
+  // frames at once, so memory does not grow with the video. `take` gets the output in order.
   void Stream(const at::Tensor& input, Extent whole, int64_t piece_values, Step step,
               const std::function<void(const at::Tensor&)>& take) const;
 
@@ -53,7 +53,7 @@ class Stage {
   std::unique_ptr<TimeEmbedder> time_embedder_;
   std::vector<Part> parts_;
   std::optional<kernels::LinearMethod> time_projections_;
-  // How Remember packs: the time embedder's share, then each segment's. The same for every row.
+  // How Precompute packs: the time embedder's share, then each segment's. The same for every row.
   std::vector<weights::Selection::Run> memory_shares_;
 };
 

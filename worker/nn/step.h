@@ -23,19 +23,19 @@ class ModeState {
 struct History {
   int64_t capacity = 0;                    // The length that a text may reach...
   int64_t length = 0;                      // ...and that it had before this pass.
-  bool ends = false;                       // Whether this is the last of a clip's parts.
+  bool ends = false;                       // Whether this is the last of a video's parts.
   std::map<const void*, at::Tensor> kept;  // By the module that keeps it.
 };
 
 // One pass of a batch through a network. Layers keep no state of their own: whatever belongs to
 // the requests reaches them through here.
 struct Step {
-  // The part of the picture that this rank computes, at level 0.
+  // The part of the image that this rank computes, at level 0.
   Extent extent;
   int64_t first_row = 0;  // Of that part.
   ModeState* mode = nullptr;
   const Adapter* adapter = nullptr;  // Of every row.
-  // One for each text, or one for the clip whose frames are the batch. None for whole sequences.
+  // One for each text, or one for the video whose frames are the batch. None for whole sequences.
   std::span<History* const> histories;
 
   // The output of NetworkShape::DeepSegments. If it is given they are skipped, as in DeepCache (Ma
@@ -50,10 +50,10 @@ struct Step {
   at::Tensor memory;          // [batch, n]: what the running segment remembered of each row's text.
 
   // Set by a TimeEmbedder that has them.
-  at::Tensor turns;         // [batch, tokens, 1, channels / 2]: see kernels::Rotate.
+  at::Tensor rope;          // [batch, tokens, 1, channels / 2]: see kernels::Rotate.
   at::Tensor context_bias;  // [batch, context tokens]: far below zero for padding.
 
-  // Of a whole picture at level 0, such as a network's input.
+  // Of a whole image at level 0, such as a network's input.
   at::Tensor OwnPart(const at::Tensor& whole) const {
     return whole.narrow(1, first_row, extent.height);
   }

@@ -1,4 +1,4 @@
-// How the bands of a picture exchange what their layers need of each other, at once or a step late.
+// How the bands of an image exchange what their layers need of each other, at once or a step late.
 #pragma once
 
 #include <cstdint>
@@ -37,7 +37,7 @@ class BandExchange final : public nn::ModeState {
   };
 
   // Each is [batch, rows, width, channels], dense but for the batch's stride, and has no rows at
-  // the picture's edge.
+  // the image's edge.
   struct Halos {
     at::Tensor from_above;
     at::Tensor from_below;
@@ -59,7 +59,7 @@ class BandExchange final : public nn::ModeState {
   // x: [batch, rows, width, channels], dense. A band needs `above` rows of the band above it, and
   // `below` of the one below.
   Halos ExchangeHalos(const at::Tensor& x, int64_t above, int64_t below);
-  // own: [batch, rows, width, channels] at `level`. Returns the whole picture's, with these in it.
+  // own: [batch, rows, width, channels] at `level`. Returns the whole image's, with these in it.
   at::Tensor ExchangeKeysValues(const at::Tensor& own, int level);
   // The table of the next group norm: [bands, batch, 2, groups], fp32, with any band and batch
   // strides. The caller writes this band's entry, and then, if moments are fresh, calls

@@ -10,27 +10,27 @@ void Controls::Add(const std::string& name, std::unique_ptr<StageRunner> runner,
 }
 
 void Controls::Admit(Row& row, const nn::Conditioning& conditioning) {
-  for (Guide& guide : row.guides) {
-    guide.row = std::make_shared<Row>();
-    guide.row->memory = by_name_.at(guide.network).runner->stage().Remember(conditioning);
+  for (ControlInput& control : row.controls) {
+    control.row = std::make_shared<Row>();
+    control.row->memory = by_name_.at(control.network).runner->stage().Precompute(conditioning);
   }
 }
 
 Tensors Controls::Run(const Batch& batch) {
   Tensors sums;
-  for (size_t index = 0; index < batch.rows[0]->guides.size(); ++index) {
-    const auto& [runner, input_channels] = by_name_.at(batch.rows[0]->guides[index].network);
+  for (size_t index = 0; index < batch.rows[0]->controls.size(); ++index) {
+    const auto& [runner, input_channels] = by_name_.at(batch.rows[0]->controls[index].network);
     std::vector<Row*> rows;
     Tensors inputs;
     Tensors scales;
     for (const Row* steered : batch.rows) {
-      const Guide& guide = steered->guides[index];
-      guide.row->step = steered->step;
-      guide.row->timestep = steered->timestep;
-      rows.push_back(guide.row.get());
+      const ControlInput& control = steered->controls[index];
+      control.row->step = steered->step;
+      control.row->timestep = steered->timestep;
+      rows.push_back(control.row.get());
       inputs.push_back(at::cat(
-          {steered->input.slice(3, 0, input_channels - guide.hint.size(3)), guide.hint}, 3));
-      scales.push_back(guide.scale);
+          {steered->input.slice(3, 0, input_channels - control.hint.size(3)), control.hint}, 3));
+      scales.push_back(control.scale);
     }
     const Tensors taps = runner->Run({at::cat(inputs)}, {rows, batch.extent});
     const at::Tensor scale = at::cat(scales).view({-1, 1, 1, 1});

@@ -21,21 +21,21 @@ struct Row;
 struct StaleSlot;
 
 // A control network's part in one row. Only the first pipeline stage needs more than the name.
-struct Guide {
+struct ControlInput {
   std::string network;
   at::Tensor hint;           // [1, height, width, channels].
   at::Tensor scale;          // [1], in the denoiser's dtype.
   std::shared_ptr<Row> row;  // Kept by the denoiser.
 };
 
-// One guidance branch of one picture. All that the denoiser keeps between steps is reached from
+// One guidance branch of one image. All that the denoiser keeps between steps is reached from
 // here, so rows may change batches from one step to the next.
 struct Row {
   // 0 or 1, for the row's life: which rank of a guidance split computes it.
-  int lane = 0;
+  int cfg_branch = 0;
   // Also for its life.
   std::shared_ptr<const nn::Adapter> adapter;
-  std::vector<Guide> guides;
+  std::vector<ControlInput> controls;
   int cache_interval = 1;  // Above 1 only where Layout::can_skip_segments.
   // For a row whose every step continues one sequence. The caller sets its capacity.
   std::optional<nn::History> history;
@@ -46,7 +46,7 @@ struct Row {
   at::Tensor input;     // [1, height, width, channels]; on the first pipeline stage only.
 
   // Kept by the denoiser.
-  at::Tensor memory;                        // See nn::Stage::Remember.
+  at::Tensor memory;                        // See nn::Stage::Precompute.
   at::Tensor deep;                          // See nn::Step::deep.
   std::shared_ptr<const StaleSlot> stale;   // What the bands exchanged in the previous step.
   std::shared_ptr<const void> graph_lease;  // Keeps the graphs of its latest batch from eviction.
@@ -54,7 +54,7 @@ struct Row {
   bool ReusesDeepAt(int at_step) const { return at_step % cache_interval != 0; }
 };
 
-// Rows of one extent, at steps of the same Layout::PhaseOf, with the same LoRAs and control
+// Rows of one extent, at steps of the same Layout::ExchangeModeAt, with the same LoRAs and control
 // networks. All reuse their deep values, or none does.
 struct Batch {
   std::span<Row* const> rows;

@@ -9,7 +9,7 @@
 namespace tessera::parallel {
 namespace {
 
-// Cuts the picture and joins the output. How a part is computed is for the subclass.
+// Cuts the image and joins the output. How a part is computed is for the subclass.
 class PatchRunner : public StageRunner {
  public:
   PatchRunner(const StagePlan& plan, Layout layout, comm::Communicator& patches)
@@ -61,7 +61,7 @@ class PatchRunner : public StageRunner {
   }
 
  private:
-  // Columns are the bands of the transposed picture.
+  // Columns are the bands of the transposed image.
   Bands Cut(const Batch& batch) const {
     return {CutDimension(batch) == kRows ? batch.extent : batch.extent.Transposed(), deepest_level_,
             patches_.size()};
@@ -156,7 +156,7 @@ class NaivePatchRunner final : public PatchRunner {
   }
 
  private:
-  WholePictureRunner inner_;
+  WholeImageRunner inner_;
   bool starts_network_;
 };
 

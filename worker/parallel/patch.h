@@ -1,4 +1,4 @@
-// `patch=N`: this rank computes one part of the picture. A picture with too few rows for every rank
+// `patch=N`: this rank computes one part of the image. An image with too few rows for every rank
 // leaves the last ranks out.
 #pragma once
 
@@ -14,7 +14,7 @@ namespace tessera::parallel {
 std::unique_ptr<StageRunner> MakeBandRunner(const StagePlan& plan, const Layout& layout,
                                             BandExchange::Channels channels, Replay replay);
 
-// Patches that know nothing of each other: a baseline, whose pictures show their seams.
+// Patches that know nothing of each other: a baseline, whose images show their seams.
 std::unique_ptr<StageRunner> MakeNaivePatchRunner(const StagePlan& plan, const Layout& layout,
                                                   comm::Communicator& patches, Replay replay);
 

@@ -38,7 +38,7 @@ at::Tensor JoinStrips(const std::array<Strip, 3>& strips, std::vector<Copy> copi
   return joined;
 }
 
-// Puts the neighbours' rows where the convolution would pad, and zeros only at the picture's edge.
+// Puts the neighbours' rows where the convolution would pad, and zeros only at the image's edge.
 class BandConv final : public nn::Conv {
  public:
   // `unpadded` is the convolution of `spec` without its top and bottom padding.
@@ -93,7 +93,7 @@ class BandConv final : public nn::Conv {
   int64_t below_;  // ...and from the one below.
 };
 
-// Normalises a band with the whole picture's statistics, or an estimate of them.
+// Normalises a band with the whole image's statistics, or an estimate of them.
 class BandNorm final : public nn::GroupNorm {
  public:
   explicit BandNorm(kernels::GroupNormParameters parameters) : parameters_(std::move(parameters)) {}

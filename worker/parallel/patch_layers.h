@@ -7,7 +7,7 @@
 
 namespace tessera::parallel {
 
-// Makes the layers that look beyond their own pixel work on one band of a picture. They need a
+// Makes the layers that look beyond their own pixel work on one band of an image. They need a
 // BandExchange or an nn::Tile as Step::mode.
 class PatchLayerFactory final : public nn::LayerFactory {
  public:

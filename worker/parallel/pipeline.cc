@@ -55,7 +55,7 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
                     at::empty({1, vector_size_}, options_.dtype(at::kFloat))};
     Receive({{0, conditioning.context}, {0, conditioning.vector}});
   }
-  row.memory = runner_.stage().Remember(conditioning, row.adapter.get());
+  row.memory = runner_.stage().Precompute(conditioning, row.adapter.get());
   if (is_first()) controls_.Admit(row, conditioning);
 }
 
@@ -110,7 +110,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
 }
 
 Tensors Pipeline::ShareAdditions(const Batch& piece) {
-  if (piece.rows[0]->guides.empty()) return {};
+  if (piece.rows[0]->controls.empty()) return {};
   if (!is_first()) return ReceiveValues(additions_, piece);
   const comm::Span span(timeline_, kComputeSpan);
   const Tensors all = controls_.Run(piece);

@@ -21,7 +21,7 @@ std::vector<int64_t> ProfileSegments(const nn::Network& network, const nn::Weigh
   std::vector<int64_t> microseconds;
   for (int i = 0; i < network.output_id(); ++i) {
     nn::Stage stage(network, {i, i + 1}, nn::LayerFactory(), weights);
-    const at::Tensor memory = stage.Remember(conditioning);
+    const at::Tensor memory = stage.Precompute(conditioning);
     nn::Tensors inputs;
     for (const ValueId id : network.InputsOf({i, i + 1})) {
       const auto [height, width] = extent.AtLevel(network.value(id).level);

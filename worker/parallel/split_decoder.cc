@@ -61,7 +61,7 @@ void SplitDecoder::Decode(const at::Tensor& input,
   }
 
   const Bands bands(whole, input_.level, bands_->size());
-  // Only ranks with a band know how the frames come, so only those gather a clip.
+  // Only ranks with a band know how the frames come, so only those gather a video.
   const int root = static_cast<int>(turn_++ % (videos_ ? bands.count() : bands_->size()));
   const auto gather = [&](const at::Tensor& band) {
     const at::Tensor frames = bands_->Gather(band, 1, bands.Heights(), root, "output");

@@ -14,7 +14,7 @@ namespace tessera::parallel {
 comm::Communicator* JoinStage(Links& links);
 
 // A decoder on the last pipeline stage. All that stage's ranks have the latents, so each decodes
-// one band. The bands wait for each other at every layer, and the picture is exact.
+// one band. The bands wait for each other at every layer, and the image is exact.
 class SplitDecoder {
  public:
   SplitDecoder(const nn::Network& network, const nn::Weights& weights, Links& links);

@@ -82,10 +82,10 @@ class RunnerFactory {
       };
     }
     if (slices_ != nullptr)
-      return std::make_unique<WholePictureRunner>(
+      return std::make_unique<WholeImageRunner>(
           plan.Build(TensorLayerFactory(*slices_, layout_.tensor_scope)), replay);
     if (bands_.urgent == nullptr)
-      return std::make_unique<WholePictureRunner>(plan.Build(nn::LayerFactory()), replay);
+      return std::make_unique<WholeImageRunner>(plan.Build(nn::LayerFactory()), replay);
     return layout_.patch_mode == PatchMode::kNaive
                ? MakeNaivePatchRunner(plan, layout_, *bands_.urgent, replay)
                : MakeBandRunner(plan, layout_, bands_, replay);
@@ -152,7 +152,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
       Pipeline::Options{place.pipeline, options.tensor_options, layout.wire, options.timeline});
 
   if (layout.mesh.cfg > 1) {
-    guidance_split_ = std::make_unique<GuidanceSplit>(
+    cfg_split_ = std::make_unique<CfgSplit>(
         *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
         at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out,
         network.build_time_embedder != nullptr);

@@ -19,7 +19,7 @@ comm::Communicator* JoinBackground(Links& links, const Layout& layout);
 
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //
-//   GuidanceSplit -> Pipeline -> a StageRunner -> nn::Stage -> WeightShards -> a LayerFactory's
+//   CfgSplit -> Pipeline -> a StageRunner -> nn::Stage -> WeightShards -> a LayerFactory's
 //   layers
 class SplitDenoiser {
  public:
@@ -47,7 +47,7 @@ class SplitDenoiser {
                 const std::shared_ptr<const weights::Checkpoint>& checkpoint, Links& links,
                 const Options& options);
 
-  Denoiser& denoiser() { return guidance_split_ ? *guidance_split_ : *pipeline_; }
+  Denoiser& denoiser() { return cfg_split_ ? *cfg_split_ : *pipeline_; }
   Pipeline& pipeline() { return *pipeline_; }
 
   // This rank's segments, and the same for the log.
@@ -60,7 +60,7 @@ class SplitDenoiser {
   std::unique_ptr<StageRunner> runner_;
   Controls controls_;
   std::unique_ptr<Pipeline> pipeline_;
-  std::unique_ptr<Denoiser> guidance_split_;
+  std::unique_ptr<Denoiser> cfg_split_;
   SegmentRange range_;
   std::string summary_;
   int64_t weight_bytes_ = 0;

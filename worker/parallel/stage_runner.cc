@@ -4,7 +4,7 @@
 
 namespace tessera::parallel {
 
-Tensors WholePictureRunner::Run(const Tensors& inputs, const Batch& batch) {
+Tensors WholeImageRunner::Run(const Tensors& inputs, const Batch& batch) {
   if (batch.rows[0]->history) return Continue(inputs, batch);
   const bool reuses = batch.rows[0]->ReusesDeepAt(batch.rows[0]->step);
   const bool keeps = !reuses && std::ranges::any_of(batch.rows, [](const Row* row) {
@@ -37,7 +37,7 @@ Tensors WholePictureRunner::Run(const Tensors& inputs, const Batch& batch) {
 }
 
 // Never replayed, since it changes the rows' histories.
-Tensors WholePictureRunner::Continue(const Tensors& inputs, const Batch& batch) {
+Tensors WholeImageRunner::Continue(const Tensors& inputs, const Batch& batch) {
   std::vector<nn::History*> histories;
   for (Row* row : batch.rows) histories.push_back(&row->history.value());
   nn::Step step = {

@@ -24,23 +24,23 @@ struct StagePlan {
   }
 };
 
-// How a rank computes its pipeline stage: over the whole picture, or over a part of it.
+// How a rank computes its pipeline stage: over the whole image, or over a part of it.
 class StageRunner {
  public:
   virtual ~StageRunner() = default;
 
   virtual nn::Stage& stage() = 0;
-  // The part of a picture whose activations this rank holds. It may be empty.
+  // The part of an image whose activations this rank holds. It may be empty.
   virtual Extent PartOf(const Batch& batch) const = 0;
   // nn::Stage::Forward for a batch. The network's input and output are whole; every other value is
   // this rank's part.
   virtual Tensors Run(const Tensors& inputs, const Batch& batch) = 0;
 };
 
-class WholePictureRunner final : public StageRunner {
+class WholeImageRunner final : public StageRunner {
  public:
   // `replay` may be null.
-  WholePictureRunner(nn::Stage stage, Replay replay)
+  WholeImageRunner(nn::Stage stage, Replay replay)
       : stage_(std::move(stage)), replay_(std::move(replay)) {}
 
   nn::Stage& stage() override { return stage_; }

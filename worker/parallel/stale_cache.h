@@ -13,7 +13,7 @@ namespace tessera::parallel {
 // transfers go straight from and into them, and so a graph may use them in place.
 //
 // A bucket is some consecutive exchanges that travel as one group. Its halos lie end to end for
-// each route, as do its moments. Each attention layer has a buffer for the whole picture's K/V.
+// each route, as do its moments. Each attention layer has a buffer for the whole image's K/V.
 class StaleCache final : public GraphState {
  public:
   StaleCache(int64_t batch_size, int band, comm::Codec codec)

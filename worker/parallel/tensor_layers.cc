@@ -94,8 +94,8 @@ class SlicedRmsNorm final : public nn::RmsNorm {
         at::linalg_vector_norm(sections, 2, -1, /*keepdim=*/true, at::kFloat).square();
     slices_.AllReduce(squares, "rms_norm");
     at::Tensor y = sections * (squares / spec_.channels + spec_.epsilon).rsqrt() * weight_;
-    if (fused.turns.defined() && y.numel() > 0)
-      y = kernels::Rotate(y, fused.turns.narrow(-1, first_ / 2, y.size(-1) / 2).unsqueeze(-2));
+    if (fused.rope.defined() && y.numel() > 0)
+      y = kernels::Rotate(y, fused.rope.narrow(-1, first_ / 2, y.size(-1) / 2).unsqueeze(-2));
     sections.copy_(y);
   }
 

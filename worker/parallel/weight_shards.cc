@@ -10,8 +10,8 @@ class WeightShards::ShardedSegment final : public nn::Segment {
   ShardedSegment(std::unique_ptr<Segment> inner, WeightShards& shards, size_t shard)
       : inner_(std::move(inner)), shards_(shards), shard_(shard) {}
 
-  at::Tensor Remember(const at::Tensor& context, nn::Step& step) const override {
-    return shards_.WithWeights(shard_, [&] { return inner_->Remember(context, step); });
+  at::Tensor Precompute(const at::Tensor& context, nn::Step& step) const override {
+    return shards_.WithWeights(shard_, [&] { return inner_->Precompute(context, step); });
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, nn::Step& step) const override {

@@ -12,7 +12,7 @@ namespace tessera::parallel {
 // `--shard-weights`: ranks that would hold the same segments each keep an equal part of them. A
 // segment's weights are gathered while the segment before it runs, and dropped after it.
 //
-// A pass is one Stage::Remember or one Stage::Forward. All the ranks must make as many passes, so
+// A pass is one Stage::Precompute or one Stage::Forward. All the ranks must make as many passes, so
 // one that has no work calls SitOut in place of one.
 class WeightShards {
  public:

@@ -42,7 +42,7 @@ tasks::Request RequestOf(const wire::Admission& admission) {
       .guidance_rescale = extras.guidance_rescale(),
       .clip_skip = extras.clip_skip(),
       .cache_interval = extras.cache_interval(),
-      .format = pictures::kFormats.at(extras.format()),
+      .format = media::kFormats.at(extras.format()),
       .quality = extras.quality()};
   if (extras.has_metadata_model()) request.metadata_model = extras.metadata_model();
   if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
@@ -202,16 +202,16 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   return message;
 }
 
-wire::WorkerMessage ToWire(engine::Picture picture) {
+wire::WorkerMessage ToWire(engine::EncodedImage image) {
   wire::WorkerMessage message;
-  wire::Picture& out = *message.mutable_picture();
-  out.set_job(picture.job);
-  out.set_file(std::move(picture.file));
-  out.set_error(picture.error);
-  out.set_preview_steps(picture.preview_steps);
-  out.set_frame(picture.frame);
-  out.set_decode_seconds(picture.decode_seconds);
-  out.set_image_encode_seconds(picture.image_encode_seconds);
+  wire::EncodedImage& out = *message.mutable_image();
+  out.set_job(image.job);
+  out.set_file(std::move(image.file));
+  out.set_error(image.error);
+  out.set_preview_steps(image.preview_steps);
+  out.set_frame(image.frame);
+  out.set_decode_seconds(image.decode_seconds);
+  out.set_image_encode_seconds(image.image_encode_seconds);
   return message;
 }
 

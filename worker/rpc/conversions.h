@@ -16,7 +16,7 @@ tasks::LoraHold FromWire(const wire::LoraHold& hold);
 
 wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage);
 wire::WorkerMessage ToWire(const engine::PlanDone& report);
-wire::WorkerMessage ToWire(engine::Picture picture);
+wire::WorkerMessage ToWire(engine::EncodedImage image);
 wire::WorkerMessage ToWire(engine::JobId job, tasks::Piece piece);
 wire::WorkerMessage ToWire(const absl::Status& failure);
 

@@ -27,10 +27,10 @@ CoordinatorLink::CoordinatorLink(Options options)
       stub_(wire::Coordination::NewStub(
           OpenChannel(options_.coordinator.ToString(),
                       {.tls = options_.tls, .may_use_proxy = false, .max_message_bytes = -1}))),
-      board_([this](const std::string& key, const std::string& value) {
+      store_([this](const std::string& key, const std::string& value) {
         wire::WorkerMessage message;
-        message.mutable_notice()->set_key(key);
-        message.mutable_notice()->set_value(value);
+        message.mutable_store_entry()->set_key(key);
+        message.mutable_store_entry()->set_value(value);
         Send(message);
       }) {
   absl::Time deadline = absl::Now() + options_.patience;
@@ -86,8 +86,8 @@ void CoordinatorLink::Send(const wire::WorkerMessage& message) {
 void CoordinatorLink::ReadUntilClosed() {
   for (wire::CoordinatorMessage message; stream_->Read(&message);) {
     silent_beats_ = 0;
-    if (message.has_notice()) {
-      board_.Deliver(message.notice().key(), message.notice().value());
+    if (message.has_store_entry()) {
+      store_.Deliver(message.store_entry().key(), message.store_entry().value());
     } else if (!message.has_heartbeat()) {
       inbox_.Push(message);
     }

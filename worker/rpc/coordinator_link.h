@@ -40,7 +40,7 @@ class CoordinatorLink {
   wire::CoordinatorMessage Receive() { return inbox_.Pop().value_or(wire::CoordinatorMessage()); }
   // Thread-safe.
   void Send(const wire::WorkerMessage& message);
-  NoticeBoard& board() { return board_; }
+  Store& store() { return store_; }
   // The server's --worker-timeout.
   absl::Duration timeout() const { return timeout_; }
 
@@ -56,7 +56,7 @@ class CoordinatorLink {
   std::unique_ptr<grpc::ClientReaderWriter<wire::WorkerMessage, wire::CoordinatorMessage>> stream_;
   std::mutex write_mutex_;
   BlockingQueue<wire::CoordinatorMessage> inbox_;
-  NoticeBoard board_;
+  Store store_;
   absl::Duration timeout_;
   std::atomic<int> silent_beats_ = 0;
 };

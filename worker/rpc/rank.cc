@@ -37,7 +37,7 @@ class LinkReporter final : public engine::Reporter {
   }
 
   void OnPlanDone(const engine::PlanDone& report) override { link_.Send(ToWire(report)); }
-  void OnPicture(engine::Picture picture) override { link_.Send(ToWire(std::move(picture))); }
+  void OnImage(engine::EncodedImage image) override { link_.Send(ToWire(std::move(image))); }
   void OnPiece(engine::JobId job, tasks::Piece piece) override {
     link_.Send(ToWire(job, std::move(piece)));
   }
@@ -98,7 +98,7 @@ void RunRank(RankOptions options) {
   const absl::StatusOr<std::string> address =
       options.own_address ? *options.own_address : options.link.coordinator.OwnAddressOnRoute();
   if (!address.ok()) reporter.OnFailure(address.status());
-  setup->rendezvous.board = &link.board();
+  setup->rendezvous.store = &link.store();
   setup->rendezvous.own_address = *address;
   setup->rendezvous.first_transfer_timeout =
       absl::ToChronoMilliseconds(kTimeoutsForFirstTransfer * link.timeout());

@@ -10,13 +10,14 @@
 
 namespace tessera::tasks {
 
-ImageJob::ImageJob(const Request& request, bool guided, Shape latent,
-                   std::unique_ptr<Sampler> sampler, const at::TensorOptions& denoiser_options)
+DiffusionJob::DiffusionJob(const Request& request, bool guided, Shape latent,
+                           std::unique_ptr<Sampler> sampler,
+                           const at::TensorOptions& denoiser_options)
     : latent_(latent),
       sampler_(std::move(sampler)),
       guidance_(guided ? std::optional(request.settings.guidance) : std::nullopt),
       guidance_rescale_(request.guidance_rescale),
-      // Even at a strength of 1, diffusers' image to image starts from the noised image.
+      // Even at a strength of 1, diffusers' img2img starts from the noised image.
       keeps_nothing_(request.image.empty() ||
                      (!request.mask.empty() && request.settings.strength == 1)),
       preview_interval_(request.preview_interval),
@@ -24,8 +25,8 @@ ImageJob::ImageJob(const Request& request, bool guided, Shape latent,
       generator_(at::detail::createCPUGenerator(request.seed)),
       timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {}
 
-// On the CPU and channels first, as diffusers draws it: the seed names the picture.
-at::Tensor ImageJob::DrawNoise() {
+// On the CPU and channels first, as diffusers draws it: the seed names the image.
+at::Tensor DiffusionJob::DrawNoise() {
   const at::Tensor noise =
       at::randn({latent_.channels, latent_.frames, latent_.extent.height, latent_.extent.width},
                 generator_, at::kFloat);
@@ -33,7 +34,7 @@ at::Tensor ImageJob::DrawNoise() {
 }
 
 // The draws are in diffusers' order, with the one that it makes and does not use.
-void ImageJob::Begin(const Source& source) {
+void DiffusionJob::Begin(const Source& source) {
   const auto sample = [&](const Encoded& encoded) {
     return at::addcmul(encoded.mean, encoded.deviation, DrawNoise());
   };
@@ -50,31 +51,31 @@ void ImageJob::Begin(const Source& source) {
   }
 }
 
-bool ImageJob::HasPreviewAfter(int completed_steps) const {
+bool DiffusionJob::HasPreviewAfter(int completed_steps) const {
   return preview_interval_ > 0 && completed_steps % preview_interval_ == 0 &&
          completed_steps < total_steps();
 }
 
-std::optional<Job::Shape> ImageJob::ShapeToDecode(int completed_steps) const {
+std::optional<Job::Shape> DiffusionJob::ShapeToDecode(int completed_steps) const {
   if (completed_steps == total_steps()) return latent_;
   if (HasPreviewAfter(completed_steps)) return Shape{PreviewExtent(), latent_.channels};
   return std::nullopt;
 }
 
-Extent ImageJob::PreviewExtent() const {
+Extent DiffusionJob::PreviewExtent() const {
   constexpr int64_t kLongestSide = 32;
   Extent extent = latent_.extent.AtLevel(2);
   while (std::max(extent.height, extent.width) > kLongestSide) extent = extent.AtLevel(1);
   return extent;
 }
 
-at::Tensor ImageJob::Input(int step) const {
+at::Tensor DiffusionJob::Input(int step) const {
   const auto [height, width] = ExtentAt(step);
   const at::Tensor input = sampler_->DenoiserInput(latents_, step).view({1, height, width, -1});
   return (surroundings_.defined() ? at::cat({input, surroundings_}, 3) : input).to(denoiser_dtype_);
 }
 
-at::Tensor ImageJob::Guided(at::TensorList predictions) const {
+at::Tensor DiffusionJob::Guided(at::TensorList predictions) const {
   at::Tensor prompted = predictions[0].to(at::kFloat);
   if (!guidance_) return prompted;
   at::Tensor guided = at::lerp(predictions[1].to(at::kFloat), prompted, *guidance_);
@@ -83,7 +84,7 @@ at::Tensor ImageJob::Guided(at::TensorList predictions) const {
   return at::lerp(guided, guided * (prompted.std() / guided.std()), guidance_rescale_);
 }
 
-at::Tensor ImageJob::NextLatents(at::TensorList predictions, int step) {
+at::Tensor DiffusionJob::NextLatents(at::TensorList predictions, int step) {
   const bool may_fuse =
       guidance_rescale_ == 0 && kernels::OpsFor(latents_.device()).Uses(kernels::Form::kSampler);
   const std::optional<LinearStep> linear = may_fuse ? sampler_->LinearStepAt(step) : std::nullopt;
@@ -106,7 +107,7 @@ at::Tensor ImageJob::NextLatents(at::TensorList predictions, int step) {
   return result.latents;
 }
 
-std::optional<Piece> ImageJob::Advance(at::TensorList predictions, int step) {
+std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step) {
   if (HasPreviewAfter(step + 1)) {
     const auto [height, width] = PreviewExtent();
     at::Tensor estimate = sampler_->Estimate(latents_, Guided(predictions).view_as(latents_), step);

@@ -8,12 +8,12 @@
 
 namespace tessera::tasks {
 
-// One picture on its way from noise to latents. Branch 0 follows the prompt; a guided job also has
+// One image on its way from noise to latents. Branch 0 follows the prompt; a guided job also has
 // branch 1, which follows the negative prompt. Tensors are [frames, height, width, channels], and
 // fp32 unless they say otherwise.
-class ImageJob : public Job {
+class DiffusionJob : public Job {
  public:
-  // A picture's latents, as a normal distribution.
+  // An image's latents, as a normal distribution.
   struct Encoded {
     at::Tensor mean;
     at::Tensor deviation;
@@ -27,8 +27,8 @@ class ImageJob : public Job {
   };
 
   // Until Begin it only follows the timesteps, as later pipeline stages do.
-  ImageJob(const Request& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
-           const at::TensorOptions& denoiser_options);
+  DiffusionJob(const Request& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
+               const at::TensorOptions& denoiser_options);
   void Begin(const Source& source);
 
   int branches() const override { return guidance_ ? 2 : 1; }
@@ -46,7 +46,7 @@ class ImageJob : public Job {
  protected:
   const Shape& latent() const { return latent_; }
   // A preview shows the first frame that the step pointed to, shrunk to this. Decoding it costs a
-  // sixteenth of the picture's or less.
+  // sixteenth of the image's or less.
   virtual Extent PreviewExtent() const;
 
  private:

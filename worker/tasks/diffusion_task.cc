@@ -20,7 +20,7 @@ at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& op
                           !kernels::IsCardWithoutBf16(options.device()));
 }
 
-ModelDescription DiffusionTask::DescribeDiffusion(const models::ImageModel& model,
+ModelDescription DiffusionTask::DescribeDiffusion(const models::DiffusionModel& model,
                                                   int64_t max_steps) {
   const models::RequestDefaults& defaults = model.defaults;
   const auto side = [](int64_t wanted) {
@@ -40,7 +40,7 @@ ModelDescription DiffusionTask::DescribeDiffusion(const models::ImageModel& mode
           .max_clip_skip = model.max_clip_skip};
 }
 
-DiffusionTask::DiffusionTask(const models::ImageModel& model, const at::TensorOptions& options,
+DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                              bool starts)
     : options_(options),
       reads_text_(model.reads_text()),

@@ -14,7 +14,7 @@ at::ScalarType AutoencoderDtype(bool overflows_fp16, at::ScalarType denoiser, bo
 // The same, given the options of the denoiser.
 at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& options);
 
-// What the making of pictures and of clips share: prompts, guidance and the latents' scale.
+// What the making of images and of videos share: prompts, guidance and the latents' scale.
 class DiffusionTask : public Task {
  public:
   at::Tensor DecoderInput(const at::Tensor& latents) const override;
@@ -25,9 +25,9 @@ class DiffusionTask : public Task {
 
  protected:
   // All but what depends on the samplers, which allow at most `max_steps`.
-  static ModelDescription DescribeDiffusion(const models::ImageModel& model, int64_t max_steps);
+  static ModelDescription DescribeDiffusion(const models::DiffusionModel& model, int64_t max_steps);
 
-  DiffusionTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts);
+  DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
 
   // As in diffusers, a scale of 1 or less turns guidance off.
   bool IsGuided(const Request& request) const {

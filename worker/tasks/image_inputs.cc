@@ -4,7 +4,7 @@
 
 namespace tessera::tasks {
 
-ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOptions& options)
+ImageInputs::ImageInputs(const models::DiffusionModel& model, const at::TensorOptions& options)
     : options_(options),
       encoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
       scaling_factor_(model.autoencoder.scaling_factor),
@@ -28,28 +28,28 @@ ImageInputs::ImageInputs(const models::ImageModel& model, const at::TensorOption
 at::Tensor ImageInputs::Upload(const Request& request, const std::string& bytes) const {
   const at::Tensor host =
       at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
-  const at::Tensor picture = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
-  return picture.view({1, request.settings.height, request.settings.width, -1});
+  const at::Tensor image = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
+  return image.view({1, request.settings.height, request.settings.width, -1});
 }
 
-ImageJob::Encoded ImageInputs::Encode(const Request& request, const at::Tensor& picture) const {
+DiffusionJob::Encoded ImageInputs::Encode(const Request& request, const at::Tensor& image) const {
   const at::Tensor encoded =
-      encoder_->Forward(picture.to(encoder_dtype_), request.encoder_tile_values);
+      encoder_->Forward(image.to(encoder_dtype_), request.encoder_tile_values);
   const std::vector<at::Tensor> halves = encoded.to(at::kFloat).chunk(2, 3);
   return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
 }
 
-ImageJob::Source ImageInputs::SourceOf(const Request& request) const {
+DiffusionJob::Source ImageInputs::SourceOf(const Request& request) const {
   if (request.image.empty()) return {};
-  const at::Tensor picture = Upload(request, request.image) * 2 - 1;
-  ImageJob::Source source;
-  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(request, picture);
+  const at::Tensor image = Upload(request, request.image) * 2 - 1;
+  DiffusionJob::Source source;
+  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(request, image);
   if (request.mask.empty()) return source;
   const at::Tensor mask = (Upload(request, request.mask) >= 0.5).to(at::kFloat);
   const int64_t stride = int64_t{1} << latent_level_;
   source.mask =
       mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
-  if (only_inpaints_) source.masked = Encode(request, picture * (1 - mask));
+  if (only_inpaints_) source.masked = Encode(request, image * (1 - mask));
   return source;
 }
 

@@ -10,12 +10,12 @@
 
 namespace tessera::tasks {
 
-// Turns a request's pictures into what the denoiser and its control networks start from.
+// Turns a request's images into what the denoiser and its control networks start from.
 class ImageInputs {
  public:
-  ImageInputs(const models::ImageModel& model, const at::TensorOptions& options);
+  ImageInputs(const models::DiffusionModel& model, const at::TensorOptions& options);
 
-  ImageJob::Source SourceOf(const Request& request) const;
+  DiffusionJob::Source SourceOf(const Request& request) const;
   // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
   at::Tensor HintOf(const Request& request, const ControlUse& control) const;
 
@@ -24,7 +24,7 @@ class ImageInputs {
  private:
   // [1, height, width, channels], fp32, from 0 to 1.
   at::Tensor Upload(const Request& request, const std::string& bytes) const;
-  ImageJob::Encoded Encode(const Request& request, const at::Tensor& picture) const;
+  DiffusionJob::Encoded Encode(const Request& request, const at::Tensor& image) const;
 
   at::TensorOptions options_;
   at::ScalarType encoder_dtype_;

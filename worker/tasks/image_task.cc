@@ -21,8 +21,8 @@ double AsTyped(float value) {
 
 }  // namespace
 
-ModelDescription ImageTask::Describe(const models::ImageModel& model) {
-  const SamplerMenu samplers(model.scheduler);
+ModelDescription ImageTask::Describe(const models::DiffusionModel& model) {
+  const SamplerRegistry samplers(model.scheduler);
   ModelDescription description =
       DescribeDiffusion(model, std::min<int64_t>(kMaxSteps, samplers.training_steps()));
   description.schedulers = samplers.names();
@@ -40,7 +40,8 @@ ModelDescription ImageTask::Describe(const models::ImageModel& model) {
   return description;
 }
 
-ImageTask::ImageTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts)
+ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
+                     bool starts)
     : DiffusionTask(model, options, starts), samplers_(model.scheduler) {
   if (starts) inputs_.emplace(model, options);
 }
@@ -49,8 +50,8 @@ absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const Request& request) c
   const ImageSettings& settings = request.settings;
   auto sampler = samplers_.Make(settings.scheduler, settings.steps, AsTyped(settings.strength));
   if (!sampler.ok()) return sampler.status();
-  auto job = std::make_unique<ImageJob>(request, IsGuided(request), LatentShape(settings),
-                                        *std::move(sampler), options());
+  auto job = std::make_unique<DiffusionJob>(request, IsGuided(request), LatentShape(settings),
+                                            *std::move(sampler), options());
   if (inputs_) job->Begin(inputs_->SourceOf(request));
   return job;
 }

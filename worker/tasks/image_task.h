@@ -9,13 +9,13 @@
 
 namespace tessera::tasks {
 
-// Still pictures, from noise or from other pictures.
+// Still images, from noise or from other images.
 class ImageTask final : public DiffusionTask {
  public:
   // Also checks the model's scheduler configuration. Throws ModelError.
-  static ModelDescription Describe(const models::ImageModel& model);
+  static ModelDescription Describe(const models::DiffusionModel& model);
 
-  ImageTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts);
+  ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;
   int64_t weight_bytes() const override {
@@ -26,7 +26,7 @@ class ImageTask final : public DiffusionTask {
   }
 
  private:
-  SamplerMenu samplers_;
+  SamplerRegistry samplers_;
   std::optional<ImageInputs> inputs_;
 };
 

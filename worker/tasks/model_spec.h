@@ -11,7 +11,7 @@
 namespace tessera::tasks {
 
 // A model of any kind with its task, checked and ready to load. Its files stay open while it lasts.
-struct Blueprint {
+struct ModelSpec {
   // A network that ranks share, measured.
   struct Shared {
     nn::Network network;
@@ -19,9 +19,9 @@ struct Blueprint {
   };
 
   ModelDescription description;
-  std::map<std::string, models::ImageModel::Part> parts;  // By component, for reports.
-  Shared stepped;                                         // What runs in every step...
-  Extent typical_extent;                                  // ...and its input's by default.
+  std::map<std::string, models::DiffusionModel::Part> parts;  // By component, for reports.
+  Shared backbone;                                            // What runs in every step...
+  Extent typical_extent;                                      // ...and its input's by default.
   std::map<std::string, Shared> controls;
   std::optional<Shared> decoder;
   bool decoder_overflows_fp16 = false;
@@ -29,11 +29,11 @@ struct Blueprint {
   NetworkShape encoder;
   std::map<std::string, NetworkShape> hint_embedders;
   weights::LoraTargets lora_targets;
-  std::string prediction;  // See ImageModel. Empty for a text model.
+  std::string prediction;  // See DiffusionModel. Empty for a text model.
   std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
 };
 
 // Takes no device memory. Throws ModelError.
-Blueprint OpenBlueprint(const ModelFiles& files, bool prefer_fp16 = false);
+ModelSpec OpenModel(const ModelFiles& files, bool prefer_fp16 = false);
 
 }  // namespace tessera::tasks

@@ -14,7 +14,7 @@ std::string SettingValue(const std::string& text) {
 
 }  // namespace
 
-pictures::Encoding EncodingOf(const Request& request) {
+media::Encoding EncodingOf(const Request& request) {
   if (!request.metadata_model) return {request.format, request.quality};
   const ImageSettings& settings = request.settings;
   std::string text = request.prompt;

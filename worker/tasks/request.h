@@ -18,7 +18,7 @@ struct ImageSettings {
   float guidance = 0;
   std::string scheduler;
   float strength = 1;
-  int32_t frames = 0;  // 0 for a still picture.
+  int32_t frames = 0;  // 0 for a still image.
   int32_t frame_rate = 0;
 };
 
@@ -43,7 +43,7 @@ struct ControlUse {
   float scale = 1;
 };
 
-// One picture, clip or text. The coordinator has checked it against the ModelDescription. Pictures
+// One image, video or text. The coordinator has checked it against the ModelDescription. Images
 // are bytes, row by row, at the size of the settings; the empty text is none.
 struct Request {
   std::string prompt;
@@ -58,7 +58,7 @@ struct Request {
   float guidance_rescale = 0;
   int clip_skip = 0;
   int cache_interval = 1;
-  pictures::Format format = pictures::Format::kPng;
+  media::Format format = media::Format::kPng;
   int quality = 90;
   std::optional<std::string> metadata_model;  // The model's name, if the request asks for metadata.
   TextSettings text;
@@ -66,7 +66,7 @@ struct Request {
 };
 
 // If the request asks, with its settings as text, in the form that web UIs and galleries read.
-pictures::Encoding EncodingOf(const Request& request);
+media::Encoding EncodingOf(const Request& request);
 
 // These two are numbered as in tessera.proto.
 enum class Ending : uint8_t { kNotYet, kLength, kEndToken, kStopString };

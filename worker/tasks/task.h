@@ -15,7 +15,7 @@
 
 namespace tessera::tasks {
 
-// One picture, clip or text under way. In each step the network runs once for each branch.
+// One image, video or text under way. In each step the network runs once for each branch.
 class Job {
  public:
   // Of latents, which are [frames, height, width, channels] and fp32.

@@ -47,7 +47,7 @@ class TextTask::TextJob final : public Job {
       piece.error = "the model's output is not finite: serve with --dtype bf16 or fp32";
       return piece;
     }
-    // In other company a replay rounds differently, and might draw otherwise.
+    // In another batch a replay rounds differently, and might draw otherwise.
     piece.token = unread_[0] =
         step < std::ssize(settings_.given_tokens) ? settings_.given_tokens[step] : *drawn;
     if (piece.number == total_steps()) piece.ending = Ending::kLength;

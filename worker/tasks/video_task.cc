@@ -6,9 +6,9 @@
 namespace tessera::tasks {
 namespace {
 
-class VideoJob final : public ImageJob {
+class VideoJob final : public DiffusionJob {
  public:
-  using ImageJob::ImageJob;
+  using DiffusionJob::DiffusionJob;
 
   // See DenoiserExtent.
   Extent ExtentAt(int /*step*/) const override {
@@ -22,7 +22,7 @@ class VideoJob final : public ImageJob {
 
 }  // namespace
 
-ModelDescription VideoTask::Describe(const models::ImageModel& model) {
+ModelDescription VideoTask::Describe(const models::DiffusionModel& model) {
   const FlowSchedule checked(model.scheduler);
   ModelDescription description = DescribeDiffusion(model, kMaxSteps);
   description.product = Product::kVideo;

@@ -7,13 +7,13 @@
 
 namespace tessera::tasks {
 
-// Clips, from text.
+// Videos, from text.
 class VideoTask final : public DiffusionTask {
  public:
   // Also checks the model's scheduler configuration. Throws ModelError.
-  static ModelDescription Describe(const models::ImageModel& model);
+  static ModelDescription Describe(const models::DiffusionModel& model);
 
-  VideoTask(const models::ImageModel& model, const at::TensorOptions& options, bool starts)
+  VideoTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts)
       : DiffusionTask(model, options, starts), schedule_(model.scheduler) {}
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;

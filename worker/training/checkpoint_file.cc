@@ -19,14 +19,15 @@ constexpr std::string_view kLaterIdentity[] = {"--caption-dropout", "--random-we
 
 }  // namespace
 
-CheckpointFile::CheckpointFile(const Options& options, const Team& team, Trainer& trainer)
-    : options_(options), team_(team), trainer_(trainer), is_kept_(options.is_checkpoint_named) {
-  if (team.leads()) draft_.emplace(options.checkpoint);
+CheckpointFile::CheckpointFile(const Options& options, const ProcessGroups& groups,
+                               Trainer& trainer)
+    : options_(options), groups_(groups), trainer_(trainer), is_kept_(options.is_checkpoint_named) {
+  if (groups.leads()) draft_.emplace(options.checkpoint);
   const auto given = [](std::optional<int64_t> n) { return n ? absl::StrCat(*n) : ""; };
   identity_ = {{"--model", Require(options.files.Fingerprint())},
                {"--random-weights", options.files.random_weights ? "true" : "false"},
-               {"prediction type", trainer.lesson().prediction_type()},
-               {"--data", absl::StrCat(absl::Hex(trainer.lesson().data_digest()))},
+               {"prediction type", trainer.task().prediction_type()},
+               {"--data", absl::StrCat(absl::Hex(trainer.task().data_digest()))},
                {"--seed", absl::StrCat(options.seed)},
                {"--batch", absl::StrCat(options.batch)},
                {"--caption-dropout", absl::StrCat(options.caption_dropout)},
@@ -83,7 +84,7 @@ void CheckpointFile::RequireSameRun(const SavedRun& saved) const {
     Fail(file, ": is of a run with", changes, "; to resume it, give the same, or --checkpoint ",
          file, " to go on with the new values; ", afresh);
   }
-  if (!team_.leads()) return;
+  if (!groups_.leads()) return;
   QueueLog(absl::StrCat("resuming after step ", steps, " from ", file,
                         changes.empty() ? "" : ", which had", changes));
 }
@@ -91,10 +92,10 @@ void CheckpointFile::RequireSameRun(const SavedRun& saved) const {
 void CheckpointFile::Resume() {
   const std::filesystem::path& file = options_.checkpoint;
   SavedRun saved;
-  if (weights::IsListed(file)) saved = ReadCheckpoint(file, trainer_.lesson().initial_weights());
+  if (weights::IsListed(file)) saved = ReadCheckpoint(file, trainer_.task().initial_weights());
   saved_steps_ = std::ssize(saved.history.losses);
   const at::Tensor seen =
-      team_.Compare({static_cast<double>(saved_steps_), static_cast<double>(saved.checksum)});
+      groups_.Compare({static_cast<double>(saved_steps_), static_cast<double>(saved.checksum)});
   for (int64_t rank = 1; rank < seen.size(0); ++rank) {
     if (seen[rank].equal(seen[0])) continue;
     Fail(file.string(), ": rank ", rank, " has another copy (at step ",
@@ -138,7 +139,7 @@ std::optional<std::string> CheckpointFile::Save(bool is_last) {
     }
   }
   std::optional<std::string> failure;
-  if (team_.leads()) {
+  if (groups_.leads()) {
     try {
       WriteCheckpoint(*draft_, std::move(run));
       saved_steps_ = trainer_.steps_done();
@@ -152,13 +153,13 @@ std::optional<std::string> CheckpointFile::Save(bool is_last) {
     }
   }
   // Also so that no rank counts the writing as part of its next step.
-  const bool has_failed = team_.Compare({failure ? 1.0 : 0.0}).any().item<bool>();
+  const bool has_failed = groups_.Compare({failure ? 1.0 : 0.0}).any().item<bool>();
   if (has_failed && !failure) return "rank 0 cannot write " + options_.checkpoint.string();
   return failure;
 }
 
 void CheckpointFile::Finish() const {
-  if (team_.leads() && !is_kept_) std::filesystem::remove(options_.checkpoint);
+  if (groups_.leads() && !is_kept_) std::filesystem::remove(options_.checkpoint);
 }
 
 }  // namespace tessera::training

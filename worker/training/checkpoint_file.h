@@ -13,7 +13,7 @@ namespace tessera::training {
 class CheckpointFile {
  public:
   // All outlive it. Refuses a checkpoint that a run under way is using.
-  CheckpointFile(const Options& options, const Team& team, Trainer& trainer);
+  CheckpointFile(const Options& options, const ProcessGroups& groups, Trainer& trainer);
 
   // Does nothing if there is no such file. Refuses one that is damaged or not of this run, and
   // leaves it as it is.
@@ -30,7 +30,7 @@ class CheckpointFile {
   void RequireSameRun(const SavedRun& saved) const;
 
   const Options& options_;
-  const Team& team_;
+  const ProcessGroups& groups_;
   Trainer& trainer_;
   std::map<std::string, std::string> identity_;  // What must not change, by its flags.
   bool is_kept_;

@@ -45,19 +45,20 @@ void RequireRoom(const fs::path& file, int64_t bytes, const std::string& what, c
 
 }  // namespace
 
-FileSizes SizesOfFiles(const Options& options, const Team& team, const Lesson& lesson) {
+FileSizes SizesOfFiles(const Options& options, const ProcessGroups& groups,
+                       const TrainingTask& task) {
   int64_t own = 0;
-  for (const Parameter& parameter : lesson.parameters()) {
-    if (team.replicas->rank() > 0 || (parameter.is_tied && !team.is_first_stage())) continue;
+  for (const Parameter& parameter : task.parameters()) {
+    if (groups.replicas->rank() > 0 || (parameter.is_tied && !groups.is_first_stage())) continue;
     own += parameter.value.numel() * int64_t{sizeof(float)};
     for (const std::string& name : parameter.names) own += std::ssize(name) + kHeaderBytesOfTensor;
   }
-  const auto learned = team.Compare({static_cast<double>(own)}).sum().item<int64_t>();
+  const auto learned = groups.Compare({static_cast<double>(own)}).sum().item<int64_t>();
   FileSizes sizes = {
       .checkpoint = 3 * learned + options.steps * int64_t{sizeof(float)} + kSmallFilesBytes,
       .out = learned + kSmallFilesBytes};
   if (options.out.empty()) return sizes;
-  for (const auto& [name, source] : lesson.CopiedFiles()) {
+  for (const auto& [name, source] : task.CopiedFiles()) {
     sizes.out += static_cast<int64_t>(fs::file_size(source)) + kBlockBytes;
   }
   return sizes;

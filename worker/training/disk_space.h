@@ -14,7 +14,8 @@ struct FileSizes {
 };
 
 // Every rank makes this call.
-FileSizes SizesOfFiles(const Options& options, const Team& team, const Lesson& lesson);
+FileSizes SizesOfFiles(const Options& options, const ProcessGroups& groups,
+                       const TrainingTask& task);
 
 // Throws unless the file systems of --out and of the checkpoint have room for all that the steps
 // after `steps_done` write. A run that has done any has its checkpoint on the disk already.

@@ -20,8 +20,8 @@ const Spellings<Decay> kDecays = {
 constexpr const char* kTrainingExamples = R"(Each flag may also be a key of the --config file.
 
 Examples:
-  tessera-train --model ./sdxl --data pictures --steps 1000 --lora-rank 16 --out loras/mine.safetensors
-  tessera-train --model ./sdxl --data pictures --devices 0,1 --shard-optimizer --recompute --out tuned
+  tessera-train --model ./sdxl --data images --steps 1000 --lora-rank 16 --out loras/mine.safetensors
+  tessera-train --model ./sdxl --data images --devices 0,1 --shard-optimizer --recompute --out tuned
   tessera-train --width 256 --depth 8 --heads 4 --data book.txt --parallel pipeline=4 --out writer)";
 
 constexpr int kMostStages = 4;
@@ -33,7 +33,7 @@ class TrainingFlags {
   void AddTo(CLI::App& app) {
     AddFiles(app);
     AddLearning(app);
-    AddLessons(app);
+    AddTaskFlags(app);
     AddPlacement(app);
   }
 
@@ -94,7 +94,7 @@ class TrainingFlags {
       };
       return app.add_option_function<std::string>(flag, read, help)->type_name("FILE");
     };
-    add("--data", given_.data, "A folder of pictures with captions, or for GPT-2 a text file");
+    add("--data", given_.data, "A folder of images with captions, or for GPT-2 a text file");
     app.add_flag("--synthetic", synthetic_, "Random data in its place, for timing")
         ->excludes("--data");
     add("--out", given_.out, "A .safetensors file for a LoRA, or else a new folder");
@@ -130,7 +130,7 @@ class TrainingFlags {
                     "Bits for each value that the backward pass needs");
   }
 
-  void AddLessons(CLI::App& app) {
+  void AddTaskFlags(CLI::App& app) {
     CLI::Option* rank = AddNumber<int64_t>(app, "--lora-rank", given_.lora.rank,
                                            "Train a LoRA (default: the whole UNet)", 1, 1024);
     AddChoice<bool>(app, "--lora-layers", given_.lora.every_layer,
@@ -143,7 +143,7 @@ class TrainingFlags {
            "--size", read_sizes, "The buckets (default: 11 shapes at the model's resolution)")
         ->type_name("WxH,...")
         ->delimiter(',');
-    AddText(app, "--caption", given_.caption, "For the pictures that have none");
+    AddText(app, "--caption", given_.caption, "For the images that have none");
     AddNumber<float>(app, "--caption-dropout", given_.caption_dropout,
                      "The share of examples shown with no caption (default: 0)", 0, 1);
     TextShape& text = given_.text;
@@ -235,7 +235,7 @@ std::map<std::string, std::string> Options::LearningFlags() const {
 
 absl::StatusOr<std::optional<Options>> ParseOptions(const std::vector<std::string>& arguments,
                                                     std::optional<int> launched_ranks) try {
-  CLI::App app("Fine-tunes a UNet on pictures, or trains GPT-2 on text.", "tessera-train");
+  CLI::App app("Fine-tunes a UNet on images, or trains GPT-2 on text.", "tessera-train");
   app.footer(kTrainingExamples);
   TrainingFlags flags;
   flags.AddTo(app);

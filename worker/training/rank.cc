@@ -42,33 +42,33 @@ std::unique_ptr<engine::Device> OpenOwnGpu(const Options& options, const Launch&
   return gpu;
 }
 
-std::vector<RankFigures> OfEveryRank(const Team& team, const RankFigures& own) {
+std::vector<RankFigures> OfEveryRank(const ProcessGroups& groups, const RankFigures& own) {
   std::vector<RankFigures> ranks;
   for (const at::Tensor& row :
-       team.Compare({own.seconds, own.flops, own.peak_bytes, own.saved_bytes}).unbind()) {
+       groups.Compare({own.seconds, own.flops, own.peak_bytes, own.saved_bytes}).unbind()) {
     const double* numbers = row.const_data_ptr<double>();
     ranks.push_back({numbers[0], numbers[1], numbers[2], numbers[3]});
   }
   return ranks;
 }
 
-void RequireOneRun(const Options& options, const Team& team, const Lesson& lesson) {
+void RequireOneRun(const Options& options, const ProcessGroups& groups, const TrainingTask& task) {
   const std::string run =
-      absl::StrCat(lesson.data_digest(), " ", options.seed, " ", options.batch, " ",
+      absl::StrCat(task.data_digest(), " ", options.seed, " ", options.batch, " ",
                    options.checkpoint.empty() ? 0 : options.checkpoint_every, " ",
                    absl::StrJoin(options.LearningFlags(), " ", absl::PairFormatter(" ")));
   const auto digest = static_cast<double>(static_cast<uint32_t>(std::hash<std::string>()(run)));
-  if (!team.Compare({digest}).eq(digest).all().item<bool>())
+  if (!groups.Compare({digest}).eq(digest).all().item<bool>())
     Fail("the ranks differ in their data or their flags; give all of them the same");
 }
 
 // `checkpoint` is the file that holds the finished run, if one does.
-void WriteOut(const Options& options, const Team& team, const Trainer& trainer,
+void WriteOut(const Options& options, const ProcessGroups& groups, const Trainer& trainer,
               const std::string& checkpoint) {
   const weights::TensorMap learned = trainer.ExportWeights();
-  if (!team.leads()) return;
+  if (!groups.leads()) return;
   try {
-    trainer.lesson().Write(learned);
+    trainer.task().Write(learned);
   } catch (const std::exception& error) {
     if (checkpoint.empty()) throw;
     Fail(error.what(), "; the finished run is in ", checkpoint,
@@ -93,9 +93,9 @@ void Rank::Join(const Options& options, const Launch& launch) {
   int ranks_here = 1;
   if (launch.ranks > 1) {
     const std::filesystem::path& shared = options.out.empty() ? options.checkpoint : options.out;
-    meeting_.emplace(launch.MeetingFor(shared), launch.place.rank, launch.ranks);
-    ranks_here = meeting_->ranks_on_this_host();
-    rendezvous.board = &meeting_->board();
+    rendezvous_.emplace(launch.RendezvousFolder(shared), launch.place.rank, launch.ranks);
+    ranks_here = rendezvous_->ranks_on_this_host();
+    rendezvous.store = &rendezvous_->store();
     rendezvous.own_address =
         options.own_address.value_or(ranks_here == launch.ranks ? "127.0.0.1" : HostName());
   }
@@ -104,22 +104,22 @@ void Rank::Join(const Options& options, const Launch& launch) {
                 ? OpenOwnGpu(options, launch, ranks_here == launch.ranks)
                 : engine::OpenCpu();
   if (options.device == DeviceKind::kCpu && launch.place.local_rank == 0) LogUnusedGpu();
-  team_.emplace(options.mesh, launch.place.rank, device_->id(), device_->Connect(rendezvous));
-  team_->Compare({0});  // All have joined.
-  if (meeting_) meeting_->Close();
+  groups_.emplace(options.mesh, launch.place.rank, device_->id(), device_->Connect(rendezvous));
+  groups_->Compare({0});  // All have joined.
+  if (rendezvous_) rendezvous_->Close();
 }
 
 void Rank::Train(const Options& options) {
-  const Team& team = *team_;
+  const ProcessGroups& groups = *groups_;
   std::optional<MetricsPort> metrics;
-  if (options.http && team.leads()) metrics.emplace(*options.http);
-  Trainer trainer(options, team);
-  RequireOneRun(options, team, trainer.lesson());
+  if (options.http && groups.leads()) metrics.emplace(*options.http);
+  Trainer trainer(options, groups);
+  RequireOneRun(options, groups, trainer.task());
   const std::vector<float>& losses = trainer.history().losses;
   std::optional<CheckpointFile> checkpoint;
-  if (!options.checkpoint.empty()) checkpoint.emplace(options, team, trainer).Resume();
-  const FileSizes sizes = SizesOfFiles(options, team, trainer.lesson());
-  if (team.leads()) CheckDiskSpace(options, sizes, trainer.steps_done());
+  if (!options.checkpoint.empty()) checkpoint.emplace(options, groups, trainer).Resume();
+  const FileSizes sizes = SizesOfFiles(options, groups, trainer.task());
+  if (groups.leads()) CheckDiskSpace(options, sizes, trainer.steps_done());
   if (checkpoint && trainer.steps_done() < options.steps) checkpoint->Reserve(sizes.checkpoint);
   device_->FinishLoading();
   if (checkpoint) CatchStopRequests();
@@ -127,17 +127,17 @@ void Rank::Train(const Options& options) {
   Figures figures;
   std::optional<std::string> save_failure;
   for (TrainingBar bar(options.steps); trainer.steps_done() < options.steps;) {
-    TakePeakTensorBytes(team.device);
+    TakePeakTensorBytes(groups.device);
     const engine::MarkerPtr start = device_->Mark();
     const Trainer::StepFigures step = trainer.Step();
-    figures.Add(OfEveryRank(team, {device_->Mark()->AwaitSecondsSince(*start), step.flops,
-                                   static_cast<double>(TakePeakTensorBytes(team.device)),
-                                   static_cast<double>(step.saved_bytes)}));
-    if (team.leads()) bar.Show(losses, figures);
+    figures.Add(OfEveryRank(groups, {device_->Mark()->AwaitSecondsSince(*start), step.flops,
+                                     static_cast<double>(TakePeakTensorBytes(groups.device)),
+                                     static_cast<double>(step.saved_bytes)}));
+    if (groups.leads()) bar.Show(losses, figures);
     if (metrics) metrics->Show(losses, figures);
     if (!checkpoint) continue;
     const int64_t done = trainer.steps_done();
-    const bool stops = team.Compare({IsStopRequested() ? 1.0 : 0.0}).any().item<bool>();
+    const bool stops = groups.Compare({IsStopRequested() ? 1.0 : 0.0}).any().item<bool>();
     const bool is_last = stops || done == options.steps;
     if (is_last || done % options.checkpoint_every == 0) save_failure = checkpoint->Save(is_last);
     if (done == options.steps) break;  // --out is smaller, and may be on another disk.
@@ -149,12 +149,12 @@ void Rank::Train(const Options& options) {
   }
 
   if (!options.out.empty()) {
-    if (save_failure && team.leads()) QueueWarning(*save_failure);
-    WriteOut(options, team, trainer, save_failure ? "" : options.checkpoint.string());
+    if (save_failure && groups.leads()) QueueWarning(*save_failure);
+    WriteOut(options, groups, trainer, save_failure ? "" : options.checkpoint.string());
     if (checkpoint) checkpoint->Finish();
   }
-  team.Compare({0});  // No rank leaves while another still needs it.
-  if (!team.leads()) return;
+  groups.Compare({0});  // No rank leaves while another still needs it.
+  if (!groups.leads()) return;
   const std::string kept = options.out.empty() ? "" : options.out.string() + " is written, but ";
   Require(PrintSummary(losses, figures, options.json), kept);
   if (save_failure && options.is_checkpoint_named) Fail(kept, *save_failure);

@@ -21,9 +21,9 @@ class Rank {
   void Join(const Options& options, const Launch& launch);
   void Train(const Options& options);
 
-  std::optional<Meeting> meeting_;
+  std::optional<FileRendezvous> rendezvous_;
   std::unique_ptr<engine::Device> device_;
-  std::optional<Team> team_;
+  std::optional<ProcessGroups> groups_;
 };
 
 }  // namespace tessera::training

@@ -35,15 +35,15 @@ double LearningRateAt(const Options& options, int64_t step) {
          (options.decay == Decay::kLinear ? 1 - done : (1 + std::cos(std::numbers::pi * done)) / 2);
 }
 
-Trainer::Trainer(const Options& options, const Team& team)
+Trainer::Trainer(const Options& options, const ProcessGroups& groups)
     : options_(options),
-      team_(team),
+      groups_(groups),
       operations_(options.compression),
-      lesson_(OpenLesson({options, team, operations_})),
-      optimizer_(lesson_->parameters(), team, options.shard_optimizer),
-      order_(lesson_->buckets(), options.batch, options.seed),
+      task_(OpenTrainingTask({options, groups, operations_})),
+      optimizer_(task_->parameters(), groups, options.shard_optimizer),
+      order_(task_->buckets(), options.batch, options.seed),
       history_({.loss_scale = options.dtype == Dtype::kFp16 ? kFirstLossScale : 1}) {
-  optimizer_.Load(Optimizer::Part::kWeights, lesson_->initial_weights());
+  optimizer_.Load(Optimizer::Part::kWeights, task_->initial_weights());
 }
 
 void Trainer::ContinueFrom(History history) {
@@ -56,7 +56,8 @@ Trainer::StepFigures Trainer::Step() {
   const int64_t number = steps_done() + 1;
   const std::vector<int64_t> batch = order_.NextBatch();
   operations_.RoundWith(GeneratorFor(options_.seed, Purpose::kRounding,
-                                     number * team_.all->size() + team_.all->rank(), team_.device));
+                                     number * groups_.all->size() + groups_.all->rank(),
+                                     groups_.device));
   double& scale = history_.loss_scale;
   if (options_.dtype == Dtype::kFp16 && number % kStepsToDoubleLossScale == 0) scale *= 2;
 
@@ -68,7 +69,7 @@ Trainer::StepFigures Trainer::Step() {
     optimizer_.ClearGradients();
     const double own_loss = RunPasses(OwnMicroBatches(batch), figures);
     norm = optimizer_.SumGradients() / scale;
-    loss = team_.Compare({own_loss}).sum().item<double>();
+    loss = groups_.Compare({own_loss}).sum().item<double>();
     if (!std::isfinite(loss)) Diverge(options_, number, "the loss is");
     if (std::isfinite(norm)) break;
     if (scale <= 1) Diverge(options_, number, "the gradient is");
@@ -82,7 +83,7 @@ Trainer::StepFigures Trainer::Step() {
 }
 
 std::vector<MicroBatch> Trainer::OwnMicroBatches(std::span<const int64_t> batch) const {
-  const Share own(options_.batch, team_.replicas->rank(), team_.replicas->size());
+  const Share own(options_.batch, groups_.replicas->rank(), groups_.replicas->size());
   std::vector<MicroBatch> micro_batches;
   for (int i = 0; i < options_.micro_batches; ++i) {
     const Share part(own.count, i, options_.micro_batches);
@@ -94,43 +95,44 @@ std::vector<MicroBatch> Trainer::OwnMicroBatches(std::span<const int64_t> batch)
 }
 
 double Trainer::RunPasses(const std::vector<MicroBatch>& micro_batches, StepFigures& figures) {
-  const int stage = team_.stages->rank();
-  const int64_t bytes_before = TensorBytes(team_.device);
-  const at::Tensor loss = at::zeros({}, team_.device);
+  const int stage = groups_.stages->rank();
+  const int64_t bytes_before = TensorBytes(groups_.device);
+  const at::Tensor loss = at::zeros({}, groups_.device);
   Tensors inputs(micro_batches.size());
   Tensors outputs(micro_batches.size());
   // What a pass sends travels together with what the next one receives. Neighbours then never wait
   // for each other to receive.
   comm::Transfers sends;
   for (const auto [i, is_forward] :
-       PassesOf(options_.schedule, options_.micro_batches, stage, team_.stages->size())) {
+       PassesOf(options_.schedule, options_.micro_batches, stage, groups_.stages->size())) {
     const int64_t examples = std::ssize(micro_batches[i].examples);
     const double share = static_cast<double>(examples) / static_cast<double>(options_.batch);
     at::Tensor received;
     comm::Transfers receives;
-    if (is_forward ? !team_.is_first_stage() : !team_.is_last_stage()) {
-      received = lesson_->NewInput(examples);
+    if (is_forward ? !groups_.is_first_stage() : !groups_.is_last_stage()) {
+      received = task_->NewInput(examples);
       receives.push_back({is_forward ? stage - 1 : stage + 1, received});
     }
-    team_.stages->Exchange(std::exchange(sends, {}), receives).Wait();
+    groups_.stages->Exchange(std::exchange(sends, {}), receives).Wait();
 
     if (is_forward) {
       if (received.defined()) inputs[i] = received.detach().requires_grad_();
-      outputs[i] = lesson_->Forward(micro_batches[i], inputs[i]);
-      figures.saved_bytes = std::max(figures.saved_bytes, TensorBytes(team_.device) - bytes_before);
-      if (team_.is_last_stage()) {
+      outputs[i] = task_->Forward(micro_batches[i], inputs[i]);
+      figures.saved_bytes =
+          std::max(figures.saved_bytes, TensorBytes(groups_.device) - bytes_before);
+      if (groups_.is_last_stage()) {
         loss.add_(outputs[i].detach(), share);
       } else {
         sends.push_back({stage + 1, outputs[i].detach(), "activations"});
       }
     } else {
-      if (team_.is_last_stage()) received = at::full_like(loss, share * history_.loss_scale);
+      if (groups_.is_last_stage()) received = at::full_like(loss, share * history_.loss_scale);
       std::exchange(outputs[i], {}).backward(received);
       if (inputs[i].defined()) sends.push_back({stage - 1, inputs[i].grad(), "gradients"});
       inputs[i].reset();
     }
   }
-  team_.stages->Exchange(std::move(sends), {}).Wait();
+  groups_.stages->Exchange(std::move(sends), {}).Wait();
   figures.flops = operations_.TakeFlops();
   return loss.item<double>();
 }

@@ -26,7 +26,7 @@ class Trainer {
   };
 
   // Both outlive it. Opens the model and the data, and is then at step 0.
-  Trainer(const Options& options, const Team& team);
+  Trainer(const Options& options, const ProcessGroups& groups);
 
   // Throws, leaving the weights as they were, if the loss or the gradient is not finite.
   StepFigures Step();
@@ -38,7 +38,7 @@ class Trainer {
 
   int64_t steps_done() const { return std::ssize(history_.losses); }
   const History& history() const { return history_; }
-  const Lesson& lesson() const { return *lesson_; }
+  const TrainingTask& task() const { return *task_; }
   Optimizer& optimizer() { return optimizer_; }
 
  private:
@@ -47,9 +47,9 @@ class Trainer {
   double RunPasses(const std::vector<MicroBatch>& micro_batches, StepFigures& figures);
 
   const Options& options_;
-  const Team& team_;
+  const ProcessGroups& groups_;
   Operations operations_;
-  std::unique_ptr<Lesson> lesson_;
+  std::unique_ptr<TrainingTask> task_;
   Optimizer optimizer_;
   Order order_;
   History history_;

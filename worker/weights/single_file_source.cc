@@ -22,7 +22,7 @@ namespace fs = std::filesystem;
 constexpr const char* kUnetPrefix = "model.diffusion_model.";
 constexpr const char* kVaePrefix = "first_stage_model.";
 constexpr const char* kFirstConvolution = "model.diffusion_model.input_blocks.0.0.weight";
-constexpr int64_t kInpaintingChannels = 9;  // The latent, the mask and the masked picture's latent.
+constexpr int64_t kInpaintingChannels = 9;  // The latent, the mask and the masked image's latent.
 
 // A family is told by where its text encoders lie. tools/model_files.py has the same table.
 struct Family {

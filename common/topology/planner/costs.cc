@@ -195,16 +195,16 @@ StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
                     const Hardware& hardware) {
   const NetworkShape denoiser = network.InTensorScope(layout.tensor_scope);
   const Mesh& mesh = layout.mesh;
-  const auto [first_lane, second_lane] = load.rows_by_lane;
+  const auto [first_branch, second_branch] = load.rows_by_branch;
   const int64_t most_rows =
-      mesh.cfg == 1 ? first_lane + second_lane : std::max(first_lane, second_lane);
+      mesh.cfg == 1 ? first_branch + second_branch : std::max(first_branch, second_branch);
   const int64_t passes = std::min<int64_t>(most_rows, layout.micro_batch_count());
 
   StepCost cost;
   std::vector<double> stage_seconds(mesh.pipeline);  // For one piece, on the slowest rank.
   for (int rank = 0; rank < mesh.group_size(); ++rank) {
     const Coordinates place = mesh.Locate(rank);
-    const int64_t rows = mesh.cfg == 1 ? most_rows : load.rows_by_lane[place.cfg];
+    const int64_t rows = mesh.cfg == 1 ? most_rows : load.rows_by_branch[place.cfg];
     const int64_t pieces = std::min(rows, passes);
     int64_t weight_bytes = 0;
     if (layout.shard_weights) {
@@ -238,7 +238,7 @@ int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
                            stages[place.pipeline], place.tensor);
 }
 
-absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout& layout,
+absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& layout,
                                       const Workload& workload, const Hardware& hardware) {
   const Mesh& mesh = layout.mesh;
   if (layout.partition == "profile") {
@@ -250,11 +250,11 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
   const int64_t value_bytes = workload.precision.dtype == Dtype::kFp32 ? 4 : 2;
-  const Extent latent = DenoiserExtent(workload.picture, workload.frames, model.decoder.input);
+  const Extent latent = DenoiserExtent(workload.image, workload.frames, model.decoder.input);
 
   const auto cost_at = [&](const Layout& variant, int step) {
     const StepLoad load = {.latent = latent,
-                           .rows_by_lane = {1, model.denoiser.context_tokens > 0 ? 1 : 0},
+                           .rows_by_branch = {1, model.denoiser.context_tokens > 0 ? 1 : 0},
                            .step = step,
                            .bytes_per_value = value_bytes};
     return CostOfStep(model.denoiser, variant, *stages, load, hardware);
@@ -266,7 +266,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
   const Layout decoder_bands = {.mesh = {.patch = mesh.group_size() / mesh.pipeline},
                                 .patch_mode = PatchMode::kFullSync};
   const SegmentRange whole_decoder = {0, model.decoder.output_id()};
-  const StepLoad decode = {workload.picture, {1, 0}, 0, value_bytes, workload.frames};
+  const StepLoad decode = {workload.image, {1, 0}, 0, value_bytes, workload.frames};
   const int warmups = std::min(workload.steps, layout.warmup_steps + 1);
   forecast.seconds =
       warmups * forecast.warmup_step.seconds + (workload.steps - warmups) * forecast.step.seconds +
@@ -290,7 +290,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout&
     forecast.weight_bytes.push_back(weights);
     stage.range = stages->at(place.pipeline);
     stage.room_bytes = static_cast<int64_t>(hardware.memory_bytes) - weights;
-    const MemoryPlan plan = PlanMemory(stage, layout, {workload.picture, workload.frames});
+    const MemoryPlan plan = PlanMemory(stage, layout, {workload.image, workload.frames});
     forecast.peak_bytes = std::max(forecast.peak_bytes, weights + plan.peak_bytes());
   }
   return forecast;

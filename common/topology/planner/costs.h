@@ -27,7 +27,7 @@ struct Hardware {
 // One micro-batch in one step.
 struct StepLoad {
   Extent latent;
-  std::array<int64_t, 2> rows_by_lane = {1, 1};
+  std::array<int64_t, 2> rows_by_branch = {1, 1};
   int step = 0;
   int64_t bytes_per_value = 2;
   int64_t frames = 1;  // For a network whose values have time levels.
@@ -46,9 +46,9 @@ StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
 int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
                            const std::vector<SegmentRange>& stages, const Coordinates& place);
 
-// One picture or clip, guided if the model reads text, and with no LoRA or ControlNet.
+// One image or video, guided if the model reads text, and with no LoRA or ControlNet.
 struct Workload {
-  Extent picture;
+  Extent image;
   int steps = 1;
   Precision precision = {Dtype::kFp16};
   int64_t frames = 1;
@@ -63,7 +63,7 @@ struct Forecast {
   double seconds = 0;  // All steps and the decoding.
 };
 
-absl::StatusOr<Forecast> MakeForecast(const ModelStructure& model, const Layout& layout,
+absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& layout,
                                       const Workload& workload, const Hardware& hardware);
 
 }  // namespace tessera::planner

@@ -167,7 +167,7 @@ class JobMemory {
             .tensor_scope = layout_.tensor_scope};
   }
 
-  // No less than tasks::ImageJob's.
+  // No less than tasks::DiffusionJob's.
   Extent PreviewSize() const {
     const ValueShape& latent = stage_.decoder.input;
     if (latent.time_level > 0) return job_.size;

@@ -29,7 +29,7 @@ bool Fits(const Forecast& forecast, const Hardware& hardware) {
   return static_cast<double>(forecast.peak_bytes) <= hardware.memory_bytes;
 }
 
-absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, const Layout& base,
+absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const Layout& base,
                                                   const Workload& workload,
                                                   const Hardware& hardware) {
   std::vector<Forecast> forecasts;

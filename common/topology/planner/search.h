@@ -10,8 +10,8 @@ bool Fits(const Forecast& forecast, const Hardware& hardware);
 
 // Every layout of `hardware.devices` workers that can work, with the mesh and the sharding of
 // `base` varied and the rest of it kept. The best comes first: of those that fit in memory the
-// quickest for one picture, and then the others, smallest first.
-absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelStructure& model, const Layout& base,
+// quickest for one image, and then the others, smallest first.
+absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const Layout& base,
                                                   const Workload& workload,
                                                   const Hardware& hardware);
 

@@ -29,7 +29,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentRange, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inlet, segment, is_skip)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
                                    vector_size, time_embedder_parameters, inlets, taps)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelStructure, denoiser, decoder, text_parameters,
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelShape, denoiser, decoder, text_parameters,
                                    control_parameters, encoder_parameters, size_multiple,
                                    default_size, default_frames, default_steps, gpu_memory_bytes)
 
@@ -46,15 +46,15 @@ StageShape StageShapeOf(const std::string& json) {
   return nlohmann::json::parse(json).get<StageShape>();
 }
 
-std::string ToJson(const ModelStructure& structure) { return nlohmann::json(structure).dump(1); }
+std::string ToJson(const ModelShape& structure) { return nlohmann::json(structure).dump(1); }
 
-absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
-                                             const ModelFiles& files) {
+absl::StatusOr<ModelShape> DescribeModel(const std::filesystem::path& worker_program,
+                                         const ModelFiles& files) {
   std::vector<std::string> command = files.AsFlags();
   command.insert(command.begin(), {worker_program, "--describe"});
   const absl::StatusOr<std::string> json = OutputOf(command);
   if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
-  return nlohmann::json::parse(*json).get<ModelStructure>();
+  return nlohmann::json::parse(*json).get<ModelShape>();
 }
 
 }  // namespace planner

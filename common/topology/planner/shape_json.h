@@ -10,13 +10,13 @@
 
 namespace tessera::planner {
 
-std::string ToJson(const ModelStructure& structure);
+std::string ToJson(const ModelShape& structure);
 std::string ToJson(const StageShape& stage);
 // Of what ToJson gave.
 StageShape StageShapeOf(const std::string& json);
 
 // Asks `tessera-worker --describe`, since only workers know models. Needs no weights.
-absl::StatusOr<ModelStructure> DescribeModel(const std::filesystem::path& worker_program,
-                                             const ModelFiles& files);
+absl::StatusOr<ModelShape> DescribeModel(const std::filesystem::path& worker_program,
+                                         const ModelFiles& files);
 
 }  // namespace tessera::planner

@@ -13,7 +13,7 @@ namespace tessera::server {
 // nothing from a caller without the token.
 class CoordinationService final : public wire::Coordination::CallbackService {
  public:
-  // The largest picture, as a file that compresses badly.
+  // The largest image, as a file that compresses badly.
   static constexpr int kMaxMessageBytes = 8 * kMaxPixels;
 
   CoordinationService(EventLoop& loop, Coordinator& coordinator, const GrpcPort& port,

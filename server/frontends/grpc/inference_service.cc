@@ -61,36 +61,36 @@ void ServeReflection(GrpcCall& call) {
 
 template <typename Request, typename Response>
 bool InferenceService::OpenStream(GrpcCall& call, grpc::CallbackServerContext& headers) {
-  Reception& reception = context_.reception;
-  const Gate::Pass pass = context_.gate.Enter(MetadataOf(headers, "authorization"));
+  RequestProcessor& processor = context_.processor;
+  const AccessControl::Pass pass = context_.access.Enter(MetadataOf(headers, "authorization"));
   const CallFor<Response> caller = {RequestId(MetadataOf(headers, "x-request-id")),
                                     call.OpenOutbox<Response>(), pass.upload, pass.key};
   headers.AddTrailingMetadata("x-request-id", caller.id);
   if (!pass.status.ok()) {
-    reception.Submit(caller, Request(), pass.status);
+    processor.Submit(caller, Request(), pass.status);
     return false;
   }
   call.Keep(pass.place);
-  call.set_on_cancel([&reception, reply = caller.reply] { reception.Cancel(reply); });
-  const auto parse = [&reception, caller, upload = pass.upload](std::string bytes) {
+  call.set_on_cancel([&processor, reply = caller.reply] { processor.Cancel(reply); });
+  const auto parse = [&processor, caller, upload = pass.upload](std::string bytes) {
     Request request;
     const absl::StatusOr<int64_t> size =
         caller.reply->is_abandoned() ? absl::CancelledError()
                                      : ParseRequest(std::move(bytes), kMaxRequestBytes, request);
     const absl::Status status = size.ok() ? upload->Resize(*size) : size.status();
-    reception.Submit(caller, status.ok() ? std::move(request) : Request(), status);
+    processor.Submit(caller, status.ok() ? std::move(request) : Request(), status);
   };
   call.Read(kMaxRequestBytes, pass.key, pass.upload,
-            [&reception, caller, upload = pass.upload, parse](absl::StatusOr<std::string> bytes) {
+            [&processor, caller, upload = pass.upload, parse](absl::StatusOr<std::string> bytes) {
               if (!bytes.ok()) {
                 caller.reply->Finish(bytes.status());  // Now, since bytes keep coming until then.
-                return reception.Submit(caller, Request(), bytes.status());
+                return processor.Submit(caller, Request(), bytes.status());
               }
               // Anything else is parsed as fast as it is copied.
               if (!IsCompressed(*bytes)) return parse(*std::move(bytes));
               if (const absl::Status room = upload->Resize(std::ssize(*bytes)); !room.ok())
-                return reception.Submit(caller, Request(), room);
-              reception.parsers().Post(
+                return processor.Submit(caller, Request(), room);
+              processor.parsers().Post(
                   {caller.key, Priority::kNormal, caller.reply.get()},
                   [parse, packed = *std::move(bytes)]() mutable { parse(std::move(packed)); });
             });
@@ -145,7 +145,7 @@ grpc::ServerGenericBidiReactor* InferenceService::CreateReactor(
     grpc::GenericCallbackServerContext* headers) {
   const int socket = context_.port.SocketOf(*headers);
   const absl::StatusOr<std::string> key =
-      context_.gate.Authenticate(MetadataOf(*headers, "authorization"));
+      context_.access.Authenticate(MetadataOf(*headers, "authorization"));
   if (key.ok()) context_.port.MarkAuthenticated(socket);
   auto* const call = new GrpcCall(*headers, socket, meter_);
   const Coordinator& coordinator = context_.coordinator;

@@ -23,8 +23,8 @@ class InferenceService final : public grpc::CallbackGenericService {
   struct Context {
     EventLoop& loop;
     const Coordinator& coordinator;
-    Gate& gate;
-    Reception& reception;
+    AccessControl& access;
+    RequestProcessor& processor;
     Probes& probes;
     const GrpcPort& port;
     absl::Duration upload_timeout;

@@ -29,7 +29,7 @@ int HttpStatusOf(const absl::Status& status) {
     case absl::StatusCode::kAborted:
       return 409;
     case absl::StatusCode::kResourceExhausted:
-      // A picture that is too large for the device would be so again.
+      // An image that is too large for the device would be so again.
       return RetryDelayOf(status) ? 429 : 400;
     case absl::StatusCode::kUnavailable:
       return 503;

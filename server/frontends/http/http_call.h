@@ -31,8 +31,9 @@ template <typename Request, typename Response>
 class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>> {
  public:
   // Messages are rendered by `writers`.
-  HttpCall(std::string id, Gate::Pass pass, Reception& reception, FairExecutor& writers)
-      : id_(std::move(id)), pass_(std::move(pass)), reception_(reception), writers_(writers) {}
+  HttpCall(std::string id, AccessControl::Pass pass, RequestProcessor& processor,
+           FairExecutor& writers)
+      : id_(std::move(id)), pass_(std::move(pass)), processor_(processor), writers_(writers) {}
 
   Request& request() { return request_; }
 
@@ -44,27 +45,27 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
             std::function<void(const absl::Status&)> submit) {
     reply_ = std::move(reply);
     reply_->OnClose([self = this->shared_from_this()] {
-      if (!self->is_finished_) self->reception_.Cancel(self->outbox_);
+      if (!self->is_finished_) self->processor_.Cancel(self->outbox_);
     });
     upload_ = std::move(body.held);
     const FairExecutor::Owner owner = {pass_.key, body.priority, outbox_.get()};
     auto task = [self = this->shared_from_this(), body = std::move(body), parse = std::move(parse),
                  submit = std::move(submit)]() mutable {
-      absl::Status door = self->pass_.status;
-      door.Update(body.status);
-      if (self->outbox_->is_abandoned()) door.Update(absl::CancelledError());
-      submit(door.ok() ? parse(std::move(body)) : door);
+      absl::Status admitted = self->pass_.status;
+      admitted.Update(body.status);
+      if (self->outbox_->is_abandoned()) admitted.Update(absl::CancelledError());
+      submit(admitted.ok() ? parse(std::move(body)) : admitted);
     };
     executor != nullptr ? executor->Post(owner, std::move(task)) : task();
   }
 
-  // Once, from any thread. A `door` that is not OK is the reason to refuse the request.
-  void Submit(const absl::Status& door, Wording<Response> wording) {
-    door_ = door;
+  // Once, from any thread. If `admitted` is not OK, it is the reason to refuse the request.
+  void Submit(const absl::Status& admitted, Wording<Response> wording) {
+    endpoint_ = admitted;
     wording_ = std::move(wording);
     priority_ = PriorityOf(request_.priority());
     until_finished_ = this->shared_from_this();
-    reception_.Submit({id_, outbox_, std::move(upload_), pass_.key}, std::move(request_), door);
+    processor_.Submit({id_, outbox_, std::move(upload_), pass_.key}, std::move(request_), admitted);
   }
 
   // For the Outbox.
@@ -87,7 +88,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   void Finish(const grpc::Status& status) {
     is_finished_ = true;
     writers_.Post({pass_.key, priority_}, [self = std::move(until_finished_), status] {
-      self->Conclude(self->door_.ok() ? FromGrpc(status) : self->door_);
+      self->Conclude(self->endpoint_.ok() ? FromGrpc(status) : self->endpoint_);
     });
   }
 
@@ -107,14 +108,14 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   }
 
   const std::string id_;
-  const Gate::Pass pass_;
-  Reception& reception_;
+  const AccessControl::Pass pass_;
+  RequestProcessor& processor_;
   FairExecutor& writers_;
   const std::shared_ptr<Outbox<Response>> outbox_ = std::make_shared<Outbox<Response>>(this);
   std::shared_ptr<void> upload_;
   Request request_;
   Priority priority_ = Priority::kNormal;
-  absl::Status door_;
+  absl::Status endpoint_;
   Wording<Response> wording_;
   std::shared_ptr<HttpReply> reply_;
   std::shared_ptr<HttpCall> until_finished_;

@@ -17,7 +17,7 @@ std::string ToJson(const google::protobuf::Message& message) {
 }
 
 absl::Status FromJson(const HttpBody& body, google::protobuf::Message& message) {
-  constexpr size_t kLongestReason = 200;  // It may quote a whole picture.
+  constexpr size_t kLongestReason = 200;  // It may quote a whole image.
   const absl::string_view json = absl::StripPrefix(body.text, "\xEF\xBB\xBF");
   const auto status =
       google::protobuf::util::JsonStringToMessage({json.data(), json.size()}, &message);

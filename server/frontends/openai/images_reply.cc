@@ -18,7 +18,7 @@ namespace {
 
 using Json = nlohmann::json;
 
-// What a reply and each event say of their pictures.
+// What a reply and each event say of their images.
 Json FileDescription(const std::string& mime_type, int64_t width, int64_t height) {
   return {{"background", "opaque"},
           {"output_format", mime_type.substr(mime_type.find('/') + 1)},
@@ -30,8 +30,8 @@ class ImagesReply {
   ImagesReply(const ImagesOptions& options, int count) : options_(options), unsent_(count) {}
 
   std::string operator()(const v1::GenerateResponse& message) {
-    if (message.has_image()) pictures_[message.image().index()].image = message.image();
-    if (message.has_chunk()) pictures_[message.chunk().index()].file += message.chunk().data();
+    if (message.has_image()) images_[message.image().index()].header = message.image();
+    if (message.has_chunk()) images_[message.chunk().index()].file += message.chunk().data();
     if (!options_.is_stream) return message.has_summary() ? Whole(message.summary()) : "";
 
     // A comment, so that neither a proxy nor the client takes a long wait for a dead connection.
@@ -40,15 +40,15 @@ class ImagesReply {
     if (message.has_summary()) return Completed(last_, message.summary());
     if (!message.has_chunk()) return "";
     last_ = message.chunk().index();
-    const Picture& picture = pictures_[last_];
-    // The last picture waits for the summary, which follows at once and has the warnings.
-    const bool is_due = picture.file.size() == picture.image.byte_count() && --unsent_ > 0;
+    const EncodedImage& image = images_[last_];
+    // The last image waits for the summary, which follows at once and has the warnings.
+    const bool is_due = image.file.size() == image.header.byte_count() && --unsent_ > 0;
     return is_due ? Completed(last_, {}) : "";
   }
 
  private:
-  struct Picture {
-    v1::Image image;
+  struct EncodedImage {
+    v1::Image header;
     std::string file;
     int partial_images = 0;
   };
@@ -70,9 +70,9 @@ class ImagesReply {
   }
 
   std::string Partial(const v1::Preview& preview) {
-    int& sent = pictures_[preview.index()].partial_images;
+    int& sent = images_[preview.index()].partial_images;
     if (sent == options_.partial_images) return "";
-    const auto raster = pictures::DecodeRgb(preview.data(), kMaxPixels);
+    const auto raster = media::DecodeRgb(preview.data(), kMaxPixels);
     if (!raster.ok()) return "";
     Json event = FileDescription(preview.mime_type(), raster->extent.width, raster->extent.height);
     event["partial_image_index"] = sent++;
@@ -80,29 +80,29 @@ class ImagesReply {
   }
 
   std::string Completed(int index, const v1::Summary& summary) {
-    const Picture picture = std::move(pictures_.extract(index).mapped());
-    const v1::Image& image = picture.image;
-    Json event = FileDescription(image.mime_type(), image.width(), image.height());
-    event["seed"] = image.seed();
+    const EncodedImage image = std::move(images_.extract(index).mapped());
+    const v1::Image& header = image.header;
+    Json event = FileDescription(header.mime_type(), header.width(), header.height());
+    event["seed"] = header.seed();
     AddSummary(summary, event);
     // The event's type requires it, and nothing here is counted in tokens.
     event["usage"] = {{"input_tokens", 0},
                       {"input_tokens_details", {{"image_tokens", 0}, {"text_tokens", 0}}},
                       {"output_tokens", 0},
                       {"total_tokens", 0}};
-    return Event("completed", index, picture.file, std::move(event));
+    return Event("completed", index, image.file, std::move(event));
   }
 
   std::string Whole(const v1::Summary& summary) {
-    const v1::Image& first = pictures_[0].image;
+    const v1::Image& first = images_[0].header;
     Json reply = FileDescription(first.mime_type(), first.width(), first.height());
     reply["created"] = absl::ToUnixSeconds(absl::Now());
     AddSummary(summary, reply);
-    for (const auto& [index, picture] : std::exchange(pictures_, {})) {
-      Json& entry = reply["data"][index] = {{"seed", picture.image.seed()}};
-      std::string text = absl::Base64Escape(picture.file);
+    for (const auto& [index, image] : std::exchange(images_, {})) {
+      Json& entry = reply["data"][index] = {{"seed", image.header.seed()}};
+      std::string text = absl::Base64Escape(image.file);
       if (options_.wants_urls) {
-        entry["url"] = absl::StrCat("data:", picture.image.mime_type(), ";base64,", text);
+        entry["url"] = absl::StrCat("data:", image.header.mime_type(), ";base64,", text);
       } else {
         entry["b64_json"] = std::move(text);
       }
@@ -113,7 +113,7 @@ class ImagesReply {
   ImagesOptions options_;
   int unsent_;
   int last_ = 0;  // The index of the latest chunk.
-  std::map<int, Picture> pictures_;
+  std::map<int, EncodedImage> images_;
 };
 
 Json ModelObject(const v1::ModelInfo& model, int64_t created) {

@@ -112,7 +112,7 @@ absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
   if (model.task() != v1::TASK_IMAGE) {
     return Invalid(
         "this server's model makes ",
-        model.task() == v1::TASK_VIDEO ? "clips: use /api/generate" : "text: use /api/complete",
+        model.task() == v1::TASK_VIDEO ? "videos: use /api/generate" : "text: use /api/complete",
         " or gRPC, not the Images API");
   }
   const auto& approximations = model.defaults().approximations();

@@ -28,7 +28,7 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::Genera
 // own models, which many tools cannot change.
 absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
 
-// Refuses a model that is not the one asked for or makes no pictures, notes its approximations, and
+// Refuses a model that is not the one asked for or makes no images, notes its approximations, and
 // spreads the partial images over the steps.
 absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request);

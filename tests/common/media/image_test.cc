@@ -10,7 +10,7 @@
 #include "common/media/exif.h"
 #include "tests/support/files.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 using ::testing::HasSubstr;
@@ -19,12 +19,12 @@ using ::testing::Not;
 constexpr int64_t kEnoughPixels = 1 << 16;
 
 // Made by tools/make_picture_fixtures.py.
-std::string PictureFixture(const std::string& name) {
+std::string ImageFixture(const std::string& name) {
   return testing::ReadFile(testing::kTestData / "pictures" / name);
 }
 
 nlohmann::json PillowsResults(const std::string& name) {
-  return nlohmann::json::parse(PictureFixture(name));
+  return nlohmann::json::parse(ImageFixture(name));
 }
 
 Raster RasterOf(const nlohmann::json& described) {
@@ -61,10 +61,10 @@ std::string EncodedRamps(const Encoding& encoding) {
       .value();
 }
 
-TEST(Pictures, DecodesAsPillowDoes) {
+TEST(Images, DecodesAsPillowDoes) {
   for (const nlohmann::json& expected : PillowsResults("decoded.json")) {
     SCOPED_TRACE(expected["file"]);
-    const std::string file = PictureFixture(expected["file"]);
+    const std::string file = ImageFixture(expected["file"]);
     ExpectSameRaster(DecodeRgb(file, kEnoughPixels).value(), RasterOf(expected["rgb"]));
     const Raster clear = DecodeTransparency(file, kEnoughPixels).value();
     if (std::ranges::all_of(clear.pixels, [](uint8_t grey) { return grey < 128; }))
@@ -72,7 +72,7 @@ TEST(Pictures, DecodesAsPillowDoes) {
   }
 }
 
-TEST(Pictures, ResizesAsPillowDoes) {
+TEST(Images, ResizesAsPillowDoes) {
   for (const nlohmann::json& pair : PillowsResults("resized.json")) {
     const Raster expected = RasterOf(pair["to"]);
     ExpectSameRaster(Resize(RasterOf(pair["from"]), expected.extent), expected);
@@ -80,25 +80,25 @@ TEST(Pictures, ResizesAsPillowDoes) {
   }
 }
 
-TEST(Pictures, NamesTheFormatsThatItDoesNotRead) {
+TEST(Images, NamesTheFormatsThatItDoesNotRead) {
   const std::string box_size("\0\0\0\x18", 4);
   EXPECT_THAT(DecodingErrorOf(box_size + "ftypheic"), HasSubstr("HEIC files are not read"));
   EXPECT_THAT(DecodingErrorOf(box_size + "ftypavif"), HasSubstr("AVIF files are not read"));
   EXPECT_THAT(DecodingErrorOf("GIF89a"), HasSubstr("GIF files are not read"));
-  EXPECT_EQ(DecodingErrorOf("<html>"), "the file is not a PNG, JPEG or WebP picture");
+  EXPECT_EQ(DecodingErrorOf("<html>"), "the file is not a PNG, JPEG or WebP image");
   EXPECT_EQ(DecodingErrorOf(""), "the file is empty");
 }
 
-TEST(Pictures, RefusesTooManyPixels) {
+TEST(Images, RefusesTooManyPixels) {
   for (const char* name : {"palette.png", "grey.jpg", "lossless.webp"}) {
-    EXPECT_TRUE(DecodeRgb(PictureFixture(name), 35).ok());
-    EXPECT_THAT(DecodingErrorOf(PictureFixture(name), 34),
+    EXPECT_TRUE(DecodeRgb(ImageFixture(name), 35).ok());
+    EXPECT_THAT(DecodingErrorOf(ImageFixture(name), 34),
                 HasSubstr("7x5 is too many pixels: the limit is 34"));
   }
 }
 
-TEST(Pictures, RefusesABombFromItsHeader) {
-  std::string file = PictureFixture("progressive.jpg");
+TEST(Images, RefusesABombFromItsHeader) {
+  std::string file = ImageFixture("progressive.jpg");
   const size_t size_offset = file.find("\xFF\xC2") + 5;
   file.replace(size_offset, 4, "\xEA\x60\xEA\x60");
   EXPECT_THAT(DecodingErrorOf(file), HasSubstr("60000x60000 is too many pixels"));
@@ -106,8 +106,8 @@ TEST(Pictures, RefusesABombFromItsHeader) {
   EXPECT_THAT(DecodingErrorOf(file), HasSubstr("60000x1 is too many pixels on a side"));
 }
 
-TEST(Pictures, BoundsTheScansOfAJpeg) {
-  std::string file = PictureFixture("progressive.jpg");
+TEST(Images, BoundsTheScansOfAJpeg) {
+  std::string file = ImageFixture("progressive.jpg");
   const size_t start = file.find("\xFF\xDA");
   const size_t end = file.find("\xFF\xC4", start);
   std::string scan = file.substr(start, end - start);
@@ -116,10 +116,10 @@ TEST(Pictures, BoundsTheScansOfAJpeg) {
   EXPECT_THAT(DecodingErrorOf(file), HasSubstr("more than 64 scans"));
 }
 
-TEST(Pictures, SaysThatAFileIsTruncatedWhereverItIsCut) {
+TEST(Images, SaysThatAFileIsTruncatedWhereverItIsCut) {
   for (const char* name : {"rgba-turned.png", "orientation-6.jpg", "progressive.jpg",
                            "rgba-turned.webp", "lossless.webp"}) {
-    const std::string file = PictureFixture(name);
+    const std::string file = ImageFixture(name);
     // A PNG's last four bytes are the checksum of an empty chunk.
     for (size_t size = 12; size < file.size() - 4; ++size) {
       ASSERT_THAT(DecodingErrorOf(file.substr(0, size)), HasSubstr("truncated")) << name << size;
@@ -127,10 +127,10 @@ TEST(Pictures, SaysThatAFileIsTruncatedWhereverItIsCut) {
   }
 }
 
-TEST(Pictures, ADamagedFileGivesAPictureOrAnError) {
+TEST(Images, ADamagedFileGivesAnImageOrAnError) {
   std::mt19937 random;
   for (const nlohmann::json& fixture : PillowsResults("decoded.json")) {
-    const std::string sound = PictureFixture(fixture["file"]);
+    const std::string sound = ImageFixture(fixture["file"]);
     for (int trial = 0; trial < 300; ++trial) {
       std::string file = sound;
       for (int i = 0; i <= trial % 3; ++i)
@@ -142,7 +142,7 @@ TEST(Pictures, ADamagedFileGivesAPictureOrAnError) {
   }
 }
 
-TEST(Pictures, EncodesEachFormat) {
+TEST(Images, EncodesEachFormat) {
   const Raster ramps = Ramps();
   ExpectSameRaster(DecodeRgb(EncodedRamps({}), kEnoughPixels).value(), ramps);
   for (const auto& [format, mark] : {std::pair(Format::kJpeg, "JFIF"), {Format::kWebp, "WEBP"}}) {
@@ -158,7 +158,7 @@ TEST(Pictures, EncodesEachFormat) {
   }
 }
 
-TEST(Pictures, APngOfSeveralStripesKeepsEveryPixel) {
+TEST(Images, APngOfSeveralStripesKeepsEveryPixel) {
   std::mt19937 random(0);
   for (const Extent extent : {Extent{1, 1}, {9, 16'384}, {16'384, 9}, {517, 389}, {1101, 1000}}) {
     // Noise does not compress at all, and one value compresses to nearly nothing.
@@ -174,7 +174,7 @@ TEST(Pictures, APngOfSeveralStripesKeepsEveryPixel) {
   }
 }
 
-TEST(Pictures, AnAnimationKeepsItsFramesSettings) {
+TEST(Images, AnAnimationKeepsItsFramesSettings) {
   for (const std::string settings : {"café\nSteps: 3", "猫 🐈"}) {
     const std::string frame = EncodedRamps({.settings = settings});
     EXPECT_THAT(EncodeAnimatedWebp({frame, frame}, 8, 90).value(),
@@ -183,7 +183,7 @@ TEST(Pictures, AnAnimationKeepsItsFramesSettings) {
   EXPECT_THAT(EncodeAnimatedWebp({EncodedRamps({})}, 8, 90).value(), Not(HasSubstr("EXIF")));
 }
 
-TEST(Pictures, KeepsTheSettingsInAPng) {
+TEST(Images, KeepsTheSettingsInAPng) {
   const std::string nul(1, '\0');
   const std::string international = "iTXtparameters" + std::string(5, '\0');
   EXPECT_THAT(EncodedRamps({}), Not(HasSubstr("parameters")));
@@ -194,4 +194,4 @@ TEST(Pictures, KeepsTheSettingsInAPng) {
 }
 
 }  // namespace
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -9,7 +9,7 @@
 
 #include "common/media/image.h"
 
-namespace tessera::pictures {
+namespace tessera::media {
 namespace {
 
 using Rgba = std::array<uint8_t, 4>;
@@ -84,4 +84,4 @@ TEST(Masks, OneThatCanBeReadBothWaysIsRefused) {
 }
 
 }  // namespace
-}  // namespace tessera::pictures
+}  // namespace tessera::media

@@ -21,7 +21,7 @@ TEST(Layout, RefusalsGiveTheReasonAndALayoutThatWorks) {
 TEST(Layout, PhaseChangesOnlyWhereRowsCannotShareAStep) {
   const auto phases = [](const Layout& layout) {
     std::string text;
-    for (int step = 0; step < 4; ++step) text += std::to_string(layout.PhaseOf(step));
+    for (int step = 0; step < 4; ++step) text += std::to_string(layout.ExchangeModeAt(step));
     return text;
   };
   EXPECT_EQ(phases({.warmup_steps = 1}), "0000");

@@ -55,7 +55,7 @@ TEST(ChooseStages, NamesWhatTheModelDoesNotAllow) {
   EXPECT_THAT(Cuts("after:out", 2).status().ToString(), HasSubstr("after out leaves a stage"));
 }
 
-TEST(Bands, CoverThePictureAtEveryLevel) {
+TEST(Bands, CoverTheImageAtEveryLevel) {
   for (int64_t height = 1; height <= 40; ++height) {
     for (int ranks = 1; ranks <= 5; ++ranks) {
       const Bands bands({height, 1}, /*deepest_level=*/2, ranks);

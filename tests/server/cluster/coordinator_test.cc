@@ -72,12 +72,12 @@ class FakeWorker {
         progress.set_completed_steps(++steps);
         progress.set_total_steps(admission.settings().steps());
         if (steps < progress.total_steps() || rank_ % 2 == 1) continue;
-        wire::WorkerMessage picture;
-        picture.mutable_picture()->set_job(id);
-        picture.mutable_picture()->set_file(admission.prompt() == "huge"
-                                                ? std::string(5 << 20, '.')
-                                                : absl::StrCat(admission.seed()));
-        Send(picture);
+        wire::WorkerMessage image;
+        image.mutable_image()->set_job(id);
+        image.mutable_image()->set_file(admission.prompt() == "huge"
+                                            ? std::string(5 << 20, '.')
+                                            : absl::StrCat(admission.seed()));
+        Send(image);
       }
     }
     return answer;

@@ -151,7 +151,7 @@ class FormChecks : public ::testing::Test, private WorkerGroup::Listener {
     failed_starts.Push(std::string(cause.message()));
   }
   void OnPlanDone(int /*group*/, const wire::PlanDone& /*report*/) override {}
-  void OnPicture(wire::Picture /*picture*/) override {}
+  void OnImage(wire::EncodedImage /*image*/) override {}
   void OnPiece(const wire::Piece& /*piece*/) override {}
 };
 

@@ -33,21 +33,21 @@ class GenerationTest : public ::testing::Test {
     progress.set_total_steps(2);
     generation.RecordStep(0, progress, {});
   }
-  void Picture(const std::string& png) {
-    worker::v1::Picture picture;
-    picture.set_file(png);
-    generation.RecordPicture(0, std::move(picture));
+  void EncodedImage(const std::string& png) {
+    worker::v1::EncodedImage image;
+    image.set_file(png);
+    generation.RecordImage(0, std::move(image));
   }
 
   FakeReactor client;
   Generation generation{{"test", client.outbox}, Order(), absl::UnixEpoch()};
 };
 
-TEST_F(GenerationTest, LargePictureFitsAClientWithDefaultLimits) {
+TEST_F(GenerationTest, LargeImageFitsAClientWithDefaultLimits) {
   std::string png((5 << 20) + 1, 'a');
   png.back() = 'z';
   Step(2);
-  Picture(png);
+  EncodedImage(png);
   ASSERT_TRUE(generation.TryDeliver(0));
   generation.Finish(absl::OkStatus(), absl::FromUnixSeconds(3));
   EXPECT_TRUE(client.endings.empty());
@@ -64,27 +64,27 @@ TEST_F(GenerationTest, LargePictureFitsAClientWithDefaultLimits) {
   EXPECT_EQ(client.endings, std::vector{grpc::StatusCode::OK});
 }
 
-TEST_F(GenerationTest, PictureWaitsForEveryRanksLastReport) {
+TEST_F(GenerationTest, ImageWaitsForEveryRanksLastReport) {
   Step(1);
-  Picture("png");
+  EncodedImage("png");
   EXPECT_FALSE(generation.TryDeliver(0));
   Step(2);
   EXPECT_TRUE(generation.TryDeliver(0));
   EXPECT_TRUE(generation.all_delivered());
 }
 
-TEST(Clip, StreamsEachFrameOnceThroughAReplayAndHoldsBackOnlyTheLast) {
+TEST(Video, StreamsEachFrameOnceThroughAReplayAndHoldsBackOnlyTheLast) {
   FakeReactor client;
   Order order;
   order.settings.set_frames(4);
-  Generation clip({"test", client.outbox}, order, absl::UnixEpoch());
+  Generation video({"test", client.outbox}, order, absl::UnixEpoch());
   const auto decode = [&](int frames) {
-    clip.Admit(0, absl::ZeroDuration());
+    video.Admit(0, absl::ZeroDuration());
     for (int frame = 0; frame < frames; ++frame) {
-      worker::v1::Picture picture;
-      picture.set_frame(frame);
-      picture.set_file(std::to_string(frame));
-      clip.RecordPicture(0, std::move(picture));
+      worker::v1::EncodedImage image;
+      image.set_frame(frame);
+      image.set_file(std::to_string(frame));
+      video.RecordImage(0, std::move(image));
     }
   };
   const auto received = [&] {
@@ -98,10 +98,10 @@ TEST(Clip, StreamsEachFrameOnceThroughAReplayAndHoldsBackOnlyTheLast) {
   decode(2);
   EXPECT_EQ(received(), "0=0 1=1 ");
   decode(4);
-  EXPECT_FALSE(clip.TryDeliver(0));
+  EXPECT_FALSE(video.TryDeliver(0));
   EXPECT_EQ(received(), "0=0 1=1 2=2 ");
-  clip.RecordStep(0, {}, {});
-  EXPECT_TRUE(clip.TryDeliver(0));
+  video.RecordStep(0, {}, {});
+  EXPECT_TRUE(video.TryDeliver(0));
   EXPECT_EQ(received(), "0=0 1=1 2=2 3=3 ");
 }
 

@@ -14,7 +14,7 @@ namespace tessera::server {
 namespace {
 
 // One worker has loaded a model and never takes a step, so that requests stay open.
-class ReceptionTest : public ::testing::Test {
+class RequestProcessorTest : public ::testing::Test {
  protected:
   static constexpr int kSide = 64;
   static constexpr int kPixelBytes = 3 * kSide * kSide;
@@ -55,7 +55,7 @@ class ReceptionTest : public ::testing::Test {
 
   static std::string BlackPng() {
     const std::vector<uint8_t> black(kPixelBytes);
-    return pictures::Encode(black.data(), {kSide, kSide}, {}).value();
+    return media::Encode(black.data(), {kSide, kSide}, {}).value();
   }
 
   std::future<grpc::Status> Start(const std::string& image, v1::Priority priority,
@@ -64,7 +64,7 @@ class ReceptionTest : public ::testing::Test {
     caller.request.set_image(image);
     caller.request.set_priority(priority);
     std::future<grpc::Status> verdict = caller.verdict.get_future();
-    reception.Submit({"test", caller.stream.outbox(), nullptr, key}, caller.request,
+    processor.Submit({"test", caller.stream.outbox(), nullptr, key}, caller.request,
                      absl::OkStatus());
     return verdict;
   }
@@ -78,10 +78,10 @@ class ReceptionTest : public ::testing::Test {
   testing::FakeStream<wire::CoordinatorMessage> worker{[](const auto&) {}, [](const auto&) {}};
   std::list<Caller> callers;
   Coordinator coordinator{{}, loop, metrics, {[] {}, nullptr}};
-  Reception reception{loop, coordinator, /*max_held_bytes=*/kPixelBytes * 5 / 2};
+  RequestProcessor processor{loop, coordinator, /*max_held_bytes=*/kPixelBytes * 5 / 2};
 };
 
-TEST_F(ReceptionTest, CountsDecodedPicturesUntilTheirRequestsEnd) {
+TEST_F(RequestProcessorTest, CountsDecodedImagesUntilTheirRequestsEnd) {
   const std::string png = BlackPng();
   EXPECT_EQ(Submit(png), absl::OkStatus());
   EXPECT_EQ(Submit(png), absl::OkStatus());
@@ -90,27 +90,27 @@ TEST_F(ReceptionTest, CountsDecodedPicturesUntilTheirRequestsEnd) {
   EXPECT_EQ(RetryDelayOf(third), absl::Seconds(1));
   EXPECT_EQ(Submit(""), absl::OkStatus());
 
-  reception.Cancel(callers.front().stream.outbox());
+  processor.Cancel(callers.front().stream.outbox());
   EXPECT_EQ(Submit(png), absl::OkStatus());
 }
 
-TEST_F(ReceptionTest, CountsFilesBeforeItDecodesThem) {
+TEST_F(RequestProcessorTest, CountsFilesBeforeItDecodesThem) {
   EXPECT_TRUE(absl::IsResourceExhausted(Submit(std::string(size_t{3} * kPixelBytes, '.'))));
   EXPECT_TRUE(absl::IsInvalidArgument(Submit(".")));
 }
 
-TEST_F(ReceptionTest, SlowDecodingHoldsUpNoOtherPriorityOrKeyAndNobodyWhoHasGone) {
+TEST_F(RequestProcessorTest, SlowDecodingHoldsUpNoOtherPriorityOrKeyAndNobodyWhoHasGone) {
   std::promise<void> slow;  // Until the test ends.
-  reception.decoders().Post({"busy"}, [end = slow.get_future().share()] { end.wait(); });
+  processor.decoders().Post({"busy"}, [end = slow.get_future().share()] { end.wait(); });
   std::future<grpc::Status> behind = Start(BlackPng(), v1::PRIORITY_NORMAL, "busy");
   EXPECT_TRUE(Start(BlackPng(), v1::PRIORITY_HIGH, "busy").get().ok());
   EXPECT_TRUE(Start(BlackPng(), v1::PRIORITY_NORMAL, "other").get().ok());
   EXPECT_EQ(behind.wait_for(std::chrono::seconds(0)), std::future_status::timeout);
-  reception.Cancel(callers.front().stream.outbox());
+  processor.Cancel(callers.front().stream.outbox());
   EXPECT_EQ(behind.get().error_code(), grpc::CANCELLED);
 }
 
-TEST_F(ReceptionTest, DecodingStopsBetweenPictures) {
+TEST_F(RequestProcessorTest, DecodingStopsBetweenImages) {
   ASSERT_EQ(Submit(""), absl::OkStatus());  // The model is known by now.
   v1::GenerateRequest request;
   request.set_image(BlackPng());

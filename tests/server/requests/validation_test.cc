@@ -31,10 +31,10 @@ const char* const kFullModel =
 // A field that holds a PNG of one grey.
 std::string Upload(const std::string& field, Extent extent, uint8_t grey = 255) {
   const std::vector<uint8_t> rgb(3 * extent.pixels(), grey);
-  return field + ": '" + absl::CEscape(pictures::Encode(rgb.data(), extent, {}).value()) + "' ";
+  return field + ": '" + absl::CEscape(media::Encode(rgb.data(), extent, {}).value()) + "' ";
 }
 
-TEST(Validate, PicturesGiveTheSizeAndAreScaledToIt) {
+TEST(Validate, ImagesGiveTheSizeAndAreScaledToIt) {
   const Order redraw = Check(Upload("image", {17, 31}), kFullModel).value();
   EXPECT_EQ(redraw.settings.ShortDebugString(),
             R"(width: 24 height: 16 steps: 20 guidance: 3 scheduler: "euler" strength: 0.8)");
@@ -50,7 +50,7 @@ TEST(Validate, PicturesGiveTheSizeAndAreScaledToIt) {
   EXPECT_EQ(steered.extras.controls(0).scale(), 1);
 }
 
-TEST(Validate, NamesWhatIsWrongWithPicturesAndAdapters) {
+TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
   const std::string image = Upload("image", {8, 8});
   for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
            {"image: 'GIF89a...'", "image: "},
@@ -117,7 +117,7 @@ TEST(Validate, TakesFramesForVideoOnlyAndNamesTheNearestLength) {
         {"frame_rate: 0", "frame_rate 0: must be from 1 to 120 (try 1)"}}) {
     EXPECT_EQ(Check(request, video).status(), absl::InvalidArgumentError(message));
   }
-  EXPECT_EQ(Check("frames: 1").status().message(), "frames: this model makes still pictures");
+  EXPECT_EQ(Check("frames: 1").status().message(), "frames: this model makes still images");
 }
 
 TEST(Validate, HoldsATextToItsLimits) {

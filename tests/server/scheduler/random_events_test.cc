@@ -30,7 +30,7 @@ class Simulation {
   const Scheduler& scheduler() const { return scheduler_; }
 
   JobId Submit(int steps, int cost, Priority priority, int count = 1) {
-    const Demand demand = {
+    const SchedulingInfo scheduling = {
         .keys = [cost](int step) { return std::to_string(cost) + (step < 2 ? "a" : "b"); },
         .count = count,
         .steps = steps,
@@ -39,9 +39,9 @@ class Simulation {
         .api_key = std::to_string(From(1, api_keys_))};
     const JobId request = jobs_.size();
     // Some samplers take a step more than they are asked for.
-    jobs_.insert(jobs_.end(), count, {request, demand, steps + (From(0, 9) == 0 ? 1 : 0)});
+    jobs_.insert(jobs_.end(), count, {request, scheduling, steps + (From(0, 9) == 0 ? 1 : 0)});
     undelivered_[request] = count;
-    scheduler_.Submit(request, demand, now_);
+    scheduler_.Submit(request, scheduling, now_);
     Dispatch();
     return request;
   }
@@ -62,9 +62,9 @@ class Simulation {
     if (!groups_[index].up) return;
     const Group fallen = std::exchange(groups_[index], {});
     if (const auto blamed = scheduler_.OnGroupDown(index, fault, now_)) {
-      ASSERT_EQ(fallen.owed.size(), 1) << "a job was blamed in company";
+      ASSERT_EQ(fallen.owed.size(), 1) << "a job was blamed while others ran";
       const Job& job = jobs_[*fallen.owed.begin()];
-      EXPECT_TRUE(job.must_be_alone || job.demand.step_cost >= exhausting_cost_)
+      EXPECT_TRUE(job.must_be_alone || job.scheduling.step_cost >= exhausting_cost_)
           << "a job was blamed too soon";
       End(*blamed);
     }
@@ -75,7 +75,7 @@ class Simulation {
     for (const JobId id : fallen.owed) {
       Job& job = jobs_[id];
       job.must_be_alone = std::exchange(job.is_replay, true) || fault == Fault::kError ||
-                          (fault == Fault::kOutOfMemory && job.demand.step_cost >= largest);
+                          (fault == Fault::kOutOfMemory && job.scheduling.step_cost >= largest);
     }
     Dispatch();
   }
@@ -112,9 +112,9 @@ class Simulation {
     for (const auto& [key, jobs] : scheduler_.TakeQueuedByKey()) queued_by_key_[key] = jobs;
     std::map<std::string, int> unstarted;
     for (const auto& [request, count] : undelivered_)
-      unstarted[jobs_[request].demand.api_key] += count;
+      unstarted[jobs_[request].scheduling.api_key] += count;
     for (const Group& group : groups_) {
-      for (const JobId job : group.owed) --unstarted[jobs_[job].demand.api_key];
+      for (const JobId job : group.owed) --unstarted[jobs_[job].scheduling.api_key];
     }
     int queued = 0;
     for (const auto& [key, jobs] : queued_by_key_) {
@@ -139,7 +139,7 @@ class Simulation {
  private:
   struct Job {
     JobId request;
-    Demand demand;
+    SchedulingInfo scheduling;
     int total_steps;
     bool is_replay = false;
     bool must_be_alone = false;
@@ -191,8 +191,8 @@ class Simulation {
 
     Report& report = group.reports.emplace_back();
     for (const auto& [job, steps] : group.steps) {
-      report.load += jobs_[job].demand.step_cost;
-      report.largest_cost = std::max(report.largest_cost, jobs_[job].demand.step_cost);
+      report.load += jobs_[job].scheduling.step_cost;
+      report.largest_cost = std::max(report.largest_cost, jobs_[job].scheduling.step_cost);
     }
     for (const std::vector<JobId>& batch : plan.micro_batches) {
       EXPECT_LE(std::ssize(batch), options_.max_batch);
@@ -200,7 +200,7 @@ class Simulation {
       for (const JobId id : batch) {
         const Job& job = jobs_[id];
         ASSERT_TRUE(IsOpen(job.request) && group.steps.contains(id)) << "job " << id;
-        keys.insert(job.demand.keys(group.steps[id]));
+        keys.insert(job.scheduling.keys(group.steps[id]));
         EXPECT_TRUE(report.progress.emplace(id, ++group.steps[id]).second);
         if (group.steps[id] == job.total_steps) group.steps.erase(id);
       }

@@ -16,16 +16,16 @@ using Batches = std::vector<std::vector<JobId>>;
 auto Admits(JobId job) { return Field(&Plan::Admission::job, job); }
 
 // Jobs of one cost share a key.
-Demand Work(int steps = 1000, double cost = 1, Priority priority = Priority::kNormal) {
+SchedulingInfo Work(int steps = 1000, double cost = 1, Priority priority = Priority::kNormal) {
   return {.keys = [cost](int) { return std::to_string(cost); },
           .steps = steps,
           .step_cost = cost,
           .priority = priority};
 }
 
-Demand From(const std::string& api_key, Demand demand = Work(1)) {
-  demand.api_key = api_key;
-  return demand;
+SchedulingInfo From(const std::string& api_key, SchedulingInfo scheduling = Work(1)) {
+  scheduling.api_key = api_key;
+  return scheduling;
 }
 
 class SchedulerTest : public ::testing::Test {
@@ -43,8 +43,8 @@ class SchedulerTest : public ::testing::Test {
       scheduler.Remove(900 + group);
     }
   }
-  void Submit(std::initializer_list<JobId> requests, const Demand& demand = Work()) {
-    for (const JobId request : requests) scheduler.Submit(request, demand, now);
+  void Submit(std::initializer_list<JobId> requests, const SchedulingInfo& scheduling = Work()) {
+    for (const JobId request : requests) scheduler.Submit(request, scheduling, now);
   }
   std::vector<Plan> Take() { return scheduler.TakePlans(now); }
   // Completes a plan of group 0, and returns the one that takes its place.
@@ -99,11 +99,11 @@ TEST_F(SchedulerTest, PlansAheadByAWindowThatGrowsWithThePipeline) {
 
 TEST_F(SchedulerTest, JobsJoinARunningBatchWhenTheirKeysMeet) {
   Start({});
-  Demand demand = Work();
-  demand.keys = [](int step) { return step < 2 ? "warm-up" : "displaced"; };
-  Submit({1}, demand);
+  SchedulingInfo scheduling = Work();
+  scheduling.keys = [](int step) { return step < 2 ? "warm-up" : "displaced"; };
+  Submit({1}, scheduling);
   Take();
-  Submit({2}, demand);
+  Submit({2}, scheduling);
   EXPECT_EQ(StepsIn(4), (std::map<JobId, int>{{1, 2}, {2, 2}}));
   EXPECT_EQ(Next().micro_batches, Batches({{1, 2}}));
 }
@@ -144,7 +144,7 @@ TEST_F(SchedulerTest, WorkersMayAskForMoreSteps) {
   EXPECT_EQ(Next().micro_batches, Batches({{1}}));
 }
 
-TEST_F(SchedulerTest, ShortJobPassesALongOneThatHoldsTheOnlySeat) {
+TEST_F(SchedulerTest, ShortJobPassesALongOneThatHoldsTheOnlySlot) {
   Start({.max_batch = 1});
   Submit({1, 2}, Work(200));
   Take();
@@ -163,9 +163,9 @@ TEST_F(SchedulerTest, HigherPriorityTakesOverButStarvesNobody) {
   EXPECT_EQ(StepsIn(273), (std::map<JobId, int>{{1, 1}, {2, 16}, {3, 256}}));
 }
 
-TEST_F(SchedulerTest, RequestForManyPicturesTakesTurnsWithOthers) {
+TEST_F(SchedulerTest, RequestForManyImagesTakesTurnsWithOthers) {
   Start({.max_batch = 1});
-  Demand many = Work(1);
+  SchedulingInfo many = Work(1);
   many.count = 64;
   Submit({1}, many);
   Take();
@@ -175,7 +175,7 @@ TEST_F(SchedulerTest, RequestForManyPicturesTakesTurnsWithOthers) {
 
 TEST_F(SchedulerTest, PausedRequestStartsNoMoreAndTakesNoRoomInTheQueue) {
   Start({.max_batch = 1});
-  Demand many = Work();
+  SchedulingInfo many = Work();
   many.count = 3;
   Submit({1}, many);
   Take();
@@ -195,13 +195,13 @@ TEST_F(SchedulerTest, MeasuredMemoryLimitsWhatRunsTogether) {
 
 TEST_F(SchedulerTest, JobsWhoseStepsCostTheSameAreAdmittedByWhatTheyHold) {
   Start({}, /*share_per_cost=*/0.004);
-  Demand long_text = Work();
+  SchedulingInfo long_text = Work();
   long_text.held = 100;
   Submit({1, 2, 3}, long_text);
   EXPECT_EQ(Take()[0].micro_batches, Batches({{1, 2}}));
 }
 
-TEST_F(SchedulerTest, OldBacklogGetsOneSeatAndThenTheMemoryGoesToAHigherPriority) {
+TEST_F(SchedulerTest, OldBacklogGetsOneSlotAndThenTheMemoryGoesToAHigherPriority) {
   Start({}, /*share_per_cost=*/0.8);
   Submit({1, 2, 3, 4}, Work(4));
   Take();
@@ -284,7 +284,7 @@ TEST_F(SchedulerTest, AfterAFailureJobsAreReplayedAloneAndOnlyASecondOneBlames) 
   Start({.max_batch = 2});
   Submit({1, 2}, Work(2));
   Take();
-  scheduler.OnProgress(2, 2, 2);  // But its picture has not come.
+  scheduler.OnProgress(2, 2, 2);  // But its image has not come.
   now += absl::Seconds(10);
   EXPECT_EQ(scheduler.OnGroupDown(0, Fault::kError, now), std::nullopt);
   EXPECT_THAT(Take(), IsEmpty());
@@ -342,7 +342,7 @@ TEST_F(SchedulerTest, ReplayGoesToAReplicaThatIsUp) {
 
 // By the measure of the small jobs, the large one fits beside nothing.
 constexpr double kSmallShare = 0.06;
-Demand Large(Priority priority = Priority::kHigh) { return Work(20, 256, priority); }
+SchedulingInfo Large(Priority priority = Priority::kHigh) { return Work(20, 256, priority); }
 
 TEST_F(SchedulerTest, LargeJobThatWaitsLetsSmallOnesByAndWaitsAboutTwiceAsLongAtMost) {
   for (const Priority running : {Priority::kLow, Priority::kNormal, Priority::kHigh}) {
@@ -428,7 +428,7 @@ TEST_F(SchedulerTest, JobsOfASizeThatRanOutOfMemoryFailOnceEachAndAfterTheOthers
 
 TEST_F(SchedulerTest, SuspectIsNotPassedForEverByJobsThatBringTheGroupDown) {
   Start({.max_batch = 1});
-  Demand many = Work();
+  SchedulingInfo many = Work();
   many.count = 5;
   Submit({1}, many);
   Take();

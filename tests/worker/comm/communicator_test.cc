@@ -23,19 +23,19 @@ namespace {
 using comm::Communicator;
 
 // With files where workers have the coordinator. For a process that ends without destructors.
-NoticeBoard& BoardInFolder(const std::filesystem::path& folder) {
-  auto* board = new NoticeBoard([folder](const std::string& key, const std::string& value) {
+Store& StoreInFolder(const std::filesystem::path& folder) {
+  auto* store = new Store([folder](const std::string& key, const std::string& value) {
     EXPECT_TRUE(WriteWhole(folder / absl::BytesToHexString(key), value).ok());
   });
-  std::thread([board, folder] {
+  std::thread([store, folder] {
     for (;; std::this_thread::sleep_for(std::chrono::milliseconds(5))) {
       for (const auto& file : std::filesystem::directory_iterator(folder)) {
         const std::string name = file.path().filename();
-        if (name[0] != '.') board->Deliver(absl::HexStringToBytes(name), ReadFile(file));
+        if (name[0] != '.') store->Deliver(absl::HexStringToBytes(name), ReadFile(file));
       }
     }
   }).detach();
-  return *board;
+  return *store;
 }
 
 class CommunicatorTest : public ::testing::TestWithParam<std::string> {
@@ -56,7 +56,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       device_ = device->id();
       recording_device = device->recorder() ? device.get() : nullptr;
       const auto communicator = device->Connect(
-          {&BoardInFolder(std::getenv("TESSERA_TEST_NOTICES"))})("test", std::stoi(rank), ranks);
+          {&StoreInFolder(std::getenv("TESSERA_TEST_NOTICES"))})("test", std::stoi(rank), ranks);
       body(*communicator);
       // No rank leaves while another still needs it, and none runs destructors, like a worker.
       communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1), "").cpu();
@@ -170,8 +170,8 @@ TEST_P(CommunicatorTest, TransfersReplayFromAGraph) {
   });
 }
 
-TEST(SolitaryCommunicator, ZeroesWhatItReceivesAndNothingElse) {
-  const auto alone = comm::SolitaryConnector()("test", 0, 2);
+TEST(NullCommunicator, ZeroesWhatItReceivesAndNothingElse) {
+  const auto alone = comm::NullConnector()("test", 0, 2);
   for (const int64_t first : {0, 1, 2, 4}) {
     const at::Tensor halves = at::ones({12}, at::kHalf);
     const at::Tensor floats = at::ones({2, 3});

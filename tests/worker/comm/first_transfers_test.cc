@@ -56,9 +56,9 @@ class FirstTransfers : public ::testing::Test {
   }
 
   comm::Connector in_process = comm::InProcessConnector();
-  NoticeBoard board{
-      [this](const std::string& key, const std::string& value) { board.Deliver(key, value); }};
-  comm::Rendezvous rendezvous = {.board = &board,
+  Store store{
+      [this](const std::string& key, const std::string& value) { store.Deliver(key, value); }};
+  comm::Rendezvous rendezvous = {.store = &store,
                                  .first_transfer_timeout = std::chrono::seconds(1),
                                  .give_up = [this](const std::string& reason) {
                                    std::call_once(first_, [&] { given_up_.set_value(reason); });

@@ -24,7 +24,7 @@ class MemoryReports final : public engine::Reporter {
  public:
   void OnCheck(const std::string& /*form*/) override {}
   void OnPlanDone(const engine::PlanDone& report) override { shares_.Push(report.memory_share); }
-  void OnPicture(engine::Picture /*picture*/) override {}
+  void OnImage(engine::EncodedImage /*image*/) override {}
   void OnPiece(engine::JobId /*job*/, tasks::Piece /*piece*/) override {}
   void OnFailure(const absl::Status& /*status*/) override { shares_.Push(0); }
 
@@ -58,7 +58,7 @@ Peaks PeaksOf(const MemoryCase& given) {
                                             .files = given.files,
                                             .layout = given.layout,
                                             .max_memory_bytes = given.max_memory_bytes,
-                                            .solitary = true},
+                                            .has_no_peers = true},
                                            reports)
                         .value();
   // So that a pipeline's sends pile up, and displaced bands leave their warm-up.

@@ -171,7 +171,7 @@ TEST_P(FusedGroupNorm, AnOverflowSpoilsItsOwnGroupOnly) {
   EXPECT_TRUE(at::equal(y.isnan().cpu(), spoilt));
 }
 
-TEST_P(FusedGroupNorm, ASampleDoesNotDependOnItsCompany) {
+TEST_P(FusedGroupNorm, ASampleDoesNotDependOnItsBatch) {
   const at::Tensor x = Random({3, 19, 17, 64});
   const at::Tensor shift = Random({3, 64});
   const GroupNormParameters parameters = RandomParameters(4, 64);

@@ -106,13 +106,13 @@ using FusedQkNorm = KernelTest;
 TEST_P(FusedQkNorm, TurnsQueriesAndKeysInPlaceAndLeavesTheValues) {
   for (const int64_t channels : {8, 2048, 2064}) {
     const at::Tensor angles = Random({2, 3, 1, channels / 2}).to(at::kFloat);
-    for (const at::Tensor& turns : {at::Tensor(), at::complex(angles.cos(), angles.sin())}) {
+    for (const at::Tensor& rope : {at::Tensor(), at::complex(angles.cos(), angles.sin())}) {
       const at::Tensor qkv = Random({2, 3, 1, 3 * channels}, 3);
       const at::Tensor weight = Random({2, channels});
       const at::Tensor exact = Exact(qkv).clone();
       aten.NormaliseQk(exact.narrow(-1, 0, 2 * channels), Exact(weight), 1e-5,
-                       turns.defined() ? turns.cpu() : turns);
-      fused.NormaliseQk(qkv.narrow(-1, 0, 2 * channels), weight, 1e-5, turns);
+                       rope.defined() ? rope.cpu() : rope);
+      fused.NormaliseQk(qkv.narrow(-1, 0, 2 * channels), weight, 1e-5, rope);
       EXPECT_TRUE(IsRounded(qkv, exact));
     }
   }

@@ -37,8 +37,8 @@ void CountCall(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::j
   op.redispatchBoxed(below, stack);
 }
 
-// Counts the last of a rehearsal's steps.
-class LastStep final : public engine::RehearsalObserver {
+// Counts the last of a dry run's steps.
+class LastStep final : public engine::DryRunObserver {
  public:
   explicit LastStep(int steps) : steps_(steps) {
     library_.fallback(torch::CppFunction::makeFromBoxedFunction<&CountCall>());
@@ -89,11 +89,11 @@ class LaunchCount : public ::testing::Test {
   void ExpectAtMost(int64_t most) {
     const int steps = 2 + (setup.layout.is_displaced() ? setup.layout.warmup_steps + 1 : 0);
     LastStep step(steps);
-    const auto rehearsed =
-        engine::Rehearse(setup, {.size = Extent{128, 32}, .steps = steps, .observer = &step});
-    ASSERT_TRUE(rehearsed.ok()) << rehearsed.status();
+    const auto result =
+        engine::DryRun(setup, {.size = Extent{128, 32}, .steps = steps, .observer = &step});
+    ASSERT_TRUE(result.ok()) << result.status();
     EXPECT_EQ(std::ranges::count_if(
-                  rehearsed->weights,
+                  result->weights,
                   [](const auto& weight) { return weight.first.ends_with("ff.net.2.weight"); }),
               70);
     RecordProperty("launches", std::to_string(step.launches + kAroundGraph) + ": " + step.summary);
@@ -120,7 +120,7 @@ TEST_F(LaunchCount, ADisplacedRank) {
                   .patch_mode = PatchMode::kCorrectedAsyncGn,
                   .warmup_steps = 0};
   setup.rank = 1;
-  setup.solitary = true;
+  setup.has_no_peers = true;
   ExpectAtMost(1200);
 }
 

@@ -4,7 +4,7 @@
 namespace tessera::testing {
 namespace {
 
-TEST(UpsampledConv2d, EqualsAConvolutionOfTheDoubledPicture) {
+TEST(UpsampledConv2d, EqualsAConvolutionOfTheDoubledImage) {
   at::manual_seed(0);
   const at::Tensor weight = at::randn({5, 3, 3, 3}).contiguous(at::MemoryFormat::ChannelsLast);
   for (const Extent extent : {Extent{1, 1}, {1, 6}, {7, 4}}) {

@@ -13,14 +13,14 @@ namespace {
 using ::testing::HasSubstr;
 
 std::string ErrorOpening(const std::filesystem::path& folder) {
-  return ModelErrorOf([&] { tasks::ImageTask::Describe(models::OpenImageModel({folder})); });
+  return ModelErrorOf([&] { tasks::ImageTask::Describe(models::OpenDiffusionModel({folder})); });
 }
 
-TEST(ImageModel, UnetAtSdxlsSizeHasItsParameterCount) {
+TEST(DiffusionModel, UnetAtSdxlsSizeHasItsParameterCount) {
   EXPECT_EQ(SdxlSizedUnet().parameters(), 2'567'463'684);
 }
 
-TEST(ImageModel, OtherUnetsAtTheirPublishedSizesHaveTheirParameterCounts) {
+TEST(DiffusionModel, OtherUnetsAtTheirPublishedSizesHaveTheirParameterCounts) {
   const auto parameters = [](const std::string& json, int64_t context_tokens) {
     nn::Network unet =
         models::DescribeUnet(weights::Config::Parse("config.json", json), context_tokens);
@@ -44,29 +44,29 @@ TEST(ImageModel, OtherUnetsAtTheirPublishedSizesHaveTheirParameterCounts) {
             113'673'219);
 }
 
-TEST(ImageModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
+TEST(DiffusionModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   std::filesystem::remove(folder / "tessera.json");
   const tasks::ImageSettings defaults =
-      tasks::ImageTask::Describe(models::OpenImageModel({folder})).defaults;
+      tasks::ImageTask::Describe(models::OpenDiffusionModel({folder})).defaults;
   EXPECT_EQ(defaults.width, 256);
   EXPECT_EQ(defaults.steps, 50);
   EXPECT_EQ(defaults.guidance, 5);
 }
 
-TEST(ImageModel, OnlyTurboGetsTurbosDefaults) {
+TEST(DiffusionModel, OnlyTurboGetsTurbosDefaults) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   std::filesystem::remove(folder / "tessera.json");
   ReplaceInFile(folder / "scheduler/scheduler_config.json", "EulerDiscrete",
                 "EulerAncestralDiscrete");
-  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 50);
+  EXPECT_EQ(models::OpenDiffusionModel({folder}).defaults.steps, 50);
   ReplaceInFile(folder / "unet/config.json", R"(sample_size": 32)", R"(sample_size": 64)");
-  EXPECT_EQ(models::OpenImageModel({folder}).defaults.steps, 4);
+  EXPECT_EQ(models::OpenDiffusionModel({folder}).defaults.steps, 4);
 }
 
-TEST(ImageModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
+TEST(DiffusionModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
   const auto describe = [](const char* key, const char* value) {
     const auto config = weights::Config::Read(kPostcard / "unet/config.json")
                             .With("_class_name", "null")
@@ -82,13 +82,13 @@ TEST(ImageModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
               HasSubstr("another family"));
 }
 
-TEST(ImageModel, NamesAFolderThatIsNoModel) {
+TEST(DiffusionModel, NamesAFolderThatIsNoModel) {
   const ScratchFolder scratch;
   EXPECT_THAT(ErrorOpening(scratch / "none"), HasSubstr("none: there is no such model folder"));
   EXPECT_THAT(ErrorOpening(kPostcard / "unet"), HasSubstr("unet: is not a diffusers folder"));
 }
 
-TEST(ImageModel, RefusesAConfigurationByFileKeyAndValue) {
+TEST(DiffusionModel, RefusesAConfigurationByFileKeyAndValue) {
   struct Edit {
     const char *file, *from, *to, *message;
   };
@@ -117,7 +117,7 @@ TEST(ImageModel, RefusesAConfigurationByFileKeyAndValue) {
   }
 }
 
-TEST(ImageModel, NamesAWeightThatTheConfigurationCallsFor) {
+TEST(DiffusionModel, NamesAWeightThatTheConfigurationCallsFor) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   ReplaceInFile(folder / "text_encoder_2/config.json", R"(layers": 3)", R"(layers": 4)");

@@ -42,16 +42,16 @@ struct Draw {
     } while (!layout.Validate().ok() || layout.mesh.size() > 12);
     if (seed % 3 == 0) layout.tensor_scope = TensorScope::kFeedForward;
     replays = from(0, 1) == 0;
-    for (int row = from(1, 4); row > 0; --row) lanes.push_back(from(0, 1));
+    for (int row = from(1, 4); row > 0; --row) cfg_branches.push_back(from(0, 1));
     at::manual_seed(seed);
-    inputs = at::randn({kSteps, std::ssize(lanes), from(1, 19), from(1, 13), 4});
+    inputs = at::randn({kSteps, std::ssize(cfg_branches), from(1, 19), from(1, 13), 4});
     name = absl::StrFormat("seed %d: %s, %s, lanes %s", seed, layout.mesh.ToString(),
-                           Spell(layout.patch_mode, kPatchModes), absl::StrJoin(lanes, ""));
+                           Spell(layout.patch_mode, kPatchModes), absl::StrJoin(cfg_branches, ""));
   }
 
   Layout layout;
   bool replays;
-  std::vector<int> lanes;
+  std::vector<int> cfg_branches;
   at::Tensor inputs;  // For each step.
   std::string name;
 };
@@ -65,13 +65,13 @@ struct Outcome {
 Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays, bool steered = false) {
   const int ranks = layout.mesh.size();
   const comm::Connector connect = comm::InProcessConnector();
-  std::vector<int> order(draw.lanes.size());
+  std::vector<int> order(draw.cfg_branches.size());
   std::iota(order.begin(), order.end(), 0);
   std::vector<at::Tensor> predictions(ranks);
   std::vector<int64_t> weight_bytes(ranks);
   std::vector<std::atomic<int64_t>> step_bytes(kSteps);
   RunOnThreads(ranks, [&](int index) {
-    TestRank rank(layout, index, InLaunchOrder(connect), draw.lanes, replays, steered);
+    TestRank rank(layout, index, InLaunchOrder(connect), draw.cfg_branches, replays, steered);
     weight_bytes[index] = rank.weight_bytes();
     nn::Tensors steps;
     for (int step = 0; step < kSteps; ++step) {
@@ -98,10 +98,10 @@ void ExpectPredictedCosts(const Draw& draw, const Outcome& outcome) {
               4 * planner::DenoiserParameters(network, layout, stages, layout.mesh.Locate(rank)))
         << draw.name;
   }
-  const int64_t second_lane = std::reduce(draw.lanes.begin(), draw.lanes.end());
+  const int64_t second_branch = std::reduce(draw.cfg_branches.begin(), draw.cfg_branches.end());
   for (int step = 0; step < kSteps; ++step) {
     const planner::StepLoad load = {{draw.inputs.size(2), draw.inputs.size(3)},
-                                    {std::ssize(draw.lanes) - second_lane, second_lane},
+                                    {std::ssize(draw.cfg_branches) - second_branch, second_branch},
                                     step,
                                     4};
     EXPECT_EQ(outcome.step_bytes[step],
@@ -144,7 +144,7 @@ TEST(RandomLayouts, TakeLorasAndControlNetsAndReplayThem) {
   }
 }
 
-TEST(CachedSteps, DependOnNeitherCompanyNorReplay) {
+TEST(CachedSteps, DependOnNeitherBatchNorReplay) {
   at::manual_seed(0);
   const at::Tensor inputs = at::randn({kSteps, 2, 9, 7, 4});
   const auto run = [&](int interval, bool shares_batches) {

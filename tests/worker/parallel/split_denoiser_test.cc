@@ -57,7 +57,7 @@ TEST(SplitDenoiser, DisplacedBandsAreExactUntilTheInputMoves) {
       const at::Tensor input = Golden("unet.input");
       const at::Tensor expected = Golden("unet.conv_out");
       EXPECT_TRUE(IsClose(rank.Start(input)(), expected));
-      // Each row finds its own stale values, whatever its place and company.
+      // Each row finds its own stale values, whatever its place and batch.
       EXPECT_TRUE(IsClose(rank.Start(input, {1, 0})(), expected.flip(0)));
       EXPECT_TRUE(IsClose(rank.Start(input, {0})()[0], expected[0]));
       EXPECT_TRUE(IsClose(rank.Start(input)(), expected));
@@ -128,7 +128,7 @@ TEST(SplitDenoiser, QuantisationErrorDoesNotPileUp) {
   });
 }
 
-TEST(SplitDenoiser, NaivePatchesAreSeparatePicturesCutInTurn) {
+TEST(SplitDenoiser, NaivePatchesAreSeparateImagesCutInTurn) {
   Layout layout = TwoBands(PatchMode::kNaive, /*warmup_steps=*/0);
   layout.split_scheme = SplitScheme::kAlternate;
   const comm::Connector connect = comm::InProcessConnector();
@@ -144,7 +144,7 @@ TEST(SplitDenoiser, NaivePatchesAreSeparatePicturesCutInTurn) {
   });
 }
 
-TEST(SplitDecoder, BandsGiveDiffusersPictureToEachRankInTurn) {
+TEST(SplitDecoder, BandsGiveDiffusersImageToEachRankInTurn) {
   const comm::Connector connect = comm::InProcessConnector();
   const Mesh mesh = {.patch = 3};  // The latents have two rows, so one rank has no band.
   RunOnThreads(3, [&](int index) {
@@ -152,10 +152,10 @@ TEST(SplitDecoder, BandsGiveDiffusersPictureToEachRankInTurn) {
     parallel::SplitDecoder decoder(Postcard().autoencoder.decoder,
                                    {Postcard().WeightsOf("vae"), at::kFloat}, links);
     for (int turn = 0; turn < 3; ++turn) {
-      at::Tensor picture;
-      decoder.Decode(Golden("vae.input"), [&](const at::Tensor& frames) { picture = frames; });
-      ASSERT_EQ(picture.defined(), turn == index);
-      EXPECT_TRUE(turn != index || IsClose(picture, Golden("vae.decoder.conv_out")));
+      at::Tensor image;
+      decoder.Decode(Golden("vae.input"), [&](const at::Tensor& frames) { image = frames; });
+      ASSERT_EQ(image.defined(), turn == index);
+      EXPECT_TRUE(turn != index || IsClose(image, Golden("vae.decoder.conv_out")));
     }
   });
 }

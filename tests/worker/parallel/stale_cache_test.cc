@@ -92,7 +92,7 @@ TEST(StaleCache, ARankWithoutABandEvictsAsTheOthersDo) {
     TestRank rank(Displaced(3), index, connect, {0}, /*replays=*/true);
     rank.device().scratch_bytes = 100'000'000;
     rank.set_graph_budget(350'000'000);
-    // Only the pictures of 16 rows have three bands.
+    // Only the images of 16 rows have three bands.
     for (const int64_t height : {16, 2, 3, 16, 1, 2, 3, 16}) {
       const int before = rank.device().recordings;
       rank.Start(at::zeros({1, height, 4, 4}), {0})();

@@ -40,7 +40,7 @@ std::shared_ptr<nn::Adapter> RandomAdapter() {
 }  // namespace
 
 TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connect,
-                   const std::vector<int>& lanes, bool replays, bool steered)
+                   const std::vector<int>& cfg_branches, bool replays, bool steered)
     : pieces_(layout.micro_batch_count()),
       links_(layout.mesh, layout.mesh.Locate(rank), connect, nullptr),
       graphs_(device_, [this] { return graph_budget_; }),
@@ -53,13 +53,13 @@ TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connec
               .replay_transfers = true,
               .controls = {steered ? size_t{1} : 0,
                            {"random", &RandomControlNet(), weights::Checkpoint::Random()}}}),
-      rows_(lanes.size()) {
+      rows_(cfg_branches.size()) {
   const std::shared_ptr<nn::Adapter> adapter = steered ? RandomAdapter() : nullptr;
-  for (int i = 0; i < std::ssize(lanes); ++i) {
+  for (int i = 0; i < std::ssize(cfg_branches); ++i) {
     const auto own = [i](const char* golden) { return Golden(golden).narrow(0, i % 2, 1); };
-    rows_[i].lane = lanes[i];
+    rows_[i].cfg_branch = cfg_branches[i];
     rows_[i].adapter = adapter;
-    if (steered) rows_[i].guides = {{.network = "random", .scale = at::full({1}, 0.1 * (i + 1))}};
+    if (steered) rows_[i].controls = {{.network = "random", .scale = at::full({1}, 0.1 * (i + 1))}};
     rows_[i].timestep = own("timesteps");
     split_.denoiser().Admit(rows_[i], [&] {
       return nn::Conditioning{own("context"), own("vector")};
@@ -72,7 +72,8 @@ parallel::Prediction TestRank::Start(const at::Tensor& input, const std::vector<
   std::vector<parallel::Row*> batch;
   for (const int i : order) {
     rows_[i].input = input.narrow(0, i, 1).contiguous();
-    for (parallel::Guide& guide : rows_[i].guides) guide.hint = rows_[i].input.repeat({1, 1, 1, 8});
+    for (parallel::ControlInput& control : rows_[i].controls)
+      control.hint = rows_[i].input.repeat({1, 1, 1, 8});
     batch.push_back(&rows_[i]);
   }
   parallel::Prediction prediction =

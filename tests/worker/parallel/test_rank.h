@@ -17,7 +17,8 @@ class TestRank {
   // With `replays`, steps go through a graph cache whose graphs run the computation again.
   // `steered` rows have a LoRA and a ControlNet, both random.
   TestRank(const Layout& layout, int rank, const comm::Connector& connect,
-           const std::vector<int>& lanes = {0, 1}, bool replays = false, bool steered = false);
+           const std::vector<int>& cfg_branches = {0, 1}, bool replays = false,
+           bool steered = false);
 
   // `order` lists the rows of the batch; `input` has all the rows, in their own order.
   parallel::Prediction Start(const at::Tensor& input, const std::vector<int>& order = {0, 1});

@@ -20,15 +20,16 @@ using ::testing::HasSubstr;
 // diffusers works out each step's coefficients in fp32, and a run has up to 1000 steps.
 constexpr double kSamplerTolerance = 1e-4;
 
-tasks::SamplerMenu MenuOf(const std::string& class_name, const std::string& more_keys = "") {
-  return tasks::SamplerMenu(weights::Config::Parse(
+tasks::SamplerRegistry RegistryOf(const std::string& class_name,
+                                  const std::string& more_keys = "") {
+  return tasks::SamplerRegistry(weights::Config::Parse(
       "scheduler.json", absl::StrCat(R"({"_class_name": ")", class_name, R"(Scheduler")",
                                      more_keys.empty() ? "" : ", ", more_keys, "}")));
 }
 
-std::string SamplerRefusal(const tasks::SamplerMenu& menu, const std::string& name, int steps,
-                           double strength = 1) {
-  const absl::Status status = menu.Make(name, steps, strength).status();
+std::string SamplerRefusal(const tasks::SamplerRegistry& registry, const std::string& name,
+                           int steps, double strength = 1) {
+  const absl::Status status = registry.Make(name, steps, strength).status();
   EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument);
   return std::string(status.message());
 }
@@ -64,12 +65,12 @@ void ExpectSamplerOutcome(tasks::Sampler& sampler, int steps, double strength,
   EXPECT_TRUE(IsClose(latents, expected.slice(0, 3), kSamplerTolerance));
 }
 
-void ExpectRefusalWithAdviceThatWorks(const tasks::SamplerMenu& menu, const std::string& name,
-                                      int steps, double strength) {
+void ExpectRefusalWithAdviceThatWorks(const tasks::SamplerRegistry& registry,
+                                      const std::string& name, int steps, double strength) {
   static const std::regex kAdvice(R"(\(try (\d+) step)");
-  const std::string message = SamplerRefusal(menu, name, steps, strength);
+  const std::string message = SamplerRefusal(registry, name, steps, strength);
   if (std::smatch advice; std::regex_search(message, advice, kAdvice)) {
-    EXPECT_TRUE(menu.Make(name, std::stoi(advice[1]), strength).ok()) << message;
+    EXPECT_TRUE(registry.Make(name, std::stoi(advice[1]), strength).ok()) << message;
   }
 }
 
@@ -83,7 +84,7 @@ TEST(Samplers, FollowDiffusersAndRefuseWhatItCannotRun) {
   const std::vector<weights::Config> cases = plan.Children("cases");
   ASSERT_FALSE(cases.empty());
   for (int index = 0; index < std::ssize(cases); ++index) {
-    const tasks::SamplerMenu menu(cases[index].Child("config"));
+    const tasks::SamplerRegistry registry(cases[index].Child("config"));
     const auto all_steps = cases[index].Get<std::vector<int64_t>>("steps");
     const auto strengths = cases[index].Get<std::vector<double>>("strengths");
     for (int kind = 0; kind < std::ssize(names); ++kind) {
@@ -93,8 +94,8 @@ TEST(Samplers, FollowDiffusersAndRefuseWhatItCannotRun) {
                                   " steps, strength ", strengths[run]));
         const at::Tensor expected = goldens.at(absl::StrCat(index))[kind][run];
         if (expected.isnan().all().item<bool>()) {
-          ExpectRefusalWithAdviceThatWorks(menu, names[kind], steps, strengths[run]);
-        } else if (const auto sampler = menu.Make(names[kind], steps, strengths[run]);
+          ExpectRefusalWithAdviceThatWorks(registry, names[kind], steps, strengths[run]);
+        } else if (const auto sampler = registry.Make(names[kind], steps, strengths[run]);
                    sampler.ok()) {
           ExpectSamplerOutcome(**sampler, steps, strengths[run], expected);
         } else {
@@ -109,10 +110,10 @@ TEST(Samplers, EstimateTheCleanLatentsFromAPerfectPrediction) {
   const at::Tensor clean = at::linspace(-0.9, 0.9, 6).view({1, 2, 3});
   const at::Tensor noise = at::linspace(2, -1, 6).view({1, 2, 3});
   for (const std::string kind : {"epsilon", "v_prediction", "sample"}) {
-    const tasks::SamplerMenu menu =
-        MenuOf("DDIM", absl::StrCat(R"("prediction_type": ")", kind, "\""));
-    for (const std::string& name : menu.names()) {
-      const auto sampler = *menu.Make(name, 10, 0.5);
+    const tasks::SamplerRegistry registry =
+        RegistryOf("DDIM", absl::StrCat(R"("prediction_type": ")", kind, "\""));
+    for (const std::string& name : registry.names()) {
+      const auto sampler = *registry.Make(name, 10, 0.5);
       for (int step = 0; step < std::ssize(sampler->timesteps()); ++step) {
         const at::Tensor velocity =
             sampler->DenoiserInput(sampler->AddNoise(noise, -clean, step), step);
@@ -129,10 +130,10 @@ TEST(Samplers, EstimateTheCleanLatentsFromAPerfectPrediction) {
 
 // A tensor on the meta device has no values, so reading one would throw.
 TEST(Samplers, NeverReadATensorOnTheHost) {
-  const tasks::SamplerMenu menu = MenuOf("DDPM");
+  const tasks::SamplerRegistry registry = RegistryOf("DDPM");
   const tasks::NoiseSource draw = [] { return at::empty({2, 3}, at::kMeta); };
-  for (const std::string& name : menu.names()) {
-    const auto sampler = *menu.Make(name, 6);
+  for (const std::string& name : registry.names()) {
+    const auto sampler = *registry.Make(name, 6);
     at::Tensor latents = sampler->AddNoise(draw(), sampler->InitialLatents(draw()), 0);
     for (int step = 0; step < std::ssize(sampler->timesteps()); ++step) {
       latents = sampler->Advance(latents, sampler->DenoiserInput(latents, step), step, draw);
@@ -141,21 +142,21 @@ TEST(Samplers, NeverReadATensorOnTheHost) {
   }
 }
 
-TEST(SamplerMenu, TakesItsDefaultFromTheModel) {
-  EXPECT_THAT(MenuOf("PNDM").names(),
+TEST(SamplerRegistry, TakesItsDefaultFromTheModel) {
+  EXPECT_THAT(RegistryOf("PNDM").names(),
               ElementsAre("ddpm", "ddim", "pndm", "euler", "euler-ancestral", "dpmpp-2m",
                           "dpmpp-2m-karras", "unipc", "lcm"));
-  EXPECT_EQ(MenuOf("PNDM").default_name(), "pndm");
-  EXPECT_EQ(MenuOf("DPMSolverMultistep").default_name(), "dpmpp-2m");
+  EXPECT_EQ(RegistryOf("PNDM").default_name(), "pndm");
+  EXPECT_EQ(RegistryOf("DPMSolverMultistep").default_name(), "dpmpp-2m");
   const std::string karras = R"("use_karras_sigmas": true)";
-  EXPECT_EQ(MenuOf("DPMSolverMultistep", karras).default_name(), "dpmpp-2m-karras");
-  EXPECT_EQ(MenuOf("EulerDiscrete", karras).default_name(), "euler");
-  EXPECT_EQ(MenuOf("LCM", R"("num_train_timesteps": 500)").training_steps(), 500);
-  EXPECT_THAT(ModelErrorOf([] { MenuOf("LMSDiscrete"); }),
+  EXPECT_EQ(RegistryOf("DPMSolverMultistep", karras).default_name(), "dpmpp-2m-karras");
+  EXPECT_EQ(RegistryOf("EulerDiscrete", karras).default_name(), "euler");
+  EXPECT_EQ(RegistryOf("LCM", R"("num_train_timesteps": 500)").training_steps(), 500);
+  EXPECT_THAT(ModelErrorOf([] { RegistryOf("LMSDiscrete"); }),
               HasSubstr(R"("LMSDiscreteScheduler" is not implemented (only DDPMScheduler, DDIM)"));
 }
 
-TEST(SamplerMenu, RefusesAValueOfItsDefaultByName) {
+TEST(SamplerRegistry, RefusesAValueOfItsDefaultByName) {
   for (const auto& [class_name, key, value] : {
            std::tuple("DDIM", "beta_end", "1"),
            {"DDIM", "beta_schedule", R"("sigmoid")"},
@@ -185,46 +186,48 @@ TEST(SamplerMenu, RefusesAValueOfItsDefaultByName) {
        }) {
     const std::string name = class_name;
     const std::string entry = absl::StrCat("\"", key, "\": ", value);
-    EXPECT_THAT(ModelErrorOf([&] { MenuOf(name, entry); }),
+    EXPECT_THAT(ModelErrorOf([&] { RegistryOf(name, entry); }),
                 HasSubstr(absl::StrCat("scheduler.json: ", key, " = ", value)));
   }
-  EXPECT_THAT(ModelErrorOf([] { MenuOf("DDIM", R"("beta_end": 0.9)"); }),
+  EXPECT_THAT(ModelErrorOf([] { RegistryOf("DDIM", R"("beta_end": 0.9)"); }),
               HasSubstr("too large for fp32"));
 }
 
-TEST(SamplerMenu, LeavesOutOnlyTheSamplersThatReadAnUnimplementedValue) {
-  EXPECT_THAT(MenuOf("PNDM", R"("thresholding": true)").names(),
+TEST(SamplerRegistry, LeavesOutOnlyTheSamplersThatReadAnUnimplementedValue) {
+  EXPECT_THAT(RegistryOf("PNDM", R"("thresholding": true)").names(),
               ElementsAre("pndm", "euler", "euler-ancestral"));
-  const tasks::SamplerMenu menu = MenuOf("DDIM", R"("use_exponential_sigmas": true)");
-  EXPECT_EQ(SamplerRefusal(menu, "euler", 20),
+  const tasks::SamplerRegistry registry = RegistryOf("DDIM", R"("use_exponential_sigmas": true)");
+  EXPECT_EQ(SamplerRefusal(registry, "euler", 20),
             R"(scheduler "euler": must be one of ddpm, ddim, pndm, euler-ancestral, lcm )"
             "(the model's use_exponential_sigmas = true is not implemented (only false))");
-  EXPECT_EQ(SamplerRefusal(menu, "heun", 20),
+  EXPECT_EQ(SamplerRefusal(registry, "heun", 20),
             R"(scheduler "heun": must be one of ddpm, ddim, pndm, euler-ancestral, lcm)");
 }
 
-TEST(SamplerMenu, NamesTheNearestRunThatWorks) {
-  const tasks::SamplerMenu menu = MenuOf("DDIM", R"("steps_offset": 1)");
+TEST(SamplerRegistry, NamesTheNearestRunThatWorks) {
+  const tasks::SamplerRegistry registry = RegistryOf("DDIM", R"("steps_offset": 1)");
   EXPECT_EQ(
-      SamplerRefusal(menu, "ddim", 1000),
+      SamplerRefusal(registry, "ddim", 1000),
       "steps 1000: ddim would visit timestep 1000, and the model has 0 to 999 (try 999 steps)");
-  EXPECT_EQ(SamplerRefusal(menu, "lcm", 60), "steps 60: lcm takes at most 50 steps (try 50 steps)");
-  EXPECT_EQ(SamplerRefusal(menu, "pndm", 2),
+  EXPECT_EQ(SamplerRefusal(registry, "lcm", 60),
+            "steps 60: lcm takes at most 50 steps (try 50 steps)");
+  EXPECT_EQ(SamplerRefusal(registry, "pndm", 2),
             "steps 2: pndm takes at least 4 steps without skip_prk_steps (try 4 steps)");
   EXPECT_EQ(
-      SamplerRefusal(menu, "dpmpp-2m", 1000),
+      SamplerRefusal(registry, "dpmpp-2m", 1000),
       "steps 1000: dpmpp-2m would visit the noise level of timestep 500 twice (try 999 steps)");
-  EXPECT_EQ(SamplerRefusal(menu, "euler", 0), "steps 0: euler takes at least 1 step (try 1 step)");
-  EXPECT_THAT(SamplerRefusal(menu, "euler", std::numeric_limits<int>::max()),
+  EXPECT_EQ(SamplerRefusal(registry, "euler", 0),
+            "steps 0: euler takes at least 1 step (try 1 step)");
+  EXPECT_THAT(SamplerRefusal(registry, "euler", std::numeric_limits<int>::max()),
               HasSubstr("the model's 1000 timesteps (try 1000 steps)"));
-  EXPECT_EQ(SamplerRefusal(menu, "euler", 3, 0.1),
+  EXPECT_EQ(SamplerRefusal(registry, "euler", 3, 0.1),
             "steps 3 at strength 0.1: euler needs steps times strength to be at least 1 "
             "(try 10 steps or strength 0.334)");
-  EXPECT_EQ(SamplerRefusal(menu, "euler", 20, 0),
+  EXPECT_EQ(SamplerRefusal(registry, "euler", 20, 0),
             "strength 0: must be above 0 and at most 1 (try 0.05)");
-  EXPECT_EQ(SamplerRefusal(menu, "euler", 20, NAN),
+  EXPECT_EQ(SamplerRefusal(registry, "euler", 20, NAN),
             "strength nan: must be above 0 and at most 1 (try 1)");
-  EXPECT_THAT(SamplerRefusal(MenuOf("DDIM", R"("rescale_betas_zero_snr": true)"), "lcm", 4),
+  EXPECT_THAT(SamplerRefusal(RegistryOf("DDIM", R"("rescale_betas_zero_snr": true)"), "lcm", 4),
               HasSubstr("leaves epsilon prediction no signal (try another scheduler)"));
 }
 

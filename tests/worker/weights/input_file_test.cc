@@ -118,7 +118,7 @@ TEST(FileLog, CoversEveryFileThatDecidesTheResult) {
   fs::copy(model / "vae/diffusion_pytorch_model.safetensors", vae);
   const auto digests = [&] {
     weights::FileLog log;
-    models::OpenImageModel({.model = "org/name", .vae = vae});
+    models::OpenDiffusionModel({.model = "org/name", .vae = vae});
     std::vector<uint64_t> all;
     for (const auto& file : log.files()) all.push_back(file->Digest());
     return all;

@@ -251,7 +251,7 @@ struct Statistics {
   float variance;
 };
 
-// Of the whole picture. A whole warp must call it, and one for each group `renews` the table.
+// Of the whole image. A whole warp must call it, and one for each group `renews` the table.
 __device__ Statistics StatisticsOf(int sample, int group, const GroupInput& input,
                                    const Tiling& tiling, const MomentTable& table, Sums* chunk_sums,
                                    bool renews) {

@@ -110,7 +110,7 @@ struct QkNormArguments {
   void* x;  // [rows, sections, channels]. All pointers are aligned to 16 bytes.
   int64_t row_stride;
   const void* weight;  // [sections, channels]
-  const float* turns;  // [rows, channels / 2, 2]: cosines and sines. Or null.
+  const float* rope;   // [rows, channels / 2, 2]: cosines and sines. Or null.
 };
 void NormaliseQk(const QkNormArguments& arguments, Stream stream);
 

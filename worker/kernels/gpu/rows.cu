@@ -87,7 +87,7 @@ __global__ void __launch_bounds__(kRowThreads) RowNormKernel(RowNormArguments ar
 // A warp takes one section of a row.
 template <typename P>
 __global__ void __launch_bounds__(kRowThreads) QkNormKernel(QkNormArguments arguments) {
-  using Turns = Pack<float, 4>;
+  using Rope = Pack<float, 4>;
   AwaitEarlierKernels();
   if (RowOfWarp() >= arguments.rows * arguments.sections) return;
   const int64_t row = RowOfWarp() / arguments.sections;
@@ -103,16 +103,16 @@ __global__ void __launch_bounds__(kRowThreads) QkNormKernel(QkNormArguments argu
     P y;
 #pragma unroll
     for (int quad = 0; quad < P::kSize; quad += 4) {
-      const Turns turns =
-          arguments.turns == nullptr
-              ? Turns{{1, 0, 1, 0}}
-              : Load<Turns>(arguments.turns, ((row * columns + column) * P::kSize + quad) / 4);
+      const Rope rope =
+          arguments.rope == nullptr
+              ? Rope{{1, 0, 1, 0}}
+              : Load<Rope>(arguments.rope, ((row * columns + column) * P::kSize + quad) / 4);
 #pragma unroll
       for (int i = 0; i < 4; i += 2) {
         const float real = x[quad + i] * scale * weight[quad + i];
         const float imaginary = x[quad + i + 1] * scale * weight[quad + i + 1];
-        y.Set(quad + i, real * turns[i] - imaginary * turns[i + 1]);
-        y.Set(quad + i + 1, real * turns[i + 1] + imaginary * turns[i]);
+        y.Set(quad + i, real * rope[i] - imaginary * rope[i + 1]);
+        y.Set(quad + i + 1, real * rope[i + 1] + imaginary * rope[i]);
       }
     }
     Store(y, arguments.x, first + column);

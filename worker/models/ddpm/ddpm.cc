@@ -32,17 +32,17 @@ class NoTextEncoder final : public PromptEncoder {
 
 }  // namespace
 
-ImageModel OpenDdpm(const weights::ModelSource& source) {
+DiffusionModel OpenDdpm(const weights::ModelSource& source) {
   const Config unet = source.ReadConfig("unet");
   unet.RequireIfPresent({{"in_channels", "3"}, {"out_channels", "3"}});
-  ImageModel model = {
+  DiffusionModel model = {
       .scheduler = source.ReadConfig("scheduler"),
       .denoiser = DescribeUnet(unet, /*context_tokens=*/0),
       .load_prompt_encoder =
           [](const at::TensorOptions& options) { return std::make_unique<NoTextEncoder>(options); },
       .defaults = {.size = Extent::Square(unet.Size("sample_size", 0)), .steps = 1000},
       .parts = {{"unet", {source.OpenWeights("unet")}}}};
-  // This UNet doubles a picture on the way up, and so must halve it evenly on the way down.
+  // This UNet doubles an image on the way up, and so must halve it evenly on the way down.
   model.size_multiple = int64_t{1} << model.denoiser.deepest_level();
   nn::Network& decoder = model.autoencoder.decoder;
   decoder.input = {kRgbChannels};

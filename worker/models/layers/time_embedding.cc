@@ -50,7 +50,7 @@ class UnetTimeEmbedder final : public nn::TimeEmbedder {
     }
   }
 
-  at::Tensor Remember(const at::Tensor& vector, Step& step) const override {
+  at::Tensor Precompute(const at::Tensor& vector, Step& step) const override {
     if (!added_) return vector.narrow(1, 0, 0).to(dtype_);
     const at::Tensor pooled_text = vector.slice(1, 0, -kSizeConditions);
     const at::Tensor sizes = size_waves_(vector.slice(1, -kSizeConditions)).flatten(1);

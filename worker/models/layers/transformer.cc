@@ -38,8 +38,8 @@ class TransformerBlock final : public nn::Segment {
         feed_forward_(factory, weights.Scope("ff"),
                       {spec.width(), 4 * spec.width(), nn::Activation::kGeglu}) {}
 
-  at::Tensor Remember(const at::Tensor& context, Step& step) const override {
-    return cross_attention_.Remember(context, step);
+  at::Tensor Precompute(const at::Tensor& context, Step& step) const override {
+    return cross_attention_.Precompute(context, step);
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
@@ -84,7 +84,7 @@ at::Tensor SelfAttention::Forward(const nn::Activations& x, Step& step,
                                   const nn::Epilogue& epilogue) const {
   const at::Tensor qkv = qkv_->Forward(x, step);
   const int64_t width = qkv.size(-1) / 3;
-  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.turns = step.turns});
+  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.rope = step.rope});
   const at::Tensor mixed =
       attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
   return out_->Forward(mixed, step, epilogue);
@@ -115,7 +115,7 @@ CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weigh
       {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
 }
 
-at::Tensor CrossAttention::Remember(const at::Tensor& context, Step& step) const {
+at::Tensor CrossAttention::Precompute(const at::Tensor& context, Step& step) const {
   const at::Tensor key_value = key_value_->Forward(context, step);
   if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
   return key_value.flatten(1);

@@ -48,7 +48,7 @@ class CrossAttention {
   };
 
   CrossAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Remember(const at::Tensor& context, Step& step) const;
+  at::Tensor Precompute(const at::Tensor& context, Step& step) const;
   at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
   nn::Precision InputPrecision(const Step& step) const { return query_->InputPrecision(step); }
 

@@ -55,7 +55,7 @@ class LtxEmbedder final : public nn::TimeEmbedder {
   }
 
   // Bit for bit, whatever the dtype of the memory.
-  at::Tensor Remember(const at::Tensor& vector, Step& /*step*/) const override {
+  at::Tensor Precompute(const at::Tensor& vector, Step& /*step*/) const override {
     return vector.view(dtype_);
   }
 
@@ -63,7 +63,7 @@ class LtxEmbedder final : public nn::TimeEmbedder {
                      Step& step) const override {
     const at::Tensor vector = memory.clone(at::MemoryFormat::Contiguous).view(at::kFloat);
     const std::vector<at::Tensor> fields = vector.split(1, 1);
-    step.turns = Turns(fields, step);
+    step.rope = Rope(fields, step);
     const at::Tensor is_padding =
         at::arange(kLtxTextTokens, vector.options()) >= fields[kTextTokens];
     step.context_bias = is_padding.to(dtype_) * -10000;
@@ -75,7 +75,7 @@ class LtxEmbedder final : public nn::TimeEmbedder {
   static constexpr int64_t kWaveChannels = 256;
 
   // The angles reach thousands, so every operation is in diffusers' order, to round as it does.
-  at::Tensor Turns(const std::vector<at::Tensor>& fields, const Step& step) const {
+  at::Tensor Rope(const std::vector<at::Tensor>& fields, const Step& step) const {
     constexpr int64_t kBaseSeconds = 20;
     constexpr int64_t kBasePixels = 2048;
     const at::Tensor token =
@@ -135,8 +135,8 @@ class LtxBlock final : public nn::Segment {
                       {spec.width(), 4 * spec.width(), nn::Activation::kTanhGelu}),
         epsilon_(spec.epsilon) {}
 
-  at::Tensor Remember(const at::Tensor& context, Step& step) const override {
-    return cross_attention_.Remember(context, step);
+  at::Tensor Precompute(const at::Tensor& context, Step& step) const override {
+    return cross_attention_.Precompute(context, step);
   }
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
@@ -221,9 +221,8 @@ nn::Network DescribeLtxTransformer(const Config& config) {
   return network;
 }
 
-at::Tensor LtxVector(Extent picture, const ValueShape& latent, int frame_rate,
-                     int64_t text_tokens) {
-  const Extent frame = picture.AtLevel(latent.level);
+at::Tensor LtxVector(Extent image, const ValueShape& latent, int frame_rate, int64_t text_tokens) {
+  const Extent frame = image.AtLevel(latent.level);
   std::vector<double> fields(kLtxFields);
   fields[kRows] = static_cast<double>(frame.height);
   fields[kColumns] = static_cast<double>(frame.width);

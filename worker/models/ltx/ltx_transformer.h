@@ -15,6 +15,6 @@ nn::Network DescribeLtxTransformer(const weights::Config& config);
 
 // Its Conditioning::vector, on the CPU: where each token lies in space and time, and how many of
 // the text's tokens are not padding. `picture` is in pixels, and `latent` gives a token's size.
-at::Tensor LtxVector(Extent picture, const ValueShape& latent, int frame_rate, int64_t text_tokens);
+at::Tensor LtxVector(Extent image, const ValueShape& latent, int frame_rate, int64_t text_tokens);
 
 }  // namespace tessera::models

@@ -11,19 +11,19 @@
 namespace tessera::models {
 namespace {
 
-constexpr int kLtxBlocks = 4;   // All but the first double a clip's height, width and length.
+constexpr int kLtxBlocks = 4;   // All but the first double a video's height, width and length.
 constexpr int kPatchLevel = 2;  // The last convolution makes a square of pixels at each place.
 
 at::Tensor NormAndSilu(const at::Tensor& x) {
   return kernels::Activate(kernels::RmsNorm(x, /*epsilon=*/1e-8), nn::Activation::kSilu);
 }
 
-// A 3x3x3 convolution that repeats a clip's first and last frame, as a flat one over each three
-// frames side by side. A frame comes out once the next has gone in, or the clip ends.
-class ClipConv {
+// A 3x3x3 convolution that repeats a video's first and last frame, as a flat one over each three
+// frames side by side. A frame comes out once the next has gone in, or the video ends.
+class VideoConv {
  public:
-  ClipConv(const LayerFactory& factory, const Weights& weights, int64_t in, int64_t out,
-           Role role = Role::kPlain)
+  VideoConv(const LayerFactory& factory, const Weights& weights, int64_t in, int64_t out,
+            Role role = Role::kPlain)
       : conv_(factory.MakeConv(weights.Scope("conv"),
                                {.in = kDepth * in, .out = out, .role = role, .depth = kDepth})),
         out_(out) {}
@@ -61,9 +61,9 @@ struct Widths {
 };
 
 // Undoes the latents' normalisation, channel by channel.
-class ClipInput final : public nn::Segment {
+class VideoInput final : public nn::Segment {
  public:
-  ClipInput(const LayerFactory& factory, const Weights& weights, const Widths& spec)
+  VideoInput(const LayerFactory& factory, const Weights& weights, const Widths& spec)
       : mean_(factory.MakeTable(weights, "latents_mean", {spec.in})),
         deviation_(factory.MakeTable(weights, "latents_std", {spec.in})),
         conv_(factory, weights.Scope("decoder.conv_in"), spec.in, spec.out, Role::kInput) {}
@@ -74,16 +74,16 @@ class ClipInput final : public nn::Segment {
 
  private:
   at::Tensor mean_, deviation_;
-  ClipConv conv_;
+  VideoConv conv_;
 };
 
-class ClipResnet final : public nn::Segment {
+class VideoResnet final : public nn::Segment {
  public:
   struct Spec : Widths {
     double epsilon = 0;
   };
 
-  ClipResnet(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+  VideoResnet(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : conv1_(factory, weights.Scope("conv1"), spec.in, spec.out),
         conv2_(factory, weights.Scope("conv2"), spec.out, spec.out) {
     if (spec.in == spec.out) return;
@@ -102,17 +102,17 @@ class ClipResnet final : public nn::Segment {
   }
 
  private:
-  ClipConv conv1_, conv2_;
+  VideoConv conv1_, conv2_;
   std::unique_ptr<nn::LayerNorm> shortcut_norm_;
   std::unique_ptr<nn::Linear> shortcut_;  // Null if the width stays.
 };
 
 // Doubles all three sides, less the very first frame.
-class ClipUpsampler final : public nn::Segment {
+class VideoUpsampler final : public nn::Segment {
  public:
   using Spec = int64_t;  // The channels.
 
-  ClipUpsampler(const LayerFactory& factory, const Weights& weights, Spec channels)
+  VideoUpsampler(const LayerFactory& factory, const Weights& weights, Spec channels)
       : conv_(factory, weights.Scope("conv"), channels, 8 * channels) {}
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
@@ -127,14 +127,14 @@ class ClipUpsampler final : public nn::Segment {
   }
 
  private:
-  ClipConv conv_;
+  VideoConv conv_;
 };
 
-class ClipOutput final : public nn::Segment {
+class VideoOutput final : public nn::Segment {
  public:
   using Spec = int64_t;  // The input's channels.
 
-  ClipOutput(const LayerFactory& factory, const Weights& weights, Spec channels)
+  VideoOutput(const LayerFactory& factory, const Weights& weights, Spec channels)
       : conv_(factory, weights, channels, kRgbChannels * kSide * kSide) {}
 
   at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
@@ -148,7 +148,7 @@ class ClipOutput final : public nn::Segment {
  private:
   static constexpr int64_t kSide = 1 << kPatchLevel;
 
-  ClipConv conv_;
+  VideoConv conv_;
 };
 
 }  // namespace
@@ -182,11 +182,11 @@ Autoencoder DescribeLtxVae(const Config& config) {
   const Widths first = {std::exchange(value.channels, widths.back()), widths.back()};
   network.Add({"decoder.conv_in", value},
               [first](const LayerFactory& factory, const Weights& weights) {
-                return std::make_unique<ClipInput>(factory, weights, first);
+                return std::make_unique<VideoInput>(factory, weights, first);
               });
   const auto add_resnet = [&](const std::string& scope, int64_t width) {
     const int64_t in = std::exchange(value.channels, width);
-    network.Add<ClipResnet>(scope, {{in, width}, epsilon}, value);
+    network.Add<VideoResnet>(scope, {{in, width}, epsilon}, value);
   };
   const auto add_resnets = [&](const std::string& block, int64_t count) {
     for (int64_t i = 0; i < count; ++i)
@@ -199,11 +199,11 @@ Autoencoder DescribeLtxVae(const Config& config) {
     if (width != value.channels) add_resnet(block + ".conv_in", width);
     if (i > 0) {
       value = {width, value.level - 1, value.time_level - 1};
-      network.Add<ClipUpsampler>(block + ".upsamplers.0", width, value);
+      network.Add<VideoUpsampler>(block + ".upsamplers.0", width, value);
     }
     add_resnets(block, layers[kLtxBlocks - 1 - i]);
   }
-  network.Add<ClipOutput>("decoder.conv_out", value.channels, {kRgbChannels});
+  network.Add<VideoOutput>("decoder.conv_out", value.channels, {kRgbChannels});
   return {.decoder = network, .scaling_factor = config.Get("scaling_factor", 1.0)};
 }
 

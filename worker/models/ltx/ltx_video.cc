@@ -22,7 +22,7 @@ class LtxPromptEncoder final : public PromptEncoder {
                           const Options& options) const override {
     std::vector<int64_t> ids = tokenizer_->Encode(text.value_or(""), kLtxTextTokens).ids;
     const at::Tensor vector =
-        LtxVector(options.picture, latent_, options.frame_rate, std::ssize(ids));
+        LtxVector(options.image, latent_, options.frame_rate, std::ssize(ids));
     // As in diffusers, the encoder reads the padding, and only the transformer leaves it out.
     ids.resize(kLtxTextTokens, tokenizer_->pad_token());
     nn::Step step;
@@ -42,9 +42,9 @@ class LtxPromptEncoder final : public PromptEncoder {
 
 }  // namespace
 
-ImageModel OpenLtxVideo(const weights::ModelSource& source) {
+DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
   const weights::Config transformer = source.ReadConfig("transformer");
-  ImageModel model = {
+  DiffusionModel model = {
       .scheduler = source.ReadConfig("scheduler"),
       .denoiser = DescribeLtxTransformer(transformer),
       .autoencoder = DescribeLtxVae(source.ReadConfig("vae")),
@@ -63,7 +63,7 @@ ImageModel OpenLtxVideo(const weights::ModelSource& source) {
     transformer.Refuse("caption_channels", "does not fit the text encoder's width");
   for (const char* component : {"text_encoder", "transformer", "vae"})
     model.parts[component] = {source.OpenWeights(component)};
-  ImageModel::Part& part = model.parts.at("text_encoder");
+  DiffusionModel::Part& part = model.parts.at("text_encoder");
   const nn::Weights checked(part.weights, at::kMeta);
   const T5Encoder on_meta(nn::LayerFactory(), checked, spec);
   part.shapes = checked.shapes_read();

@@ -58,13 +58,13 @@ ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
                                                   : text);
 }
 
-ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
-                               const std::vector<TextTower>& towers, int64_t vector_size) {
+DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
+                                   const std::vector<TextTower>& towers, int64_t vector_size) {
   const Config unet = source.ReadConfig("unet");
-  ImageModel model = {.scheduler = source.ReadConfig("scheduler"),
-                      .denoiser = DescribeUnet(unet, towers[0].tokens()),
-                      .autoencoder = DescribeVae(source.ReadConfig("vae")),
-                      .max_clip_skip = towers[0].spec().max_clip_skip()};
+  DiffusionModel model = {.scheduler = source.ReadConfig("scheduler"),
+                          .denoiser = DescribeUnet(unet, towers[0].tokens()),
+                          .autoencoder = DescribeVae(source.ReadConfig("vae")),
+                          .max_clip_skip = towers[0].spec().max_clip_skip()};
   const ValueShape latent = model.autoencoder.latent();
   model.size_multiple = int64_t{1} << latent.level;
   model.defaults.size = Extent::Square(unet.Size("sample_size", 64) << latent.level);

@@ -29,7 +29,7 @@ class TextTower {
   int64_t tokens() const { return tokenizer_->length(); }
   const ClipTextEncoder::Spec& spec() const { return spec_; }
   const std::string& component() const { return component_; }
-  const ImageModel::Part& part() const { return part_; }
+  const DiffusionModel::Part& part() const { return part_; }
 
  private:
   ClipTokenizer::Tokens Tokenize(const std::string& text,
@@ -38,13 +38,13 @@ class TextTower {
   std::string component_;
   std::shared_ptr<const ClipTokenizer> tokenizer_;
   ClipTextEncoder::Spec spec_;
-  ImageModel::Part part_;
+  DiffusionModel::Part part_;
   std::shared_ptr<const ClipTextEncoder> encoder_;
 };
 
 // A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs its
 // prompt encoder, and any defaults but the size.
-ImageModel OpenLatentDiffusion(const weights::ModelSource& source,
-                               const std::vector<TextTower>& towers, int64_t vector_size);
+DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
+                                   const std::vector<TextTower>& towers, int64_t vector_size);
 
 }  // namespace tessera::models

@@ -25,9 +25,9 @@ class OneTowerEncoder final : public PromptEncoder {
 
 }  // namespace
 
-ImageModel OpenStableDiffusion(const weights::ModelSource& source) {
+DiffusionModel OpenStableDiffusion(const weights::ModelSource& source) {
   const TextTower tower(source, "", ClipTextEncoder::Use::kLastLayer);
-  ImageModel model = OpenLatentDiffusion(source, {tower}, /*vector_size=*/0);
+  DiffusionModel model = OpenLatentDiffusion(source, {tower}, /*vector_size=*/0);
   model.load_prompt_encoder = [tower](const at::TensorOptions& options) {
     return std::make_unique<OneTowerEncoder>(tower.Loaded(options));
   };

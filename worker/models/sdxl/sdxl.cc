@@ -23,8 +23,8 @@ class SdxlPromptEncoder final : public PromptEncoder {
                           const Options& options) const override {
     const auto [context, pooled] =
         !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
-    // The picture is presented as uncropped, and as having had this size from the start.
-    const auto [height, width] = options.picture;
+    // The image is presented as uncropped, and as having had this size from the start.
+    const auto [height, width] = options.image;
     const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
     const at::Tensor uploaded = kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), pooled.device());
     return {context, at::cat({pooled.to(at::kFloat), uploaded}, 1)};
@@ -45,7 +45,7 @@ class SdxlPromptEncoder final : public PromptEncoder {
 };
 
 // Nothing in its files names it, so it is known by its size and its scheduler.
-bool IsTurbo(const ImageModel& model) {
+bool IsTurbo(const DiffusionModel& model) {
   return model.defaults.size.width == 512 &&
          model.scheduler.Get<std::string>("_class_name", "") == "EulerAncestralDiscreteScheduler" &&
          model.scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
@@ -53,12 +53,12 @@ bool IsTurbo(const ImageModel& model) {
 
 }  // namespace
 
-ImageModel OpenSdxl(const weights::ModelSource& source) {
+DiffusionModel OpenSdxl(const weights::ModelSource& source) {
   const Config index = source.Index();
   index.RequireIfPresent({{"requires_aesthetics_score", "false"}});  // The refiner.
   const TextTower first(source, "", ClipTextEncoder::Use::kPenultimateLayer);
   const TextTower second(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
-  ImageModel model =
+  DiffusionModel model =
       OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels + kSizeConditions);
   model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
                                   const at::TensorOptions& options) {

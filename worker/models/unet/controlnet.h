@@ -9,7 +9,7 @@ namespace tessera::models {
 
 // After Zhang et al., ICCV 2023.
 struct ControlNet {
-  // From a control picture, in [0, 1], to the hint, which has the latents' extent.
+  // From a control image, in [0, 1], to the hint, which has the latents' extent.
   nn::Network hint_embedder;
   // Reads the latents and the hint side by side. Its taps fit the UNet's inlets.
   nn::Network network;

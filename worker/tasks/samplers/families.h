@@ -1,4 +1,4 @@
-// The samplers behind the menu. Each Read function takes the keys that the diffusers class of its
+// The samplers of the registry. Each Read function takes the keys that the diffusers class of its
 // name takes, with that class's defaults, and throws ModelError for a value that is not
 // implemented.
 #pragma once

@@ -39,7 +39,7 @@ class PndmSampler final : public PathSampler {
     if (runge_kutta_ && step < kRungeKuttaCalls) return RungeKutta(latents, prediction, step);
     if (step == 0) start_ = latents.clone();
     if (step == 1) return Move(start_, (prediction + history_.front()) / 2, step);
-    Remember(prediction);
+    Precompute(prediction);
     const auto& weights = kAdamsBashforth[history_.size() - 1];
     at::Tensor blend = history_[0] * weights[0];
     for (size_t age = 1; age < history_.size(); ++age) blend.add_(history_[age], weights[age]);
@@ -50,7 +50,7 @@ class PndmSampler final : public PathSampler {
   at::Tensor RungeKutta(const at::Tensor& latents, const at::Tensor& prediction, int step) {
     const int stage = step % kRungeKuttaStages;
     if (stage == 0) {
-      Remember(prediction);
+      Precompute(prediction);
       start_ = latents.clone();
       stage_sum_ = at::zeros_like(prediction);
     }
@@ -58,7 +58,7 @@ class PndmSampler final : public PathSampler {
     return Move(start_, stage + 1 == kRungeKuttaStages ? stage_sum_ : prediction, step);
   }
 
-  void Remember(const at::Tensor& prediction) {
+  void Precompute(const at::Tensor& prediction) {
     history_.push_front(prediction.clone());
     if (history_.size() > kAdamsBashforth.size()) history_.pop_back();
   }

@@ -68,7 +68,7 @@ double LeastStrength(int64_t steps) {
 
 }  // namespace
 
-SamplerMenu::SamplerMenu(const weights::Config& scheduler_config)
+SamplerRegistry::SamplerRegistry(const weights::Config& scheduler_config)
     : default_name_(DefaultSamplerName(scheduler_config)),
       training_steps_(ReadTrainingSteps(scheduler_config)) {
   // This would list keys to be read as absent. diffusers does not write it to files.
@@ -86,7 +86,7 @@ SamplerMenu::SamplerMenu(const weights::Config& scheduler_config)
   }
 }
 
-std::vector<std::string> SamplerMenu::names() const {
+std::vector<std::string> SamplerRegistry::names() const {
   std::vector<std::string> names;
   for (const Entry& entry : entries_) {
     if (entry.factory) names.push_back(entry.name);
@@ -94,7 +94,7 @@ std::vector<std::string> SamplerMenu::names() const {
   return names;
 }
 
-SamplerOr SamplerMenu::Make(const std::string& name, int steps, double strength) const {
+SamplerOr SamplerRegistry::Make(const std::string& name, int steps, double strength) const {
   const auto entry = std::find_if(entries_.begin(), entries_.end(),
                                   [&](const Entry& other) { return other.name == name; });
   if (entry == entries_.end() || !entry->factory) {
@@ -114,7 +114,7 @@ SamplerOr SamplerMenu::Make(const std::string& name, int steps, double strength)
       sampler.status().message(), " (try ", Advice(*entry, steps, strength), ")"));
 }
 
-SamplerOr SamplerMenu::Attempt(const Entry& entry, int64_t steps, double strength) const {
+SamplerOr SamplerRegistry::Attempt(const Entry& entry, int64_t steps, double strength) const {
   if (steps < 1) return absl::InvalidArgumentError("takes at least 1 step");
   if (steps > training_steps_) {
     return absl::InvalidArgumentError(
@@ -125,7 +125,7 @@ SamplerOr SamplerMenu::Attempt(const Entry& entry, int64_t steps, double strengt
   return entry.factory({.steps = steps, .skipped = steps - kept, .full_strength = strength == 1});
 }
 
-std::string SamplerMenu::Advice(const Entry& entry, int64_t steps, double strength) const {
+std::string SamplerRegistry::Advice(const Entry& entry, int64_t steps, double strength) const {
   std::vector<std::string> options;
   const int64_t start = std::clamp<int64_t>(steps, 1, training_steps_);
   for (int64_t distance = 0; distance <= kAdviceReach && options.empty(); ++distance) {

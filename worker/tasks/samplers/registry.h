@@ -15,10 +15,10 @@ namespace tessera::tasks {
 
 // The samplers that one model can use. Each reads the model's scheduler configuration as diffusers'
 // `Class.from_config(pipe.scheduler.config)` does. Copyable, and safe to share between threads.
-class SamplerMenu {
+class SamplerRegistry {
  public:
   // Throws ModelError if the model's own sampler, or a value that it reads, is not implemented.
-  explicit SamplerMenu(const weights::Config& scheduler_config);
+  explicit SamplerRegistry(const weights::Config& scheduler_config);
 
   const std::string& default_name() const { return default_name_; }
   // Leaves out the samplers that would read a value that is not implemented.

@@ -20,7 +20,7 @@ struct LinearStep {
   bool draws_noise = false;
 };
 
-// Takes one picture from noise to clean latents. Tensors are fp32, of any shape and on any device,
+// Takes one image from noise to clean latents. Tensors are fp32, of any shape and on any device,
 // and no call waits for that device. `step` indexes timesteps().
 class Sampler {
  public:
@@ -29,7 +29,7 @@ class Sampler {
   // The denoiser runs once for each. There may be more than the steps that were asked for.
   virtual const std::vector<float>& timesteps() const = 0;
   virtual at::Tensor InitialLatents(const at::Tensor& unit_noise) const = 0;
-  // The latents of a known picture as they would stand before `step`.
+  // The latents of a known image as they would stand before `step`.
   virtual at::Tensor AddNoise(const at::Tensor& clean, const at::Tensor& unit_noise,
                               int step) const = 0;
   // May be `latents` itself.

@@ -26,27 +26,27 @@ std::vector<Extent> DefaultBuckets(int64_t side, int64_t multiple) {
   return buckets;
 }
 
-int NearestBucket(const std::vector<Extent>& buckets, Extent picture) {
+int NearestBucket(const std::vector<Extent>& buckets, Extent image) {
   const auto distance = [&](Extent bucket) {
-    const double aspect = RatioOf(bucket.width * picture.height, bucket.height * picture.width);
+    const double aspect = RatioOf(bucket.width * image.height, bucket.height * image.width);
     return std::pair(std::abs(std::log(aspect)),
-                     std::abs(std::log(RatioOf(bucket.pixels(), picture.pixels()))));
+                     std::abs(std::log(RatioOf(bucket.pixels(), image.pixels()))));
   };
   return static_cast<int>(std::ranges::min_element(buckets, {}, distance) - buckets.begin());
 }
 
-pictures::Raster FitToBucket(const pictures::Raster& picture, Extent bucket) {
-  const auto [height, width] = picture.extent;
+media::Raster FitToBucket(const media::Raster& image, Extent bucket) {
+  const auto [height, width] = image.extent;
   const Extent kept = {
       std::clamp(std::lround(RatioOf(width * bucket.height, bucket.width)), 1L, height),
       std::clamp(std::lround(RatioOf(height * bucket.width, bucket.height)), 1L, width)};
   const int64_t corner = (height - kept.height) / 2 * width + (width - kept.width) / 2;
-  pictures::Raster middle = {.extent = kept, .channels = picture.channels};
+  media::Raster middle = {.extent = kept, .channels = image.channels};
   for (int64_t row = 0; row < kept.height; ++row) {
-    middle.pixels.append(picture.pixels, (corner + row * width) * picture.channels,
-                         kept.width * picture.channels);
+    middle.pixels.append(image.pixels, (corner + row * width) * image.channels,
+                         kept.width * image.channels);
   }
-  return pictures::Resize(middle, bucket);
+  return media::Resize(middle, bucket);
 }
 
 }  // namespace tessera::training

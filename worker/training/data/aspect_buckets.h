@@ -1,4 +1,4 @@
-// Pictures share a batch only at one size, so each is brought to the nearest of a few shapes.
+// Images share a batch only at one size, so each is brought to the nearest of a few shapes.
 #pragma once
 
 #include <cstdint>
@@ -9,13 +9,13 @@
 
 namespace tessera::training {
 
-// For a model whose square pictures have this side. The square comes first.
+// For a model whose square images have this side. The square comes first.
 std::vector<Extent> DefaultBuckets(int64_t side, int64_t multiple);
 
 // The bucket of the nearest aspect ratio and, of several with that ratio, of the nearest area.
-int NearestBucket(const std::vector<Extent>& buckets, Extent picture);
+int NearestBucket(const std::vector<Extent>& buckets, Extent image);
 
 // The largest middle part of the bucket's shape, scaled to its size.
-pictures::Raster FitToBucket(const pictures::Raster& picture, Extent bucket);
+media::Raster FitToBucket(const media::Raster& image, Extent bucket);
 
 }  // namespace tessera::training

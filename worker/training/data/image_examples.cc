@@ -22,9 +22,9 @@ namespace {
 constexpr size_t kMostEncodedBytes = size_t{4} << 30;
 
 // One for each size.
-class SyntheticExamples final : public PictureExamples {
+class SyntheticExamples final : public ImageExamples {
  public:
-  SyntheticExamples(const std::vector<Extent>& sizes, const models::ImageModel& model) {
+  SyntheticExamples(const std::vector<Extent>& sizes, const models::DiffusionModel& model) {
     const at::Generator generator = GeneratorFor(0, Purpose::kWeights, 0);
     const nn::Network& unet = model.denoiser;
     for (const Extent size : sizes) {
@@ -49,26 +49,26 @@ class SyntheticExamples final : public PictureExamples {
   std::vector<EncodedExample> examples_;
 };
 
-class FolderExamples final : public PictureExamples {
+class FolderExamples final : public ImageExamples {
  public:
-  FolderExamples(std::vector<CaptionedPicture> pictures, std::vector<Extent> sizes,
-                 const models::ImageModel& model, const at::TensorOptions& compute, bool logs)
-      : pictures_(std::move(pictures)),
+  FolderExamples(std::vector<CaptionedImage> images, std::vector<Extent> sizes,
+                 const models::DiffusionModel& model, const at::TensorOptions& compute, bool logs)
+      : images_(std::move(images)),
         sizes_(std::move(sizes)),
         autoencoder_(std::in_place, model, compute),
         text_encoder_(model.load_prompt_encoder(compute)) {
-    for (const CaptionedPicture& picture : pictures_) {
-      buckets_.push_back(NearestBucket(sizes_, picture.extent));
-      digest_ = digest_ * 31 + picture.digest;
+    for (const CaptionedImage& image : images_) {
+      buckets_.push_back(NearestBucket(sizes_, image.extent));
+      digest_ = digest_ * 31 + image.digest;
       no_caption_.try_emplace(buckets_.back());
     }
     if (logs) Describe();
     for (auto& [bucket, text] : no_caption_) text = EncodeText(std::nullopt, sizes_[bucket]);
-    for (size_t bytes = 0; bytes < kMostEncodedBytes && encoded_.size() < pictures_.size();) {
+    for (size_t bytes = 0; bytes < kMostEncodedBytes && encoded_.size() < images_.size();) {
       const EncodedExample& example = encoded_.emplace_back(Encode(std::ssize(encoded_)));
       bytes += 2 * example.mean.nbytes() + example.text.context.nbytes();
     }
-    if (encoded_.size() < pictures_.size()) return;
+    if (encoded_.size() < images_.size()) return;
     autoencoder_.reset();
     text_encoder_.reset();
   }
@@ -90,38 +90,38 @@ class FolderExamples final : public PictureExamples {
       counts.push_back(absl::StrCat(std::ranges::count(buckets_, bucket), " at ",
                                     sizes_[bucket].width, "x", sizes_[bucket].height));
     }
-    QueueLog("encoding the pictures: " + absl::StrJoin(counts, ", "));
-    for (const CaptionedPicture& picture : pictures_) {
-      const int64_t cut = text_encoder_->CountCutTokens(picture.caption, {.expands_words = false});
+    QueueLog("encoding the images: " + absl::StrJoin(counts, ", "));
+    for (const CaptionedImage& image : images_) {
+      const int64_t cut = text_encoder_->CountCutTokens(image.caption, {.expands_words = false});
       if (cut == 0) continue;
-      QueueWarning(absl::StrCat(picture.file.string(),
+      QueueWarning(absl::StrCat(image.file.string(),
                                 ": the model does not read its caption's last ", cut, " tokens"));
     }
   }
 
   nn::Conditioning EncodeText(const std::optional<std::string>& caption, Extent size) const {
     const nn::Conditioning text =
-        text_encoder_->Encode(caption, {.picture = size, .expands_words = false});
+        text_encoder_->Encode(caption, {.image = size, .expands_words = false});
     return {text.context.cpu(), text.vector.cpu()};
   }
 
   EncodedExample Encode(int64_t index) const {
-    const CaptionedPicture& picture = pictures_[index];
+    const CaptionedImage& image = images_[index];
     const Extent size = sizes_[buckets_[index]];
     const c10::NoGradGuard no_gradients;
     tasks::Request request;
     request.settings.height = static_cast<int32_t>(size.height);
     request.settings.width = static_cast<int32_t>(size.width);
-    request.image = FitToBucket(ReadPictureFile(picture.file), size).pixels;
+    request.image = FitToBucket(ReadImageFile(image.file), size).pixels;
     const auto [mean, deviation] = autoencoder_->SourceOf(request).image;
-    return {mean.cpu(), deviation.cpu(), EncodeText(picture.caption, size)};
+    return {mean.cpu(), deviation.cpu(), EncodeText(image.caption, size)};
   }
 
-  std::vector<CaptionedPicture> pictures_;
+  std::vector<CaptionedImage> images_;
   std::vector<Extent> sizes_;
   std::vector<int> buckets_;
   uint64_t digest_ = 0;
-  // Given up once all pictures are encoded.
+  // Given up once all images are encoded.
   std::optional<tasks::ImageInputs> autoencoder_;
   std::unique_ptr<models::PromptEncoder> text_encoder_;
   std::vector<EncodedExample> encoded_;         // The first so many.
@@ -130,9 +130,9 @@ class FolderExamples final : public PictureExamples {
 
 }  // namespace
 
-std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
-                                                     const models::ImageModel& model,
-                                                     const at::TensorOptions& compute, bool logs) {
+std::unique_ptr<ImageExamples> OpenImageExamples(const Options& options,
+                                                 const models::DiffusionModel& model,
+                                                 const at::TensorOptions& compute, bool logs) {
   std::vector<Extent> sizes = options.sizes;
   for (const Extent size : sizes) Require(CheckSize(size, model.size_multiple), "--");
   if (sizes.empty()) sizes = DefaultBuckets(model.defaults.size.height, model.size_multiple);
@@ -140,7 +140,7 @@ std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
     if (options.sizes.empty()) sizes.resize(1);
     return std::make_unique<SyntheticExamples>(sizes, model);
   }
-  PictureFolder folder = ReadPictureFolder(options.data, options.caption);
+  ImageFolder folder = ReadImageFolder(options.data, options.caption);
   if (logs) {
     for (const std::string& warning : folder.warnings) QueueWarning(warning);
   }
@@ -151,7 +151,7 @@ std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
     }
     Fail("--data has ", folder.faults.size(), " faults; the first is ", folder.faults[0]);
   }
-  return std::make_unique<FolderExamples>(std::move(folder.pictures), std::move(sizes), model,
+  return std::make_unique<FolderExamples>(std::move(folder.images), std::move(sizes), model,
                                           compute, logs);
 }
 

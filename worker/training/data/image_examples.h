@@ -9,15 +9,15 @@
 
 namespace tessera::training {
 
-// A picture and its caption as the denoiser meets them, on the CPU or the device.
+// An image and its caption as the denoiser meets them, on the CPU or the device.
 struct EncodedExample {
   at::Tensor mean, deviation;  // Of its latents: [1, height, width, channels], fp32.
   nn::Conditioning text;
 };
 
-class PictureExamples {
+class ImageExamples {
  public:
-  virtual ~PictureExamples() = default;
+  virtual ~ImageExamples() = default;
 
   // The number of each example's bucket.
   virtual const std::vector<int>& buckets() const = 0;
@@ -29,8 +29,8 @@ class PictureExamples {
 
 // Reads and checks all of --data, and encodes as much of it as is worth keeping in the host's
 // memory. `logs` is whether this rank says what it finds.
-std::unique_ptr<PictureExamples> OpenPictureExamples(const Options& options,
-                                                     const models::ImageModel& model,
-                                                     const at::TensorOptions& compute, bool logs);
+std::unique_ptr<ImageExamples> OpenImageExamples(const Options& options,
+                                                 const models::DiffusionModel& model,
+                                                 const at::TensorOptions& compute, bool logs);
 
 }  // namespace tessera::training

@@ -22,9 +22,9 @@ namespace {
 namespace fs = std::filesystem;
 using weights::ModelError;
 
-const std::set<std::string> kPictureKinds = {".jfif", ".jpeg", ".jpg", ".png", ".webp"};
-const std::set<std::string> kOtherPictureKinds = {".avif", ".bmp", ".gif", ".heic",
-                                                  ".heif", ".jxl", ".tif", ".tiff"};
+const std::set<std::string> kImageKinds = {".jfif", ".jpeg", ".jpg", ".png", ".webp"};
+const std::set<std::string> kOtherImageKinds = {".avif", ".bmp", ".gif", ".heic",
+                                                ".heif", ".jxl", ".tif", ".tiff"};
 
 std::string KindOf(const fs::path& file) {
   return absl::AsciiStrToLower(file.extension().string());
@@ -36,13 +36,13 @@ std::string Tidied(const std::string& caption) {
 }
 
 // Its caption is in a.png.txt or a.txt.
-std::array<fs::path, 2> NamesOf(const fs::path& picture) {
-  return {picture, fs::path(picture).replace_extension()};
+std::array<fs::path, 2> NamesOf(const fs::path& image) {
+  return {image, fs::path(image).replace_extension()};
 }
 
 class FolderReader {
  public:
-  PictureFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
+  ImageFolder Read(const fs::path& root, const std::optional<std::string>& fallback) {
     List(root);
     bool uses_fallback = false;
     for (const fs::path& file : files_) {
@@ -59,15 +59,15 @@ class FolderReader {
     }
     const bool is_metadata_whole = result_.faults.empty();
     for (const fs::path& file : files_) {
-      if (kOtherPictureKinds.contains(KindOf(file)) && !listed_.contains(file) &&
+      if (kOtherImageKinds.contains(KindOf(file)) && !listed_.contains(file) &&
           !HasReadableCopy(file)) {
         result_.faults.push_back(file.string() +
-                                 ": this kind of picture cannot be read; save it as PNG, JPEG or "
+                                 ": this kind of image cannot be read; save it as PNG, JPEG or "
                                  "WebP, or move it out of --data");
       }
-      if (!kPictureKinds.contains(KindOf(file)) && !listed_.contains(file)) continue;
+      if (!kImageKinds.contains(KindOf(file)) && !listed_.contains(file)) continue;
       NotingFaults([&] {
-        const pictures::Raster raster = ReadPictureFile(file);
+        const media::Raster raster = ReadImageFile(file);
         const std::optional<std::string> own = CaptionOf(file);
         if (!own && !fallback && is_metadata_whole) {
           throw ModelError(file, "has no caption: write one in " + file.stem().string() +
@@ -76,7 +76,7 @@ class FolderReader {
         const std::string caption = own.value_or(Tidied(fallback.value_or("")));
         uses_fallback = uses_fallback || !own;
         if (own == "") result_.warnings.push_back(file.string() + " has an empty caption");
-        result_.pictures.push_back(
+        result_.images.push_back(
             {file, caption, raster.extent, std::hash<std::string>()(raster.pixels + caption)});
       });
     }
@@ -111,13 +111,13 @@ class FolderReader {
   }
 
   // As a.heic has in a.jpg.
-  bool HasReadableCopy(const fs::path& picture) const {
-    const fs::path stem = fs::path(picture).replace_extension();
+  bool HasReadableCopy(const fs::path& image) const {
+    const fs::path stem = fs::path(image).replace_extension();
     const std::string start = stem.string() + ".";
     for (auto file = files_.lower_bound(start);
          file != files_.end() && file->string().starts_with(start); ++file) {
-      if (!kPictureKinds.contains(KindOf(*file))) continue;
-      if (NamesOf(*file)[1] == stem || NamesOf(*file)[1] == picture) return true;
+      if (!kImageKinds.contains(KindOf(*file))) continue;
+      if (NamesOf(*file)[1] == stem || NamesOf(*file)[1] == image) return true;
     }
     return false;
   }
@@ -132,9 +132,9 @@ class FolderReader {
     const fs::path stem = fs::path(file).replace_extension();
     const fs::path name = Respelled(stem);
     if (name == stem || !texts_.contains(name)) texts_[name] = file;
-    // Without a fallback, its picture is refused for having no caption.
+    // Without a fallback, its image is refused for having no caption.
     if (has_fallback && !names_.contains(LooseName(name)))
-      unread_captions_.push_back(file.string() + " is not read: no picture has its name");
+      unread_captions_.push_back(file.string() + " is not read: no image has its name");
   }
 
   void ReadMetadata(const fs::path& file) {
@@ -157,23 +157,23 @@ class FolderReader {
     };
     const std::string name = text_at({"file_name"});
     const std::string caption = Tidied(text_at({"text", "caption", "prompt"}));
-    const fs::path picture =
+    const fs::path image =
         Respelled((folder / absl::StrReplaceAll(name, {{"\\", "/"}})).lexically_normal());
-    if (!files_.contains(picture)) throw ModelError(place, "there is no " + name + " in --data");
-    if (listed_.try_emplace(picture, caption).first->second != caption) {
+    if (!files_.contains(image)) throw ModelError(place, "there is no " + name + " in --data");
+    if (listed_.try_emplace(image, caption).first->second != caption) {
       throw ModelError(place, name + " has another caption already: keep one");
     }
   }
 
-  std::optional<std::string> CaptionOf(const fs::path& picture) const {
+  std::optional<std::string> CaptionOf(const fs::path& image) const {
     std::optional<std::string> caption;
-    if (listed_.contains(picture)) caption = listed_.at(picture);
-    for (const fs::path& stem : NamesOf(picture)) {
+    if (listed_.contains(image)) caption = listed_.at(image);
+    for (const fs::path& stem : NamesOf(image)) {
       if (!texts_.contains(stem)) continue;
       const std::string text = Tidied(ReadTextFile(texts_.at(stem)));
       if (caption && caption != text) {
         throw ModelError(texts_.at(stem),
-                         picture.filename().string() + " has another caption already: keep one");
+                         image.filename().string() + " has another caption already: keep one");
       }
       caption = text;
     }
@@ -184,20 +184,20 @@ class FolderReader {
   std::set<fs::path> files_;
   std::map<std::string, std::set<fs::path>> names_;  // NamesOf all but texts, by LooseName.
   std::map<fs::path, fs::path> texts_;               // By their paths without the extension.
-  std::map<fs::path, std::string> listed_;           // The captions from metadata, by picture.
+  std::map<fs::path, std::string> listed_;           // The captions from metadata, by image.
   std::vector<std::string> unread_captions_;         // A message for each such file.
-  PictureFolder result_;
+  ImageFolder result_;
 };
 
 }  // namespace
 
-PictureFolder ReadPictureFolder(const fs::path& root, const std::optional<std::string>& fallback) {
+ImageFolder ReadImageFolder(const fs::path& root, const std::optional<std::string>& fallback) {
   if (!fs::is_directory(root)) {
-    return {.faults = {root.string() + ": is not a folder, and this model learns from pictures"}};
+    return {.faults = {root.string() + ": is not a folder, and this model learns from images"}};
   }
-  PictureFolder folder = FolderReader().Read(root, fallback);
-  if (folder.pictures.empty() && folder.faults.empty()) {
-    folder.faults.push_back(root.string() + ": holds no PNG, JPEG or WebP picture");
+  ImageFolder folder = FolderReader().Read(root, fallback);
+  if (folder.images.empty() && folder.faults.empty()) {
+    folder.faults.push_back(root.string() + ": holds no PNG, JPEG or WebP image");
   }
   return folder;
 }

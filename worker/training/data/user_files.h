@@ -26,9 +26,9 @@ inline std::string ReadTextFile(const std::filesystem::path& file) {
   return DecodeFile(file, DecodePlainText);
 }
 
-inline pictures::Raster ReadPictureFile(const std::filesystem::path& file) {
+inline media::Raster ReadImageFile(const std::filesystem::path& file) {
   return DecodeFile(file, [](std::string_view bytes) {
-    return pictures::DecodeRgb(std::string(bytes), kMaxUploadPixels);
+    return media::DecodeRgb(std::string(bytes), kMaxUploadPixels);
   });
 }
 

@@ -14,7 +14,7 @@ auto Untracked(const Work& work) {
   return work();
 }
 
-// Views between a picture and ATen's order of dimensions.
+// Views between an image and ATen's order of dimensions.
 at::Tensor ToAtenOrder(const at::Tensor& x) { return x.permute({0, 3, 1, 2}); }
 at::Tensor FromAtenOrder(const at::Tensor& x) { return x.permute({0, 2, 3, 1}).contiguous(); }
 

@@ -23,7 +23,7 @@ class TrainedSegment final : public nn::Segment {
                       context =
                           dynamic_cast<BatchText&>(*step.mode).context](const Tensors& inputs) {
       nn::Step own = {.extent = extent, .time = inputs[2], .level = level};
-      if (context.defined()) own.memory = plain_->Remember(context, own);
+      if (context.defined()) own.memory = plain_->Precompute(context, own);
       return plain_->Forward(inputs[0], inputs[1], own);
     };
     const Tensors inputs = {x, skip, step.time};
@@ -59,7 +59,7 @@ at::Tensor TrainedStage::Forward(const at::Tensor& x, const at::Tensor& timestep
   BatchText text;
   text.context = conditioning.context;
   nn::Step step = {.extent = {x.size(1), x.size(2)}, .mode = &text};
-  const at::Tensor memory = timesteps.defined() ? stage_->Remember(conditioning) : at::Tensor();
+  const at::Tensor memory = timesteps.defined() ? stage_->Precompute(conditioning) : at::Tensor();
   return stage_->Forward({x}, timesteps, memory, step)[0];
 }
 

@@ -29,8 +29,8 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr absl::Duration kLookAgain = absl::Milliseconds(10);
-constexpr absl::Duration kMeetingPatience = absl::Minutes(10);
-constexpr absl::string_view kNoticePrefix = "notice-";
+constexpr absl::Duration kRendezvousPatience = absl::Minutes(10);
+constexpr absl::string_view kEntryPrefix = "entry-";
 
 // Empty if there is no such file.
 std::string ContentsOf(const fs::path& file) {
@@ -40,7 +40,7 @@ std::string ContentsOf(const fs::path& file) {
 
 // `obstacle` returns what is still in the way, or nothing.
 void Await(const std::function<std::string()>& obstacle) {
-  const absl::Time deadline = absl::Now() + kMeetingPatience;
+  const absl::Time deadline = absl::Now() + kRendezvousPatience;
   absl::Time hint = absl::Now() + absl::Seconds(20);
   for (std::string reason = obstacle(); !reason.empty(); reason = obstacle()) {
     if (absl::Now() > deadline) Fail(reason);
@@ -60,12 +60,12 @@ std::string HostName() {
   return name.data();
 }
 
-Meeting::Meeting(fs::path folder, int rank, int ranks)
+FileRendezvous::FileRendezvous(fs::path folder, int rank, int ranks)
     : folder_(std::move(folder)),
       rank_(rank),
       ranks_(ranks),
-      board_([this](const std::string& key, const std::string& value) {
-        const std::string name = absl::StrCat(kNoticePrefix, absl::BytesToHexString(key));
+      store_([this](const std::string& key, const std::string& value) {
+        const std::string name = absl::StrCat(kEntryPrefix, absl::BytesToHexString(key));
         Require(WriteWhole(TrayOf(rank_) / name, value));
       }) {
   const std::string host = " " + HostName();
@@ -75,11 +75,11 @@ Meeting::Meeting(fs::path folder, int rank, int ranks)
     if (absl::EndsWith(line, host)) ++ranks_on_this_host_;
   }
   reader_ = std::jthread([this](const std::stop_token& stop) {
-    for (; !stop.stop_requested(); absl::SleepFor(kLookAgain)) DeliverNotices();
+    for (; !stop.stop_requested(); absl::SleepFor(kLookAgain)) DeliverEntries();
   });
 }
 
-std::string Meeting::Host(const std::string& greeting) const {
+std::string FileRendezvous::Host(const std::string& greeting) const {
   // An early rank may write into an old folder just as it is removed.
   std::error_code error;
   do {
@@ -110,7 +110,7 @@ std::string Meeting::Host(const std::string& greeting) const {
   return welcome;
 }
 
-std::string Meeting::Visit(const std::string& greeting) const {
+std::string FileRendezvous::Visit(const std::string& greeting) const {
   const fs::path own = TrayOf(rank_) / "greeting";
   std::string welcome;
   Await([&] {
@@ -124,18 +124,18 @@ std::string Meeting::Visit(const std::string& greeting) const {
   return welcome;
 }
 
-void Meeting::DeliverNotices() try {
+void FileRendezvous::DeliverEntries() try {
   for (const auto& entry : fs::recursive_directory_iterator(folder_)) {
     const std::string name = entry.path().filename();
-    if (!absl::StartsWith(name, kNoticePrefix)) continue;
-    const std::string key = absl::HexStringToBytes(name.substr(kNoticePrefix.size()));
-    if (!board_.Has(key)) board_.Deliver(key, ContentsOf(entry));
+    if (!absl::StartsWith(name, kEntryPrefix)) continue;
+    const std::string key = absl::HexStringToBytes(name.substr(kEntryPrefix.size()));
+    if (!store_.Has(key)) store_.Deliver(key, ContentsOf(entry));
   }
 } catch (const fs::filesystem_error&) {
-  // Rank 0 has closed the meeting.
+  // Rank 0 has closed the rendezvous.
 }
 
-void Meeting::Close() {
+void FileRendezvous::Close() {
   reader_ = {};
   std::error_code ignored;
   if (rank_ == 0) fs::remove_all(folder_, ignored);

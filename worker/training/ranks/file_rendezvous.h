@@ -9,12 +9,12 @@ namespace tessera::training {
 
 // Where the ranks of a run find each other: a private folder that all of them see, so that nothing
 // listens but the transports. What a killed run left in it does no harm.
-class Meeting {
+class FileRendezvous {
  public:
   // Waits for every rank. Throws, naming those that are missing, if they do not come.
-  Meeting(std::filesystem::path folder, int rank, int ranks);
+  FileRendezvous(std::filesystem::path folder, int rank, int ranks);
 
-  NoticeBoard& board() { return board_; }
+  Store& store() { return store_; }
   int ranks_on_this_host() const { return ranks_on_this_host_; }
 
   // Removes the folder. For when every rank has joined all its communicators.
@@ -25,13 +25,13 @@ class Meeting {
   // Each returns every rank's greeting, one to a line.
   std::string Host(const std::string& greeting) const;
   std::string Visit(const std::string& greeting) const;
-  void DeliverNotices();
+  void DeliverEntries();
 
   std::filesystem::path folder_;
   int rank_;
   int ranks_;
   int ranks_on_this_host_ = 0;
-  NoticeBoard board_;
+  Store store_;
   std::jthread reader_;
 };
 

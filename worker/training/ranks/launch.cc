@@ -20,7 +20,7 @@
 namespace tessera::training {
 namespace {
 
-constexpr const char* kMeetingVariable = "TESSERA_TRAIN_MEETING";
+constexpr const char* kRendezvousVariable = "TESSERA_TRAIN_MEETING";
 constexpr const char* kParentVariable = "TESSERA_TRAIN_PARENT";
 
 }  // namespace
@@ -34,7 +34,7 @@ std::optional<Launch> JoinLaunch(const Environment& environment) {
   if (text(variable).empty() || text(variable) == "1") return std::nullopt;
   Launch launch = {.place = Require(PlaceFromLauncher(environment, /*ranks_each=*/1)),
                    .is_own = !text(kParentVariable).empty(),
-                   .run = text(kMeetingVariable)};
+                   .run = text(kRendezvousVariable)};
   if (!absl::SimpleAtoi(text(variable), &launch.ranks) || launch.ranks <= launch.place.rank ||
       launch.ranks > Mesh::kMaxWorkers) {
     Fail(variable, "=", text(variable), " must be above this process's rank, ", launch.place.rank,
@@ -50,7 +50,7 @@ std::optional<Launch> JoinLaunch(const Environment& environment) {
   return launch;
 }
 
-std::filesystem::path Launch::MeetingFor(const std::filesystem::path& output) const {
+std::filesystem::path Launch::RendezvousFolder(const std::filesystem::path& output) const {
   if (is_own) return run;
   // By default torchrun gives every job of one host the address 127.0.0.1:29500.
   const size_t digest = std::hash<std::string>()(run + "/" + output.filename().string());
@@ -60,7 +60,7 @@ std::filesystem::path Launch::MeetingFor(const std::filesystem::path& output) co
 int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
   std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe")};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  const std::filesystem::path meeting =
+  const std::filesystem::path rendezvous =
       std::filesystem::absolute(std::filesystem::temp_directory_path()) /
       ("tessera-" + NewSecret());
 
@@ -70,7 +70,7 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
     const Environment variables = {{"RANK", absl::StrCat(rank)},
                                    {"LOCAL_RANK", absl::StrCat(rank)},
                                    {"WORLD_SIZE", absl::StrCat(ranks)},
-                                   {kMeetingVariable, meeting},
+                                   {kRendezvousVariable, rendezvous},
                                    {kParentVariable, absl::StrCat(getpid())}};
     children.push_back(
         Require(ChildProcess::Spawn(command, variables, [&exits, rank](const std::string& how) {
@@ -94,7 +94,7 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
   }
   children.clear();
   std::error_code ignored;
-  std::filesystem::remove_all(meeting, ignored);
+  std::filesystem::remove_all(rendezvous, ignored);
   return status;
 }
 

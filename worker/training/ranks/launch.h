@@ -18,9 +18,9 @@ struct Launch {
   bool is_own = false;  // Whether SpawnRanks started it.
   std::string run;      // The folder that SpawnRanks chose, or another launcher's name for the run.
 
-  // The folder for a Meeting: the same for all ranks of a run, and for no other run at that time.
-  // `output` is a file of the run's that every host sees.
-  std::filesystem::path MeetingFor(const std::filesystem::path& output) const;
+  // The folder for a FileRendezvous: the same for all ranks of a run, and for no other run at that
+  // time. `output` is a file of the run's that every host sees.
+  std::filesystem::path RendezvousFolder(const std::filesystem::path& output) const;
 };
 
 // Nothing for a process that is by itself. One that SpawnRanks started dies with its parent from

@@ -53,8 +53,8 @@ at::Tensor ReadWhole(const weights::Checkpoint& checkpoint, const Parameter& par
 
 }  // namespace
 
-Optimizer::Optimizer(const Parameters& parameters, const Team& team, bool is_sharded)
-    : team_(team), is_sharded_(is_sharded && team.replicas->size() > 1) {
+Optimizer::Optimizer(const Parameters& parameters, const ProcessGroups& groups, bool is_sharded)
+    : groups_(groups), is_sharded_(is_sharded && groups.replicas->size() > 1) {
   int64_t total = 0;
   for (const Parameter& parameter : parameters) total += parameter.value.numel();
   const int64_t full = std::min(kLargestBucket, total / kFewestBuckets);
@@ -72,11 +72,11 @@ Optimizer::Optimizer(const Parameters& parameters, const Team& team, bool is_sha
     });
   }
   for (Bucket& bucket : buckets_) {
-    for (int rank = 0; is_sharded_ && rank < team.replicas->size(); ++rank) {
-      bucket.runs.push_back(Share(bucket.size, rank, team.replicas->size()).count);
+    for (int rank = 0; is_sharded_ && rank < groups.replicas->size(); ++rank) {
+      bucket.runs.push_back(Share(bucket.size, rank, groups.replicas->size()).count);
     }
-    bucket.gradient =
-        at::zeros({is_sharded_ ? bucket.runs[team.replicas->rank()] : bucket.size}, team.device);
+    bucket.gradient = at::zeros({is_sharded_ ? bucket.runs[groups.replicas->rank()] : bucket.size},
+                                groups.device);
     bucket.first_moment = at::zeros_like(bucket.gradient);
     bucket.second_moment = at::zeros_like(bucket.gradient);
     if (bucket.parameters[0].value.scalar_type() != at::kFloat) {
@@ -93,14 +93,14 @@ void Optimizer::TakeCompleteBuckets() {
       return std::exchange(parameter.value.mutable_grad(), {});
     });
     bucket.gradient.add_(
-        is_sharded_ ? team_.replicas->ReduceScatter(whole, bucket.runs, "gradients") : whole);
+        is_sharded_ ? groups_.replicas->ReduceScatter(whole, bucket.runs, "gradients") : whole);
     bucket.arrived = 0;
     next_bucket_ = (next_bucket_ + 1) % buckets_.size();
   }
 }
 
 at::Tensor Optimizer::OwnRun(const Bucket& bucket, const at::Tensor& whole) const {
-  return is_sharded_ ? whole.split_with_sizes(bucket.runs)[team_.replicas->rank()] : whole;
+  return is_sharded_ ? whole.split_with_sizes(bucket.runs)[groups_.replicas->rank()] : whole;
 }
 
 at::Tensor Optimizer::OwnRun(const Bucket& bucket, Part part) const {
@@ -114,7 +114,7 @@ void Optimizer::Publish(const Bucket& bucket, const at::Tensor& run) const {
   const c10::NoGradGuard no_gradients;
   const at::Tensor own = run.to(bucket.parameters[0].value.scalar_type());
   Split(bucket.parameters,
-        is_sharded_ ? team_.replicas->AllGather(own, 0, bucket.runs, "weights") : own,
+        is_sharded_ ? groups_.replicas->AllGather(own, 0, bucket.runs, "weights") : own,
         [](const Parameter& parameter, const at::Tensor& part) { parameter.value.copy_(part); });
 }
 
@@ -128,18 +128,18 @@ void Optimizer::Load(Part part, const weights::Checkpoint& checkpoint) {
 }
 
 weights::TensorMap Optimizer::Export(Part part) const {
-  const bool collects = team_.replicas->rank() == 0;
+  const bool collects = groups_.replicas->rank() == 0;
   weights::TensorMap tensors;
   for (const Bucket& bucket : buckets_) {
     at::Tensor whole = OwnRun(bucket, part);
-    if (is_sharded_) whole = team_.replicas->Gather(whole, 0, bucket.runs, /*root=*/0, "weights");
+    if (is_sharded_) whole = groups_.replicas->Gather(whole, 0, bucket.runs, /*root=*/0, "weights");
     if (!collects) continue;
     Split(bucket.parameters, whole.cpu(), [&](const Parameter& parameter, const at::Tensor& rows) {
       const Tensors sections = rows.chunk(std::ssize(parameter.names));
       for (size_t i = 0; i < sections.size(); ++i) tensors[parameter.names[i]] = sections[i];
     });
   }
-  if (collects) team_.CollectOnFirstStage(tensors);
+  if (collects) groups_.CollectOnFirstStage(tensors);
   return tensors;
 }
 
@@ -147,16 +147,16 @@ double Optimizer::SumGradients() {
   TORCH_CHECK(std::ranges::all_of(buckets_, [](const Bucket& b) { return b.arrived == 0; }) &&
                   next_bucket_ == 0,
               "a parameter got no gradient");
-  const at::Tensor squares = at::zeros({1}, at::dtype(at::kDouble).device(team_.device));
+  const at::Tensor squares = at::zeros({1}, at::dtype(at::kDouble).device(groups_.device));
   for (const Bucket& bucket : buckets_) {
-    const bool is_tied = bucket.parameters[0].is_tied && team_.ends != nullptr;
-    if (!is_sharded_) team_.replicas->AllReduce(bucket.gradient, "gradients");
-    if (is_tied) team_.ends->AllReduce(bucket.gradient, "gradients");
+    const bool is_tied = bucket.parameters[0].is_tied && groups_.ends != nullptr;
+    if (!is_sharded_) groups_.replicas->AllReduce(bucket.gradient, "gradients");
+    if (is_tied) groups_.ends->AllReduce(bucket.gradient, "gradients");
     const bool is_copy =
-        (!is_sharded_ && team_.replicas->rank() > 0) || (is_tied && !team_.is_first_stage());
+        (!is_sharded_ && groups_.replicas->rank() > 0) || (is_tied && !groups_.is_first_stage());
     if (!is_copy) squares.add_(bucket.gradient.square().sum());
   }
-  team_.all->AllReduce(squares, "figures");
+  groups_.all->AllReduce(squares, "figures");
   return std::sqrt(squares.item<double>());
 }
 

@@ -18,7 +18,7 @@ class Optimizer {
   enum class Part : uint8_t { kWeights, kFirstMoment, kSecondMoment };
 
   // Takes the parameters' gradients from every later backward pass.
-  Optimizer(const Parameters& parameters, const Team& team, bool is_sharded);
+  Optimizer(const Parameters& parameters, const ProcessGroups& groups, bool is_sharded);
   Optimizer(const Optimizer&) = delete;
 
   // The weights must be loaded before the first pass. The moments start at zero.
@@ -26,7 +26,7 @@ class Optimizer {
   // On the leading rank, all stages' tensors, in fp32 on the CPU. Meaningless on the others.
   weights::TensorMap Export(Part part) const;
 
-  // Sums the gradients of the passes so far over the team. Returns the norm of the whole model's.
+  // Sums the gradients of the passes so far over the ranks. Returns the norm of the whole model's.
   double SumGradients();
   // Applies `gradient_factor` times that sum. `number` counts updates from 1.
   void Update(int64_t number, double learning_rate, double weight_decay, double gradient_factor);
@@ -48,7 +48,7 @@ class Optimizer {
   // Gives the parameters their new values, of which this rank has `run`.
   void Publish(const Bucket& bucket, const at::Tensor& run) const;
 
-  const Team& team_;
+  const ProcessGroups& groups_;
   bool is_sharded_;
   std::vector<Bucket> buckets_;  // In the order in which a backward pass completes them.
   size_t next_bucket_ = 0;

@@ -11,10 +11,11 @@
 
 namespace tessera::training {
 
-Team::Team(const Mesh& mesh, int rank, at::Device device, const comm::Connector& connect)
+ProcessGroups::ProcessGroups(const Mesh& mesh, int rank, at::Device device,
+                             const comm::Connector& connect)
     : device(device) {
   const auto join = [&](const std::string& name, int own, int size) {
-    return (size == 1 ? comm::SolitaryConnector() : connect)(name, own, size);
+    return (size == 1 ? comm::NullConnector() : connect)(name, own, size);
   };
   const Coordinates place = mesh.Locate(rank);
   all = join("all", rank, mesh.size());
@@ -28,12 +29,12 @@ Team::Team(const Mesh& mesh, int rank, at::Device device, const comm::Connector&
   replicas->ConnectSums();
 }
 
-at::Tensor Team::Compare(at::ArrayRef<double> own) const {
+at::Tensor ProcessGroups::Compare(at::ArrayRef<double> own) const {
   const at::Tensor row = at::tensor(own, at::kDouble).unsqueeze(0).to(device);
   return all->AllGather(row, 0, std::vector<int64_t>(all->size(), 1), "figures").cpu();
 }
 
-void Team::CollectOnFirstStage(weights::TensorMap& tensors) const {
+void ProcessGroups::CollectOnFirstStage(weights::TensorMap& tensors) const {
   if (!is_first_stage()) {
     const auto send = [&](const at::Tensor& tensor) {
       stages->Exchange({{0, tensor.to(device), "weights"}}, {}).Wait();

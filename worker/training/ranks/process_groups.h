@@ -9,9 +9,9 @@
 namespace tessera::training {
 
 // One rank's links to the others. Replicas share out a batch, and each is a pipeline of stages.
-struct Team {
+struct ProcessGroups {
   // Waits for the other ranks. `connect` is not called for a rank that is alone.
-  Team(const Mesh& mesh, int rank, at::Device device, const comm::Connector& connect);
+  ProcessGroups(const Mesh& mesh, int rank, at::Device device, const comm::Connector& connect);
 
   bool leads() const { return all->rank() == 0; }
   bool is_first_stage() const { return stages->rank() == 0; }

@@ -1,4 +1,4 @@
-// A UNet learns to denoise its VAE's latents of the user's pictures.
+// A UNet learns to denoise its VAE's latents of the user's images.
 #include <cmath>
 #include <optional>
 
@@ -32,20 +32,20 @@ at::Tensor TargetOf(tasks::Prediction prediction, tasks::NoiseLevel level, const
   return prediction == tasks::Prediction::kEpsilon ? noise : clean;
 }
 
-class PictureLesson final : public Lesson {
+class ImageTraining final : public TrainingTask {
  public:
-  PictureLesson(const Classroom& room, const models::ImageModel& model)
-      : options_(room.options),
-        compute_(room.compute()),
+  ImageTraining(const TrainingContext& context, const models::DiffusionModel& model)
+      : options_(context.options),
+        compute_(context.compute()),
         schedule_(model.scheduler),
         source_(weights::ModelSource::Open({.model = options_.files.model,
                                             .model_config = options_.files.model_config,
                                             .random_weights = true})),
         initial_(options_.lora.rank > 0 ? NewWeights(options_.seed, NewLoraFactor)
                                         : model.WeightsOf("unet")),
-        examples_(OpenPictureExamples(options_, model, compute_, room.team.leads())),
+        examples_(OpenImageExamples(options_, model, compute_, context.groups.leads())),
         unet_(model.denoiser, {0, model.denoiser.output_id()}, {model.WeightsOf("unet"), compute_},
-              {options_.lora, options_.recompute}, room.operations, parameters_) {}
+              {options_.lora, options_.recompute}, context.operations, parameters_) {}
 
   const std::vector<int>& buckets() const override { return examples_->buckets(); }
   uint64_t data_digest() const override { return examples_->digest(); }
@@ -122,20 +122,20 @@ class PictureLesson final : public Lesson {
   tasks::NoiseSchedule schedule_;
   std::unique_ptr<const weights::ModelSource> source_;  // For its configuration.
   models::CheckpointPtr initial_;
-  std::unique_ptr<PictureExamples> examples_;
+  std::unique_ptr<ImageExamples> examples_;
   Parameters parameters_;
   TrainedStage unet_;
 };
 
 }  // namespace
 
-std::unique_ptr<Lesson> OpenPictureLesson(const Classroom& room) {
-  const Options& options = room.options;
+std::unique_ptr<TrainingTask> OpenImageTraining(const TrainingContext& context) {
+  const Options& options = context.options;
   if (options.mesh.pipeline > 1 || options.text.is_new() || options.text.sequence) {
     Fail("pipeline=P, --width, --depth, --heads and --sequence are for GPT-2, which ",
          options.files.model, " is not");
   }
-  const models::ImageModel model = models::OpenImageModel(options.files);
+  const models::DiffusionModel model = models::OpenDiffusionModel(options.files);
   if (!model.reads_text() || model.only_inpaints() || model.autoencoder.latent().time_level > 0) {
     Fail(options.files.model,
          ": only the text-to-image UNets of SD 1.x, SD 2.x and SDXL can be trained");
@@ -145,7 +145,7 @@ std::unique_ptr<Lesson> OpenPictureLesson(const Classroom& room) {
     Fail(options.files.model, ": a full fine-tune needs a diffusers folder, whose other parts it ",
          "copies; from a single file, train a LoRA with --lora-rank");
   }
-  return std::make_unique<PictureLesson>(room, model);
+  return std::make_unique<ImageTraining>(context, model);
 }
 
 }  // namespace tessera::training

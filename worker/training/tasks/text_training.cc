@@ -25,26 +25,26 @@ SegmentRange OwnSegments(const models::TextModel& model, const comm::Communicato
   return Balance(costs, stages.size())[stages.rank()];
 }
 
-class TextLesson final : public Lesson {
+class TextTraining final : public TrainingTask {
  public:
-  TextLesson(const Classroom& room, models::TextModel model)
-      : room_(room),
+  TextTraining(const TrainingContext& context, models::TextModel model)
+      : context_(context),
         model_(std::move(model)),
-        sequence_(room.options.text.sequence.value_or(model_.spec.positions)) {
+        sequence_(context.options.text.sequence.value_or(model_.spec.positions)) {
     if (sequence_ > model_.spec.positions) {
       Fail("--sequence ", sequence_, ": the model's context is ", model_.spec.positions, " tokens");
     }
     ReadTokens();
-    const nn::Weights weights(model_.weights, room.compute());
-    if (room.team.is_first_stage() || room.team.is_last_stage()) {
+    const nn::Weights weights(model_.weights, context.compute());
+    if (context.groups.is_first_stage() || context.groups.is_last_stage()) {
       embedding_ =
           weights.Get(models::kGpt2Embedding, {model_.spec.vocabulary, model_.spec.channels});
       parameters_.push_back(
           {{models::kGpt2Embedding}, embedding_.requires_grad_(), /*is_tied=*/true});
     }
-    stage_.emplace(model_.network, OwnSegments(model_, *room.team.stages), weights,
-                   TrainedStage::Options{.recompute = room.options.recompute}, room.operations,
-                   parameters_);
+    stage_.emplace(model_.network, OwnSegments(model_, *context.groups.stages), weights,
+                   TrainedStage::Options{.recompute = context.options.recompute},
+                   context.operations, parameters_);
   }
 
   const std::vector<int>& buckets() const override { return buckets_; }
@@ -53,7 +53,7 @@ class TextLesson final : public Lesson {
   const weights::Checkpoint& initial_weights() const override { return *model_.weights; }
 
   at::Tensor NewInput(int64_t examples) const override {
-    return at::empty({examples, sequence_, 1, model_.spec.channels}, room_.compute());
+    return at::empty({examples, sequence_, 1, model_.spec.channels}, context_.compute());
   }
 
   at::Tensor Forward(const MicroBatch& batch, const at::Tensor& input) override {
@@ -63,24 +63,24 @@ class TextLesson final : public Lesson {
       const int64_t first = std::min(example * sequence_, std::ssize(tokens_) - 1 - sequence_);
       rows.push_back(at::tensor(at::IntArrayRef(tokens_).slice(first, sequence_ + 1)));
     }
-    const at::Tensor windows = kernels::Upload(at::stack(rows), room_.team.device);
+    const at::Tensor windows = kernels::Upload(at::stack(rows), context_.groups.device);
     at::Tensor hidden = stage_->Forward(
         input.defined() ? input : at::embedding(embedding_, windows.slice(1, 0, -1)).unsqueeze(2));
-    if (!room_.team.is_last_stage()) return hidden;
-    const at::Tensor logits = room_.operations.Product(hidden, embedding_, /*bias=*/{});
+    if (!context_.groups.is_last_stage()) return hidden;
+    const at::Tensor logits = context_.operations.Product(hidden, embedding_, /*bias=*/{});
     return at::cross_entropy_loss(logits.flatten(0, -2).to(at::kFloat),
                                   windows.slice(1, 1).flatten());
   }
 
-  FileCopies CopiedFiles() const override { return CopiedGpt2Files(room_.options, model_); }
+  FileCopies CopiedFiles() const override { return CopiedGpt2Files(context_.options, model_); }
 
   void Write(const weights::TensorMap& learned) const override {
-    WriteGpt2(room_.options, model_, learned);
+    WriteGpt2(context_.options, model_, learned);
   }
 
  private:
   void ReadTokens() {
-    const Options& options = room_.options;
+    const Options& options = context_.options;
     if (options.is_synthetic()) {
       const at::Tensor drawn = at::randint(model_.spec.vocabulary, {options.batch * sequence_ + 1},
                                            GeneratorFor(0, Purpose::kExample, 0), at::kLong);
@@ -100,11 +100,11 @@ class TextLesson final : public Lesson {
            "; give more text, or a shorter --sequence");
     }
     buckets_.resize((count - 2) / sequence_ + 1);
-    if (room_.team.leads())
+    if (context_.groups.leads())
       QueueLog(absl::StrCat(count, " tokens make ", buckets_.size(), " examples"));
   }
 
-  Classroom room_;
+  TrainingContext context_;
   models::TextModel model_;
   int64_t sequence_;
   std::vector<int64_t> tokens_;
@@ -117,13 +117,13 @@ class TextLesson final : public Lesson {
 
 }  // namespace
 
-std::unique_ptr<Lesson> OpenTextLesson(const Classroom& room) {
-  const Options& options = room.options;
+std::unique_ptr<TrainingTask> OpenTextTraining(const TrainingContext& context) {
+  const Options& options = context.options;
   if (options.lora.rank > 0 || !options.sizes.empty() || options.caption ||
       options.caption_dropout > 0) {
     Fail("--lora-rank, --size, --caption and --caption-dropout are for UNets, not for GPT-2");
   }
-  return std::make_unique<TextLesson>(room, OpenOrMakeGpt2(options));
+  return std::make_unique<TextTraining>(context, OpenOrMakeGpt2(options));
 }
 
 }  // namespace tessera::training

@@ -4,15 +4,15 @@
 
 namespace tessera::training {
 
-at::TensorOptions Classroom::compute() const {
+at::TensorOptions TrainingContext::compute() const {
   const at::ScalarType half = options.dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
-  return at::dtype(options.dtype == Dtype::kFp32 ? at::kFloat : half).device(team.device);
+  return at::dtype(options.dtype == Dtype::kFp32 ? at::kFloat : half).device(groups.device);
 }
 
-std::unique_ptr<Lesson> OpenLesson(const Classroom& room) {
-  const ModelFiles& files = room.options.files;
+std::unique_ptr<TrainingTask> OpenTrainingTask(const TrainingContext& context) {
+  const ModelFiles& files = context.options.files;
   const bool is_text = files.model.empty() || models::IsTextModel(files);
-  return is_text ? OpenTextLesson(room) : OpenPictureLesson(room);
+  return is_text ? OpenTextTraining(context) : OpenImageTraining(context);
 }
 
 }  // namespace tessera::training

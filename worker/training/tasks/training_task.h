@@ -22,9 +22,9 @@ struct MicroBatch {
 };
 
 // One rank's stage of a model, with the data that it learns from: all that differs between models.
-class Lesson {
+class TrainingTask {
  public:
-  virtual ~Lesson() = default;
+  virtual ~TrainingTask() = default;
 
   // The number of each example's bucket. Only those of one bucket can share a batch.
   virtual const std::vector<int>& buckets() const = 0;
@@ -48,18 +48,18 @@ class Lesson {
   virtual void Write(const weights::TensorMap& learned) const = 0;
 };
 
-// What a lesson is built with. All of it outlives the lesson.
-struct Classroom {
+// What a task is built with. All of it outlives the task.
+struct TrainingContext {
   const Options& options;
-  const Team& team;
+  const ProcessGroups& groups;
   Operations& operations;
 
   at::TensorOptions compute() const;
 };
 
 // For the kind of model that the options name. Each checks all files before it takes device memory.
-std::unique_ptr<Lesson> OpenLesson(const Classroom& room);
-std::unique_ptr<Lesson> OpenPictureLesson(const Classroom& room);
-std::unique_ptr<Lesson> OpenTextLesson(const Classroom& room);
+std::unique_ptr<TrainingTask> OpenTrainingTask(const TrainingContext& context);
+std::unique_ptr<TrainingTask> OpenImageTraining(const TrainingContext& context);
+std::unique_ptr<TrainingTask> OpenTextTraining(const TrainingContext& context);
 
 }  // namespace tessera::training

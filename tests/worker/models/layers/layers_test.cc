@@ -21,7 +21,7 @@ void ExpectEachSegmentMatches(const nn::Network& network, const models::Checkpoi
     for (const ValueId id : network.InputsOf({i, i + 1})) inputs.push_back(golden(id));
     at::Tensor memory;
     if (network.build_time_embedder) {
-      memory = stage.Remember({Golden("context"), Golden("vector")});
+      memory = stage.Precompute({Golden("context"), Golden("vector")});
     }
     nn::Step step = {.extent = extent};
     EXPECT_TRUE(

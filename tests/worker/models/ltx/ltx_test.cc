@@ -34,9 +34,9 @@ nn::Network SmallLtxTransformer() {
           "out_channels": 8, "cross_attention_dim": 32, "caption_channels": 6})")));
 }
 
-// Two steps of two clips of 18 tokens that differ in shape, frame rate and length of text. Expects
+// Two steps of two videos of 18 tokens that differ in shape, frame rate and length of text. Expects
 // the costs that the planner gives.
-at::Tensor PredictClips(const Layout& layout, bool replays = false) {
+at::Tensor PredictVideos(const Layout& layout, bool replays = false) {
   const nn::Network network = SmallLtxTransformer();
   const auto stages =
       ChooseStages(network, layout.partition, layout.mesh.pipeline, nullptr).value();
@@ -65,7 +65,7 @@ at::Tensor PredictClips(const Layout& layout, bool replays = false) {
     std::vector<parallel::Row> rows(2);
     const std::vector<parallel::Row*> batch = {rows.data(), &rows[1]};
     for (const int i : {0, 1}) {
-      rows[i] = {.lane = i, .timestep = at::full({1}, 700.0), .input = inputs[i]};
+      rows[i] = {.cfg_branch = i, .timestep = at::full({1}, 700.0), .input = inputs[i]};
       split.denoiser().Admit(rows[i], [&] { return nn::Conditioning{contexts[i], vectors[i]}; });
     }
     links.TakeTraffic();
@@ -118,8 +118,8 @@ TEST(LtxTransformer, AttentionsOperandsAreAlignedAsAGpuNeeds) {
   const at::TensorOptions options = at::kBFloat16;
   nn::Stage stage(network, {0, network.output_id()}, probe,
                   {weights::Checkpoint::Random(), options});
-  const at::Tensor memory = stage.Remember({at::zeros({1, models::kLtxTextTokens, 6}, options),
-                                            models::LtxVector({64, 96}, kLtxLatent, 25, 5)});
+  const at::Tensor memory = stage.Precompute({at::zeros({1, models::kLtxTextTokens, 6}, options),
+                                              models::LtxVector({64, 96}, kLtxLatent, 25, 5)});
   nn::Step step = {.extent = {18, 1}};
   stage.Forward({at::zeros({2, 18, 1, 8}, options)}, at::ones({2}), at::cat({memory, memory}),
                 step);
@@ -128,7 +128,7 @@ TEST(LtxTransformer, AttentionsOperandsAreAlignedAsAGpuNeeds) {
 }
 
 TEST(LtxTransformer, EveryLayoutEqualsOneDeviceAndCostsWhatThePlannerSays) {
-  const at::Tensor expected = PredictClips({});
+  const at::Tensor expected = PredictVideos({});
   // The input stays the same, so that stale keys and values are exact too.
   for (const Layout& layout : std::vector<Layout>{
            {.mesh = {.tensor = 3}},
@@ -141,12 +141,12 @@ TEST(LtxTransformer, EveryLayoutEqualsOneDeviceAndCostsWhatThePlannerSays) {
            .shard_weights = true}}) {
     SCOPED_TRACE(layout.mesh.ToString());
     for (const bool replays : {false, true})
-      EXPECT_TRUE(IsClose(PredictClips(layout, replays), expected));
+      EXPECT_TRUE(IsClose(PredictVideos(layout, replays), expected));
   }
-  const at::Tensor coarse = PredictClips({.mesh = {.pipeline = 2, .patch = 2},
-                                          .patch_mode = PatchMode::kStaleGn,
-                                          .warmup_steps = 0,
-                                          .wire = Wire::kInt8});
+  const at::Tensor coarse = PredictVideos({.mesh = {.pipeline = 2, .patch = 2},
+                                           .patch_mode = PatchMode::kStaleGn,
+                                           .warmup_steps = 0,
+                                           .wire = Wire::kInt8});
   EXPECT_TRUE(IsClose(coarse, expected, 0.02));
   EXPECT_FALSE(IsClose(coarse, expected));
 }
@@ -156,7 +156,7 @@ TEST(LtxTransformer, HasThePublishedSize) {
 }
 
 // In the pieces that came out.
-nn::Tensors DecodeClip(const at::Tensor& latents, int ranks, int64_t piece_values) {
+nn::Tensors DecodeVideo(const at::Tensor& latents, int ranks, int64_t piece_values) {
   const nn::Network network =
       models::DescribeLtxVae(
           LtxConfig(
@@ -183,12 +183,12 @@ nn::Tensors DecodeClip(const at::Tensor& latents, int ranks, int64_t piece_value
 TEST(LtxVae, MakesTheSameFramesInAnyPiecesAndBands) {
   for (const int64_t frames : {1, 2, 4}) {
     const at::Tensor latents = 50 * at::randn({frames, 2, 1, 8});
-    const nn::Tensors whole = DecodeClip(latents, 1, int64_t{1} << 40);
+    const nn::Tensors whole = DecodeVideo(latents, 1, int64_t{1} << 40);
     ASSERT_EQ(whole.size(), 1);
     EXPECT_EQ(whole[0].sizes().vec(), std::vector<int64_t>({8 * frames - 7, 64, 32, 3}));
     // The third rank has no band.
     for (const auto& [ranks, piece_values] : {std::pair(1, 1), {1, 2000}, {3, 2000}}) {
-      const nn::Tensors pieces = DecodeClip(latents, ranks, piece_values);
+      const nn::Tensors pieces = DecodeVideo(latents, ranks, piece_values);
       EXPECT_EQ(pieces.size(), 8 * frames - 7);
       EXPECT_TRUE(IsClose(at::cat(pieces), whole[0])) << frames << " frames, " << ranks << " ranks";
     }
