@@ -37,7 +37,8 @@ add_dependencies(client_tests tessera)
 
 # Apart, because its tests fork.
 tessera_test(diagnostics_tests
-  SOURCES worker/diagnostics/kernel_table_test.cc worker/diagnostics/self_test_run_test.cc
+  SOURCES common/base/child_process_test.cc worker/diagnostics/kernel_table_test.cc
+          worker/diagnostics/self_test_run_test.cc
   DEPS tessera_diagnostics_host)
 
 tessera_test(worker_tests

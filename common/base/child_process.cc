@@ -2,13 +2,14 @@
 
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <csignal>
 #include <fstream>
-#include <future>
 #include <iterator>
 #include <system_error>
 #include <utility>
@@ -19,12 +20,17 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/base/environment.h"
+#include "common/base/log.h"
 
 namespace tessera {
 
+std::string Exit::ToString() const {
+  return signal == 0 ? absl::StrCat("exited with status ", status)
+                     : absl::StrCat("was killed by signal ", signal);
+}
+
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
-    std::vector<std::string> command, std::map<std::string, std::string> environment,
-    std::function<void(const std::string&)> on_exit, int output) {
+    std::vector<std::string> command, std::map<std::string, std::string> environment, int output) {
   environment.merge(CurrentEnvironment());
   std::vector<char*> variables;
   for (auto& [name, value] : environment) {
@@ -57,41 +63,75 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
     return absl::InternalError(
         absl::StrCat("cannot start ", command[0], ": ", std::generic_category().message(error)));
   }
-  return std::unique_ptr<ChildProcess>(new ChildProcess(pid, std::move(on_exit)));
+  return std::unique_ptr<ChildProcess>(new ChildProcess(pid));
 }
 
-ChildProcess::ChildProcess(pid_t pid, std::function<void(const std::string&)> on_exit)
-    : pid_(pid), watcher_([pid, on_exit = std::move(on_exit)] {
-        siginfo_t end = {};
-        while (waitid(P_PID, pid, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
-        }
-        on_exit(absl::StrCat(
-            end.si_code == CLD_EXITED ? "exited with status " : "was killed by signal ",
-            end.si_status));
-      }) {}
+absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Fork(const std::function<int()>& work) {
+  const pid_t parent = getpid();
+  const pid_t pid = fork();
+  if (pid < 0) {
+    return absl::InternalError("cannot start a process: " + std::generic_category().message(errno));
+  }
+  if (pid > 0) return std::unique_ptr<ChildProcess>(new ChildProcess(pid));
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (getppid() != parent) std::_Exit(EXIT_FAILURE);
+  // No exception may unwind, and no destructor run: the parent's would kill its other children.
+  try {
+    std::_Exit(work());
+  } catch (const std::exception& error) {
+    LogFatal(program_invocation_short_name, error.what());
+    std::_Exit(EXIT_FAILURE);
+  }
+}
+
+size_t ChildProcess::AwaitAny(std::span<const std::unique_ptr<ChildProcess>> children) {
+  for (;;) {
+    siginfo_t news = {};
+    if (waitid(P_ALL, 0, &news, WEXITED | WSTOPPED | WNOWAIT) != 0) continue;
+    const auto child = std::ranges::find_if(
+        children, [&](const auto& each) { return each && each->pid_ == news.si_pid; });
+    if (child == children.end()) {
+      waitpid(news.si_pid, nullptr, WUNTRACED);
+      continue;
+    }
+    (*child)->Kill();
+    return child - children.begin();
+  }
+}
 
 ChildProcess::~ChildProcess() {
   Kill();
-  watcher_.join();
+  if (watcher_.joinable()) watcher_.join();
   waitpid(pid_, nullptr, 0);
 }
 
-void ChildProcess::Kill() const { kill(pid_, SIGKILL); }
+void ChildProcess::Signal(int signal) const { kill(pid_, signal); }
+
+void ChildProcess::Kill() const { Signal(SIGKILL); }
+
+Exit ChildProcess::Await() const {
+  siginfo_t end = {};
+  while (waitid(P_PID, pid_, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
+  }
+  return end.si_code == CLD_EXITED ? Exit{.status = end.si_status} : Exit{.signal = end.si_status};
+}
+
+void ChildProcess::OnExit(std::function<void(const Exit&)> on_exit) {
+  watcher_ = std::thread([this, on_exit = std::move(on_exit)] { on_exit(Await()); });
+}
 
 absl::StatusOr<std::string> OutputOf(std::vector<std::string> command) {
   const std::string program = command[0];
   const int file = memfd_create("output", MFD_CLOEXEC);
   const absl::Cleanup closer = [file] { close(file); };
-  std::promise<std::string> exit;
-  const auto child = ChildProcess::Spawn(
-      std::move(command), {}, [&](const std::string& how) { exit.set_value(how); }, file);
+  const auto child = ChildProcess::Spawn(std::move(command), {}, file);
   if (!child.ok()) return child.status();
-  const std::string how = exit.get_future().get();
+  const Exit exit = (*child)->Await();
   std::ifstream stream(absl::StrCat("/proc/self/fd/", file));
   std::string output(std::istreambuf_iterator<char>(stream), {});
-  if (how == "exited with status 0") return output;
+  if (exit.ok()) return output;
   absl::StripTrailingAsciiWhitespace(&output);
-  return absl::InternalError(output.empty() ? absl::StrCat(program, " ", how) : output);
+  return absl::InternalError(output.empty() ? absl::StrCat(program, " ", exit.ToString()) : output);
 }
 
 }  // namespace tessera

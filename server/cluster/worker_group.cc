@@ -46,14 +46,13 @@ void WorkerGroup::Start() {
   suspect_.clear();
   const ClusterOptions& options = context_.options;
   for (int member = 0; options.spawns_workers() && member < std::ssize(workers_); ++member) {
-    const auto on_exit = [this, member](const std::string& how) {
-      context_.loop.Post([this, member, how] { OnExit(member, how); });
-    };
-    auto process =
-        ChildProcess::Spawn({options.worker_program},
-                            WorkerEnvironment(options, context_.endpoint, RankOf(member)), on_exit);
+    auto process = ChildProcess::Spawn(
+        {options.worker_program}, WorkerEnvironment(options, context_.endpoint, RankOf(member)));
     if (!process.ok()) return Fail({process.status()});
     workers_[member].process = *std::move(process);
+    workers_[member].process->OnExit([this, member](const Exit& exit) {
+      context_.loop.Post([this, member, exit] { OnExit(member, exit.ToString()); });
+    });
   }
 }
 

@@ -24,7 +24,7 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
                                   "--dtype fp32 --parallel cfg=2,tensor=2 --shard-weights"}) {
     const nlohmann::json predicted = PlannedLayouts(flags + " --size 104x136")[0];
     const TestServer server(flags);
-    // Less the decoded bands, whose destination changes from img2img.
+    // Less the decoded bands, whose destination changes with each image.
     const auto sent = [&] {
       return server.Metric("tessera_comm_bytes_total") -
              server.Metric("tessera_comm_bytes_total{collective=\"gather\"");

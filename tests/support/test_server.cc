@@ -31,9 +31,8 @@ TestProcess::TestProcess(const std::string& program, const std::vector<std::stri
   std::vector<std::string> command = {"/bin/sh", "-c", R"(exec "$@" >"$0" 2>&1)",
                                       scratch_ / "output", Program(program)};
   command.insert(command.end(), arguments.begin(), arguments.end());
-  process_ = ChildProcess::Spawn(command, {}, [this](const auto& how) {
-               exit_promise_.set_value(how);
-             }).value();
+  process_ = ChildProcess::Spawn(command).value();
+  process_->OnExit([this](const Exit& exit) { exit_promise_.set_value(exit.ToString()); });
 }
 
 bool TestProcess::has_exited() const {

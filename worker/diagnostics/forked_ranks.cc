@@ -1,9 +1,7 @@
 #include "worker/diagnostics/forked_ranks.h"
 
 #include <poll.h>
-#include <sys/prctl.h>
 #include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -18,6 +16,8 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
+
+#include "common/base/child_process.h"
 
 namespace tessera::diagnostics {
 namespace {
@@ -50,16 +50,17 @@ class ForkedRank {
  public:
   explicit ForkedRank(const std::function<absl::StatusOr<std::string>(Store&)>& work) {
     std::array<int, 2> ends = {};
-    pid_ = socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) == 0 ? fork() : -1;
-    if (pid_ < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
-    if (pid_ == 0) Live(ends[1], work);
+    if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0)
+      throw std::system_error(errno, std::generic_category(), "cannot start a rank");
+    auto process = ChildProcess::Fork([&] { return Live(ends[1], work); });
+    if (!process.ok()) throw std::runtime_error(std::string(process.status().message()));
+    process_ = *std::move(process);
     socket_ = ends[0];
     close(ends[1]);
   }
   ForkedRank(const ForkedRank&) = delete;
   ~ForkedRank() {
-    kill(pid_, SIGKILL);
-    waitpid(pid_, nullptr, 0);
+    process_.reset();
     close(socket_);
   }
 
@@ -67,19 +68,15 @@ class ForkedRank {
 
   // Once its socket has closed.
   std::string HowItEnded() const {
-    siginfo_t end = {};
-    while (waitid(P_PID, pid_, &end, WEXITED | WNOWAIT) != 0 && errno == EINTR) {
-    }
-    if (end.si_code == CLD_EXITED) return absl::StrCat("exited with status ", end.si_status);
+    const Exit exit = process_->Await();
+    if (exit.signal == 0) return exit.ToString();
     return absl::StrCat(
-        "was killed by signal ", end.si_status, " (",
-        end.si_status == SIGKILL ? "perhaps for lack of memory" : strsignal(end.si_status), ")");
+        exit.ToString(), " (",
+        exit.signal == SIGKILL ? "perhaps for lack of memory" : strsignal(exit.signal), ")");
   }
 
  private:
-  [[noreturn]] static void Live(int socket,
-                                const std::function<absl::StatusOr<std::string>(Store&)>& work) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
+  static int Live(int socket, const std::function<absl::StatusOr<std::string>(Store&)>& work) {
     std::mutex sending;
     Store store([&](const std::string& key, const std::string& value) {
       const std::lock_guard lock(sending);
@@ -97,10 +94,10 @@ class ForkedRank {
     store.Set(result.ok() ? kResultKey : kFailureKey,
               result.value_or(std::string(result.status().message())));
     reader.join();
-    std::_Exit(EXIT_SUCCESS);
+    return EXIT_SUCCESS;
   }
 
-  pid_t pid_ = -1;
+  std::unique_ptr<ChildProcess> process_;
   int socket_ = -1;
 };
 

@@ -1,6 +1,5 @@
 #include "worker/rpc/join.h"
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,6 +10,7 @@
 
 #include <absl/time/clock.h>
 
+#include "common/base/child_process.h"
 #include "common/base/installation.h"
 #include "common/base/log.h"
 #include "common/base/secrets.h"
@@ -106,30 +106,28 @@ class JoinFlags {
 
 // This process must have no threads and have used neither gRPC nor CUDA, since it forks.
 int Supervise(const std::vector<RankOptions>& ranks) {
-  std::map<pid_t, const RankOptions*> running;
-  const auto start = [&](const RankOptions& rank) {
-    const pid_t child = fork();
-    if (child < 0) throw std::system_error(errno, std::generic_category(), "cannot start a rank");
-    if (child == 0) RunRank(rank);
-    running[child] = &rank;
+  std::vector<std::unique_ptr<ChildProcess>> running(ranks.size());
+  const auto start = [&](size_t index) {
+    auto child = ChildProcess::Fork([&]() -> int { RunRank(ranks[index]); });
+    if (!child.ok()) throw std::runtime_error(std::string(child.status().message()));
+    running[index] = *std::move(child);
   };
   // A container's first process ignores the signals that it does not handle. The ranks die with it.
   for (const int stop : {SIGINT, SIGTERM})
     std::signal(stop, [](int number) { std::_Exit(128 + number); });
   SetNcclEnvironment({});
-  std::ranges::for_each(ranks, start);
-  for (int status = 0; !running.empty();) {
-    const auto child = running.find(waitpid(-1, &status, WUNTRACED));
-    if (child == running.end()) continue;
-    if (WIFSTOPPED(status)) {  // It cannot end itself, and the coordinator cannot reach it.
-      kill(child->first, SIGKILL);
+  for (size_t index = 0; index < ranks.size(); ++index) start(index);
+  for (size_t left = ranks.size(); left > 0;) {
+    // A rank that is stopped cannot end itself, and the coordinator cannot reach it.
+    const size_t index = ChildProcess::AwaitAny(running);
+    const Exit exit = std::exchange(running[index], nullptr)->Await();
+    if (exit == Exit{kExitGaveUp}) return EXIT_FAILURE;
+    if (exit == Exit{kExitDismissed}) {
+      --left;
       continue;
     }
-    const RankOptions& rank = *running.extract(child).mapped();
-    if (WIFEXITED(status) && WEXITSTATUS(status) == kExitDismissed) continue;
-    if (WIFEXITED(status) && WEXITSTATUS(status) == kExitGaveUp) return EXIT_FAILURE;
     absl::SleepFor(absl::Milliseconds(100));
-    start(rank);
+    start(index);
   }
   return EXIT_SUCCESS;
 }

@@ -61,7 +61,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
 
   // Once, from any thread. If `admitted` is not OK, it is the reason to refuse the request.
   void Submit(const absl::Status& admitted, Wording<Response> wording) {
-    endpoint_ = admitted;
+    admitted_ = admitted;
     wording_ = std::move(wording);
     priority_ = PriorityOf(request_.priority());
     until_finished_ = this->shared_from_this();
@@ -88,7 +88,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   void Finish(const grpc::Status& status) {
     is_finished_ = true;
     writers_.Post({pass_.key, priority_}, [self = std::move(until_finished_), status] {
-      self->Conclude(self->endpoint_.ok() ? FromGrpc(status) : self->endpoint_);
+      self->Conclude(self->admitted_.ok() ? FromGrpc(status) : self->admitted_);
     });
   }
 
@@ -115,7 +115,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   std::shared_ptr<void> upload_;
   Request request_;
   Priority priority_ = Priority::kNormal;
-  absl::Status endpoint_;
+  absl::Status admitted_;
   Wording<Response> wording_;
   std::shared_ptr<HttpReply> reply_;
   std::shared_ptr<HttpCall> until_finished_;

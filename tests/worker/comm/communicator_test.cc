@@ -56,7 +56,7 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
       device_ = device->id();
       recording_device = device->recorder() ? device.get() : nullptr;
       const auto communicator = device->Connect(
-          {&StoreInFolder(std::getenv("TESSERA_TEST_NOTICES"))})("test", std::stoi(rank), ranks);
+          {&StoreInFolder(std::getenv("TESSERA_TEST_STORE"))})("test", std::stoi(rank), ranks);
       body(*communicator);
       // No rank leaves while another still needs it, and none runs destructors, like a worker.
       communicator->AllGather(Full({1}, 0), 0, std::vector<int64_t>(ranks, 1), "").cpu();
@@ -79,17 +79,14 @@ class CommunicatorTest : public ::testing::TestWithParam<std::string> {
     const auto& test = *::testing::UnitTest::GetInstance()->current_test_info();
     const std::string filter =
         absl::StrCat("--gtest_filter=", test.test_suite_name(), ".", test.name());
-    std::vector<std::promise<std::string>> exits(ranks);
     std::vector<std::unique_ptr<ChildProcess>> children(ranks);
     for (int rank = 0; rank < ranks; ++rank) {
-      children[rank] = ChildProcess::Spawn(
-                           {Program("worker_tests"), filter, "--gtest_brief=1"},
-                           {{"TESSERA_TEST_RANK", std::to_string(rank)},
-                            {"TESSERA_TEST_NOTICES", scratch.path()}},
-                           [&exits, rank](const std::string& how) { exits[rank].set_value(how); })
+      children[rank] = ChildProcess::Spawn({Program("worker_tests"), filter, "--gtest_brief=1"},
+                                           {{"TESSERA_TEST_RANK", std::to_string(rank)},
+                                            {"TESSERA_TEST_STORE", scratch.path()}})
                            .value();
     }
-    for (auto& exit : exits) ASSERT_EQ(exit.get_future().get(), "exited with status 0");
+    for (const auto& child : children) ASSERT_EQ(child->Await().ToString(), "exited with status 0");
   }
 
   at::Device device_ = at::kCPU;

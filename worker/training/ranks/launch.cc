@@ -20,7 +20,7 @@
 namespace tessera::training {
 namespace {
 
-constexpr const char* kRendezvousVariable = "TESSERA_TRAIN_MEETING";
+constexpr const char* kRendezvousVariable = "TESSERA_TRAIN_RENDEZVOUS";
 constexpr const char* kParentVariable = "TESSERA_TRAIN_PARENT";
 
 }  // namespace
@@ -64,7 +64,7 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
       std::filesystem::absolute(std::filesystem::temp_directory_path()) /
       ("tessera-" + NewSecret());
 
-  BlockingQueue<std::pair<int, std::string>> exits;
+  BlockingQueue<std::pair<int, Exit>> exits;
   std::vector<std::unique_ptr<ChildProcess>> children;
   for (int rank = 0; rank < ranks; ++rank) {
     const Environment variables = {{"RANK", absl::StrCat(rank)},
@@ -72,10 +72,8 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
                                    {"WORLD_SIZE", absl::StrCat(ranks)},
                                    {kRendezvousVariable, rendezvous},
                                    {kParentVariable, absl::StrCat(getpid())}};
-    children.push_back(
-        Require(ChildProcess::Spawn(command, variables, [&exits, rank](const std::string& how) {
-          exits.Push({rank, how});
-        })));
+    children.push_back(Require(ChildProcess::Spawn(command, variables)));
+    children.back()->OnExit([&exits, rank](const Exit& how) { exits.Push({rank, how}); });
   }
   int status = EXIT_SUCCESS;
   for (int ended = 0; ended < ranks;) {
@@ -83,14 +81,14 @@ int SpawnRanks(const std::vector<std::string>& arguments, int ranks) {
     // A rank may fail for want of a peer whose own end is just about to be known.
     if (!exit && status != EXIT_SUCCESS) break;
     if (!exit) {
-      if (IsStopRequested()) kill(children[0]->pid(), SIGTERM);  // It tells the others.
+      if (IsStopRequested()) children[0]->Signal(SIGTERM);  // It tells the others.
       continue;
     }
     ++ended;
     const auto& [rank, how] = *exit;
-    if (how != "exited with status 0") status = EXIT_FAILURE;
+    if (!how.ok()) status = EXIT_FAILURE;
     // One that exited has said why.
-    if (!how.starts_with("exited")) QueueFatal(absl::StrCat("rank ", rank, " ", how));
+    if (how.signal != 0) QueueFatal(absl::StrCat("rank ", rank, " ", how.ToString()));
   }
   children.clear();
   std::error_code ignored;
