@@ -11,8 +11,8 @@
 #include "common/base/installation.h"
 #include "common/base/secrets.h"
 #include "common/net/address.h"
+#include "common/net/server/tls.h"
 #include "server/cluster/cluster_options.h"
-#include "server/requests/tls.h"
 
 namespace tessera::server {
 

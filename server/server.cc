@@ -12,9 +12,9 @@
 #include <grpcpp/grpcpp.h>
 
 #include "common/base/log.h"
+#include "common/net/server/http_server.h"
 #include "server/frontends/grpc/coordination_service.h"
 #include "server/frontends/grpc/inference_service.h"
-#include "server/frontends/http/http_server.h"
 #include "server/frontends/routes.h"
 #include "server/ready_file.h"
 

@@ -20,8 +20,8 @@ tessera_test(coordinator_tests
           common/model_files/model_fingerprint_test.cc common/model_files/model_location_test.cc common/topology/partition_test.cc
           common/media/mask_test.cc common/media/image_test.cc common/base/secrets_test.cc server/requests/access_control_test.cc
           server/requests/request_processor_test.cc server/requests/validation_test.cc
-          server/requests/anonymous_connections_test.cc server/requests/fair_executor_test.cc
-          server/requests/probes_test.cc server/frontends/grpc/wire_format_test.cc server/runtime/fair_share_test.cc
+          common/net/server/anonymous_connections_test.cc server/requests/fair_executor_test.cc
+          server/requests/probes_test.cc server/frontends/grpc/wire_format_test.cc common/base/fair_share_test.cc
           server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
           server/metrics/trace_file_test.cc
           server/cluster/file_versions_test.cc server/cluster/generation_test.cc
@@ -42,7 +42,8 @@ tessera_test(diagnostics_tests
   DEPS tessera_diagnostics_host)
 
 tessera_test(worker_tests
-  SOURCES support/tensors.cc worker/comm/codec_test.cc worker/comm/communicator_test.cc
+  SOURCES support/in_process.cc support/tensors.cc
+          worker/comm/codec_test.cc worker/comm/communicator_test.cc
           worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
           worker/engine/memory_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
           worker/kernels/tuner_test.cc

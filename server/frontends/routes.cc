@@ -6,7 +6,7 @@
 #include <absl/time/clock.h>
 
 #include "common/base/limits.h"
-#include "server/frontends/http/errors.h"
+#include "common/net/server/http_errors.h"
 #include "server/frontends/http/http_call.h"
 #include "server/frontends/http/origin.h"
 #include "server/frontends/http/proto_json.h"
@@ -31,9 +31,7 @@ Route Fixed(HttpHead head, std::string text) {
   }};
 }
 
-HttpHead TextHead(int status, const char* type = "text/plain; charset=utf-8") {
-  return {status, {{"Content-Type", type}}};
-}
+HttpHead TextHead(int status) { return {status, {{"Content-Type", "text/plain; charset=utf-8"}}}; }
 
 Route Refusal(const absl::Status& status) { return Fixed(ErrorHead(status), ErrorJson(status)); }
 
@@ -138,8 +136,7 @@ Route Routes::FindGet(const HttpRequest& request) {
     const absl::Status admitted =
         context_.access.Authenticate(request.Header("authorization")).status();
     if (!admitted.ok()) return Refusal(admitted);
-    return Fixed(TextHead(200, "text/plain; version=0.0.4; charset=utf-8"),
-                 context_.metrics.Render());
+    return Fixed(MetricsHead(), context_.metrics.Render());
   }
   if (path == "/api/model") return Ask(request, OfModel(ToJson));
   if (path == "/api/cluster")

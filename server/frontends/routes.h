@@ -4,7 +4,7 @@
 #include <string>
 
 #include "common/net/address.h"
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 #include "server/metrics/metrics.h"
 #include "server/requests/access_control.h"
 #include "server/requests/fair_executor.h"

@@ -1,1 +1,1 @@
-tessera_library(requests DEPS tessera_cluster tessera_media absl::random_random OpenSSL::SSL)
+tessera_library(requests DEPS tessera_cluster tessera_media tessera_net_server absl::random_random)

@@ -48,10 +48,4 @@ int AccessControl::open_streams() const {
   return static_cast<int>(streams_.total());
 }
 
-absl::Status UploadTimeoutError(absl::Duration timeout) {
-  return absl::DeadlineExceededError(
-      absl::StrCat("the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),
-                   " s: send smaller images, or start the server with a longer --upload-timeout"));
-}
-
 }  // namespace tessera::server

@@ -7,10 +7,10 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
+#include "common/base/fair_share.h"
 #include "common/base/limits.h"
 #include "common/base/secrets.h"
-#include "server/runtime/byte_budget.h"
-#include "server/runtime/fair_share.h"
+#include "common/net/server/byte_budget.h"
 
 namespace tessera::server {
 
@@ -51,6 +51,4 @@ class AccessControl {
 };
 
 // For a request that has not arrived whole in that time.
-absl::Status UploadTimeoutError(absl::Duration timeout);
-
 }  // namespace tessera::server

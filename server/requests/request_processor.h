@@ -3,9 +3,9 @@
 #include <cstdint>
 #include <memory>
 
+#include "common/net/server/byte_budget.h"
 #include "server/cluster/coordinator.h"
 #include "server/requests/fair_executor.h"
-#include "server/runtime/byte_budget.h"
 
 namespace tessera::server {
 

@@ -1,1 +1,1 @@
-tessera_library(scheduler DEPS absl::time)
+tessera_library(scheduler DEPS tessera_base)

@@ -12,7 +12,7 @@
 
 #include <absl/time/time.h>
 
-#include "server/runtime/fair_share.h"
+#include "common/base/fair_share.h"
 #include "server/scheduler/fair_queue.h"
 #include "server/scheduler/memory_model.h"
 #include "server/scheduler/reservation.h"

@@ -5,13 +5,12 @@
 #include <optional>
 #include <string>
 
+#include "common/base/priority.h"
+
 namespace tessera::server {
 
 // A request's jobs are numbered on from the first, whose number also names the request.
 using JobId = uint64_t;
-
-enum class Priority : uint8_t { kLow, kNormal, kHigh };
-inline constexpr int kPriorities = 3;
 
 // What a request asks of the workers: `count` jobs that are alike.
 struct SchedulingInfo {

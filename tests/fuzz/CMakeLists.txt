@@ -26,7 +26,6 @@ tessera_fuzzer(safetensors
 tessera_fuzzer(tokenizer
   SOURCES worker/models/tokenizers/added_tokens.cc worker/models/tokenizers/byte_pairs.cc worker/models/tokenizers/clip_tokenizer.cc
           worker/models/tokenizers/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/input_file.cc
-          worker/weights/mapped_file.cc
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation

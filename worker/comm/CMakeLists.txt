@@ -1,5 +1,5 @@
 tessera_library(comm ATEN
-  SOURCES c10d.cc codec.cc communicator.cc first_transfers.cc gloo.cc in_process.cc nccl_network.cc
+  SOURCES c10d.cc codec.cc communicator.cc first_transfers.cc gloo.cc nccl_network.cc
           nccl_peers.cc null_communicator.cc
   DEPS tessera_kernels tessera_launch)
 

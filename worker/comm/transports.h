@@ -12,9 +12,6 @@ Connector GlooConnector(const Rendezvous& rendezvous);
 // For tensors on `device`. In the library tessera_comm_nccl.
 Connector NcclConnector(const Rendezvous& rendezvous, at::Device device);
 
-// For ranks that are threads of one process and share the returned connector, as in tests.
-Connector InProcessConnector();
-
 // For timing one rank by itself: nothing is sent, and what is received is zeros.
 Connector NullConnector();
 

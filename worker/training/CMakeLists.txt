@@ -3,7 +3,7 @@ tessera_library(training_host
   SOURCES data/aspect_buckets.cc options.cc ranks/launch.cc ranks/file_rendezvous.cc
           ranks/stop_request.cc report/console.cc report/figures.cc report/metrics_port.cc
           report/streams.cc
-  DEPS tessera_flags tessera_launch tessera_media PkgConfig::microhttpd PkgConfig::prometheus)
+  DEPS tessera_flags tessera_launch tessera_media tessera_net_server PkgConfig::prometheus)
 
 tessera_library(training ATEN
   SOURCES checkpoint_file.cc checkpoint_format.cc data/order.cc data/image_examples.cc

@@ -14,8 +14,8 @@
 #include <grpcpp/server_builder.h>
 
 #include "common/net/address.h"
-#include "server/requests/anonymous_connections.h"
-#include "server/requests/tls.h"
+#include "common/net/server/anonymous_connections.h"
+#include "common/net/server/tls.h"
 
 namespace tessera::server {
 

@@ -14,7 +14,7 @@
 #include <absl/status/status.h>
 #include <absl/time/time.h>
 
-#include "server/runtime/byte_budget.h"
+#include "common/net/server/byte_budget.h"
 
 namespace tessera::server {
 

@@ -4,6 +4,5 @@ target_link_libraries(tessera_multipart PRIVATE fmt::fmt-header-only)
 target_include_directories(tessera_multipart SYSTEM PRIVATE ${restinio_include})
 
 tessera_library(http
-  SOURCES body_reader.cc errors.cc exchange.cc field_reader.cc http_server.cc json_outline.cc
-          origin.cc poller.cc proto_json.cc
-  DEPS tessera_multipart tessera_requests PkgConfig::microhttpd)
+  SOURCES field_reader.cc origin.cc proto_json.cc
+  DEPS tessera_multipart tessera_requests)

@@ -11,7 +11,7 @@
 #include <absl/strings/numbers.h>
 
 #include "common/base/text.h"
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 #include "server/requests/checks.h"
 
 namespace tessera::server {

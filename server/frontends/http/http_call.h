@@ -6,8 +6,8 @@
 #include <string>
 #include <utility>
 
-#include "server/frontends/http/errors.h"
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_errors.h"
+#include "common/net/server/http_message.h"
 #include "server/requests/access_control.h"
 #include "server/requests/fair_executor.h"
 #include "server/requests/request_processor.h"

@@ -4,7 +4,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 
 namespace tessera::server {
 

@@ -6,7 +6,7 @@
 
 #include <absl/status/status.h>
 
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 
 namespace tessera::server {
 

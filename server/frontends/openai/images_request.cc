@@ -9,8 +9,8 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "common/net/server/http_errors.h"
 #include "server/cluster/generation.h"
-#include "server/frontends/http/errors.h"
 #include "server/frontends/http/field_reader.h"
 #include "server/frontends/http/multipart.h"
 #include "server/frontends/openai/images_mask.h"

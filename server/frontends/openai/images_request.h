@@ -6,7 +6,7 @@
 
 #include <absl/status/status.h>
 
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {

@@ -12,6 +12,7 @@
 #include "common/base/files.h"
 #include "common/launch/nccl_environment.h"
 #include "tests/support/files.h"
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
 #include "worker/comm/transports.h"

@@ -7,6 +7,7 @@
 
 #include <gmock/gmock.h>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "worker/comm/transports.h"
 

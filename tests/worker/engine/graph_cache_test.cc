@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
-#include "worker/comm/transports.h"
 
 namespace tessera::testing {
 namespace {

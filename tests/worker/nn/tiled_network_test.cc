@@ -2,8 +2,8 @@
 
 #include <c10/core/InferenceMode.h>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
-#include "worker/comm/transports.h"
 #include "worker/parallel/split_decoder.h"
 
 namespace tessera::testing {

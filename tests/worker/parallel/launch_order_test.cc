@@ -2,9 +2,9 @@
 
 #include <chrono>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/test_rank.h"
-#include "worker/comm/transports.h"
 
 namespace tessera::testing {
 namespace {

@@ -8,10 +8,10 @@
 
 #include "common/topology/partition.h"
 #include "common/topology/planner/costs.h"
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/launch_order.h"
 #include "tests/worker/parallel/test_rank.h"
-#include "worker/comm/transports.h"
 
 namespace tessera::testing {
 namespace {

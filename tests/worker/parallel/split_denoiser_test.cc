@@ -1,9 +1,9 @@
 #include <chrono>
 #include <future>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/test_rank.h"
-#include "worker/comm/transports.h"
 #include "worker/parallel/split_decoder.h"
 
 namespace tessera::testing {

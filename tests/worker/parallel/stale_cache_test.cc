@@ -1,9 +1,9 @@
 #include <array>
 #include <string>
 
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/test_rank.h"
-#include "worker/comm/transports.h"
 #include "worker/parallel/band_exchange.h"
 #include "worker/parallel/stale_cache_pool.h"
 

@@ -1,13 +1,12 @@
 #pragma once
 
+#include <memory>
 #include <span>
 
 #include <prometheus/registry.h>
 
-#include "common/net/address.h"
+#include "common/net/server/http_server.h"
 #include "worker/training/report/figures.h"
-
-struct MHD_Daemon;
 
 namespace tessera::training {
 
@@ -15,15 +14,13 @@ namespace tessera::training {
 class MetricsPort {
  public:
   // Logs where it listens. Throws if it cannot.
-  explicit MetricsPort(Address address);
-  MetricsPort(const MetricsPort&) = delete;
-  ~MetricsPort();
+  explicit MetricsPort(const Address& address);
 
   void Show(std::span<const float> losses, const Figures& figures);
 
  private:
   prometheus::Registry registry_;
-  MHD_Daemon* daemon_ = nullptr;
+  std::unique_ptr<HttpServer> server_;
 };
 
 }  // namespace tessera::training

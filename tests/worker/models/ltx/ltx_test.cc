@@ -6,9 +6,9 @@
 
 #include "common/topology/partition.h"
 #include "common/topology/planner/costs.h"
+#include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
-#include "worker/comm/transports.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/models/ltx/ltx_transformer.h"
 #include "worker/models/ltx/ltx_vae.h"

@@ -1,4 +1,4 @@
-#include "server/frontends/http/http_server.h"
+#include "common/net/server/http_server.h"
 
 #include <microhttpd.h>
 #include <netdb.h>
@@ -13,7 +13,7 @@
 #include <gnutls/gnutls.h>
 #include <gnutls/x509.h>
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 // Without a byte either way. A connection that waits for its reply is not idle.
@@ -160,4 +160,4 @@ void HttpServer::Run() {
   MHD_stop_daemon(daemon_);
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -1,4 +1,4 @@
-#include "server/frontends/http/body_reader.h"
+#include "common/net/server/body_reader.h"
 
 #include <utility>
 
@@ -6,9 +6,9 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/base/limits.h"
-#include "server/frontends/http/errors.h"
+#include "common/net/server/http_errors.h"
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 constexpr uint64_t kMaxDroppedBytes = uint64_t{2} * kMaxRequestBytes;
@@ -50,4 +50,4 @@ HttpBody BodyReader::Take() {
   return std::move(body_);
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

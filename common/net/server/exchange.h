@@ -10,13 +10,13 @@
 
 #include <absl/time/time.h>
 
-#include "server/frontends/http/body_reader.h"
-#include "server/frontends/http/message.h"
-#include "server/frontends/http/poller.h"
+#include "common/net/server/body_reader.h"
+#include "common/net/server/http_message.h"
+#include "common/net/server/poller.h"
 
 struct MHD_Connection;
 
-namespace tessera::server {
+namespace tessera {
 
 // One request and its reply, as libmicrohttpd drives them. While there is nothing to send, the
 // connection is suspended, and only its end is watched for. Lives on the HTTP thread.
@@ -66,4 +66,4 @@ class Exchange final : public HttpReply, public std::enable_shared_from_this<Exc
   std::function<void()> on_close_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -1,11 +1,11 @@
-#include "server/requests/anonymous_connections.h"
+#include "common/net/server/anonymous_connections.h"
 
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <gmock/gmock.h>
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 struct SocketPair {
@@ -36,4 +36,4 @@ TEST(AnonymousConnections, ShutDownTheOldestThatIsStillAnonymousAndOpen) {
 }
 
 }  // namespace
-}  // namespace tessera::server
+}  // namespace tessera

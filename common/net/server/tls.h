@@ -6,7 +6,7 @@
 #include <absl/status/statusor.h>
 #include <grpcpp/security/server_credentials.h>
 
-namespace tessera::server {
+namespace tessera {
 
 // The server's identity, the same on every port. Thread-safe.
 class ServerTls {
@@ -33,4 +33,4 @@ class ServerTls {
   std::string client_authorities_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

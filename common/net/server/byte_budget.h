@@ -9,10 +9,10 @@
 #include <absl/status/status.h>
 #include <absl/strings/str_cat.h>
 
+#include "common/base/fair_share.h"
 #include "common/net/grpc_status.h"
-#include "server/runtime/fair_share.h"
 
-namespace tessera::server {
+namespace tessera {
 
 // Memory that requests may hold, divided among API keys. Thread-safe.
 class ByteBudget {
@@ -70,4 +70,10 @@ class ByteBudget {
   const std::shared_ptr<State> state_;
 };
 
-}  // namespace tessera::server
+inline absl::Status UploadTimeoutError(absl::Duration timeout) {
+  return absl::DeadlineExceededError(
+      absl::StrCat("the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),
+                   " s: send smaller images, or start the server with a longer --upload-timeout"));
+}
+
+}  // namespace tessera

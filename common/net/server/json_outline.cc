@@ -1,11 +1,12 @@
-#include "server/frontends/http/json_outline.h"
+#include "common/net/server/json_outline.h"
 
 #include <algorithm>
 
-#include "common/base/limits.h"
-#include "server/requests/checks.h"
+#include <absl/strings/str_cat.h>
 
-namespace tessera::server {
+#include "common/base/limits.h"
+
+namespace tessera {
 namespace {
 
 constexpr int kMaxJsonDepth = 16;  // A request needs 3.
@@ -30,9 +31,11 @@ absl::Status JsonOutline::Add(std::string_view bytes) {
       if (letter == '}' || letter == ']') {
         depth_ = std::max(depth_ - 1, 0);
       } else if (letter != ',' && ++depth_ > kMaxJsonDepth) {
-        return Invalid("the body must be a JSON object of at most ", kMaxJsonDepth, " levels");
+        return absl::InvalidArgumentError(
+            absl::StrCat("the body must be a JSON object of at most ", kMaxJsonDepth, " levels"));
       } else if (++values_ > kMaxRequestFields) {
-        return Invalid("the body must be a JSON object of at most ", kMaxRequestFields, " values");
+        return absl::InvalidArgumentError(absl::StrCat("the body must be a JSON object of at most ",
+                                                       kMaxRequestFields, " values"));
       }
       continue;
     }
@@ -47,4 +50,4 @@ void JsonOutline::EndMember() {
   member_.clear();
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

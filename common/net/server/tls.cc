@@ -1,4 +1,4 @@
-#include "server/requests/tls.h"
+#include "common/net/server/tls.h"
 
 #include <tuple>
 
@@ -7,7 +7,7 @@
 
 #include "common/base/files.h"
 
-namespace tessera::server {
+namespace tessera {
 
 absl::StatusOr<ServerTls> ServerTls::Load(const Files& files) {
   ServerTls tls;
@@ -50,4 +50,4 @@ std::shared_ptr<grpc::ServerCredentials> ServerTls::GrpcCredentials() const {
   return grpc::SslServerCredentials(options);
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

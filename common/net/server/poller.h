@@ -5,7 +5,7 @@
 #include <mutex>
 #include <vector>
 
-namespace tessera::server {
+namespace tessera {
 
 // What the HTTP thread waits on: descriptors, and tasks from other threads.
 class Poller {
@@ -40,4 +40,4 @@ class Poller {
   bool is_closed_ = false;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -4,10 +4,10 @@
 #include <memory>
 #include <string_view>
 
-#include "server/frontends/http/json_outline.h"
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
+#include "common/net/server/json_outline.h"
 
-namespace tessera::server {
+namespace tessera {
 
 // Gathers one request's body as it arrives. From the first reason to refuse it, it keeps nothing.
 class BodyReader {
@@ -36,4 +36,4 @@ class BodyReader {
   HttpBody body_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

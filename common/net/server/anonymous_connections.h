@@ -7,7 +7,7 @@
 #include <map>
 #include <mutex>
 
-namespace tessera::server {
+namespace tessera {
 
 // The connections, on all guarded ports, that have yet to show a key, a token or a certificate.
 // Past a limit the oldest is shut down, so that they cannot take the descriptors and the memory
@@ -38,4 +38,4 @@ class AnonymousConnections {
   std::map<int, std::list<Connection>::iterator> by_socket_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -1,4 +1,4 @@
-#include "server/frontends/http/poller.h"
+#include "common/net/server/poller.h"
 
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
@@ -7,7 +7,7 @@
 #include <array>
 #include <utility>
 
-namespace tessera::server {
+namespace tessera {
 
 Poller::Poller()
     : epoll_(epoll_create1(EPOLL_CLOEXEC)), bell_(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {
@@ -74,4 +74,4 @@ void Poller::HangUp(int socket) {
   if (const auto watch = watched_.extract(socket)) watch.mapped()();
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -5,9 +5,9 @@
 
 #include <absl/status/status.h>
 
-#include "server/frontends/http/message.h"
+#include "common/net/server/http_message.h"
 
-namespace tessera::server {
+namespace tessera {
 
 // For where HTTP has a more exact status than the one that the code implies.
 absl::Status WithHttpStatus(int http_status, absl::Status status);
@@ -19,4 +19,4 @@ HttpHead ErrorHead(const absl::Status& status);
 // {"error": {"message", "type", "param", "code"}}, on one line.
 std::string ErrorJson(const absl::Status& status);
 
-}  // namespace tessera::server
+}  // namespace tessera

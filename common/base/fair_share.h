@@ -4,7 +4,7 @@
 #include <map>
 #include <string>
 
-namespace tessera::server {
+namespace tessera {
 
 // Divides a capacity, such as places in the queue or bytes of uploads, among API keys without
 // taking back what has been granted: a key may hold no more than it leaves free. One busy key thus
@@ -42,4 +42,4 @@ class FairShare {
   std::map<std::string, int64_t> held_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -1,4 +1,4 @@
-#include "server/requests/anonymous_connections.h"
+#include "common/net/server/anonymous_connections.h"
 
 #include <fcntl.h>
 #include <sys/resource.h>
@@ -8,7 +8,7 @@
 
 #include <algorithm>
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 ino_t InodeOf(int descriptor) {
@@ -47,4 +47,4 @@ void AnonymousConnections::Forget(int socket) {
   if (const auto entry = by_socket_.extract(socket)) by_age_.erase(entry.mapped());
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

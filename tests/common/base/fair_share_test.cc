@@ -1,10 +1,10 @@
-#include "server/runtime/fair_share.h"
+#include "common/base/fair_share.h"
 
 #include <gmock/gmock.h>
 
-#include "server/runtime/byte_budget.h"
+#include "common/net/server/byte_budget.h"
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 // Takes one at a time for as long as it may.
@@ -55,4 +55,4 @@ TEST(ByteBudget, GrowsRefusesAndGivesBack) {
 }
 
 }  // namespace
-}  // namespace tessera::server
+}  // namespace tessera

@@ -1,14 +1,13 @@
-#include "server/frontends/http/exchange.h"
+#include "common/net/server/exchange.h"
 
 #include <microhttpd.h>
 #include <sys/socket.h>
 
 #include <utility>
 
-#include "server/frontends/http/errors.h"
-#include "server/requests/access_control.h"
+#include "common/net/server/http_errors.h"
 
-namespace tessera::server {
+namespace tessera {
 
 Exchange::Exchange(MHD_Connection* connection, const HttpRequest& request, Route route,
                    std::shared_ptr<Poller> poller)
@@ -128,4 +127,4 @@ ssize_t Exchange::Read(char* buffer, size_t size) {
   return 0;
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

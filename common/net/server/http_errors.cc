@@ -1,4 +1,4 @@
-#include "server/frontends/http/errors.h"
+#include "common/net/server/http_errors.h"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
@@ -8,7 +8,7 @@
 #include "common/base/text.h"
 #include "common/net/grpc_status.h"
 
-namespace tessera::server {
+namespace tessera {
 namespace {
 
 constexpr char kHttpStatusPayload[] = "tessera/http-status";
@@ -80,4 +80,4 @@ std::string ErrorJson(const absl::Status& status) {
   return nlohmann::json{{"error", error}}.dump();
 }
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -5,9 +5,9 @@
 
 #include <absl/status/status.h>
 
-#include "server/scheduler/scheduling_info.h"
+#include "common/base/priority.h"
 
-namespace tessera::server {
+namespace tessera {
 
 // Follows a JSON text as it arrives, building nothing, so that one whose values or nesting would
 // cost far more memory than its bytes never reaches a parser. It checks no syntax.
@@ -29,4 +29,4 @@ class JsonOutline {
   Priority priority_ = Priority::kNormal;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

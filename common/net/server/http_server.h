@@ -7,13 +7,13 @@
 #include <absl/status/statusor.h>
 
 #include "common/net/address.h"
-#include "server/frontends/http/exchange.h"
-#include "server/requests/anonymous_connections.h"
-#include "server/requests/tls.h"
+#include "common/net/server/anonymous_connections.h"
+#include "common/net/server/exchange.h"
+#include "common/net/server/tls.h"
 
 struct MHD_Daemon;
 
-namespace tessera::server {
+namespace tessera {
 
 // Serves HTTP until it is destroyed. One thread of its own waits on all connections and takes a
 // little from each in turn, so no number of slow, idle or large ones holds up a probe.
@@ -24,7 +24,7 @@ class HttpServer {
     Address address;
     const ServerTls* tls = nullptr;             // Null for plain HTTP.
     AnonymousConnections* anonymous = nullptr;  // Null if anyone may call.
-    absl::Duration upload_timeout;
+    absl::Duration upload_timeout = absl::Minutes(1);
   };
 
   static absl::StatusOr<std::unique_ptr<HttpServer>> Start(Options options, Router router);
@@ -49,4 +49,4 @@ class HttpServer {
   std::thread thread_;
 };
 
-}  // namespace tessera::server
+}  // namespace tessera

@@ -10,10 +10,10 @@
 #include <absl/status/status.h>
 #include <absl/strings/match.h>
 
-#include "server/runtime/byte_budget.h"
-#include "server/scheduler/scheduling_info.h"
+#include "common/base/priority.h"
+#include "common/net/server/byte_budget.h"
 
-namespace tessera::server {
+namespace tessera {
 
 struct HttpRequest {
   // Empty if the caller sent none. `name` is in lower case.
@@ -44,6 +44,11 @@ struct HttpHead {
   int status = 200;
   std::map<std::string, std::string> headers;
 };
+
+// For Prometheus's text format.
+inline HttpHead MetricsHead() {
+  return {.headers = {{"Content-Type", "text/plain; version=0.0.4; charset=utf-8"}}};
+}
 
 // A Server-Sent Event. `data` is one line.
 inline std::string EventOf(const std::string& data) { return "data: " + data + "\n\n"; }
@@ -77,4 +82,4 @@ struct Route {
 
 using Router = std::function<Route(const HttpRequest&)>;
 
-}  // namespace tessera::server
+}  // namespace tessera

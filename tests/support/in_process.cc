@@ -1,10 +1,10 @@
+#include "tests/support/in_process.h"
+
 #include <deque>
 #include <future>
 #include <map>
 #include <mutex>
 #include <tuple>
-
-#include "worker/comm/transports.h"
 
 namespace tessera::comm {
 namespace {

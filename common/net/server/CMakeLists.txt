@@ -1,0 +1,1 @@
+tessera_library(net_server DEPS tessera_net OpenSSL::SSL PkgConfig::microhttpd)
