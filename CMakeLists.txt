@@ -39,6 +39,7 @@ add_subdirectory(common)
 add_subdirectory(server)
 add_subdirectory(worker)
 add_subdirectory(client)
+include(cmake/Arrows.cmake)
 
 # The server looks for its built-in model at ../share/tessera/models, from its own folder.
 file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/share/tessera)

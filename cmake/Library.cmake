@@ -5,7 +5,7 @@ target_link_libraries(aten_pch PRIVATE libtorch)
 target_precompile_headers(aten_pch PRIVATE <ATen/ATen.h>)
 
 # Lets `target` include LibTorch. PRIVATE, so that no target gets LibTorch's headers by way of
-# another: they must never meet gRPC's in one translation unit.
+# another: the server and the client must not need it.
 function(tessera_use_aten target)
   target_link_libraries(${target} PRIVATE libtorch)
   target_precompile_headers(${target} REUSE_FROM aten_pch)

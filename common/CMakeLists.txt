@@ -1,5 +1,6 @@
 add_subdirectory(base)
 add_subdirectory(flags)
+add_subdirectory(job)
 add_subdirectory(launch)
 add_subdirectory(media)
 add_subdirectory(model_files)

@@ -7,7 +7,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
-#include "common/topology/planner/search.h"
 #include "common/topology/planner/shape_json.h"
 
 namespace tessera::server {
@@ -28,26 +27,15 @@ std::vector<int> ParseDevices(const std::string& text) {
 // For `--parallel auto`: the planner's choice for the model's default image, on the listed
 // devices or else on all GPUs.
 Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
-  const auto model = planner::DescribeModel(cluster.worker_program, cluster.files);
-  ThrowIfError(model.status());
-  const std::vector<int64_t> gpus =
-      cluster.device == DeviceKind::kCuda ? model->gpu_memory_bytes : std::vector<int64_t>();
-  std::vector<int> indices = cluster.device_indices;
-  if (indices.empty()) {
-    indices.resize(std::max<size_t>(1, gpus.size()));
-    std::iota(indices.begin(), indices.end(), 0);
+  planner::Query query = {.precision = cluster.precision, .layout = base};
+  if (cluster.device == DeviceKind::kCuda) {
+    query.gpus = cluster.device_indices;
+  } else {
+    query.hardware.devices = std::max(1, static_cast<int>(cluster.device_indices.size()));
   }
-  planner::Hardware hardware = {.devices = static_cast<int>(indices.size())};
-  std::vector<int64_t> shares;
-  for (const int gpu : indices) {
-    if (gpu < std::ssize(gpus)) shares.push_back(gpus[gpu] / std::ranges::count(indices, gpu));
-  }
-  if (!shares.empty()) hardware.memory_bytes = static_cast<double>(std::ranges::min(shares));
-  const planner::Workload workload = {model->default_size, model->default_steps, cluster.precision,
-                                      model->default_frames};
-  const auto ranked = planner::RankLayouts(*model, base, workload, hardware);
-  ThrowIfError(ranked.status());
-  return ranked->front().layout;
+  const auto answer = planner::AskWorker(cluster.worker_program, cluster.files, query);
+  ThrowIfError(answer.status());
+  return answer->forecasts.front().layout;
 }
 
 }  // namespace

@@ -14,20 +14,12 @@ function(tessera_test name)
                        PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
 endfunction()
 
+file(GLOB_RECURSE without_tensors CONFIGURE_DEPENDS common/*.cc server/*.cc)
+list(FILTER without_tensors EXCLUDE REGEX /child_process_test)
 tessera_test(coordinator_tests
-  SOURCES client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
-          common/base/files_test.cc common/launch/launcher_test.cc common/topology/layout_test.cc common/topology/mesh_test.cc
-          common/model_files/model_fingerprint_test.cc common/model_files/model_location_test.cc common/topology/partition_test.cc
-          common/media/mask_test.cc common/media/image_test.cc common/base/secrets_test.cc server/requests/access_control_test.cc
-          server/requests/request_processor_test.cc server/requests/validation_test.cc
-          common/net/server/anonymous_connections_test.cc server/requests/fair_executor_test.cc
-          server/requests/probes_test.cc server/frontends/grpc/wire_format_test.cc common/base/fair_share_test.cc
-          server/cluster/coordinator_test.cc server/cluster/form_checks_test.cc
-          server/metrics/trace_file_test.cc
-          server/cluster/file_versions_test.cc server/cluster/generation_test.cc
-          server/options_test.cc server/scheduler/random_events_test.cc
-          server/runtime/load_meter_test.cc server/scheduler/scheduler_test.cc
-  DEPS tessera_grpc tessera_cli tessera_media tessera_server_options PkgConfig::spng)
+  SOURCES ${without_tensors}
+          client/output_names_test.cc client/prompts_file_test.cc client/request_flags_test.cc
+  DEPS tessera_cli tessera_grpc tessera_server_options PkgConfig::spng)
 
 tessera_test(client_tests
   SOURCES client/videos_test.cc client/commands_test.cc client/complete_test.cc client/fake_server.cc
@@ -41,23 +33,12 @@ tessera_test(diagnostics_tests
           worker/diagnostics/self_test_run_test.cc
   DEPS tessera_diagnostics_host)
 
+file(GLOB_RECURSE with_tensors CONFIGURE_DEPENDS worker/*.cc)
+list(FILTER with_tensors EXCLUDE REGEX "/tests/worker/(diagnostics|kernels)/")
 tessera_test(worker_tests
-  SOURCES support/in_process.cc support/tensors.cc
-          worker/comm/codec_test.cc worker/comm/communicator_test.cc
-          worker/engine/graph_cache_test.cc worker/kernels/ops_test.cc
-          worker/engine/memory_test.cc worker/kernels/fp8_test.cc worker/kernels/upsample_test.cc
-          worker/kernels/tuner_test.cc
-          worker/models/tokenizers/clip_tokenizer_test.cc worker/models/diffusion_model_test.cc
-          worker/models/layers/layers_test.cc worker/models/ltx/ltx_test.cc worker/models/text_encoders/t5_encoder_test.cc
-          worker/models/tokenizers/text_tokenizers_test.cc worker/parallel/random_layouts_test.cc
-          worker/parallel/split_denoiser_test.cc worker/parallel/test_rank.cc
-          worker/tasks/samplers_test.cc worker/tasks/text_test.cc worker/weights/checkpoint_test.cc
-          worker/tasks/autoencoder_dtype_test.cc worker/weights/declarations_test.cc
-          worker/weights/model_source_test.cc worker/engine/device_test.cc
-          worker/engine/graph_transfers_check_test.cc worker/parallel/stale_cache_test.cc
-          worker/weights/input_file_test.cc
-          worker/tasks/lora_library_test.cc worker/nn/adapter_test.cc worker/nn/tiled_network_test.cc
-  DEPS tessera_engine tessera_planner)
+  SOURCES support/in_process.cc support/tensors.cc ${with_tensors} worker/kernels/fp8_test.cc
+          worker/kernels/ops_test.cc worker/kernels/tuner_test.cc worker/kernels/upsample_test.cc
+  DEPS tessera_engine)
 tessera_use_aten(worker_tests)
 
 tessera_test(training_tests
@@ -87,9 +68,6 @@ function(tessera_python_test name file)
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
 endfunction()
 
-target_sources(coordinator_tests PRIVATE common/launch/gpu_host_test.cc common/launch/nccl_environment_test.cc)
-target_sources(worker_tests PRIVATE worker/comm/first_transfers_test.cc
-               worker/comm/nccl_hosts_test.cc worker/parallel/launch_order_test.cc)
 if(TESSERA_CUDA)
   add_library(stand_in_cudart MODULE hosts/stand_in_cudart.cc)
   target_include_directories(stand_in_cudart SYSTEM PRIVATE

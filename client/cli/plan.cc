@@ -6,7 +6,6 @@
 
 #include "client/cli/printing.h"
 #include "common/base/installation.h"
-#include "common/base/limits.h"
 #include "common/topology/planner/search.h"
 #include "common/topology/planner/shape_json.h"
 
@@ -59,37 +58,13 @@ void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload&
 }  // namespace
 
 absl::Status Plan(const PlanOptions& options) {
-  const auto model = planner::DescribeModel(Installation::OfThisProgram().worker(), options.files);
-  if (!model.ok()) return model.status();
-  const planner::Workload workload = {
-      .image = options.size.value_or(model->default_size),
-      .steps = options.steps.value_or(model->default_steps),
-      .precision = options.precision,
-      .frames = options.frames ? *options.frames : model->default_frames};
-
-  if (absl::Status status = CheckSize(workload.image, model->size_multiple); !status.ok())
-    return status;
-
-  if (options.frames && !model->makes_videos())
-    return absl::InvalidArgumentError("--frames: this model makes still images");
-  if (absl::Status status = CheckFrames(workload.frames, workload.image,
-                                        int64_t{1} << model->decoder.input.time_level);
-      !status.ok())
-    return status;
-
-  absl::StatusOr<std::vector<Forecast>> forecasts;
-  if (options.search) {
-    forecasts = planner::RankLayouts(*model, options.layout, workload, options.hardware);
-  } else {
-    const auto forecast = planner::MakeForecast(*model, options.layout, workload, options.hardware);
-    if (!forecast.ok()) return forecast.status();
-    forecasts = std::vector{*forecast};
-  }
-  if (!forecasts.ok()) return forecasts.status();
+  const absl::StatusOr<planner::Answer> answer =
+      planner::AskWorker(Installation::OfThisProgram().worker(), options.files, options.query);
+  if (!answer.ok()) return answer.status();
   if (options.json) {
-    PrintLayoutsJson(*forecasts, options.hardware);
+    PrintLayoutsJson(answer->forecasts, answer->hardware);
   } else {
-    PrintTable(*forecasts, workload, options.hardware);
+    PrintTable(answer->forecasts, answer->workload, answer->hardware);
   }
   return absl::OkStatus();
 }

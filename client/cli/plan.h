@@ -6,19 +6,13 @@
 #include <absl/status/status.h>
 
 #include "common/model_files/model_files.h"
-#include "common/topology/planner/costs.h"
+#include "common/topology/planner/query.h"
 
 namespace tessera::cli {
 
 struct PlanOptions {
   ModelFiles files;
-  std::optional<Extent> size;
-  std::optional<int> steps;
-  std::optional<int> frames;
-  Precision precision = {Dtype::kFp16};
-  planner::Hardware hardware;
-  Layout layout;
-  bool search = true;  // Whether `layout` is only where to search from.
+  planner::Query query;
   bool json = false;
 };
 

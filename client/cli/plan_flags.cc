@@ -7,9 +7,9 @@ namespace tessera::cli {
 
 void PlanFlags::AddTo(CLI::App& command) {
   AddModelFlags(command, options_.files);
-  AddSizeFlag(command, options_.size);
-  AddNumber<int>(command, "--steps", options_.steps, "Default: the model's", 1, kMaxSteps);
-  AddNumber<int>(command, "--frames", options_.frames, "Of a video (default: the model's)", 1,
+  AddSizeFlag(command, options_.query.size);
+  AddNumber<int>(command, "--steps", options_.query.steps, "Default: the model's", 1, kMaxSteps);
+  AddNumber<int>(command, "--frames", options_.query.frames, "Of a video (default: the model's)", 1,
                  kMaxFrames);
   precision_.AddTo(command, "Default: fp16");
   AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
@@ -21,18 +21,19 @@ void PlanFlags::AddTo(CLI::App& command) {
   command.add_flag("--json", options_.json, "Print the layouts as JSON, the chosen one first");
   layout_.AddTo(command);
   command.final_callback([this] {
-    options_.precision = precision_.Read(Dtype::kFp16);
-    options_.search = !layout_.has_mesh() || layout_.is_auto();
-    options_.layout = options_.search ? layout_.Template() : layout_.Read();
-    const int workers = options_.layout.mesh.size();
-    options_.hardware.devices = gpus_.value_or(workers);
-    if (!options_.search && options_.hardware.devices != workers) {
+    options_.query.precision = precision_.Read(Dtype::kFp16);
+    options_.query.search = !layout_.has_mesh() || layout_.is_auto();
+    options_.query.layout = options_.query.search ? layout_.Template() : layout_.Read();
+    const int workers = options_.query.layout.mesh.size();
+    options_.query.hardware.devices = gpus_.value_or(workers);
+    if (!options_.query.search && options_.query.hardware.devices != workers) {
       throw CLI::ValidationError(absl::StrCat("--gpus ", *gpus_, ": --parallel ",
-                                              options_.layout.mesh.ToString(), " needs ", workers));
+                                              options_.query.layout.mesh.ToString(), " needs ",
+                                              workers));
     }
-    if (gigabytes_) options_.hardware.memory_bytes = *gigabytes_ * 1e9;
-    if (link_) options_.hardware.link_bytes_per_second = *link_ * 1e9;
-    if (tflops_) options_.hardware.flops_per_second = *tflops_ * 1e12;
+    if (gigabytes_) options_.query.hardware.memory_bytes = *gigabytes_ * 1e9;
+    if (link_) options_.query.hardware.link_bytes_per_second = *link_ * 1e9;
+    if (tflops_) options_.query.hardware.flops_per_second = *tflops_ * 1e12;
   });
 }
 

@@ -39,10 +39,4 @@ absl::Status Layout::CheckQuantize(Quantize quantize) const {
       "use fp16 or bf16 alone, or split the weights with pipeline or tensor");
 }
 
-int64_t WireBytes(Wire wire, int64_t values, int64_t bytes_per_value) {
-  if (wire == Wire::kNone) return values * bytes_per_value;
-  const int64_t groups = (values + kWireGroup - 1) / kWireGroup;
-  return groups * 2 * int64_t{sizeof(float)} + (values * static_cast<int>(wire) + 7) / 8;
-}
-
 }  // namespace tessera

@@ -40,14 +40,8 @@ struct Layout {
            (split_scheme == SplitScheme::kColumn ||
             (split_scheme == SplitScheme::kAlternate && step % 2 == 1));
   }
-  // Rows may share a micro-batch only at steps of the same phase.
+  // Differs between two steps in which the ranks trade other things, or cut the image otherwise.
   int ExchangeModeAt(int step) const { return IsWarmUp(step) || SplitsColumns(step) ? 1 : 0; }
 };
-
-// Quantised values share a minimum and a scale, both fp32, in groups of this many.
-inline constexpr int64_t kWireGroup = 256;
-
-// The bytes that one row of `values` values takes on the wire.
-int64_t WireBytes(Wire wire, int64_t values, int64_t bytes_per_value);
 
 }  // namespace tessera

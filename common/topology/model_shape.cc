@@ -35,23 +35,30 @@ bool LayerShape::TakesFp8() const {
          in % kMultiple == 0 && out % kMultiple == 0;
 }
 
-int64_t SegmentShape::parameters(int tensor_rank, int tensor_ranks) const {
+int64_t SegmentShape::parameters() const {
   int64_t sum = 0;
-  for (const LayerShape& layer : layers)
-    sum += layer.Sliced(tensor_rank, tensor_ranks).parameters();
+  for (const LayerShape& layer : layers) sum += layer.parameters();
   return sum;
+}
+
+int64_t NetworkShape::text_tokens() const {
+  return conditioning.contains(kTextConditioning) ? conditioning.at(kTextConditioning).sizes[0] : 0;
+}
+
+int64_t NetworkShape::text_channels() const {
+  return conditioning.contains(kTextConditioning) ? conditioning.at(kTextConditioning).sizes[1] : 0;
 }
 
 int NetworkShape::deepest_level() const {
   int level = input.level;
-  for (const SegmentShape& segment : segments) level = std::max(level, segment.output.level);
+  for (const ValueShape& value : made) level = std::max(level, value.level);
   return level;
 }
 
 SegmentRange NetworkShape::DeepSegments() const {
   SegmentRange deep;
-  for (int i = 0; i < output_id(); ++i) {
-    if (value(i).level == input.level) continue;
+  for (int i = 0; i < size(); ++i) {
+    if (input_of(i).level == input.level) continue;
     if (deep.end == 0) deep.begin = i - 1;
     deep.end = i + 1;
   }
@@ -59,34 +66,40 @@ SegmentRange NetworkShape::DeepSegments() const {
 }
 
 int64_t NetworkShape::parameters() const {
-  int64_t sum = time_embedder_parameters + first_stage_parameters;
+  int64_t sum = embedder_parameters + first_stage_parameters;
   for (const SegmentShape& segment : segments) sum += segment.parameters();
   return sum;
 }
 
-NetworkShape NetworkShape::InTensorScope(TensorScope scope) const {
-  NetworkShape scoped = *this;
-  for (SegmentShape& segment : scoped.segments) {
-    for (LayerShape& layer : segment.layers) {
-      if (layer.in_attention && scope == TensorScope::kFeedForward) layer.role = Role::kPlain;
-    }
+std::vector<int> NetworkShape::LastReaders() const {
+  std::vector<int> readers(made.size() + 1);
+  for (int i = 0; i < size(); ++i) {
+    for (const ValueId id : segments[i].inputs) readers[id] = i;
+    for (const ValueId id : segments[i].outputs) readers[id] = i;
   }
-  return scoped;
+  for (const ValueId id : residuals.empty() ? std::vector{output_id()} : residuals)
+    readers[id] = size();
+  return readers;
 }
 
 std::vector<ValueId> NetworkShape::InputsOf(SegmentRange range) const {
-  std::set<ValueId> inputs = {range.begin};
+  std::set<ValueId> inputs;
   for (int i = range.begin; i < range.end; ++i) {
-    const ValueId skip = segments[i].skip;
-    if (skip != kNoValue && !range.Makes(skip)) inputs.insert(skip);
+    for (const ValueId id : segments[i].inputs) {
+      if (!Makes(range, id)) inputs.insert(id);
+    }
   }
   return {inputs.begin(), inputs.end()};
 }
 
 std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
-  if (!taps.empty()) return taps;
-  std::vector<ValueId> outputs = InputsOf({range.end, output_id()});
-  std::erase_if(outputs, [&](ValueId value) { return !range.Makes(value); });
+  const std::vector<int> readers = LastReaders();
+  std::vector<ValueId> outputs;
+  for (int i = range.begin; i < range.end; ++i) {
+    for (const ValueId id : segments[i].outputs) {
+      if (readers[id] >= range.end) outputs.push_back(id);
+    }
+  }
   return outputs;
 }
 

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <vector>
 
-#include "common/base/choices.h"
 #include "common/base/extent.h"
 
 namespace tessera {
@@ -62,26 +62,50 @@ struct LayerShape {
   bool TakesFp8() const;
 };
 
-// Activations are numbered: value 0 is the network's input, and value i + 1 is segment i's output.
-using ValueId = int;
-inline constexpr ValueId kNoValue = -1;
+// Of one row's tensor, without the batch's dimension.
+struct TensorShape {
+  std::vector<int64_t> sizes;
+  bool is_fp32 = false;  // Or else in the network's dtype.
 
+  bool operator==(const TensorShape&) const = default;
+};
+
+// What a row is conditioned on, by names that its family chooses.
+using ConditioningShapes = std::map<std::string, TensorShape>;
+
+// The name of the encoded prompt, [tokens, channels], in a network that attends to one.
+inline constexpr char kTextConditioning[] = "text";
+
+// The activations between segments are numbered in the order that they are made. Value 0 is the
+// network's input.
+using ValueId = int;
+
+// [batch, height, width, channels].
 struct ValueShape {
   int64_t channels = 0;
   int level = 0;       // See Extent::AtLevel.
   int time_level = 0;  // See FramesAtLevel.
+  // Names a conditioning tensor if the value is a stream beside the image's, such as the text's in
+  // a joint transformer. It is then a column of as many tokens as that has, whole on every rank.
+  std::string tokens_of;
+
+  // `image` is the part of the image that a rank holds, at level 0.
+  Extent ExtentIn(Extent image, const ConditioningShapes& conditioning) const {
+    return tokens_of.empty() ? image.AtLevel(level)
+                             : Extent{conditioning.at(tokens_of).sizes[0], 1};
+  }
 
   bool operator==(const ValueShape&) const = default;
 };
 
-// Segment i reads value i and, optionally, one earlier value.
 struct SegmentShape {
   std::string name;  // The scope of its weights in the checkpoint.
-  ValueShape output;
-  ValueId skip = kNoValue;
+  // The image's stream is the first of each.
+  std::vector<ValueId> inputs;
+  std::vector<ValueId> outputs;
   std::vector<LayerShape> layers;  // Filled in by nn::Measure.
 
-  int64_t parameters(int tensor_rank = 0, int tensor_ranks = 1) const;
+  int64_t parameters() const;
 };
 
 // The segments [begin, end) of a network.
@@ -90,51 +114,61 @@ struct SegmentRange {
   int end = 0;
 
   bool Holds(int segment) const { return begin <= segment && segment < end; }
-  bool Makes(ValueId value) const { return begin < value && value <= end; }
 };
 
-// Where something may be added to a value as one segment reads it.
-struct Inlet {
+// Where another network's residual may be added to a value, as one segment reads it.
+struct ResidualSite {
   int segment = 0;
-  bool is_skip = false;  // Or else its input.
+  int input = 0;  // Among the segment's.
 };
 
 struct NetworkShape {
   ValueShape input;
+  std::vector<ValueShape> made;  // Values 1, 2, ...
   std::vector<SegmentShape> segments;
 
-  // For a conditioned network only.
-  int64_t context_tokens = 0;
-  int64_t context_channels = 0;
-  int64_t vector_size = 0;
-  int64_t time_embedder_parameters = 0;  // Filled in by nn::Measure.
-
+  // With the usual shapes. A row's may have other numbers of tokens.
+  ConditioningShapes conditioning;
+  int64_t embedder_parameters = 0;  // Filled in by nn::Measure.
   // What the first stage holds and computes with beside its segments, such as a token embedding.
   int64_t first_stage_parameters = 0;
 
-  // A network that steers another has taps in place of an output, one for each of the other's
-  // inlets, and is never cut into stages.
-  std::vector<Inlet> inlets;
-  std::vector<ValueId> taps;
+  // A network that steers another has residuals in place of an output, one for each of the other's
+  // sites, and is never cut into stages.
+  std::vector<ResidualSite> residual_sites;
+  std::vector<ValueId> residuals;
 
-  ValueId ValueAt(Inlet inlet) const {
-    return inlet.is_skip ? segments[inlet.segment].skip : inlet.segment;
-  }
-  ValueId output_id() const { return static_cast<ValueId>(segments.size()); }
-  const ValueShape& value(ValueId id) const { return id == 0 ? input : segments[id - 1].output; }
+  int size() const { return static_cast<int>(segments.size()); }
+  SegmentRange all() const { return {0, size()}; }
+
+  const ValueShape& value(ValueId id) const { return id == 0 ? input : made[id - 1]; }
+  ValueId ValueAt(ResidualSite site) const { return segments[site.segment].inputs[site.input]; }
+  // The image's stream: into a segment, out of it, and out of the last one.
+  const ValueShape& input_of(int segment) const { return value(segments[segment].inputs[0]); }
+  const ValueShape& output_of(int segment) const { return value(segments[segment].outputs[0]); }
+  ValueId output_id() const { return segments.empty() ? 0 : segments.back().outputs[0]; }
   const ValueShape& output() const { return value(output_id()); }
+
+  // Both are 0 for a network that reads no text.
+  int64_t text_tokens() const;
+  int64_t text_channels() const;
+
   int deepest_level() const;
-  // From the first segment that leaves the input's level to the last that returns to it. In a UNet
-  // later segments read only the last one's output. Empty if there is one level.
+  // From the first segment that leaves the input's level to the last that returns to it. Empty if
+  // there is one level.
   SegmentRange DeepSegments() const;
   int64_t parameters() const;
 
-  // A copy in which the layers outside `scope` have no role, and so stay whole.
-  NetworkShape InTensorScope(TensorScope scope) const;
-
+  bool Makes(SegmentRange range, ValueId id) const {
+    return segments[range.begin].outputs.front() <= id &&
+           id <= segments[range.end - 1].outputs.back();
+  }
+  // For each value, the last segment that reads it: size() for the network's results, and its own
+  // maker for one that is never read.
+  std::vector<int> LastReaders() const;
   // The values that a range reads but does not make, in rising order.
   std::vector<ValueId> InputsOf(SegmentRange range) const;
-  // The values that a range makes for later segments or as the network's output, in rising order.
+  // The values that a range makes for later segments or as the network's results, in rising order.
   std::vector<ValueId> OutputsOf(SegmentRange range) const;
 };
 
@@ -153,6 +187,7 @@ struct ModelShape {
   Extent default_size;
   int64_t default_frames = 1;
   int default_steps = 0;
+  int branches = 1;                       // With guidance, if the model has any.
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.
 
   bool makes_videos() const { return decoder.input.time_level > 0; }

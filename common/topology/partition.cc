@@ -47,19 +47,19 @@ absl::StatusOr<std::vector<SegmentRange>> CutAfterNames(const NetworkShape& netw
   std::vector<SegmentRange> ranges;
   int begin = 0;
   for (const std::string& name : NamedCuts(partition)) {
-    int end = network.output_id();
+    int end = network.size();
     while (end > 0 && !(network.segments[end - 1].name + ".").starts_with(name + ".")) --end;
     if (end == 0) {
       return Refuse(partition, "the model has no segment \"", name, "\"; name one such as ",
                     network.segments[network.segments.size() / 2].name, ", or a part of that name");
     }
-    if (end <= begin || end == network.output_id()) {
+    if (end <= begin || end == network.size()) {
       return Refuse(partition, "a cut after ", name, " leaves a stage empty; list the cuts in ",
                     "the model's order, before its last segment");
     }
     ranges.push_back({std::exchange(begin, end), end});
   }
-  ranges.push_back({begin, network.output_id()});
+  ranges.push_back({begin, network.size()});
   return ranges;
 }
 
@@ -101,7 +101,7 @@ absl::Status CheckPartition(const std::string& partition, int stages) {
 absl::StatusOr<std::vector<SegmentRange>> ChooseStages(
     const NetworkShape& network, const std::string& partition, int stages,
     const std::function<std::vector<int64_t>()>& profile) {
-  const int segments = network.output_id();
+  const int segments = network.size();
   if (stages > segments) {
     return absl::InvalidArgumentError(
         absl::StrCat("--parallel pipeline=", stages, ": the model has only ", segments,

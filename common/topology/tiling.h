@@ -23,7 +23,8 @@ struct TileRun {
 };
 
 // Holds whole the network's input and output, the values of its deepest level, and those of at most
-// `tile_values` in `part`. The network has no skips, and attends only at its deepest level.
+// `tile_values` in `part`. Each segment reads just the one value that the segment before it has
+// made, and the network attends only at its deepest level.
 std::vector<TileRun> PlanTiles(const NetworkShape& network, Extent part, int64_t tile_values);
 
 }  // namespace tessera

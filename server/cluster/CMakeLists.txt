@@ -1,3 +1,2 @@
 tessera_library(cluster
-  DEPS tessera_launch tessera_metrics tessera_planner tessera_runtime tessera_scheduler
-       tessera_worker_proto)
+  DEPS tessera_job tessera_launch tessera_metrics tessera_runtime tessera_scheduler)

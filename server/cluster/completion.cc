@@ -5,33 +5,32 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/job/batch_key.h"
+
 namespace tessera::server {
 
-Completion::Completion(const CompletionCall& call, TextOrder order, absl::Time arrival)
-    : OpenRequest(call, arrival), reply_(call.reply), order_(std::move(order)) {}
+Completion::Completion(const CompletionCall& call, JobSpec spec, absl::Time arrival)
+    : OpenRequest(call, std::move(spec), arrival), reply_(call.reply) {}
 
-SchedulingInfo Completion::SchedulingInfoFor(const Layout& /*layout*/) const {
-  // Any texts may take a step together. Workers read apart the prompts whose lengths differ.
-  return {.keys = [](int /*step*/) { return "text"; },
-          .steps = order_.settings.max_tokens(),
-          .priority = order_.priority,
-          .held = static_cast<double>(order_.longest)};
+SchedulingInfo Completion::SchedulingInfoFor(const Layout& layout) const {
+  return {.keys = [key = BatchKey(spec(), layout)](int step) { return key.At(step); },
+          .steps = request().max_tokens(),
+          .priority = PriorityOf(request().priority()),
+          .held = static_cast<double>(spec().max_sequence_tokens())};
 }
 
 LogFields Completion::Describe(bool with_prompts) const {
   LogFields fields = {{"prompt_tokens", absl::StrCat(summary_.prompt_tokens())},
                       {"tokens", absl::StrCat(summary_.completion_tokens())}};
   if (!with_prompts) return fields;
-  fields.emplace_back("seed", absl::StrCat(order_.seed));
-  fields.emplace_back("prompt", order_.prompt);
+  fields.emplace_back("seed", absl::StrCat(request().seed()));
+  fields.emplace_back("prompt", request().prompt());
   return fields;
 }
 
 worker::v1::Admission Completion::Admit(int /*index*/, absl::Duration /*waited*/) {
   worker::v1::Admission admission;
-  admission.set_prompt(order_.prompt);
-  admission.set_seed(order_.seed);
-  *admission.mutable_text() = order_.settings;
+  admission.mutable_given_tokens()->Add(sent_tokens_.begin(), sent_tokens_.end());
   return admission;
 }
 
@@ -44,7 +43,7 @@ void Completion::RecordStep(int /*index*/, const worker::v1::JobProgress& progre
 
 bool Completion::RecordPiece(const worker::v1::Piece& piece) {
   if (piece.number() <= summary_.completion_tokens()) return false;
-  order_.settings.add_given_tokens(piece.piece().token());
+  sent_tokens_.push_back(piece.piece().token());
   summary_.set_completion_tokens(piece.number());
   summary_.set_prompt_tokens(piece.prompt_tokens());
   summary_.set_ending(piece.ending());
@@ -64,8 +63,8 @@ void Completion::Finish(const absl::Status& status, absl::Time now) {
   if (status.ok()) {
     v1::CompleteResponse response;
     v1::CompletionSummary& summary = *response.mutable_summary() = summary_;
-    summary.set_seed(order_.seed);
-    *summary.mutable_approximations() = order_.approximations;
+    summary.set_seed(request().seed());
+    *summary.mutable_approximations() = spec().approximations();
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     summary.set_request_id(id());
     reply_->Send(std::move(response));

@@ -9,22 +9,12 @@
 
 namespace tessera::server {
 
-// A request for text that has been checked, with every default filled in.
-struct TextOrder {
-  std::string prompt;
-  uint64_t seed = 0;
-  Priority priority = Priority::kNormal;
-  worker::v1::TextSettings settings;
-  int64_t longest = 1;  // The most tokens that it may reach, with its prompt.
-  google::protobuf::RepeatedPtrField<std::string> approximations;
-};
-
 using CompletionCall = CallFor<v1::CompleteResponse>;
 
 // A request for one text, which is one job.
 class Completion final : public OpenRequest {
  public:
-  Completion(const CompletionCall& call, TextOrder order, absl::Time arrival);
+  Completion(const CompletionCall& call, JobSpec spec, absl::Time arrival);
 
   int jobs() const override { return 1; }
   SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
@@ -39,8 +29,10 @@ class Completion final : public OpenRequest {
   void Finish(const absl::Status& status, absl::Time now) override;
 
  private:
+  const v1::CompleteRequest& request() const { return spec().complete(); }
+
   std::shared_ptr<Outbox<v1::CompleteResponse>> reply_;
-  TextOrder order_;  // Its settings gather the tokens that were sent.
+  std::vector<int32_t> sent_tokens_;
   v1::CompletionSummary summary_;
   v1::Timings timings_;
   int reported_steps_ = 0;  // The most ever.

@@ -129,14 +129,15 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
   return absl::FailedPreconditionError(refusal);
 }
 
-template <typename Kind, typename Response, typename Checked>
-void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> order) {
-  absl::Status status = order.status();
+template <typename Kind, typename Response>
+void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<JobSpec> spec) {
+  absl::Status status = spec.status();
   // Its images may have been decoding for a while.
   if (is_stopped_) status.Update(model_.status());
   if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
   if (status.ok()) {
-    auto request = std::make_unique<Kind>(call, *std::move(order), absl::Now());
+    spec->set_request(next_job_);
+    auto request = std::make_unique<Kind>(call, *std::move(spec), absl::Now());
     SchedulingInfo scheduling = request->SchedulingInfoFor(options_.layout);
     scheduling.api_key = call.key;
     status = CheckRoomFor(scheduling);
@@ -147,15 +148,16 @@ void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<Checked> or
   call.reply->Finish(status);
 }
 
-void Coordinator::Submit(const Call& call, absl::StatusOr<Order> order) {
-  if (order.ok() && model_.ok()) {
-    if (absl::Status fits = memory_limit_.Check(*order, model_->limits()); !fits.ok()) order = fits;
+void Coordinator::Submit(const Call& call, absl::StatusOr<JobSpec> spec) {
+  if (spec.ok() && model_.ok()) {
+    const absl::Status fits = memory_limit_.Check(ShapeOf(*spec), model_->limits());
+    if (!fits.ok()) spec = fits;
   }
-  Open<Generation>(call, std::move(order));
+  Open<Generation>(call, std::move(spec));
 }
 
-void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<TextOrder> order) {
-  Open<Completion>(call, std::move(order));
+void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec) {
+  Open<Completion>(call, std::move(spec));
 }
 
 absl::Status Coordinator::CheckRoomFor(const SchedulingInfo& scheduling) const {
@@ -316,6 +318,7 @@ void Coordinator::Finish(Requests::iterator request, const absl::Status& status)
   const auto& [id, open] = *request;
   scheduler_.Remove(id);
   lora_holds_.OnRequestEnded(id);
+  for (const auto& group : groups_) group->DropSpec(id);
   paused_.erase(id);
   by_client_.erase(open->client());
   const absl::Time now = absl::Now();
@@ -335,11 +338,14 @@ void Coordinator::Dispatch() {
     wire::Plan message;
     message.mutable_removals()->Add(plan.removals.begin(), plan.removals.end());
     for (const auto& [job, waited] : plan.admissions) {
-      const auto request = RequestOf(job);
+      const auto& [id, request] = *RequestOf(job);
+      groups_[plan.group]->ProvideSpec(request->spec_message());
       wire::Admission& admission = *message.add_admissions();
-      admission = request->second->Admit(IndexIn(*request, job), waited);
+      admission = request->Admit(static_cast<int>(job - id), waited);
       admission.set_job(job);
-      lora_holds_.OnAdmission(request->first, request->second->jobs(), admission);
+      admission.set_request(id);
+      admission.set_drops_spec(job + 1 == id + request->jobs());
+      lora_holds_.OnAdmission(request->spec(), admission);
       metrics_.RecordAdmission(waited);
     }
     for (const std::vector<JobId>& jobs : plan.micro_batches) {

@@ -42,8 +42,8 @@ class Coordinator final : private WorkerGroup::Listener {
   absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
 
   // Finishes the call's reply, sooner or later, and counts and logs its outcome.
-  void Submit(const Call& call, absl::StatusOr<Order> order);
-  void Submit(const CompletionCall& call, absl::StatusOr<TextOrder> order);
+  void Submit(const Call& call, absl::StatusOr<JobSpec> spec);
+  void Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec);
   // Takes the call's outbox.
   void Cancel(const std::shared_ptr<const void>& reply);
 
@@ -67,8 +67,8 @@ class Coordinator final : private WorkerGroup::Listener {
 
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);
-  template <typename Kind, typename Response, typename Checked>
-  void Open(const CallFor<Response>& call, absl::StatusOr<Checked> order);
+  template <typename Kind, typename Response>
+  void Open(const CallFor<Response>& call, absl::StatusOr<JobSpec> spec);
   // Why such a request cannot be taken now.
   absl::Status CheckRoomFor(const SchedulingInfo& scheduling) const;
   void Enqueue(std::unique_ptr<OpenRequest> request, SchedulingInfo scheduling);

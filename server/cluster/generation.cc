@@ -6,6 +6,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/job/batch_key.h"
+
 namespace tessera::server {
 namespace {
 
@@ -15,45 +17,33 @@ constexpr size_t kBacklogForImages = 8 << 20;
 
 }  // namespace
 
-Generation::Generation(const Call& call, Order order, absl::Time arrival)
-    : OpenRequest(call, arrival),
+Generation::Generation(const Call& call, JobSpec spec, absl::Time arrival)
+    : OpenRequest(call, std::move(spec), arrival),
       reply_(call.reply),
-      order_(std::move(order)),
-      slots_(order_.count),
-      steps_per_image_(order_.expected_steps()) {}
+      slots_(request().count()),
+      steps_per_image_(ExpectedSteps(request())) {}
 
 SchedulingInfo Generation::SchedulingInfoFor(const Layout& layout) const {
-  const v1::Settings& settings = order_.settings;
-  std::string shape =
-      absl::StrCat(settings.width(), "x", settings.height(), "x", settings.frames());
-  for (const v1::Lora& lora : order_.extras.loras())
-    absl::StrAppend(&shape, "/lora/", lora.name(), "/", lora.scale());
-  for (const v1::Control& control : order_.extras.controls())
-    absl::StrAppend(&shape, "/control/", control.name());
-  const auto keys = [&layout, shape](int step) {
-    return absl::StrCat(layout.ExchangeModeAt(step), " ", shape);
-  };
   // A ControlNet is the first half of a UNet.
-  const double passes =
-      (settings.guidance() > 1 ? 2 : 1) * (1 + 0.5 * order_.extras.controls_size());
-  return {
-      .keys = keys,
-      .count = order_.count,
-      .steps = order_.expected_steps(),
-      .step_cost = passes * settings.width() * settings.height() * std::max(1, settings.frames()),
-      .priority = order_.priority};
+  const double passes = spec().branches() * (1 + 0.5 * request().controls_size());
+  return {.keys = [key = BatchKey(spec(), layout)](int step) { return key.At(step); },
+          .count = request().count(),
+          .steps = ExpectedSteps(request()),
+          .step_cost =
+              passes * request().width() * request().height() * std::max(1, request().frames()),
+          .priority = PriorityOf(request().priority())};
 }
 
 LogFields Generation::Describe(bool with_prompts) const {
-  const v1::Settings& settings = order_.settings;
-  LogFields fields = {{"size", absl::StrCat(settings.width(), "x", settings.height())},
-                      {"steps", absl::StrCat(settings.steps())},
-                      {"count", absl::StrCat(order_.count)}};
-  if (settings.frames() > 0) fields.emplace_back("frames", absl::StrCat(settings.frames()));
+  LogFields fields = {{"size", absl::StrCat(request().width(), "x", request().height())},
+                      {"steps", absl::StrCat(request().steps())},
+                      {"count", absl::StrCat(request().count())}};
+  if (request().frames() > 0) fields.emplace_back("frames", absl::StrCat(request().frames()));
   if (!with_prompts) return fields;
-  fields.emplace_back("seed", absl::StrCat(order_.seed));
-  fields.emplace_back("prompt", order_.prompt);
-  if (order_.negative_prompt) fields.emplace_back("negative_prompt", *order_.negative_prompt);
+  fields.emplace_back("seed", absl::StrCat(request().seed()));
+  fields.emplace_back("prompt", request().prompt());
+  if (request().has_negative_prompt())
+    fields.emplace_back("negative_prompt", request().negative_prompt());
   return fields;
 }
 
@@ -65,15 +55,7 @@ worker::v1::Admission Generation::Admit(int index, absl::Duration waited) {
           .sent_frames = slot.sent_frames};
   has_started_ = true;
   slot.timings.set_queue_seconds(queue_seconds);
-
-  worker::v1::Admission admission;
-  admission.set_prompt(order_.prompt);
-  if (order_.negative_prompt) admission.set_negative_prompt(*order_.negative_prompt);
-  admission.set_seed(order_.seed + index);
-  *admission.mutable_settings() = order_.settings;
-  admission.set_preview_interval(order_.preview_interval);
-  *admission.mutable_extras() = order_.extras;
-  return admission;
+  return {};
 }
 
 void Generation::RecordStep(int index, const worker::v1::JobProgress& progress,
@@ -106,7 +88,7 @@ void Generation::SendProgress(double step_seconds) {
   for (const Slot& slot : slots_) {
     progress.set_completed_steps(progress.completed_steps() + slot.completed_steps);
   }
-  progress.set_total_steps(steps_per_image_ * order_.count);
+  progress.set_total_steps(steps_per_image_ * request().count());
   progress.set_step_seconds(step_seconds);
   progress.set_queue_position(has_started_ ? 0 : queue_position_);
   reply_->Send(std::move(response));
@@ -133,7 +115,7 @@ void Generation::RecordImage(int index, worker::v1::EncodedImage&& image) {
   slot.timings.set_decode_seconds(image.decode_seconds());
   slot.timings.set_image_encode_seconds(slot.timings.image_encode_seconds() +
                                         image.image_encode_seconds());
-  if (image.frame() + 1 >= order_.settings.frames()) {
+  if (image.frame() + 1 >= request().frames()) {
     slot.file = std::move(*image.mutable_file());
   } else if (image.frame() == slot.sent_frames) {  // A replay makes the earlier ones again.
     SendFrame(index, image.file());
@@ -154,12 +136,12 @@ void Generation::SendFrame(int index, const std::string& file) {
   v1::GenerateResponse announcement;
   v1::Image& image = *announcement.mutable_image();
   image.set_index(index);
-  image.set_seed(order_.seed + index);
-  image.set_width(order_.settings.width());
-  image.set_height(order_.settings.height());
-  image.set_mime_type("image/" + order_.extras.format());
+  image.set_seed(request().seed() + index);
+  image.set_width(request().width());
+  image.set_height(request().height());
+  image.set_mime_type("image/" + request().format());
   image.set_frame(slot.sent_frames++);
-  image.set_frame_count(order_.settings.frames());
+  image.set_frame_count(request().frames());
   image.set_byte_count(file.size());
   *image.mutable_timings() = slot.timings;
   reply_->Send(std::move(announcement));
@@ -177,7 +159,7 @@ void Generation::Finish(const absl::Status& status, absl::Time now) {
     v1::Summary& summary = *response.mutable_summary();
     summary.mutable_warnings()->Add(warnings_.begin(), warnings_.end());
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
-    *summary.mutable_settings() = order_.settings;
+    *summary.mutable_settings() = SettingsOf(spec());
     summary.set_request_id(id());
     reply_->Send(std::move(response));
   }

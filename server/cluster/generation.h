@@ -11,33 +11,15 @@
 
 namespace tessera::server {
 
-// A request that has been checked, with every default filled in.
-struct Order {
-  std::string prompt;
-  std::optional<std::string> negative_prompt;
-  uint64_t seed = 0;
-  int count = 1;
-  v1::Settings settings;
-  Priority priority = Priority::kNormal;
-  int preview_interval = 0;
-  worker::v1::Extras extras;
-
-  // Of each image. The sampler may take a few more.
-  int expected_steps() const {
-    const float share = settings.has_strength() ? settings.strength() : 1;
-    return std::max(1, static_cast<int>(static_cast<float>(settings.steps()) * share));
-  }
-};
-
 using ReplyOutbox = std::shared_ptr<Outbox<v1::GenerateResponse>>;
 using Call = CallFor<v1::GenerateResponse>;
 
 // A request for images or videos, each of which is a job.
 class Generation final : public OpenRequest {
  public:
-  Generation(const Call& call, Order order, absl::Time arrival);
+  Generation(const Call& call, JobSpec spec, absl::Time arrival);
 
-  int jobs() const override { return order_.count; }
+  int jobs() const override { return request().count(); }
   SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
   LogFields Describe(bool with_prompts) const override;
 
@@ -49,7 +31,7 @@ class Generation final : public OpenRequest {
   void SendProgress(double step_seconds) override;
   bool is_backed_up() const override;
   std::optional<v1::Timings> TryDeliver(int index) override;
-  bool all_delivered() const override { return delivered_ == order_.count; }
+  bool all_delivered() const override { return delivered_ == request().count(); }
   void Finish(const absl::Status& status, absl::Time now) override;
 
  private:
@@ -62,12 +44,12 @@ class Generation final : public OpenRequest {
     v1::Timings timings;
   };
 
+  const v1::GenerateRequest& request() const { return spec().generate(); }
   bool KeepsUp() const;
   void SendPreview(int index, worker::v1::EncodedImage preview);
   void SendFrame(int index, const std::string& file);
 
   ReplyOutbox reply_;
-  Order order_;
 
   std::vector<Slot> slots_;
   int steps_per_image_;

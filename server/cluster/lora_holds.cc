@@ -6,11 +6,12 @@
 
 namespace tessera::server {
 
-void LoraHolds::OnAdmission(JobId request, int jobs, worker::v1::Admission& admission) {
-  if (admission.extras().loras().empty()) return;
+void LoraHolds::OnAdmission(const JobSpec& spec, worker::v1::Admission& admission) {
+  if (spec.generate().loras().empty()) return;
+  const JobId request = spec.request();
   Entry& entry = entries_[request];
   entry.hold.set_request(request);
-  entry.has_jobs_to_start = admission.job() + 1 < request + jobs;
+  entry.has_jobs_to_start = admission.job() + 1 < request + spec.generate().count();
   *admission.mutable_lora_hold() = entry.hold;
 }
 

@@ -6,6 +6,7 @@
 
 #include <absl/status/status.h>
 
+#include "common/job/job_spec.h"
 #include "server/scheduler/scheduling_info.h"
 #include "tessera/worker/v1/worker.pb.h"
 
@@ -20,8 +21,8 @@ class LoraHolds {
 
   explicit LoraHolds(Broadcast broadcast) : broadcast_(std::move(broadcast)) {}
 
-  // Adds the hold to the admission of one of the `jobs` of a request.
-  void OnAdmission(JobId request, int jobs, worker::v1::Admission& admission);
+  // Adds the hold to the admission of one of a request's jobs.
+  void OnAdmission(const JobSpec& spec, worker::v1::Admission& admission);
   // Returns the jobs whose requests must end, and why. Call it before any of the plan's results is
   // delivered.
   std::map<JobId, absl::Status> OnPlanDone(const worker::v1::PlanDone& report);

@@ -7,6 +7,7 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "common/job/job_spec.h"
 #include "common/topology/planner/shape_json.h"
 
 namespace tessera::server {
@@ -79,29 +80,14 @@ absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) c
                       : "try " + absl::StrJoin(fitting, ", or ")));
 }
 
-absl::Status MemoryLimit::Check(const Order& order, const v1::Limits& limits) const {
-  const v1::Settings& settings = order.settings;
-  JobShape job = {.size = {settings.height(), settings.width()},
-                  .frames = std::max(1, settings.frames()),
-                  .is_guided = settings.guidance() > 1,
-                  .has_image = !order.extras.image().empty(),
-                  .has_mask = !order.extras.mask().empty(),
-                  .has_previews = order.preview_interval > 0,
-                  .caches_steps = order.extras.cache_interval() > 1};
-  for (const v1::Control& control : order.extras.controls()) job.controls.push_back(control.name());
-  return Check(job, limits);
-}
-
 int64_t MemoryLimit::MostPixels(const v1::ModelInfo& model) const {
   const v1::Limits& limits = model.limits();
   if (limits.size_multiple() == 0) return 0;
   const auto side = static_cast<int64_t>(std::sqrt(limits.max_pixels()));
-  const auto largest = Shrunk({.size = Extent::Square(side - side % limits.size_multiple()),
-                               .frames = std::max(1, model.defaults().frames()),
-                               .is_guided = model.defaults().guidance() > 1,
-                               .has_image = model.needs_mask(),
-                               .has_mask = model.needs_mask()},
-                              limits.size_multiple());
+  JobShape job = ShapeOf(ResolveRequest(v1::GenerateRequest(), model));
+  job.size = Extent::Square(side - side % limits.size_multiple());
+  job.has_image = job.has_mask = model.needs_mask();
+  const std::optional<JobShape> largest = Shrunk(job, limits.size_multiple());
   return largest ? largest->size.pixels() : 0;
 }
 

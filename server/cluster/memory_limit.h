@@ -11,7 +11,7 @@
 #include <absl/status/status.h>
 
 #include "common/topology/planner/memory.h"
-#include "server/cluster/generation.h"
+#include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {
 
@@ -27,7 +27,6 @@ class MemoryLimit {
   // A RESOURCE_EXHAUSTED names the largest size of the same aspect that would fit and, for a video,
   // the most frames. The job's size and frames are valid.
   absl::Status Check(const planner::JobShape& job, const v1::Limits& limits) const;
-  absl::Status Check(const Order& order, const v1::Limits& limits) const;
 
   // See Limits.max_pixels_in_memory.
   int64_t MostPixels(const v1::ModelInfo& model) const;

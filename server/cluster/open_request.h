@@ -7,6 +7,7 @@
 #include <absl/time/time.h>
 
 #include "common/base/log.h"
+#include "common/job/job_spec.h"
 #include "common/topology/layout.h"
 #include "server/runtime/outbox.h"
 #include "server/scheduler/scheduling_info.h"
@@ -28,12 +29,14 @@ struct CallFor {
 class OpenRequest {
  public:
   template <typename Response>
-  OpenRequest(const CallFor<Response>& call, absl::Time arrival)
+  OpenRequest(const CallFor<Response>& call, JobSpec spec, absl::Time arrival)
       : id_(call.id),
         key_(call.key),
         client_(call.reply.get()),
         held_(call.held),
-        arrival_(arrival) {}
+        arrival_(arrival) {
+    *spec_message_->mutable_spec() = std::move(spec);
+  }
   virtual ~OpenRequest() = default;
 
   const std::string& id() const { return id_; }
@@ -41,12 +44,18 @@ class OpenRequest {
   // The address of the call's outbox.
   const void* client() const { return client_; }
   absl::Time arrival() const { return arrival_; }
+  const JobSpec& spec() const { return spec_message_->spec(); }
+  // The only copy of the spec and its uploads, which every rank's stream shares.
+  std::shared_ptr<const worker::v1::CoordinatorMessage> spec_message() const {
+    return spec_message_;
+  }
 
   virtual int jobs() const = 0;
   virtual SchedulingInfo SchedulingInfoFor(const Layout& layout) const = 0;
   // What was asked for, and `with_prompts` all that it takes to ask again.
   virtual LogFields Describe(bool with_prompts) const = 0;
 
+  // Returns the admission with what only this kind of request can add.
   virtual worker::v1::Admission Admit(int index, absl::Duration waited) = 0;
   virtual void RecordStep(int index, const worker::v1::JobProgress& progress,
                           const worker::v1::PlanDone& plan) = 0;
@@ -76,6 +85,8 @@ class OpenRequest {
   const void* client_;
   std::shared_ptr<void> held_;
   absl::Time arrival_;
+  std::shared_ptr<worker::v1::CoordinatorMessage> spec_message_ =
+      std::make_shared<worker::v1::CoordinatorMessage>();
 };
 
 }  // namespace tessera::server

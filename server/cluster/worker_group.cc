@@ -39,8 +39,9 @@ WorkerGroup::WorkerGroup(int index, Context context)
 void WorkerGroup::Start() {
   if (state_ != State::kDown) return;
   Enter(State::kGathering);
-  ++epoch_;
+  ++starts_;
   next_sequence_ = 0;
+  provided_specs_.clear();
   outstanding_plans_ = 0;
   failure_.reset();
   suspect_.clear();
@@ -107,16 +108,33 @@ absl::StatusOr<WorkerInbox> WorkerGroup::Attach(const wire::Hello& hello,
   };
 }
 
+void WorkerGroup::ProvideSpec(const std::shared_ptr<const wire::CoordinatorMessage>& message) {
+  if (provided_specs_.insert(message->spec().request()).second) Broadcast(message);
+}
+
+void WorkerGroup::DropSpec(JobId request) {
+  if (provided_specs_.erase(request) == 0) return;
+  wire::CoordinatorMessage message;
+  message.set_drop_spec(request);
+  Tell(message);
+}
+
 void WorkerGroup::Send(wire::Plan plan) {
-  plan.set_epoch(epoch_);
+  for (const wire::Admission& admission : plan.admissions()) {
+    if (admission.drops_spec()) provided_specs_.erase(admission.request());
+  }
   plan.set_sequence(next_sequence_++);
   ++outstanding_plans_;
   wire::CoordinatorMessage message;
   *message.mutable_plan() = std::move(plan);
-  Broadcast(message);
+  Broadcast(std::move(message));
 }
 
-void WorkerGroup::Broadcast(const wire::CoordinatorMessage& message) const {
+void WorkerGroup::Broadcast(wire::CoordinatorMessage message) const {
+  Broadcast(std::make_shared<const wire::CoordinatorMessage>(std::move(message)));
+}
+
+void WorkerGroup::Broadcast(const std::shared_ptr<const wire::CoordinatorMessage>& message) const {
   for (const Worker& worker : workers_) {
     if (worker.outbox) worker.outbox->Send(message);
   }
@@ -291,8 +309,8 @@ void WorkerGroup::FailShortly(const Failure& failure) {
   if (!failure_ || (failure_->fault == Fault::kError && failure.fault == Fault::kUnexplained)) {
     failure_ = failure;
   }
-  context_.loop.PostAfter(kTimeForCauses, [this, epoch = epoch_] {
-    if (epoch != epoch_ || !is_live()) return;
+  context_.loop.PostAfter(kTimeForCauses, [this, start = starts_] {
+    if (start != starts_ || !is_live()) return;
     // So may an error come of a rank that is cut off, and about to be found silent.
     const auto is_fading = [](const Worker& each) { return each.silent_beats > 2; };
     if (std::ranges::any_of(workers_, is_fading)) failure_->fault = Fault::kUnexplained;

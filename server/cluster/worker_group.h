@@ -6,6 +6,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -75,6 +76,11 @@ class WorkerGroup {
 
   // Takes the stream of one of the group's ranks, or says why not.
   absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
+  // Sends a message with a JobSpec to every rank, unless they still have it.
+  void ProvideSpec(const std::shared_ptr<const wire::CoordinatorMessage>& message);
+  // Has the ranks forget that request's, if they have it.
+  void DropSpec(JobId request);
+
   // Numbers a plan and sends it to every rank.
   void Send(wire::Plan plan);
   // Sends what needs no answer to every rank, if the group serves.
@@ -114,7 +120,8 @@ class WorkerGroup {
   bool is_live() const { return state_ >= State::kGathering && state_ <= State::kServing; }
   Failure Unexplained(int member, const std::string& what) const;
   void Enter(State state);
-  void Broadcast(const wire::CoordinatorMessage& message) const;
+  void Broadcast(wire::CoordinatorMessage message) const;
+  void Broadcast(const std::shared_ptr<const wire::CoordinatorMessage>& message) const;
 
   void OnMessage(int member, wire::WorkerMessage& message);
   void OnCheck(int member, const std::string& form);
@@ -135,8 +142,9 @@ class WorkerGroup {
   const Context context_;
   State state_ = State::kDown;
   std::vector<Worker> workers_;
-  uint64_t epoch_ = 0;  // Counts the starts.
+  uint64_t starts_ = 0;
   uint64_t next_sequence_ = 0;
+  std::set<JobId> provided_specs_;
   int outstanding_plans_ = 0;
   // Since the state changed, a check began or ended, a plan was done, or there was none.
   absl::Duration stalled_;

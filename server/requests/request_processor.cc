@@ -14,33 +14,39 @@ void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
     absl::Status status = admitted;
     status.Update(coordinator_.model().status());
     if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
-    if (status.ok() && HasUploads(request))
-      status =
-          CheckMemoryBeforeUploads(request, *coordinator_.model(), coordinator_.memory_limit());
     if (!status.ok()) return coordinator_.Submit(call, status);
-    if (HasUploads(request)) return Decode(std::move(call), std::move(request));
-    coordinator_.Submit(call, Validate(request, *coordinator_.model()));
+    absl::StatusOr<JobSpec> spec = Validate(std::move(request), *coordinator_.model());
+    if (spec.ok() && HasUploads(spec->generate())) return Decode(std::move(call), *std::move(spec));
+    coordinator_.Submit(call, std::move(spec));
   });
 }
 
-void RequestProcessor::Decode(Call call, v1::GenerateRequest request) {
+void RequestProcessor::Decode(Call call, JobSpec spec) {
+  const v1::Limits& limits = coordinator_.model()->limits();
+  // What cannot fit is not worth decoding. The coordinator checks again once the size is certain.
+  const bool has_size = spec.generate().has_width() && spec.generate().has_height();
+  absl::Status room =
+      has_size ? coordinator_.memory_limit().Check(ShapeOf(spec), limits) : absl::OkStatus();
   const std::shared_ptr<ByteBudget::Reservation> held = held_.Reserve(call.key);
-  const absl::Status room = held->Resize(static_cast<int64_t>(request.SpaceUsedLong()));
+  if (room.ok()) room = held->Resize(static_cast<int64_t>(spec.SpaceUsedLong()));
   if (!room.ok()) return coordinator_.Submit(call, room);
+
   call.held = held;
-  const FairExecutor::Owner owner = {call.key, PriorityOf(request.priority()), call.reply.get()};
-  decoders_.Post(owner, [this, call = std::move(call), request = std::move(request),
-                         held = held.get(), model = *coordinator_.model()]() mutable {
-    const auto is_cancelled = [&] { return call.reply->is_abandoned(); };
-    absl::StatusOr<Order> order = Validate(request, model, is_cancelled);
-    if (order.ok()) {
-      const absl::Status decoded = held->Resize(static_cast<int64_t>(order->extras.ByteSizeLong()));
-      if (!decoded.ok()) order = decoded;
-    }
-    loop_.Post([this, call = std::move(call), order = std::move(order)]() mutable {
-      coordinator_.Submit(call, std::move(order));
-    });
-  });
+  const FairExecutor::Owner owner = {call.key, PriorityOf(spec.generate().priority()),
+                                     call.reply.get()};
+  // Shared, so that no copy of a task can copy the uploads.
+  const auto result = std::make_shared<absl::StatusOr<JobSpec>>(std::move(spec));
+  decoders_.Post(owner,
+                 [this, call = std::move(call), result, held = held.get(), limits]() mutable {
+                   absl::Status status = DecodeUploads(*(*result)->mutable_generate(), limits,
+                                                       [&] { return call.reply->is_abandoned(); });
+                   if (status.ok())
+                     status = held->Resize(static_cast<int64_t>((*result)->ByteSizeLong()));
+                   if (!status.ok()) *result = status;
+                   loop_.Post([this, call = std::move(call), result] {
+                     coordinator_.Submit(call, std::move(*result));
+                   });
+                 });
 }
 
 void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
@@ -48,7 +54,8 @@ void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
   loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
     call.held = nullptr;
     const absl::Status status = admitted.ok() ? coordinator_.model().status() : admitted;
-    coordinator_.Submit(call, status.ok() ? Validate(request, *coordinator_.model()) : status);
+    coordinator_.Submit(call,
+                        status.ok() ? Validate(std::move(request), *coordinator_.model()) : status);
   });
 }
 

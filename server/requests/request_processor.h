@@ -40,7 +40,7 @@ class RequestProcessor {
   FairExecutor& decoders() { return decoders_; }
 
  private:
-  void Decode(Call call, v1::GenerateRequest request);
+  void Decode(Call call, JobSpec spec);
 
   EventLoop& loop_;
   Coordinator& coordinator_;

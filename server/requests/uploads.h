@@ -4,19 +4,14 @@
 
 #include <absl/status/status.h>
 
-#include "server/cluster/generation.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {
 
-// Whether checking the request means decoding images, which can take a second.
-inline bool HasUploads(const v1::GenerateRequest& request) {
-  return !request.image().empty() || !request.mask().empty() || !request.controls().empty();
-}
-
-// Checks the request's image, mask, strength and controls against the model. Gives `order` the size
-// of the first image where the request has none, checks the size, and adds the images at it.
-absl::Status ReadUploads(const v1::GenerateRequest& request, const v1::ModelInfo& model,
-                         Order& order, const std::function<bool()>& is_cancelled);
+// Replaces each uploaded file of a validated request with its pixels at the request's size, which
+// can take a second. The first file gives the sides that the request lacks. `is_cancelled`, if
+// given, is asked before each.
+absl::Status DecodeUploads(v1::GenerateRequest& request, const v1::Limits& limits,
+                           const std::function<bool()>& is_cancelled = nullptr);
 
 }  // namespace tessera::server

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <deque>
 #include <functional>
+#include <memory>
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -19,15 +20,20 @@ namespace tessera::server {
 template <typename Message>
 class Outbox {
  public:
-  // The reactor must pass its OnWriteDone on to this object.
+  // The reactor must pass its OnWriteDone on to this object. Its StartWrite gets the message as a
+  // shared pointer, which it may keep.
   template <typename Reactor>
   explicit Outbox(Reactor* reactor)
-      : write_([reactor](const Message* message) { reactor->StartWrite(message); }),
+      : write_([reactor](const std::shared_ptr<const Message>& message) {
+          reactor->StartWrite(message);
+        }),
         finish_([reactor](const grpc::Status& status) { reactor->Finish(status); }) {}
 
   // Does nothing once the stream is finishing.
-  void Send(Message message) {
-    const size_t bytes = sizeof message + message.ByteSizeLong();
+  void Send(Message message) { Send(std::make_shared<const Message>(std::move(message))); }
+  // For a message that several streams share.
+  void Send(std::shared_ptr<const Message> message) {
+    const size_t bytes = sizeof(Message) + message->ByteSizeLong();
     std::unique_lock lock(mutex_);
     if (status_) return;
     backlog_bytes_ += bytes;
@@ -70,7 +76,7 @@ class Outbox {
     if (busy_) return;
     if (!queue_.empty()) {
       busy_ = true;
-      const Message* next = &queue_.front().first;
+      const std::shared_ptr<const Message> next = queue_.front().first;
       lock.unlock();
       write_(next);
     } else if (status_) {
@@ -81,11 +87,11 @@ class Outbox {
     }
   }
 
-  const std::function<void(const Message*)> write_;
+  const std::function<void(const std::shared_ptr<const Message>&)> write_;
   const std::function<void(const grpc::Status&)> finish_;
   mutable std::mutex mutex_;
   // Each with its bytes. The front one is being written while busy_.
-  std::deque<std::pair<Message, size_t>> queue_;
+  std::deque<std::pair<std::shared_ptr<const Message>, size_t>> queue_;
   size_t backlog_bytes_ = 0;
   std::optional<absl::Status> status_;
   bool busy_ = false;

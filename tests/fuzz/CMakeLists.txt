@@ -29,7 +29,8 @@ tessera_fuzzer(tokenizer
   DEPS absl::flat_hash_map absl::strings ICU::uc ICU::i18n nlohmann_json::nlohmann_json)
 
 tessera_fuzzer(validation
-  SOURCES common/base/limits.cc common/base/text.cc server/requests/uploads.cc server/requests/validation.cc
+  SOURCES common/base/limits.cc common/base/text.cc common/job/job_spec.cc
+          server/requests/uploads.cc server/requests/validation.cc
   DEPS tessera_media absl::random_random absl::statusor absl::str_format ICU::uc protobuf::libprotobuf)
 if(TESSERA_FUZZ)
   # The messages without their services, instrumented so that the fuzzer learns the fields.

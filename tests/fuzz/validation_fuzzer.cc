@@ -6,6 +6,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "server/requests/uploads.h"
 #include "server/requests/validation.h"
 #include "tests/fuzz/require.h"
 
@@ -45,29 +46,27 @@ v1::ModelInfo ModelThatTakesEverything() {
   return model;
 }
 
-void RequireWithinLimits(const Order& order) {
-  const v1::Settings& settings = order.settings;
-  for (const int32_t side : {settings.width(), settings.height()}) {
+void RequireWithinLimits(const v1::GenerateRequest& request) {
+  for (const int32_t side : {request.width(), request.height()}) {
     REQUIRE(side > 0 && side <= kMaxSide && side % kSizeMultiple == 0);
   }
-  REQUIRE(int64_t{settings.width()} * settings.height() <= kFuzzedPixels);
-  REQUIRE(settings.steps() >= 1 && settings.steps() <= kMaxSteps);
-  REQUIRE(settings.guidance() >= 0 && settings.guidance() <= kMaxGuidance);
-  REQUIRE(settings.scheduler() == "euler");
-  const worker::v1::Extras& extras = order.extras;
-  const int64_t pixels = int64_t{settings.width()} * settings.height();
-  REQUIRE(extras.image().empty() || std::ssize(extras.image()) == 3 * pixels);
-  REQUIRE(extras.mask().empty() ||
-          (std::ssize(extras.mask()) == pixels && !extras.image().empty()));
-  REQUIRE(!settings.has_strength() || (settings.strength() > 0 && settings.strength() <= 1));
-  for (const v1::Control& control : extras.controls())
+  REQUIRE(int64_t{request.width()} * request.height() <= kFuzzedPixels);
+  REQUIRE(request.steps() >= 1 && request.steps() <= kMaxSteps);
+  REQUIRE(request.guidance() >= 0 && request.guidance() <= kMaxGuidance);
+  REQUIRE(request.scheduler() == "euler");
+  const int64_t pixels = int64_t{request.width()} * request.height();
+  REQUIRE(request.image().empty() || std::ssize(request.image()) == 3 * pixels);
+  REQUIRE(request.mask().empty() ||
+          (std::ssize(request.mask()) == pixels && !request.image().empty()));
+  REQUIRE(!request.has_strength() || (request.strength() > 0 && request.strength() <= 1));
+  for (const v1::Control& control : request.controls())
     REQUIRE(std::ssize(control.image()) == 3 * pixels);
-  for (const v1::Lora& lora : extras.loras()) {
+  for (const v1::Lora& lora : request.loras()) {
     REQUIRE(lora.name().find('/') == std::string::npos && !lora.name().starts_with('.'));
   }
-  REQUIRE(order.count >= 1 && order.count <= kMaxCount);
-  REQUIRE(std::ssize(order.prompt) <= kMaxPromptBytes);
-  REQUIRE(std::ssize(order.negative_prompt.value_or("")) <= kMaxPromptBytes);
+  REQUIRE(request.count() >= 1 && request.count() <= kMaxCount);
+  REQUIRE(std::ssize(request.prompt()) <= kMaxPromptBytes);
+  REQUIRE(std::ssize(request.negative_prompt()) <= kMaxPromptBytes);
 }
 
 void RequireReadableRefusal(const absl::Status& status) {
@@ -85,11 +84,14 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   const google::protobuf::LogSilencer silencer;  // It logs each string that is not UTF-8.
   tessera::v1::GenerateRequest request;
   if (!request.ParseFromArray(data, static_cast<int>(size))) return 0;
-  const auto order = tessera::server::Validate(request, model);
-  if (order.ok()) {
-    tessera::server::RequireWithinLimits(*order);
+  auto spec = tessera::server::Validate(request, model);
+  const absl::Status status =
+      spec.ok() ? tessera::server::DecodeUploads(*spec->mutable_generate(), model.limits())
+                : spec.status();
+  if (status.ok()) {
+    tessera::server::RequireWithinLimits(spec->generate());
   } else {
-    tessera::server::RequireReadableRefusal(order.status());
+    tessera::server::RequireReadableRefusal(status);
   }
   return 0;
 }

@@ -19,7 +19,7 @@ class FakeStream {
 
   const std::shared_ptr<server::Outbox<Message>>& outbox() const { return outbox_; }
 
-  void StartWrite(const Message* message) {
+  void StartWrite(const std::shared_ptr<const Message>& message) {
     thread_.Post([this, message] {
       on_message_(*message);
       outbox_->OnWriteDone(/*ok=*/true);

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "tests/support/files.h"
+#include "worker/models/unet/time_embedder.h"
 #include "worker/models/unet/unet.h"
 #include "worker/weights/model_error.h"
 #include "worker/weights/stored_tensor.h"
@@ -15,6 +16,13 @@ at::Tensor Golden(const std::string& name) {
       weights::OpenSafetensors(kTestData / "goldens.safetensors");
   TORCH_CHECK(kGoldens.contains(name), "there is no golden ", name);
   return weights::Load(kGoldens.at(name));
+}
+
+nn::Conditioning GoldenConditioning(int64_t first, int64_t rows) {
+  const at::Tensor vector = Golden("vector").narrow(0, first, rows);
+  return {{kTextConditioning, Golden("context").narrow(0, first, rows)},
+          {models::kPooledText, vector.slice(1, 0, -6)},
+          {models::kSizeIds, vector.slice(1, -6)}};
 }
 
 const models::DiffusionModel& Postcard() {

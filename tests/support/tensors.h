@@ -13,6 +13,9 @@ namespace tessera::testing {
 // A value from diffusers, made by tools/make_goldens.py.
 at::Tensor Golden(const std::string& name);
 
+// Of the golden batch: `rows` of its two rows, from `first` on.
+nn::Conditioning GoldenConditioning(int64_t first = 0, int64_t rows = 2);
+
 const models::DiffusionModel& Postcard();
 // A UNet of SDXL's dimensions, measured.
 nn::Network SdxlSizedUnet();

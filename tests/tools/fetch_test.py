@@ -175,7 +175,7 @@ class Fetch(unittest.TestCase):
             self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [wanted])
             flags = ["--model", str(file), "--model-config", str(self.folder)]
             self.assertEqual(fetch.wanted_by_server(flags, {}), [])
-            self.assertIn(repository, (ROOT / "worker/weights/single_file_source.cc").read_text())
+            self.assertIn(repository, (ROOT / "worker/models/sd/single_file.cc").read_text())
         file.write_text("version https://git-lfs")
         self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [])
         with self.assertRaisesRegex(ModelError, "is not a whole safetensors file"):

@@ -14,7 +14,7 @@ class Student {
  public:
   Student(Wire compression, const training::TrainedStage::Options& options)
       : operations_(compression),
-        unet_(Postcard().denoiser, {0, Postcard().denoiser.output_id()},
+        unet_(Postcard().denoiser, Postcard().denoiser.all(),
               {Postcard().WeightsOf("unet"), at::kFloat}, options, operations_, parameters_) {
     engine::CountCpuTensors(0);
     at::manual_seed(0);

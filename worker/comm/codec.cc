@@ -7,8 +7,6 @@
 
 namespace tessera::comm {
 
-static_assert(kWireGroup == kernels::kLevelGroup, "WireBytes must count what is encoded");
-
 at::Tensor Codec::Encode(const at::Tensor& x) const { return Quantise(x, std::nullopt); }
 
 at::Tensor Codec::EncodeChange(const at::Tensor& change) const {
@@ -31,7 +29,8 @@ at::Tensor Codec::Quantise(const at::Tensor& x, std::optional<double> deviations
 at::Tensor Codec::Buffer(at::IntArrayRef shape, const at::TensorOptions& options) const {
   if (!is_lossy()) return at::empty(shape, options);
   const int64_t values = c10::multiply_integers(shape.slice(1));
-  return at::empty({shape[0], WireBytes(wire_, values, 0)}, options.dtype(at::kByte));
+  return at::empty({shape[0], kernels::LevelBytes(values, static_cast<int>(wire_))},
+                   options.dtype(at::kByte));
 }
 
 at::Tensor Codec::Decode(const at::Tensor& encoded, at::IntArrayRef shape,

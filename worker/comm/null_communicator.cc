@@ -9,7 +9,7 @@ namespace {
 // A GPU needs one launch for a list only if it has one dtype, and takes so many elements at a time.
 // So all are seen as the widest integer that fits them.
 void ZeroTogether(const Transfers& transfers) {
-  if (transfers.empty()) return;
+  if (transfers.empty() || transfers[0].tensor.is_meta()) return;
   int64_t width = sizeof(int64_t);
   for (const Transfer& transfer : transfers) {
     const at::Tensor& tensor = transfer.tensor;

@@ -12,7 +12,7 @@ Connector GlooConnector(const Rendezvous& rendezvous);
 // For tensors on `device`. In the library tessera_comm_nccl.
 Connector NcclConnector(const Rendezvous& rendezvous, at::Device device);
 
-// For timing one rank by itself: nothing is sent, and what is received is zeros.
+// For timing or counting one rank by itself: nothing is sent, and what is received is zeros.
 Connector NullConnector();
 
 }  // namespace tessera::comm

@@ -1,7 +1,7 @@
 # What knows no tensors.
 tessera_library(diagnostics_host
   SOURCES forked_ranks.cc kernel_table.cc self_test_report.cc self_test_run.cc workload.cc
-  DEPS tessera_launch tessera_model_files)
+  DEPS tessera_job tessera_launch)
 
 # The CUPTI that LibTorch itself loads.
 if(TESSERA_CUDA AND EXISTS ${nvidia_wheels}/cu13/lib/libcupti.so.13)

@@ -60,7 +60,7 @@ absl::Status Profile(const engine::Setup& setup, engine::DryRunOptions dry_run, 
   dry_run.observer = &profiler;
   const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
   if (!step.ok()) return step.status();
-  Report report = WorkloadOf(setup, step->settings);
+  Report report = WorkloadOf(setup, step->size);
   report["step_milliseconds"] = 1e3 * step->seconds;
   report.update(profiler.tables());
   json ? PrintJson(report) : PrintProfile(report, setup);

@@ -21,14 +21,14 @@ absl::StatusOr<StepTime> TimeStepAlone(engine::Setup setup, engine::DryRunOption
   std::vector<double> seconds(result->step_seconds.begin() + unmeasured,
                               result->step_seconds.end());
   std::sort(seconds.begin(), seconds.end());
-  return StepTime{result->settings, seconds[seconds.size() / 2]};
+  return StepTime{result->size, seconds[seconds.size() / 2]};
 }
 
 absl::Status RankAlone(const engine::Setup& setup, const engine::DryRunOptions& dry_run,
                        bool json) {
   const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
   if (!step.ok()) return step.status();
-  Report report = WorkloadOf(setup, step->settings);
+  Report report = WorkloadOf(setup, step->size);
   report["step_milliseconds"] = 1e3 * step->seconds;
   if (json) {
     PrintJson(report, kOneLine);

@@ -11,7 +11,7 @@ namespace tessera::diagnostics {
 int StepsToSettle(const Layout& layout);
 
 struct StepTime {
-  tasks::ImageSettings settings;
+  engine::OutputSize size;
   double seconds = 0;
 };
 

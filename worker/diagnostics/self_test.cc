@@ -87,7 +87,7 @@ Probes DeviceProbes(const engine::DryRunOptions& dry_run) {
           .time_step = [dry_run](const engine::Setup& setup) -> absl::StatusOr<Probes::Step> {
             const absl::StatusOr<StepTime> step = TimeStepAlone(setup, dry_run);
             if (!step.ok()) return step.status();
-            return Probes::Step{step->settings, step->seconds, engine::ChoicesMade()};
+            return Probes::Step{step->size, step->seconds, engine::ChoicesMade()};
           }};
 }
 

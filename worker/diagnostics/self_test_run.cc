@@ -6,11 +6,8 @@
 #include "worker/diagnostics/forked_ranks.h"
 #include "worker/diagnostics/workload.h"
 
-namespace tessera::tasks {
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ImageSettings, width, height, frames)
-}
-
 namespace tessera::engine {
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(OutputSize, width, height, frames)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerCheck, layer, error, tolerance, fused_seconds,
                                    reference_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MethodChoice, layer, chosen, seconds)
@@ -19,7 +16,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(MethodChoice, layer, chosen, seconds)
 namespace tessera::diagnostics {
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probes::Survey, device, forms)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probes::Step, settings, seconds, choices)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Probes::Step, size, seconds, choices)
 
 namespace {
 
@@ -97,7 +94,7 @@ absl::StatusOr<Report> RunSelfTest(engine::Setup setup, const Probes& probes,
   const absl::StatusOr<Probes::Step> reference = time_step(Kernels::kReference);
 
   Report report = {{"version", TESSERA_VERSION}, {"device", survey->device}};
-  report.update(WorkloadOf(setup, fused.value_or(reference.value_or(Probes::Step())).settings));
+  report.update(WorkloadOf(setup, fused.value_or(reference.value_or(Probes::Step())).size));
   report["forms"] = forms;
   report["choices"] = ChoicesReport(fused.value_or(Probes::Step()).choices);
   report["step"] = {{"fused", StepReport(fused)}, {"reference", StepReport(reference)}};

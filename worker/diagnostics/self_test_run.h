@@ -9,6 +9,7 @@
 #include <absl/time/time.h>
 
 #include "worker/diagnostics/report.h"
+#include "worker/engine/dry_run.h"
 #include "worker/engine/self_test.h"
 
 namespace tessera::diagnostics {
@@ -20,7 +21,7 @@ struct Probes {
     std::vector<std::string> forms;
   };
   struct Step {
-    tasks::ImageSettings settings;
+    engine::OutputSize size;
     double seconds = 0;
     std::vector<engine::MethodChoice> choices;
   };

@@ -39,6 +39,9 @@ constexpr std::array<ToolFlag, 6> kToolFlags = {{
      "Compare a layout's prediction with one device's, and show its costs"},
 }};
 
+// Not for people: see planner::AskWorker.
+constexpr char kPlanFlag[] = "--plan";
+
 // What a command line asks for.
 struct Invocation {
   Tool tool = Tool::kCheck;
@@ -46,6 +49,7 @@ struct Invocation {
   engine::DryRunOptions dry_run;
   absl::Duration check_timeout = absl::Minutes(1);
   bool json = false;
+  std::optional<std::string> query;  // In place of a tool.
 };
 
 absl::Status Check(const engine::Setup& setup) {
@@ -61,8 +65,16 @@ absl::Status Describe(const ModelFiles& files) {
   return structure.status();
 }
 
+absl::Status AnswerPlanner(const ModelFiles& files, const std::string& query) {
+  const absl::StatusOr<planner::Answer> answer =
+      engine::PlanLayouts(files, planner::QueryOf(query));
+  if (answer.ok()) std::cout << planner::ToJson(*answer) << '\n';
+  return answer.status();
+}
+
 absl::Status Invoke(const Invocation& invocation) {
-  const auto& [tool, setup, dry_run, check_timeout, json] = invocation;
+  const auto& [tool, setup, dry_run, check_timeout, json, query] = invocation;
+  if (query) return AnswerPlanner(setup.files, *query);
   WarnOfUnknownForms(setup);
   if (setup.device == DeviceKind::kCpu && tool != Tool::kCheck && tool != Tool::kDescribe)
     LogUnusedGpu();
@@ -86,8 +98,9 @@ absl::Status Invoke(const Invocation& invocation) {
 }  // namespace
 
 bool IsTool(const std::string& argument) {
-  return std::ranges::any_of(kToolFlags,
-                             [&](const ToolFlag& tool) { return argument == tool.flag; });
+  return argument == kPlanFlag || std::ranges::any_of(kToolFlags, [&](const ToolFlag& tool) {
+           return argument == tool.flag;
+         });
 }
 
 int RunTool(const std::vector<std::string>& arguments) {
@@ -106,6 +119,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   for (const ToolFlag& each : kToolFlags)
     app.add_flag_callback(
         each.flag, [&tools, tool = each.tool] { tools.insert(tool); }, each.help);
+  AddText(app, kPlanFlag, invocation.query, "")->group("");
   AddModelFlags(app, setup.files);
   AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
   precision_flags.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
@@ -130,6 +144,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   app.add_flag("--json", invocation.json, "Print the report as JSON");
   layout.AddTo(app);
   app.final_callback([&] {
+    if (invocation.query) return;
     if (tools.size() != 1) {
       throw CLI::ValidationError(
           "give just one of --check, --describe, --profile, --rank-alone, --self-test and "

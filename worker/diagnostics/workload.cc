@@ -6,7 +6,7 @@
 
 namespace tessera::diagnostics {
 
-Report WorkloadOf(const engine::Setup& setup, const tasks::ImageSettings& settings) {
+Report WorkloadOf(const engine::Setup& setup, const engine::OutputSize& size) {
   return {{"model", setup.files.DisplayName()},
           {"dtype", SpellDtype({setup.dtype, setup.quantize})},
           {"quantize", Spell(setup.quantize, kQuantizations)},
@@ -14,9 +14,9 @@ Report WorkloadOf(const engine::Setup& setup, const tasks::ImageSettings& settin
           {"left_out", setup.left_out},
           {"layout", setup.layout.mesh.ToString()},
           {"rank", setup.rank},
-          {"width", settings.width},
-          {"height", settings.height},
-          {"frames", settings.frames}};
+          {"width", size.width},
+          {"height", size.height},
+          {"frames", size.frames}};
 }
 
 std::string DescribeRank(const Report& workload) {

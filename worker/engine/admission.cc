@@ -2,53 +2,81 @@
 
 #include <utility>
 
+#include "worker/tasks/file_encoding.h"
+
 namespace tessera::engine {
 
 Admitter::Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
-                   const tasks::Task& task, parallel::SplitDenoiser& split, parallel::Links& links,
-                   at::Device device)
-    : task_(task), split_(split), device_(device) {
+                   const tasks::Task& task, Backbones& backbones, parallel::Links& links,
+                   Layout layout, at::Device device)
+    : task_(task),
+      backbones_(backbones),
+      layout_(std::move(layout)),
+      starts_jobs_(links.place().pipeline == 0),
+      device_(device) {
   if (lora_dir.empty()) return;
   loras_.emplace(lora_dir, lora_targets);
   group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "lora");
 }
 
-absl::StatusOr<AdmittedJob> Admitter::Admit(const tasks::Request& request,
-                                            const tasks::LoraHold& hold) {
-  const absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(request, hold);
+absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
+                                            int64_t encoder_tile_values) {
+  const JobSpec& spec = *admission.spec;
+  absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(spec.generate(), admission.lora_hold);
   if (!loras.ok()) return loras.status();
-  absl::StatusOr<std::unique_ptr<tasks::Job>> state = task_.NewJob(request);
+  const uint64_t first_seed = spec.has_generate() ? spec.generate().seed() : spec.complete().seed();
+  const tasks::JobStart start = {spec, first_seed + admission.index, admission.given_tokens,
+                                 encoder_tile_values};
+  absl::StatusOr<std::unique_ptr<tasks::Job>> state = task_.NewJob(start);
   if (!state.ok()) return state.status();
 
   AdmittedJob job = {.state = *std::move(state),
-                     .lora_digest = loras->digest,
-                     .encoding = tasks::EncodingOf(request),
-                     .lora_hold = {hold.request, loras->versions}};
-  if (split_.pipeline().is_first()) job.warnings = task_.Warnings(request);
-  const std::vector<parallel::ControlInput> controls = ControlInputsOf(request);
-  job.rows.resize(job.state->branches());
-  for (int branch = 0; branch < job.state->branches(); ++branch) {
+                     .batch_key = {spec, layout_},
+                     .loras = *std::move(loras),
+                     .spec = admission.spec};
+  if (spec.has_generate()) job.encoding = tasks::EncodingOf(spec, start.seed);
+  if (starts_jobs_) job.warnings = task_.Warnings(spec);
+  MakeRows(job, ControlInputsOf(start));
+  return job;
+}
+
+void Admitter::EnterNextPhase(AdmittedJob& job) {
+  ++job.phase;
+  MakeRows(job, /*controls=*/{});
+}
+
+void Admitter::MakeRows(AdmittedJob& job, const std::vector<parallel::ControlInput>& controls) {
+  const JobSpec& spec = *job.spec;
+  const tasks::Job::Phase& phase = job.state->phases().at(job.phase);
+  const models::Adapters& adapters = job.loras.adapters;
+  job.rows = std::vector<parallel::Row>(spec.branches());
+  for (int branch = 0; branch < spec.branches(); ++branch) {
     parallel::Row& row = job.rows[branch];
-    // Jobs with one branch take the two CFG branches in turn.
-    row.cfg_branch = job.state->branches() == 2 ? branch : (unguided_admissions_ ^= 1);
-    if (loras->adapters.contains("unet")) row.adapter = loras->adapters.at("unet");
+    // Jobs with one branch go to the two ranks of a CFG split in turn.
+    row.cfg_branch = spec.branches() == 2 ? branch : (unguided_admissions_ ^= 1);
+    if (adapters.contains(phase.backbone)) row.adapter = adapters.at(phase.backbone);
     row.controls = controls;
-    row.cache_interval = request.cache_interval;
+    row.conditioning = task_.ShapesOf(spec, phase, branch);
+    row.step_cache = task_.NewStepCache(spec, phase);
     if (const std::optional<int64_t> length = job.state->sequence_length())
       row.history = {.capacity = *length};
-    split_.denoiser().Admit(row, [&] { return task_.Condition(request, branch, loras->adapters); });
+    backbones_.at(phase.backbone).denoiser().Admit(row, [&] {
+      return task_.Condition(spec, phase, branch, adapters);
+    });
   }
-  return job;
+  if (job.phase + 1 < job.state->phases().size()) return;
+  job.spec.reset();
+  job.loras.adapters.clear();
 }
 
 // Each rank reads its own host's files at its own time, so this is the one thing that they must
 // talk about.
-absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const tasks::Request& request,
+absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const v1::GenerateRequest& request,
                                                        const tasks::LoraHold& hold) {
-  if (request.loras.empty()) return tasks::LoraStack();
+  if (request.loras().empty()) return tasks::LoraStack();
   constexpr int kTries = 3;  // A file may be replaced between two ranks' reads.
   for (int tries = 0; tries < kTries; ++tries) {
-    absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras, hold);
+    absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras(), hold);
     if (!AllRanksHave(own.ok() ? own->digest : 0)) continue;
     if (!own.ok()) return own;
     // Only what all have agreed on, so that adapters and their graphs go on all ranks at once.
@@ -69,13 +97,13 @@ bool Admitter::AllRanksHave(int64_t digest) {
   return (digests == digest).all().item<bool>();
 }
 
-std::vector<parallel::ControlInput> Admitter::ControlInputsOf(const tasks::Request& request) const {
+std::vector<parallel::ControlInput> Admitter::ControlInputsOf(const tasks::JobStart& start) const {
   std::vector<parallel::ControlInput> controls;
-  for (const tasks::ControlUse& control : request.controls) {
-    parallel::ControlInput& input = controls.emplace_back(parallel::ControlInput{control.name});
-    if (!split_.pipeline().is_first()) continue;
-    input.hint = task_.HintOf(request, control);
-    input.scale = input.hint.new_full({1}, control.scale);
+  for (const v1::Control& control : start.spec.generate().controls()) {
+    parallel::ControlInput& input = controls.emplace_back(parallel::ControlInput{control.name()});
+    if (!starts_jobs_) continue;
+    input.hint = task_.HintOf(start, control);
+    input.scale = input.hint.new_full({1}, control.scale());
   }
   return controls;
 }

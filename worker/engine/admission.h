@@ -1,47 +1,66 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "worker/parallel/links.h"
+#include <absl/status/statusor.h>
+
+#include "common/job/batch_key.h"
+#include "common/media/image.h"
+#include "worker/engine/messages.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/lora_library.h"
 #include "worker/tasks/task.h"
 
 namespace tessera::engine {
 
+// A rank's share of each of tasks::ModelSpec::backbones.
+using Backbones = std::map<std::string, parallel::SplitDenoiser>;
+
 // All that a rank holds of one job.
 struct AdmittedJob {
   std::unique_ptr<tasks::Job> state;
-  std::vector<parallel::Row> rows;  // One for each branch.
-  int64_t lora_digest = 0;          // Jobs may share a batch only if theirs are equal.
+  BatchKey batch_key;
+  tasks::LoraStack loras;
+  size_t phase = 0;                     // That the rows are for.
+  std::vector<parallel::Row> rows;      // One for each branch.
+  std::shared_ptr<const JobSpec> spec;  // With its uploads, and so only until the last phase.
   media::Encoding encoding;
   std::vector<std::string> warnings;
-  tasks::LoraHold lora_hold;  // The versions that it took.
+
+  const std::string& backbone() const { return state->phases()[phase].backbone; }
 };
 
-// Turns requests into jobs. All ranks of a group make the same calls, and admit the same requests.
+// Turns specs into jobs. All ranks of a group make the same calls, and admit the same jobs.
 class Admitter {
  public:
   // `lora_dir` may be empty.
   Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
-           const tasks::Task& task, parallel::SplitDenoiser& split, parallel::Links& links,
+           const tasks::Task& task, Backbones& backbones, parallel::Links& links, Layout layout,
            at::Device device);
 
-  // A refusal leaves the ranks in step.
-  absl::StatusOr<AdmittedJob> Admit(const tasks::Request& request, const tasks::LoraHold& hold);
+  // Returns the job in its first phase. A refusal leaves the ranks in step.
+  absl::StatusOr<AdmittedJob> Admit(const Admission& admission, int64_t encoder_tile_values);
+
+  // Once the job's rows have finished their last step.
+  void EnterNextPhase(AdmittedJob& job);
+
   void HoldLoras(const tasks::LoraHold& hold) { loras_.value().Hold(hold); }
 
  private:
-  absl::StatusOr<tasks::LoraStack> AgreedLoras(const tasks::Request& request,
+  absl::StatusOr<tasks::LoraStack> AgreedLoras(const v1::GenerateRequest& request,
                                                const tasks::LoraHold& hold);
   bool AllRanksHave(int64_t digest);
-  std::vector<parallel::ControlInput> ControlInputsOf(const tasks::Request& request) const;
+  std::vector<parallel::ControlInput> ControlInputsOf(const tasks::JobStart& start) const;
+  void MakeRows(AdmittedJob& job, const std::vector<parallel::ControlInput>& controls);
 
   const tasks::Task& task_;
-  parallel::SplitDenoiser& split_;
+  Backbones& backbones_;
+  Layout layout_;
+  bool starts_jobs_;
   at::Device device_;
   std::optional<tasks::LoraLibrary> loras_;
   comm::Communicator* group_ = nullptr;  // Only with LoRAs, and other ranks.

@@ -13,7 +13,7 @@
 #include "worker/engine/device.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/guarded.h"
-#include "worker/engine/sample_request.h"
+#include "worker/engine/sample_spec.h"
 #include "worker/tasks/model_spec.h"
 
 namespace tessera::engine {
@@ -24,7 +24,7 @@ class ReportQueue final : public Reporter {
   void OnCheck(const std::string& /*form*/) override {}
   void OnPlanDone(const PlanDone& report) override { reports_.Push(report); }
   void OnImage(EncodedImage /*image*/) override {}
-  void OnPiece(JobId /*job*/, tasks::Piece /*piece*/) override {}
+  void OnPiece(const tasks::Piece& /*piece*/) override {}
   void OnFailure(const absl::Status& status) override { reports_.Push(status); }
 
   absl::StatusOr<PlanDone> Next() { return reports_.Pop().value_or(absl::UnknownError("")); }
@@ -64,19 +64,23 @@ class WatchedTask final : public tasks::Task {
   WatchedTask(std::unique_ptr<Task> inner, at::Tensor& latest, std::function<void()> on_decoding)
       : inner_(std::move(inner)), latest_(latest), on_decoding_(std::move(on_decoding)) {}
 
-  absl::StatusOr<std::unique_ptr<tasks::Job>> NewJob(const tasks::Request& request) const override {
-    return inner_->NewJob(request);
+  absl::StatusOr<std::unique_ptr<tasks::Job>> NewJob(const tasks::JobStart& start) const override {
+    return inner_->NewJob(start);
+  }
+  ConditioningShapes ShapesOf(const JobSpec& spec, const tasks::Job::Phase& phase,
+                              int branch) const override {
+    return inner_->ShapesOf(spec, phase, branch);
   }
   at::Tensor DecoderInput(const at::Tensor& latents) const override {
     on_decoding_();
     return inner_->DecoderInput(latents);
   }
   int64_t weight_bytes() const override { return inner_->weight_bytes(); }
-  nn::Conditioning Condition(const tasks::Request& request, int branch,
+  nn::Conditioning Condition(const JobSpec& spec, const tasks::Job::Phase& phase, int branch,
                              const models::Adapters& adapters) const override {
-    return inner_->Condition(request, branch, adapters);
+    return inner_->Condition(spec, phase, branch, adapters);
   }
-  std::vector<std::string> Warnings(const tasks::Request& /*request*/) const override { return {}; }
+  std::vector<std::string> Warnings(const JobSpec& /*spec*/) const override { return {}; }
   at::Tensor Predict(const at::Tensor& output) const override {
     return latest_ = inner_->Predict(output);
   }
@@ -88,30 +92,29 @@ class WatchedTask final : public tasks::Task {
 };
 
 // It has a step more than the dry run, so that none of the dry run's decodes.
-tasks::Request RequestFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model,
-                          const Mesh& mesh) {
-  tasks::Request request =
-      SampleRequest(model.description, dry_run.steps + 1, dry_run.size, dry_run.frames);
-  if (!model.decoder) return request;
-  tasks::ImageSettings& settings = request.settings;
-  const Extent image = {settings.height, settings.width};
-  const Extent latent = DenoiserExtent(image, settings.frames, model.decoder->network.input);
-  if (Bands(latent, model.backbone.network.deepest_level(), mesh.patch).count() < mesh.patch) {
+JobSpec SpecFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model, const Mesh& mesh) {
+  constexpr float kGuidance = 5;
+  JobSpec spec =
+      SampleSpec(model.info, {dry_run.steps + 1, dry_run.size, dry_run.frames, kGuidance});
+  if (!model.decoder) return spec;
+  const Extent image = SizeOf(spec.generate());
+  const Extent latent =
+      DenoiserExtent(image, spec.generate().frames(), model.decoder->network.input);
+  if (Bands(latent, model.backbone().network.deepest_level(), mesh.patch).count() < mesh.patch) {
     throw std::invalid_argument(
         absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
                         image.width, image.height, mesh.patch));
   }
-  settings.guidance = 5;
-  return request;
+  return spec;
 }
 
 // A short job to its end, in which the decoder's layers choose their algorithms.
-absl::Status WarmUpDecoder(Engine& engine, ReportQueue& reports, tasks::Request request) {
+absl::Status WarmUpDecoder(Engine& engine, ReportQueue& reports, JobSpec spec) {
   constexpr JobId kShortJob = 2;
-  request.settings.steps = 2;
-  for (const Plan& plan :
-       {Plan{.admissions = {{kShortJob, request}}, .micro_batches = {{kShortJob}}},
-        Plan{.micro_batches = {{kShortJob}}}, Plan{.removals = {kShortJob}}}) {
+  spec.mutable_generate()->set_steps(2);
+  for (const Plan& plan : {Plan{.admissions = {{kShortJob, std::make_shared<JobSpec>(spec)}},
+                          .micro_batches = {{kShortJob}}},
+                           Plan{.micro_batches = {{kShortJob}}}, Plan{.removals = {kShortJob}}}) {
     if (absl::Status status = engine.Run(plan); !status.ok()) return status;
     if (absl::Status status = reports.Next().status(); !status.ok()) return status;
   }
@@ -124,7 +127,7 @@ absl::StatusOr<DryRunResult> DryRun(const Setup& setup, const DryRunOptions& dry
   constexpr JobId kJob = 1;
   DryRunResult result;
   at::Tensor prediction;
-  tasks::Request request;
+  JobSpec spec;
   DryRunObserver* const observer = dry_run.observer;
   bool decodes = false;
   int issued_steps = 0;
@@ -135,24 +138,23 @@ absl::StatusOr<DryRunResult> DryRun(const Setup& setup, const DryRunOptions& dry
   };
   ReportQueue reports;
   const auto engine = Engine::Create(setup, reports, [&](tasks::ModelSpec& model) {
-    request = RequestFor(dry_run, model, setup.layout.mesh);
+    spec = SpecFor(dry_run, model, setup.layout.mesh);
     decodes = observer != nullptr && model.decoder;
-    model.backbone.weights =
-        std::make_shared<WatchedCheckpoint>(model.backbone.weights, result.weights);
+    models::CheckpointPtr& weights = model.backbones.at(model.main_backbone).weights;
+    weights = std::make_shared<WatchedCheckpoint>(weights, result.weights);
     model.load_task = [&prediction, &on_decoding,
                        load = model.load_task](const auto&... arguments) {
       return std::make_unique<WatchedTask>(load(arguments...), prediction, on_decoding);
     };
   });
   if (!engine.ok()) return engine.status();
-  result.settings = request.settings;
+  result.size = {spec.generate().width(), spec.generate().height(), spec.generate().frames()};
   if (decodes) {
-    if (absl::Status status = WarmUpDecoder(**engine, reports, request); !status.ok())
-      return status;
+    if (absl::Status status = WarmUpDecoder(**engine, reports, spec); !status.ok()) return status;
   }
 
   std::vector<Plan> plans(dry_run.steps + 2, {.micro_batches = {{kJob}}});
-  plans.front() = {.admissions = {{kJob, request}}};
+  plans.front() = {.admissions = {{kJob, std::make_shared<JobSpec>(spec)}}};
   // Like the job's last step, its removal brings the last prediction back through a pipeline.
   if (!decodes) plans.back() = {.removals = {kJob}};
   for (const Plan& plan : plans) {

@@ -35,8 +35,15 @@ struct DryRunOptions {
   DryRunObserver* observer = nullptr;  // Without one, nothing is decoded.
 };
 
+// In pixels. All zero for a text.
+struct OutputSize {
+  int width = 0;
+  int height = 0;
+  int frames = 0;
+};
+
 struct DryRunResult {
-  tasks::ImageSettings settings;  // All zero for a text.
+  OutputSize size;
   std::vector<double> step_seconds;
   Usage usage;  // With the traffic of the steps alone, perhaps several entries of a kind.
   // The last step's, for every branch. Empty except on the first pipeline stage.

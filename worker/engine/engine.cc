@@ -18,10 +18,11 @@
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/graph_transfers_check.h"
 #include "worker/engine/guarded.h"
-#include "worker/engine/sample_request.h"
+#include "worker/engine/sample_spec.h"
 #include "worker/engine/stage_shape.h"
 #include "worker/engine/step_loop.h"
 #include "worker/engine/tuned_kernels.h"
+#include "worker/nn/dtypes.h"
 #include "worker/tasks/diffusion_task.h"
 #include "worker/tasks/model_spec.h"
 
@@ -39,7 +40,7 @@ void LogFiles(const tasks::ModelSpec& model) {
 
 // Bands need the whole of a sequence in every step.
 void CheckLayout(const tasks::ModelSpec& model, const Mesh& mesh) {
-  if (model.description.product != tasks::Product::kText || mesh.patch == 1) return;
+  if (model.info.task() != v1::TASK_TEXT || mesh.patch == 1) return;
   Mesh instead = mesh;
   instead.tensor = std::exchange(instead.patch, 1);
   throw std::invalid_argument(
@@ -48,18 +49,17 @@ void CheckLayout(const tasks::ModelSpec& model, const Mesh& mesh) {
                    instead.ToString()));
 }
 
-// Each has a step of every phase of the layout.
-std::vector<tasks::Request> WarmUpRequests(const Setup& setup,
-                                           const tasks::ModelDescription& model) {
+// Each has a step in every exchange mode of the layout.
+std::vector<JobSpec> WarmUpSpecs(const Setup& setup, const v1::ModelInfo& model) {
   const int steps = 2 + (setup.layout.is_displaced() ? setup.layout.warmup_steps : 0);
-  std::vector<tasks::Request> requests;
+  std::vector<JobSpec> specs;
   try {
     for (const Extent size : setup.warmup_sizes)
-      requests.push_back(SampleRequest(model, std::min(steps, model.max_steps), size));
+      specs.push_back(SampleSpec(model, {std::min(steps, model.limits().max_steps()), size}));
   } catch (const std::invalid_argument& error) {
     throw std::invalid_argument(absl::StrCat("--warmup-sizes: ", error.what()));
   }
-  return requests;
+  return specs;
 }
 
 }  // namespace
@@ -70,9 +70,9 @@ class Engine::Impl {
   Impl(const Setup& setup, const tasks::ModelSpec& model, Reporter& reporter)
       : reporter_(reporter),
         trace_(setup.trace),
-        description_(model.description),
+        info_(model.info),
         device_(OpenDevice(setup)),
-        options_(at::dtype(ScalarTypeOf(setup.dtype)).device(device_->id())),
+        options_(at::dtype(nn::ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
         links_(setup.layout.mesh, setup.layout.mesh.Locate(setup.rank),
                setup.has_no_peers ? comm::NullConnector() : device_->Connect(setup.rendezvous),
@@ -80,33 +80,37 @@ class Engine::Impl {
         kernels_(setup, model, *device_, reporter),
         replays_transfers_(CheckTransfers(setup)),
         graphs_(*device_, [this] { return device_->free_bytes() / kGraphMemoryDivisor; }),
-        split_(model.backbone.network, model.backbone.weights, links_, SplitOptions(setup, model)),
+        backbones_(LoadBackbones(setup, model)),
+        split_(backbones_.at(model.main_backbone)),
         task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
         decoder_(LoadDecoder(model)),
-        admitter_(model.lora_targets, setup.files.lora_dir, *task_, split_, links_, device_->id()),
-        loop_(*device_, graphs_, timeline_, admitter_, *task_, split_, decoder_.get(), setup.layout,
-              shape_, Sinks(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
+        admitter_(model.lora_targets, setup.files.lora_dir, *task_, backbones_, links_,
+                  setup.layout, device_->id()),
+        loop_(*device_, graphs_, timeline_, admitter_, *task_, backbones_, decoder_.get(),
+              setup.layout, shape_,
+              Sinks(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
     FinishLoading(setup, model);
     timeline_.Take();
     if (setup.rank == 0) LogFiles(model);
     Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(), split_.summary()));
   }
 
-  const tasks::ModelDescription& description() const { return description_; }
+  const v1::ModelInfo& model_info() const { return info_; }
   const std::optional<planner::StageShape>& stage_shape() const { return shape_; }
 
   Usage usage() const {
-    const int64_t decoder_bytes = decoder_ ? decoder_->weight_bytes() : 0;
-    return {.memory = device_->memory(),
-            .weight_bytes = split_.weight_bytes() + task_->weight_bytes() + decoder_bytes};
+    int64_t bytes = task_->weight_bytes() + (decoder_ ? decoder_->weight_bytes() : 0);
+    for (const auto& [name, backbone] : backbones_) bytes += backbone.weight_bytes();
+    return {.memory = device_->memory(), .weight_bytes = bytes};
   }
 
   // Makes an image that goes nowhere and counts in no metric, so that the libraries have chosen
   // their algorithms and the graphs are recorded.
-  void WarmUp(const tasks::Request& request) {
+  void WarmUp(const JobSpec& spec) {
     constexpr JobId kJob = 0;
     drops_frames_ = true;
-    Plan plan = {.admissions = {{kJob, request}}, .micro_batches = {{kJob}}};
+    Plan plan = {.admissions = {{kJob, std::make_shared<JobSpec>(spec)}},
+                 .micro_batches = {{kJob}}};
     // A job is gone after its last step.
     for (bool has_job = true; has_job; plan.admissions.clear()) {
       const StepLoop::Issued issued = Issue(plan);
@@ -199,7 +203,7 @@ class Engine::Impl {
   // The weights and their spare copies must leave half of the device for all else.
   bool MergesAdapters(const Setup& setup, const tasks::ModelSpec& model) const {
     const Mesh& mesh = setup.layout.mesh;
-    const int64_t bytes = model.backbone.network.parameters() / mesh.pipeline / mesh.tensor *
+    const int64_t bytes = model.backbone().network.parameters() / mesh.pipeline / mesh.tensor *
                           static_cast<int64_t>(options_.dtype().itemsize());
     return kernels_.is_on() && !setup.files.lora_dir.empty() && !setup.layout.shard_weights &&
            4 * bytes <= device_->free_bytes();
@@ -221,6 +225,16 @@ class Engine::Impl {
             .replay_transfers = replays_transfers_,
             .timeline = &timeline_,
             .controls = controls};
+  }
+
+  Backbones LoadBackbones(const Setup& setup, const tasks::ModelSpec& model) {
+    Backbones backbones;
+    for (const auto& [name, backbone] : model.backbones) {
+      parallel::SplitDenoiser::Options options = SplitOptions(setup, model);
+      if (name != model.main_backbone) options.controls.clear();
+      backbones.try_emplace(name, backbone.network, backbone.weights, links_, options);
+    }
+    return backbones;
   }
 
   std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const tasks::ModelSpec& model) {
@@ -246,10 +260,9 @@ class Engine::Impl {
                   });
                 },
             .piece =
-                [this, speaks](JobId job, tasks::Piece piece) {
+                [this, speaks](tasks::Piece piece) {
                   if (speaks)
-                    Post(encoder_,
-                         [this, job, piece = std::move(piece)] { reporter_.OnPiece(job, piece); });
+                    Post(encoder_, [this, piece = std::move(piece)] { reporter_.OnPiece(piece); });
                 }};
   }
 
@@ -283,7 +296,7 @@ class Engine::Impl {
   bool trace_;
   bool drops_frames_ = false;
   std::future<void> encoded_;  // The latest frames.
-  tasks::ModelDescription description_;
+  v1::ModelInfo info_;
   std::unique_ptr<Device> device_;
   at::TensorOptions options_;
   MarkerTimeline timeline_;
@@ -291,7 +304,8 @@ class Engine::Impl {
   TunedKernels kernels_;  // The checks come before the loading of weights, and so fail early.
   bool replays_transfers_;
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
-  parallel::SplitDenoiser split_;
+  Backbones backbones_;
+  parallel::SplitDenoiser& split_;  // The main one.
   std::unique_ptr<tasks::Task> task_;
   std::unique_ptr<parallel::SplitDecoder> decoder_;
   Admitter admitter_;
@@ -309,9 +323,9 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
     tasks::ModelSpec model = tasks::OpenModel(setup.files, setup.dtype == Dtype::kFp16);
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
-    const std::vector<tasks::Request> warm_ups = WarmUpRequests(setup, model.description);
+    const std::vector<JobSpec> warm_ups = WarmUpSpecs(setup, model.info);
     impl = std::make_unique<Impl>(setup, model, reporter);
-    for (const tasks::Request& request : warm_ups) impl->WarmUp(request);
+    for (const JobSpec& spec : warm_ups) impl->WarmUp(spec);
   });
   if (!status.ok()) return status;
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));
@@ -320,7 +334,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
 Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Engine::~Engine() = default;
 
-const tasks::ModelDescription& Engine::description() const { return impl_->description(); }
+const v1::ModelInfo& Engine::model_info() const { return impl_->model_info(); }
 Usage Engine::usage() const { return impl_->usage(); }
 const std::optional<planner::StageShape>& Engine::stage_shape() const {
   return impl_->stage_shape();

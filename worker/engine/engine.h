@@ -28,7 +28,7 @@ class Reporter {
   virtual void OnPlanDone(const PlanDone& report) = 0;
   virtual void OnImage(EncodedImage image) = 0;
   // In order, and from one rank of a group.
-  virtual void OnPiece(JobId job, tasks::Piece piece) = 0;
+  virtual void OnPiece(const worker::v1::Piece& piece) = 0;
   // The device failed after Run had returned.
   virtual void OnFailure(const absl::Status& status) = 0;
 };
@@ -44,7 +44,7 @@ class Engine {
       const std::function<void(tasks::ModelSpec&)>& review = nullptr);
   ~Engine();
 
-  const tasks::ModelDescription& description() const;
+  const v1::ModelInfo& model_info() const;
   Usage usage() const;
   // None for a text model.
   const std::optional<planner::StageShape>& stage_shape() const;

@@ -60,11 +60,7 @@ void GraphCache::EndPlan() {
   TellDevice();
 }
 
-bool GraphCache::DropIdle() {
-  const size_t before = graphs_.size();
-  Evict(/*all_idle=*/true);
-  return graphs_.size() < before;
-}
+void GraphCache::DropIdle() { Evict(/*all_idle=*/true); }
 
 std::shared_ptr<const void> GraphCache::Lease(const parallel::GraphKey& key) {
   const auto leased = std::ranges::find_if(

@@ -33,9 +33,9 @@ class GraphCache {
 
   // Drops the graphs of adapters that are gone, and those beyond the budget.
   void EndPlan();
-  // Drops all that no live row has used last, and returns whether there were any. The device must
-  // have finished with them, and any peers make the same call.
-  bool DropIdle();
+  // Drops all that no live row has used last. The device must have finished with them, and any
+  // peers make the same call.
+  void DropIdle();
   // What counts toward the budget. It is the same on all peers.
   int64_t AgreedBytes() const;
 

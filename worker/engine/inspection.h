@@ -6,12 +6,13 @@
 #include <absl/status/statusor.h>
 
 #include "common/model_files/model_files.h"
-#include "common/topology/model_shape.h"
+#include "common/topology/planner/query.h"
 
 namespace tessera::engine {
 
-// From the configuration files alone.
-absl::StatusOr<ModelShape> DescribeShape(ModelFiles files);
+// Both go by the configuration files alone.
+absl::StatusOr<ModelShape> DescribeShape(const ModelFiles& files);
+absl::StatusOr<planner::Answer> PlanLayouts(const ModelFiles& files, const planner::Query& query);
 
 // Checks every file, and returns what it found as lines for people. A LoRA that does not fit is
 // one of the findings, since the server would start all the same.

@@ -1,19 +1,20 @@
-// The worker protocol as plain structs, since gRPC and LibTorch cannot share a translation unit.
+// What an engine is told and what it reports, in the types that it works with.
 // proto/tessera/worker/v1/worker.proto says what the fields mean.
 #pragma once
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <set>
 #include <string>
 #include <vector>
 
 #include "common/base/choices.h"
+#include "common/job/job_spec.h"
 #include "common/model_files/model_files.h"
 #include "common/topology/layout.h"
 #include "worker/comm/rendezvous.h"
 #include "worker/tasks/lora_hold.h"
-#include "worker/tasks/request.h"
 
 namespace tessera::engine {
 
@@ -42,7 +43,9 @@ struct Setup {
 
 struct Admission {
   JobId job = 0;
-  tasks::Request request;
+  std::shared_ptr<const JobSpec> spec;
+  int index = 0;  // Among the request's jobs.
+  std::vector<int64_t> given_tokens;
   tasks::LoraHold lora_hold;
 };
 

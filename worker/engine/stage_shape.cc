@@ -33,7 +33,7 @@ planner::StageShape ShapeOfStage(const tasks::ModelSpec& model, SegmentRange ran
                             static_cast<int64_t>(own.dtype().itemsize())};
   };
   planner::StageShape shape = {
-      .denoiser = static_cast<const NetworkShape&>(model.backbone.network),
+      .denoiser = static_cast<const NetworkShape&>(model.backbone().network),
       .range = range,
       .decoder = static_cast<const NetworkShape&>(model.decoder->network),
       .encoder = model.encoder,
@@ -46,19 +46,6 @@ planner::StageShape ShapeOfStage(const tasks::ModelSpec& model, SegmentRange ran
   for (const auto& [name, control] : model.controls)
     shape.controls[name] = static_cast<const NetworkShape&>(control.network);
   return shape;
-}
-
-planner::JobShape ShapeOfJob(const tasks::Request& request) {
-  const tasks::ImageSettings& settings = request.settings;
-  planner::JobShape job = {.size = {settings.height, settings.width},
-                           .frames = std::max(1, settings.frames),
-                           .is_guided = settings.guidance > 1,
-                           .has_image = !request.image.empty(),
-                           .has_mask = !request.mask.empty(),
-                           .has_previews = request.preview_interval > 0,
-                           .caches_steps = request.cache_interval > 1};
-  for (const tasks::ControlUse& control : request.controls) job.controls.push_back(control.name);
-  return job;
 }
 
 }  // namespace tessera::engine

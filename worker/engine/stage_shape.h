@@ -1,4 +1,4 @@
-// What the planner is told of a rank and of its jobs.
+// What the planner is told of a rank.
 #pragma once
 
 #include "common/topology/planner/memory.h"
@@ -9,6 +9,4 @@ namespace tessera::engine {
 // All but the room. `model` has a decoder; `options` are the denoiser's.
 planner::StageShape ShapeOfStage(const tasks::ModelSpec& model, SegmentRange range,
                                  const at::TensorOptions& options, bool is_fused);
-planner::JobShape ShapeOfJob(const tasks::Request& request);
-
 }  // namespace tessera::engine

@@ -5,20 +5,18 @@
 #include <optional>
 #include <utility>
 
-#include "worker/engine/stage_shape.h"
-
 namespace tessera::engine {
 
 StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
-                   const tasks::Task& task, parallel::SplitDenoiser& split,
-                   parallel::SplitDecoder* decoder, const Layout& layout,
-                   const std::optional<planner::StageShape>& shape, Sinks sinks)
+                   const tasks::Task& task, Backbones& backbones, parallel::SplitDecoder* decoder,
+                   const Layout& layout, const std::optional<planner::StageShape>& shape,
+                   Sinks sinks)
     : device_(device),
       graphs_(graphs),
       timeline_(timeline),
       admitter_(admitter),
       task_(task),
-      split_(split),
+      backbones_(backbones),
       decoder_(decoder),
       layout_(layout),
       shape_(shape),
@@ -37,15 +35,12 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   for (const Admission& admission : plan.admissions) Admit(admission, issued.report);
   issued.admitted = device_.Mark();
 
-  const std::vector<std::vector<JobId>> batches = BatchesOf(plan);
+  const std::vector<std::vector<Job*>> batches = BatchesOf(plan);
   const int count = static_cast<int>(batches.size());
-  for (const std::vector<JobId>& ids : batches) {
-    std::vector<Job*> jobs;
-    for (const JobId id : ids) {
-      Job& job = jobs_.at(id);
-      jobs.push_back(&job);
-      issued.report.progress.push_back(
-          {id, job.started_steps + 1, job.state->total_steps(), std::exchange(job.warnings, {})});
+  for (const std::vector<Job*>& jobs : batches) {
+    for (Job* job : jobs) {
+      issued.report.progress.push_back({job->id, job->started_steps + 1, job->state->total_steps(),
+                                        std::exchange(job->warnings, {})});
     }
     StartStep(jobs, /*pieces=*/(layout_.micro_batch_count() + count - 1) / count);
     issued.report.batch_sizes.push_back(static_cast<int>(jobs.size()));
@@ -68,14 +63,14 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
 
 void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
-  tasks::Request request = admission.request;
   const planner::MemoryPlan memory =
-      shape_ ? planner::PlanMemory(*shape_, layout_, ShapeOfJob(request)) : planner::MemoryPlan();
-  request.encoder_tile_values = memory.encoder_tile_values;
+      shape_ ? planner::PlanMemory(*shape_, layout_, ShapeOf(*admission.spec))
+             : planner::MemoryPlan();
   MakeRoomFor(std::max(memory.admission_bytes, memory.step_bytes));
-  absl::StatusOr<AdmittedJob> job = admitter_.Admit(request, admission.lora_hold);
+  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission, memory.encoder_tile_values);
   if (job.ok()) {
-    if (!job->lora_hold.versions.empty()) report.lora_holds.push_back(job->lora_hold);
+    if (!job->loras.versions.empty())
+      report.lora_holds.push_back({admission.lora_hold.request, job->loras.versions});
     jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
@@ -83,47 +78,69 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   }
 }
 
-std::vector<std::vector<JobId>> StepLoop::BatchesOf(const Plan& plan) const {
-  std::vector<std::vector<JobId>> batches;
+std::vector<std::string> StepLoop::KeysOf(const Job& job) {
+  const int step = job.state->Locate(job.started_steps).second;
+  const Extent input = job.state->ExtentAt(job.started_steps);
+  std::vector<std::string> keys;
+  keys.reserve(job.rows.size());
+  for (const parallel::Row& row : job.rows)
+    keys.push_back(
+        job.batch_key.At(step, {job.backbone(), input, row.conditioning, job.loras.digest}));
+  return keys;
+}
+
+std::vector<std::vector<StepLoop::Job*>> StepLoop::BatchesOf(const Plan& plan) {
+  std::vector<std::vector<Job*>> batches;
   for (const std::vector<JobId>& ids : plan.micro_batches) {
-    // The scheduler knows neither how many tokens a prompt has, nor which version of a LoRA a
-    // request has. It leaves cached steps in any batch, since they are short.
-    std::map<std::array<int64_t, 4>, std::vector<JobId>> by_kind;
+    std::map<std::set<std::string>, std::vector<Job*>> by_keys;
     for (const JobId id : ids) {
       // A job may have finished, or been refused, in a plan that was not yet reported.
       if (!jobs_.contains(id)) continue;
-      const Job& job = jobs_.at(id);
-      const Extent extent = job.state->ExtentAt(job.started_steps);
-      const int cached = job.rows[0].ReusesDeepAt(job.started_steps) ? 1 : 0;
-      by_kind[{job.lora_digest, extent.height, extent.width, cached}].push_back(id);
+      Job& job = jobs_.at(id);
+      if (job.state->Locate(job.started_steps).first > job.phase) {
+        FinishStepOf(job);
+        admitter_.EnterNextPhase(job);
+      }
+      const std::vector<std::string> keys = KeysOf(job);
+      by_keys[{keys.begin(), keys.end()}].push_back(&job);
     }
-    for (const auto& [kind, alike] : by_kind) batches.push_back(alike);
+    for (const auto& [keys, alike] : by_keys) batches.push_back(alike);
   }
   return batches;
 }
 
+// A job's prompt and negative prompt may differ in shape, and then take a pass each. Both start
+// before either is waited for, so that the ranks of a CFG split work side by side.
 void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
   const comm::Span span(&timeline_, "step");
-  const bool starts = split_.pipeline().is_first();
-  std::vector<parallel::Row*> rows;
+  parallel::SplitDenoiser& split = SplitOf(*jobs[0]);
+  const bool starts = split.pipeline().is_first();
+  const Extent extent = jobs[0]->state->ExtentAt(jobs[0]->started_steps);
+  std::map<std::string, std::pair<std::vector<parallel::Row*>, std::vector<size_t>>> passes;
+  size_t place = 0;
   for (Job* job : jobs) {
     FinishStepOf(*job);
+    const std::vector<std::string> keys = KeysOf(*job);
     const int step = job->started_steps++;
     const at::Tensor input = starts ? job->state->Input(step) : at::Tensor();
-    for (parallel::Row& row : job->rows) {
-      row.step = step;
+    for (size_t branch = 0; branch < keys.size(); ++branch) {
+      parallel::Row& row = job->rows[branch];
+      row.step = job->state->Locate(step).second;
       row.timestep = job->state->Timestep(step);
       row.input = input;
-      rows.push_back(&row);
+      passes[keys[branch]].first.push_back(&row);
+      passes[keys[branch]].second.push_back(place++);
     }
   }
-  if (rows[0]->adapter) rows[0]->adapter->Reclaim();
-  parallel::Prediction prediction =
-      split_.denoiser().Start({rows, jobs[0]->state->ExtentAt(rows[0]->step)}, pieces);
-  if (!starts) return;
 
+  if (const auto& adapter = jobs[0]->rows[0].adapter) adapter->Reclaim();
+  InFlight started = {jobs};
+  for (const auto& [key, pass] : passes)
+    started.predictions.emplace_back(split.denoiser().Start({pass.first, extent}, pieces),
+                                     pass.second);
+  if (!starts) return;
   for (Job* job : jobs) job->in_flight = true;
-  in_flight_.push_back({jobs, std::move(prediction)});
+  in_flight_.push_back(std::move(started));
   // Each later stage may be busy with one micro-batch while this one starts the next.
   if (std::ssize(in_flight_) == layout_.mesh.pipeline) FinishOldestStep();
 }
@@ -131,12 +148,20 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
 void StepLoop::FinishOldestStep() {
   const InFlight step = std::move(in_flight_.front());
   in_flight_.pop_front();
-  const nn::Tensors rows = task_.Predict(step.prediction()).split(1);
+  nn::Tensors rows;
+  for (const auto& [prediction, places] : step.predictions) {
+    const nn::Tensors own = task_.Predict(prediction()).split(1);
+    rows.resize(std::max(rows.size(), places.back() + 1));
+    for (size_t i = 0; i < places.size(); ++i) rows[places[i]] = own.at(i);
+  }
   size_t first_row = 0;
   for (Job* job : step.jobs) {
     std::optional<tasks::Piece> piece = job->state->Advance(
         at::TensorList(rows).slice(first_row, job->rows.size()), job->started_steps - 1);
-    if (piece) sinks_.piece(job->id, *std::move(piece));
+    if (piece) {
+      piece->set_job(job->id);
+      sinks_.piece(*std::move(piece));
+    }
     job->in_flight = false;
     first_row += job->rows.size();
   }
@@ -154,7 +179,7 @@ void StepLoop::MakeRoomFor(int64_t bytes) {
 }
 
 void StepLoop::Decode(Job& job, const tasks::Job::Shape& shape) {
-  const at::Tensor latents = split_.pipeline().PassToLastStage(
+  const at::Tensor latents = SplitOf(job).pipeline().PassToLastStage(
       job.state->LatentsToDecode(job.started_steps),
       {shape.frames, shape.extent.height, shape.extent.width, shape.channels});
   if (decoder_ == nullptr) return;

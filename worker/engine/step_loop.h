@@ -26,7 +26,7 @@ class StepLoop {
   // Called within Issue, as soon as there is something to send.
   struct Sinks {
     std::function<void(Frames)> frames;
-    std::function<void(JobId, tasks::Piece)> piece;
+    std::function<void(tasks::Piece)> piece;
   };
 
   // A plan whose work is queued on the device, but perhaps not done.
@@ -40,7 +40,7 @@ class StepLoop {
   // `decoder` is null except on the last pipeline stage of a model that has one. `shape` is
   // set before the first plan, unless the model makes text.
   StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
-           const tasks::Task& task, parallel::SplitDenoiser& split, parallel::SplitDecoder* decoder,
+           const tasks::Task& task, Backbones& backbones, parallel::SplitDecoder* decoder,
            const Layout& layout, const std::optional<planner::StageShape>& shape, Sinks sinks);
 
   Issued Issue(const Plan& plan);
@@ -56,12 +56,16 @@ class StepLoop {
   // A micro-batch that is still in the later stages of the pipeline.
   struct InFlight {
     std::vector<Job*> jobs;
-    parallel::Prediction prediction;
+    // One for each pass, with the places of its rows among all of the jobs'.
+    std::vector<std::pair<parallel::Prediction, std::vector<size_t>>> predictions;
   };
 
   void Admit(const Admission& admission, PlanDone& report);
-  std::vector<std::vector<JobId>> BatchesOf(const Plan& plan) const;
+  // For the job's next step, one for each row.
+  static std::vector<std::string> KeysOf(const Job& job);
+  std::vector<std::vector<Job*>> BatchesOf(const Plan& plan);
   void StartStep(const std::vector<Job*>& jobs, int pieces);
+  parallel::SplitDenoiser& SplitOf(const Job& job) { return backbones_.at(job.backbone()); }
   void FinishOldestStep();
   void FinishStepOf(const Job& job);
   void Decode(Job& job, const tasks::Job::Shape& shape);
@@ -73,7 +77,7 @@ class StepLoop {
   MarkerTimeline& timeline_;
   Admitter& admitter_;
   const tasks::Task& task_;
-  parallel::SplitDenoiser& split_;
+  Backbones& backbones_;
   parallel::SplitDecoder* decoder_;
   Layout layout_;
   const std::optional<planner::StageShape>& shape_;

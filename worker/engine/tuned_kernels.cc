@@ -12,6 +12,7 @@
 #include "common/base/log.h"
 #include "worker/kernels/fused_ops.h"
 #include "worker/kernels/gpu/runtime.h"
+#include "worker/nn/dtypes.h"
 #include "worker/tasks/diffusion_task.h"
 #include "worker/tasks/model_spec.h"
 
@@ -30,7 +31,9 @@ bool HasLayer(const tasks::ModelSpec& model, LayerShape::Kind kind) {
       return std::ranges::count(segment.layers, kind, &LayerShape::kind) > 0;
     });
   };
-  return has(model.backbone) || (model.decoder && has(*model.decoder));
+  return std::ranges::any_of(model.backbones,
+                             [&](const auto& entry) { return has(entry.second); }) ||
+         (model.decoder && has(*model.decoder));
 }
 
 bool IsNeeded(Form form, const Setup& setup, const tasks::ModelSpec& model) {
@@ -47,10 +50,10 @@ bool IsNeeded(Form form, const Setup& setup, const tasks::ModelSpec& model) {
     case Form::kHopperConv:
       return setup.dtype != Dtype::kFp32 && HasLayer(model, LayerShape::Kind::kConv);
     case Form::kHopperAttention:
-      return setup.dtype != Dtype::kFp32 && model.description.product != tasks::Product::kText;
+      return setup.dtype != Dtype::kFp32 && model.info.task() != v1::TASK_TEXT;
     case Form::kEpilogue:
     case Form::kSampler:
-      return model.description.product != tasks::Product::kText;
+      return model.info.task() != v1::TASK_TEXT;
     case Form::kCopy:
       return setup.layout.mesh.group_size() > 1;
     case Form::kWire:
@@ -81,10 +84,6 @@ std::filesystem::path ChoicesFile() {
 
 }  // namespace
 
-at::ScalarType ScalarTypeOf(Dtype dtype) {
-  return dtype == Dtype::kFp32 ? at::kFloat : dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
-}
-
 std::unique_ptr<Device> OpenDevice(const Setup& setup) {
   return setup.device == DeviceKind::kCuda
              ? OpenCuda(setup.device_index, setup.dtype, setup.max_memory_bytes, setup.quantize)
@@ -112,7 +111,7 @@ kernels::Forms FormsFor(const Setup& setup, const tasks::ModelSpec& model) {
 std::vector<kernels::Comparison> CompareForm(Form form, const Setup& setup, Device& device,
                                              bool timed) {
   kernels::ComparisonOptions options = {
-      .tensors = at::dtype(ScalarTypeOf(setup.dtype)).device(device.id()),
+      .tensors = at::dtype(nn::ScalarTypeOf(setup.dtype)).device(device.id()),
       .fp8 = setup.quantize == Quantize::kFp8,
       .timed = timed};
   if (setup.cuda_graphs && device.recorder()) {

@@ -13,7 +13,6 @@
 
 namespace tessera::engine {
 
-at::ScalarType ScalarTypeOf(Dtype dtype);
 std::unique_ptr<Device> OpenDevice(const Setup& setup);
 
 // Whether this build has fused kernels for the set-up's device, and the set-up wants them.

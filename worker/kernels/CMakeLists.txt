@@ -1,5 +1,6 @@
 tessera_library(kernels ATEN
-  SOURCES aten_norms.cc aten_ops.cc aten_products.cc aten_quantise.cc choice.cc methods.cc ops.cc)
+  SOURCES aten_norms.cc aten_ops.cc aten_products.cc aten_quantise.cc choice.cc methods.cc ops.cc
+          shape_ops.cc)
 
 if(TESSERA_CUDA)
   tessera_library(card SOURCES cuda_card.cc)

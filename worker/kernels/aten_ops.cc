@@ -17,8 +17,8 @@ at::Tensor SplitHeads(const at::Tensor& x, int64_t head_size) {
 }  // namespace
 
 at::Tensor Upload(const at::Tensor& host, at::Device device) {
-  return device.is_cpu()
-             ? host
+  return !device.is_cuda()
+             ? host.to(device)
              : host.pin_memory().to(host.options().device(device), /*non_blocking=*/true);
 }
 

@@ -4,6 +4,8 @@
 
 #include <c10/core/GradMode.h>
 
+#include "worker/kernels/shape_ops.h"
+
 namespace tessera::kernels {
 namespace {
 
@@ -13,6 +15,7 @@ const OpsInUse* in_use = nullptr;
 
 const AtenOps& OpsFor(at::Device device) {
   static const AtenOps kAten;
+  if (device.is_meta()) return ShapeOnlyOps();
   const bool applies =
       in_use != nullptr && device.type() == in_use->type_ && !c10::GradMode::is_enabled();
   return applies ? *in_use->ops_ : kAten;

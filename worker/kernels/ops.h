@@ -183,6 +183,12 @@ struct LevelRule {
   std::optional<at::Generator> dither;
 };
 
+// Of one row that EncodeLevels returns.
+inline int64_t LevelBytes(int64_t values, int bits) {
+  const int64_t groups = (values + kLevelGroup - 1) / kLevelGroup;
+  return groups * 2 * int64_t{sizeof(float)} + (values * bits + 7) / 8;
+}
+
 // x: [rows, values], not empty. Returns [rows, bytes]: the minima of a row's groups, then their
 // scales, both fp32, then the levels, with the earlier ones in a byte's lower bits.
 at::Tensor EncodeLevels(const at::Tensor& x, const LevelRule& rule);

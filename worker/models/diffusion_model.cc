@@ -7,24 +7,26 @@
 #include <absl/strings/strip.h>
 
 #include "common/base/limits.h"
-#include "worker/models/families.h"
+#include "worker/models/model_source.h"
+#include "worker/models/registry.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/original_names.h"
 
 namespace tessera::models {
 namespace {
 
 using weights::Config;
 
-const std::map<std::string, DiffusionModel (*)(const weights::ModelSource&)> kFamilies = {
-    {"DDPMPipeline", OpenDdpm},
-    {"LTXPipeline", OpenLtxVideo},
-    {"StableDiffusionPipeline", OpenStableDiffusion},
-    {"StableDiffusionImg2ImgPipeline", OpenStableDiffusion},
-    {"StableDiffusionInpaintPipeline", OpenStableDiffusion},
-    {"StableDiffusionXLPipeline", OpenSdxl},
-    {"StableDiffusionXLImg2ImgPipeline", OpenSdxl},
-    {"StableDiffusionXLInpaintPipeline", OpenSdxl}};
+// Returns the diffusers class, and the family that has it.
+std::pair<std::string, Family> FamilyOf(const weights::ModelSource& source) {
+  std::map<std::string, Family> by_class;
+  for (const Family& family : Families()) {
+    for (const std::string& pipeline : family.pipelines) by_class[pipeline] = family;
+  }
+  std::vector<std::string> classes;
+  classes.reserve(by_class.size());
+  for (const auto& [pipeline, family] : by_class) classes.push_back(pipeline);
+  return *by_class.find(source.Index().Choice("_class_name", classes));
+}
 
 // diffusers' files have no place for the steps and guidance that suit a model.
 void ReadDefaults(const Config& given, RequestDefaults& defaults) {
@@ -43,7 +45,7 @@ void ReadDefaults(const Config& given, RequestDefaults& defaults) {
 }
 
 std::string PredictionOf(const DiffusionModel& model) {
-  if (model.makes_videos()) return "flow matching";
+  if (!model.prediction.empty()) return model.prediction;
   return model.scheduler.Get<std::string>("prediction_type", "epsilon") +
          (model.scheduler.Get("rescale_betas_zero_snr", false) ? " with zero terminal SNR" : "");
 }
@@ -52,20 +54,19 @@ void MeasureInto(DiffusionModel::Part& part, nn::Network& network) {
   part.shapes.merge(nn::Measure(network, part.weights));
 }
 
-// Every linear layer and convolution of the denoiser and the text encoders.
-weights::LoraTargets ListLoraTargets(const DiffusionModel& model, const Config& unet) {
-  weights::LoraTargets targets;
-  for (const auto& [component, part] : model.parts) {
-    if (component != "unet" && !component.starts_with("text_encoder")) continue;
-    for (const auto& [name, shape] : part.shapes) {
-      if (shape.size() < 2 || absl::StrContains(name, ".embeddings.")) continue;
+// Every linear layer and convolution of the components that can be adapted.
+weights::LoraTargets ListLoraTargets(const DiffusionModel& model) {
+  weights::LoraTargets targets(model.denoiser_component);
+  for (const std::string& component : model.lora_components) {
+    const bool has_original = component == model.denoiser_component && model.original_name;
+    for (const auto& [name, shape] : model.parts.at(component).shapes) {
+      if (shape.size() < 2 || !name.ends_with(".weight") || absl::StrContains(name, ".embeddings."))
+        continue;
       const auto layer_of = [](const std::string& weight) {
         return std::string(absl::StripSuffix(weight, ".weight"));
       };
       targets.Add(component, layer_of(name), shape,
-                  component == "unet" && model.reads_text()
-                      ? layer_of(weights::OriginalUnetName(unet, name))
-                      : "");
+                  has_original ? layer_of(model.original_name(name)) : "");
     }
   }
   return targets;
@@ -103,16 +104,13 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
   if (!files.lora_dir.empty() && !std::filesystem::is_directory(files.lora_dir)) {
     throw weights::ModelError(files.lora_dir, "there is no such folder for --lora-dir");
   }
-  const auto source = weights::ModelSource::Open({.model = files.model,
-                                                  .vae = files.vae,
-                                                  .model_config = files.model_config,
-                                                  .random_weights = files.random_weights,
-                                                  .prefer_fp16 = prefer_fp16});
-  std::vector<std::string> classes;
-  classes.reserve(kFamilies.size());
-  for (const auto& family : kFamilies) classes.push_back(family.first);
-  const std::string pipeline = source->Index().Choice("_class_name", classes);
-  DiffusionModel model = kFamilies.at(pipeline)(*source);
+  const auto source = OpenModelSource({.model = files.model,
+                                       .vae = files.vae,
+                                       .model_config = files.model_config,
+                                       .random_weights = files.random_weights,
+                                       .prefer_fp16 = prefer_fp16});
+  const auto [pipeline, family] = FamilyOf(*source);
+  DiffusionModel model = family.open(*source);
   model.pipeline = pipeline;
   model.prediction = absl::StrCat(PredictionOf(model), ", from ", source->PredictionOrigin());
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
@@ -124,22 +122,20 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
   if (model.parts.contains("vae")) MeasureInto(model.parts.at("vae"), model.autoencoder.decoder);
   if (model.autoencoder.encoder) MeasureInto(model.parts.at("vae"), *model.autoencoder.encoder);
   for (const auto& [name, location] : files.controlnets) {
-    if (!model.reads_text() || model.makes_videos())
+    if (model.describe_controlnet == nullptr)
       source->Index().Refuse("_class_name", "takes no --controlnet");
     const auto [config, checkpoint] =
         weights::OpenComponent(location, files.random_weights, prefer_fp16);
     ControlNet& control = model.controlnets[name] =
-        DescribeControlNet(config, model.denoiser, model.autoencoder.latent());
+        model.describe_controlnet(config, model.denoiser, model.autoencoder.latent());
     DiffusionModel::Part& part = model.parts["controlnet " + name] = {checkpoint};
     MeasureInto(part, control.hint_embedder);
     MeasureInto(part, control.network);
     RefuseUnusedLayers(part);
   }
-  if (model.makes_videos()) {
-    if (!files.lora_dir.empty()) source->Index().Refuse("_class_name", "takes no --lora-dir");
-  } else {
-    model.lora_targets = ListLoraTargets(model, source->ReadConfig("unet"));
-  }
+  if (model.lora_components.empty() && !files.lora_dir.empty())
+    source->Index().Refuse("_class_name", "takes no --lora-dir");
+  model.lora_targets = ListLoraTargets(model);
   return model;
 }
 

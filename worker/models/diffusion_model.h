@@ -7,9 +7,11 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 
 #include "common/model_files/model_files.h"
+#include "tessera/v1/tessera.pb.h"
 #include "worker/models/unet/controlnet.h"
 #include "worker/models/vae/vae.h"
 #include "worker/nn/adapter.h"
@@ -24,13 +26,17 @@ using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
 class PromptEncoder {
  public:
   struct Options {
-    Extent image;  // In pixels.
-    int clip_skip = 0;
+    Extent size;  // In pixels.
+    // For whatever else of it the family reads.
+    const v1::GenerateRequest* request = &v1::GenerateRequest::default_instance();
+    bool is_negative = false;
     Adapters adapters;
-    int frame_rate = 0;
     // diffusers' pipelines spell out a textual inversion of several vectors, and its training
     // scripts do not.
     bool expands_words = true;
+
+    // diffusers skips no layers for the negative prompt.
+    int clip_skip() const { return is_negative ? 0 : request->clip_skip(); }
   };
 
   virtual ~PromptEncoder() = default;
@@ -40,6 +46,15 @@ class PromptEncoder {
                                   const Options& options) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
   virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
+};
+
+// How a family's pipeline reads `guidance_scale`. One that embeds the scale in its conditioning
+// has no `cfg_above`, and its prompt encoder reads the request.
+struct Guidance {
+  // Above this scale a job has a second row, for the negative prompt.
+  std::optional<float> cfg_above = 1;
+  // The two combine as negative + (scale + this) * (positive - negative).
+  float weight_offset = 0;
 };
 
 // What a request gets if it does not say.
@@ -64,21 +79,36 @@ struct DiffusionModel {
   nn::Network denoiser;
   Autoencoder autoencoder;
   std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&)> load_prompt_encoder;
+  // For a family whose conditioning differs in shape between prompts; otherwise null. Every rank
+  // calls it, so it may use a tokenizer but no weights.
+  std::function<ConditioningShapes(const std::optional<std::string>& text,
+                                   const PromptEncoder::Options& options)>
+      conditioning_shapes;
   RequestDefaults defaults;
+  Guidance guidance;
   int max_clip_skip = 0;
   int64_t size_multiple = 1;
-  std::string denoiser_component = "unet";
+  std::string denoiser_component;
+  // Those whose layers consult an adapter. The family's prompt encoder passes on its own.
+  std::set<std::string> lora_components;
+  // The name that a parameter of the denoiser has in single files and kohya's LoRAs. May be null.
+  std::function<std::string(const std::string& name)> original_name;
+  // Null if the family takes none.
+  ControlNet (*describe_controlnet)(const weights::Config& config, const NetworkShape& denoiser,
+                                    ValueShape latent) = nullptr;
+  // For people: what the denoiser predicts, unless the scheduler's configuration says. What gave it
+  // is then added.
+  std::string prediction;
   // By component: the denoiser, "vae" if there is one, the text encoders, and "controlnet NAME". A
   // family measures only its text encoders.
   std::map<std::string, Part> parts;
 
   // Filled in for every family.
-  std::string pipeline;    // The diffusers class.
-  std::string prediction;  // For people: what the denoiser predicts, and what says so.
+  std::string pipeline;  // The diffusers class.
   std::map<std::string, ControlNet> controlnets;
   weights::LoraTargets lora_targets;
 
-  bool reads_text() const { return denoiser.context_tokens > 0; }
+  bool reads_text() const { return denoiser.text_tokens() > 0; }
   bool makes_videos() const { return autoencoder.latent().time_level > 0; }
   // Such a denoiser also reads the mask and the latents of the masked image.
   bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }

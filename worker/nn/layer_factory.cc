@@ -65,12 +65,11 @@ class DeviceAttention final : public Attention {
   explicit DeviceAttention(const Spec& spec) : spec_(spec) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                     Step& step) const override {
+                     const at::Tensor& key_bias, Step& step) const override {
     if (spec_.keys == Keys::kEarlierTokens && !step.histories.empty())
       return AttendToHistories(query, key_value, step);
     return kernels::Attention(query, key_value, spec_.head_size,
-                              /*causal=*/spec_.keys == Keys::kEarlierTokens,
-                              spec_.keys == Keys::kContext ? step.context_bias : at::Tensor());
+                              /*causal=*/spec_.keys == Keys::kEarlierTokens, key_bias);
   }
 
  private:

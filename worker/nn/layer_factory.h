@@ -12,7 +12,7 @@ namespace tessera::nn {
 using weights::Weights;
 
 // Makes every layer of a model. This class makes the forms for one device; a parallel mode
-// overrides those that it splits, so that models know nothing of ranks.
+// wraps those that it splits, so that models know nothing of ranks.
 class LayerFactory {
  public:
   virtual ~LayerFactory() = default;
@@ -37,14 +37,53 @@ class LayerFactory {
   virtual at::Tensor MakeTable(const Weights& weights, const std::string& name,
                                at::IntArrayRef shape) const;
 
-  // The factory for attention and all its projections, which a mode may treat apart.
-  virtual const LayerFactory& ForAttention() const { return *this; }
-
  protected:
   static kernels::GroupNormParameters ReadGroupNorm(const Weights& weights,
                                                     const GroupNorm::Spec& spec);
   // [sections, channels].
   static at::Tensor ReadRmsNorm(const std::vector<Weights>& sections, int64_t channels);
+};
+
+// The base of a parallel mode's factory. It leaves to `inner` every layer that the mode does not
+// override, and the mode builds its own from inner's, so that modes stack. Only a norm whose
+// statistics span the mode's ranks is made from the weights, and so never reaches `inner`.
+class WrappingLayerFactory : public LayerFactory {
+ public:
+  // `inner` must outlast this, but not the layers.
+  explicit WrappingLayerFactory(const LayerFactory* inner) : inner_(*inner) {}
+
+  std::unique_ptr<Linear> MakeFusedLinear(const std::vector<Weights>& sections,
+                                          const Linear::Spec& spec) const override {
+    return inner_.MakeFusedLinear(sections, spec);
+  }
+  std::unique_ptr<Conv> MakeConv(const Weights& weights, const Conv::Spec& spec) const override {
+    return inner_.MakeConv(weights, spec);
+  }
+  std::unique_ptr<GroupNorm> MakeGroupNorm(const Weights& weights,
+                                           const GroupNorm::Spec& spec) const override {
+    return inner_.MakeGroupNorm(weights, spec);
+  }
+  std::unique_ptr<LayerNorm> MakeLayerNorm(const Weights& weights,
+                                           const LayerNorm::Spec& spec) const override {
+    return inner_.MakeLayerNorm(weights, spec);
+  }
+  std::unique_ptr<Attention> MakeAttention(const Attention::Spec& spec) const override {
+    return inner_.MakeAttention(spec);
+  }
+  std::unique_ptr<RmsNorm> MakeRmsNorm(const std::vector<Weights>& sections,
+                                       const RmsNorm::Spec& spec) const override {
+    return inner_.MakeRmsNorm(sections, spec);
+  }
+  at::Tensor MakeTable(const Weights& weights, const std::string& name,
+                       at::IntArrayRef shape) const override {
+    return inner_.MakeTable(weights, name, shape);
+  }
+
+ protected:
+  const LayerFactory& inner() const { return inner_; }
+
+ private:
+  const LayerFactory& inner_;
 };
 
 }  // namespace tessera::nn

@@ -32,8 +32,9 @@ class Linear {
     bool bias = true;
     Activation activation = Activation::kNone;
     Role role = Role::kPlain;
-    int64_t units = 1;      // Into how many equal parts the role's channels may be cut.
-    bool per_pixel = true;  // False for a layer of the timestep or the text.
+    int64_t units = 1;          // Into how many equal parts the role's channels may be cut.
+    bool per_pixel = true;      // False for a layer of the timestep or the text.
+    bool in_attention = false;  // One of its projections, which a mode may treat apart.
   };
 
   virtual ~Linear() = default;
@@ -154,8 +155,9 @@ class Attention {
 
   virtual ~Attention() = default;
   // query: [batch, ..., channels]; key_value: [batch, ..., 2 * channels], keys first.
+  // key_bias: [batch, keys], far below zero for padding; or undefined.
   virtual at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                             Step& step) const = 0;
+                             const at::Tensor& key_bias, Step& step) const = 0;
 };
 
 }  // namespace tessera::nn

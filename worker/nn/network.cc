@@ -6,18 +6,13 @@ namespace {
 // Notes the shape of each layer that it makes.
 class MeasuringFactory final : public LayerFactory {
  public:
-  // The factory for attention has no `for_attention` of its own.
-  MeasuringFactory(std::vector<LayerShape>& layers, const LayerFactory* for_attention)
-      : layers_(layers), for_attention_(for_attention) {}
-
-  const LayerFactory& ForAttention() const override {
-    return for_attention_ != nullptr ? *for_attention_ : *this;
-  }
+  explicit MeasuringFactory(std::vector<LayerShape>& layers) : layers_(layers) {}
 
   std::unique_ptr<Linear> MakeFusedLinear(const std::vector<Weights>& sections,
                                           const Linear::Spec& spec) const override {
     Note({Kind::kLinear, spec.role, spec.in, spec.out * std::ssize(sections), spec.units, spec.bias,
-          spec.per_pixel});
+          spec.per_pixel},
+         spec.in_attention);
     return LayerFactory::MakeFusedLinear(sections, spec);
   }
 
@@ -43,14 +38,16 @@ class MeasuringFactory final : public LayerFactory {
     const bool cross = spec.keys == Attention::Keys::kContext;
     const int64_t channels = spec.heads * spec.head_size;
     Note({cross ? Kind::kCrossAttention : Kind::kSelfAttention, Role::kInner, channels, channels,
-          spec.heads});
+          spec.heads},
+         /*in_attention=*/true);
     return LayerFactory::MakeAttention(spec);
   }
 
   std::unique_ptr<RmsNorm> MakeRmsNorm(const std::vector<Weights>& sections,
                                        const RmsNorm::Spec& spec) const override {
     Note({Kind::kRmsNorm, Role::kInner, spec.channels, spec.channels * std::ssize(sections),
-          spec.heads, /*bias=*/false, spec.per_pixel});
+          spec.heads, /*bias=*/false, spec.per_pixel},
+         /*in_attention=*/true);
     return LayerFactory::MakeRmsNorm(sections, spec);
   }
 
@@ -64,27 +61,48 @@ class MeasuringFactory final : public LayerFactory {
  private:
   using Kind = LayerShape::Kind;
 
-  void Note(LayerShape layer) const {
-    layer.in_attention = for_attention_ == nullptr;
+  void Note(LayerShape layer, bool in_attention = false) const {
+    layer.in_attention = in_attention;
     layers_.push_back(layer);
   }
 
   std::vector<LayerShape>& layers_;
-  const LayerFactory* for_attention_;
 };
 
 }  // namespace
 
+std::vector<ValueId> Network::Add(const std::string& name, std::vector<ValueId> inputs,
+                                  const std::vector<ValueShape>& outputs, Builder<Segment> build) {
+  SegmentShape& segment = segments.emplace_back(SegmentShape{name, std::move(inputs)});
+  for (const ValueShape& output : outputs) {
+    made.push_back(output);
+    segment.outputs.push_back(static_cast<ValueId>(made.size()));
+  }
+  builders.push_back(std::move(build));
+  return segment.outputs;
+}
+
+at::Tensor NewRowTensor(const TensorShape& shape, const at::TensorOptions& options) {
+  return at::empty(shape.sizes, shape.is_fp32 ? options.dtype(at::kFloat) : options).unsqueeze(0);
+}
+
+Conditioning RandomConditioning(const ConditioningShapes& shapes,
+                                const at::TensorOptions& options) {
+  Conditioning conditioning;
+  for (const auto& [name, shape] : shapes)
+    conditioning[name] = NewRowTensor(shape, options).normal_();
+  return conditioning;
+}
+
 weights::Shapes Measure(Network& network,
                         const std::shared_ptr<const weights::Checkpoint>& checkpoint) {
   const Weights weights(checkpoint, at::TensorOptions(at::kMeta));
-  if (network.build_time_embedder) network.build_time_embedder(LayerFactory(), weights);
-  network.time_embedder_parameters = weights.parameters_read();
+  if (network.build_embedder) network.build_embedder(LayerFactory(), weights);
+  network.embedder_parameters = weights.parameters_read();
   for (size_t i = 0; i < network.segments.size(); ++i) {
     std::vector<LayerShape>& layers = network.segments[i].layers;
     layers.clear();
-    const MeasuringFactory for_attention(layers, nullptr);
-    network.builders[i](MeasuringFactory(layers, &for_attention), weights);
+    network.builders[i](MeasuringFactory(layers), weights);
   }
   return weights.shapes_read();
 }

@@ -12,63 +12,95 @@
 
 namespace tessera::nn {
 
-// What one row of a batch is conditioned on, for all its steps.
-struct Conditioning {
-  at::Tensor context;  // [1, tokens, channels], in the network's dtype: what is attended to.
-  at::Tensor vector;   // [1, n], fp32: what joins the timestep.
-};
+// What rows are conditioned on, for all their steps. Each tensor is [rows, sizes...], as
+// NetworkShape::conditioning declares it.
+using Conditioning = NamedTensors;
+
+// The name of the embedding, [batch, channels], that segments modulate by.
+inline constexpr char kTimeEmbedding[] = "time";
 
 // The smallest part of a network that can be placed on a rank.
 class Segment {
  public:
   virtual ~Segment() = default;
 
-  // Work on a row's context that is the same at every step. The result, [1, n], comes back in
-  // Step::memory. Undefined if there is none.
-  virtual at::Tensor Precompute(const at::Tensor& /*context*/, Step& /*step*/) const { return {}; }
+  // Work on a row's conditioning that is the same at every step. The result, [1, ...], comes back
+  // in Step::precomputed. Undefined if there is none.
+  virtual at::Tensor Precompute(const Conditioning& /*conditioning*/, Step& /*step*/) const {
+    return {};
+  }
 
-  // The layer, if any, through which it reads Step::time. A stage joins these into one product.
-  virtual const Linear* time_projection() const { return nullptr; }
+  // The layer, if any, through which it reads kTimeEmbedding. A stage joins these into one product.
+  virtual const Linear* modulation() const { return nullptr; }
 
-  // `skip` is the earlier value that the segment's spec names, if it names one.
-  virtual at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const = 0;
+  // Maps the values that SegmentShape lists, in that order.
+  virtual Tensors Forward(const Tensors& inputs, Step& step) const = 0;
 };
 
-// Makes Step::time. It is small, so every pipeline stage has its own.
-class TimeEmbedder {
+// One that reads one value and makes one.
+class UnarySegment : public Segment {
  public:
-  virtual ~TimeEmbedder() = default;
+  virtual at::Tensor Apply(const at::Tensor& x, Step& step) const = 0;
 
-  // What the segments attend to, given Conditioning::context.
-  virtual at::Tensor Project(const at::Tensor& context, Step& /*step*/) const { return context; }
-  // The share of Conditioning::vector, which is the same at every step: [1, n].
-  virtual at::Tensor Precompute(const at::Tensor& vector, Step& step) const = 0;
-  // timesteps: [batch], fp32; memory: [batch, n].
-  virtual at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory,
-                             Step& step) const = 0;
+  Tensors Forward(const Tensors& inputs, Step& step) const final {
+    return {Apply(inputs[0], step)};
+  }
+};
+
+// Makes what all segments share. It is small, so every pipeline stage has its own.
+class Embedder {
+ public:
+  virtual ~Embedder() = default;
+
+  // The conditioning as Segment::Precompute gets it.
+  virtual Conditioning Project(const Conditioning& conditioning, Step& /*step*/) const {
+    return conditioning;
+  }
+
+  // The part of Forward's work on a row that is the same at every step, in any dtypes.
+  virtual NamedTensors Precompute(const Conditioning& conditioning, Step& step) const = 0;
+
+  // Returns Step::embeddings. timesteps: [batch], fp32.
+  virtual NamedTensors Forward(const at::Tensor& timesteps, const NamedTensors& precomputed,
+                               Step& step) const = 0;
 };
 
 template <typename Module>
 using Builder = std::function<std::unique_ptr<Module>(const LayerFactory&, const Weights&)>;
 
 struct Network : NetworkShape {
-  std::vector<Builder<Segment>> builders;     // One for each segment.
-  Builder<TimeEmbedder> build_time_embedder;  // For a conditioned network only.
+  std::vector<Builder<Segment>> builders;  // One for each segment.
+  Builder<Embedder> build_embedder;        // For a network with a timestep only.
 
-  void Add(SegmentShape shape, Builder<Segment> build) {
-    segments.push_back(std::move(shape));
-    builders.push_back(std::move(build));
+  // Appends a segment, and returns the numbers of its outputs.
+  std::vector<ValueId> Add(const std::string& name, std::vector<ValueId> inputs,
+                           const std::vector<ValueShape>& outputs, Builder<Segment> build);
+
+  // For one that goes on from the last segment's first output, and makes one value.
+  void Add(const std::string& name, const ValueShape& output, Builder<Segment> build) {
+    Add(name, {output_id()}, {output}, std::move(build));
   }
 
-  // Appends a segment that is built as Module(factory, weights.Scope(scope), spec).
+  // The same two, for one that is built as Module(factory, weights.Scope(scope), spec).
   template <typename Module>
-  void Add(const std::string& scope, const typename Module::Spec& spec, ValueShape output,
-           ValueId skip = kNoValue) {
-    Add({scope, output, skip}, [scope, spec](const LayerFactory& factory, const Weights& weights) {
-      return std::make_unique<Module>(factory, weights.Scope(scope), spec);
-    });
+  std::vector<ValueId> Add(const std::string& scope, const typename Module::Spec& spec,
+                           std::vector<ValueId> inputs, const std::vector<ValueShape>& outputs) {
+    return Add(scope, std::move(inputs), outputs,
+               [scope, spec](const LayerFactory& factory, const Weights& weights) {
+                 return std::make_unique<Module>(factory, weights.Scope(scope), spec);
+               });
+  }
+  template <typename Module>
+  void Add(const std::string& scope, const typename Module::Spec& spec, const ValueShape& output) {
+    Add<Module>(scope, spec, {output_id()}, {output});
   }
 };
+
+// Normal noise in a row's shapes, for measuring. `options` are the network's.
+Conditioning RandomConditioning(const ConditioningShapes& shapes, const at::TensorOptions& options);
+
+// Uninitialised.
+at::Tensor NewRowTensor(const TensorShape& shape, const at::TensorOptions& options);
 
 // Builds the network on the meta device, which checks every weight and loads none, and fills in
 // the shapes of its layers. Returns those of the weights.

@@ -7,110 +7,93 @@ namespace tessera::nn {
 
 Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
              const Weights& weights)
-    : range_(range),
-      deep_(network.DeepSegments()),
-      inputs_(network.InputsOf(range)),
-      outputs_(network.OutputsOf(range)),
-      last_reader_(range.end + 1) {
-  if (network.build_time_embedder) time_embedder_ = network.build_time_embedder(factory, weights);
-  for (int i = range.begin; i < range.end; ++i) {
-    const SegmentShape& spec = network.segments[i];
-    parts_.push_back({network.builders[i](factory, weights), spec.output, spec.skip});
-    last_reader_[i] = i;
-    if (spec.skip != kNoValue) last_reader_[spec.skip] = i;
-  }
-  for (const Inlet inlet : network.inlets) {
-    if (range.Holds(inlet.segment)) inlets_.push_back(inlet);
-  }
-  for (const ValueId output : outputs_) last_reader_[output] = range.end;
-  JoinTimeProjections();
+    : shape_(static_cast<const NetworkShape&>(network)),
+      range_(range),
+      last_readers_(network.LastReaders()) {
+  if (network.build_embedder) embedder_ = network.build_embedder(factory, weights);
+  for (int i = range.begin; i < range.end; ++i)
+    built_.push_back({network.builders[i](factory, weights)});
+  JoinModulations();
 }
 
-void Stage::JoinTimeProjections() {
+void Stage::JoinModulations() {
   Tensors weights;
   Tensors biases;
   int64_t outputs = 0;
-  for (Part& part : parts_) {
-    const Linear* projection = part.segment->time_projection();
-    const kernels::LinearMethod* method = projection ? projection->BareMethod({}) : nullptr;
+  for (Built& built : built_) {
+    const Linear* layer = built.segment->modulation();
+    const kernels::LinearMethod* method = layer ? layer->BareMethod({}) : nullptr;
     if (method == nullptr) continue;
     weights.push_back(method->weight().values);
     biases.push_back(method->bias());
-    part.projected_time = {outputs, method->bias().size(0)};
-    outputs += part.projected_time.count;
+    built.modulation = {outputs, method->bias().size(0)};
+    outputs += built.modulation.count;
   }
-  if (outputs > 0) time_projections_.emplace(at::cat(weights), at::cat(biases), Precision::kSame);
+  if (outputs > 0) modulations_.emplace(at::cat(weights), at::cat(biases), Precision::kSame);
 }
 
-at::Tensor Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) {
-  if (!time_embedder_) return {};
+ContextCache Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) const {
+  if (!embedder_) return {};
   Step step = {.adapter = adapter};
-  const at::Tensor context = time_embedder_->Project(conditioning.context, step);
-  Tensors packed;
-  int64_t packed_size = 0;
-  memory_shares_.clear();
-  const auto pack = [&](const at::Tensor& share) {
-    const int64_t size = share.defined() ? share.size(1) : 0;
-    memory_shares_.push_back({packed_size, size});
-    if (!share.defined()) return;
-    // A GPU's attention reads keys where they lie, and faults unless that is a multiple of 16
-    // bytes.
-    constexpr int64_t kAlignment = 8;
-    const int64_t padding = (kAlignment - size % kAlignment) % kAlignment;
-    packed.push_back(padding == 0 ? share : at::constant_pad_nd(share, {0, padding}));
-    packed_size += size + padding;
-  };
-  pack(time_embedder_->Precompute(conditioning.vector, step));
-  for (const Part& part : parts_) pack(part.segment->Precompute(context, step));
-  return at::cat(packed, 1);
+  const Conditioning projected = embedder_->Project(conditioning, step);
+  const NamedTensors of_embedder = embedder_->Precompute(conditioning, step);
+  std::map<int, at::Tensor> by_segment;
+  for (int i = range_.begin; i < range_.end; ++i) {
+    const at::Tensor own = built_[i - range_.begin].segment->Precompute(projected, step);
+    if (own.defined()) by_segment[i] = own;
+  }
+  return {of_embedder, by_segment};
 }
 
-Tensors Stage::Forward(const Tensors& inputs, const at::Tensor& timesteps, const at::Tensor& memory,
-                       Step& step) const {
-  Tensors shares(parts_.size() + 1);
-  if (time_embedder_) {
-    for (size_t i = 0; i < shares.size(); ++i)
-      shares[i] = memory.narrow(1, memory_shares_[i].first, memory_shares_[i].count);
-    step.time = time_embedder_->Forward(timesteps, shares[0], step);
-  }
-  const at::Tensor projected_times =
-      time_projections_ ? time_projections_->Apply(step.time) : at::Tensor();
-  Tensors values(range_.end + 1);
-  for (size_t i = 0; i < inputs_.size(); ++i) values[inputs_[i]] = inputs.at(i);
-  const bool skips_deep = step.deep.defined();
-  if (skips_deep) values.at(deep_.end) = step.deep;
+Tensors Stage::Forward(SegmentRange part, const Tensors& inputs, const at::Tensor& timesteps,
+                       const ContextCache& context, Step& step) const {
+  if (embedder_) step.embeddings = embedder_->Forward(timesteps, context.OfEmbedder(), step);
+  const at::Tensor modulations =
+      modulations_ ? modulations_->Apply(step.embeddings.at(kTimeEmbedding)) : at::Tensor();
 
-  for (int i = range_.begin; i < range_.end; ++i) {
-    if (skips_deep && deep_.Holds(i)) continue;
-    if (step.keeps_deep && i == deep_.end) step.deep = values[i];
-    const Part& part = parts_[i - range_.begin];
-    step.level = part.output.level;
-    step.memory = shares[i - range_.begin + 1];
-    const auto [first, count] = part.projected_time;
-    const bool is_projected = count > 0 && part.segment->time_projection()->BareMethod(step);
-    step.projected_time = is_projected ? projected_times.narrow(1, first, count) : at::Tensor();
-    at::Tensor x = values[i];
-    at::Tensor skip = part.skip == kNoValue ? at::Tensor() : values[part.skip];
-    for (size_t added = inputs_.size(); added < inputs.size(); ++added) {
-      const Inlet inlet = inlets_.at(added - inputs_.size());
-      at::Tensor& read = inlet.is_skip ? skip : x;
-      if (inlet.segment == i) read = read + inputs[added];
+  Tensors values(last_readers_.size());
+  size_t given = 0;
+  for (const ValueId id : shape_.InputsOf(part)) values[id] = inputs.at(given++);
+  std::multimap<int, std::pair<int, at::Tensor>> residuals;  // By segment, each with its input.
+  for (const auto [segment, input] : shape_.residual_sites) {
+    if (given < inputs.size() && part.Holds(segment))
+      residuals.insert({segment, {input, inputs[given++]}});
+  }
+
+  for (int i = part.begin; i < part.end; ++i) {
+    const SegmentShape& shape = shape_.segments[i];
+    const auto& [segment, modulation] = built_.at(i - range_.begin);
+    step.level = shape_.output_of(i).level;
+    step.precomputed = context.OfSegment(i);
+    const bool is_joined = modulation.count > 0 && segment->modulation()->BareMethod(step);
+    step.modulation =
+        is_joined ? modulations.narrow(1, modulation.first, modulation.count) : at::Tensor();
+
+    Tensors read;
+    for (const ValueId id : shape.inputs) read.push_back(values[id]);
+    for (auto [added, end] = residuals.equal_range(i); added != end; ++added) {
+      const auto& [input, residual] = added->second;
+      read[input] = read[input] + residual;
     }
-    values[i + 1] = part.segment->Forward(x, skip, step);
-    for (const ValueId read : {i, part.skip}) {
-      if (read != kNoValue && last_reader_[read] == i) values[read].reset();
+    const Tensors made = segment->Forward(read, step);
+    for (size_t output = 0; output < shape.outputs.size(); ++output) {
+      const ValueId id = shape.outputs[output];
+      if (last_readers_[id] > i) values[id] = made.at(output);
+    }
+    for (const ValueId id : shape.inputs) {
+      if (last_readers_[id] == i) values[id].reset();
     }
   }
 
   Tensors outputs;
-  for (const ValueId output : outputs_) outputs.push_back(values[output]);
+  for (const ValueId id : shape_.OutputsOf(part)) outputs.push_back(values[id]);
   return outputs;
 }
 
 void Stage::Stream(const at::Tensor& input, Extent whole, int64_t piece_values, Step step,
                    const std::function<void(const at::Tensor&)>& take) const {
   struct Piece {
-    size_t reader;
+    int reader;
     at::Tensor frames;
     bool ends;
   };
@@ -118,21 +101,22 @@ void Stage::Stream(const at::Tensor& input, Extent whole, int64_t piece_values, 
   History* const only = &history;
   step.histories = {&only, 1};
   // Depth first, so that little waits at any level. The next piece is the last.
-  std::vector<Piece> pieces = {{0, input, true}};
+  std::vector<Piece> pieces = {{range_.begin, input, true}};
   while (!pieces.empty()) {
     const Piece piece = std::move(pieces.back());
     pieces.pop_back();
-    if (piece.reader == parts_.size()) {
+    if (piece.reader == range_.end) {
       take(piece.frames);
       continue;
     }
-    const Part& part = parts_[piece.reader];
-    step.level = part.output.level;
+    const ValueShape& output = shape_.output_of(piece.reader);
+    step.level = output.level;
     history.ends = piece.ends;
-    const at::Tensor frames = part.segment->Forward(piece.frames, {}, step);
+    const at::Tensor frames =
+        built_[piece.reader - range_.begin].segment->Forward({piece.frames}, step)[0];
     const int64_t count = frames.size(0);
-    const int64_t most = std::max<int64_t>(
-        1, piece_values / (whole.AtLevel(step.level).pixels() * part.output.channels));
+    const int64_t most =
+        std::max<int64_t>(1, piece_values / (whole.AtLevel(step.level).pixels() * output.channels));
     for (int64_t end = count; end > 0; end -= most) {
       pieces.push_back({piece.reader + 1, frames.slice(0, std::max<int64_t>(0, end - most), end),
                         piece.ends && end == count});

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <map>
 #include <span>
+#include <string>
+#include <vector>
 
 #include <ATen/ATen.h>
 
@@ -11,6 +13,9 @@
 namespace tessera::nn {
 
 class Adapter;
+
+using Tensors = std::vector<at::Tensor>;
+using NamedTensors = std::map<std::string, at::Tensor>;
 
 // What a parallel mode's layers share during one pass. Only that mode knows what is in it.
 class ModeState {
@@ -38,20 +43,11 @@ struct Step {
   // One for each text, or one for the video whose frames are the batch. None for whole sequences.
   std::span<History* const> histories;
 
-  // The output of NetworkShape::DeepSegments. If it is given they are skipped, as in DeepCache (Ma
-  // et al., CVPR 2024). If it is asked for, it is left here.
-  at::Tensor deep;
-  bool keeps_deep = false;
-
   // Set by the Stage.
-  at::Tensor time;            // [batch, time channels]: the activated timestep embedding.
-  at::Tensor projected_time;  // By the running segment's time_projection(), if that is done.
-  int level = 0;              // Of the running segment's output.
-  at::Tensor memory;          // [batch, n]: what the running segment remembered of each row's text.
-
-  // Set by a TimeEmbedder that has them.
-  at::Tensor rope;          // [batch, tokens, 1, channels / 2]: see kernels::Rotate.
-  at::Tensor context_bias;  // [batch, context tokens]: far below zero for padding.
+  NamedTensors embeddings;  // From the network's Embedder.
+  at::Tensor modulation;    // By the running segment's modulation(), if that has been applied.
+  int level = 0;            // Of the running segment's first output.
+  at::Tensor precomputed;   // [batch, ...]: by the running segment, for each row.
 
   // Of a whole image at level 0, such as a network's input.
   at::Tensor OwnPart(const at::Tensor& whole) const {

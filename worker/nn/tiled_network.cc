@@ -38,7 +38,7 @@ at::Tensor TiledNetwork::Forward(const at::Tensor& image, int64_t tile_values, S
   for (const TileRun& run : PlanTiles(shape_, neighbours.tallest_band, tile_values)) {
     if (run.rows == 0) {
       step.level = shape_.value(run.range.end).level;
-      x = segments_[run.range.begin]->Forward(x, {}, step);
+      x = segments_[run.range.begin]->Forward({x}, step)[0];
     } else {
       x = neighbours.with_margins(x, shape_.value(run.range.begin).level, run.margins.front());
       x = InTiles(x, run, step, neighbours);
@@ -66,7 +66,7 @@ at::Tensor TiledNetwork::InTiles(const at::Tensor& x, const TileRun& run, const 
       step.first_row = first;
       step.extent = {rows, whole.width};
       step.level = shape_.value(id + 1).level;
-      y = segments_[id]->Forward(y, {}, step);
+      y = segments_[id]->Forward({y}, step)[0];
     }
   };
 

@@ -12,7 +12,8 @@ void Controls::Add(const std::string& name, std::unique_ptr<StageRunner> runner,
 void Controls::Admit(Row& row, const nn::Conditioning& conditioning) {
   for (ControlInput& control : row.controls) {
     control.row = std::make_shared<Row>();
-    control.row->memory = by_name_.at(control.network).runner->stage().Precompute(conditioning);
+    control.row->conditioning = row.conditioning;
+    control.row->context = by_name_.at(control.network).runner->stage().Precompute(conditioning);
   }
 }
 
@@ -32,11 +33,12 @@ Tensors Controls::Run(const Batch& batch) {
           {steered->input.slice(3, 0, input_channels - control.hint.size(3)), control.hint}, 3));
       scales.push_back(control.scale);
     }
-    const Tensors taps = runner->Run({at::cat(inputs)}, {rows, batch.extent});
+    const Tensors residuals =
+        runner->Run(runner->stage().range(), {at::cat(inputs)}, {rows, batch.extent});
     const at::Tensor scale = at::cat(scales).view({-1, 1, 1, 1});
-    sums.resize(taps.size());
-    for (size_t i = 0; i < taps.size(); ++i)
-      sums[i] = index == 0 ? taps[i] * scale : sums[i].addcmul_(taps[i], scale);
+    sums.resize(residuals.size());
+    for (size_t i = 0; i < residuals.size(); ++i)
+      sums[i] = index == 0 ? residuals[i] * scale : sums[i].addcmul_(residuals[i], scale);
   }
   return sums;
 }

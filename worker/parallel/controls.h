@@ -16,7 +16,7 @@ class Controls {
   void Add(const std::string& name, std::unique_ptr<StageRunner> runner, int64_t input_channels);
 
   void Admit(Row& row, const nn::Conditioning& conditioning);
-  // This rank's part of what is to be added at each of the denoiser's inlets. The batch has
+  // This rank's part of what is to be added at each of the denoiser's residual sites. The batch has
   // controls.
   Tensors Run(const Batch& batch);
 

@@ -12,6 +12,7 @@
 
 #include "worker/nn/adapter.h"
 #include "worker/nn/stage.h"
+#include "worker/nn/step_cache.h"
 
 namespace tessera::parallel {
 
@@ -36,7 +37,8 @@ struct Row {
   // Also for its life.
   std::shared_ptr<const nn::Adapter> adapter;
   std::vector<ControlInput> controls;
-  int cache_interval = 1;  // Above 1 only where Layout::can_skip_segments.
+  ConditioningShapes conditioning;            // On every rank, whether or not it computes the row.
+  std::shared_ptr<nn::StepCache> step_cache;  // Null if every step runs every segment.
   // For a row whose every step continues one sequence. The caller sets its capacity.
   std::optional<nn::History> history;
 
@@ -46,16 +48,12 @@ struct Row {
   at::Tensor input;     // [1, height, width, channels]; on the first pipeline stage only.
 
   // Kept by the denoiser.
-  at::Tensor memory;                        // See nn::Stage::Precompute.
-  at::Tensor deep;                          // See nn::Step::deep.
+  nn::ContextCache context;
   std::shared_ptr<const StaleSlot> stale;   // What the bands exchanged in the previous step.
   std::shared_ptr<const void> graph_lease;  // Keeps the graphs of its latest batch from eviction.
-
-  bool ReusesDeepAt(int at_step) const { return at_step % cache_interval != 0; }
 };
 
-// Rows of one extent, at steps of the same Layout::ExchangeModeAt, with the same LoRAs and control
-// networks. All reuse their deep values, or none does.
+// Rows whose BatchKeys are equal.
 struct Batch {
   std::span<Row* const> rows;
   Extent extent;
@@ -63,6 +61,12 @@ struct Batch {
   int64_t size() const { return std::ssize(rows); }
   const std::shared_ptr<const nn::Adapter>& adapter() const { return rows[0]->adapter; }
   int64_t adapter_id() const { return adapter() ? adapter()->id() : 0; }
+  // [rows, height, width, channels] of a value, on a rank that holds `part` of the image.
+  std::vector<int64_t> SizesOf(const ValueShape& value, Extent part) const {
+    const auto [height, width] = value.ExtentIn(part, rows[0]->conditioning);
+    return {size(), height, width, value.channels};
+  }
+
   // Joins one tensor of every row along dimension 0. Undefined if theirs are.
   at::Tensor Join(at::Tensor Row::*field) const {
     Tensors parts;
@@ -79,7 +83,8 @@ class Denoiser {
  public:
   virtual ~Denoiser() = default;
 
-  // Prepares a new row. `encode` is called only where this rank has to encode the row's text.
+  // Prepares a new row. `encode` is called only where this rank has to encode the row's text, and
+  // returns tensors of the row's shapes.
   virtual void Admit(Row& row, const std::function<nn::Conditioning()>& encode) = 0;
 
   // Does this rank's share of a step. A pipeline cuts the batch into at most `pieces`, so that its

@@ -14,6 +14,10 @@
 
 namespace tessera::parallel {
 
+// The mode and the collective whose transfers go on while the rank computes.
+inline constexpr char kShardMode[] = "shard";
+inline constexpr char kBackgroundSend[] = "async_send";
+
 // One rank's communicators within its group.
 class Links {
  public:

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "worker/parallel/patch_layers.h"
+#include "worker/parallel/stage_pass.h"
 #include "worker/parallel/stale_cache_pool.h"
 
 namespace tessera::parallel {
@@ -17,32 +17,26 @@ class PatchRunner : public StageRunner {
         patches_(patches),
         sit_out_(plan.sit_out),
         options_(plan.weights.options()),
-        deepest_level_(plan.network.deepest_level()),
-        ends_network_(plan.range.end == plan.network.output_id() && plan.network.taps.empty()) {
-    for (const ValueId id : plan.network.OutputsOf(plan.range)) {
-      outputs_.push_back(plan.network.value(id));
-    }
-  }
+        deepest_level_(plan.network.deepest_level()) {}
 
   Extent PartOf(const Batch& batch) const override {
     const Extent band = Cut(batch).Of(patches_.rank());
     return CutDimension(batch) == kRows ? band : band.Transposed();
   }
 
-  Tensors Run(const Tensors& inputs, const Batch& batch) override {
+  Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) override {
+    const NetworkShape& network = stage().shape();
     const Bands bands = Cut(batch);
     Tensors outputs;
     if (patches_.rank() < bands.count()) {
-      outputs = RunPart(inputs, batch, bands);
+      outputs = RunPatch(part, inputs, batch, bands);
     } else {
       sit_out_();
-      SkipPart(inputs, batch);
-      for (const auto [channels, level, time_level] : outputs_) {
-        const Extent none = PartOf(batch).AtLevel(level);
-        outputs.push_back(at::empty({batch.size(), none.height, none.width, channels}, options_));
-      }
+      SkipPatch(part, inputs, batch);
+      for (const ValueId id : network.OutputsOf(part))
+        outputs.push_back(at::zeros(batch.SizesOf(network.value(id), PartOf(batch)), options_));
     }
-    if (!ends_network_) return outputs;
+    if (part.end < network.size() || !network.residuals.empty()) return outputs;
     return {patches_.AllGather(outputs[0], CutDimension(batch), bands.Heights(), "output")};
   }
 
@@ -50,9 +44,11 @@ class PatchRunner : public StageRunner {
   static constexpr int64_t kRows = 1;
   static constexpr int64_t kColumns = 2;
 
-  virtual Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) = 0;
+  virtual Tensors RunPatch(SegmentRange part, const Tensors& inputs, const Batch& batch,
+                           const Bands& bands) = 0;
   // In its place, on a rank that has no part.
-  virtual void SkipPart(const Tensors& /*inputs*/, const Batch& /*batch*/) {}
+  virtual void SkipPatch(SegmentRange /*part*/, const Tensors& /*inputs*/, const Batch& /*batch*/) {
+  }
 
   const Layout& layout() const { return layout_; }
   int rank() const { return patches_.rank(); }
@@ -72,47 +68,44 @@ class PatchRunner : public StageRunner {
   std::function<void()> sit_out_;
   at::TensorOptions options_;
   int deepest_level_;
-  bool ends_network_;
-  std::vector<ValueShape> outputs_;
 };
 
 class BandRunner final : public PatchRunner {
  public:
-  BandRunner(const StagePlan& plan, const Layout& layout, BandExchange::Channels channels,
-             Replay replay)
+  BandRunner(nn::Stage stage, const StagePlan& plan, const Layout& layout,
+             BandExchange::Channels channels, Replay replay)
       : PatchRunner(plan, layout, *channels.urgent),
-        stage_(plan.Build(PatchLayerFactory())),
+        stage_(std::move(stage)),
         channels_(channels),
         caches_(channels.urgent->rank(), comm::Codec(layout.wire)),
         replay_(std::move(replay)) {}
 
-  nn::Stage& stage() override { return stage_; }
+  const nn::Stage& stage() const override { return stage_; }
 
  protected:
-  Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) override {
+  Tensors RunPatch(SegmentRange part, const Tensors& inputs, const Batch& batch,
+                   const Bands& bands) override {
     const std::shared_ptr<StaleCache> cache = CacheFor(batch);
     const BandExchange::Displacement displacement = {.cache = cache.get(),
                                                      .is_warm_up = IsWarmUp(batch),
                                                      .is_self_contained = replay_ != nullptr};
     const Computation forward = [this, bands, displacement,
-                                 adapter = batch.adapter().get()](const Tensors& given) {
+                                 pass = PassOf(stage_, part, batch)](const Tensors& arguments) {
       BandExchange exchange(bands, channels_, layout(), displacement);
-      nn::Step step = {.extent = bands.Of(rank()),
-                       .first_row = bands.FirstRow(rank()),
-                       .mode = &exchange,
-                       .adapter = adapter};
-      Tensors outputs = stage_.Forward({given.begin() + 2, given.end()}, given[0], given[1], step);
+      nn::Step step = {
+          .extent = bands.Of(rank()), .first_row = bands.FirstRow(rank()), .mode = &exchange};
+      Tensors outputs = pass(arguments, step);
       exchange.Finish();
       return outputs;
     };
-    Tensors arguments = {batch.Join(&Row::timestep), batch.Join(&Row::memory)};
-    arguments.insert(arguments.end(), inputs.begin(), inputs.end());
-    return replay_ ? replay_(KeyOf(inputs, batch, cache), arguments, forward) : forward(arguments);
+    const Tensors arguments = ArgumentsOf(inputs, batch);
+    return replay_ ? replay_(KeyOf(part, inputs, batch, cache), arguments, forward)
+                   : forward(arguments);
   }
 
   // With empty caches and graphs, so that this rank goes on choosing and evicting as the others do.
-  void SkipPart(const Tensors& inputs, const Batch& batch) override {
-    if (replay_) replay_(KeyOf(inputs, batch, CacheFor(batch)), {}, nullptr);
+  void SkipPatch(SegmentRange part, const Tensors& inputs, const Batch& batch) override {
+    if (replay_) replay_(KeyOf(part, inputs, batch, CacheFor(batch)), {}, nullptr);
   }
 
  private:
@@ -123,9 +116,12 @@ class BandRunner final : public PatchRunner {
                                    : nullptr;
   }
 
-  GraphKey KeyOf(const Tensors& inputs, const Batch& batch,
+  GraphKey KeyOf(SegmentRange part, const Tensors& inputs, const Batch& batch,
                  std::shared_ptr<const StaleCache> cache) const {
-    return {batch, {std::ssize(inputs), IsWarmUp(batch) ? 1 : 0}, std::move(cache)};
+    GraphKey key = GraphKeyOf(part, inputs, batch);
+    key.variant.push_back(IsWarmUp(batch) ? 1 : 0);
+    key.state = std::move(cache);
+    return key;
   }
 
   nn::Stage stage_;
@@ -136,40 +132,41 @@ class BandRunner final : public PatchRunner {
 
 class NaivePatchRunner final : public PatchRunner {
  public:
-  NaivePatchRunner(const StagePlan& plan, const Layout& layout, comm::Communicator& patches,
-                   Replay replay)
-      : PatchRunner(plan, layout, patches),
-        inner_(plan.Build(nn::LayerFactory()), std::move(replay)),
-        starts_network_(plan.range.begin == 0) {}
+  NaivePatchRunner(nn::Stage stage, const StagePlan& plan, const Layout& layout,
+                   comm::Communicator& patches, Replay replay)
+      : PatchRunner(plan, layout, patches), inner_(std::move(stage), std::move(replay)) {}
 
-  nn::Stage& stage() override { return inner_.stage(); }
+  const nn::Stage& stage() const override { return inner_.stage(); }
 
  protected:
-  Tensors RunPart(const Tensors& inputs, const Batch& batch, const Bands& bands) override {
-    const Batch part = {batch.rows, PartOf(batch)};
-    if (!starts_network_) return inner_.Run(inputs, part);
+  Tensors RunPatch(SegmentRange part, const Tensors& inputs, const Batch& batch,
+                   const Bands& bands) override {
+    const Batch patch = {batch.rows, PartOf(batch)};
+    if (part.begin > 0) return inner_.Run(part, inputs, patch);
     Tensors cut = inputs;
     cut[0] = inputs[0]
                  .narrow(CutDimension(batch), bands.FirstRow(rank()), bands.Of(rank()).height)
                  .contiguous();
-    return inner_.Run(cut, part);
+    return inner_.Run(part, cut, patch);
   }
 
  private:
   WholeImageRunner inner_;
-  bool starts_network_;
 };
 
 }  // namespace
 
-std::unique_ptr<StageRunner> MakeBandRunner(const StagePlan& plan, const Layout& layout,
-                                            BandExchange::Channels channels, Replay replay) {
-  return std::make_unique<BandRunner>(plan, layout, channels, std::move(replay));
+std::unique_ptr<StageRunner> MakeBandRunner(nn::Stage stage, const StagePlan& plan,
+                                            const Layout& layout, BandExchange::Channels channels,
+                                            Replay replay) {
+  return std::make_unique<BandRunner>(std::move(stage), plan, layout, channels, std::move(replay));
 }
 
-std::unique_ptr<StageRunner> MakeNaivePatchRunner(const StagePlan& plan, const Layout& layout,
-                                                  comm::Communicator& patches, Replay replay) {
-  return std::make_unique<NaivePatchRunner>(plan, layout, patches, std::move(replay));
+std::unique_ptr<StageRunner> MakeNaivePatchRunner(nn::Stage stage, const StagePlan& plan,
+                                                  const Layout& layout, comm::Communicator& patches,
+                                                  Replay replay) {
+  return std::make_unique<NaivePatchRunner>(std::move(stage), plan, layout, patches,
+                                            std::move(replay));
 }
 
 }  // namespace tessera::parallel

@@ -10,12 +10,15 @@
 
 namespace tessera::parallel {
 
-// Horizontal bands that trade activations, after DistriFusion (Li et al., CVPR 2024).
-std::unique_ptr<StageRunner> MakeBandRunner(const StagePlan& plan, const Layout& layout,
-                                            BandExchange::Channels channels, Replay replay);
+// Horizontal bands that trade activations, after DistriFusion (Li et al., CVPR 2024). The stage
+// has been built through a PatchLayerFactory.
+std::unique_ptr<StageRunner> MakeBandRunner(nn::Stage stage, const StagePlan& plan,
+                                            const Layout& layout, BandExchange::Channels channels,
+                                            Replay replay);
 
 // Patches that know nothing of each other: a baseline, whose images show their seams.
-std::unique_ptr<StageRunner> MakeNaivePatchRunner(const StagePlan& plan, const Layout& layout,
-                                                  comm::Communicator& patches, Replay replay);
+std::unique_ptr<StageRunner> MakeNaivePatchRunner(nn::Stage stage, const StagePlan& plan,
+                                                  const Layout& layout, comm::Communicator& patches,
+                                                  Replay replay);
 
 }  // namespace tessera::parallel

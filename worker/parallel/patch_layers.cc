@@ -132,8 +132,9 @@ class BandAttention final : public nn::Attention {
   explicit BandAttention(std::unique_ptr<Attention> inner) : inner_(std::move(inner)) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                     nn::Step& step) const override {
-    return inner_->Forward(query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level), step);
+                     const at::Tensor& key_bias, nn::Step& step) const override {
+    return inner_->Forward(query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level),
+                           key_bias, step);
   }
 
  private:
@@ -146,7 +147,7 @@ std::unique_ptr<nn::Conv> PatchLayerFactory::MakeConv(const nn::Weights& weights
                                                       const nn::Conv::Spec& spec) const {
   nn::Conv::Spec unpadded = spec;
   unpadded.padding.top = unpadded.padding.bottom = 0;
-  return std::make_unique<BandConv>(LayerFactory::MakeConv(weights, unpadded), spec);
+  return std::make_unique<BandConv>(inner().MakeConv(weights, unpadded), spec);
 }
 
 std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
@@ -156,7 +157,7 @@ std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
 
 std::unique_ptr<nn::Attention> PatchLayerFactory::MakeAttention(
     const nn::Attention::Spec& spec) const {
-  std::unique_ptr<nn::Attention> attention = LayerFactory::MakeAttention(spec);
+  std::unique_ptr<nn::Attention> attention = inner().MakeAttention(spec);
   if (spec.keys != nn::Attention::Keys::kOwnPixels) return attention;
   return std::make_unique<BandAttention>(std::move(attention));
 }

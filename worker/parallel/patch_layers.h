@@ -9,8 +9,10 @@ namespace tessera::parallel {
 
 // Makes the layers that look beyond their own pixel work on one band of an image. They need a
 // BandExchange or an nn::Tile as Step::mode.
-class PatchLayerFactory final : public nn::LayerFactory {
+class PatchLayerFactory final : public nn::WrappingLayerFactory {
  public:
+  using WrappingLayerFactory::WrappingLayerFactory;
+
   std::unique_ptr<nn::Conv> MakeConv(const nn::Weights& weights,
                                      const nn::Conv::Spec& spec) const override;
   std::unique_ptr<nn::GroupNorm> MakeGroupNorm(const nn::Weights& weights,

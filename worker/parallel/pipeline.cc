@@ -6,6 +6,24 @@
 #include <utility>
 
 namespace tessera::parallel {
+namespace {
+
+// The other ranks receive, batch and replay by the declared shapes, and would go wrong in silence.
+void CheckShapes(const nn::Conditioning& conditioning, const ConditioningShapes& declared,
+                 const at::TensorOptions& options) {
+  TORCH_CHECK(conditioning.size() == declared.size(), "a row has ", conditioning.size(),
+              " conditioning tensors, and declares ", declared.size());
+  for (const auto& [name, shape] : declared) {
+    const auto given = conditioning.find(name);
+    TORCH_CHECK(given != conditioning.end() &&
+                    given->second.sizes().slice(1) == at::IntArrayRef(shape.sizes) &&
+                    given->second.scalar_type() ==
+                        (shape.is_fp32 ? at::kFloat : options.dtype().toScalarType()),
+                "the conditioning tensor ", name, " is not as it was declared");
+  }
+}
+
+}  // namespace
 
 Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
                    StageRunner& runner, Controls& controls, Channels channels,
@@ -18,22 +36,20 @@ Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>&
       options_(options.activations),
       codec_(options.wire),
       timeline_(options.timeline),
-      context_shape_({1, network.context_tokens, network.context_channels}),
-      vector_size_(network.vector_size),
       output_channels_(network.output().channels) {
-  for (size_t i = 0; i < network.inlets.size(); ++i) {
+  for (size_t i = 0; i < network.residual_sites.size(); ++i) {
     int holder = 0;
-    while (!ranges.at(holder).Holds(network.inlets[i].segment)) ++holder;
+    while (!ranges.at(holder).Holds(network.residual_sites[i].segment)) ++holder;
     if (!is_first() && holder != stage_) continue;
     additions_.push_back(
-        {i, is_first() ? holder : 0, network.value(network.ValueAt(network.inlets[i]))});
+        {i, is_first() ? holder : 0, network.value(network.ValueAt(network.residual_sites[i]))});
   }
   for (int reader = 1; reader <= last_stage_; ++reader) {
     const std::vector<ValueId> inputs = network.InputsOf(ranges[reader]);
     for (size_t input = 0; input < inputs.size(); ++input) {
       const ValueId value = inputs[input];
       int maker = 0;
-      while (!ranges.at(maker).Makes(value)) ++maker;
+      while (!network.Makes(ranges.at(maker), value)) ++maker;
       if (reader == stage_) incoming_.push_back({input, maker, network.value(value)});
       if (maker != stage_) continue;
       const std::vector<ValueId> outputs = network.OutputsOf(ranges[stage_]);
@@ -47,15 +63,19 @@ void Pipeline::Admit(Row& row, const std::function<nn::Conditioning()>& encode) 
   nn::Conditioning conditioning;
   if (is_first()) {
     conditioning = encode();
+    CheckShapes(conditioning, row.conditioning, options_);
     for (int stage = 1; stage <= last_stage_; ++stage) {
-      Send({{stage, conditioning.context, "text"}, {stage, conditioning.vector, "text"}});
+      comm::Transfers sends;
+      for (const auto& [name, tensor] : conditioning) sends.push_back({stage, tensor, "text"});
+      Send(sends);
     }
   } else {
-    conditioning = {at::empty(context_shape_, options_),
-                    at::empty({1, vector_size_}, options_.dtype(at::kFloat))};
-    Receive({{0, conditioning.context}, {0, conditioning.vector}});
+    comm::Transfers receives;
+    for (const auto& [name, shape] : row.conditioning)
+      receives.push_back({0, conditioning[name] = nn::NewRowTensor(shape, options_)});
+    Receive(receives);
   }
-  row.memory = runner_.stage().Precompute(conditioning, row.adapter.get());
+  row.context = runner_.stage().Precompute(conditioning, row.adapter.get());
   if (is_first()) controls_.Admit(row, conditioning);
 }
 
@@ -82,7 +102,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   Tensors outputs;
   {
     const comm::Span span(timeline_, kComputeSpan);
-    outputs = runner_.Run(inputs, piece);
+    outputs = runner_.Run(runner_.stage().range(), inputs, piece);
   }
   if (is_last()) {
     if (is_first()) return [output = outputs[0]] { return output; };
@@ -131,8 +151,7 @@ Tensors Pipeline::ReceiveValues(const std::vector<Crossing>& crossings, const Ba
   std::vector<std::vector<int64_t>> shapes;
   comm::Transfers transfers;
   for (const Crossing& crossing : crossings) {
-    const Extent extent = runner_.PartOf(piece).AtLevel(crossing.value.level);
-    shapes.push_back({piece.size(), extent.height, extent.width, crossing.value.channels});
+    shapes.push_back(piece.SizesOf(crossing.value, runner_.PartOf(piece)));
     transfers.push_back({crossing.stage, codec_.Buffer(shapes.back(), options_)});
   }
   Receive(transfers);

@@ -58,7 +58,7 @@ class Pipeline final : public Denoiser {
   };
 
   Prediction StartPiece(const Batch& piece);
-  // What is to be added at this stage's inlets. The first stage sends the others theirs.
+  // What is to be added at this stage's residual sites. The first stage sends the others theirs.
   Tensors ShareAdditions(const Batch& piece);
   Tensors ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece);
   // Their peers are stages: later ones to send to, earlier ones to receive from.
@@ -77,12 +77,10 @@ class Pipeline final : public Denoiser {
   at::TensorOptions options_;
   comm::Codec codec_;
   comm::Timeline* timeline_;
-  std::vector<int64_t> context_shape_;
-  int64_t vector_size_;
   int64_t output_channels_;
   std::vector<Crossing> incoming_;
   std::vector<Crossing> outgoing_;
-  std::vector<Crossing> additions_;  // The first stage has one for every inlet.
+  std::vector<Crossing> additions_;  // The first stage has one for every site.
   std::deque<std::vector<comm::Pending>> sends_;
 };
 

@@ -14,17 +14,15 @@ std::vector<int64_t> ProfileSegments(const nn::Network& network, const nn::Weigh
   constexpr int kRuns = 4;
   const at::TensorOptions& options = weights.options();
   const at::TensorOptions fp32 = options.dtype(at::kFloat);
-  const nn::Conditioning conditioning = {
-      at::randn({1, network.context_tokens, network.context_channels}, options),
-      at::randn({1, network.vector_size}, fp32)};
+  const nn::Conditioning conditioning = nn::RandomConditioning(network.conditioning, options);
 
   std::vector<int64_t> microseconds;
-  for (int i = 0; i < network.output_id(); ++i) {
+  for (int i = 0; i < network.size(); ++i) {
     nn::Stage stage(network, {i, i + 1}, nn::LayerFactory(), weights);
-    const at::Tensor memory = stage.Precompute(conditioning);
+    const nn::ContextCache context = stage.Precompute(conditioning);
     nn::Tensors inputs;
     for (const ValueId id : network.InputsOf({i, i + 1})) {
-      const auto [height, width] = extent.AtLevel(network.value(id).level);
+      const auto [height, width] = network.value(id).ExtentIn(extent, network.conditioning);
       inputs.push_back(at::randn({1, height, width, network.value(id).channels}, options));
     }
     Clock::duration fastest = Clock::duration::max();
@@ -32,7 +30,10 @@ std::vector<int64_t> ProfileSegments(const nn::Network& network, const nn::Weigh
       nn::Step step = {.extent = extent};
       const Clock::time_point start = Clock::now();
       // Reading a value waits for the device.
-      stage.Forward(inputs, at::ones({1}, fp32), memory, step).back().flatten()[0].item();
+      stage.Forward(stage.range(), inputs, at::ones({1}, fp32), context, step)
+          .back()
+          .flatten()[0]
+          .item();
       fastest = std::min(fastest, Clock::now() - start);
     }
     microseconds.push_back(std::chrono::duration_cast<std::chrono::microseconds>(fastest).count());

@@ -43,12 +43,13 @@ SplitDecoder::SplitDecoder(const nn::Network& network, const nn::Weights& weight
     : bands_(JoinStage(links)), input_(network.input), output_channels_(network.output().channels) {
   const auto build = [&](const nn::LayerFactory& factory) {
     if (input_.time_level > 0) {
-      videos_.emplace(network, SegmentRange{0, network.output_id()}, factory, weights);
+      videos_.emplace(network, network.all(), factory, weights);
     } else {
       images_.emplace(network, factory, weights);
     }
   };
-  bands_ == nullptr ? build(nn::LayerFactory()) : build(PatchLayerFactory());
+  const nn::LayerFactory device;
+  bands_ == nullptr ? build(device) : build(PatchLayerFactory(&device));
   weight_bytes_ = weights.bytes_read();
 }
 

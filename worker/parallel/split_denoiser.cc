@@ -1,5 +1,6 @@
 #include "worker/parallel/split_denoiser.h"
 
+#include <atomic>
 #include <stdexcept>
 #include <vector>
 
@@ -7,8 +8,10 @@
 
 #include "common/topology/partition.h"
 #include "worker/kernels/choice.h"
+#include "worker/parallel/caching_runner.h"
 #include "worker/parallel/cfg_split.h"
 #include "worker/parallel/patch.h"
+#include "worker/parallel/patch_layers.h"
 #include "worker/parallel/profile.h"
 #include "worker/parallel/tensor_layers.h"
 
@@ -21,7 +24,7 @@ std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights
   comm::Communicator& group =
       *links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "pipeline", "profile");
   std::vector<int64_t> lengths(group.size());
-  lengths[0] = network.output_id();
+  lengths[0] = network.size();
   const std::vector<int64_t> own =
       group.rank() == 0 ? ProfileSegments(network, weights, extent) : std::vector<int64_t>();
   const at::Tensor times =
@@ -53,6 +56,9 @@ void RequireLikeConvolutions(comm::Communicator& bands, at::Device device) {
       "use GPUs of one kind, or another layout");
 }
 
+// Sets the graphs of a process's networks apart.
+std::atomic<int64_t> runners_made = 0;
+
 // Makes the runners of a rank's networks, which share their links and their recordings.
 class RunnerFactory {
  public:
@@ -61,7 +67,8 @@ class RunnerFactory {
         slices_(JoinSlices(links)),
         bands_({JoinBands(links, "urgent"), JoinBackground(links, layout_)}),
         graph_peers_(JoinGraphPeers(links, layout_)) {
-    if (options.fp8_products && bands_.urgent != nullptr)
+    if (options.fp8_products && bands_.urgent != nullptr &&
+        !options.tensor_options.device().is_meta())
       RequireLikeConvolutions(*bands_.urgent, options.tensor_options.device());
     if (layout_.shard_weights) return;
     if (graph_peers_ == nullptr) {
@@ -74,30 +81,40 @@ class RunnerFactory {
   std::unique_ptr<StageRunner> Make(const StagePlan& plan) {
     Replay replay;
     if (replay_) {
-      replay = [shared = replay_, runner = made_++, peers = graph_peers_](GraphKey key,
-                                                                          const auto&... rest) {
+      replay = [shared = replay_, runner = ++runners_made, peers = graph_peers_](
+                   GraphKey key, const auto&... rest) {
         key.variant.push_back(runner);
         key.peers = peers;
         return shared(key, rest...);
       };
     }
-    if (slices_ != nullptr)
-      return std::make_unique<WholeImageRunner>(
-          plan.Build(TensorLayerFactory(*slices_, layout_.tensor_scope)), replay);
-    if (bands_.urgent == nullptr)
-      return std::make_unique<WholeImageRunner>(plan.Build(nn::LayerFactory()), replay);
+    if (bands_.urgent == nullptr) return std::make_unique<WholeImageRunner>(Build(plan), replay);
     return layout_.patch_mode == PatchMode::kNaive
-               ? MakeNaivePatchRunner(plan, layout_, *bands_.urgent, replay)
-               : MakeBandRunner(plan, layout_, bands_, replay);
+               ? MakeNaivePatchRunner(Build(plan), plan, layout_, *bands_.urgent, replay)
+               : MakeBandRunner(Build(plan), plan, layout_, bands_, replay);
   }
 
+  comm::Communicator* bands() const { return bands_.urgent; }
+
  private:
+  // Each mode's factory wraps the one before. `tensor` is the outermost, so that the others see
+  // only this rank's channels.
+  nn::Stage Build(const StagePlan& plan) const {
+    std::unique_ptr<nn::LayerFactory> factory = std::make_unique<nn::LayerFactory>();
+    std::vector<std::unique_ptr<nn::LayerFactory>> wrapped;
+    const auto wrap = [&] { return wrapped.emplace_back(std::move(factory)).get(); };
+    if (bands_.urgent != nullptr && layout_.patch_mode != PatchMode::kNaive)
+      factory = std::make_unique<PatchLayerFactory>(wrap());
+    if (slices_ != nullptr)
+      factory = std::make_unique<TensorLayerFactory>(wrap(), *slices_, layout_.tensor_scope);
+    return {plan.network, plan.range, *factory, plan.weights};
+  }
+
   const Layout& layout_;
   comm::Communicator* slices_;
   BandExchange::Channels bands_;
   comm::Communicator* graph_peers_;
   Replay replay_;
-  int64_t made_ = 0;
 };
 
 }  // namespace
@@ -130,16 +147,16 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
   if (options.merges_adapters) plan.weights = plan.weights.WithSpareCopies();
   if (layout.shard_weights) {
-    shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, "shard"));
+    shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, kShardMode));
     plan.network = shards_->Wrap(network);
     plan.sit_out = [this] { shards_->SitOut(); };
   }
   RunnerFactory runners(links, options);
-  runner_ = runners.Make(plan);
+  runner_ = std::make_unique<CachingRunner>(runners.Make(plan), runners.bands());
   for (const auto& [name, control, control_checkpoint] : options.controls) {
     if (place.pipeline > 0) break;
     const StagePlan whole = {
-        *control, {0, control->output_id()}, {control_checkpoint, options.tensor_options}};
+        *control, control->all(), {control_checkpoint, options.tensor_options}};
     controls_.Add(name, runners.Make(whole), control->input.channels);
     weight_bytes_ += whole.weights.bytes_read();
   }
@@ -155,7 +172,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
     cfg_split_ = std::make_unique<CfgSplit>(
         *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
         at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out,
-        network.build_time_embedder != nullptr);
+        network.build_embedder != nullptr);
   }
 
   const int64_t elsewhere = shards_ ? shards_->parameters_saved() : 0;

@@ -19,8 +19,8 @@ comm::Communicator* JoinBackground(Links& links, const Layout& layout);
 
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //
-//   CfgSplit -> Pipeline -> a StageRunner -> nn::Stage -> WeightShards -> a LayerFactory's
-//   layers
+//   CfgSplit -> Pipeline -> CachingRunner -> a StageRunner -> nn::Stage -> WeightShards ->
+//   the layers of TensorLayerFactory(PatchLayerFactory(nn::LayerFactory))
 class SplitDenoiser {
  public:
   struct Control {
@@ -32,11 +32,11 @@ class SplitDenoiser {
   struct Options {
     Layout layout;
     at::TensorOptions tensor_options;
+    // These two are for the denoiser, but not its controls.
     bool fp8_products = false;
-    bool merges_adapters = false;  // Into spare copies of the weights: see nn::Adapter::Reclaim. //
-                                   // In the denoiser, but not its controls.
-    Extent typical_extent;         // For `--partition profile`.
-    Replay replay;                 // May be null.
+    bool merges_adapters = false;   // Into spare copies of the weights: see nn::Adapter::Reclaim.
+    Extent typical_extent;          // For `--partition profile`.
+    Replay replay;                  // May be null.
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.
     comm::Timeline* timeline = nullptr;
     std::vector<Control> controls;

@@ -18,10 +18,6 @@ struct StagePlan {
   nn::Weights weights;
   // To be called in place of a pass over the stage that this rank skips and others make.
   std::function<void()> sit_out = [] {};
-
-  nn::Stage Build(const nn::LayerFactory& factory) const {
-    return {network, range, factory, weights};
-  }
 };
 
 // How a rank computes its pipeline stage: over the whole image, or over a part of it.
@@ -29,12 +25,12 @@ class StageRunner {
  public:
   virtual ~StageRunner() = default;
 
-  virtual nn::Stage& stage() = 0;
+  virtual const nn::Stage& stage() const = 0;
   // The part of an image whose activations this rank holds. It may be empty.
   virtual Extent PartOf(const Batch& batch) const = 0;
   // nn::Stage::Forward for a batch. The network's input and output are whole; every other value is
   // this rank's part.
-  virtual Tensors Run(const Tensors& inputs, const Batch& batch) = 0;
+  virtual Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) = 0;
 };
 
 class WholeImageRunner final : public StageRunner {
@@ -43,13 +39,11 @@ class WholeImageRunner final : public StageRunner {
   WholeImageRunner(nn::Stage stage, Replay replay)
       : stage_(std::move(stage)), replay_(std::move(replay)) {}
 
-  nn::Stage& stage() override { return stage_; }
+  const nn::Stage& stage() const override { return stage_; }
   Extent PartOf(const Batch& batch) const override { return batch.extent; }
-  Tensors Run(const Tensors& inputs, const Batch& batch) override;
+  Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) override;
 
  private:
-  Tensors Continue(const Tensors& inputs, const Batch& batch);
-
   nn::Stage stage_;
   Replay replay_;
 };

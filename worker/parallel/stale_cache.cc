@@ -5,6 +5,8 @@
 
 #include <c10/util/accumulate.h>
 
+#include "worker/parallel/links.h"
+
 namespace tessera::parallel {
 namespace {
 
@@ -143,7 +145,7 @@ void StaleCache::Send(size_t bucket, TransferGroup group) {
       group.Add(stream.kind, stream.route, parts[0]);
     }
   }
-  buckets_[bucket].arrival = group.Start("async_send");
+  buckets_[bucket].arrival = group.Start(kBackgroundSend);
 }
 
 void StaleCache::Await(size_t bucket) {

@@ -45,7 +45,7 @@ class AbsentGroupNorm final : public nn::GroupNorm {
 class AbsentAttention final : public nn::Attention {
  public:
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& /*key_value*/,
-                     nn::Step& /*step*/) const override {
+                     const at::Tensor& /*key_bias*/, nn::Step& /*step*/) const override {
     return query;
   }
 };
@@ -132,7 +132,8 @@ bool IsSliced(Role role) { return role == Role::kExpanding || role == Role::kCon
 
 std::unique_ptr<nn::Linear> TensorLayerFactory::MakeFusedLinear(
     const std::vector<nn::Weights>& sections, const nn::Linear::Spec& spec) const {
-  if (!IsSliced(spec.role)) return LayerFactory::MakeFusedLinear(sections, spec);
+  if (!IsSliced(spec.role) || (spec.in_attention && !SplitsAttention()))
+    return inner().MakeFusedLinear(sections, spec);
   // GEGLU's values and their gates must stay together.
   const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
   return MakeSlice<nn::Linear>(
@@ -140,39 +141,41 @@ std::unique_ptr<nn::Linear> TensorLayerFactory::MakeFusedLinear(
       [&](const nn::Linear::Spec& slice, const weights::Selection& selection, int64_t whole) {
         std::vector<nn::Weights> sliced = sections;
         for (nn::Weights& section : sliced) section = section.Sliced(whole, selection);
-        return LayerFactory::MakeFusedLinear(sliced, slice);
+        return inner().MakeFusedLinear(sliced, slice);
       });
 }
 
 std::unique_ptr<nn::Conv> TensorLayerFactory::MakeConv(const nn::Weights& weights,
                                                        const nn::Conv::Spec& spec) const {
-  if (!IsSliced(spec.role)) return LayerFactory::MakeConv(weights, spec);
+  if (!IsSliced(spec.role)) return inner().MakeConv(weights, spec);
   return MakeSlice<nn::Conv>(
       spec, /*out_sections=*/1, slices_, "conv",
       [&](const nn::Conv::Spec& slice, const weights::Selection& selection, int64_t whole) {
-        return LayerFactory::MakeConv(weights.Sliced(whole, selection), slice);
+        return inner().MakeConv(weights.Sliced(whole, selection), slice);
       });
 }
 
 std::unique_ptr<nn::GroupNorm> TensorLayerFactory::MakeGroupNorm(
     const nn::Weights& weights, const nn::GroupNorm::Spec& spec) const {
-  if (spec.role != Role::kInner) return LayerFactory::MakeGroupNorm(weights, spec);
+  if (spec.role != Role::kInner) return inner().MakeGroupNorm(weights, spec);
   const Share share = OwnShare(spec.groups);
   if (share.count == 0) return std::make_unique<AbsentGroupNorm>();
-  return LayerFactory::MakeGroupNorm(
+  return inner().MakeGroupNorm(
       weights.Sliced(spec.channels, Select(0, spec.channels, 1, spec.groups, share)),
       {spec.channels / spec.groups * share.count, share.count, spec.epsilon});
 }
 
 std::unique_ptr<nn::Attention> TensorLayerFactory::MakeAttention(
     const nn::Attention::Spec& spec) const {
+  if (!SplitsAttention()) return inner().MakeAttention(spec);
   const int64_t heads = OwnShare(spec.heads).count;
   if (heads == 0) return std::make_unique<AbsentAttention>();
-  return LayerFactory::MakeAttention({heads, spec.head_size, spec.keys});
+  return inner().MakeAttention({heads, spec.head_size, spec.keys});
 }
 
 std::unique_ptr<nn::RmsNorm> TensorLayerFactory::MakeRmsNorm(
     const std::vector<nn::Weights>& sections, const nn::RmsNorm::Spec& spec) const {
+  if (!SplitsAttention()) return inner().MakeRmsNorm(sections, spec);
   const weights::Selection own = Select(0, spec.channels, 1, spec.heads, OwnShare(spec.heads));
   std::vector<nn::Weights> sliced = sections;
   for (nn::Weights& section : sliced) section = section.Sliced(spec.channels, own);

@@ -11,10 +11,10 @@ namespace tessera::parallel {
 // `tensor=T`: this rank has its Share of the channels from each expanding layer to the contracting
 // one, after which the ranks sum their results (Shoeybi et al., Megatron-LM, 2019). It reads only
 // its slices of those layers' weights. All other layers are whole on every rank.
-class TensorLayerFactory final : public nn::LayerFactory {
+class TensorLayerFactory final : public nn::WrappingLayerFactory {
  public:
-  TensorLayerFactory(comm::Communicator& slices, TensorScope scope)
-      : slices_(slices), scope_(scope) {}
+  TensorLayerFactory(const LayerFactory* inner, comm::Communicator& slices, TensorScope scope)
+      : WrappingLayerFactory(inner), slices_(slices), scope_(scope) {}
 
   std::unique_ptr<nn::Linear> MakeFusedLinear(const std::vector<nn::Weights>& sections,
                                               const nn::Linear::Spec& spec) const override;
@@ -25,16 +25,13 @@ class TensorLayerFactory final : public nn::LayerFactory {
   std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
   std::unique_ptr<nn::RmsNorm> MakeRmsNorm(const std::vector<nn::Weights>& sections,
                                            const nn::RmsNorm::Spec& spec) const override;
-  const LayerFactory& ForAttention() const override {
-    return scope_ == TensorScope::kAll ? *this : whole_;
-  }
 
  private:
+  bool SplitsAttention() const { return scope_ == TensorScope::kAll; }
   Share OwnShare(int64_t units) const { return {units, slices_.rank(), slices_.size()}; }
 
   comm::Communicator& slices_;
   TensorScope scope_;
-  LayerFactory whole_;
 };
 
 }  // namespace tessera::parallel

@@ -10,12 +10,13 @@ class WeightShards::ShardedSegment final : public nn::Segment {
   ShardedSegment(std::unique_ptr<Segment> inner, WeightShards& shards, size_t shard)
       : inner_(std::move(inner)), shards_(shards), shard_(shard) {}
 
-  at::Tensor Precompute(const at::Tensor& context, nn::Step& step) const override {
-    return shards_.WithWeights(shard_, [&] { return inner_->Precompute(context, step); });
+  at::Tensor Precompute(const nn::Conditioning& conditioning, nn::Step& step) const override {
+    return shards_.WithWeights(
+        shard_, [&] { return nn::Tensors{inner_->Precompute(conditioning, step)}; })[0];
   }
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, nn::Step& step) const override {
-    return shards_.WithWeights(shard_, [&] { return inner_->Forward(x, skip, step); });
+  nn::Tensors Forward(const nn::Tensors& inputs, nn::Step& step) const override {
+    return shards_.WithWeights(shard_, [&] { return inner_->Forward(inputs, step); });
   }
 
  private:
@@ -69,7 +70,7 @@ WeightShards::Gathering WeightShards::StartGathering(size_t shard) {
   return {flat, holders_.Exchange(std::move(sends), std::move(receives), "all_gather")};
 }
 
-at::Tensor WeightShards::WithWeights(size_t shard, const std::function<at::Tensor()>& work) {
+nn::Tensors WeightShards::WithWeights(size_t shard, const std::function<nn::Tensors()>& work) {
   Gathering current = shard == 0 ? StartGathering(0) : std::exchange(next_, {});
   if (shard + 1 < shards_.size()) next_ = StartGathering(shard + 1);
   current.arrival.Wait();
@@ -77,7 +78,7 @@ at::Tensor WeightShards::WithWeights(size_t shard, const std::function<at::Tenso
   for (const Slot& slot : shards_[shard].slots) {
     slot.tensor.set_(current.flat.storage(), slot.offset, slot.sizes, slot.strides);
   }
-  at::Tensor result = work();
+  nn::Tensors result = work();
   for (const Slot& slot : shards_[shard].slots) slot.tensor.set_();
   return result;
 }

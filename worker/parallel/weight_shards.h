@@ -48,7 +48,7 @@ class WeightShards {
   size_t AddShard(const nn::Tensors& parameters, const at::TensorOptions& options);
   Gathering StartGathering(size_t shard);
   // Calls `work` with the shard's layers whole. A pass takes the shards in order.
-  at::Tensor WithWeights(size_t shard, const std::function<at::Tensor()>& work);
+  nn::Tensors WithWeights(size_t shard, const std::function<nn::Tensors()>& work);
 
   comm::Communicator& holders_;
   std::vector<Shard> shards_;

@@ -10,48 +10,6 @@
 namespace tessera::rpc {
 namespace {
 
-tasks::TextSettings TextOf(const wire::TextSettings& text) {
-  return {.max_tokens = text.max_tokens(),
-          .temperature = text.temperature(),
-          .top_k = text.top_k(),
-          .top_p = text.top_p(),
-          .stop = {text.stop().begin(), text.stop().end()},
-          .given_tokens = {text.given_tokens().begin(), text.given_tokens().end()}};
-}
-
-tasks::Request RequestOf(const wire::Admission& admission) {
-  const v1::Settings& settings = admission.settings();
-  const wire::Extras& extras = admission.extras();
-  if (admission.has_text())
-    return {
-        .prompt = admission.prompt(), .seed = admission.seed(), .text = TextOf(admission.text())};
-  tasks::Request request = {
-      .prompt = admission.prompt(),
-      .seed = admission.seed(),
-      .settings = {.width = settings.width(),
-                   .height = settings.height(),
-                   .steps = settings.steps(),
-                   .guidance = settings.guidance(),
-                   .scheduler = settings.scheduler(),
-                   .strength = settings.has_strength() ? settings.strength() : 1,
-                   .frames = settings.frames(),
-                   .frame_rate = settings.frame_rate()},
-      .preview_interval = admission.preview_interval(),
-      .image = extras.image(),
-      .mask = extras.mask(),
-      .guidance_rescale = extras.guidance_rescale(),
-      .clip_skip = extras.clip_skip(),
-      .cache_interval = extras.cache_interval(),
-      .format = media::kFormats.at(extras.format()),
-      .quality = extras.quality()};
-  if (extras.has_metadata_model()) request.metadata_model = extras.metadata_model();
-  if (admission.has_negative_prompt()) request.negative_prompt = admission.negative_prompt();
-  for (const v1::Lora& lora : extras.loras()) request.loras.push_back({lora.name(), lora.scale()});
-  for (const v1::Control& control : extras.controls())
-    request.controls.push_back({control.name(), control.image(), control.scale()});
-  return request;
-}
-
 void Fill(const engine::Usage& usage, wire::Usage& out) {
   v1::Memory& memory = *out.mutable_memory();
   memory.set_allocated_bytes(usage.memory.allocated_bytes);
@@ -118,12 +76,15 @@ tasks::LoraHold FromWire(const wire::LoraHold& hold) {
   return out;
 }
 
-engine::Plan FromWire(const wire::Plan& plan) {
+engine::Plan FromWire(const wire::Plan& plan, const Specs& specs) {
   engine::Plan out = {.sequence = plan.sequence(),
                       .removals = {plan.removals().begin(), plan.removals().end()}};
   for (const wire::Admission& admission : plan.admissions()) {
-    out.admissions.push_back(
-        {admission.job(), RequestOf(admission), FromWire(admission.lora_hold())});
+    out.admissions.push_back({admission.job(),
+                              specs.at(admission.request()),
+                              static_cast<int>(admission.job() - admission.request()),
+                              {admission.given_tokens().begin(), admission.given_tokens().end()},
+                              FromWire(admission.lora_hold())});
   }
   for (const wire::MicroBatch& batch : plan.micro_batches()) {
     out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
@@ -131,35 +92,10 @@ engine::Plan FromWire(const wire::Plan& plan) {
   return out;
 }
 
-wire::WorkerMessage ToWire(const tasks::ModelDescription& model, const engine::Usage& usage) {
+wire::WorkerMessage ToWire(const v1::ModelInfo& model, const engine::Usage& usage) {
   wire::WorkerMessage message;
   Fill(usage, *message.mutable_ready()->mutable_usage());
-  v1::ModelInfo& info = *message.mutable_ready()->mutable_model();
-  info.set_task(static_cast<v1::Task>(model.product));
-  info.set_band_multiple(model.band_multiple);
-  info.set_pipeline(model.pipeline);
-  info.set_denoiser_parameters(model.denoiser_parameters);
-  info.mutable_schedulers()->Add(model.schedulers.begin(), model.schedulers.end());
-  info.mutable_controlnets()->Add(model.controlnets.begin(), model.controlnets.end());
-  info.set_reads_text(model.reads_text);
-  info.set_needs_mask(model.needs_mask);
-  if (model.default_strength) info.set_default_strength(*model.default_strength);
-  if (model.default_inpaint_strength)
-    info.set_default_inpaint_strength(*model.default_inpaint_strength);
-  v1::Settings& defaults = *info.mutable_defaults();
-  defaults.set_width(model.defaults.width);
-  defaults.set_height(model.defaults.height);
-  defaults.set_steps(model.defaults.steps);
-  defaults.set_guidance(model.defaults.guidance);
-  defaults.set_scheduler(model.defaults.scheduler);
-  defaults.set_frames(model.defaults.frames);
-  defaults.set_frame_rate(model.defaults.frame_rate);
-  info.mutable_limits()->set_frame_multiple(model.frame_multiple);
-  info.mutable_limits()->set_context_tokens(model.context_tokens);
-  info.mutable_limits()->set_size_multiple(model.size_multiple);
-  info.mutable_limits()->set_max_steps(model.max_steps);
-  info.mutable_limits()->set_max_clip_skip(model.max_clip_skip);
-  info.mutable_limits()->set_max_cache_interval(model.max_cache_interval);
+  *message.mutable_ready()->mutable_model() = model;
   return message;
 }
 
@@ -215,17 +151,9 @@ wire::WorkerMessage ToWire(engine::EncodedImage image) {
   return message;
 }
 
-wire::WorkerMessage ToWire(engine::JobId job, tasks::Piece piece) {
+wire::WorkerMessage ToWire(const wire::Piece& piece) {
   wire::WorkerMessage message;
-  wire::Piece& out = *message.mutable_piece();
-  out.set_job(job);
-  out.set_number(piece.number);
-  out.mutable_piece()->set_token(static_cast<int32_t>(piece.token));
-  out.mutable_piece()->set_text(std::move(piece.text));
-  out.set_ending(static_cast<v1::Ending>(piece.ending));
-  out.set_prompt_tokens(static_cast<int32_t>(piece.prompt_tokens));
-  out.set_flops(piece.flops);
-  out.set_error(piece.error);
+  *message.mutable_piece() = piece;
   return message;
 }
 

@@ -89,7 +89,7 @@ void CoordinatorLink::ReadUntilClosed() {
     if (message.has_store_entry()) {
       store_.Deliver(message.store_entry().key(), message.store_entry().value());
     } else if (!message.has_heartbeat()) {
-      inbox_.Push(message);
+      inbox_.Push(std::move(message));
     }
   }
   const std::lock_guard no_more_writes(write_mutex_);

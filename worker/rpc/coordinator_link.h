@@ -36,7 +36,7 @@ class CoordinatorLink {
   // Returns once the rank is admitted, and ends the process if it is not.
   explicit CoordinatorLink(Options options);
 
-  // The setup, the answer to each check, and then each plan and LoraHold.
+  // The setup, the answer to each check, and then each plan, JobSpec and LoraHold.
   wire::CoordinatorMessage Receive() { return inbox_.Pop().value_or(wire::CoordinatorMessage()); }
   // Thread-safe.
   void Send(const wire::WorkerMessage& message);

@@ -38,9 +38,7 @@ class LinkReporter final : public engine::Reporter {
 
   void OnPlanDone(const engine::PlanDone& report) override { link_.Send(ToWire(report)); }
   void OnImage(engine::EncodedImage image) override { link_.Send(ToWire(std::move(image))); }
-  void OnPiece(engine::JobId job, tasks::Piece piece) override {
-    link_.Send(ToWire(job, std::move(piece)));
-  }
+  void OnPiece(const wire::Piece& piece) override { link_.Send(ToWire(piece)); }
 
   // Stays alive until it is ended, so that the coordinator hears of the cause before the other
   // ranks can report a broken connection.
@@ -76,6 +74,28 @@ absl::Status ListLoadedFiles(const weights::FileLog& log, wire::Ready& ready) tr
   return absl::OkStatus();
 } catch (const weights::ModelError& error) {
   return absl::InternalError(error.what());
+}
+
+// Returns only if the engine fails.
+absl::Status Serve(CoordinatorLink& link, engine::Engine& engine) {
+  Specs specs;
+  for (;;) {
+    wire::CoordinatorMessage message = link.Receive();
+    if (message.has_spec()) {
+      const uint64_t request = message.spec().request();
+      specs[request].reset(message.release_spec());
+    } else if (message.has_drop_spec()) {
+      specs.erase(message.drop_spec());
+    } else if (message.has_lora_hold()) {
+      engine.HoldLoras(FromWire(message.lora_hold()));
+    } else {
+      const engine::Plan plan = FromWire(message.plan(), specs);
+      for (const wire::Admission& admission : message.plan().admissions()) {
+        if (admission.drops_spec()) specs.erase(admission.request());
+      }
+      if (absl::Status status = engine.Run(plan); !status.ok()) return status;
+    }
+  }
 }
 
 }  // namespace
@@ -123,7 +143,7 @@ void RunRank(RankOptions options) {
   const auto created = engine::Engine::Create(*setup, reporter);
   if (!created.ok()) reporter.OnFailure(created.status());
   engine::Engine& engine = **created;
-  wire::WorkerMessage ready = ToWire(engine.description(), engine.usage());
+  wire::WorkerMessage ready = ToWire(engine.model_info(), engine.usage());
   const absl::Status listed = ListLoadedFiles(*log, *ready.mutable_ready());
   if (!listed.ok()) reporter.OnFailure(listed);
   log.reset();
@@ -131,15 +151,7 @@ void RunRank(RankOptions options) {
   if (engine.stage_shape() && place.cfg + place.patch + place.tensor == 0)
     ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
   link.Send(ready);
-  for (;;) {
-    const wire::CoordinatorMessage message = link.Receive();
-    if (message.has_lora_hold()) {
-      engine.HoldLoras(FromWire(message.lora_hold()));
-      continue;
-    }
-    const absl::Status status = engine.Run(FromWire(message.plan()));
-    if (!status.ok()) reporter.OnFailure(status);
-  }
+  reporter.OnFailure(Serve(link, engine));
 }
 
 }  // namespace tessera::rpc

@@ -1,3 +1,3 @@
 add_subdirectory(samplers)
 
-tessera_library(tasks ATEN DEPS tessera_card tessera_media tessera_models tessera_samplers)
+tessera_library(tasks ATEN DEPS tessera_card tessera_job tessera_media tessera_models tessera_samplers)

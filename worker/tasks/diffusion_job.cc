@@ -10,45 +10,61 @@
 
 namespace tessera::tasks {
 
-DiffusionJob::DiffusionJob(const Request& request, bool guided, Shape latent,
-                           std::unique_ptr<Sampler> sampler,
+DiffusionJob::DiffusionJob(const JobStart& start, const models::Guidance& guidance,
+                           std::vector<SamplingPhase> phases,
                            const at::TensorOptions& denoiser_options)
-    : latent_(latent),
-      sampler_(std::move(sampler)),
-      guidance_(guided ? std::optional(request.settings.guidance) : std::nullopt),
-      guidance_rescale_(request.guidance_rescale),
-      // Even at a strength of 1, diffusers' img2img starts from the noised image.
-      keeps_nothing_(request.image.empty() ||
-                     (!request.mask.empty() && request.settings.strength == 1)),
-      preview_interval_(request.preview_interval),
+    : sampling_(std::move(phases)),
+      guidance_rescale_(start.spec.generate().guidance_rescale()),
+      preview_interval_(start.spec.generate().preview_interval()),
       denoiser_dtype_(denoiser_options.dtype().toScalarType()),
-      generator_(at::detail::createCPUGenerator(request.seed)),
-      timesteps_(kernels::Upload(at::tensor(sampler_->timesteps()), denoiser_options.device())) {}
+      generator_(at::detail::createCPUGenerator(start.seed)) {
+  const v1::GenerateRequest& request = start.spec.generate();
+  if (start.spec.branches() == 2) prompt_weight_ = request.guidance() + guidance.weight_offset;
+  // Even at a strength of 1, diffusers' img2img starts from the noised image.
+  keeps_nothing_ = request.image().empty() || (!request.mask().empty() && request.strength() == 1);
+  std::vector<float> timesteps;
+  for (const SamplingPhase& phase : sampling_) {
+    const std::vector<float>& own = phase.sampler->timesteps();
+    phases_.push_back({phase.backbone, phase.size, static_cast<int>(own.size())});
+    timesteps.insert(timesteps.end(), own.begin(), own.end());
+  }
+  timesteps_ = kernels::Upload(at::tensor(timesteps), denoiser_options.device());
+}
 
 // On the CPU and channels first, as diffusers draws it: the seed names the image.
-at::Tensor DiffusionJob::DrawNoise() {
+at::Tensor DiffusionJob::DrawNoise(const Shape& latent) {
   const at::Tensor noise =
-      at::randn({latent_.channels, latent_.frames, latent_.extent.height, latent_.extent.width},
+      at::randn({latent.channels, latent.frames, latent.extent.height, latent.extent.width},
                 generator_, at::kFloat);
   return kernels::Upload(noise.permute({1, 2, 3, 0}).contiguous(), timesteps_.device());
 }
 
 // The draws are in diffusers' order, with the one that it makes and does not use.
 void DiffusionJob::Begin(const Source& source) {
+  const SamplingPhase& first = sampling_.front();
   const auto sample = [&](const Encoded& encoded) {
-    return at::addcmul(encoded.mean, encoded.deviation, DrawNoise());
+    return at::addcmul(encoded.mean, encoded.deviation, DrawNoise(first.latent));
   };
   const at::Tensor image = source.image.mean.defined() ? sample(source.image) : at::Tensor();
-  const at::Tensor noise = DrawNoise();
-  latents_ = keeps_nothing_ ? sampler_->InitialLatents(noise) : sampler_->AddNoise(image, noise, 0);
+  const at::Tensor noise = DrawNoise(first.latent);
+  latents_ = keeps_nothing_ ? first.sampler->InitialLatents(noise)
+                            : first.sampler->AddNoise(image, noise, 0);
   if (source.masked.mean.defined()) {
     surroundings_ = at::cat({source.mask, sample(source.masked)}, 3);
   } else if (source.mask.defined()) {
-    DrawNoise();
+    DrawNoise(first.latent);
     mask_ = source.mask;
     original_ = image;
     first_noise_ = noise;
   }
+}
+
+at::Tensor DiffusionJob::EnterPhase(const SamplingPhase& phase) {
+  const auto [height, width] = phase.latent.extent;
+  const at::Tensor scaled = at::upsample_bilinear2d(latents_.permute({0, 3, 1, 2}), {height, width},
+                                                    /*align_corners=*/false);
+  return phase.sampler->AddNoise(scaled.permute({0, 2, 3, 1}).contiguous(), DrawNoise(phase.latent),
+                                 0);
 }
 
 bool DiffusionJob::HasPreviewAfter(int completed_steps) const {
@@ -57,50 +73,56 @@ bool DiffusionJob::HasPreviewAfter(int completed_steps) const {
 }
 
 std::optional<Job::Shape> DiffusionJob::ShapeToDecode(int completed_steps) const {
-  if (completed_steps == total_steps()) return latent_;
-  if (HasPreviewAfter(completed_steps)) return Shape{PreviewExtent(), latent_.channels};
+  const int last = completed_steps - 1;
+  if (completed_steps == total_steps()) return LatentAt(last);
+  if (HasPreviewAfter(completed_steps)) return Shape{PreviewExtent(last), LatentAt(last).channels};
   return std::nullopt;
 }
 
-Extent DiffusionJob::PreviewExtent() const {
+Extent DiffusionJob::PreviewExtent(int step) const {
   constexpr int64_t kLongestSide = 32;
-  Extent extent = latent_.extent.AtLevel(2);
+  Extent extent = LatentAt(step).extent.AtLevel(2);
   while (std::max(extent.height, extent.width) > kLongestSide) extent = extent.AtLevel(1);
   return extent;
 }
 
 at::Tensor DiffusionJob::Input(int step) const {
   const auto [height, width] = ExtentAt(step);
-  const at::Tensor input = sampler_->DenoiserInput(latents_, step).view({1, height, width, -1});
+  const auto [phase, own_step] = Locate(step);
+  const at::Tensor input =
+      sampling_[phase].sampler->DenoiserInput(latents_, own_step).view({1, height, width, -1});
   return (surroundings_.defined() ? at::cat({input, surroundings_}, 3) : input).to(denoiser_dtype_);
 }
 
 at::Tensor DiffusionJob::Guided(at::TensorList predictions) const {
   at::Tensor prompted = predictions[0].to(at::kFloat);
-  if (!guidance_) return prompted;
-  at::Tensor guided = at::lerp(predictions[1].to(at::kFloat), prompted, *guidance_);
+  if (!prompt_weight_) return prompted;
+  at::Tensor guided = at::lerp(predictions[1].to(at::kFloat), prompted, *prompt_weight_);
   if (guidance_rescale_ == 0) return guided;
   // After Lin et al., WACV 2024, section 3.4.
   return at::lerp(guided, guided * (prompted.std() / guided.std()), guidance_rescale_);
 }
 
 at::Tensor DiffusionJob::NextLatents(at::TensorList predictions, int step) {
+  const auto [index, own_step] = Locate(step);
+  const SamplingPhase& phase = sampling_[index];
   const bool may_fuse =
       guidance_rescale_ == 0 && kernels::OpsFor(latents_.device()).Uses(kernels::Form::kSampler);
-  const std::optional<LinearStep> linear = may_fuse ? sampler_->LinearStepAt(step) : std::nullopt;
+  const std::optional<LinearStep> linear =
+      may_fuse ? phase.sampler->LinearStepAt(own_step) : std::nullopt;
   if (!linear) {
-    return sampler_->Advance(latents_, Guided(predictions).view_as(latents_), step,
-                             [this] { return DrawNoise(); });
+    return phase.sampler->Advance(latents_, Guided(predictions).view_as(latents_), own_step,
+                                  [&] { return DrawNoise(phase.latent); });
   }
   kernels::SamplerOperands operands = {.latents = latents_, .prompted = predictions[0]};
   if (linear->draws_noise) {
-    operands.extra = DrawNoise();
+    operands.extra = DrawNoise(phase.latent);
   } else if (linear->weights.extra != 0) {
     operands.extra = estimate_;
   }
-  if (guidance_) {
+  if (prompt_weight_) {
     operands.unprompted = predictions[1];
-    operands.guidance = *guidance_;
+    operands.guidance = *prompt_weight_;
   }
   const kernels::SamplerResult result = kernels::SamplerStep(operands, linear->weights);
   estimate_ = result.estimate;
@@ -108,9 +130,13 @@ at::Tensor DiffusionJob::NextLatents(at::TensorList predictions, int step) {
 }
 
 std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step) {
+  const auto [phase, own_step] = Locate(step);
+  const Sampler& sampler = *sampling_[phase].sampler;
+  const bool ends_phase = own_step + 1 == phases_[phase].steps;
   if (HasPreviewAfter(step + 1)) {
-    const auto [height, width] = PreviewExtent();
-    at::Tensor estimate = sampler_->Estimate(latents_, Guided(predictions).view_as(latents_), step);
+    const auto [height, width] = PreviewExtent(step);
+    at::Tensor estimate =
+        sampler.Estimate(latents_, Guided(predictions).view_as(latents_), own_step);
     if (mask_.defined()) estimate = at::lerp(original_, estimate, mask_);
     preview_latents_ =
         at::adaptive_avg_pool2d(estimate.slice(0, 0, 1).permute({0, 3, 1, 2}), {height, width})
@@ -119,10 +145,11 @@ std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step)
   }
   latents_ = NextLatents(predictions, step);
   if (mask_.defined()) {
-    const bool is_last = step + 1 == total_steps();
-    latents_ = at::lerp(is_last ? original_ : sampler_->AddNoise(original_, first_noise_, step + 1),
-                        latents_, mask_);
+    latents_ =
+        at::lerp(ends_phase ? original_ : sampler.AddNoise(original_, first_noise_, own_step + 1),
+                 latents_, mask_);
   }
+  if (ends_phase && phase + 1 < sampling_.size()) latents_ = EnterPhase(sampling_[phase + 1]);
   return std::nullopt;
 }
 

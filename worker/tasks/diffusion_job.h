@@ -26,14 +26,24 @@ class DiffusionJob : public Job {
     Encoded masked;   // The image without that, for a denoiser that reads it.
   };
 
-  // Until Begin it only follows the timesteps, as later pipeline stages do.
-  DiffusionJob(const Request& request, bool guided, Shape latent, std::unique_ptr<Sampler> sampler,
-               const at::TensorOptions& denoiser_options);
+  // A later phase starts from the one before's latents, scaled to its size and given the noise that
+  // its sampler starts with.
+  struct SamplingPhase {
+    std::string backbone;
+    Extent size;
+    Shape latent;
+    std::unique_ptr<Sampler> sampler;
+  };
+
+  // Until Begin it only follows the timesteps, as later pipeline stages do. A job with a mask has
+  // one phase.
+  DiffusionJob(const JobStart& start, const models::Guidance& guidance,
+               std::vector<SamplingPhase> phases, const at::TensorOptions& denoiser_options);
+
   void Begin(const Source& source);
 
-  int branches() const override { return guidance_ ? 2 : 1; }
-  int total_steps() const override { return static_cast<int>(timesteps_.size(0)); }
-  Extent ExtentAt(int /*step*/) const override { return latent_.extent; }
+  const std::vector<Phase>& phases() const override { return phases_; }
+  Extent ExtentAt(int step) const override { return LatentAt(step).extent; }
   at::Tensor Timestep(int step) const override { return timesteps_.narrow(0, step, 1); }
   std::optional<Shape> ShapeToDecode(int completed_steps) const override;
 
@@ -44,22 +54,23 @@ class DiffusionJob : public Job {
   }
 
  protected:
-  const Shape& latent() const { return latent_; }
+  const Shape& LatentAt(int step) const { return sampling_[Locate(step).first].latent; }
   // A preview shows the first frame that the step pointed to, shrunk to this. Decoding it costs a
   // sixteenth of the image's or less.
-  virtual Extent PreviewExtent() const;
+  virtual Extent PreviewExtent(int step) const;
 
  private:
   bool HasPreviewAfter(int completed_steps) const;
-  at::Tensor DrawNoise();
+  at::Tensor DrawNoise(const Shape& latent);
+  at::Tensor EnterPhase(const SamplingPhase& phase);
   at::Tensor Guided(at::TensorList predictions) const;
   at::Tensor NextLatents(at::TensorList predictions, int step);
 
-  Shape latent_;
-  std::unique_ptr<Sampler> sampler_;
-  std::optional<float> guidance_;
+  std::vector<SamplingPhase> sampling_;
+  std::vector<Phase> phases_;
+  std::optional<float> prompt_weight_;  // Only with two branches.
   float guidance_rescale_;
-  bool keeps_nothing_;
+  bool keeps_nothing_ = true;
   int preview_interval_;
   at::ScalarType denoiser_dtype_;
   at::Generator generator_;

@@ -9,6 +9,14 @@
 #include "worker/kernels/card.h"
 
 namespace tessera::tasks {
+namespace {
+
+std::optional<std::string> TextOf(const v1::GenerateRequest& request, int branch) {
+  if (branch == 0) return request.prompt();
+  return request.has_negative_prompt() ? std::optional(request.negative_prompt()) : std::nullopt;
+}
+
+}  // namespace
 
 at::ScalarType AutoencoderDtype(bool overflows_fp16, at::ScalarType denoiser, bool has_bf16_units) {
   const at::ScalarType wanted = denoiser == at::kHalf && overflows_fp16 ? at::kBFloat16 : denoiser;
@@ -20,30 +28,40 @@ at::ScalarType AutoencoderDtype(bool overflows_fp16, const at::TensorOptions& op
                           !kernels::IsCardWithoutBf16(options.device()));
 }
 
-ModelDescription DiffusionTask::DescribeDiffusion(const models::DiffusionModel& model,
-                                                  int64_t max_steps) {
+v1::ModelInfo DiffusionTask::DescribeDiffusion(const models::DiffusionModel& model,
+                                               int64_t max_steps) {
   const models::RequestDefaults& defaults = model.defaults;
   const auto side = [](int64_t wanted) {
     return static_cast<int32_t>(std::min(wanted, static_cast<int64_t>(std::sqrt(kMaxPixels))));
   };
-  return {.pipeline = model.pipeline,
-          .denoiser_parameters = model.denoiser.parameters(),
-          .defaults = {.width = side(defaults.size.width),
-                       .height = side(defaults.size.height),
-                       .steps = static_cast<int32_t>(std::min(defaults.steps, max_steps)),
-                       .guidance = static_cast<float>(defaults.guidance),
-                       .frames = defaults.frames,
-                       .frame_rate = defaults.frame_rate},
-          .reads_text = model.reads_text(),
-          .size_multiple = static_cast<int32_t>(model.size_multiple),
-          .max_steps = static_cast<int32_t>(max_steps),
-          .max_clip_skip = model.max_clip_skip};
+  v1::ModelInfo info;
+  info.set_pipeline(model.pipeline);
+  info.set_denoiser_parameters(model.denoiser.parameters());
+  info.set_reads_text(model.reads_text());
+  if (model.guidance.cfg_above) info.set_cfg_above(*model.guidance.cfg_above);
+  v1::Settings& settings = *info.mutable_defaults();
+  settings.set_width(side(defaults.size.width));
+  settings.set_height(side(defaults.size.height));
+  settings.set_steps(static_cast<int32_t>(std::min(defaults.steps, max_steps)));
+  settings.set_guidance(static_cast<float>(defaults.guidance));
+  settings.set_frames(defaults.frames);
+  settings.set_frame_rate(defaults.frame_rate);
+  v1::Limits& limits = *info.mutable_limits();
+  limits.set_size_multiple(static_cast<int32_t>(model.size_multiple));
+  limits.set_max_steps(static_cast<int32_t>(max_steps));
+  limits.set_max_clip_skip(model.max_clip_skip);
+  limits.set_max_cache_interval(1);
+  return info;
 }
 
 DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                              bool starts)
     : options_(options),
       reads_text_(model.reads_text()),
+      backbone_(model.denoiser_component),
+      guidance_(model.guidance),
+      usual_shapes_(model.denoiser.conditioning),
+      shapes_of_(model.conditioning_shapes),
       latent_(model.autoencoder.latent()),
       scaling_factor_(model.autoencoder.scaling_factor),
       decoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)) {
@@ -52,26 +70,35 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
   text_bytes_ = model.text_parameters() * static_cast<int64_t>(options.dtype().itemsize());
 }
 
-Job::Shape DiffusionTask::LatentShape(const ImageSettings& settings) const {
-  return {Extent{settings.height, settings.width}.AtLevel(latent_.level), latent_.channels,
-          FramesAtLevel(std::max(1, settings.frames), latent_.time_level)};
+Job::Shape DiffusionTask::LatentShape(const v1::GenerateRequest& request) const {
+  return {SizeOf(request).AtLevel(latent_.level), latent_.channels,
+          FramesAtLevel(std::max(1, request.frames()), latent_.time_level)};
 }
 
-nn::Conditioning DiffusionTask::Condition(const Request& request, int branch,
+std::vector<DiffusionJob::SamplingPhase> DiffusionTask::OnePhase(
+    const v1::GenerateRequest& request, std::unique_ptr<Sampler> sampler) const {
+  std::vector<DiffusionJob::SamplingPhase> phases;
+  phases.push_back({backbone_, SizeOf(request), LatentShape(request), std::move(sampler)});
+  return phases;
+}
+
+ConditioningShapes DiffusionTask::ShapesOf(const JobSpec& spec, const Job::Phase& phase,
+                                           int branch) const {
+  if (!shapes_of_) return usual_shapes_;
+  return shapes_of_(TextOf(spec.generate(), branch), {phase.size, &spec.generate(), branch > 0});
+}
+
+nn::Conditioning DiffusionTask::Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                                           const models::Adapters& adapters) const {
-  // diffusers skips no layers for the negative prompt.
-  return prompt_encoder_->Encode(branch == 0 ? request.prompt : request.negative_prompt,
-                                 {{request.settings.height, request.settings.width},
-                                  branch == 0 ? request.clip_skip : 0,
-                                  adapters,
-                                  request.settings.frame_rate});
+  return prompt_encoder_->Encode(TextOf(spec.generate(), branch),
+                                 {phase.size, &spec.generate(), branch > 0, adapters});
 }
 
-std::vector<std::string> DiffusionTask::Warnings(const Request& request) const {
-  const std::string negative_prompt = request.negative_prompt.value_or("");
+std::vector<std::string> DiffusionTask::Warnings(const JobSpec& spec) const {
+  const v1::GenerateRequest& request = spec.generate();
+  const std::string& negative_prompt = request.negative_prompt();
   if (!reads_text_) {
-    if (request.prompt.empty() && negative_prompt.empty() && request.settings.guidance <= 1)
-      return {};
+    if (request.prompt().empty() && negative_prompt.empty() && request.guidance() <= 1) return {};
     return {"this model reads no text, so prompts and guidance have no effect"};
   }
   std::vector<std::string> warnings;
@@ -81,11 +108,14 @@ std::vector<std::string> DiffusionTask::Warnings(const Request& request) const {
                                       cut, cut == 1 ? " token was cut" : " tokens were cut"));
     }
   };
-  check_length("prompt", request.prompt);
-  if (IsGuided(request)) {
+  check_length("prompt", request.prompt());
+  if (spec.branches() > 1) {
     check_length("negative_prompt", negative_prompt);
   } else if (!negative_prompt.empty()) {
-    warnings.emplace_back("negative_prompt has no effect at a guidance of 1 or less");
+    warnings.push_back(absl::StrCat(
+        "negative_prompt has no effect ",
+        guidance_.cfg_above ? absl::StrCat("at a guidance of ", *guidance_.cfg_above, " or less")
+                            : "with this model"));
   }
   return warnings;
 }

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "worker/tasks/task.h"
+#include "worker/tasks/diffusion_job.h"
 
 namespace tessera::tasks {
 
@@ -19,27 +19,34 @@ class DiffusionTask : public Task {
  public:
   at::Tensor DecoderInput(const at::Tensor& latents) const override;
   int64_t weight_bytes() const override { return text_bytes_; }
-  nn::Conditioning Condition(const Request& request, int branch,
+  ConditioningShapes ShapesOf(const JobSpec& spec, const Job::Phase& phase,
+                              int branch) const override;
+  nn::Conditioning Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                              const models::Adapters& adapters) const override;
-  std::vector<std::string> Warnings(const Request& request) const override;
+  std::vector<std::string> Warnings(const JobSpec& spec) const override;
 
  protected:
   // All but what depends on the samplers, which allow at most `max_steps`.
-  static ModelDescription DescribeDiffusion(const models::DiffusionModel& model, int64_t max_steps);
+  static v1::ModelInfo DescribeDiffusion(const models::DiffusionModel& model, int64_t max_steps);
 
   DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
 
-  // As in diffusers, a scale of 1 or less turns guidance off.
-  bool IsGuided(const Request& request) const {
-    return reads_text_ && request.settings.guidance > 1;
-  }
-  Job::Shape LatentShape(const ImageSettings& settings) const;
+  // At the request's size.
+  Job::Shape LatentShape(const v1::GenerateRequest& request) const;
+  // The one phase of a plain request: the model's denoiser at that size.
+  std::vector<DiffusionJob::SamplingPhase> OnePhase(const v1::GenerateRequest& request,
+                                                    std::unique_ptr<Sampler> sampler) const;
+  const models::Guidance& guidance() const { return guidance_; }
   const at::TensorOptions& options() const { return options_; }
   bool starts() const { return prompt_encoder_ != nullptr; }
 
  private:
   at::TensorOptions options_;
   bool reads_text_;
+  std::string backbone_;
+  models::Guidance guidance_;
+  ConditioningShapes usual_shapes_;
+  decltype(models::DiffusionModel::conditioning_shapes) shapes_of_;
   ValueShape latent_;
   double scaling_factor_;
   at::ScalarType decoder_dtype_;

@@ -25,37 +25,37 @@ ImageInputs::ImageInputs(const models::DiffusionModel& model, const at::TensorOp
   }
 }
 
-at::Tensor ImageInputs::Upload(const Request& request, const std::string& bytes) const {
+at::Tensor ImageInputs::Upload(const std::string& bytes, Extent size) const {
   const at::Tensor host =
       at::from_blob(const_cast<char*>(bytes.data()), {std::ssize(bytes)}, at::kByte);
   const at::Tensor image = kernels::Upload(host, options_.device()).to(at::kFloat) / 255;
-  return image.view({1, request.settings.height, request.settings.width, -1});
+  return image.view({1, size.height, size.width, -1});
 }
 
-DiffusionJob::Encoded ImageInputs::Encode(const Request& request, const at::Tensor& image) const {
-  const at::Tensor encoded =
-      encoder_->Forward(image.to(encoder_dtype_), request.encoder_tile_values);
+DiffusionJob::Encoded ImageInputs::Encode(const at::Tensor& image, int64_t tile_values) const {
+  const at::Tensor encoded = encoder_->Forward(image.to(encoder_dtype_), tile_values);
   const std::vector<at::Tensor> halves = encoded.to(at::kFloat).chunk(2, 3);
   return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
 }
 
-DiffusionJob::Source ImageInputs::SourceOf(const Request& request) const {
-  if (request.image.empty()) return {};
-  const at::Tensor image = Upload(request, request.image) * 2 - 1;
+DiffusionJob::Source ImageInputs::SourceOf(const v1::GenerateRequest& request,
+                                           int64_t tile_values) const {
+  if (request.image().empty()) return {};
+  const at::Tensor image = Upload(request.image(), SizeOf(request)) * 2 - 1;
   DiffusionJob::Source source;
-  if (!only_inpaints_ || request.settings.strength < 1) source.image = Encode(request, image);
-  if (request.mask.empty()) return source;
-  const at::Tensor mask = (Upload(request, request.mask) >= 0.5).to(at::kFloat);
+  if (!only_inpaints_ || request.strength() < 1) source.image = Encode(image, tile_values);
+  if (request.mask().empty()) return source;
+  const at::Tensor mask = (Upload(request.mask(), SizeOf(request)) >= 0.5).to(at::kFloat);
   const int64_t stride = int64_t{1} << latent_level_;
   source.mask =
       mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
-  if (only_inpaints_) source.masked = Encode(request, image * (1 - mask));
+  if (only_inpaints_) source.masked = Encode(image * (1 - mask), tile_values);
   return source;
 }
 
-at::Tensor ImageInputs::HintOf(const Request& request, const ControlUse& control) const {
-  return hint_embedders_.at(control.name)
-      .Forward(Upload(request, control.rgb).to(options_), request.encoder_tile_values);
+at::Tensor ImageInputs::HintOf(const v1::Control& control, Extent size, int64_t tile_values) const {
+  return hint_embedders_.at(control.name())
+      .Forward(Upload(control.image(), size).to(options_), tile_values);
 }
 
 }  // namespace tessera::tasks

@@ -15,16 +15,17 @@ class ImageInputs {
  public:
   ImageInputs(const models::DiffusionModel& model, const at::TensorOptions& options);
 
-  DiffusionJob::Source SourceOf(const Request& request) const;
+  // Uploads are pixels, as in a JobSpec. See PlanTiles for `tile_values`.
+  DiffusionJob::Source SourceOf(const v1::GenerateRequest& request, int64_t tile_values) const;
   // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
-  at::Tensor HintOf(const Request& request, const ControlUse& control) const;
+  at::Tensor HintOf(const v1::Control& control, Extent size, int64_t tile_values) const;
 
   int64_t weight_bytes() const { return weight_bytes_; }
 
  private:
   // [1, height, width, channels], fp32, from 0 to 1.
-  at::Tensor Upload(const Request& request, const std::string& bytes) const;
-  DiffusionJob::Encoded Encode(const Request& request, const at::Tensor& image) const;
+  at::Tensor Upload(const std::string& bytes, Extent size) const;
+  DiffusionJob::Encoded Encode(const at::Tensor& image, int64_t tile_values) const;
 
   at::TensorOptions options_;
   at::ScalarType encoder_dtype_;

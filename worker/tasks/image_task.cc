@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "worker/tasks/deep_cache.h"
 
 namespace tessera::tasks {
 namespace {
@@ -21,39 +22,47 @@ double AsTyped(float value) {
 
 }  // namespace
 
-ModelDescription ImageTask::Describe(const models::DiffusionModel& model) {
+v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
   const SamplerRegistry samplers(model.scheduler);
-  ModelDescription description =
+  v1::ModelInfo info =
       DescribeDiffusion(model, std::min<int64_t>(kMaxSteps, samplers.training_steps()));
-  description.schedulers = samplers.names();
-  description.defaults.scheduler = samplers.default_name();
-  description.needs_mask = model.only_inpaints();
-  if (model.denoiser.deepest_level() > 0) description.max_cache_interval = kMaxCacheInterval;
-  description.band_multiple =
-      1 << (model.autoencoder.latent().level + model.denoiser.deepest_level());
-  for (const auto& [name, control] : model.controlnets) description.controlnets.push_back(name);
+  for (const std::string& name : samplers.names()) info.add_schedulers(name);
+  info.mutable_defaults()->set_scheduler(samplers.default_name());
+  info.set_needs_mask(model.only_inpaints());
+  if (model.denoiser.deepest_level() > 0)
+    info.mutable_limits()->set_max_cache_interval(kMaxCacheInterval);
+  info.set_band_multiple(1 << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
+  for (const auto& [name, control] : model.controlnets) info.add_controlnets(name);
   if (model.autoencoder.encoder) {
     if (!model.only_inpaints())
-      description.default_strength = static_cast<float>(model.defaults.strength);
-    description.default_inpaint_strength = static_cast<float>(model.defaults.inpaint_strength);
+      info.set_default_strength(static_cast<float>(model.defaults.strength));
+    info.set_default_inpaint_strength(static_cast<float>(model.defaults.inpaint_strength));
   }
-  return description;
+  return info;
 }
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                      bool starts)
-    : DiffusionTask(model, options, starts), samplers_(model.scheduler) {
+    : DiffusionTask(model, options, starts),
+      samplers_(model.scheduler),
+      deep_segments_(model.denoiser.DeepSegments()) {
   if (starts) inputs_.emplace(model, options);
 }
 
-absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const Request& request) const {
-  const ImageSettings& settings = request.settings;
-  auto sampler = samplers_.Make(settings.scheduler, settings.steps, AsTyped(settings.strength));
+absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) const {
+  const v1::GenerateRequest& request = start.spec.generate();
+  auto sampler = samplers_.Make(request.scheduler(), request.steps(), AsTyped(StrengthOf(request)));
   if (!sampler.ok()) return sampler.status();
-  auto job = std::make_unique<DiffusionJob>(request, IsGuided(request), LatentShape(settings),
-                                            *std::move(sampler), options());
-  if (inputs_) job->Begin(inputs_->SourceOf(request));
+  auto job = std::make_unique<DiffusionJob>(start, guidance(),
+                                            OnePhase(request, *std::move(sampler)), options());
+  if (inputs_) job->Begin(inputs_->SourceOf(request, start.encoder_tile_values));
   return job;
+}
+
+std::unique_ptr<nn::StepCache> ImageTask::NewStepCache(const JobSpec& spec,
+                                                       const Job::Phase& /*phase*/) const {
+  const int interval = spec.generate().cache_interval();
+  return interval > 1 ? std::make_unique<DeepCache>(deep_segments_, interval) : nullptr;
 }
 
 }  // namespace tessera::tasks

@@ -13,20 +13,24 @@ namespace tessera::tasks {
 class ImageTask final : public DiffusionTask {
  public:
   // Also checks the model's scheduler configuration. Throws ModelError.
-  static ModelDescription Describe(const models::DiffusionModel& model);
+  static v1::ModelInfo Describe(const models::DiffusionModel& model);
 
   ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
 
-  absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;
+  absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
+  std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,
+                                              const Job::Phase& phase) const override;
   int64_t weight_bytes() const override {
     return DiffusionTask::weight_bytes() + (inputs_ ? inputs_->weight_bytes() : 0);
   }
-  at::Tensor HintOf(const Request& request, const ControlUse& control) const override {
-    return inputs_.value().HintOf(request, control);
+  at::Tensor HintOf(const JobStart& start, const v1::Control& control) const override {
+    return inputs_.value().HintOf(control, SizeOf(start.spec.generate()),
+                                  start.encoder_tile_values);
   }
 
  private:
   SamplerRegistry samplers_;
+  SegmentRange deep_segments_;
   std::optional<ImageInputs> inputs_;
 };
 

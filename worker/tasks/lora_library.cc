@@ -145,15 +145,16 @@ void LoraLibrary::Keep(const LoraStack& stack) {
   if (stacks_.size() > kRecentStacks) stacks_.pop_back();
 }
 
-absl::StatusOr<LoraStack> LoraLibrary::Stack(const std::vector<LoraUse>& uses,
-                                             const LoraHold& hold) {
+absl::StatusOr<LoraStack> LoraLibrary::Stack(
+    const google::protobuf::RepeatedPtrField<v1::Lora>& uses, const LoraHold& hold) {
   const auto held = holds_.find(hold.request);
   const std::vector<LoraVersion>& wanted =
       hold.versions.empty() && held != holds_.end() ? held->second : hold.versions;
   LoraStack stack;
   std::vector<uint64_t> contents;
-  for (size_t i = 0; i < uses.size(); ++i) {
-    const auto& [name, scale] = uses[i];
+  for (int i = 0; i < uses.size(); ++i) {
+    const std::string& name = uses[i].name();
+    const float scale = uses[i].scale();
     const absl::StatusOr<const weights::Lora*> lora =
         wanted.empty() ? Latest(name) : Exactly(wanted.at(i));
     if (!lora.ok()) return lora.status();

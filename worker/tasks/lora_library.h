@@ -12,7 +12,6 @@
 
 #include "worker/models/diffusion_model.h"
 #include "worker/tasks/lora_hold.h"
-#include "worker/tasks/request.h"
 
 namespace tessera::tasks {
 
@@ -34,7 +33,8 @@ class LoraLibrary {
   // A kept stack with the same digest, or else a new one. It has the versions that `hold` names, or
   // else those held for its request, or else those in the folder now. An error is fit for a client,
   // since it shows no path: ABORTED if a new request may fare better, or else INVALID_ARGUMENT.
-  absl::StatusOr<LoraStack> Stack(const std::vector<LoraUse>& uses, const LoraHold& hold = {});
+  absl::StatusOr<LoraStack> Stack(const google::protobuf::RepeatedPtrField<v1::Lora>& uses,
+                                  const LoraHold& hold = {});
   // Keeps these versions in memory for the request, reading those that it lacks and still can. One
   // without versions lets them go.
   void Hold(const LoraHold& hold);

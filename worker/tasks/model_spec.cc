@@ -11,7 +11,7 @@ namespace {
 
 template <typename Kind, typename Model>
 ModelSpec WithTask(ModelSpec spec, Model model) {
-  spec.description = Kind::Describe(model);
+  spec.info = Kind::Describe(model);
   spec.load_task = [model = std::move(model)](const at::TensorOptions& options, bool starts) {
     return std::make_unique<Kind>(model, options, starts);
   };
@@ -19,8 +19,9 @@ ModelSpec WithTask(ModelSpec spec, Model model) {
 }
 
 ModelSpec SpecOf(const models::TextModel& model) {
-  return WithTask<TextTask>({.parts = {{"model", {model.weights, model.shapes}}},
-                             .backbone = {model.network, model.weights},
+  return WithTask<TextTask>({.parts = {{TextTask::kBackbone, {model.weights, model.shapes}}},
+                             .backbones = {{TextTask::kBackbone, {model.network, model.weights}}},
+                             .main_backbone = TextTask::kBackbone,
                              .typical_extent = {1, 1}},
                             model);
 }
@@ -28,7 +29,9 @@ ModelSpec SpecOf(const models::TextModel& model) {
 ModelSpec SpecOf(const models::DiffusionModel& model) {
   const models::Autoencoder& autoencoder = model.autoencoder;
   ModelSpec spec = {.parts = model.parts,
-                    .backbone = {model.denoiser, model.WeightsOf(model.denoiser_component)},
+                    .backbones = {{model.denoiser_component,
+                                   {model.denoiser, model.WeightsOf(model.denoiser_component)}}},
+                    .main_backbone = model.denoiser_component,
                     .decoder = ModelSpec::Shared{autoencoder.decoder, model.WeightsOf("vae")},
                     .decoder_overflows_fp16 = autoencoder.overflows_fp16,
                     .lora_targets = model.lora_targets,
@@ -39,9 +42,9 @@ ModelSpec SpecOf(const models::DiffusionModel& model) {
   }
   if (autoencoder.encoder) spec.encoder = static_cast<const NetworkShape&>(*autoencoder.encoder);
   spec = model.makes_videos() ? WithTask<VideoTask>(spec, model) : WithTask<ImageTask>(spec, model);
-  const ImageSettings& defaults = spec.description.defaults;
-  spec.typical_extent =
-      DenoiserExtent({defaults.height, defaults.width}, defaults.frames, autoencoder.latent());
+  const v1::Settings& defaults = spec.info.defaults();
+  spec.typical_extent = DenoiserExtent({defaults.height(), defaults.width()}, defaults.frames(),
+                                       autoencoder.latent());
   return spec;
 }
 

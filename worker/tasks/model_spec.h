@@ -18,10 +18,13 @@ struct ModelSpec {
     models::CheckpointPtr weights;
   };
 
-  ModelDescription description;
+  v1::ModelInfo info;
   std::map<std::string, models::DiffusionModel::Part> parts;  // By component, for reports.
-  Shared backbone;                                            // What runs in every step...
-  Extent typical_extent;                                      // ...and its input's by default.
+  // What runs in every step, by component. Each of a job's phases names one, and takes the LoRAs'
+  // layers of that component.
+  std::map<std::string, Shared> backbones;
+  std::string main_backbone;  // That of each job's first phase, which controls steer...
+  Extent typical_extent;      // ...and its input's by default.
   std::map<std::string, Shared> controls;
   std::optional<Shared> decoder;
   bool decoder_overflows_fp16 = false;
@@ -31,6 +34,8 @@ struct ModelSpec {
   weights::LoraTargets lora_targets;
   std::string prediction;  // See DiffusionModel. Empty for a text model.
   std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
+
+  const Shared& backbone() const { return backbones.at(main_backbone); }
 };
 
 // Takes no device memory. Throws ModelError.

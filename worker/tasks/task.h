@@ -10,14 +10,34 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/job/job_spec.h"
 #include "worker/models/diffusion_model.h"
-#include "worker/tasks/request.h"
+#include "worker/nn/step_cache.h"
 
 namespace tessera::tasks {
 
-// One image, video or text under way. In each step the network runs once for each branch.
+using worker::v1::Piece;
+
+// What a job starts from.
+struct JobStart {
+  const JobSpec& spec;
+  uint64_t seed = 0;
+  // What the client has had before a text's replay. These are taken again, whatever is drawn.
+  std::vector<int64_t> given_tokens;
+  int64_t encoder_tile_values = kUntiled;  // From the engine's plan of memory.
+};
+
+// One image, video or text under way: a list of phases, through all of which its steps are counted.
+// In each step the phase's network runs once for each of the spec's branches.
 class Job {
  public:
+  // Steps of one network at one size. The job gets new rows, and so new conditioning, for each.
+  struct Phase {
+    std::string backbone;  // See ModelSpec::backbones.
+    Extent size;           // In pixels. Nothing for a text.
+    int steps = 0;
+  };
+
   // Of latents, which are [frames, height, width, channels] and fp32.
   struct Shape {
     Extent extent;
@@ -27,10 +47,23 @@ class Job {
 
   virtual ~Job() = default;
 
-  virtual int branches() const { return 1; }
-  // A job that ends sooner says so in a Piece. Only a rank that starts can know of that, so all go
-  // on with it until a plan removes it.
-  virtual int total_steps() const = 0;
+  // None is without steps. A job that ends sooner says so in a Piece. Only a rank that starts can
+  // know of that, so all go on with it until a plan removes it.
+  virtual const std::vector<Phase>& phases() const = 0;
+
+  int total_steps() const {
+    int steps = 0;
+    for (const Phase& phase : phases()) steps += phase.steps;
+    return steps;
+  }
+
+  // The index of a step's phase, and the step's number within that.
+  std::pair<size_t, int> Locate(int step) const {
+    size_t phase = 0;
+    while (step >= phases().at(phase).steps) step -= phases()[phase++].steps;
+    return {phase, step};
+  }
+
   // Of the network's input.
   virtual Extent ExtentAt(int step) const = 0;
   // [1], if the network reads one.
@@ -53,20 +86,40 @@ class Task {
  public:
   virtual ~Task() = default;
 
-  // Every rank refuses the same requests.
-  virtual absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const = 0;
+  // Every rank refuses the same jobs.
+  virtual absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const = 0;
+
+  // Of what Condition returns. Branch 0 follows the prompt, and branch 1 the negative prompt.
+  virtual ConditioningShapes ShapesOf(const JobSpec& /*spec*/, const Job::Phase& /*phase*/,
+                                      int /*branch*/) const {
+    return {};
+  }
+
+  // For one row in that phase. Null if it is to run every segment in every step.
+  virtual std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& /*spec*/,
+                                                      const Job::Phase& /*phase*/) const {
+    return nullptr;
+  }
+
   // The decoder's input, given a job's latents.
   virtual at::Tensor DecoderInput(const at::Tensor& latents) const { return latents; }
+
   virtual int64_t weight_bytes() const = 0;
 
   // The rest is for a rank that starts.
 
-  virtual nn::Conditioning Condition(const Request& request, int branch,
-                                     const models::Adapters& adapters) const = 0;
-  virtual at::Tensor HintOf(const Request& /*request*/, const ControlUse& /*control*/) const {
+  virtual nn::Conditioning Condition(const JobSpec& /*spec*/, const Job::Phase& /*phase*/,
+                                     int /*branch*/, const models::Adapters& /*adapters*/) const {
     return {};
   }
-  virtual std::vector<std::string> Warnings(const Request& request) const = 0;
+
+  // Controls steer a job's first phase.
+  virtual at::Tensor HintOf(const JobStart& /*start*/, const v1::Control& /*control*/) const {
+    return {};
+  }
+
+  virtual std::vector<std::string> Warnings(const JobSpec& spec) const = 0;
+
   // What the jobs of a batch need of the network's output, row for row.
   virtual at::Tensor Predict(const at::Tensor& output) const { return output; }
 };

@@ -13,18 +13,21 @@ namespace tessera::tasks {
 
 class TextTask::TextJob final : public Job {
  public:
-  TextJob(const TextTask& task, const Request& request, std::vector<int64_t> prompt)
+  TextJob(const TextTask& task, const JobStart& start, std::vector<int64_t> prompt)
       : task_(task),
-        settings_(request.text),
+        choice_({start.spec.complete().temperature(), start.spec.complete().top_k(),
+                 start.spec.complete().top_p()}),
+        given_tokens_(start.given_tokens),
         prompt_tokens_(std::ssize(prompt)),
         unread_(std::move(prompt)),
-        generator_(at::detail::createCPUGenerator(request.seed)),
-        stream_(request.text.stop) {}
-
-  int total_steps() const override {
-    return static_cast<int>(
-        std::min<int64_t>(settings_.max_tokens, task_.spec_.positions - prompt_tokens_));
+        generator_(at::detail::createCPUGenerator(start.seed)),
+        stream_({start.spec.complete().stop().begin(), start.spec.complete().stop().end()}) {
+    const int64_t steps = std::min<int64_t>(start.spec.complete().max_tokens(),
+                                            task.spec_.positions - prompt_tokens_);
+    phases_.push_back({.backbone = kBackbone, .steps = static_cast<int>(steps)});
   }
+
+  const std::vector<Phase>& phases() const override { return phases_; }
   Extent ExtentAt(int step) const override { return {step == 0 ? prompt_tokens_ : 1, 1}; }
   // The last token is never read.
   std::optional<int64_t> sequence_length() const override {
@@ -39,31 +42,36 @@ class TextTask::TextJob final : public Job {
   std::optional<Piece> Advance(at::TensorList predictions, int step) override {
     unread_.resize(1);
     if (has_ended_) return std::nullopt;
-    Piece piece = {.number = step + 1, .prompt_tokens = prompt_tokens_};
-    const std::optional<int64_t> drawn = DrawToken(
-        predictions[0], {settings_.temperature, settings_.top_k, settings_.top_p}, generator_);
+    Piece piece;
+    piece.set_number(step + 1);
+    piece.set_prompt_tokens(static_cast<int32_t>(prompt_tokens_));
+    const std::optional<int64_t> drawn = DrawToken(predictions[0], choice_, generator_);
     if (!drawn) {
       has_ended_ = true;
-      piece.error = "the model's output is not finite: serve with --dtype bf16 or fp32";
+      piece.set_error("the model's output is not finite: serve with --dtype bf16 or fp32");
       return piece;
     }
     // In another batch a replay rounds differently, and might draw otherwise.
-    piece.token = unread_[0] =
-        step < std::ssize(settings_.given_tokens) ? settings_.given_tokens[step] : *drawn;
-    if (piece.number == total_steps()) piece.ending = Ending::kLength;
-    if (piece.token == task_.tokenizer_->end_token()) piece.ending = Ending::kEndToken;
-    piece.text =
-        stream_.Add(piece.ending == Ending::kEndToken ? "" : task_.tokenizer_->BytesOf(piece.token),
-                    /*is_last=*/piece.ending != Ending::kNotYet);
-    if (stream_.is_stopped()) piece.ending = Ending::kStopString;
-    piece.flops = task_.spec_.Flops(prompt_tokens_ + step, piece.number);
-    has_ended_ = piece.ending != Ending::kNotYet;
+    const int64_t token = unread_[0] =
+        step < std::ssize(given_tokens_) ? given_tokens_[step] : *drawn;
+    const bool is_end_token = token == task_.tokenizer_->end_token();
+    if (piece.number() == total_steps()) piece.set_ending(v1::ENDING_LENGTH);
+    if (is_end_token) piece.set_ending(v1::ENDING_END_TOKEN);
+    piece.mutable_piece()->set_token(static_cast<int32_t>(token));
+    piece.mutable_piece()->set_text(
+        stream_.Add(is_end_token ? "" : task_.tokenizer_->BytesOf(token),
+                    /*is_last=*/piece.ending() != v1::ENDING_UNSPECIFIED));
+    if (stream_.is_stopped()) piece.set_ending(v1::ENDING_STOP_STRING);
+    piece.set_flops(task_.spec_.Flops(prompt_tokens_ + step, piece.number()));
+    has_ended_ = piece.ending() != v1::ENDING_UNSPECIFIED;
     return piece;
   }
 
  private:
   const TextTask& task_;
-  TextSettings settings_;
+  TokenChoice choice_;
+  std::vector<int64_t> given_tokens_;
+  std::vector<Phase> phases_;
   int64_t prompt_tokens_;
   std::vector<int64_t> unread_;  // The next step's tokens.
   at::Generator generator_;
@@ -71,11 +79,16 @@ class TextTask::TextJob final : public Job {
   bool has_ended_ = false;
 };
 
-ModelDescription TextTask::Describe(const models::TextModel& model) {
-  return {.product = Product::kText,
-          .pipeline = "GPT2LMHeadModel",
-          .denoiser_parameters = model.network.parameters(),
-          .context_tokens = static_cast<int32_t>(model.spec.positions)};
+v1::ModelInfo TextTask::Describe(const models::TextModel& model) {
+  v1::ModelInfo info;
+  info.set_task(v1::TASK_TEXT);
+  info.set_pipeline("GPT2LMHeadModel");
+  info.set_denoiser_parameters(model.network.parameters());
+  info.set_reads_text(true);
+  info.mutable_defaults();
+  info.mutable_limits()->set_context_tokens(static_cast<int32_t>(model.spec.positions));
+  info.mutable_limits()->set_max_cache_interval(1);
+  return info;
 }
 
 TextTask::TextTask(const models::TextModel& model, const at::TensorOptions& options, bool starts)
@@ -85,33 +98,28 @@ TextTask::TextTask(const models::TextModel& model, const at::TensorOptions& opti
                      .Get(models::kGpt2Embedding, {spec_.vocabulary, spec_.channels});
 }
 
-std::vector<int64_t> TextTask::PromptOf(const Request& request) const {
-  std::vector<int64_t> ids = tokenizer_->Encode(request.prompt);
+std::vector<int64_t> TextTask::PromptOf(const v1::CompleteRequest& request) const {
+  std::vector<int64_t> ids = tokenizer_->Encode(request.prompt());
   // In training, each text follows the end of another.
   if (ids.empty()) ids.push_back(tokenizer_->end_token());
   return ids;
 }
 
-absl::StatusOr<std::unique_ptr<Job>> TextTask::NewJob(const Request& request) const {
-  std::vector<int64_t> prompt = PromptOf(request);
+absl::StatusOr<std::unique_ptr<Job>> TextTask::NewJob(const JobStart& start) const {
+  std::vector<int64_t> prompt = PromptOf(start.spec.complete());
   if (std::ssize(prompt) < spec_.positions)
-    return std::make_unique<TextJob>(*this, request, std::move(prompt));
+    return std::make_unique<TextJob>(*this, start, std::move(prompt));
   return absl::InvalidArgumentError(
       absl::StrCat("prompt of ", prompt.size(), " tokens: must be at most ", spec_.positions - 1,
                    ", to leave room in the model's context of ", spec_.positions));
 }
 
-nn::Conditioning TextTask::Condition(const Request& /*request*/, int /*branch*/,
-                                     const models::Adapters& /*adapters*/) const {
-  return {embedding_.new_empty({1, 0, 0}), embedding_.new_empty({1, 0}, at::kFloat)};
-}
-
-std::vector<std::string> TextTask::Warnings(const Request& request) const {
+std::vector<std::string> TextTask::Warnings(const JobSpec& spec) const {
+  const v1::CompleteRequest& request = spec.complete();
   const int64_t room = spec_.positions - std::ssize(PromptOf(request));
-  if (request.text.max_tokens <= room) return {};
-  return {absl::StrCat("the prompt leaves room for only ", room, " of the ",
-                       request.text.max_tokens, " tokens in the model's context of ",
-                       spec_.positions)};
+  if (request.max_tokens() <= room) return {};
+  return {absl::StrCat("the prompt leaves room for only ", room, " of the ", request.max_tokens(),
+                       " tokens in the model's context of ", spec_.positions)};
 }
 
 at::Tensor TextTask::Predict(const at::Tensor& output) const {

@@ -14,24 +14,24 @@ namespace tessera::tasks {
 // pipeline.
 class TextTask final : public Task {
  public:
-  static ModelDescription Describe(const models::TextModel& model);
+  static constexpr char kBackbone[] = "model";
+
+  static v1::ModelInfo Describe(const models::TextModel& model);
 
   TextTask(const models::TextModel& model, const at::TensorOptions& options, bool starts);
 
-  absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;
+  absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
   int64_t weight_bytes() const override {
     return embedding_.defined() ? static_cast<int64_t>(embedding_.nbytes()) : 0;
   }
-  nn::Conditioning Condition(const Request& request, int branch,
-                             const models::Adapters& adapters) const override;
-  std::vector<std::string> Warnings(const Request& request) const override;
+  std::vector<std::string> Warnings(const JobSpec& spec) const override;
   // The logits of each row's next token: [rows, vocabulary], fp32, on the CPU.
   at::Tensor Predict(const at::Tensor& output) const override;
 
  private:
   class TextJob;
 
-  std::vector<int64_t> PromptOf(const Request& request) const;
+  std::vector<int64_t> PromptOf(const v1::CompleteRequest& request) const;
 
   models::Gpt2Spec spec_;
   std::shared_ptr<const models::Gpt2Tokenizer> tokenizer_;

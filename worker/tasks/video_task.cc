@@ -11,32 +11,34 @@ class VideoJob final : public DiffusionJob {
   using DiffusionJob::DiffusionJob;
 
   // See DenoiserExtent.
-  Extent ExtentAt(int /*step*/) const override {
-    return {latent().frames * latent().extent.pixels(), 1};
+  Extent ExtentAt(int step) const override {
+    return {LatentAt(step).frames * LatentAt(step).extent.pixels(), 1};
   }
 
  private:
   // One frame is cheap enough, and these latents do not survive averaging.
-  Extent PreviewExtent() const override { return latent().extent; }
+  Extent PreviewExtent(int step) const override { return LatentAt(step).extent; }
 };
 
 }  // namespace
 
-ModelDescription VideoTask::Describe(const models::DiffusionModel& model) {
+v1::ModelInfo VideoTask::Describe(const models::DiffusionModel& model) {
   const FlowSchedule checked(model.scheduler);
-  ModelDescription description = DescribeDiffusion(model, kMaxSteps);
-  description.product = Product::kVideo;
-  description.schedulers = {FlowSchedule::kName};
-  description.defaults.scheduler = FlowSchedule::kName;
-  description.frame_multiple = 1 << model.autoencoder.latent().time_level;
-  return description;
+  v1::ModelInfo info = DescribeDiffusion(model, kMaxSteps);
+  info.set_task(v1::TASK_VIDEO);
+  info.add_schedulers(FlowSchedule::kName);
+  info.mutable_defaults()->set_scheduler(FlowSchedule::kName);
+  info.mutable_limits()->set_frame_multiple(1 << model.autoencoder.latent().time_level);
+  return info;
 }
 
-absl::StatusOr<std::unique_ptr<Job>> VideoTask::NewJob(const Request& request) const {
-  const Job::Shape latent = LatentShape(request.settings);
+absl::StatusOr<std::unique_ptr<Job>> VideoTask::NewJob(const JobStart& start) const {
+  const v1::GenerateRequest& request = start.spec.generate();
+  const Job::Shape latent = LatentShape(request);
   auto job = std::make_unique<VideoJob>(
-      request, IsGuided(request), latent,
-      schedule_.Make(request.settings.steps, latent.frames * latent.extent.pixels()), options());
+      start, guidance(),
+      OnePhase(request, schedule_.Make(request.steps(), latent.frames * latent.extent.pixels())),
+      options());
   if (starts()) job->Begin({});
   return job;
 }

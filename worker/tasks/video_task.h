@@ -11,12 +11,12 @@ namespace tessera::tasks {
 class VideoTask final : public DiffusionTask {
  public:
   // Also checks the model's scheduler configuration. Throws ModelError.
-  static ModelDescription Describe(const models::DiffusionModel& model);
+  static v1::ModelInfo Describe(const models::DiffusionModel& model);
 
   VideoTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts)
       : DiffusionTask(model, options, starts), schedule_(model.scheduler) {}
 
-  absl::StatusOr<std::unique_ptr<Job>> NewJob(const Request& request) const override;
+  absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
 
  private:
   FlowSchedule schedule_;

@@ -31,6 +31,12 @@ class Checkpoint {
   // Finds each parameter among the tensors of `files` by `naming`, and ignores the other tensors.
   static std::shared_ptr<const Checkpoint> Of(WeightFiles files, Naming naming = DiffusersNaming);
 
+  // One component of a file that has several, each under a prefix.
+  static std::shared_ptr<const Checkpoint> Under(const WeightFiles& files,
+                                                 const std::string& prefix, Naming naming) {
+    return Of(files.Under(prefix), Prefixed(prefix, std::move(naming)));
+  }
+
   // Has every parameter, drawn from its name, so that all ranks get the same model. The values
   // keep activations finite, as timings on a GPU require.
   static std::shared_ptr<const Checkpoint> Random();

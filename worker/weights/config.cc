@@ -132,6 +132,14 @@ std::vector<Config> Config::Children(const std::string& key) const {
   return children;
 }
 
+std::vector<std::pair<std::string, double>> Config::ScoredWords(const std::string& key) const {
+  try {
+    return At(key).get<std::vector<std::pair<std::string, double>>>();
+  } catch (const nlohmann::json::exception&) {
+    Refuse(key, "must list pairs of a text and a number");
+  }
+}
+
 std::vector<std::vector<std::string>> Config::WordLists(const std::string& key) const {
   using Words = std::vector<std::string>;
   if (!At(key).is_array()) Refuse(key, "must be a list");

@@ -36,6 +36,9 @@ class Config {
   // The list at `key`, whose items are lists of texts, or texts that are split at their spaces.
   std::vector<std::vector<std::string>> WordLists(const std::string& key) const;
 
+  // The list at `key`, whose items are a text and a number.
+  std::vector<std::pair<std::string, double>> ScoredWords(const std::string& key) const;
+
   // T is bool, int64_t, double, std::string, or a vector of any but the first.
   template <typename T>
   T Get(const std::string& key) const;

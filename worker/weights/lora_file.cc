@@ -29,7 +29,8 @@ std::string FlatName(absl::string_view component, absl::string_view layer) {
 }
 
 // Which part of which layer a key is. Nothing if it is no LoRA's.
-std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(absl::string_view key) {
+std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(
+    absl::string_view key, const std::string& backbone) {
   at::Tensor LoraParts::*part = nullptr;
   for (const auto& [suffix, its_part] : {std::pair(".alpha", &LoraParts::alpha),
                                          {".lora_A.weight", &LoraParts::down},
@@ -47,17 +48,19 @@ std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(absl
     if (part == nullptr && absl::ConsumeSuffix(&key, suffix)) part = its_part;
   }
   if (part == nullptr) return std::nullopt;
-  for (const auto& [prefix, component] : {std::pair("lora_unet_", "unet"),
-                                          {"unet.", "unet"},
-                                          {"base_model.model.", "unet"},
-                                          {"lora_te_", "text_encoder"},
-                                          {"lora_te1_", "text_encoder"},
-                                          {"text_encoder.", "text_encoder"},
-                                          {"lora_te2_", "text_encoder_2"},
-                                          {"text_encoder_2.", "text_encoder_2"}}) {
+  // kohya calls a transformer a UNet too.
+  for (const auto& [prefix, component] : std::initializer_list<std::pair<std::string, std::string>>{
+           {"lora_unet_", backbone},
+           {backbone + ".", backbone},
+           {"base_model.model.", backbone},
+           {"lora_te_", "text_encoder"},
+           {"lora_te1_", "text_encoder"},
+           {"text_encoder.", "text_encoder"},
+           {"lora_te2_", "text_encoder_2"},
+           {"text_encoder_2.", "text_encoder_2"}}) {
     if (absl::ConsumePrefix(&key, prefix)) return std::pair(part, FlatName(component, key));
   }
-  return std::pair(part, FlatName("unet", key));
+  return std::pair(part, FlatName(backbone, key));
 }
 
 // PEFT's configuration, which has the alphas that its files lack. It is beside the file, or in its
@@ -114,7 +117,7 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
       throw ModelError(file, absl::StrCat("is PEFT's, and lacks its alpha: keep it as NAME/",
                                           kPeftFile, ", beside its adapter_config.json"));
     }
-    const auto parsed = ParseLoraKey(key);
+    const auto parsed = ParseLoraKey(key, backbone_);
     if (!parsed)
       throw ModelError(file, key +
                                  " is no part of a plain LoRA; DoRA, LoHa, LoKr and bundled "

@@ -22,13 +22,17 @@ using LoraLayers =
     std::map<std::string, LoraFactors>;  // By layer, as in "mid_block.resnets.0.conv1".
 
 struct Lora {
-  std::map<std::string, LoraLayers> components;  // By "unet", "text_encoder" or "text_encoder_2".
+  std::map<std::string, LoraLayers> components;  // By name, such as "unet".
   uint64_t digest = 0;                           // Of the file, and PEFT's configuration.
 };
 
 // The layers of a model that a LoRA may adapt, by every name that trainers give them.
 class LoraTargets {
  public:
+  LoraTargets() = default;
+  // `backbone` is the component that a key is for if it names none, such as "unet".
+  explicit LoraTargets(std::string backbone) : backbone_(std::move(backbone)) {}
+
   // `shape` is the weight's; `original` is the layer's name in a single-file checkpoint, if any.
   void Add(const std::string& component, const std::string& layer,
            const std::vector<int64_t>& shape, const std::string& original = "");
@@ -44,6 +48,7 @@ class LoraTargets {
     std::vector<int64_t> shape;
   };
 
+  std::string backbone_;
   std::map<std::string, Target> by_flat_name_;
 };
 

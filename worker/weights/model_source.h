@@ -17,7 +17,7 @@ class ModelSource {
  public:
   // Wherever a folder will do, so will ORG/NAME in the Hugging Face cache.
   struct Options {
-    // A diffusers folder, or a single file of Stable Diffusion 1.x, 2.x or XL.
+    // A diffusers folder, or a single file.
     std::string model;
     // Replaces the model's VAE: a VAE's or a pipeline's folder, or a single file.
     std::string vae;
@@ -27,8 +27,6 @@ class ModelSource {
     bool random_weights = false;
     bool prefer_fp16 = false;
   };
-
-  static std::unique_ptr<const ModelSource> Open(const Options& options);
 
   virtual ~ModelSource() = default;
 
@@ -48,6 +46,12 @@ struct Component {
   Config config;
   std::shared_ptr<const Checkpoint> weights;
 };
+
+// What the names of a component's weight files start with.
+inline constexpr char kComponentStem[] = "diffusion_pytorch_model";
+
+Component OpenComponentFolder(const std::filesystem::path& folder, bool random_weights,
+                              bool prefer_fp16);
 
 // A lone diffusers component, such as a ControlNet: a folder, or ORG/NAME, with config.json and its
 // weights.

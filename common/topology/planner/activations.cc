@@ -18,18 +18,19 @@ int64_t CountOf(const SegmentShape& segment, LayerKind kind) {
 int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
   const SegmentShape& segment = network.segments[index];
   const Backend& backend = pass.backend;
-  const ValueShape& input = network.value(index);
-  const int64_t width = segment.output.channels;
+  const ValueShape& input = network.input_of(index);
+  const ValueShape& output = network.output_of(index);
+  const int64_t width = output.channels;
   const bool has_norm = CountOf(segment, LayerKind::kGroupNorm) > 0;
   const bool has_timestep = std::ranges::count(segment.layers, false, &LayerShape::per_pixel) > 0;
-  const bool upsamples = input.level > segment.output.level;
+  const bool upsamples = input.level > output.level;
   const bool is_narrow = backend.value_bytes < 4;
-  const int64_t joined = has_norm && segment.skip != kNoValue
-                             ? input.channels + network.value(segment.skip).channels
+  const int64_t joined = has_norm && segment.inputs.size() > 1
+                             ? input.channels + network.value(segment.inputs[1]).channels
                              : 0;
   const int64_t shortcut = std::max(joined, input.channels) == width ? 0 : width;
 
-  int64_t most = pass.BytesOf(segment.output);
+  int64_t most = pass.BytesOf(output);
   for (const LayerShape& whole : segment.layers) {
     if (!whole.per_pixel) continue;
     const bool stays_whole = whole.in_attention && pass.tensor_scope == TensorScope::kFeedForward;
@@ -65,23 +66,18 @@ int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
     } else if (layer.kind == LayerKind::kRmsNorm && (!backend.is_fused || ranks > 1)) {
       channels = width + 3 * layer.in + layer.out * (is_narrow ? 7 : 3);
     }
-    most = std::max(most, pass.BytesOf({joined + channels, segment.output.level}) + beside);
+    most = std::max(most, pass.BytesOf({joined + channels, output.level}) + beside);
   }
   // Rotary embeddings, which are complex numbers of fp32.
   if (CountOf(segment, LayerKind::kRmsNorm) > 0)
-    most += pass.BytesOf(segment.output) / backend.value_bytes * 4;
+    most += pass.BytesOf(output) / backend.value_bytes * 4;
   return most;
 }
 
 }  // namespace
 
 int64_t StageBytes(const NetworkShape& network, SegmentRange range, const Pass& pass) {
-  std::vector<int> last_reader(range.end + 1, -1);
-  for (int i = range.begin; i < range.end; ++i) {
-    last_reader[i] = i;
-    if (const ValueId skip = network.segments[i].skip; skip != kNoValue) last_reader[skip] = i;
-  }
-  for (const ValueId id : network.OutputsOf(range)) last_reader[id] = range.end;
+  std::vector<int> last_reader = network.LastReaders();
   int64_t held = 0;
   for (const ValueId id : network.InputsOf(range)) {
     held += pass.BytesOf(network.value(id));
@@ -89,10 +85,11 @@ int64_t StageBytes(const NetworkShape& network, SegmentRange range, const Pass& 
   }
   int64_t most = 0;
   for (int i = range.begin; i < range.end; ++i) {
+    const SegmentShape& segment = network.segments[i];
     most = std::max(most, held + SegmentBytes(network, i, pass));
-    held += pass.BytesOf(network.segments[i].output);
-    for (const ValueId read : {i, network.segments[i].skip}) {
-      if (read == kNoValue || last_reader[read] != i) continue;
+    for (const ValueId id : segment.outputs) held += pass.BytesOf(network.value(id));
+    for (const ValueId read : segment.inputs) {
+      if (last_reader[read] != i) continue;
       held -= pass.BytesOf(network.value(read));
       last_reader[read] = -1;
     }
@@ -138,10 +135,10 @@ int64_t StreamedBytes(const NetworkShape& network, const Pass& pass, int64_t fra
   int64_t flushed = 0;
   int64_t most = 0;
   int64_t count = FramesAtLevel(frames, network.input.time_level);  // In a tile.
-  for (int i = 0; i < network.output_id(); ++i) {
+  for (int i = 0; i < network.size(); ++i) {
     const SegmentShape& segment = network.segments[i];
     const ValueShape& input = network.value(i);
-    const ValueShape& output = segment.output;
+    const ValueShape& output = network.output_of(i);
     // In channels of one frame of the input.
     int64_t held = count * input.channels;
     int64_t peak = 0;
@@ -166,7 +163,7 @@ int64_t StreamedBytes(const NetworkShape& network, const Pass& pass, int64_t fra
     const int64_t made = std::min(count << doublings, FramesAtLevel(frames, output.time_level));
     const int64_t frame_values = pass.whole.AtLevel(output.level).pixels() * output.channels;
     count = std::clamp<int64_t>(tile_values / frame_values, 1, made);
-    if (i + 1 == network.output_id()) {
+    if (i + 1 == network.size()) {
       most =
           std::max(most, upsampled + flushed + made * pass.BytesOf(output) + count * frame_bytes);
     }
@@ -181,7 +178,7 @@ int64_t StaleCacheBytes(const NetworkShape& network, SegmentRange range, const P
   constexpr int64_t kHalos = 4;  // To and from each neighbour.
   int64_t values = 0;
   for (int i = range.begin; i < range.end; ++i) {
-    const Extent whole = pass.whole.AtLevel(network.segments[i].output.level);
+    const Extent whole = pass.whole.AtLevel(network.output_of(i).level);
     for (const LayerShape& layer : network.segments[i].layers) {
       if (layer.kind == LayerKind::kSelfAttention) values += 2 * layer.out * whole.pixels();
       if (layer.kind == LayerKind::kConv) values += kHalos * layer.in * layer.stride * whole.width;

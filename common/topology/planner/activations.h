@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "common/base/choices.h"
 #include "common/topology/layout.h"
 #include "common/topology/model_shape.h"
 
@@ -26,10 +27,12 @@ struct Pass {
   int64_t rows = 1;
   int tensor_ranks = 1;
   TensorScope tensor_scope = TensorScope::kAll;
+  ConditioningShapes conditioning;
 
   // Of that part and all the rows.
   int64_t BytesOf(const ValueShape& value) const {
-    return rows * part.AtLevel(value.level).pixels() * value.channels * backend.value_bytes;
+    return rows * value.ExtentIn(part, conditioning).pixels() * value.channels *
+           backend.value_bytes;
   }
 };
 

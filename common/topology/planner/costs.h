@@ -1,5 +1,5 @@
-// What a layout costs, from shapes alone. Bytes sent and weight bytes are exact: tests hold them to
-// what the workers count. Times are projections, and memory.h has the other memory.
+// What a layout costs. Bytes sent and weight bytes are counted in a pass of the workers' own code.
+// Times are projections, and memory.h has the other memory.
 #pragma once
 
 #include <array>
@@ -24,13 +24,37 @@ struct Hardware {
   double seconds_per_layer = 9e-6;
 };
 
-// One micro-batch in one step.
+// The rows of one step.
 struct StepLoad {
   Extent latent;
   std::array<int64_t, 2> rows_by_branch = {1, 1};
-  int step = 0;
-  int64_t bytes_per_value = 2;
-  int64_t frames = 1;  // For a network whose values have time levels.
+  Precision precision;
+};
+
+// What one rank sends.
+struct Traffic {
+  int64_t waits = 0;
+  int64_t awaited_bytes = 0;     // Sent while the rank waits.
+  int64_t background_bytes = 0;  // Sent while it computes.
+
+  int64_t bytes() const { return awaited_bytes + background_bytes; }
+};
+
+struct RankCounts {
+  int64_t weight_bytes = 0;  // Of the denoiser.
+  Traffic first_step;
+  Traffic later_step;  // The first after any warm-up.
+};
+
+// Finds out what a rank of one model would hold and send.
+class Counter {
+ public:
+  virtual ~Counter() = default;
+
+  virtual RankCounts CountDenoiser(const Layout& layout, const Coordinates& place,
+                                   const StepLoad& load) = 0;
+  // For one of the `ranks` that decode together. `size` is in pixels.
+  virtual Traffic CountDecoder(int rank, int ranks, Extent size, int64_t frames, Dtype dtype) = 0;
 };
 
 struct StepCost {
@@ -38,15 +62,7 @@ struct StepCost {
   double seconds = 0;
 };
 
-StepCost CostOfStep(const NetworkShape& network, const Layout& layout,
-                    const std::vector<SegmentRange>& stages, const StepLoad& load,
-                    const Hardware& hardware);
-
-// The parameters of the denoiser that a rank holds.
-int64_t DenoiserParameters(const NetworkShape& denoiser, const Layout& layout,
-                           const std::vector<SegmentRange>& stages, const Coordinates& place);
-
-// One image or video, guided if the model reads text, and with no LoRA or ControlNet.
+// One image or video, guided if the model can be, and with no LoRA or ControlNet.
 struct Workload {
   Extent image;
   int steps = 1;
@@ -64,6 +80,7 @@ struct Forecast {
 };
 
 absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& layout,
-                                      const Workload& workload, const Hardware& hardware);
+                                      const Workload& workload, const Hardware& hardware,
+                                      Counter& counter);
 
 }  // namespace tessera::planner

@@ -19,13 +19,13 @@ class JobMemory {
         layout_(layout),
         job_(job),
         latent_(DenoiserExtent(job.size, job.frames, stage.decoder.input)),
-        rows_(job.is_guided && stage.denoiser.context_tokens > 0 && layout.mesh.cfg == 1 ? 2 : 1) {}
+        rows_(layout.mesh.cfg == 1 ? job.branches : 1) {}
 
   int64_t Admitting(int64_t tile_values) const {
     // The text encoders, and the rows' keys and values before they are packed.
     constexpr int64_t kTextTensors = 24;
     const NetworkShape& denoiser = stage_.denoiser;
-    int64_t most = kTextTensors * denoiser.context_tokens * denoiser.context_channels * kFloatBytes;
+    int64_t most = kTextTensors * denoiser.text_tokens() * denoiser.text_channels() * kFloatBytes;
     const int64_t image = job_.size.pixels() * kColours * kFloatBytes;
     const auto embed = [&](const NetworkShape& network, const Backend& backend, int64_t images) {
       if (!is_first() || network.segments.empty()) return;
@@ -47,32 +47,33 @@ class JobMemory {
     int64_t held = LatentBytes() + 2 * TextBytes() + HintBytes();
     int64_t stale = StaleCacheBytes(denoiser, stage_.range, pass);
     int64_t network = StageBytes(denoiser, stage_.range, pass);
-    if (job_.caches_steps) held += 2 * pass.BytesOf(denoiser.value(denoiser.DeepSegments().end));
+    if (job_.caches_steps) held += StepCacheBytes(pass);
 
     int64_t sent = 0;
     for (const ValueId id : denoiser.OutputsOf(stage_.range))
       sent += pass.BytesOf(denoiser.value(id));
     if (!job_.controls.empty()) {
-      int64_t taps = 0;
+      int64_t residuals = 0;
       int64_t largest = 0;
-      for (const Inlet inlet : denoiser.inlets) {
-        const int64_t bytes = pass.BytesOf(denoiser.value(denoiser.ValueAt(inlet)));
-        if (is_first() || stage_.range.Holds(inlet.segment)) taps += bytes;
-        if (is_first() && !stage_.range.Holds(inlet.segment)) sent += bytes;
+      for (const ResidualSite site : denoiser.residual_sites) {
+        const int64_t bytes = pass.BytesOf(denoiser.value(denoiser.ValueAt(site)));
+        if (is_first() || stage_.range.Holds(site.segment)) residuals += bytes;
+        if (is_first() && !stage_.range.Holds(site.segment)) sent += bytes;
         largest = std::max(largest, bytes);
       }
       int64_t steering = 0;
       for (const NetworkShape* control : Controls()) {
-        const SegmentRange all = {0, control->output_id()};
+        const SegmentRange all = control->all();
         const int64_t input = pass.rows * WholeBytes(control->input);
-        const int64_t sums = job_.controls.size() > 1 ? taps : 0;
-        steering = std::max(steering,
-                            2 * input + std::max(sums + StageBytes(*control, all, pass), 2 * taps));
+        const int64_t sums = job_.controls.size() > 1 ? residuals : 0;
+        steering = std::max(
+            steering, 2 * input + std::max(sums + StageBytes(*control, all, pass), 2 * residuals));
         stale += StaleCacheBytes(*control, all, pass);
       }
-      network += taps + largest;
+      network += residuals + largest;
       // Each network's graph keeps its outputs, and the next has a copy of its inputs.
-      network = stage_.backend.is_cpu ? std::max(network, steering) : network + steering + taps;
+      network =
+          stage_.backend.is_cpu ? std::max(network, steering) : network + steering + residuals;
     }
     // A send's tensors are let go some sends later.
     if (layout_.mesh.pipeline > 1) held += layout_.mesh.pipeline * sent;
@@ -138,8 +139,20 @@ class JobMemory {
       }
     };
     add(stage_.denoiser, stage_.range);
-    for (const NetworkShape* control : Controls()) add(*control, {0, control->output_id()});
-    return rows_ * stage_.denoiser.context_tokens * channels * stage_.backend.value_bytes;
+    for (const NetworkShape* control : Controls()) add(*control, control->all());
+    return rows_ * stage_.denoiser.text_tokens() * channels * stage_.backend.value_bytes;
+  }
+
+  // What is cached, and what passes between the ranges of segments: a graph has a copy of its
+  // inputs, and gives one of its outputs.
+  int64_t StepCacheBytes(const Pass& pass) const {
+    const NetworkShape& denoiser = stage_.denoiser;
+    int64_t bytes = 0;
+    for (const ValueId id : denoiser.OutputsOf(denoiser.DeepSegments()))
+      bytes += pass.BytesOf(denoiser.value(id));
+    for (const ValueId id : denoiser.InputsOf({denoiser.DeepSegments().end, denoiser.size()}))
+      bytes += (stage_.backend.is_cpu ? 1 : 3) * pass.BytesOf(denoiser.value(id));
+    return bytes;
   }
 
   // Of the running segment and the next.
@@ -164,7 +177,8 @@ class JobMemory {
             .in_bands = mesh.patch > 1 && layout_.patch_mode != PatchMode::kNaive,
             .rows = layout_.micro_batch_count() > 1 ? 1 : rows_,
             .tensor_ranks = mesh.tensor,
-            .tensor_scope = layout_.tensor_scope};
+            .tensor_scope = layout_.tensor_scope,
+            .conditioning = stage_.denoiser.conditioning};
   }
 
   // No less than tasks::DiffusionJob's.
@@ -178,7 +192,7 @@ class JobMemory {
   }
 
   int64_t Decoding(Extent size, int64_t frames, int64_t tile_values) const {
-    if (stage_.range.end < stage_.denoiser.output_id()) return 0;
+    if (stage_.range.end < stage_.denoiser.size()) return 0;
     const NetworkShape& decoder = stage_.decoder;
     const int ranks = layout_.mesh.group_size() / layout_.mesh.pipeline;
     const Pass pass = {stage_.vae_backend, size, Bands(size, decoder.input.level, ranks).Tallest(),

@@ -17,7 +17,7 @@ namespace tessera::planner {
 struct JobShape {
   Extent size;
   int64_t frames = 1;
-  bool is_guided = true;
+  int branches = 2;
   bool has_image = false;
   bool has_mask = false;
   bool has_previews = false;

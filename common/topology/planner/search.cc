@@ -31,7 +31,7 @@ bool Fits(const Forecast& forecast, const Hardware& hardware) {
 
 absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const Layout& base,
                                                   const Workload& workload,
-                                                  const Hardware& hardware) {
+                                                  const Hardware& hardware, Counter& counter) {
   std::vector<Forecast> forecasts;
   absl::Status refusal;
   for (const Mesh& mesh : MeshesOf(hardware.devices)) {
@@ -41,7 +41,8 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
       layout.mesh = mesh;
       layout.shard_weights = sharded;
       const absl::Status valid = layout.Validate();
-      const auto forecast = valid.ok() ? MakeForecast(model, layout, workload, hardware) : valid;
+      const auto forecast =
+          valid.ok() ? MakeForecast(model, layout, workload, hardware, counter) : valid;
       // That this mesh is invalid says less than why a valid one cannot be had.
       if (valid.ok() || refusal.ok()) refusal = forecast.status();
       if (forecast.ok()) forecasts.push_back(*forecast);

@@ -13,7 +13,7 @@ bool Fits(const Forecast& forecast, const Hardware& hardware);
 // quickest for one image, and then the others, smallest first.
 absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const Layout& base,
                                                   const Workload& workload,
-                                                  const Hardware& hardware);
+                                                  const Hardware& hardware, Counter& counter);
 
 // The flags that make a server take this layout.
 std::string FlagsOf(const Layout& layout);

@@ -4,6 +4,18 @@
 
 #include "common/base/child_process.h"
 
+template <typename T>
+struct nlohmann::adl_serializer<std::optional<T>> {
+  // NOLINTBEGIN(readability-identifier-naming): the library's names.
+  static void to_json(json& out, const std::optional<T>& value) {
+    out = value ? json(*value) : json();
+  }
+  static void from_json(const json& in, std::optional<T>& value) {
+    value = in.is_null() ? std::nullopt : std::optional(in.get<T>());
+  }
+  // NOLINTEND(readability-identifier-naming)
+};
+
 namespace tessera {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Role, {{Role::kPlain, "plain"},
@@ -23,15 +35,22 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LayerShape::Kind,
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerShape, kind, role, in, out, units, bias, per_pixel, kernel,
                                    stride, top_padding, in_attention)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, height, width)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, output, skip, layers)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorShape, sizes, is_fp32)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level, tokens_of)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, inputs, outputs, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentRange, begin, end)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Inlet, segment, is_skip)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, segments, context_tokens, context_channels,
-                                   vector_size, time_embedder_parameters, inlets, taps)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ResidualSite, segment, input)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, made, segments, conditioning,
+                                   embedder_parameters, residual_sites, residuals)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, dtype, quantize)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, tensor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, patch_mode, split_scheme, warmup_steps,
+                                   comm_checkpoint, partition, micro_batches, wire, shard_weights,
+                                   tensor_scope)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelShape, denoiser, decoder, text_parameters,
                                    control_parameters, encoder_parameters, size_multiple,
-                                   default_size, default_frames, default_steps, gpu_memory_bytes)
+                                   default_size, default_frames, default_steps, branches,
+                                   gpu_memory_bytes)
 
 namespace planner {
 
@@ -39,6 +58,20 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Backend, is_cpu, is_fused, unfolds, value_byt
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageShape, denoiser, range, decoder, encoder, controls,
                                    hint_embedders, backend, vae_backend, workspace_bytes,
                                    room_bytes)
+
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hardware, devices, memory_bytes, link_bytes_per_second,
+                                   link_latency_seconds, flops_per_second, seconds_per_layer)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, image, steps, precision, frames)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, bytes, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Forecast, layout, weight_bytes, peak_bytes, warmup_step, step,
+                                   seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, size, steps, frames, precision, hardware, gpus, layout,
+                                   search)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, workload, hardware, forecasts)
+
+Query QueryOf(const std::string& json) { return nlohmann::json::parse(json).get<Query>(); }
+
+std::string ToJson(const Answer& answer) { return nlohmann::json(answer).dump(); }
 
 std::string ToJson(const StageShape& stage) { return nlohmann::json(stage).dump(); }
 
@@ -48,13 +81,16 @@ StageShape StageShapeOf(const std::string& json) {
 
 std::string ToJson(const ModelShape& structure) { return nlohmann::json(structure).dump(1); }
 
-absl::StatusOr<ModelShape> DescribeModel(const std::filesystem::path& worker_program,
-                                         const ModelFiles& files) {
+absl::StatusOr<Answer> AskWorker(const std::filesystem::path& worker_program,
+                                 const ModelFiles& files, const Query& query) {
+  // --partition need not be UTF-8.
+  const std::string question =
+      nlohmann::json(query).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   std::vector<std::string> command = files.AsFlags();
-  command.insert(command.begin(), {worker_program, "--describe"});
+  command.insert(command.begin(), {worker_program, "--plan", question});
   const absl::StatusOr<std::string> json = OutputOf(command);
   if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
-  return nlohmann::json::parse(*json).get<ModelShape>();
+  return nlohmann::json::parse(*json).get<Answer>();
 }
 
 }  // namespace planner

@@ -7,6 +7,7 @@
 
 #include "common/model_files/model_files.h"
 #include "common/topology/planner/memory.h"
+#include "common/topology/planner/query.h"
 
 namespace tessera::planner {
 
@@ -15,8 +16,12 @@ std::string ToJson(const StageShape& stage);
 // Of what ToJson gave.
 StageShape StageShapeOf(const std::string& json);
 
-// Asks `tessera-worker --describe`, since only workers know models. Needs no weights.
-absl::StatusOr<ModelShape> DescribeModel(const std::filesystem::path& worker_program,
-                                         const ModelFiles& files);
+// Has `tessera-worker --plan` answer it. Needs no weights.
+absl::StatusOr<Answer> AskWorker(const std::filesystem::path& worker_program,
+                                 const ModelFiles& files, const Query& query);
+
+// The worker's end of that.
+Query QueryOf(const std::string& json);
+std::string ToJson(const Answer& answer);
 
 }  // namespace tessera::planner

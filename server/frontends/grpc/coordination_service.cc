@@ -4,19 +4,19 @@
 #include <utility>
 
 #include "server/frontends/grpc/call_metadata.h"
+#include "server/frontends/grpc/shared_buffer.h"
 
 namespace tessera::server {
 namespace {
 
-class WorkerReactor final
-    : public grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage> {
+class WorkerReactor final : public grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer> {
  public:
   WorkerReactor(EventLoop& loop, Coordinator& coordinator, bool has_token)
       : loop_(loop),
         coordinator_(coordinator),
         outbox_(std::make_shared<Outbox<wire::CoordinatorMessage>>(this)) {
     if (has_token) {
-      StartRead(&message_);
+      StartRead(&input_);
     } else {
       outbox_->Finish(absl::UnauthenticatedError("the worker's token is not this server's"));
     }
@@ -24,9 +24,11 @@ class WorkerReactor final
 
   // The coordinator may finish the stream at any time, so no task refers to the reactor.
   void OnReadDone(bool ok) override {
+    wire::WorkerMessage message;
+    ok = ok && grpc::SerializationTraits<wire::WorkerMessage>::Deserialize(&input_, &message).ok();
     loop_.Post([ok, &coordinator = coordinator_, outbox = outbox_, inbox = inbox_,
                 is_first = std::exchange(is_first_, false),
-                message = std::move(message_)]() mutable {
+                message = std::move(message)]() mutable {
       if (*inbox) {
         (*inbox)(ok ? &message : nullptr);
       } else if (ok && is_first) {
@@ -36,11 +38,19 @@ class WorkerReactor final
       }
       if (!ok) outbox->Finish(absl::AbortedError("the worker hung up"));
     });
-    message_ = {};
-    if (ok) StartRead(&message_);
+    if (ok) StartRead(&input_);
   }
 
-  void OnWriteDone(bool ok) override { outbox_->OnWriteDone(ok); }
+  // For the Outbox.
+  void StartWrite(const std::shared_ptr<const wire::CoordinatorMessage>& message) {
+    output_ = SharedBufferOf(message);
+    ServerBidiReactor::StartWrite(&output_);
+  }
+
+  void OnWriteDone(bool ok) override {
+    output_.Clear();
+    outbox_->OnWriteDone(ok);
+  }
   void OnDone() override { delete this; }
 
  private:
@@ -49,12 +59,13 @@ class WorkerReactor final
   const WorkerOutbox outbox_;
   const std::shared_ptr<WorkerInbox> inbox_ = std::make_shared<WorkerInbox>();  // The loop's.
   bool is_first_ = true;
-  wire::WorkerMessage message_;
+  grpc::ByteBuffer input_;
+  grpc::ByteBuffer output_;
 };
 
 }  // namespace
 
-grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* CoordinationService::Attach(
+grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* CoordinationService::Attach(
     grpc::CallbackServerContext* context) {
   const bool has_token = token_.NameOf(MetadataOf(*context, "authorization")).has_value();
   if (has_token) port_.MarkAuthenticated(port_.SocketOf(*context));

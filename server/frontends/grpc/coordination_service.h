@@ -11,7 +11,8 @@ namespace tessera::server {
 
 // The workers' end point. It hands their streams to the coordinator, on its event loop, and reads
 // nothing from a caller without the token.
-class CoordinationService final : public wire::Coordination::CallbackService {
+class CoordinationService final
+    : public wire::Coordination::WithRawCallbackMethod_Attach<wire::Coordination::Service> {
  public:
   // The largest image, as a file that compresses badly.
   static constexpr int kMaxMessageBytes = 8 * kMaxPixels;
@@ -20,7 +21,7 @@ class CoordinationService final : public wire::Coordination::CallbackService {
                       const std::string& token)
       : loop_(loop), coordinator_(coordinator), port_(port), token_({Secret{"worker", token}}) {}
 
-  grpc::ServerBidiReactor<wire::WorkerMessage, wire::CoordinatorMessage>* Attach(
+  grpc::ServerBidiReactor<grpc::ByteBuffer, grpc::ByteBuffer>* Attach(
       grpc::CallbackServerContext* context) override;
 
  private:

@@ -48,7 +48,7 @@ class GrpcCall final : public grpc::ServerGenericBidiReactor {
   template <typename Response>
   struct Writer {
     explicit Writer(GrpcCall& call) : call(call) {}
-    void StartWrite(const Response* message) {
+    void StartWrite(const std::shared_ptr<const Response>& message) {
       call.Write(*message, [this](bool ok) { outbox->OnWriteDone(ok); });
     }
     void Finish(const grpc::Status& status) { call.Finish(status); }

@@ -4,7 +4,8 @@
 
 namespace tessera::server {
 
-absl::StatusOr<FormFields> FieldsOfJson(const std::string& text) {
+absl::StatusOr<FormFields> FieldsOfJson(const std::string& text,
+                                        const google::protobuf::Descriptor& type) {
   nlohmann::json object;
   try {
     object = nlohmann::json::parse(text);
@@ -16,8 +17,11 @@ absl::StatusOr<FormFields> FieldsOfJson(const std::string& text) {
   if (!object.is_object()) return Invalid("the body must be a JSON object");
   FormFields fields;
   for (const auto& [name, value] : object.items()) {
-    if (value.is_structured())
-      return Invalid("parameter ", Quoted(name), ": this server takes no lists or objects");
+    const google::protobuf::FieldDescriptor* field = type.FindFieldByName(name);
+    const bool is_json =
+        field != nullptr && (field->is_repeated() || field->message_type() != nullptr);
+    if (value.is_structured() && !is_json)
+      return Invalid("parameter ", Quoted(name), ": must not be a list or an object");
     if (!value.is_null())
       fields[name] = value.is_string() ? value.get<std::string>() : value.dump();
   }

@@ -9,6 +9,7 @@
 #include <absl/status/statusor.h>
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
+#include <google/protobuf/descriptor.h>
 
 #include "common/base/text.h"
 #include "common/net/server/http_message.h"
@@ -16,8 +17,10 @@
 
 namespace tessera::server {
 
-// The members of a flat JSON object as a form would have them, without those that are null.
-absl::StatusOr<FormFields> FieldsOfJson(const std::string& text);
+// The members of a JSON object as a form would have them, without those that are null. A list or an
+// object stays JSON, and is refused unless it is for such a field of `type`.
+absl::StatusOr<FormFields> FieldsOfJson(const std::string& text,
+                                        const google::protobuf::Descriptor& type);
 
 // Takes fields out one by one, and remembers the first fault.
 class FieldReader {
@@ -25,6 +28,8 @@ class FieldReader {
   explicit FieldReader(FormFields fields) : fields_(std::move(fields)) {}
 
   void Check(const absl::Status& status) { status_.Update(status); }
+
+  bool Has(const std::string& name) const { return fields_.contains(name); }
 
   std::optional<std::string> Bytes(const std::string& name) {
     auto field = fields_.extract(name);

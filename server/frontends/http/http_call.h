@@ -69,7 +69,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   }
 
   // For the Outbox.
-  void StartWrite(const Response* message) {
+  void StartWrite(const std::shared_ptr<const Response>& message) {
     writers_.Post({pass_.key, priority_}, [this, outbox = outbox_, message] {
       if (outbox->is_abandoned()) return outbox->OnWriteDone(/*ok=*/false);
       if (!wording_.is_stream) {

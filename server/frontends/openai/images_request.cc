@@ -9,9 +9,10 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 
+#include "common/job/job_spec.h"
 #include "common/net/server/http_errors.h"
-#include "server/cluster/generation.h"
 #include "server/frontends/http/field_reader.h"
+#include "server/frontends/http/message_fields.h"
 #include "server/frontends/http/multipart.h"
 #include "server/frontends/openai/images_mask.h"
 #include "server/requests/checks.h"
@@ -28,6 +29,19 @@ constexpr std::array kIgnoredFields = {
     "complexity",        "input_fidelity", "moderation", "quality",
     "safety_identifier", "store",          "style",      "user"};
 
+// The fields of a GenerateRequest that this API has in its own way, with their names here. All the
+// others are extra fields, under their own names.
+const FormFields kOwnNames = {{"count", "n"},
+                              {"format", "output_format"},
+                              {"guidance", "guidance_scale"},
+                              {"height", "size"},
+                              {"image", "image"},
+                              {"mask", "mask"},
+                              {"preview_interval", "partial_images"},
+                              {"quality", "output_compression"},
+                              {"steps", "num_inference_steps"},
+                              {"width", "size"}};
+
 void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
   const std::string size = fields.Word("size", "auto");
   if (size == "auto") return;
@@ -41,22 +55,18 @@ void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
 }
 
 void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
-  const std::optional<std::string> prompt = fields.Text("prompt");
-  if (!prompt) fields.Check(Invalid("prompt: is required"));
-  request.set_prompt(prompt.value_or(""));
-  if (const auto text = fields.Text("negative_prompt")) request.set_negative_prompt(*text);
+  if (!fields.Has("prompt")) fields.Check(Invalid("prompt: is required"));
+  ReadMessageFields(
+      fields, [](const std::string& name) { return !kOwnNames.contains(name); }, request);
   if (const auto count = fields.Number<int32_t>("n")) request.set_count(*count);
-  if (const auto seed = fields.Number<uint64_t>("seed")) request.set_seed(*seed);
   if (const auto steps = fields.Number<int32_t>("num_inference_steps")) request.set_steps(*steps);
   if (const auto scale = fields.Number<float>("guidance_scale")) request.set_guidance(*scale);
-  if (const auto strength = fields.Number<float>("strength")) request.set_strength(*strength);
   ReadImageSize(fields, request);
   request.set_format(fields.Choice("output_format", {"png", "jpeg", "webp"}));
   if (const auto quality = fields.Number<int32_t>("output_compression")) {
     fields.Check(CheckRange("output_compression", *quality, 0, 100));
     request.set_quality(std::max(*quality, 1));
   }
-  request.set_metadata(fields.Choice("metadata", {"false", "true"}) == "true");
   fields.Choice("background", {"auto", "opaque"});
 }
 
@@ -67,7 +77,8 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   if (options.is_edit && !body.is_form())
     return Invalid("an edit must be sent as multipart/form-data, with the file in `image`");
   absl::StatusOr<FormFields> given =
-      body.is_form() ? FieldsOfMultipart(body.type, std::move(body.text)) : FieldsOfJson(body.text);
+      body.is_form() ? FieldsOfMultipart(body.type, std::move(body.text))
+                     : FieldsOfJson(body.text, *v1::GenerateRequest::descriptor());
   if (!given.ok()) return given.status();
   FieldReader fields(*std::move(given));
   ReadImageSettings(fields, request);
@@ -115,47 +126,33 @@ absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
         model.task() == v1::TASK_VIDEO ? "videos: use /api/generate" : "text: use /api/complete",
         " or gRPC, not the Images API");
   }
-  const auto& approximations = model.defaults().approximations();
+  const auto approximations = ApproximationsOf(request, model);
   options.approximations.assign(approximations.begin(), approximations.end());
   if (!options.is_stream || options.partial_images == 0) return absl::OkStatus();
-  Order order;
+  // Validation is yet to come, so this holds the two to their limits.
+  v1::GenerateRequest taken;
   const int steps = request.has_steps() ? request.steps() : model.defaults().steps();
-  order.settings.set_steps(std::min(steps, model.limits().max_steps()));
+  taken.set_steps(std::clamp(steps, 0, model.limits().max_steps()));
   if (options.is_edit) {
-    const float fallback =
-        request.mask().empty() ? model.default_strength() : model.default_inpaint_strength();
-    order.settings.set_strength(
-        std::fmin(std::fmax(request.has_strength() ? request.strength() : fallback, 0.0F), 1.0F));
+    const float strength =
+        request.has_strength() ? request.strength() : DefaultStrength(request, model);
+    taken.set_strength(std::fmin(std::fmax(strength, 0.0F), 1.0F));
   }
-  request.set_preview_interval(std::max(1, order.expected_steps() / (options.partial_images + 1)));
+  request.set_preview_interval(std::max(1, ExpectedSteps(taken) / (options.partial_images + 1)));
   return absl::OkStatus();
 }
 
 absl::Status InImagesTerms(const absl::Status& status) {
-  static const FormFields kRenamed = {
-      {"count", "n"}, {"guidance", "guidance_scale"}, {"steps", "num_inference_steps"}};
-  static constexpr std::array kParams = {"background",
-                                         "guidance_scale",
-                                         "image",
-                                         "mask",
-                                         "metadata",
-                                         "n",
-                                         "negative_prompt",
-                                         "num_inference_steps",
-                                         "output_compression",
-                                         "output_format",
-                                         "partial_images",
-                                         "prompt",
-                                         "response_format",
-                                         "seed",
-                                         "size",
-                                         "stream",
-                                         "strength"};
+  static constexpr std::array kOnlyHere = {"background", "response_format", "stream"};
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message(status.message());
   const std::string word = message.substr(0, message.find_first_of(" :"));
-  const std::string field = kRenamed.contains(word) ? kRenamed.at(word) : word;
-  if (std::ranges::find(kParams, field) == kParams.end()) return status;
+  const std::string field = kOwnNames.contains(word) ? kOwnNames.at(word) : word;
+  if (v1::GenerateRequest::descriptor()->FindFieldByName(word) == nullptr &&
+      std::ranges::count(kOwnNames, field, &FormFields::value_type::second) == 0 &&
+      std::ranges::count(kOnlyHere, field) == 0) {
+    return status;
+  }
   return WithParam(field, Invalid(field, message.substr(word.size())));
 }
 

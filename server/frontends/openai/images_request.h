@@ -18,7 +18,7 @@ struct ImagesOptions {
   bool is_stream = false;
   bool wants_urls = false;
   int partial_images = 0;
-  std::vector<std::string> approximations;  // No field of this API adds to the operator's.
+  std::vector<std::string> approximations;
 };
 
 // Checks only what validation cannot. Slow for an edit, whose mask it redraws.

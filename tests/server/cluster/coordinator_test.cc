@@ -36,6 +36,9 @@ class FakeWorker {
 
   std::atomic<bool> silent = false;
   std::atomic<int> admissions = 0;
+  std::atomic<int> specs_received = 0;
+  std::atomic<int> specs_held = 0;
+  std::atomic<const void*> latest_spec = nullptr;
 
  private:
   void Send(wire::WorkerMessage message) {
@@ -47,6 +50,13 @@ class FakeWorker {
     wire::WorkerMessage answer;
     if (message.has_setup()) answer.mutable_ready();
     if (message.has_plan() && !wedged_) answer = Run(message.plan());
+    if (message.has_spec()) {
+      specs_[message.spec().request()] = message.spec().generate();
+      latest_spec = &message.spec();
+      ++specs_received;
+    }
+    if (message.has_drop_spec()) specs_.erase(message.drop_spec());
+    specs_held = static_cast<int>(specs_.size());
     Send(answer);
   }
 
@@ -54,29 +64,33 @@ class FakeWorker {
     wire::WorkerMessage answer;
     for (const wire::Admission& admission : plan.admissions()) {
       ++admissions;
-      jobs_[admission.job()] = {admission, 0};
-      const bool fails = admission.prompt() == "fail" || admission.prompt() == "exhaust";
-      wedged_ = wedged_ || admission.prompt() == "wedge" || fails;
+      v1::GenerateRequest request = specs_.at(admission.request());
+      request.set_seed(request.seed() + admission.job() - admission.request());
+      jobs_[admission.job()] = {request, 0};
+      const bool fails = request.prompt() == "fail" || request.prompt() == "exhaust";
+      wedged_ = wedged_ || request.prompt() == "wedge" || fails;
       if (!fails) continue;
-      answer.mutable_failure()->set_code(admission.prompt() == "fail" ? grpc::INTERNAL
-                                                                      : grpc::RESOURCE_EXHAUSTED);
+      answer.mutable_failure()->set_code(request.prompt() == "fail" ? grpc::INTERNAL
+                                                                    : grpc::RESOURCE_EXHAUSTED);
       answer.mutable_failure()->set_message("bad luck");
+    }
+    for (const wire::Admission& admission : plan.admissions()) {
+      if (admission.drops_spec()) specs_.erase(admission.request());
     }
     if (wedged_) return answer;
     answer.mutable_plan_done();
     for (const wire::MicroBatch& batch : plan.micro_batches()) {
       for (const JobId id : batch.jobs()) {
-        auto& [admission, steps] = jobs_.at(id);
+        auto& [request, steps] = jobs_.at(id);
         wire::JobProgress& progress = *answer.mutable_plan_done()->add_progress();
         progress.set_job(id);
         progress.set_completed_steps(++steps);
-        progress.set_total_steps(admission.settings().steps());
+        progress.set_total_steps(request.steps());
         if (steps < progress.total_steps() || rank_ % 2 == 1) continue;
         wire::WorkerMessage image;
         image.mutable_image()->set_job(id);
-        image.mutable_image()->set_file(admission.prompt() == "huge"
-                                            ? std::string(5 << 20, '.')
-                                            : absl::StrCat(admission.seed()));
+        image.mutable_image()->set_file(request.prompt() == "huge" ? std::string(5 << 20, '.')
+                                                                   : absl::StrCat(request.seed()));
         Send(image);
       }
     }
@@ -86,7 +100,8 @@ class FakeWorker {
   EventLoop& loop_;
   int rank_;
   WorkerInbox inbox_;
-  std::map<JobId, std::pair<wire::Admission, int>> jobs_;
+  std::map<JobId, std::pair<v1::GenerateRequest, int>> jobs_;
+  std::map<JobId, v1::GenerateRequest> specs_;
   bool wedged_ = false;
   std::atomic<bool> ended_ = false;
   FakeStream<wire::CoordinatorMessage> stream_{[this](const auto& message) { OnMessage(message); },
@@ -112,7 +127,7 @@ struct FakeClient {
 
 // A client with no thread, which reads nothing.
 struct DeafClient {
-  void StartWrite(const v1::GenerateResponse* /*message*/) {}
+  void StartWrite(const std::shared_ptr<const v1::GenerateResponse>& /*message*/) {}
   void Finish(const grpc::Status& /*status*/) {}
 
   ReplyOutbox outbox = std::make_shared<Outbox<v1::GenerateResponse>>(this);
@@ -169,25 +184,28 @@ class CoordinatorTest : public ::testing::Test {
                      FakeClient* given = nullptr) {
     FakeClient& client = given != nullptr ? *given : clients.emplace_back();
     OnLoop([&] {
-      coordinator->Submit({"test", client.stream.outbox()}, OrderFor(prompt, steps, seed, count));
+      coordinator->Submit({"test", client.stream.outbox()}, SpecFor(prompt, steps, seed, count));
     });
     return client;
   }
 
-  static Order OrderFor(const std::string& prompt, int steps, uint64_t seed = 0, int count = 1) {
-    Order order = {.prompt = prompt, .seed = seed, .count = count};
-    order.settings.set_steps(steps);
-    order.settings.set_width(8);
-    order.settings.set_height(8);
-    return order;
+  static JobSpec SpecFor(const std::string& prompt, int steps, uint64_t seed = 0, int count = 1) {
+    v1::GenerateRequest request;
+    request.set_prompt(prompt);
+    request.set_steps(steps);
+    request.set_seed(seed);
+    request.set_count(count);
+    request.set_width(8);
+    request.set_height(8);
+    return ResolveRequest(request, {});
   }
 
-  FakeClient& SubmitAs(const std::string& key, Priority priority, int steps, int count = 1) {
+  FakeClient& SubmitAs(const std::string& key, v1::Priority priority, int steps, int count = 1) {
     FakeClient& client = clients.emplace_back();
-    Order order = OrderFor("", steps, 0, count);
-    order.priority = priority;
+    JobSpec spec = SpecFor("", steps, 0, count);
+    spec.mutable_generate()->set_priority(priority);
     OnLoop([&] {
-      coordinator->Submit({.id = "test", .reply = client.stream.outbox(), .key = key}, order);
+      coordinator->Submit({.id = "test", .reply = client.stream.outbox(), .key = key}, spec);
     });
     return client;
   }
@@ -221,6 +239,18 @@ TEST_F(CoordinatorTest, NoRequestIsLostWhileWorkersHangUp) {
     EXPECT_EQ(client.files,
               (std::map<int, std::string>{{0, absl::StrCat(seed)}, {1, absl::StrCat(seed + 1)}}));
     seed += 10;
+  }
+}
+
+TEST_F(CoordinatorTest, RanksShareOneCopyOfARequestAndLetItGo) {
+  options.layout.mesh.replica = 2;
+  Start();
+  ASSERT_TRUE(Eventually([&] { return OnLoop([&] { return coordinator->readiness().ok(); }); }));
+  ASSERT_EQ(Submit("", 20, 0, /*count=*/40).Await(), absl::OkStatus());
+  for (int rank = 0; rank < 4; ++rank) {
+    EXPECT_EQ(Worker(rank).specs_received, 1);
+    EXPECT_EQ(Worker(rank).latest_spec, Worker(0).latest_spec);
+    EXPECT_TRUE(Eventually([&] { return Worker(rank).specs_held == 0; }));
   }
 }
 
@@ -300,9 +330,9 @@ TEST_F(CoordinatorTest, FullQueueOfOnePriorityLeavesRoomForAnother) {
   options.max_batch = 1;
   options.limits.queue = 8;
   Start();
-  SubmitAs("", Priority::kLow, kEndless / 10, 9);
-  EXPECT_THAT(SubmitAs("", Priority::kLow, 1).Await().ToString(), HasSubstr("8 jobs wait"));
-  EXPECT_EQ(SubmitAs("", Priority::kHigh, 1).Await(), absl::OkStatus());
+  SubmitAs("", v1::PRIORITY_LOW, kEndless / 10, 9);
+  EXPECT_THAT(SubmitAs("", v1::PRIORITY_LOW, 1).Await().ToString(), HasSubstr("8 jobs wait"));
+  EXPECT_EQ(SubmitAs("", v1::PRIORITY_HIGH, 1).Await(), absl::OkStatus());
   EXPECT_THAT(metrics.Render(), ::testing::Not(HasSubstr("key=")));
 }
 
@@ -311,11 +341,11 @@ TEST_F(CoordinatorTest, KeyLeavesRoomInTheQueueForOthersAndIsCountedByName) {
   options.limits = {.queue = 8, .has_several_keys = true};
   Start();
   const std::string busy = "busy \"one\"";
-  for (int request = 0; request < 5; ++request) SubmitAs(busy, Priority::kLow, kEndless);
-  const absl::Status refusal = SubmitAs(busy, Priority::kLow, 1).Await();
+  for (int request = 0; request < 5; ++request) SubmitAs(busy, v1::PRIORITY_LOW, kEndless);
+  const absl::Status refusal = SubmitAs(busy, v1::PRIORITY_LOW, 1).Await();
   EXPECT_THAT(refusal.ToString(), HasSubstr("full for this API key: 4 of its jobs wait"));
   EXPECT_TRUE(RetryDelayOf(refusal));
-  for (const Priority priority : {Priority::kLow, Priority::kHigh})
+  for (const v1::Priority priority : {v1::PRIORITY_LOW, v1::PRIORITY_HIGH})
     EXPECT_EQ(SubmitAs("other", priority, 1).Await(), absl::OkStatus());
   for (const char* series :
        {R"(key_queued_images{key="busy \"one\""} 4)", R"(key_queued_images{key="other"} 0)",
@@ -342,7 +372,7 @@ TEST_F(CoordinatorTest, TakesAndCancelsAQueueOfAnyLength) {
   ::testing::internal::CaptureStderr();  // A line for each.
   const auto jobs = OnLoop([&] {
     for (const DeafClient& client : crowd)
-      coordinator->Submit({"test", client.outbox}, OrderFor("", 5));
+      coordinator->Submit({"test", client.outbox}, SpecFor("", 5));
     const int most = open_jobs();
     for (auto client = crowd.rbegin(); client != crowd.rend(); ++client)
       coordinator->Cancel(client->outbox);

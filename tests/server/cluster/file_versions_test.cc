@@ -43,8 +43,11 @@ class LoraHoldsTest : public ::testing::Test {
   worker::v1::LoraHold Admit(JobId job, int jobs) {
     worker::v1::Admission admission;
     admission.set_job(job);
-    admission.mutable_extras()->add_loras()->set_name("ink");
-    holds.OnAdmission(kRequest, jobs, admission);
+    JobSpec spec;
+    spec.set_request(kRequest);
+    spec.mutable_generate()->set_count(jobs);
+    spec.mutable_generate()->add_loras()->set_name("ink");
+    holds.OnAdmission(spec, admission);
     return admission.lora_hold();
   }
 

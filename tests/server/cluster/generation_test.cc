@@ -10,7 +10,7 @@ namespace {
 
 // In gRPC's place: a client that reads only when told to.
 struct FakeReactor {
-  void StartWrite(const v1::GenerateResponse* message) {
+  void StartWrite(const std::shared_ptr<const v1::GenerateResponse>& message) {
     EXPECT_FALSE(std::exchange(writing, true)) << "gRPC takes one write at a time";
     messages.push_back(*message);
   }
@@ -33,21 +33,22 @@ class GenerationTest : public ::testing::Test {
     progress.set_total_steps(2);
     generation.RecordStep(0, progress, {});
   }
-  void EncodedImage(const std::string& png) {
+  void Deliver(const std::string& png) {
     worker::v1::EncodedImage image;
     image.set_file(png);
     generation.RecordImage(0, std::move(image));
   }
 
   FakeReactor client;
-  Generation generation{{"test", client.outbox}, Order(), absl::UnixEpoch()};
+  Generation generation{
+      {"test", client.outbox}, ResolveRequest(v1::GenerateRequest(), {}), absl::UnixEpoch()};
 };
 
 TEST_F(GenerationTest, LargeImageFitsAClientWithDefaultLimits) {
   std::string png((5 << 20) + 1, 'a');
   png.back() = 'z';
   Step(2);
-  EncodedImage(png);
+  Deliver(png);
   ASSERT_TRUE(generation.TryDeliver(0));
   generation.Finish(absl::OkStatus(), absl::FromUnixSeconds(3));
   EXPECT_TRUE(client.endings.empty());
@@ -66,7 +67,7 @@ TEST_F(GenerationTest, LargeImageFitsAClientWithDefaultLimits) {
 
 TEST_F(GenerationTest, ImageWaitsForEveryRanksLastReport) {
   Step(1);
-  EncodedImage("png");
+  Deliver("png");
   EXPECT_FALSE(generation.TryDeliver(0));
   Step(2);
   EXPECT_TRUE(generation.TryDeliver(0));
@@ -75,9 +76,9 @@ TEST_F(GenerationTest, ImageWaitsForEveryRanksLastReport) {
 
 TEST(Video, StreamsEachFrameOnceThroughAReplayAndHoldsBackOnlyTheLast) {
   FakeReactor client;
-  Order order;
-  order.settings.set_frames(4);
-  Generation video({"test", client.outbox}, order, absl::UnixEpoch());
+  v1::GenerateRequest request;
+  request.set_frames(4);
+  Generation video({"test", client.outbox}, ResolveRequest(request, {}), absl::UnixEpoch());
   const auto decode = [&](int frames) {
     video.Admit(0, absl::ZeroDuration());
     for (int frame = 0; frame < frames; ++frame) {
@@ -116,8 +117,7 @@ TEST(Completion, HasAReplayRepeatTheTokensThatWereSentAndWaitsForTheLastReport) 
     return text.RecordPiece(made);
   };
   EXPECT_TRUE(piece(1));
-  EXPECT_THAT(text.Admit(0, absl::ZeroDuration()).text().given_tokens(),
-              ::testing::ElementsAre(10));
+  EXPECT_THAT(text.Admit(0, absl::ZeroDuration()).given_tokens(), ::testing::ElementsAre(10));
   EXPECT_FALSE(piece(1));
   EXPECT_TRUE(piece(2, v1::ENDING_END_TOKEN));
   EXPECT_FALSE(text.TryDeliver(0));

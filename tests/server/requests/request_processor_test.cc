@@ -7,7 +7,7 @@
 #include <google/protobuf/text_format.h>
 
 #include "common/media/image.h"
-#include "server/requests/validation.h"
+#include "server/requests/uploads.h"
 #include "tests/support/fake_stream.h"
 
 namespace tessera::server {
@@ -116,7 +116,7 @@ TEST_F(RequestProcessorTest, DecodingStopsBetweenImages) {
   request.set_image(BlackPng());
   request.set_mask("never looked at");
   int asked = 0;
-  EXPECT_EQ(Validate(request, *coordinator.model(), [&] { return ++asked == 2; }).status(),
+  EXPECT_EQ(DecodeUploads(request, coordinator.model()->limits(), [&] { return ++asked == 2; }),
             absl::CancelledError());
 }
 

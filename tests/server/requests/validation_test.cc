@@ -5,12 +5,13 @@
 #include <google/protobuf/text_format.h>
 
 #include "common/media/image.h"
+#include "server/requests/uploads.h"
 
 namespace tessera::server {
 namespace {
 
-absl::StatusOr<Order> Check(const std::string& request_text,
-                            const std::string& more_of_the_model = "") {
+absl::StatusOr<v1::GenerateRequest> Check(const std::string& request_text,
+                                          const std::string& more_of_the_model = "") {
   v1::ModelInfo model;
   EXPECT_TRUE(google::protobuf::TextFormat::MergeFromString(
       "schedulers: 'euler' controlnets: 'edges' "
@@ -22,7 +23,17 @@ absl::StatusOr<Order> Check(const std::string& request_text,
       &model));
   v1::GenerateRequest request;
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(request_text, &request));
-  return Validate(request, model);
+  absl::StatusOr<JobSpec> spec = Validate(request, model);
+  if (!spec.ok()) return spec.status();
+  const absl::Status decoded = DecodeUploads(*spec->mutable_generate(), model.limits());
+  if (!decoded.ok()) return decoded;
+  return spec->generate();
+}
+
+std::string SettingsText(const v1::GenerateRequest& request) {
+  JobSpec spec;
+  *spec.mutable_generate() = request;
+  return SettingsOf(spec).ShortDebugString();
 }
 
 const char* const kFullModel =
@@ -35,19 +46,20 @@ std::string Upload(const std::string& field, Extent extent, uint8_t grey = 255) 
 }
 
 TEST(Validate, ImagesGiveTheSizeAndAreScaledToIt) {
-  const Order redraw = Check(Upload("image", {17, 31}), kFullModel).value();
-  EXPECT_EQ(redraw.settings.ShortDebugString(),
+  const v1::GenerateRequest redraw = Check(Upload("image", {17, 31}), kFullModel).value();
+  EXPECT_EQ(SettingsText(redraw),
             R"(width: 24 height: 16 steps: 20 guidance: 3 scheduler: "euler" strength: 0.8)");
-  EXPECT_EQ(redraw.extras.image(), std::string(size_t{3} * 24 * 16, '\xFF'));
+  EXPECT_EQ(redraw.image(), std::string(size_t{3} * 24 * 16, '\xFF'));
 
-  const Order inpaint =
+  const v1::GenerateRequest inpaint =
       Check(Upload("image", {17, 31}) + Upload("mask", {3, 3}) + "width: 8", kFullModel).value();
-  EXPECT_EQ(inpaint.settings.strength(), 1);
-  EXPECT_EQ(inpaint.extras.mask().size(), 8 * 16);
+  EXPECT_EQ(inpaint.strength(), 1);
+  EXPECT_EQ(inpaint.mask().size(), 8 * 16);
 
-  const Order steered = Check("controls { name: 'edges' " + Upload("image", {8, 16}) + "}").value();
-  EXPECT_EQ(steered.settings.width(), 16);
-  EXPECT_EQ(steered.extras.controls(0).scale(), 1);
+  const v1::GenerateRequest steered =
+      Check("controls { name: 'edges' " + Upload("image", {8, 16}) + "}").value();
+  EXPECT_EQ(steered.width(), 16);
+  EXPECT_EQ(steered.controls(0).scale(), 1);
 }
 
 TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
@@ -83,18 +95,32 @@ TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
 }
 
 TEST(Validate, FillsInWhatIsLeftOut) {
-  const Order order = Check("width: 512").value();
-  EXPECT_EQ(order.settings.ShortDebugString(),
+  const v1::GenerateRequest resolved = Check("width: 512").value();
+  EXPECT_EQ(SettingsText(resolved),
             R"(width: 512 height: 256 steps: 20 guidance: 3 scheduler: "euler")");
-  EXPECT_EQ(order.count, 1);
-  EXPECT_EQ(order.negative_prompt, std::nullopt);
+  EXPECT_EQ(resolved.count(), 1);
+  EXPECT_FALSE(resolved.has_negative_prompt());
 }
 
 TEST(Validate, ZeroAndTheEmptyTextAreValues) {
-  const Order order = Check("seed: 0 guidance: 0 negative_prompt: ''").value();
-  EXPECT_EQ(order.seed, 0);
-  EXPECT_EQ(order.settings.guidance(), 0);
-  EXPECT_EQ(order.negative_prompt, "");
+  const v1::GenerateRequest resolved = Check("seed: 0 guidance: 0 negative_prompt: ''").value();
+  EXPECT_EQ(resolved.seed(), 0);
+  EXPECT_EQ(resolved.guidance(), 0);
+  EXPECT_TRUE(resolved.has_negative_prompt());
+}
+
+TEST(Validate, TheModelSaysWhenAJobHasTwoBranches) {
+  const auto branches = [](float guidance, std::optional<float> cfg_above) {
+    v1::ModelInfo model;
+    if (cfg_above) model.set_cfg_above(*cfg_above);
+    v1::GenerateRequest request;
+    request.set_guidance(guidance);
+    return ShapeOf(ResolveRequest(request, model)).branches;
+  };
+  EXPECT_EQ(branches(1, 1), 1);
+  EXPECT_EQ(branches(1.5, 1), 2);
+  EXPECT_EQ(branches(0.5, 0), 2);
+  EXPECT_EQ(branches(7, std::nullopt), 1);
 }
 
 TEST(Validate, AcceptsTheLimitsThemselves) {
@@ -106,8 +132,8 @@ TEST(Validate, TakesFramesForVideoOnlyAndNamesTheNearestLength) {
   const std::string video =
       "task: TASK_VIDEO defaults { frames: 161 frame_rate: 25 } limits { frame_multiple: 8 "
       "max_frames: 1025 }";
-  EXPECT_EQ(Check("", video).value().settings.frames(), 161);
-  EXPECT_EQ(Check("frames: 1025 frame_rate: 120", video).value().settings.frame_rate(), 120);
+  EXPECT_EQ(Check("", video).value().frames(), 161);
+  EXPECT_EQ(Check("frames: 1025 frame_rate: 120", video).value().frame_rate(), 120);
   for (const auto& [request, message] :
        {std::pair("frames: 50", "frames 50: must be one more than a multiple of 8 (try 49 or 57)"),
         {"frames: 0", "frames 0: must be from 1 to 1025 (try 1)"},
@@ -129,12 +155,13 @@ TEST(Validate, HoldsATextToItsLimits) {
     EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &request));
     return Validate(request, model);
   };
-  EXPECT_EQ(check("").value().settings.ShortDebugString(),
-            "max_tokens: 32 temperature: 1 top_p: 1");
-  EXPECT_EQ(check("temperature: 0 top_p: 0").value().settings.ShortDebugString(), "max_tokens: 32");
+  EXPECT_EQ(check("seed: 0").value().complete().ShortDebugString(),
+            "max_tokens: 32 temperature: 1 top_p: 1 seed: 0");
+  EXPECT_EQ(check("temperature: 0 top_p: 0 seed: 0").value().complete().ShortDebugString(),
+            "max_tokens: 32 temperature: 0 top_p: 0 seed: 0");
   model.mutable_limits()->set_max_prompt_bytes(3);
-  EXPECT_EQ(check("prompt: 'abc' max_tokens: 5").value().longest, 8);
-  EXPECT_EQ(check("prompt: 'abc'").value().longest, 32);
+  EXPECT_EQ(check("prompt: 'abc' max_tokens: 5").value().max_sequence_tokens(), 8);
+  EXPECT_EQ(check("prompt: 'abc'").value().max_sequence_tokens(), 32);
   for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
            {"max_tokens: 0", "max_tokens 0: must be from 1 to 32 (try 1)"},
            {"max_tokens: 33", "max_tokens 33: must be from 1 to 32 (try 32)"},

@@ -14,7 +14,7 @@
 #include "worker/engine/counting_allocator.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/host_memory.h"
-#include "worker/engine/sample_request.h"
+#include "worker/engine/sample_spec.h"
 #include "worker/engine/stage_shape.h"
 
 namespace tessera::testing {
@@ -25,7 +25,7 @@ class MemoryReports final : public engine::Reporter {
   void OnCheck(const std::string& /*form*/) override {}
   void OnPlanDone(const engine::PlanDone& report) override { shares_.Push(report.memory_share); }
   void OnImage(engine::EncodedImage /*image*/) override {}
-  void OnPiece(engine::JobId /*job*/, tasks::Piece /*piece*/) override {}
+  void OnPiece(const worker::v1::Piece& /*piece*/) override {}
   void OnFailure(const absl::Status& /*status*/) override { shares_.Push(0); }
 
   double NextShare() { return shares_.Pop().value_or(0); }
@@ -42,6 +42,7 @@ struct MemoryCase {
   bool has_image = false;
   ModelFiles files = {.model = kPostcard};
   std::optional<int> frames;
+  int cache_interval = 1;
 };
 
 struct Peaks {
@@ -63,12 +64,17 @@ Peaks PeaksOf(const MemoryCase& given) {
                         .value();
   // So that a pipeline's sends pile up, and displaced bands leave their warm-up.
   const int steps = given.layout.mesh.pipeline > 1 || given.layout.is_displaced() ? 3 : 2;
-  tasks::Request request =
-      engine::SampleRequest(rank->description(), steps, given.size, given.frames);
+  const auto spec = std::make_shared<JobSpec>(
+      engine::SampleSpec(rank->model_info(), {steps, given.size, given.frames}));
+  v1::GenerateRequest& request = *spec->mutable_generate();
+  request.set_cache_interval(given.cache_interval);
   const std::string rgb(3 * given.size.pixels(), 0);
-  if (given.has_image) request.image = rgb;
-  for (const auto& [name, folder] : given.files.controlnets)
-    request.controls.push_back({name, rgb});
+  if (given.has_image) request.set_image(rgb);
+  for (const auto& [name, folder] : given.files.controlnets) {
+    v1::Control& control = *request.add_controls();
+    control.set_name(name);
+    control.set_image(rgb);
+  }
 
   const planner::StageShape& stage = *rank->stage_shape();
   const auto run = [&](const engine::Plan& plan) -> int64_t {
@@ -77,8 +83,8 @@ Peaks PeaksOf(const MemoryCase& given) {
     if (!status.ok()) return 0;
     return std::llround(reports.NextShare() * static_cast<double>(stage.room_bytes));
   };
-  Peaks peaks = {planner::PlanMemory(stage, given.layout, engine::ShapeOfJob(request))};
-  peaks.admission = run({.admissions = {{1, request}}});
+  Peaks peaks = {planner::PlanMemory(stage, given.layout, ShapeOf(*spec))};
+  peaks.admission = run({.admissions = {{1, spec}}});
   for (int step = 1; step < steps; ++step)
     peaks.step = std::max(peaks.step, run({.micro_batches = {{1}}}));
   peaks.ending = run({.micro_batches = {{1}}});
@@ -102,6 +108,7 @@ planner::MemoryPlan ExpectPlannedPeaks(const MemoryCase& given) {
 
 TEST(PlannedMemory, IsThePeakOfOneDevice) {
   ExpectPlannedPeaks({.size = {72, 200}});
+  ExpectPlannedPeaks({.size = {512, 512}, .cache_interval = 2});
   const planner::MemoryPlan plan = ExpectPlannedPeaks({.size = {512, 512}, .has_image = true});
   EXPECT_EQ(plan.encoder_tile_values, kUntiled);
   EXPECT_EQ(plan.decoder_tile_values, kUntiled);

@@ -48,11 +48,11 @@ TEST(DiffusionModel, WithoutTesseraJsonTheDefaultsAreDiffusers) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   std::filesystem::remove(folder / "tessera.json");
-  const tasks::ImageSettings defaults =
-      tasks::ImageTask::Describe(models::OpenDiffusionModel({folder})).defaults;
-  EXPECT_EQ(defaults.width, 256);
-  EXPECT_EQ(defaults.steps, 50);
-  EXPECT_EQ(defaults.guidance, 5);
+  const v1::Settings defaults =
+      tasks::ImageTask::Describe(models::OpenDiffusionModel({folder})).defaults();
+  EXPECT_EQ(defaults.width(), 256);
+  EXPECT_EQ(defaults.steps(), 50);
+  EXPECT_EQ(defaults.guidance(), 5);
 }
 
 TEST(DiffusionModel, OnlyTurboGetsTurbosDefaults) {
@@ -74,8 +74,8 @@ TEST(DiffusionModel, ControlNetMayHaveNoTransformerBlocksButNoControlTypes) {
     return models::DescribeControlNet(config, Postcard().denoiser, Postcard().autoencoder.latent())
         .network;
   };
-  EXPECT_EQ(describe("transformer_layers_per_block", "[0, 0, 1]").taps.size(),
-            Postcard().denoiser.inlets.size());
+  EXPECT_EQ(describe("transformer_layers_per_block", "[0, 0, 1]").residuals.size(),
+            Postcard().denoiser.residual_sites.size());
   EXPECT_THAT(ModelErrorOf([&] { describe("num_control_type", "6"); }),
               HasSubstr("num_control_type = 6 is not implemented"));
   EXPECT_THAT(ModelErrorOf([&] { describe("cross_attention_dim", "8"); }),

@@ -6,12 +6,12 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
-#include "common/topology/partition.h"
-#include "common/topology/planner/costs.h"
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/parallel/launch_order.h"
 #include "tests/worker/parallel/test_rank.h"
+#include "worker/parallel/meta_counter.h"
+#include "worker/tasks/deep_cache.h"
 
 namespace tessera::testing {
 namespace {
@@ -45,7 +45,7 @@ struct Draw {
     for (int row = from(1, 4); row > 0; --row) cfg_branches.push_back(from(0, 1));
     at::manual_seed(seed);
     inputs = at::randn({kSteps, std::ssize(cfg_branches), from(1, 19), from(1, 13), 4});
-    name = absl::StrFormat("seed %d: %s, %s, lanes %s", seed, layout.mesh.ToString(),
+    name = absl::StrFormat("seed %d: %s, %s, branches %s", seed, layout.mesh.ToString(),
                            Spell(layout.patch_mode, kPatchModes), absl::StrJoin(cfg_branches, ""));
   }
 
@@ -89,23 +89,26 @@ Outcome RunSteps(const Draw& draw, const Layout& layout, bool replays, bool stee
 }
 
 void ExpectPredictedCosts(const Draw& draw, const Outcome& outcome) {
-  const nn::Network& network = Postcard().denoiser;
+  parallel::MetaCounter counter(Postcard().denoiser, Postcard().autoencoder.decoder);
   const Layout& layout = draw.layout;
-  const auto stages =
-      ChooseStages(network, layout.partition, layout.mesh.pipeline, nullptr).value();
-  for (int rank = 0; rank < layout.mesh.size(); ++rank) {
-    EXPECT_EQ(outcome.weight_bytes[rank],
-              4 * planner::DenoiserParameters(network, layout, stages, layout.mesh.Locate(rank)))
-        << draw.name;
-  }
   const int64_t second_branch = std::reduce(draw.cfg_branches.begin(), draw.cfg_branches.end());
+  const planner::StepLoad load = {{draw.inputs.size(2), draw.inputs.size(3)},
+                                  {std::ssize(draw.cfg_branches) - second_branch, second_branch}};
+  int64_t first_step = 0;
+  int64_t later_step = 0;
+  for (int rank = 0; rank < layout.mesh.size(); ++rank) {
+    const planner::RankCounts counts =
+        counter.CountDenoiser(layout, layout.mesh.Locate(rank), load);
+    EXPECT_EQ(outcome.weight_bytes[rank], counts.weight_bytes) << draw.name;
+    first_step += counts.first_step.bytes();
+    later_step += counts.later_step.bytes();
+  }
   for (int step = 0; step < kSteps; ++step) {
-    const planner::StepLoad load = {{draw.inputs.size(2), draw.inputs.size(3)},
-                                    {std::ssize(draw.cfg_branches) - second_branch, second_branch},
-                                    step,
-                                    4};
-    EXPECT_EQ(outcome.step_bytes[step],
-              planner::CostOfStep(network, layout, stages, load, {}).bytes)
+    const bool is_like_first = layout.ExchangeModeAt(step) == layout.ExchangeModeAt(0);
+    if (!is_like_first &&
+        layout.ExchangeModeAt(step) != layout.ExchangeModeAt(layout.warmup_steps + 1))
+      continue;
+    EXPECT_EQ(outcome.step_bytes[step], is_like_first ? first_step : later_step)
         << draw.name << ", step " << step;
   }
 }
@@ -150,10 +153,11 @@ TEST(CachedSteps, DependOnNeitherBatchNorReplay) {
   const auto run = [&](int interval, bool shares_batches) {
     TestRank rank({}, 0, comm::InProcessConnector(), {0, 1}, /*replays=*/shares_batches,
                   /*steered=*/true);
-    rank.row(1).cache_interval = interval;
+    rank.row(1).step_cache =
+        std::make_shared<tasks::DeepCache>(Postcard().denoiser.DeepSegments(), interval);
     nn::Tensors rows;
     for (int step = 0; step < kSteps; ++step) {
-      if (shares_batches && step % interval == 0) {
+      if (shares_batches) {
         rows.push_back(rank.Start(inputs[step])());
       } else {
         for (const int row : {0, 1}) rows.push_back(rank.Start(inputs[step], {row})());
@@ -171,12 +175,13 @@ TEST(CachedSteps, DependOnNeitherBatchNorReplay) {
 
 TEST(SdxlCosts, NoRankOfTwoHoldsMoreThan62PercentOfTheUnet) {
   const nn::Network unet = SdxlSizedUnet();
+  parallel::MetaCounter counter(unet, Postcard().autoencoder.decoder);
   for (const Layout& layout : {Layout{.mesh = {.pipeline = 2}}, Layout{.mesh = {.tensor = 2}},
                                Layout{.mesh = {.cfg = 2}, .shard_weights = true}}) {
-    const auto stages = ChooseStages(unet, layout.partition, layout.mesh.pipeline, nullptr).value();
     for (const int rank : {0, 1}) {
-      EXPECT_LT(planner::DenoiserParameters(unet, layout, stages, layout.mesh.Locate(rank)),
-                unet.parameters() * 62 / 100);
+      EXPECT_LT(
+          counter.CountDenoiser(layout, layout.mesh.Locate(rank), {{128, 128}}).weight_bytes / 4,
+          unet.parameters() * 62 / 100);
     }
   }
 }

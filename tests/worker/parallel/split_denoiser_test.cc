@@ -30,6 +30,17 @@ TEST(SplitDenoiser, EveryExactLayoutGivesDiffusersPrediction) {
   }
 }
 
+// `--parallel` offers no such layout, but modes that are to come stack in the same way.
+TEST(SplitDenoiser, TensorLayersWrapPatchLayers) {
+  for (const TensorScope scope : {TensorScope::kAll, TensorScope::kFeedForward}) {
+    const comm::Connector connect = comm::InProcessConnector();
+    RunOnThreads(6, [&](int index) {
+      TestRank rank({.mesh = {.patch = 2, .tensor = 3}, .tensor_scope = scope}, index, connect);
+      EXPECT_TRUE(IsClose(rank.Start(Golden("unet.input"))(), Golden("unet.conv_out")));
+    });
+  }
+}
+
 TEST(SplitDenoiser, FirstStageRunsAheadOfTheSecond) {
   const comm::Connector connect = comm::InProcessConnector();
   std::promise<void> both_started;

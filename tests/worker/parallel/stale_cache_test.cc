@@ -46,7 +46,8 @@ TEST(StaleCache, AGraphHoldsOneCopyOfIt) {
     TestRank rank(Displaced(2), index, connect, {0}, /*replays=*/true);
     rank.device().FinishLoading();
     for (int step = 0; step < 3; ++step) rank.Start(input, {0})();
-    const auto others = static_cast<double>(2 * (2 * input.nbytes() + rank.row(0).memory.nbytes()));
+    const auto others =
+        static_cast<double>(2 * (2 * input.nbytes() + rank.row(0).context.buffers()[0].nbytes()));
     EXPECT_LE(rank.device().TakeMemoryShares().held * TestDevice::kBytes,
               static_cast<double>(CacheOf(rank, 0)->bytes()) + others);
   });

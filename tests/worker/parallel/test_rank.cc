@@ -56,14 +56,12 @@ TestRank::TestRank(const Layout& layout, int rank, const comm::Connector& connec
       rows_(cfg_branches.size()) {
   const std::shared_ptr<nn::Adapter> adapter = steered ? RandomAdapter() : nullptr;
   for (int i = 0; i < std::ssize(cfg_branches); ++i) {
-    const auto own = [i](const char* golden) { return Golden(golden).narrow(0, i % 2, 1); };
     rows_[i].cfg_branch = cfg_branches[i];
     rows_[i].adapter = adapter;
     if (steered) rows_[i].controls = {{.network = "random", .scale = at::full({1}, 0.1 * (i + 1))}};
-    rows_[i].timestep = own("timesteps");
-    split_.denoiser().Admit(rows_[i], [&] {
-      return nn::Conditioning{own("context"), own("vector")};
-    });
+    rows_[i].timestep = Golden("timesteps").narrow(0, i % 2, 1);
+    rows_[i].conditioning = Postcard().denoiser.conditioning;
+    split_.denoiser().Admit(rows_[i], [&] { return GoldenConditioning(i % 2, 1); });
   }
   TakeSentBytes();
 }

@@ -13,16 +13,23 @@
 namespace tessera::testing {
 namespace {
 
+google::protobuf::RepeatedPtrField<v1::Lora> Use(const std::string& name, float scale = 1) {
+  google::protobuf::RepeatedPtrField<v1::Lora> uses;
+  uses.Add()->set_name(name);
+  uses[0].set_scale(scale);
+  return uses;
+}
+
 TEST(LoraLibrary, ReusesAKeptStackUntilFourOthersAreKept) {
   const ScratchFolder folder;
   weights::WriteSafetensors(folder / "ink.safetensors",
                             {{"unet.layer.lora_A.weight", at::ones({1, 4})},
                              {"unet.layer.lora_B.weight", at::ones({4, 1})}},
                             {});
-  weights::LoraTargets targets;
+  weights::LoraTargets targets("unet");
   targets.Add("unet", "layer", {4, 4});
   tasks::LoraLibrary library(folder.path(), targets);
-  const auto stack = [&](float scale) { return library.Stack({{"ink", scale}}).value(); };
+  const auto stack = [&](float scale) { return library.Stack(Use("ink", scale)).value(); };
 
   library.Keep(stack(1));
   const std::weak_ptr<nn::Adapter> first = stack(1).adapters.at("unet");
@@ -40,7 +47,7 @@ TEST(LoraLibrary, ReusesAKeptStackUntilFourOthersAreKept) {
 class LoraVersions : public ::testing::Test {
  protected:
   static weights::LoraTargets Targets() {
-    weights::LoraTargets targets;
+    weights::LoraTargets targets("unet");
     targets.Add("unet", "layer", {kWidth, kWidth});
     return targets;
   }
@@ -60,7 +67,7 @@ class LoraVersions : public ::testing::Test {
   }
 
   absl::StatusOr<tasks::LoraStack> Ink(const tasks::LoraHold& hold = {}) {
-    return library.Stack({{"ink"}}, hold);
+    return library.Stack(Use("ink"), hold);
   }
 
   static constexpr int64_t kWidth = 1024;
@@ -76,9 +83,9 @@ TEST_F(LoraVersions, ANewOneIsSeenWhateverItsSizeAndTime) {
   CopyOver(Version(1));
   // Until then, no stamp is trusted.
   ASSERT_TRUE(Eventually([&] { return weights::FileStamp::Of(file).is_settled; }));
-  const int64_t peft = library.Stack({{"peft"}}).value().digest;
+  const int64_t peft = library.Stack(Use("peft")).value().digest;
   WriteFile(folder / "peft/adapter_config.json", R"({"lora_alpha": 2})");
-  EXPECT_NE(library.Stack({{"peft"}}).value().digest, peft);
+  EXPECT_NE(library.Stack(Use("peft")).value().digest, peft);
 
   std::set<int64_t> digests = {Ink().value().digest};
   for (int value = 2; value <= 5; ++value) {
@@ -90,7 +97,7 @@ TEST_F(LoraVersions, ANewOneIsSeenWhateverItsSizeAndTime) {
 TEST_F(LoraVersions, AHeldOneOutlastsItsFileAndEvictions) {
   CopyOver(Version(0));
   const tasks::LoraStack first =
-      tasks::LoraLibrary(folder.path(), Targets()).Stack({{"ink"}}).value();
+      tasks::LoraLibrary(folder.path(), Targets()).Stack(Use("ink")).value();
   library.Hold({7, first.versions});
   const auto read_many_others = [&] {
     for (int value = 1; value <= 20; ++value) {

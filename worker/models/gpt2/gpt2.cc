@@ -11,14 +11,14 @@
 namespace tessera::models {
 namespace {
 
-class Gpt2Positions final : public nn::Segment {
+class Gpt2Positions final : public nn::UnarySegment {
  public:
   using Spec = Gpt2Spec;
 
   Gpt2Positions(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : table_(factory.MakeTable(weights, "weight", {spec.positions, spec.channels})) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     const auto from = [&](int64_t first) {
       return table_.narrow(0, first, x.size(1)).unsqueeze(1);
     };
@@ -34,7 +34,7 @@ class Gpt2Positions final : public nn::Segment {
 
 // Half a block: a norm and a Module, beside a residual.
 template <typename Module>
-class Gpt2Half final : public nn::Segment {
+class Gpt2Half final : public nn::UnarySegment {
  public:
   Gpt2Half(std::unique_ptr<nn::LayerNorm> norm, Module module)
       : norm_(std::move(norm)), module_(std::move(module)) {}
@@ -43,15 +43,16 @@ class Gpt2Half final : public nn::Segment {
   static void AddTo(nn::Network& network, const std::string& block, const char* norm_scope,
                     const nn::LayerNorm::Spec& norm, const char* scope,
                     const typename Module::Spec& spec) {
-    network.Add({absl::StrCat(block, ".", scope), network.input}, [=](const LayerFactory& factory,
-                                                                      const Weights& weights) {
-      const Weights own = weights.Scope(block);
-      return std::make_unique<Gpt2Half>(factory.MakeLayerNorm(own.Scope(norm_scope), norm),
-                                        Module(factory, own.Scope(scope), spec));
-    });
+    network.Add(absl::StrCat(block, ".", scope), network.input,
+                [=](const LayerFactory& factory, const Weights& weights) {
+                  const Weights own = weights.Scope(block);
+                  return std::make_unique<Gpt2Half>(
+                      factory.MakeLayerNorm(own.Scope(norm_scope), norm),
+                      Module(factory, own.Scope(scope), spec));
+                });
   }
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     return module_.Forward(norm_->Forward(x), step, {.residual = x});
   }
 
@@ -60,17 +61,14 @@ class Gpt2Half final : public nn::Segment {
   Module module_;
 };
 
-class Gpt2FinalNorm final : public nn::Segment {
+class Gpt2FinalNorm final : public nn::UnarySegment {
  public:
   using Spec = nn::LayerNorm::Spec;
 
   Gpt2FinalNorm(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : norm_(factory.MakeLayerNorm(weights, spec)) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
-                     Step& /*step*/) const override {
-    return norm_->Forward(x);
-  }
+  at::Tensor Apply(const at::Tensor& x, Step& /*step*/) const override { return norm_->Forward(x); }
 
  private:
   std::unique_ptr<nn::LayerNorm> norm_;

@@ -29,24 +29,25 @@ void CheckVocabulary(const Config& config, int64_t vocabulary, int64_t largest_i
 ConvSegment::ConvSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
     : conv_(factory.MakeConv(weights, spec)) {}
 
-at::Tensor ConvSegment::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+at::Tensor ConvSegment::Apply(const at::Tensor& x, Step& step) const {
   return conv_->Forward(x, step);
 }
 
 void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides) {
-  const auto [width, level, time_level] = network.output();
+  const int64_t width = network.output().channels;
   const int64_t before = pads_all_sides ? 1 : 0;
   network.Add<ConvSegment>(
       block + ".downsamplers.0.conv",
       {.in = width, .out = width, .stride = 2, .padding = {.top = before, .left = before}},
-      {width, level + 1});
+      {width, network.output().level + 1});
 }
 
 LinearSegment::LinearSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec)
     : linear_(factory.MakeLinear(weights, spec)) {}
 
-at::Tensor LinearSegment::Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const {
-  return linear_->Forward(x, step, {.residual = skip});
+nn::Tensors LinearSegment::Forward(const nn::Tensors& inputs, Step& step) const {
+  return {linear_->Forward(inputs[0], step,
+                           {.residual = inputs.size() > 1 ? inputs[1] : at::Tensor()})};
 }
 
 Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const Spec& spec)
@@ -54,7 +55,7 @@ Upsampler::Upsampler(const LayerFactory& factory, const Weights& weights, const 
           weights.Scope("conv"),
           {.in = spec.channels, .out = spec.channels, .input = nn::Conv::Input::kUpsampled})) {}
 
-at::Tensor Upsampler::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+at::Tensor Upsampler::Apply(const at::Tensor& x, Step& step) const {
   return conv_->ForwardUpsampled(x, step.extent.AtLevel(step.level), step);
 }
 
@@ -86,19 +87,22 @@ Resnet::Resnet(const LayerFactory& factory, const Weights& weights, const Spec& 
   }
 }
 
-at::Tensor Resnet::Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const {
+nn::Tensors Resnet::Forward(const nn::Tensors& inputs, Step& step) const {
+  const at::Tensor& x = inputs[0];
   const nn::GroupNorm::Fused first = {.silu = true, .precision = conv1_->input_precision()};
-  auto [input, normal] = skip.defined() ? norm1_->ForwardJoined(x, skip, step, first)
-                                        : kernels::JoinedNorm{x, norm1_->Forward(x, step, first)};
-  const at::Tensor time_bias = !time_projection_ || step.projected_time.defined()
-                                   ? step.projected_time
-                                   : time_projection_->Forward(step.time, step);
+  auto [input, normal] = inputs.size() > 1
+                             ? norm1_->ForwardJoined(x, inputs[1], step, first)
+                             : kernels::JoinedNorm{x, norm1_->Forward(x, step, first)};
+  const at::Tensor time_bias =
+      !time_projection_ || step.modulation.defined()
+          ? step.modulation
+          : time_projection_->Forward(step.embeddings.at(nn::kTimeEmbedding), step);
   // Each value is let go as soon as it has been read, since a decoder's are large.
   nn::Activations h = conv1_->Forward(std::exchange(normal, {}), step);
   h = norm2_->Forward(h.values, step,
                       {.shift = time_bias, .silu = true, .precision = conv2_->input_precision()});
-  return conv2_->Forward(h, step,
-                         {.residual = shortcut_ ? shortcut_->Forward(input, step) : input});
+  return {
+      conv2_->Forward(h, step, {.residual = shortcut_ ? shortcut_->Forward(input, step) : input})};
 }
 
 void OutputHead::AddTo(nn::Network& network, const std::string& prefix, const Spec& spec) {
@@ -106,7 +110,7 @@ void OutputHead::AddTo(nn::Network& network, const std::string& prefix, const Sp
     return std::make_unique<OutputHead>(factory, weights.Scope(prefix + "conv_norm_out"),
                                         weights.Scope(prefix + "conv_out"), spec);
   };
-  network.Add({.name = prefix + "conv_out", .output = {spec.out, network.output().level}}, build);
+  network.Add(prefix + "conv_out", {spec.out, network.output().level}, build);
 }
 
 OutputHead::OutputHead(const LayerFactory& factory, const Weights& norm_weights,
@@ -114,7 +118,7 @@ OutputHead::OutputHead(const LayerFactory& factory, const Weights& norm_weights,
     : norm_(factory.MakeGroupNorm(norm_weights, spec.norm)),
       conv_(factory.MakeConv(conv_weights, {.in = spec.norm.channels, .out = spec.out})) {}
 
-at::Tensor OutputHead::Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const {
+at::Tensor OutputHead::Apply(const at::Tensor& x, Step& step) const {
   return conv_->Forward(norm_->Forward(x, step, {.silu = true}), step);
 }
 

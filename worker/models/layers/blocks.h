@@ -25,12 +25,12 @@ std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups);
 void CheckVocabulary(const Config& config, int64_t vocabulary, int64_t largest_id);
 
 // A convolution alone: a network's first layer, or a downsampler.
-class ConvSegment final : public nn::Segment {
+class ConvSegment final : public nn::UnarySegment {
  public:
   using Spec = nn::Conv::Spec;
 
   ConvSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override;
 
  private:
   std::unique_ptr<nn::Conv> conv_;
@@ -39,32 +39,32 @@ class ConvSegment final : public nn::Segment {
 // Appends the strided convolution that ends `block`. It pads all sides, or only right and bottom.
 void AddDownsampler(nn::Network& network, const std::string& block, bool pads_all_sides);
 
-// A per-pixel projection, plus the skip if there is one.
+// A per-pixel projection, plus the second input if there is one.
 class LinearSegment final : public nn::Segment {
  public:
   using Spec = nn::Linear::Spec;
 
   LinearSegment(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  nn::Tensors Forward(const nn::Tensors& inputs, Step& step) const override;
 
  private:
   std::unique_ptr<nn::Linear> linear_;
 };
 
-class Upsampler final : public nn::Segment {
+class Upsampler final : public nn::UnarySegment {
  public:
   struct Spec {
     int64_t channels = 0;
   };
 
   Upsampler(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override;
 
  private:
   std::unique_ptr<nn::Conv> conv_;
 };
 
-// A skip's channels are appended to the input's, and count toward `in`.
+// A second input's channels, a skip's, are appended to the first's, and count toward `in`.
 class Resnet final : public nn::Segment {
  public:
   struct Spec {
@@ -76,8 +76,8 @@ class Resnet final : public nn::Segment {
   };
 
   Resnet(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
-  const nn::Linear* time_projection() const override { return time_projection_.get(); }
+  nn::Tensors Forward(const nn::Tensors& inputs, Step& step) const override;
+  const nn::Linear* modulation() const override { return time_projection_.get(); }
 
  private:
   std::unique_ptr<nn::GroupNorm> norm1_;
@@ -89,7 +89,7 @@ class Resnet final : public nn::Segment {
 };
 
 // The group norm and SiLU before a network's last convolution, with that convolution.
-class OutputHead final : public nn::Segment {
+class OutputHead final : public nn::UnarySegment {
  public:
   struct Spec {
     nn::GroupNorm::Spec norm;
@@ -101,7 +101,7 @@ class OutputHead final : public nn::Segment {
 
   OutputHead(const LayerFactory& factory, const Weights& norm_weights, const Weights& conv_weights,
              const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override;
 
  private:
   std::unique_ptr<nn::GroupNorm> norm_;

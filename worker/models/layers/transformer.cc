@@ -7,7 +7,7 @@
 namespace tessera::models {
 namespace {
 
-class InputProjection final : public nn::Segment {
+class InputProjection final : public nn::UnarySegment {
  public:
   using Spec = nn::GroupNorm::Spec;
 
@@ -15,7 +15,7 @@ class InputProjection final : public nn::Segment {
       : norm_(factory.MakeGroupNorm(weights.Scope("norm"), spec)),
         linear_(factory.MakeLinear(weights.Scope("proj_in"), {spec.channels, spec.channels})) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     return linear_->Forward(norm_->Forward(x, step, {}), step);
   }
 
@@ -24,7 +24,7 @@ class InputProjection final : public nn::Segment {
   std::unique_ptr<nn::Linear> linear_;
 };
 
-class TransformerBlock final : public nn::Segment {
+class TransformerBlock final : public nn::UnarySegment {
  public:
   using Spec = CrossAttention::Spec;
 
@@ -38,11 +38,11 @@ class TransformerBlock final : public nn::Segment {
         feed_forward_(factory, weights.Scope("ff"),
                       {spec.width(), 4 * spec.width(), nn::Activation::kGeglu}) {}
 
-  at::Tensor Precompute(const at::Tensor& context, Step& step) const override {
-    return cross_attention_.Precompute(context, step);
+  at::Tensor Precompute(const nn::Conditioning& conditioning, Step& step) const override {
+    return cross_attention_.Precompute(conditioning, step);
   }
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     const auto beside = [&](const at::Tensor& h, const nn::LayerNorm& norm, const auto& module) {
       return module.Forward(norm.Forward(h, module.InputPrecision(step)), step, {.residual = h});
     };
@@ -64,69 +64,77 @@ class TransformerBlock final : public nn::Segment {
 
 SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights,
                              const Spec& spec) {
-  const LayerFactory& attention = factory.ForAttention();
   const auto [q, k, v, out] = spec.names;
   const int64_t heads = spec.attention.heads;
   const int64_t width = heads * spec.attention.head_size;
-  attention_ = attention.MakeAttention(spec.attention);
-  qkv_ = attention.MakeFusedLinear(
-      {weights.Scope(q), weights.Scope(k), weights.Scope(v)},
-      {.in = width, .out = width, .bias = spec.qkv_bias, .role = Role::kExpanding, .units = heads});
+  attention_ = factory.MakeAttention(spec.attention);
+  qkv_ = factory.MakeFusedLinear({weights.Scope(q), weights.Scope(k), weights.Scope(v)},
+                                 {.in = width,
+                                  .out = width,
+                                  .bias = spec.qkv_bias,
+                                  .role = Role::kExpanding,
+                                  .units = heads,
+                                  .in_attention = true});
   if (spec.qk_norm_epsilon) {
-    qk_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q"), weights.Scope("norm_k")},
-                                     {width, *spec.qk_norm_epsilon, heads});
+    qk_norm_ = factory.MakeRmsNorm({weights.Scope("norm_q"), weights.Scope("norm_k")},
+                                   {width, *spec.qk_norm_epsilon, heads});
   }
-  out_ = attention.MakeLinear(
-      weights.Scope(out), {.in = width, .out = width, .role = Role::kContracting, .units = heads});
+  out_ = factory.MakeLinear(weights.Scope(out), {.in = width,
+                                                 .out = width,
+                                                 .role = Role::kContracting,
+                                                 .units = heads,
+                                                 .in_attention = true});
 }
 
 at::Tensor SelfAttention::Forward(const nn::Activations& x, Step& step,
-                                  const nn::Epilogue& epilogue) const {
+                                  const nn::Epilogue& epilogue, const at::Tensor& rope) const {
   const at::Tensor qkv = qkv_->Forward(x, step);
   const int64_t width = qkv.size(-1) / 3;
-  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.rope = step.rope});
-  const at::Tensor mixed =
-      attention_->Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), step);
+  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.rope = rope});
+  const at::Tensor mixed = attention_->Forward(
+      qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), /*key_bias=*/{}, step);
   return out_->Forward(mixed, step, epilogue);
 }
 
 CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weights,
-                               const Spec& spec)
-    : context_tokens_(spec.context_tokens) {
-  const LayerFactory& attention = factory.ForAttention();
+                               const Spec& spec) {
   const int64_t width = spec.width();
   nn::Linear::Spec by_heads = {.in = width,
                                .out = width,
                                .bias = spec.qkv_bias,
                                .role = Role::kExpanding,
-                               .units = spec.heads};
-  query_ = attention.MakeLinear(weights.Scope("to_q"), by_heads);
+                               .units = spec.heads,
+                               .in_attention = true};
+  query_ = factory.MakeLinear(weights.Scope("to_q"), by_heads);
   by_heads.in = spec.context_channels;
   by_heads.per_pixel = false;
-  key_value_ = attention.MakeFusedLinear({weights.Scope("to_k"), weights.Scope("to_v")}, by_heads);
+  key_value_ = factory.MakeFusedLinear({weights.Scope("to_k"), weights.Scope("to_v")}, by_heads);
   if (const std::optional<double> epsilon = spec.qk_norm_epsilon) {
-    query_norm_ = attention.MakeRmsNorm({weights.Scope("norm_q")}, {width, *epsilon, spec.heads});
-    key_norm_ = attention.MakeRmsNorm({weights.Scope("norm_k")},
-                                      {width, *epsilon, spec.heads, /*per_pixel=*/false});
+    query_norm_ = factory.MakeRmsNorm({weights.Scope("norm_q")}, {width, *epsilon, spec.heads});
+    key_norm_ = factory.MakeRmsNorm({weights.Scope("norm_k")},
+                                    {width, *epsilon, spec.heads, /*per_pixel=*/false});
   }
-  attention_ = attention.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
-  out_ = attention.MakeLinear(
-      weights.Scope("to_out.0"),
-      {.in = width, .out = width, .role = Role::kContracting, .units = spec.heads});
+  attention_ = factory.MakeAttention({spec.heads, spec.head_size, nn::Attention::Keys::kContext});
+  out_ = factory.MakeLinear(weights.Scope("to_out.0"), {.in = width,
+                                                        .out = width,
+                                                        .role = Role::kContracting,
+                                                        .units = spec.heads,
+                                                        .in_attention = true});
 }
 
-at::Tensor CrossAttention::Precompute(const at::Tensor& context, Step& step) const {
-  const at::Tensor key_value = key_value_->Forward(context, step);
+at::Tensor CrossAttention::Precompute(const nn::Conditioning& conditioning, Step& step) const {
+  const at::Tensor key_value = key_value_->Forward(conditioning.at(kTextConditioning), step);
   if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
-  return key_value.flatten(1);
+  return key_value;
 }
 
 at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
-                                   const nn::Epilogue& epilogue) const {
+                                   const nn::Epilogue& epilogue,
+                                   const at::Tensor& text_bias) const {
   const at::Tensor query = query_->Forward(x, step);
   if (query_norm_) query_norm_->Normalise(query, {});
-  const at::Tensor text = step.memory.unflatten(1, {context_tokens_, -1});
-  return out_->Forward(attention_->Forward(query, text, step), step, epilogue);
+  return out_->Forward(attention_->Forward(query, step.precomputed, text_bias, step), step,
+                       epilogue);
 }
 
 FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
@@ -154,8 +162,7 @@ PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weigh
     : norm_(factory.MakeGroupNorm(weights.Scope("group_norm"), spec.norm)),
       attention_(factory, weights, {.attention = {spec.heads, spec.norm.channels / spec.heads}}) {}
 
-at::Tensor PixelAttention::Forward(const at::Tensor& x, const at::Tensor& /*skip*/,
-                                   Step& step) const {
+at::Tensor PixelAttention::Apply(const at::Tensor& x, Step& step) const {
   return attention_.Forward(norm_->Forward(x, step, {}), step, {.residual = x});
 }
 
@@ -167,11 +174,11 @@ void AddSpatialTransformer(nn::Network& network, const std::string& scope,
   const int64_t width = value.channels;
   network.Add<InputProjection>(scope, {width, spec.groups, kNormEpsilon}, value);
   for (int64_t block = 0; block < spec.depth; ++block) {
-    network.Add<TransformerBlock>(
-        absl::StrCat(scope, ".transformer_blocks.", block),
-        {spec.heads, width / spec.heads, spec.context_tokens, spec.context_channels}, value);
+    network.Add<TransformerBlock>(absl::StrCat(scope, ".transformer_blocks.", block),
+                                  {spec.heads, width / spec.heads, spec.context_channels}, value);
   }
-  network.Add<LinearSegment>(scope + ".proj_out", {width, width}, value, residual);
+  network.Add<LinearSegment>(scope + ".proj_out", {width, width}, {network.output_id(), residual},
+                             {value});
 }
 
 }  // namespace tessera::models

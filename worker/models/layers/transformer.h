@@ -18,12 +18,14 @@ class SelfAttention {
     bool qkv_bias = true;
     // The scopes of Q, K, V and the output.
     std::array<const char*, 4> names = {"to_q", "to_k", "to_v", "to_out.0"};
-    // If set, Q and K are normalised across all heads and then rotated by Step::turns.
+    // If set, Q and K are normalised across all heads and then rotated by any `rope`.
     std::optional<double> qk_norm_epsilon;
   };
 
   SelfAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  // rope: [batch, tokens, 1, channels / 2], as for kernels::Rotate.
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue,
+                     const at::Tensor& rope = {}) const;
   nn::Precision InputPrecision(const Step& step) const { return qkv_->InputPrecision(step); }
 
  private:
@@ -33,13 +35,12 @@ class SelfAttention {
   std::unique_ptr<nn::Linear> out_;
 };
 
-// Attention to the text, whose keys and values are its segment's whole memory.
+// Attention to the text, whose keys and values are all that its segment precomputes.
 class CrossAttention {
  public:
   struct Spec {
     int64_t heads = 0;
     int64_t head_size = 0;
-    int64_t context_tokens = 0;
     int64_t context_channels = 0;
     bool qkv_bias = false;
     std::optional<double> qk_norm_epsilon;  // If set, Q and K are normalised across all heads.
@@ -48,12 +49,13 @@ class CrossAttention {
   };
 
   CrossAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Precompute(const at::Tensor& context, Step& step) const;
-  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
+  at::Tensor Precompute(const nn::Conditioning& conditioning, Step& step) const;
+  // For text_bias see nn::Attention.
+  at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue,
+                     const at::Tensor& text_bias = {}) const;
   nn::Precision InputPrecision(const Step& step) const { return query_->InputPrecision(step); }
 
  private:
-  int64_t context_tokens_;
   std::unique_ptr<nn::Linear> query_, key_value_, out_;
   std::unique_ptr<nn::RmsNorm> query_norm_, key_norm_;
   std::unique_ptr<nn::Attention> attention_;
@@ -77,7 +79,7 @@ class FeedForward {
 };
 
 // A group norm and self-attention beside a residual, as in VAEs and unconditional UNets.
-class PixelAttention final : public nn::Segment {
+class PixelAttention final : public nn::UnarySegment {
  public:
   struct Spec {
     nn::GroupNorm::Spec norm;
@@ -85,7 +87,7 @@ class PixelAttention final : public nn::Segment {
   };
 
   PixelAttention(const LayerFactory& factory, const Weights& weights, const Spec& spec);
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, Step& step) const override;
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override;
 
  private:
   std::unique_ptr<nn::GroupNorm> norm_;
@@ -96,7 +98,6 @@ struct SpatialTransformerSpec {
   int64_t heads = 0;
   int64_t depth = 0;
   int64_t groups = 0;
-  int64_t context_tokens = 0;
   int64_t context_channels = 0;
 };
 

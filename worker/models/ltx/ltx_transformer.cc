@@ -21,20 +21,27 @@ struct LtxSpec {
   int64_t width() const { return heads * head_size; }
 };
 
-// The places in the conditioning vector.
-enum LtxField : uint8_t { kRows, kColumns, kTokenSeconds, kTokenPixels, kTextTokens, kLtxFields };
+// Conditioning beside the text: [kLtxTextTokens], far below zero for padding; and in fp32 the
+// LtxFields, which say where each token lies in space and time.
+constexpr char kTextBias[] = "text_bias";
+constexpr char kGeometry[] = "geometry";
+enum LtxField : uint8_t { kRows, kColumns, kTokenSeconds, kTokenPixels, kLtxFields };
 
-// Step::time has a shift, a scale and a gate for attention, the same for the feed-forward layers,
-// and last the embedding that the output head reads.
+constexpr char kRope[] = "rope";  // An embedding, as is kTextBias.
+
+// The time embedding has a shift, a scale and a gate for attention, the same for the feed-forward
+// layers, and last the embedding that the output head reads.
 constexpr int64_t kBlockModulations = 6;
 constexpr double kQkEpsilon = 1e-5;  // Fixed in diffusers.
 
-// Rows [first, first + count) of Step::time, as [batch, count, width].
+// Rows [first, first + count) of the time embedding, as [batch, count, width].
 at::Tensor TimeRows(const Step& step, int64_t first, int64_t count) {
-  return step.time.unflatten(1, {kBlockModulations + 1, -1}).narrow(1, first, count);
+  return step.embeddings.at(nn::kTimeEmbedding)
+      .unflatten(1, {kBlockModulations + 1, -1})
+      .narrow(1, first, count);
 }
 
-class LtxEmbedder final : public nn::TimeEmbedder {
+class LtxEmbedder final : public nn::Embedder {
  public:
   LtxEmbedder(const LayerFactory& factory, const Weights& weights, const LtxSpec& spec)
       : waves_({kWaveChannels}, weights.options().device()),
@@ -50,25 +57,21 @@ class LtxEmbedder final : public nn::TimeEmbedder {
         still_pairs_(spec.width() % 6 / 2),
         dtype_(weights.options().dtype().toScalarType()) {}
 
-  at::Tensor Project(const at::Tensor& context, Step& step) const override {
-    return caption_.Forward(context, step, {});
+  nn::Conditioning Project(const nn::Conditioning& conditioning, Step& step) const override {
+    return {{kTextConditioning, caption_.Forward(conditioning.at(kTextConditioning), step, {})}};
   }
 
-  // Bit for bit, whatever the dtype of the memory.
-  at::Tensor Precompute(const at::Tensor& vector, Step& /*step*/) const override {
-    return vector.view(dtype_);
+  nn::NamedTensors Precompute(const nn::Conditioning& conditioning, Step& /*step*/) const override {
+    return {{kGeometry, conditioning.at(kGeometry)}, {kTextBias, conditioning.at(kTextBias)}};
   }
 
-  at::Tensor Forward(const at::Tensor& timesteps, const at::Tensor& memory,
-                     Step& step) const override {
-    const at::Tensor vector = memory.clone(at::MemoryFormat::Contiguous).view(at::kFloat);
-    const std::vector<at::Tensor> fields = vector.split(1, 1);
-    step.rope = Rope(fields, step);
-    const at::Tensor is_padding =
-        at::arange(kLtxTextTokens, vector.options()) >= fields[kTextTokens];
-    step.context_bias = is_padding.to(dtype_) * -10000;
+  nn::NamedTensors Forward(const at::Tensor& timesteps, const nn::NamedTensors& precomputed,
+                           Step& step) const override {
     const at::Tensor embedding = time_.Forward(waves_(timesteps).to(dtype_), step, {});
-    return at::cat({modulation_->Forward(at::silu(embedding), step), embedding}, 1);
+    return {{nn::kTimeEmbedding,
+             at::cat({modulation_->Forward(at::silu(embedding), step), embedding}, 1)},
+            {kRope, Rope(precomputed.at(kGeometry).split(1, 1), step)},
+            {kTextBias, precomputed.at(kTextBias).contiguous()}};
   }
 
  private:
@@ -80,16 +83,16 @@ class LtxEmbedder final : public nn::TimeEmbedder {
     constexpr int64_t kBasePixels = 2048;
     const at::Tensor token =
         at::arange(step.first_row, step.first_row + step.extent.height, frequencies_.options());
-    const at::Tensor line = at::floor_divide(token, fields[kColumns]);
+    const at::Tensor line = at::div(token, fields[kColumns], "floor");
     const at::Tensor place =
-        at::stack({at::floor_divide(line, fields[kRows]) * fields[kTokenSeconds] / kBaseSeconds,
+        at::stack({at::div(line, fields[kRows], "floor") * fields[kTokenSeconds] / kBaseSeconds,
                    line.remainder(fields[kRows]) * fields[kTokenPixels] / kBasePixels,
                    token.remainder(fields[kColumns]) * fields[kTokenPixels] / kBasePixels},
                   -1);
     // [batch, tokens, frequencies * 3], after the first pairs, which do not turn.
     const at::Tensor angles = at::constant_pad_nd(
         (frequencies_.unsqueeze(1) * (place.unsqueeze(2) * 2 - 1)).flatten(2), {still_pairs_, 0});
-    return at::complex(angles.cos(), angles.sin()).unsqueeze(2);
+    return at::view_as_complex(at::stack({angles.cos(), angles.sin()}, -1)).unsqueeze(2);
   }
 
   Sinusoids waves_;
@@ -101,14 +104,14 @@ class LtxEmbedder final : public nn::TimeEmbedder {
   at::ScalarType dtype_;
 };
 
-class LtxInput final : public nn::Segment {
+class LtxInput final : public nn::UnarySegment {
  public:
   using Spec = LtxSpec;
 
   LtxInput(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : linear_(factory.MakeLinear(weights, {spec.latent_channels, spec.width()})) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     return linear_->Forward(step.OwnPart(x), step);
   }
 
@@ -116,7 +119,7 @@ class LtxInput final : public nn::Segment {
   std::unique_ptr<nn::Linear> linear_;
 };
 
-class LtxBlock final : public nn::Segment {
+class LtxBlock final : public nn::UnarySegment {
  public:
   using Spec = LtxSpec;
 
@@ -127,7 +130,6 @@ class LtxBlock final : public nn::Segment {
         cross_attention_(factory, weights.Scope("attn2"),
                          {.heads = spec.heads,
                           .head_size = spec.head_size,
-                          .context_tokens = kLtxTextTokens,
                           .context_channels = spec.width(),
                           .qkv_bias = true,
                           .qk_norm_epsilon = kQkEpsilon}),
@@ -135,20 +137,22 @@ class LtxBlock final : public nn::Segment {
                       {spec.width(), 4 * spec.width(), nn::Activation::kTanhGelu}),
         epsilon_(spec.epsilon) {}
 
-  at::Tensor Precompute(const at::Tensor& context, Step& step) const override {
-    return cross_attention_.Precompute(context, step);
+  at::Tensor Precompute(const nn::Conditioning& conditioning, Step& step) const override {
+    return cross_attention_.Precompute(conditioning, step);
   }
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     const std::vector<at::Tensor> by = (table_ + TimeRows(step, 0, kBlockModulations)).unbind(1);
-    const auto gated = [&](const at::Tensor& h, const auto& module, int first) {
+    const auto gated = [&](const at::Tensor& h, const auto& module, int first,
+                           const auto&... rope) {
       const nn::Activations input = kernels::ModulatedNorm(
           h, {.epsilon = epsilon_, .scale = by[first + 1], .shift = by[first]},
           module.InputPrecision(step));
-      return module.Forward(input, step, {.residual = h, .gate = by[first + 2]});
+      return module.Forward(input, step, {.residual = h, .gate = by[first + 2]}, rope...);
     };
-    const at::Tensor h = gated(x, self_attention_, 0);
-    return gated(cross_attention_.Forward(h, step, {.residual = h}), feed_forward_, 3);
+    const at::Tensor h = gated(x, self_attention_, 0, step.embeddings.at(kRope));
+    return gated(cross_attention_.Forward(h, step, {.residual = h}, step.embeddings.at(kTextBias)),
+                 feed_forward_, 3);
   }
 
  private:
@@ -159,14 +163,14 @@ class LtxBlock final : public nn::Segment {
   double epsilon_;
 };
 
-class LtxOutput final : public nn::Segment {
+class LtxOutput final : public nn::UnarySegment {
  public:
   LtxOutput(const LayerFactory& factory, const Weights& weights, const LtxSpec& spec)
       : table_(factory.MakeTable(weights, "scale_shift_table", {2, spec.width()})),
         linear_(
             factory.MakeLinear(weights.Scope("proj_out"), {spec.width(), spec.latent_channels})) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     constexpr double kEpsilon = 1e-6;  // Fixed in diffusers.
     const std::vector<at::Tensor> by = (table_ + TimeRows(step, kBlockModulations, 1)).unbind(1);
     return linear_->Forward(
@@ -204,32 +208,37 @@ nn::Network DescribeLtxTransformer(const Config& config) {
 
   nn::Network network;
   network.input = {spec.latent_channels};
-  network.context_tokens = kLtxTextTokens;
-  network.context_channels = spec.caption_channels;
-  network.vector_size = kLtxFields;
-  network.build_time_embedder = [spec](const LayerFactory& factory, const Weights& weights) {
+  network.conditioning = {{kTextConditioning, {{kLtxTextTokens, spec.caption_channels}}},
+                          {kTextBias, {{kLtxTextTokens}}},
+                          {kGeometry, {{kLtxFields}, /*is_fp32=*/true}}};
+  network.build_embedder = [spec](const LayerFactory& factory, const Weights& weights) {
     return std::make_unique<LtxEmbedder>(factory, weights, spec);
   };
   network.Add<LtxInput>("proj_in", spec, {spec.width()});
   for (int64_t block = 0; block < config.Size("num_layers", 28); ++block) {
     network.Add<LtxBlock>(absl::StrCat("transformer_blocks.", block), spec, {spec.width()});
   }
-  network.Add({"proj_out", network.input},
+  network.Add("proj_out", network.input,
               [spec](const LayerFactory& factory, const Weights& weights) {
                 return std::make_unique<LtxOutput>(factory, weights, spec);
               });
   return network;
 }
 
-at::Tensor LtxVector(Extent image, const ValueShape& latent, int frame_rate, int64_t text_tokens) {
-  const Extent frame = image.AtLevel(latent.level);
+nn::Conditioning LtxConditioning(const at::Tensor& text, int64_t text_tokens, Extent size,
+                                 const ValueShape& latent, int frame_rate) {
+  const Extent frame = size.AtLevel(latent.level);
   std::vector<double> fields(kLtxFields);
   fields[kRows] = static_cast<double>(frame.height);
   fields[kColumns] = static_cast<double>(frame.width);
   fields[kTokenSeconds] = static_cast<double>(1 << latent.time_level) / frame_rate;
   fields[kTokenPixels] = 1 << latent.level;
-  fields[kTextTokens] = static_cast<double>(text_tokens);
-  return at::tensor(fields).to(at::kFloat).unsqueeze(0);
+  const at::Tensor bias = text.new_zeros({1, kLtxTextTokens});
+  bias.slice(1, text_tokens).fill_(-10000);
+  return {
+      {kTextConditioning, text},
+      {kTextBias, bias},
+      {kGeometry, kernels::Upload(at::tensor(fields).to(at::kFloat).unsqueeze(0), text.device())}};
 }
 
 }  // namespace tessera::models

@@ -13,8 +13,9 @@ inline constexpr int64_t kLtxTextTokens = 128;
 // [batch, tokens, 1, channels]. Refuses any option that is not implemented.
 nn::Network DescribeLtxTransformer(const weights::Config& config);
 
-// Its Conditioning::vector, on the CPU: where each token lies in space and time, and how many of
-// the text's tokens are not padding. `picture` is in pixels, and `latent` gives a token's size.
-at::Tensor LtxVector(Extent image, const ValueShape& latent, int frame_rate, int64_t text_tokens);
+// Its conditioning. text: [1, kLtxTextTokens, channels], of which `text_tokens` are not padding.
+// `size` is the video's in pixels, and `latent` gives a token's.
+nn::Conditioning LtxConditioning(const at::Tensor& text, int64_t text_tokens, Extent size,
+                                 const ValueShape& latent, int frame_rate);
 
 }  // namespace tessera::models

@@ -61,14 +61,14 @@ struct Widths {
 };
 
 // Undoes the latents' normalisation, channel by channel.
-class VideoInput final : public nn::Segment {
+class VideoInput final : public nn::UnarySegment {
  public:
   VideoInput(const LayerFactory& factory, const Weights& weights, const Widths& spec)
       : mean_(factory.MakeTable(weights, "latents_mean", {spec.in})),
         deviation_(factory.MakeTable(weights, "latents_std", {spec.in})),
         conv_(factory, weights.Scope("decoder.conv_in"), spec.in, spec.out, Role::kInput) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     return conv_.Forward(at::addcmul(mean_, x, deviation_), step);
   }
 
@@ -77,7 +77,7 @@ class VideoInput final : public nn::Segment {
   VideoConv conv_;
 };
 
-class VideoResnet final : public nn::Segment {
+class VideoResnet final : public nn::UnarySegment {
  public:
   struct Spec : Widths {
     double epsilon = 0;
@@ -91,7 +91,7 @@ class VideoResnet final : public nn::Segment {
     shortcut_ = factory.MakeLinear(weights.Scope("conv_shortcut.conv"), {spec.in, spec.out});
   }
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     const at::Tensor h = conv2_.Forward(NormAndSilu(conv1_.Forward(NormAndSilu(x), step)), step);
     // The residuals wait for the frames that the convolutions hold back.
     at::Tensor& waiting = step.histories[0]->kept[this];
@@ -108,14 +108,14 @@ class VideoResnet final : public nn::Segment {
 };
 
 // Doubles all three sides, less the very first frame.
-class VideoUpsampler final : public nn::Segment {
+class VideoUpsampler final : public nn::UnarySegment {
  public:
   using Spec = int64_t;  // The channels.
 
   VideoUpsampler(const LayerFactory& factory, const Weights& weights, Spec channels)
       : conv_(factory, weights.Scope("conv"), channels, 8 * channels) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     // [frames, height, width, channels, 2 frames, 2 rows, 2 columns].
     const at::Tensor cubes = conv_.Forward(x, step).unflatten(3, {x.size(3), 2, 2, 2});
     at::Tensor y = cubes.permute({0, 4, 1, 5, 2, 6, 3})
@@ -130,14 +130,14 @@ class VideoUpsampler final : public nn::Segment {
   VideoConv conv_;
 };
 
-class VideoOutput final : public nn::Segment {
+class VideoOutput final : public nn::UnarySegment {
  public:
   using Spec = int64_t;  // The input's channels.
 
   VideoOutput(const LayerFactory& factory, const Weights& weights, Spec channels)
       : conv_(factory, weights, channels, kRgbChannels * kSide * kSide) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     // [frames, height, width, colours, columns, rows]: diffusers has these squares transposed.
     const at::Tensor squares =
         conv_.Forward(NormAndSilu(x), step).unflatten(3, {kRgbChannels, kSide, kSide});
@@ -180,7 +180,7 @@ Autoencoder DescribeLtxVae(const Config& config) {
                    kLtxBlocks - 1};
   ValueShape value = network.input;
   const Widths first = {std::exchange(value.channels, widths.back()), widths.back()};
-  network.Add({"decoder.conv_in", value},
+  network.Add("decoder.conv_in", value,
               [first](const LayerFactory& factory, const Weights& weights) {
                 return std::make_unique<VideoInput>(factory, weights, first);
               });

@@ -1,6 +1,7 @@
+#include "worker/models/ltx/ltx_video.h"
+
 #include <utility>
 
-#include "worker/models/families.h"
 #include "worker/models/layers/blocks.h"
 #include "worker/models/ltx/ltx_transformer.h"
 #include "worker/models/ltx/ltx_vae.h"
@@ -21,13 +22,12 @@ class LtxPromptEncoder final : public PromptEncoder {
   nn::Conditioning Encode(const std::optional<std::string>& text,
                           const Options& options) const override {
     std::vector<int64_t> ids = tokenizer_->Encode(text.value_or(""), kLtxTextTokens).ids;
-    const at::Tensor vector =
-        LtxVector(options.image, latent_, options.frame_rate, std::ssize(ids));
+    const int64_t tokens = std::ssize(ids);
     // As in diffusers, the encoder reads the padding, and only the transformer leaves it out.
     ids.resize(kLtxTextTokens, tokenizer_->pad_token());
     nn::Step step;
-    const at::Tensor context = encoder_.Forward(ids, kLtxTextTokens, step);
-    return {context, kernels::Upload(vector, context.device())};
+    return LtxConditioning(encoder_.Forward(ids, kLtxTextTokens, step), tokens, options.size,
+                           latent_, options.request->frame_rate());
   }
 
   int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
@@ -40,8 +40,6 @@ class LtxPromptEncoder final : public PromptEncoder {
   ValueShape latent_;
 };
 
-}  // namespace
-
 DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
   const weights::Config transformer = source.ReadConfig("transformer");
   DiffusionModel model = {
@@ -49,7 +47,9 @@ DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
       .denoiser = DescribeLtxTransformer(transformer),
       .autoencoder = DescribeLtxVae(source.ReadConfig("vae")),
       .defaults = {.size = {512, 704}, .steps = 50, .guidance = 3, .frames = 161, .frame_rate = 25},
-      .denoiser_component = "transformer"};
+      .denoiser_component = "transformer",
+      .lora_components = {"transformer"},
+      .prediction = "flow matching"};
   const ValueShape latent = model.autoencoder.latent();
   model.size_multiple = int64_t{1} << latent.level;
   if (model.denoiser.input.channels != latent.channels)
@@ -59,7 +59,7 @@ DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
   const weights::Config text = source.ReadConfig("text_encoder");
   const T5Encoder::Spec spec = T5Encoder::Spec::Read(text);
   CheckVocabulary(text, spec.vocabulary, tokenizer->largest_id());
-  if (spec.channels != model.denoiser.context_channels)
+  if (spec.channels != model.denoiser.text_channels())
     transformer.Refuse("caption_channels", "does not fit the text encoder's width");
   for (const char* component : {"text_encoder", "transformer", "vae"})
     model.parts[component] = {source.OpenWeights(component)};
@@ -73,5 +73,9 @@ DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
   };
   return model;
 }
+
+}  // namespace
+
+Family LtxVideoFamily() { return {{"LTXPipeline"}, OpenLtxVideo}; }
 
 }  // namespace tessera::models

@@ -4,6 +4,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "worker/models/sd/original_names.h"
+#include "worker/models/unet/time_embedder.h"
 #include "worker/models/unet/unet.h"
 
 namespace tessera::models {
@@ -49,7 +51,7 @@ ClipTextEncoder::Output TextTower::Encode(const std::string& text,
                                           const PromptEncoder::Options& options) const {
   Step step;
   if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
-  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip, step);
+  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip(), step);
 }
 
 ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
@@ -59,12 +61,17 @@ ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
 }
 
 DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
-                                   const std::vector<TextTower>& towers, int64_t vector_size) {
+                                   const std::vector<TextTower>& towers, int64_t pooled_channels) {
   const Config unet = source.ReadConfig("unet");
-  DiffusionModel model = {.scheduler = source.ReadConfig("scheduler"),
-                          .denoiser = DescribeUnet(unet, towers[0].tokens()),
-                          .autoencoder = DescribeVae(source.ReadConfig("vae")),
-                          .max_clip_skip = towers[0].spec().max_clip_skip()};
+  DiffusionModel model = {
+      .scheduler = source.ReadConfig("scheduler"),
+      .denoiser = DescribeUnet(unet, towers[0].tokens()),
+      .autoencoder = DescribeVae(source.ReadConfig("vae")),
+      .max_clip_skip = towers[0].spec().max_clip_skip(),
+      .denoiser_component = "unet",
+      .lora_components = {"unet"},
+      .original_name = [unet](const std::string& name) { return OriginalUnetName(unet, name); },
+      .describe_controlnet = DescribeControlNet};
   const ValueShape latent = model.autoencoder.latent();
   model.size_multiple = int64_t{1} << latent.level;
   model.defaults.size = Extent::Square(unet.Size("sample_size", 64) << latent.level);
@@ -79,15 +86,19 @@ DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
     context_channels += tower.spec().channels;
     model.max_clip_skip = std::min(model.max_clip_skip, tower.spec().max_clip_skip());
     model.parts[tower.component()] = tower.part();
+    model.lora_components.insert(tower.component());
   }
   const int64_t in = model.denoiser.input.channels;
   require(in == latent.channels || in == 2 * latent.channels + 1, "in_channels",
           "the VAE's latents");
   require(model.denoiser.output().channels == latent.channels, "out_channels", "the VAE's latents");
-  require(model.denoiser.context_channels == context_channels, "cross_attention_dim",
+  require(model.denoiser.text_channels() == context_channels, "cross_attention_dim",
           "the text encoders' width");
-  require(model.denoiser.vector_size == vector_size, "projection_class_embeddings_input_dim",
-          "the pooled text");
+  const ConditioningShapes& declared = model.denoiser.conditioning;
+  require(declared.contains(kPooledText)
+              ? declared.at(kPooledText).sizes[0] == pooled_channels && pooled_channels > 0
+              : pooled_channels == 0,
+          "projection_class_embeddings_input_dim", "the pooled text");
   for (const char* component : {"unet", "vae"})
     model.parts[component] = {source.OpenWeights(component)};
   return model;

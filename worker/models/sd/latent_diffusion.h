@@ -43,8 +43,9 @@ class TextTower {
 };
 
 // A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs its
-// prompt encoder, and any defaults but the size.
+// prompt encoder, and any defaults but the size. `pooled_channels` is 0 without SDXL's added
+// embedding.
 DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
-                                   const std::vector<TextTower>& towers, int64_t vector_size);
+                                   const std::vector<TextTower>& towers, int64_t pooled_channels);
 
 }  // namespace tessera::models

@@ -1,9 +1,12 @@
+#include "worker/models/sdxl/sdxl.h"
+
 #include <algorithm>
 #include <utility>
 
-#include "worker/models/families.h"
-#include "worker/models/layers/time_embedding.h"
 #include "worker/models/sd/latent_diffusion.h"
+#include "worker/models/sd/single_file.h"
+#include "worker/models/unet/time_embedder.h"
+#include "worker/weights/model_error.h"
 
 namespace tessera::models {
 namespace {
@@ -24,10 +27,11 @@ class SdxlPromptEncoder final : public PromptEncoder {
     const auto [context, pooled] =
         !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
     // The image is presented as uncropped, and as having had this size from the start.
-    const auto [height, width] = options.image;
+    const auto [height, width] = options.size;
     const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
-    const at::Tensor uploaded = kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), pooled.device());
-    return {context, at::cat({pooled.to(at::kFloat), uploaded}, 1)};
+    return {{kTextConditioning, context},
+            {kPooledText, pooled},
+            {kSizeIds, kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), pooled.device())}};
   }
 
   int64_t CountCutTokens(const std::string& text, const Options& options) const override {
@@ -51,15 +55,13 @@ bool IsTurbo(const DiffusionModel& model) {
          model.scheduler.Get<std::string>("timestep_spacing", "") == "trailing";
 }
 
-}  // namespace
-
 DiffusionModel OpenSdxl(const weights::ModelSource& source) {
   const Config index = source.Index();
   index.RequireIfPresent({{"requires_aesthetics_score", "false"}});  // The refiner.
   const TextTower first(source, "", ClipTextEncoder::Use::kPenultimateLayer);
   const TextTower second(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
   DiffusionModel model =
-      OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels + kSizeConditions);
+      OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels);
   model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
                                   const at::TensorOptions& options) {
     return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options);
@@ -74,6 +76,29 @@ DiffusionModel OpenSdxl(const weights::ModelSource& source) {
                                          .strength = 0.3,
                                          .inpaint_strength = 0.9999};
   return model;
+}
+
+constexpr SingleFileLayout kSdxlLayout = {
+    .name = "SDXL",
+    .base_repository = "stabilityai/stable-diffusion-xl-base-1.0",
+    .clip = "conditioner.embedders.0.transformer.",
+    .open_clip = "conditioner.embedders.1.model."};
+
+SourcePtr OpenSdxlFile(const weights::WeightFiles& file,
+                       const weights::ModelSource::Options& options) {
+  if (kSdxlLayout.Fits(file)) return OpenSingleFile(file, kSdxlLayout, options);
+  if (HasOriginalUnet(file) && file.HasUnder("conditioner.embedders.0.model."))
+    throw weights::ModelError(file.path, "is SDXL's refiner, which is not implemented");
+  return nullptr;
+}
+
+}  // namespace
+
+Family SdxlFamily() {
+  return {{"StableDiffusionXLPipeline", "StableDiffusionXLImg2ImgPipeline",
+           "StableDiffusionXLInpaintPipeline"},
+          OpenSdxl,
+          OpenSdxlFile};
 }
 
 }  // namespace tessera::models

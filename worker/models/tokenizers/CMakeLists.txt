@@ -1,7 +1,8 @@
 tessera_library(tokenizers ATEN
   SOURCES added_tokens.cc byte_pairs.cc clip_tokenizer.cc gpt2_tokenizer.cc sentence_pieces.cc
-          t5_tokenizer.cc
-  DEPS tessera_weights absl::flat_hash_map ICU::uc ICU::i18n ${CMAKE_DL_LIBS})
+          t5_tokenizer.cc unigram_json.cc
+  DEPS tessera_weights absl::flat_hash_map ICU::uc ICU::i18n protobuf::libprotobuf
+       ${CMAKE_DL_LIBS})
 
 # Loaded by sentence_pieces.cc, from this place beside bin/.
 add_library(sentencepiece_module MODULE sentence_pieces_module.cc)

@@ -4,7 +4,6 @@
 
 #include <stdexcept>
 
-#include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -42,8 +41,8 @@ bool ReachesNormalizer(std::string_view bytes) {
 
 }  // namespace
 
-std::unique_ptr<const SentencePieces> SentencePieces::Read(const std::filesystem::path& file) {
-  const std::string bytes = weights::ReadWhole(file);
+std::unique_ptr<const SentencePieces> SentencePieces::Parse(const std::string& bytes,
+                                                            const std::filesystem::path& file) {
   static auto* const parse = LoadPiecesParser();
   std::unique_ptr<const SentencePieces> model(parse(bytes.data(), bytes.size()));
   if (!model || !ReachesNormalizer(bytes)) {

@@ -13,8 +13,10 @@ namespace tessera::models {
 // linked beside the system's. So a module links it, which is loaded to prefer its own symbols.
 class SentencePieces {
  public:
-  // Throws ModelError for a fault in the file, and std::runtime_error if the module is missing.
-  static std::unique_ptr<const SentencePieces> Read(const std::filesystem::path& file);
+  // Throws ModelError, naming `file`, for a fault in the bytes, and std::runtime_error if the
+  // module is missing.
+  static std::unique_ptr<const SentencePieces> Parse(const std::string& bytes,
+                                                     const std::filesystem::path& file);
 
   virtual ~SentencePieces() = default;
 

@@ -4,11 +4,18 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "worker/models/tokenizers/unigram_json.h"
+#include "worker/weights/input_file.h"
+
 namespace tessera::models {
 
-T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder)
-    : pieces_(SentencePieces::Read(folder / "spiece.model")) {
+T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder) {
   const TokenizerFiles files(folder);
+  const std::filesystem::path model = folder / "spiece.model";
+  pieces_ = !weights::IsListed(model) && files.tokenizer_json().Has("model")
+                ? SentencePieces::Parse(SentencePieceModelOf(files.tokenizer_json()),
+                                        folder / "tokenizer.json")
+                : SentencePieces::Parse(weights::ReadWhole(model), model);
   const weights::Config& config = files.config();
   config.RequireIfPresent({{"legacy", "true"},
                            {"sp_model_kwargs", "{}"},

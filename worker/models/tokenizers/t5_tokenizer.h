@@ -20,7 +20,8 @@ class T5Tokenizer {
     int64_t cut = 0;           // How many tokens did not fit.
   };
 
-  // Reads spiece.model, with any configuration beside it. Throws ModelError.
+  // Reads spiece.model, or else tokenizer.json, with any configuration beside it. Throws
+  // ModelError.
   explicit T5Tokenizer(const std::filesystem::path& folder);
 
   // `most_tokens` counts the end token, so it is at least 1.

@@ -8,14 +8,14 @@
 namespace tessera::models {
 namespace {
 
-class ConvWithSilu final : public nn::Segment {
+class ConvWithSilu final : public nn::UnarySegment {
  public:
   using Spec = nn::Conv::Spec;
 
   ConvWithSilu(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : conv_(factory.MakeConv(weights, spec)) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     return at::silu(conv_->Forward(x, step));
   }
 
@@ -23,14 +23,14 @@ class ConvWithSilu final : public nn::Segment {
   std::unique_ptr<nn::Conv> conv_;
 };
 
-class HintedInput final : public nn::Segment {
+class HintedInput final : public nn::UnarySegment {
  public:
   using Spec = nn::Conv::Spec;
 
   HintedInput(const LayerFactory& factory, const Weights& weights, const Spec& spec)
       : conv_(factory.MakeConv(weights, spec)), latent_channels_(spec.in) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& /*skip*/, Step& step) const override {
+  at::Tensor Apply(const at::Tensor& x, Step& step) const override {
     const at::Tensor latents = x.slice(3, 0, latent_channels_).contiguous();
     return conv_->Forward(latents, step, {.residual = step.OwnPart(x.slice(3, latent_channels_))});
   }
@@ -38,22 +38,6 @@ class HintedInput final : public nn::Segment {
  private:
   std::unique_ptr<nn::Conv> conv_;
   int64_t latent_channels_;
-};
-
-// Projects its skip, and leaves its input unread.
-class ZeroConv final : public nn::Segment {
- public:
-  using Spec = nn::Linear::Spec;
-
-  ZeroConv(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-      : linear_(factory.MakeLinear(weights, spec)) {}
-
-  at::Tensor Forward(const at::Tensor& /*x*/, const at::Tensor& skip, Step& step) const override {
-    return linear_->Forward(skip, step);
-  }
-
- private:
-  std::unique_ptr<nn::Linear> linear_;
 };
 
 nn::Network DescribeHintEmbedder(const Config& config, int levels, int64_t out) {
@@ -84,13 +68,13 @@ ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, Va
                            {"controlnet_conditioning_channel_order", R"("rgb")"},
                            {"global_pool_conditions", "false"},
                            {"num_control_type", "null"}});
-  UnetBuilder builder(config, unet.context_tokens);
+  UnetBuilder builder(config, unet.text_tokens());
   nn::Network& network = builder.network();
   const auto require = [&](bool fits, const char* key) {
     if (!fits) config.Refuse(key, "does not fit the model's UNet: is it for another family?");
   };
-  require(network.context_channels == unet.context_channels, "cross_attention_dim");
-  require(network.vector_size == 0 || network.vector_size == unet.vector_size,
+  require(network.text_channels() == unet.text_channels(), "cross_attention_dim");
+  require(network.conditioning.size() == 1 || network.conditioning == unet.conditioning,
           "addition_embed_type");
   require(network.input.channels == latent.channels, "in_channels");
 
@@ -102,14 +86,14 @@ ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, Va
   builder.AddMiddle();
   std::vector<ValueId> sources = builder.skips();
   sources.push_back(network.output_id());
-  require(sources.size() == unet.inlets.size(), "block_out_channels");
+  require(sources.size() == unet.residual_sites.size(), "block_out_channels");
   for (size_t i = 0; i < sources.size(); ++i) {
     const ValueShape value = network.value(sources[i]);
-    require(value == unet.value(unet.ValueAt(unet.inlets[i])), "block_out_channels");
+    require(value == unet.value(unet.ValueAt(unet.residual_sites[i])), "block_out_channels");
     const std::string scope = i + 1 < sources.size() ? absl::StrCat("controlnet_down_blocks.", i)
                                                      : "controlnet_mid_block";
-    network.Add<ZeroConv>(scope, {value.channels, value.channels}, value, sources[i]);
-    network.taps.push_back(network.output_id());
+    network.Add<LinearSegment>(scope, {value.channels, value.channels}, {sources[i]}, {value});
+    network.residuals.push_back(network.output_id());
   }
   return {DescribeHintEmbedder(config, latent.level, width), network};
 }

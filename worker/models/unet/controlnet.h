@@ -11,7 +11,7 @@ namespace tessera::models {
 struct ControlNet {
   // From a control image, in [0, 1], to the hint, which has the latents' extent.
   nn::Network hint_embedder;
-  // Reads the latents and the hint side by side. Its taps fit the UNet's inlets.
+  // Reads the latents and the hint side by side. Its residuals fit the UNet's residual sites.
   nn::Network network;
 };
 

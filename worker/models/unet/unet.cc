@@ -5,8 +5,8 @@
 #include <absl/strings/str_cat.h>
 
 #include "worker/models/layers/blocks.h"
-#include "worker/models/layers/time_embedding.h"
 #include "worker/models/layers/transformer.h"
+#include "worker/models/unet/time_embedder.h"
 
 namespace tessera::models {
 namespace {
@@ -36,10 +36,10 @@ void RefuseUnimplementedOptions(const Config& config) {
 
 }  // namespace
 
-nn::Network DescribeUnet(const Config& config, int64_t context_tokens) {
-  const bool reads_text = context_tokens > 0;
+nn::Network DescribeUnet(const Config& config, int64_t text_tokens) {
+  const bool reads_text = text_tokens > 0;
   config.Choice("_class_name", {reads_text ? "UNet2DConditionModel" : "UNet2DModel"});
-  UnetBuilder builder(config, context_tokens);
+  UnetBuilder builder(config, text_tokens);
   nn::Network& network = builder.network();
   network.Add<ConvSegment>(
       "conv_in", {.in = network.input.channels, .out = builder.first_width(), .role = Role::kInput},
@@ -50,8 +50,9 @@ nn::Network DescribeUnet(const Config& config, int64_t context_tokens) {
   return network;
 }
 
-UnetBuilder::UnetBuilder(const Config& config, int64_t context_tokens)
+UnetBuilder::UnetBuilder(const Config& config, int64_t text_tokens)
     : config_(config),
+      text_tokens_(text_tokens),
       groups_(config.Size("norm_num_groups", 32)),
       epsilon_(config.Get("norm_eps", 1e-5)),
       widths_(ReadBlockWidths(config, groups_)),
@@ -60,10 +61,10 @@ UnetBuilder::UnetBuilder(const Config& config, int64_t context_tokens)
       time_channels_(AddTimeEmbedder(network_, config, widths_[0])) {
   RefuseUnimplementedOptions(config);
   if (config.IsNull("norm_num_groups")) config.Refuse("norm_num_groups", "must not be null");
-  network_.context_tokens = context_tokens;
   network_.input = {config.Size("in_channels", reads_text() ? 4 : 3)};
   if (!reads_text()) return;
-  network_.context_channels = config.Size("cross_attention_dim", 1280);
+  network_.conditioning[kTextConditioning] = {
+      {text_tokens, config.Size("cross_attention_dim", 1280)}};
   config.RequireIfPresent({{"downsample_padding", "1"}});
 }
 
@@ -117,13 +118,13 @@ void UnetBuilder::AddUpPath() {
     depths = config_.NestedSizes(kDepthsKey, layers, 1);
   }
 
-  network_.inlets.resize(skips_.size());
-  network_.inlets.push_back({.segment = network_.output_id(), .is_skip = false});
+  network_.residual_sites.resize(skips_.size());
+  network_.residual_sites.push_back({.segment = network_.size(), .input = 0});
   for (int level = deepest_; level >= 0; --level) {
     const std::string block = absl::StrCat("up_blocks.", deepest_ - level);
     const int64_t width = widths_[level];
     for (int64_t layer = 0; layer < layers[level]; ++layer) {
-      network_.inlets[skips_.size() - 1] = {.segment = network_.output_id(), .is_skip = true};
+      network_.residual_sites[skips_.size() - 1] = {.segment = network_.size(), .input = 1};
       AddResnet(absl::StrCat(block, ".resnets.", layer), width, skips_.back());
       skips_.pop_back();
       if (attends[deepest_ - level])
@@ -151,11 +152,13 @@ std::vector<bool> UnetBuilder::AttendingBlocks(const std::string& key,
   return attends;
 }
 
-void UnetBuilder::AddResnet(const std::string& scope, int64_t out, ValueId skip) {
-  const ValueShape input = network_.output();
-  const int64_t in = input.channels + (skip == kNoValue ? 0 : network_.value(skip).channels);
-  network_.Add<Resnet>(scope, {in, out, time_channels_, groups_, epsilon_}, {out, input.level},
-                       skip);
+void UnetBuilder::AddResnet(const std::string& scope, int64_t out, std::optional<ValueId> skip) {
+  std::vector<ValueId> inputs = {network_.output_id()};
+  if (skip) inputs.push_back(*skip);
+  int64_t in = 0;
+  for (const ValueId id : inputs) in += network_.value(id).channels;
+  network_.Add<Resnet>(scope, {in, out, time_channels_, groups_, epsilon_}, inputs,
+                       {{out, network_.output().level}});
 }
 
 void UnetBuilder::AddAttention(const std::string& scope, int level, int64_t depth, int64_t groups) {
@@ -169,9 +172,7 @@ void UnetBuilder::AddAttention(const std::string& scope, int level, int64_t dept
   if (width % groups != 0)
     config_.Refuse("attn_norm_num_groups", absl::StrCat("must divide ", width));
   if (reads_text()) {
-    AddSpatialTransformer(
-        network_, scope,
-        {number, depth, groups, network_.context_tokens, network_.context_channels});
+    AddSpatialTransformer(network_, scope, {number, depth, groups, network_.text_channels()});
   } else {
     network_.Add<PixelAttention>(scope, {{width, groups, epsilon_}, width / number},
                                  network_.output());

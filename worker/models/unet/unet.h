@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -9,14 +10,14 @@
 
 namespace tessera::models {
 
-// Describes diffusers' UNet2DConditionModel, or with no context tokens its UNet2DModel. Its inlets
-// are where a ControlNet's outputs go. Refuses any option that is not implemented.
-nn::Network DescribeUnet(const weights::Config& config, int64_t context_tokens);
+// Describes diffusers' UNet2DConditionModel, or with no text tokens its UNet2DModel. Its residual
+// sites are where a ControlNet's outputs go. Refuses any option that is not implemented.
+nn::Network DescribeUnet(const weights::Config& config, int64_t text_tokens);
 
 // Lays out a UNet's segments, in the order of these calls. A ControlNet has the first half.
 class UnetBuilder {
  public:
-  UnetBuilder(const weights::Config& config, int64_t context_tokens);
+  UnetBuilder(const weights::Config& config, int64_t text_tokens);
 
   nn::Network& network() { return network_; }
   int64_t first_width() const { return widths_[0]; }
@@ -29,12 +30,13 @@ class UnetBuilder {
   void AddUpPath();
 
  private:
-  bool reads_text() const { return network_.context_tokens > 0; }
+  bool reads_text() const { return text_tokens_ > 0; }
   std::vector<bool> AttendingBlocks(const std::string& key, const std::string& plain_type) const;
-  void AddResnet(const std::string& scope, int64_t out, ValueId skip = kNoValue);
+  void AddResnet(const std::string& scope, int64_t out, std::optional<ValueId> skip = std::nullopt);
   void AddAttention(const std::string& scope, int level, int64_t depth, int64_t groups);
 
   weights::Config config_;
+  int64_t text_tokens_;
   int64_t groups_;
   double epsilon_;
   std::vector<int64_t> widths_, layers_;  // By level, which is a block's index on the way down.

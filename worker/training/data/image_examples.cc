@@ -21,6 +21,22 @@ namespace {
 // About 5000 of SDXL's examples. Any more are encoded at each use.
 constexpr size_t kMostEncodedBytes = size_t{4} << 30;
 
+// The text is one draw, and the rest, which are vectors, another: a checkpoint's run must meet the
+// same examples when it resumes.
+nn::Conditioning DrawConditioning(ConditioningShapes shapes, const at::Generator& generator) {
+  nn::Conditioning drawn;
+  drawn[kTextConditioning] =
+      at::randn(shapes.extract(kTextConditioning).mapped().sizes, generator).unsqueeze(0);
+  int64_t left = 0;
+  for (const auto& [name, shape] : shapes) left += shape.sizes[0];
+  at::Tensor rest = at::randn({1, left}, generator);
+  for (const auto& [name, shape] : shapes) {
+    drawn[name] = rest.slice(1, 0, shape.sizes[0]);
+    rest = rest.slice(1, shape.sizes[0]);
+  }
+  return drawn;
+}
+
 // One for each size.
 class SyntheticExamples final : public ImageExamples {
  public:
@@ -31,10 +47,8 @@ class SyntheticExamples final : public ImageExamples {
       const auto [height, width] = size.AtLevel(model.autoencoder.latent().level);
       const at::Tensor latents = at::randn({1, height, width, unet.input.channels}, generator);
       buckets_.push_back(static_cast<int>(examples_.size()));
-      examples_.push_back({latents,
-                           at::ones_like(latents),
-                           {at::randn({1, unet.context_tokens, unet.context_channels}, generator),
-                            at::randn({1, unet.vector_size}, generator)}});
+      examples_.push_back(
+          {latents, at::ones_like(latents), DrawConditioning(unet.conditioning, generator)});
     }
   }
 
@@ -66,7 +80,7 @@ class FolderExamples final : public ImageExamples {
     for (auto& [bucket, text] : no_caption_) text = EncodeText(std::nullopt, sizes_[bucket]);
     for (size_t bytes = 0; bytes < kMostEncodedBytes && encoded_.size() < images_.size();) {
       const EncodedExample& example = encoded_.emplace_back(Encode(std::ssize(encoded_)));
-      bytes += 2 * example.mean.nbytes() + example.text.context.nbytes();
+      bytes += 2 * example.mean.nbytes() + example.text.at(kTextConditioning).nbytes();
     }
     if (encoded_.size() < images_.size()) return;
     autoencoder_.reset();
@@ -100,20 +114,20 @@ class FolderExamples final : public ImageExamples {
   }
 
   nn::Conditioning EncodeText(const std::optional<std::string>& caption, Extent size) const {
-    const nn::Conditioning text =
-        text_encoder_->Encode(caption, {.image = size, .expands_words = false});
-    return {text.context.cpu(), text.vector.cpu()};
+    nn::Conditioning text = text_encoder_->Encode(caption, {.size = size, .expands_words = false});
+    for (auto& [name, tensor] : text) tensor = tensor.cpu();
+    return text;
   }
 
   EncodedExample Encode(int64_t index) const {
     const CaptionedImage& image = images_[index];
     const Extent size = sizes_[buckets_[index]];
     const c10::NoGradGuard no_gradients;
-    tasks::Request request;
-    request.settings.height = static_cast<int32_t>(size.height);
-    request.settings.width = static_cast<int32_t>(size.width);
-    request.image = FitToBucket(ReadImageFile(image.file), size).pixels;
-    const auto [mean, deviation] = autoencoder_->SourceOf(request).image;
+    v1::GenerateRequest request;
+    request.set_height(static_cast<int32_t>(size.height));
+    request.set_width(static_cast<int32_t>(size.width));
+    request.set_image(FitToBucket(ReadImageFile(image.file), size).pixels);
+    const auto [mean, deviation] = autoencoder_->SourceOf(request, kUntiled).image;
     return {mean.cpu(), deviation.cpu(), EncodeText(image.caption, size)};
   }
 

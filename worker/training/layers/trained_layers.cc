@@ -129,13 +129,13 @@ class TrainedAttention final : public nn::Attention {
       : operations_(operations), plain_(std::move(plain)) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                     nn::Step& /*step*/) const override {
-    const auto attend = [this](const Tensors& inputs) {
+                     const at::Tensor& key_bias, nn::Step& /*step*/) const override {
+    const auto attend = [this, key_bias](const Tensors& inputs) {
       const int64_t keys = inputs[1][0].numel() / inputs[1].size(-1);
       // The scores, and the sum that they weight.
       operations_.CountProduct(2 * inputs[0].numel() * keys, inputs[0], inputs[1]);
       nn::Step whole_sequence;
-      return plain_->Forward(inputs[0], inputs[1], whole_sequence);
+      return plain_->Forward(inputs[0], inputs[1], key_bias, whole_sequence);
     };
     return operations_.Apply(attend, {query, key_value});
   }

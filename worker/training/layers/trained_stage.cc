@@ -6,8 +6,8 @@
 namespace tessera::training {
 namespace {
 
-struct BatchText final : nn::ModeState {
-  at::Tensor context;
+struct BatchConditioning final : nn::ModeState {
+  nn::Conditioning tensors;
 };
 
 // Does a segment's work on the text as part of its forward pass. Done ahead for all segments, as in
@@ -18,16 +18,27 @@ class TrainedSegment final : public nn::Segment {
   TrainedSegment(std::unique_ptr<nn::Segment> plain, Operations* recomputer, Tensors parameters)
       : plain_(std::move(plain)), recomputer_(recomputer), parameters_(std::move(parameters)) {}
 
-  at::Tensor Forward(const at::Tensor& x, const at::Tensor& skip, nn::Step& step) const override {
-    const auto run = [this, extent = step.extent, level = step.level,
-                      context =
-                          dynamic_cast<BatchText&>(*step.mode).context](const Tensors& inputs) {
-      nn::Step own = {.extent = extent, .time = inputs[2], .level = level};
-      if (context.defined()) own.memory = plain_->Precompute(context, own);
-      return plain_->Forward(inputs[0], inputs[1], own);
+  // The embeddings follow the inputs, since gradients flow through them too.
+  Tensors Forward(const Tensors& inputs, nn::Step& step) const override {
+    Tensors arguments = inputs;
+    std::vector<std::string> names;
+    for (const auto& [name, embedding] : step.embeddings) {
+      names.push_back(name);
+      arguments.push_back(embedding);
+    }
+    const auto run = [this, names, extent = step.extent, level = step.level,
+                      conditioning = dynamic_cast<BatchConditioning&>(*step.mode).tensors](
+                         const Tensors& given) {
+      nn::Step own = {.extent = extent, .level = level};
+      const auto embeddings = given.end() - std::ssize(names);
+      for (int64_t i = 0; i < std::ssize(names); ++i) own.embeddings[names[i]] = embeddings[i];
+      own.precomputed = plain_->Precompute(conditioning, own);
+      const Tensors outputs = plain_->Forward({given.begin(), embeddings}, own);
+      TORCH_CHECK(outputs.size() == 1, "a segment with several outputs cannot be trained");
+      return outputs[0];
     };
-    const Tensors inputs = {x, skip, step.time};
-    return recomputer_ == nullptr ? run(inputs) : recomputer_->Recompute(run, inputs, parameters_);
+    return {recomputer_ == nullptr ? run(arguments)
+                                   : recomputer_->Recompute(run, arguments, parameters_)};
   }
 
  private:
@@ -56,11 +67,11 @@ TrainedStage::TrainedStage(nn::Network network, SegmentRange range, const nn::We
 
 at::Tensor TrainedStage::Forward(const at::Tensor& x, const at::Tensor& timesteps,
                                  const nn::Conditioning& conditioning) {
-  BatchText text;
-  text.context = conditioning.context;
-  nn::Step step = {.extent = {x.size(1), x.size(2)}, .mode = &text};
-  const at::Tensor memory = timesteps.defined() ? stage_->Precompute(conditioning) : at::Tensor();
-  return stage_->Forward({x}, timesteps, memory, step)[0];
+  BatchConditioning batch;
+  batch.tensors = conditioning;
+  nn::Step step = {.extent = {x.size(1), x.size(2)}, .mode = &batch};
+  return stage_->Forward(stage_->range(), {x}, timesteps, stage_->Precompute(conditioning),
+                         step)[0];
 }
 
 }  // namespace tessera::training

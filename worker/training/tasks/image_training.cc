@@ -5,6 +5,7 @@
 #include <absl/strings/match.h>
 #include <c10/util/accumulate.h>
 
+#include "worker/models/model_source.h"
 #include "worker/tasks/samplers/noise_schedule.h"
 #include "worker/training/data/image_examples.h"
 #include "worker/training/errors.h"
@@ -37,14 +38,15 @@ class ImageTraining final : public TrainingTask {
   ImageTraining(const TrainingContext& context, const models::DiffusionModel& model)
       : options_(context.options),
         compute_(context.compute()),
+        conditioning_(model.denoiser.conditioning),
         schedule_(model.scheduler),
-        source_(weights::ModelSource::Open({.model = options_.files.model,
-                                            .model_config = options_.files.model_config,
-                                            .random_weights = true})),
+        source_(models::OpenModelSource({.model = options_.files.model,
+                                         .model_config = options_.files.model_config,
+                                         .random_weights = true})),
         initial_(options_.lora.rank > 0 ? NewWeights(options_.seed, NewLoraFactor)
                                         : model.WeightsOf("unet")),
         examples_(OpenImageExamples(options_, model, compute_, context.groups.leads())),
-        unet_(model.denoiser, {0, model.denoiser.output_id()}, {model.WeightsOf("unet"), compute_},
+        unet_(model.denoiser, model.denoiser.all(), {model.WeightsOf("unet"), compute_},
               {options_.lora, options_.recompute}, context.operations, parameters_) {}
 
   const std::vector<int>& buckets() const override { return examples_->buckets(); }
@@ -57,7 +59,8 @@ class ImageTraining final : public TrainingTask {
   const weights::Checkpoint& initial_weights() const override { return *initial_; }
 
   at::Tensor Forward(const MicroBatch& batch, const at::Tensor& /*input*/) override {
-    Tensors timesteps, inputs, targets, contexts, vectors;
+    Tensors timesteps, inputs, targets;
+    std::map<std::string, Tensors> texts;
     int64_t serial = batch.first_serial;
     for (const int64_t index : batch.examples) {
       const at::Generator generator = GeneratorFor(options_.seed, Purpose::kExample, serial++);
@@ -70,16 +73,17 @@ class ImageTraining final : public TrainingTask {
       timesteps.push_back(timestep);
       inputs.push_back(level.Mix(clean, noise));
       targets.push_back(TargetOf(schedule_.prediction(), level, clean, noise));
-      contexts.push_back(text.context);
-      vectors.push_back(text.vector);
+      for (const auto& [name, tensor] : text) texts[name].push_back(tensor);
     }
     const auto upload = [&](const Tensors& rows, at::ScalarType dtype) {
       return kernels::Upload(at::cat(rows).to(dtype), compute_.device());
     };
     const at::ScalarType dtype = compute_.dtype().toScalarType();
+    nn::Conditioning conditioning;
+    for (const auto& [name, shape] : conditioning_)
+      conditioning[name] = upload(texts.at(name), shape.is_fp32 ? at::kFloat : dtype);
     const at::Tensor prediction =
-        unet_.Forward(upload(inputs, dtype), upload(timesteps, at::kFloat),
-                      {upload(contexts, dtype), upload(vectors, at::kFloat)});
+        unet_.Forward(upload(inputs, dtype), upload(timesteps, at::kFloat), conditioning);
     return at::mse_loss(prediction.to(at::kFloat), upload(targets, at::kFloat));
   }
 
@@ -119,6 +123,7 @@ class ImageTraining final : public TrainingTask {
 
   const Options& options_;
   at::TensorOptions compute_;
+  ConditioningShapes conditioning_;
   tasks::NoiseSchedule schedule_;
   std::unique_ptr<const weights::ModelSource> source_;  // For its configuration.
   models::CheckpointPtr initial_;

@@ -1,12 +1,12 @@
 #include "worker/training/tasks/training_task.h"
 
 #include "worker/models/gpt2/text_model.h"
+#include "worker/nn/dtypes.h"
 
 namespace tessera::training {
 
 at::TensorOptions TrainingContext::compute() const {
-  const at::ScalarType half = options.dtype == Dtype::kFp16 ? at::kHalf : at::kBFloat16;
-  return at::dtype(options.dtype == Dtype::kFp32 ? at::kFloat : half).device(groups.device);
+  return at::dtype(nn::ScalarTypeOf(options.dtype)).device(groups.device);
 }
 
 std::unique_ptr<TrainingTask> OpenTrainingTask(const TrainingContext& context) {

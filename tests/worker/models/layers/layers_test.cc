@@ -10,22 +10,20 @@ namespace {
 void ExpectEachSegmentMatches(const nn::Network& network, const models::CheckpointPtr& checkpoint,
                               const std::string& prefix, Extent extent) {
   const auto golden = [&](ValueId id) {
-    const auto [channels, level, time_level] = network.value(id);
-    const auto [height, width] = extent.AtLevel(level);
+    const int64_t channels = network.value(id).channels;
+    const auto [height, width] = extent.AtLevel(network.value(id).level);
     return Golden(prefix + (id == 0 ? "input" : network.segments[id - 1].name))
         .view({-1, height, width, channels});
   };
-  for (int i = 0; i < network.output_id(); ++i) {
+  for (int i = 0; i < network.size(); ++i) {
     nn::Stage stage(network, {i, i + 1}, nn::LayerFactory(), nn::Weights(checkpoint, at::kFloat));
     nn::Tensors inputs;
     for (const ValueId id : network.InputsOf({i, i + 1})) inputs.push_back(golden(id));
-    at::Tensor memory;
-    if (network.build_time_embedder) {
-      memory = stage.Precompute({Golden("context"), Golden("vector")});
-    }
+    const nn::ContextCache context = stage.Precompute(GoldenConditioning());
     nn::Step step = {.extent = extent};
     EXPECT_TRUE(
-        IsClose(stage.Forward(inputs, Golden("timesteps"), memory, step).back(), golden(i + 1)))
+        IsClose(stage.Forward(stage.range(), inputs, Golden("timesteps"), context, step).back(),
+                golden(i + 1)))
         << network.segments[i].name;
   }
 }
@@ -45,8 +43,11 @@ TEST(Layers, TextEncoders) {
   for (const int row : {0, 1}) {
     const nn::Conditioning got =
         encoder->Encode(texts[row + 1].Get<std::string>("text"), {{40, 56}});
-    EXPECT_TRUE(IsClose(got.context[0], Golden("context")[row]));
-    EXPECT_TRUE(IsClose(got.vector[0], Golden("vector")[row], 1e-6));
+    EXPECT_EQ(got.size(), 3);
+    for (const auto& [name, expected] : GoldenConditioning(row, 1))
+      EXPECT_TRUE(IsClose(got.at(name), expected)) << name;
+    EXPECT_TRUE(IsClose(at::cat({got.at("pooled_text"), got.at("size_ids")}, 1)[0],
+                        Golden("vector")[row], 1e-6));
   }
 }
 

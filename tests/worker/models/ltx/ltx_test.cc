@@ -4,14 +4,13 @@
 
 #include <absl/functional/bind_front.h>
 
-#include "common/topology/partition.h"
-#include "common/topology/planner/costs.h"
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/models/ltx/ltx_transformer.h"
 #include "worker/models/ltx/ltx_vae.h"
+#include "worker/parallel/meta_counter.h"
 #include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/samplers/flow.h"
@@ -19,7 +18,7 @@
 namespace tessera::testing {
 namespace {
 
-constexpr ValueShape kLtxLatent = {8, 5, 3};
+const ValueShape kLtxLatent = {8, 5, 3};
 
 weights::Config LtxConfig(const char* json) { return weights::Config::Parse("config.json", json); }
 
@@ -38,14 +37,18 @@ nn::Network SmallLtxTransformer() {
 // the costs that the planner gives.
 at::Tensor PredictVideos(const Layout& layout, bool replays = false) {
   const nn::Network network = SmallLtxTransformer();
-  const auto stages =
-      ChooseStages(network, layout.partition, layout.mesh.pipeline, nullptr).value();
+  const nn::Network no_decoder;
+  parallel::MetaCounter counter(network, no_decoder);
   const Extent tokens = {18, 1};
   at::manual_seed(0);
   const at::Tensor inputs = at::randn({2, 1, tokens.height, 1, 8});
   const at::Tensor contexts = at::randn({2, 1, models::kLtxTextTokens, 6});
-  const nn::Tensors vectors = {models::LtxVector({64, 96}, kLtxLatent, 25, 5),
-                               models::LtxVector({96, 96}, kLtxLatent, 8, 128)};
+  const std::vector<nn::Conditioning> conditioning = {
+      models::LtxConditioning(contexts[0], 5, {64, 96}, kLtxLatent, 25),
+      models::LtxConditioning(contexts[1], 128, {96, 96}, kLtxLatent, 8)};
+  std::vector<planner::RankCounts> counts(layout.mesh.size());
+  for (int rank = 0; rank < layout.mesh.size(); ++rank)
+    counts[rank] = counter.CountDenoiser(layout, layout.mesh.Locate(rank), {tokens});
   const comm::Connector connect = comm::InProcessConnector();
   std::vector<std::atomic<int64_t>> sent(2);
   at::Tensor prediction;
@@ -60,13 +63,15 @@ at::Tensor PredictVideos(const Layout& layout, bool replays = false) {
          .replay = replays ? parallel::Replay(absl::bind_front(&engine::GraphCache::Run, &graphs))
                            : nullptr,
          .replay_transfers = true});
-    EXPECT_EQ(split.weight_bytes(),
-              4 * planner::DenoiserParameters(network, layout, stages, links.place()));
+    EXPECT_EQ(split.weight_bytes(), counts[rank].weight_bytes);
     std::vector<parallel::Row> rows(2);
     const std::vector<parallel::Row*> batch = {rows.data(), &rows[1]};
     for (const int i : {0, 1}) {
-      rows[i] = {.cfg_branch = i, .timestep = at::full({1}, 700.0), .input = inputs[i]};
-      split.denoiser().Admit(rows[i], [&] { return nn::Conditioning{contexts[i], vectors[i]}; });
+      rows[i] = {.cfg_branch = i,
+                 .conditioning = network.conditioning,
+                 .timestep = at::full({1}, 700.0),
+                 .input = inputs[i]};
+      split.denoiser().Admit(rows[i], [&] { return conditioning[i]; });
     }
     links.TakeTraffic();
     for (const int step : {0, 1}) {
@@ -80,10 +85,12 @@ at::Tensor PredictVideos(const Layout& layout, bool replays = false) {
       }
     }
   });
-  for (const int step : {0, 1}) {
-    EXPECT_EQ(sent[step],
-              planner::CostOfStep(network, layout, stages, {tokens, {1, 1}, step, 4}, {}).bytes);
+  for (const planner::RankCounts& own : counts) {
+    sent[0] -= own.first_step.bytes();
+    sent[1] -= own.later_step.bytes();
   }
+  EXPECT_EQ(sent[0], 0);
+  EXPECT_EQ(sent[1], 0);
   return prediction;
 }
 
@@ -100,7 +107,7 @@ class AlignmentProbe final : public nn::LayerFactory {
   struct Probe final : nn::Attention {
     explicit Probe(std::vector<int64_t>& offsets) : offsets(offsets) {}
     at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
-                       nn::Step& /*step*/) const override {
+                       const at::Tensor& /*key_bias*/, nn::Step& /*step*/) const override {
       for (const at::Tensor& rows : {query, key_value}) {
         for (const at::Tensor& row : rows.unbind())
           offsets.push_back(row.storage_offset() * row.element_size());
@@ -116,13 +123,15 @@ TEST(LtxTransformer, AttentionsOperandsAreAlignedAsAGpuNeeds) {
   const nn::Network network = SmallLtxTransformer();
   const AlignmentProbe probe;
   const at::TensorOptions options = at::kBFloat16;
-  nn::Stage stage(network, {0, network.output_id()}, probe,
-                  {weights::Checkpoint::Random(), options});
-  const at::Tensor memory = stage.Precompute({at::zeros({1, models::kLtxTextTokens, 6}, options),
-                                              models::LtxVector({64, 96}, kLtxLatent, 25, 5)});
+  nn::Stage stage(network, network.all(), probe, {weights::Checkpoint::Random(), options});
+  const nn::ContextCache one = stage.Precompute(models::LtxConditioning(
+      at::zeros({1, models::kLtxTextTokens, 6}, options), 5, {64, 96}, kLtxLatent, 25));
+  nn::Tensors two;
+  for (const at::Tensor& buffer : one.buffers()) two.push_back(at::cat({buffer, buffer}));
+  EXPECT_EQ(one.OfEmbedder().at("geometry").scalar_type(), at::kFloat);
   nn::Step step = {.extent = {18, 1}};
-  stage.Forward({at::zeros({2, 18, 1, 8}, options)}, at::ones({2}), at::cat({memory, memory}),
-                step);
+  stage.Forward(network.all(), {at::zeros({2, 18, 1, 8}, options)}, at::ones({2}),
+                one.WithBuffers(two), step);
   EXPECT_EQ(probe.offsets.size(), 16);
   for (const int64_t offset : probe.offsets) EXPECT_EQ(offset % 16, 0) << offset;
 }

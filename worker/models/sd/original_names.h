@@ -8,15 +8,14 @@
 #include "worker/weights/config.h"
 #include "worker/weights/naming.h"
 
-namespace tessera::weights {
+namespace tessera::models {
 
 // For a parameter or a module: "down_blocks.1.attentions.0.proj_in.weight" gives
 // "input_blocks.4.1.proj_in.weight". Never throws: a name with no counterpart comes back unchanged.
-std::string OriginalUnetName(const Config& unet_config, const std::string& diffusers_name);
+std::string OriginalUnetName(const weights::Config& unet_config, const std::string& diffusers_name);
 
-Naming OriginalUnetNaming(const Config& unet_config);
-Naming OriginalVaeNaming(const Config& vae_config);
+weights::Naming OriginalUnetNaming(const weights::Config& unet_config);
 // The text encoder of SD 2.x and the second of SDXL.
-std::vector<StoredName> OpenClipNaming(const std::string& name);
+std::vector<weights::StoredName> OpenClipNaming(const std::string& name);
 
-}  // namespace tessera::weights
+}  // namespace tessera::models

@@ -1,4 +1,4 @@
-#include "worker/weights/model_source.h"
+#include "worker/models/model_source.h"
 
 #include <map>
 
@@ -10,7 +10,7 @@
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
 #include "tests/support/tensors.h"
-#include "worker/weights/original_names.h"
+#include "worker/models/sd/original_names.h"
 
 namespace tessera::testing {
 namespace {
@@ -82,7 +82,7 @@ class ModelSourceTest : public ::testing::Test {
   }
 
   static std::string Error(const ModelSource::Options& options, const std::string& part = "unet") {
-    return ModelErrorOf([&] { ModelSource::Open(options)->OpenWeights(part); });
+    return ModelErrorOf([&] { models::OpenModelSource(options)->OpenWeights(part); });
   }
 
   ScratchFolder scratch;
@@ -94,7 +94,7 @@ TEST_F(ModelSourceTest, ChoosesAVariantForEachComponent) {
   Save(model / "unet/diffusion_pytorch_model.fp16.safetensors", {{"w", Number(1)}});
   Save(model / "vae/diffusion_pytorch_model.safetensors", {{"w", Number(2)}});
   Save(model / "text_encoder/model.bf16.safetensors", {{"w", Number(3)}});
-  const auto source = ModelSource::Open({.model = model});
+  const auto source = models::OpenModelSource({.model = model});
   EXPECT_EQ(Read(*source, "unet", "w"), 1);
   EXPECT_EQ(Read(*source, "vae", "w"), 2);
   EXPECT_EQ(Read(*source, "text_encoder", "w"), 3);
@@ -110,7 +110,7 @@ TEST_F(ModelSourceTest, ReadsAFlatFolder) {
   Write(scratch / "config.json", R"({"id": 1})");
   Write(scratch / "scheduler_config.json", R"({"id": 2})");
   Save(scratch / "diffusion_pytorch_model.safetensors", {{"a.query.bias", Number(3)}});
-  const auto source = ModelSource::Open({.model = scratch.path()});
+  const auto source = models::OpenModelSource({.model = scratch.path()});
   EXPECT_EQ(source->ReadConfig("unet").Get<int64_t>("id"), 1);
   EXPECT_EQ(source->ReadConfig("scheduler").Get<int64_t>("id"), 2);
   EXPECT_EQ(Read(*source, "unet", "a.to_q.bias"), 3);
@@ -124,11 +124,11 @@ TEST_F(ModelSourceTest, ReadsFromTheCacheAndNamesWhatItLacks) {
   EXPECT_THAT(Error({.model = "org/name"}), AllOf(HasSubstr("unet: has no diffusion_pytorch"),
                                                   HasSubstr("`./run fetch org/name`")));
   EXPECT_NO_THROW(
-      ModelSource::Open({.model = "org/name", .random_weights = true})->OpenWeights("unet"));
+      models::OpenModelSource({.model = "org/name", .random_weights = true})->OpenWeights("unet"));
   fs::create_symlink("../../../blobs/1", snapshot / "unet/diffusion_pytorch_model.safetensors");
   EXPECT_THAT(Error({.model = "org/name"}), HasSubstr("is a link to ../../../blobs/1, which is"));
   Save(snapshot / "../../blobs/1", {{"w", Number(1)}});
-  EXPECT_EQ(Read(*ModelSource::Open({.model = "org/name"}), "unet", "w"), 1);
+  EXPECT_EQ(Read(*models::OpenModelSource({.model = "org/name"}), "unet", "w"), 1);
 }
 
 TEST_F(ModelSourceTest, GivesOneQuotedCommandForPickles) {
@@ -151,7 +151,7 @@ TEST_F(ModelSourceTest, ASingleFileTakesItsFamilysConfigurationFromTheCache) {
         Error({.model = file}),
         AllOf(HasSubstr(repository), HasSubstr("`./run fetch '" + scratch.path().string())));
     const fs::path base = Configure(Snapshot(repository), std::string(key) == kSdxlTextKey);
-    const auto source = ModelSource::Open({.model = file});
+    const auto source = models::OpenModelSource({.model = file});
     EXPECT_EQ(source->TokenizerFolder("tokenizer"), base / "tokenizer");
     EXPECT_EQ(source->Index().Get<std::string>("_class_name"), "Base");
     EXPECT_EQ(source->ReadConfig("vae").Get<int64_t>("id"), 1);
@@ -167,7 +167,8 @@ TEST_F(ModelSourceTest, ASingleFilesKeysAmendTheConfiguration) {
   const fs::path file =
       SingleFile({{kSd1TextKey, Number(1)}, {"v_pred", at::empty({0})}, {"ztsnr", at::empty({0})}},
                  /*in_channels=*/9);
-  const auto source = ModelSource::Open({.model = file, .model_config = Configure(scratch / "c")});
+  const auto source =
+      models::OpenModelSource({.model = file, .model_config = Configure(scratch / "c")});
   EXPECT_EQ(source->Index().Get<std::string>("_class_name"), "StableDiffusionInpaintPipeline");
   EXPECT_EQ(source->ReadConfig("unet").Get<int64_t>("in_channels"), 9);
   EXPECT_EQ(source->ReadConfig("scheduler").Get<std::string>("prediction_type"), "v_prediction");
@@ -177,7 +178,7 @@ TEST_F(ModelSourceTest, ASingleFilesKeysAmendTheConfiguration) {
 TEST_F(ModelSourceTest, Sd2InpaintingPredictsNoiseAt512) {
   Configure(Snapshot(kSd2Repository));
   const auto source =
-      ModelSource::Open({.model = SingleFile({{kSd2TextKey, Number(1)}}, /*in_channels=*/9)});
+      models::OpenModelSource({.model = SingleFile({{kSd2TextKey, Number(1)}}, /*in_channels=*/9)});
   EXPECT_EQ(source->ReadConfig("unet").Get<int64_t>("sample_size"), 64);
   EXPECT_EQ(source->ReadConfig("scheduler").Get<std::string>("prediction_type"), "epsilon");
 }
@@ -187,8 +188,8 @@ TEST_F(ModelSourceTest, UnpacksOpenClip) {
   const fs::path file = SingleFile(
       {{"conditioner.embedders.1.model.transformer.resblocks.11.attn.in_proj_weight", fused},
        {"conditioner.embedders.1.model.text_projection", fused}});
-  const auto encoder =
-      ModelSource::Open({.model = file, .model_config = kPostcard})->OpenWeights("text_encoder_2");
+  const auto encoder = models::OpenModelSource({.model = file, .model_config = kPostcard})
+                           ->OpenWeights("text_encoder_2");
   const at::Tensor projection = encoder->Read("text_projection.weight", {2, 6}, at::kFloat, {});
   EXPECT_TRUE(projection.equal(fused.t()) && projection.is_contiguous());
   for (int64_t i = 0; i < 3; ++i) {
@@ -235,7 +236,8 @@ TEST_F(ModelSourceTest, TakesAnotherVaeInAnyForm) {
       {Save(scratch / "v.safetensors", {{original, Number(7)}, {"decoder.mid.w", Number(0)}}), 1},
       {SingleFile({{"first_stage_model." + original, Number(7)}}), 1}};
   for (const auto& [vae, id] : config_of) {
-    const auto source = ModelSource::Open({.model = Configure(scratch / "model"), .vae = vae});
+    const auto source =
+        models::OpenModelSource({.model = Configure(scratch / "model"), .vae = vae});
     EXPECT_EQ(Read(*source, "vae", name), 7) << vae;
     EXPECT_EQ(source->ReadConfig("vae").Get<int64_t>("id"), id) << vae;
   }
@@ -268,7 +270,7 @@ TEST(OriginalUnetName, FollowsTheBlocksOfSdxl) {
            {"up_blocks.2.resnets.2.conv_shortcut.bias", "output_blocks.8.0.skip_connection.bias"},
            {"add_embedding.linear_2.bias", "label_emb.0.2.bias"},
        }) {
-    EXPECT_EQ(weights::OriginalUnetName(config, name), original);
+    EXPECT_EQ(models::OriginalUnetName(config, name), original);
   }
 }
 
@@ -278,7 +280,7 @@ TEST(OriginalUnetName, LeavesAnyOtherNameAlone) {
          {"", ".", "conv_inner", "down_blocks", "down_blocks.", "down_blocks.-1.resnets.0",
           "down_blocks.4.resnets.0", "down_blocks.0.resnets.2", "up_blocks.0.resnets.x",
           "up_blocks.99999999999999999999.resnets.0", "mid_block.resnets.2.conv1"}) {
-      EXPECT_EQ(weights::OriginalUnetName(weights::Config::Parse("", json), name), name);
+      EXPECT_EQ(models::OriginalUnetName(weights::Config::Parse("", json), name), name);
     }
   }
 }

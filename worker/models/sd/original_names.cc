@@ -1,4 +1,4 @@
-#include "worker/weights/original_names.h"
+#include "worker/models/sd/original_names.h"
 
 #include <algorithm>
 #include <initializer_list>
@@ -11,44 +11,18 @@
 #include <absl/strings/strip.h>
 
 #include "worker/weights/model_error.h"
+#include "worker/weights/name_reader.h"
 
-namespace tessera::weights {
+namespace tessera::models {
+
+using weights::Config;
+using weights::ModelError;
+using weights::NameReader;
+using weights::Naming;
+using weights::Packing;
+using weights::StoredName;
+
 namespace {
-
-// Consumes a dotted name from the left, by whole words.
-class NameReader {
- public:
-  explicit NameReader(const std::string& name) : rest_("." + name) {}
-
-  bool Take(const std::string& words) {
-    if (!(rest_ + ".").starts_with("." + words + ".")) return false;
-    rest_.erase(0, words.size() + 1);
-    return true;
-  }
-
-  // Takes "LIST.N" and returns N.
-  std::optional<int64_t> TakeItem(const std::string& list) {
-    if (!rest_.starts_with("." + list + ".")) return std::nullopt;
-    const size_t first = list.size() + 2;
-    const std::string digits = rest_.substr(first, rest_.find('.', first) - first);
-    uint32_t index = 0;
-    if (!absl::SimpleAtoi(digits, &index)) return std::nullopt;
-    rest_.erase(0, first + digits.size());
-    return index;
-  }
-
-  // What is left, from its dot on, with its start replaced if it is one of `renames`.
-  std::string Rest(std::initializer_list<std::pair<const char*, const char*>> renames = {}) const {
-    NameReader reader = *this;
-    for (const auto& [from, to] : renames) {
-      if (reader.Take(from)) return absl::StrCat(".", to, reader.rest_);
-    }
-    return rest_;
-  }
-
- private:
-  std::string rest_;
-};
 
 std::string UnetResnetRest(const NameReader& name) {
   return name.Rest({{"norm1", "in_layers.0"},
@@ -93,35 +67,6 @@ std::optional<std::string> UnetBlockName(const Config& config, bool up, int64_t 
   return std::nullopt;
 }
 
-std::vector<StoredName> VaeNames(int64_t blocks, const std::string& diffusers_name) {
-  NameReader name(diffusers_name);
-  const std::string half = name.Take("encoder") ? "encoder" : "decoder";
-  if (half == "decoder" && !name.Take("decoder")) return {{diffusers_name}};
-  if (name.Take("mid_block.attentions.0")) {
-    const std::string attention = half + ".mid.attn_1";
-    // Some exporters rename only the norm.
-    return {{attention + name.Rest({{"group_norm", "norm"},
-                                    {"to_q", "q"},
-                                    {"to_k", "k"},
-                                    {"to_v", "v"},
-                                    {"to_out.0", "proj_out"}})},
-            {attention + name.Rest()}};
-  }
-  std::string path = half;
-  if (const auto layer = name.TakeItem("mid_block.resnets")) {
-    absl::StrAppend(&path, ".mid.block_", *layer + 1);
-  } else if (const auto down = name.TakeItem("down_blocks")) {
-    absl::StrAppend(&path, ".down.", *down);
-  } else if (const auto up = name.TakeItem("up_blocks")) {
-    absl::StrAppend(&path, ".up.", blocks - 1 - *up);  // Numbered by resolution, not by turn.
-  }
-  if (const auto layer = name.TakeItem("resnets")) absl::StrAppend(&path, ".block.", *layer);
-  return {{path + name.Rest({{"conv_shortcut", "nin_shortcut"},
-                             {"conv_norm_out", "norm_out"},
-                             {"downsamplers.0", "downsample"},
-                             {"upsamplers.0", "upsample"}})}};
-}
-
 }  // namespace
 
 std::string OriginalUnetName(const Config& unet_config, const std::string& diffusers_name) {
@@ -155,12 +100,6 @@ Naming OriginalUnetNaming(const Config& unet_config) {
   };
 }
 
-Naming OriginalVaeNaming(const Config& vae_config) {
-  const int64_t blocks =
-      std::ssize(vae_config.Get<std::vector<int64_t>>("block_out_channels", {64}));
-  return [blocks](const std::string& name) { return VaeNames(blocks, name); };
-}
-
 std::vector<StoredName> OpenClipNaming(const std::string& name) {
   if (name == "text_projection.weight")
     return {{.key = "text_projection", .is_transposed = true}, {name}};
@@ -189,4 +128,4 @@ std::vector<StoredName> OpenClipNaming(const std::string& name) {
                                 {"mlp.fc2", "mlp.c_proj"}})}};
 }
 
-}  // namespace tessera::weights
+}  // namespace tessera::models

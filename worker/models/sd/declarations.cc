@@ -1,4 +1,4 @@
-#include "worker/weights/declarations.h"
+#include "worker/models/sd/declarations.h"
 
 #include <cmath>
 #include <map>
@@ -15,7 +15,12 @@
 #include "worker/weights/checkpoint.h"
 #include "worker/weights/yaml_file.h"
 
-namespace tessera::weights {
+namespace tessera::models {
+
+using weights::Checkpoint;
+using weights::WeightFiles;
+using weights::YamlFile;
+
 namespace {
 
 // From what a key may say, in lower case, to what that means.
@@ -254,4 +259,4 @@ class DeclarationReader {
 
 Declarations ReadDeclarations(const WeightFiles& file) { return DeclarationReader(file).Read(); }
 
-}  // namespace tessera::weights
+}  // namespace tessera::models

@@ -9,7 +9,7 @@
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
 #include "tests/support/tensors.h"
-#include "worker/weights/model_source.h"
+#include "worker/models/model_source.h"
 #include "worker/weights/safetensors_writer.h"
 
 namespace tessera::testing {
@@ -68,7 +68,7 @@ class DeclarationsTest : public ::testing::Test {
 
   // Such as "v_prediction 96 zero-snr": the type, the UNet's sample size, and any rescaling.
   static std::string Summary(const std::string& model, const Path& config = {}) {
-    const auto source = weights::ModelSource::Open({.model = model, .model_config = config});
+    const auto source = models::OpenModelSource({.model = model, .model_config = config});
     const weights::Config scheduler = source->ReadConfig("scheduler");
     return absl::StrCat(scheduler.Get<std::string>("prediction_type"), " ",
                         source->ReadConfig("unet").Get<int64_t>("sample_size"),

@@ -8,7 +8,7 @@
 
 #include "worker/weights/weight_files.h"
 
-namespace tessera::weights {
+namespace tessera::models {
 
 // Values of diffusers' prediction_type.
 inline constexpr const char* kEpsilonPrediction = "epsilon";
@@ -40,6 +40,6 @@ struct Declarations {
 };
 
 // Throws ModelError only for a YAML file that cannot be read.
-Declarations ReadDeclarations(const WeightFiles& file);
+Declarations ReadDeclarations(const weights::WeightFiles& file);
 
-}  // namespace tessera::weights
+}  // namespace tessera::models

@@ -1,0 +1,25 @@
+# cmake -DARROWS=FILE -P CheckArrows.cmake SOURCE..., from the repository's root. See Arrows.cmake.
+cmake_minimum_required(VERSION 3.25)
+include(${ARROWS})
+
+# The nearest folder above a file that has a CMakeLists.txt; empty if it is no part of the tree.
+function(owner_of path result)
+  while(path AND NOT DEFINED allowed_${path})
+    cmake_path(GET path PARENT_PATH path)
+  endwhile()
+  set(${result} "${path}" PARENT_SCOPE)
+endfunction()
+
+math(EXPR last "${CMAKE_ARGC} - 1")
+foreach(index RANGE 4 ${last})
+  set(source ${CMAKE_ARGV${index}})
+  owner_of(${source} own)
+  file(STRINGS ${source} lines REGEX "^#include \"")
+  foreach(line IN LISTS lines)
+    string(REGEX REPLACE "^#include \"([^\"]+)\".*" "\\1" header "${line}")
+    owner_of(${header} other)
+    if(header MATCHES "^tests/" OR (other AND NOT other IN_LIST allowed_${own}))
+      message(SEND_ERROR "${source} includes ${header}, but no target of ${own}/ links that folder")
+    endif()
+  endforeach()
+endforeach()

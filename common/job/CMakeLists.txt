@@ -1,0 +1,1 @@
+tessera_library(job DEPS tessera_planner tessera_worker_proto)

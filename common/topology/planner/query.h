@@ -1,0 +1,35 @@
+// What `tessera plan` and `--parallel auto` ask of a worker, since only workers know models.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "common/topology/planner/costs.h"
+
+namespace tessera::planner {
+
+struct Query {
+  // What is left out is the model's default.
+  std::optional<Extent> size;
+  std::optional<int> steps;
+  std::optional<int> frames;
+  Precision precision = {Dtype::kFp16};
+  Hardware hardware;
+  // If set, the devices and their memory are those of these GPUs of the worker's host, which may
+  // repeat. An empty list is all of them.
+  std::optional<std::vector<int>> gpus;
+  Layout layout;
+  bool search = true;  // Whether `layout` is only where to search from.
+};
+
+struct Answer {
+  Workload workload;
+  Hardware hardware;
+  std::vector<Forecast> forecasts;  // The best first.
+};
+
+absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, Counter& counter);
+
+}  // namespace tessera::planner

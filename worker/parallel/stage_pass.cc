@@ -1,0 +1,35 @@
+#include "worker/parallel/stage_pass.h"
+
+namespace tessera::parallel {
+
+// The arguments are the timesteps, the context cache's buffers, and then the inputs.
+StagePass PassOf(const nn::Stage& stage, SegmentRange part, const Batch& batch) {
+  const nn::ContextCache& context = batch.rows[0]->context;
+  return [&stage, part, places = context.WithBuffers({}), buffers = std::ssize(context.buffers()),
+          adapter = batch.adapter().get()](const Tensors& arguments, nn::Step& step) {
+    const auto inputs = arguments.begin() + 1 + buffers;
+    step.adapter = adapter;
+    return stage.Forward(part, {inputs, arguments.end()}, arguments[0],
+                         places.WithBuffers({arguments.begin() + 1, inputs}), step);
+  };
+}
+
+Tensors ArgumentsOf(const Tensors& inputs, const Batch& batch) {
+  Tensors arguments = {batch.Join(&Row::timestep)};
+  for (size_t buffer = 0; buffer < batch.rows[0]->context.buffers().size(); ++buffer) {
+    Tensors rows;
+    for (const Row* row : batch.rows) rows.push_back(row->context.buffers().at(buffer));
+    arguments.push_back(rows.size() == 1 ? rows[0] : at::cat(rows));
+  }
+  arguments.insert(arguments.end(), inputs.begin(), inputs.end());
+  return arguments;
+}
+
+GraphKey GraphKeyOf(SegmentRange part, const Tensors& inputs, const Batch& batch) {
+  GraphKey key = {batch, {part.begin, part.end, std::ssize(inputs)}};
+  for (const auto& [name, shape] : batch.rows[0]->conditioning)
+    key.variant.insert(key.variant.end(), shape.sizes.begin(), shape.sizes.end());
+  return key;
+}
+
+}  // namespace tessera::parallel
