@@ -1,4 +1,4 @@
-# Everything but LibTorch. tools/setup.sh lists the Debian and Ubuntu packages that provide these.
+# Everything but LibTorch. tools/setup/setup.sh lists the Debian and Ubuntu packages.
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 find_package(absl CONFIG REQUIRED)

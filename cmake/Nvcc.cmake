@@ -4,8 +4,8 @@
 # and put commands that clang-tidy cannot read into compile_commands.json.
 set(TESSERA_CUDA_ARCHITECTURES 80 89 90 100 120 CACHE STRING "The GPUs to compile the kernels for")
 
-# Only one that goes with LibTorch's CUDA: that of tools/setup.sh, NVIDIA's wheel beside PyTorch's,
-# or that of the toolkit in use.
+# Only one that goes with LibTorch's CUDA: that of tools/setup/setup.sh, NVIDIA's wheel beside
+# PyTorch's, or that of the toolkit in use.
 find_program(TESSERA_NVCC nvcc NO_DEFAULT_PATH DOC "The compiler of the fused kernels"
   PATHS ${TESSERA_TORCH_DIR}/../../../../nvcc/nvidia/cu13/bin ${nvidia_wheels}/cu13/bin
         ${CUDAToolkit_BIN_DIR})

@@ -7,9 +7,9 @@
 FROM debian:12-slim AS toolchain
 ENV TESSERA_CACHE=/toolchain PIP_NO_CACHE_DIR=1
 WORKDIR /src
-COPY tools/setup.sh tools/
-COPY tools/requirements tools/requirements
-RUN bash -ec 'source tools/setup.sh; set_up_build'
+COPY tools/setup/setup.sh tools/setup/
+COPY tools/setup/requirements tools/setup/requirements
+RUN bash -ec 'source tools/setup/setup.sh; set_up_build'
 
 FROM toolchain AS build
 COPY . .

@@ -3,8 +3,8 @@
 # lists in /runtime-packages the Debian packages that it needs.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-# shellcheck source=tools/setup.sh
-source tools/setup.sh
+# shellcheck source=tools/setup/setup.sh
+source tools/setup/setup.sh
 [[ $cache == /toolchain ]] || fail "this changes the toolchain, so only docker/Dockerfile runs it"
 prefix=/opt/tessera
 libraries=$prefix/lib/tessera

@@ -4,8 +4,8 @@ set -euo pipefail
 
 root=$(dirname "$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")")
 build=$root/build-fuzz
-# shellcheck source=tools/setup.sh
-source "$root/tools/setup.sh"
+# shellcheck source=tools/setup/setup.sh
+source "$root/tools/setup/setup.sh"
 
 all_targets=(safetensors tokenizer validation)
 

@@ -15,7 +15,7 @@ from pathlib import Path
 SKIPPED = 77
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/chart"
-sys.path.insert(0, str(ROOT / "tools"))
+sys.path.insert(0, str(ROOT / "tools" / "bench"))
 
 
 def skip(reason):
@@ -28,14 +28,14 @@ try:
     from local_server import BIN, held_address
     from PIL import Image
 except ImportError as error:
-    skip(f"{error}: see tools/requirements/reference.txt")
+    skip(f"{error}: see tools/setup/requirements/reference.txt")
 
 PATH = f"{BIN}:{os.environ['PATH']}"
 
 
 def main(*programs):
     if missing := [program for program in programs if not shutil.which(program)]:
-        skip(f"not on PATH: {', '.join(missing)} (see set_up_deployment_tests in tools/setup.sh)")
+        skip(f"not on PATH: {', '.join(missing)} (see tools/setup/setup.sh)")
     unittest.main()
 
 

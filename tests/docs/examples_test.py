@@ -8,7 +8,7 @@ from pathlib import Path
 
 if importlib.util.find_spec("grpc_tools") is None:
     sys.exit(77)
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 
 from doc_blocks import ROOT, Workspace, examples_of
 from local_server import serve

@@ -1,6 +1,6 @@
 """Write tiny tokenizers and T5 encoders, and what transformers makes of them, into tests/data/text.
 
-python tests/models/make_text_goldens.py        # needs tools/requirements/reference.txt
+python tests/models/make_text_goldens.py        # needs tools/setup/requirements/reference.txt
 """
 
 import contextlib

@@ -2,7 +2,7 @@
 
     python tests/training/references_test.py [TEST]
 
-Needs tools/requirements/reference.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/reference.txt, and exits with 77 (skipped) without it.
 """
 
 import importlib.util
@@ -15,7 +15,7 @@ from pathlib import Path
 
 if importlib.util.find_spec("diffusers") is None:
     sys.exit(77)
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 
 import diffusers

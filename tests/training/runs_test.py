@@ -20,7 +20,7 @@ from pathlib import Path
 
 if importlib.util.find_spec("safetensors") is None:
     sys.exit(77)
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 
 import numpy as np
 from local_training import command, train

@@ -19,7 +19,7 @@ if not CHROMIUM.exists():
 from PIL import Image  # noqa: E402
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools"))
+sys.path.insert(0, str(ROOT / "tools" / "bench"))
 
 from local_server import BIN, held_address, serve  # noqa: E402
 

@@ -1,6 +1,6 @@
 """Put a server through the trials of docs/operations.md, and print what was measured.
 
-    python tools/trials.py [TRIAL...]
+    python tools/bench/trials.py [TRIAL...]
 
 The exit status is 1 if a trial misses its target.
 """

@@ -1,4 +1,4 @@
-"""tools/fetch.py, with a stand-in for the hub and a cache of its own."""
+"""tools/hub/fetch.py, with a stand-in for the hub and a cache of its own."""
 
 import contextlib
 import importlib.util
@@ -13,8 +13,8 @@ import unittest
 from pathlib import Path
 from unittest import mock
 
-ROOT = Path(__file__).resolve().parents[2]
-sys.path.insert(0, str(ROOT / "tools"))
+ROOT = Path(__file__).resolve().parents[3]
+sys.path.insert(0, str(ROOT / "tools" / "hub"))
 
 import fetch  # noqa: E402
 from model_files import BASE_REPOSITORIES, ModelError, Wanted, is_cached  # noqa: E402
@@ -209,7 +209,7 @@ class Fetch(unittest.TestCase):
 
     def test_the_check_before_serving_is_silent_and_needs_no_packages(self):
         def check():
-            command = [sys.executable, "-BS", ROOT / "tools/fetch.py", "--check-server"]
+            command = [sys.executable, "-BS", ROOT / "tools/hub/fetch.py", "--check-server"]
             done = subprocess.run([*command, "--model", "org/name"], capture_output=True)
             return done.returncode, done.stdout + done.stderr
 

@@ -1,7 +1,7 @@
 """Measure a training step's time and memory under each option, beside diffusers.
 
-    python tools/compare_training.py [--model DIR] [--size WxH] [--batch N] [--device cuda]
-    python tools/compare_training.py --text "FLAGS"
+    python tools/bench/compare_training.py [--model DIR] [--size WxH] [--batch N] [--device cuda]
+    python tools/bench/compare_training.py --text "FLAGS"
 
 Runs on synthetic data, one option after another, and prints a Markdown table.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from local_training import train
 
-POSTCARD = Path(__file__).resolve().parent.parent / "models" / "postcard"
+POSTCARD = Path(__file__).resolve().parents[2] / "models" / "postcard"
 LORA_RANK = 16
 UNTIMED_STEPS = 3
 UNET_OPTIONS = [

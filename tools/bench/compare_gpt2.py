@@ -1,9 +1,9 @@
 """Compares a served GPT-2 with transformers on a CPU: greedy tokens in each layout, then speed.
 
     ./run fetch openai-community/gpt2
-    python tools/compare_gpt2.py [--model openai-community/gpt2] [--threads 2]
+    python tools/bench/compare_gpt2.py [--model openai-community/gpt2] [--threads 2]
 
-Needs tools/requirements/reference.txt and a build.
+Needs tools/setup/requirements/reference.txt and a build.
 """
 
 import argparse

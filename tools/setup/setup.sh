@@ -2,7 +2,7 @@
 # Installs what Tessera needs on Debian 12 or Ubuntu 24.04. Sourced; each function is quick when
 # there is nothing to do.
 
-tools=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+requirements=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")/requirements
 # Outside the checkout, so that several checkouts share the 5 GB of PyTorch and CUDA libraries.
 cache=${TESSERA_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/tessera}
 venv=$cache/venv
@@ -51,9 +51,9 @@ install_system_packages() {
     apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
 }
 
-# install_python_packages NAME installs tools/requirements/NAME.txt.
+# install_python_packages NAME installs tools/setup/requirements/NAME.txt.
 install_python_packages() {
-  local wanted=$tools/requirements/$1.txt installed=$venv/$1.installed
+  local wanted=$requirements/$1.txt installed=$venv/$1.installed
   cmp -s "$wanted" "$installed" && return
   say "installing into $venv: $(grep -v '^#' "$wanted" | paste -sd ' ')"
   [[ -x $venv/bin/pip ]] || /usr/bin/python3 -m venv "$venv"
@@ -63,7 +63,7 @@ install_python_packages() {
 
 # Outside site-packages, whose libraries go into the images. cmake/Nvcc.cmake looks for it here.
 install_nvcc() {
-  local wanted=$tools/requirements/nvcc.txt installed=$venv/nvcc/installed
+  local wanted=$requirements/nvcc.txt installed=$venv/nvcc/installed
   cmp -s "$wanted" "$installed" && return
   say "installing nvcc into $venv/nvcc"
   rm -rf "$venv/nvcc"

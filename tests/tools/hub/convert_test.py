@@ -1,4 +1,4 @@
-"""tools/convert.py. Exits with 77, which CTest reports as skipped, if there is no PyTorch."""
+"""tools/hub/convert.py. Exits with 77, which CTest reports as skipped, if there is no PyTorch."""
 
 import argparse
 import collections
@@ -13,7 +13,7 @@ from pathlib import Path
 
 if importlib.util.find_spec("torch") is None:
     sys.exit(77)
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "hub"))
 
 import convert  # noqa: E402
 import torch  # noqa: E402

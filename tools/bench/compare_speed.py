@@ -1,8 +1,8 @@
 """Time the built-in model on a CPU: diffusers, then Tessera with each option that changes pictures.
 
-    python tools/compare_speed.py [--chart docs/images/speed.svg]
+    python tools/bench/compare_speed.py [--chart docs/images/speed.svg]
 
-Prints a Markdown table. Needs tools/requirements/reference.txt and a build.
+Prints a Markdown table. Needs tools/setup/requirements/reference.txt and a build.
 """
 
 import argparse
@@ -16,7 +16,7 @@ import torch
 from compare_layouts import PROMPTS, Run, run
 from local_server import psnr
 
-MODEL = Path(__file__).resolve().parent.parent / "models" / "postcard"
+MODEL = Path(__file__).resolve().parents[2] / "models" / "postcard"
 STEPS = 20
 GUIDANCE = 3
 CACHE_FLAGS = [f"--cache-interval {interval}" for interval in (2, 3, 5)]

@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-BIN = Path(__file__).resolve().parent.parent / "build" / "bin"
+BIN = Path(__file__).resolve().parents[2] / "build" / "bin"
 
 
 @dataclass

@@ -1,6 +1,6 @@
-"""tools/fetch.py with the real huggingface_hub and hf_xet, against a hub that fails.
+"""tools/hub/fetch.py with the real huggingface_hub and hf_xet, against a hub that fails.
 
-Needs tools/requirements/fetch.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/fetch.txt, and exits with 77 (skipped) without it.
 """
 
 import importlib.util
@@ -17,7 +17,7 @@ from fake_hub import FILES, WEIGHTS, FakeHub
 if importlib.util.find_spec("hf_xet") is None:
     sys.exit(77)
 
-FETCH = Path(__file__).resolve().parents[2] / "tools" / "fetch.py"
+FETCH = Path(__file__).resolve().parents[3] / "tools" / "hub" / "fetch.py"
 
 
 class Faults(unittest.TestCase):

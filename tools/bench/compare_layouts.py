@@ -1,6 +1,7 @@
 """Measure layouts against one device: PSNR, latency, bytes sent and weight memory.
 
-    python tools/compare_layouts.py [--server "FLAGS"] [--request "FLAGS"] [-- "LAYOUT FLAGS"...]
+    python tools/bench/compare_layouts.py [--server "FLAGS"] [--request "FLAGS"]
+        [-- "LAYOUT FLAGS"...]
 
 Starts a server for each layout in turn, on loopback, and prints a Markdown table.
 """
