@@ -4,6 +4,7 @@ textual inversion, and the VAE's type.
 Needs tools/setup/requirements/reference.txt, and exits with 77 (skipped) without it.
 """
 
+import json
 import os
 import shutil
 import subprocess
@@ -88,12 +89,31 @@ class TextualInversion(Comparison):
                 self.expect_same(server, pipe, prompt="<ink> sea<ink>", negative_prompt="<ink> red")
                 self.expect_same(server, pipe, prompt="<one> hills, <INK>")
 
-    def test_sd_with_the_tokenizer_class_of_published_models(self):
+    def test_sd_with_a_word_in_capitals(self):
         pipe = tiny_models.stable_diffusion()
-        slow = transformers.CLIPTokenizer.from_pretrained(tiny_models.POSTCARD / "tokenizer")
-        pipe.register_modules(tokenizer=slow)
-        self.learn(pipe, "BadHands", 40)
+        self.learn(pipe, "BadHands", 3)
         with self.serve(self.save(pipe)) as server:
+            self.expect_same(server, pipe, prompt="red badhands", negative_prompt="BadHands, sea")
+
+    def test_sd_with_the_tokenizer_files_of_published_models(self):
+        """The CLIPTokenizer of transformers 4 wrote these, and matched a word in its own case."""
+        pipe = tiny_models.stable_diffusion()
+        self.learn(pipe, "BadHands", 40)
+        folder = self.save(pipe)
+        words = ["BadHands", *(f"BadHands_{i}" for i in range(1, 40))]
+        ids = {word: pipe.tokenizer.convert_tokens_to_ids(word) for word in words}
+        shutil.rmtree(folder / "tokenizer")
+        shutil.copytree(tiny_models.POSTCARD / "tokenizer", folder / "tokenizer")
+        (folder / "tokenizer/added_tokens.json").write_text(json.dumps(ids))
+        config = json.loads((folder / "tokenizer/tokenizer_config.json").read_text())
+        for word, number in ids.items():
+            config["added_tokens_decoder"][str(number)] = dict(content=word, normalized=True)
+        (folder / "tokenizer/tokenizer_config.json").write_text(json.dumps(config))
+
+        cased = tiny_models.tokenizer()
+        cased.add_tokens([transformers.AddedToken(word, normalized=False) for word in words])
+        pipe.register_modules(tokenizer=cased)
+        with self.serve(folder) as server:
             self.expect_same(server, pipe, prompt="red badhands", negative_prompt="BadHands, sea")
             flags = f"--prompt 'BadHands BadHands' --steps 1 --out {self.scratch}/cut.png"
             done = subprocess.run(server.command(f"generate {flags}"), capture_output=True)

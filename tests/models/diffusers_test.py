@@ -16,6 +16,7 @@ import unittest
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
 
 if importlib.util.find_spec("diffusers") is None:
     sys.exit(77)
@@ -127,6 +128,9 @@ class Families(Comparison):
     def test_clip_skip_and_guidance_rescale(self):
         for pipe in (tiny_models.stable_diffusion(), tiny_models.sdxl()):
             with self.serve(self.save(pipe, type(pipe).__name__)) as server:
+                # diffusers' SD pipeline looks for the last norm where transformers 4 had it.
+                norm = pipe.text_encoder.final_layer_norm
+                pipe.text_encoder.text_model = SimpleNamespace(final_layer_norm=norm)
                 self.expect_same(server, pipe, clip_skip=1, negative_prompt="sea")
                 self.expect_same(server, pipe, guidance_rescale=0.7, width=72, height=56)
 
@@ -282,6 +286,11 @@ class Pictures(Comparison):
                     self.expect_same(server, as_kind(kind, pipe, controlnet=nets), controls, both)
 
 
+def as_published(layer):
+    """A text encoder's layer as published LoRAs name it, which transformers 5 may not."""
+    return "text_model." + layer.removeprefix("text_model.")
+
+
 class Loras(Comparison):
     def setUp(self):
         super().setUp()
@@ -311,7 +320,7 @@ class Loras(Comparison):
         tensors = {}
         for part, layers in factors.items():
             for layer, (down, up) in layers.items():
-                flat = f"{prefixes[part]}_{rename(layer) if part == 'unet' else layer}"
+                flat = f"{prefixes[part]}_{rename(layer) if part == 'unet' else as_published(layer)}"
                 flat = flat.replace(".", "_")
                 tensors |= {f"{flat}.lora_down.weight": down, f"{flat}.lora_up.weight": up * 4}
                 tensors[f"{flat}.alpha"] = torch.tensor(0.5)
@@ -347,7 +356,11 @@ class Loras(Comparison):
 
     def test_text_encoders_alone_and_alpha_in_the_metadata(self):
         factors = self.factors()
-        self.write_peft("text", {part: factors[part] for part in factors if part != "unet"})
+        text = {
+            part: {as_published(layer): pair for layer, pair in factors[part].items()}
+            for part in ("text_encoder", "text_encoder_2")
+        }
+        self.write_peft("text", text)
         settings = {"unet.r": 2, "unet.lora_alpha": 1, "unet.target_modules": list(factors["unet"])}
         settings |= {"unet.rank_pattern": {}, "unet.alpha_pattern": {"to_q": 3}}
         metadata = {"lora_adapter_metadata": json.dumps(settings)}

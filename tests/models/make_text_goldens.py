@@ -1,12 +1,12 @@
-"""Write tiny tokenizers and T5 encoders, and what transformers makes of them, into tests/data/text.
+"""Write what transformers makes of tiny tokenizers and T5 encoders into tests/data/text.
 
 python tests/models/make_text_goldens.py        # needs tools/setup/requirements/reference.txt
+
+The tokenizers' folders there are its input. They have the files that published models have, which
+transformers 4 wrote and transformers 5 only reads.
 """
 
-import contextlib
 import json
-import shutil
-import tempfile
 from pathlib import Path
 
 import safetensors.torch
@@ -29,28 +29,14 @@ TEXTS = [
     "the</s> sky </s>",
     "the ＜/s＞",
 ]
-# Some of the published rules, all of which take 230 KB.
-NORMALIZATION = "9\t20\nA\t20\nD\t20\nA0\t20\n65 301\tE9\nFB01\t66 69\nFF1C\t3C\nFF1E\t3E\n"
 
 
 def write_json(file, value):
     file.write_text(json.dumps(value, separators=(",", ":")) + "\n")
 
 
-def write_tokenizers(scratch):
-    gpt2 = tiny_transformers.gpt2_tokenizer()
-    left = transformers.AddedToken("<left>", lstrip=True)
-    gpt2.add_tokens([left, transformers.AddedToken("<right>", rstrip=True), "foxy", "猫と"])
-    gpt2.add_special_tokens({"pad_token": "<pad>"})
-    gpt2.save_pretrained(DATA / "gpt2")
-    (scratch / "rules.tsv").write_text(NORMALIZATION)
-    # The model records the path of its rules.
-    with contextlib.chdir(scratch):
-        tiny_transformers.make_t5_tokenizer(DATA / "t5", 11, normalization_rule_tsv="rules.tsv")
-    for file in DATA.glob("*/*.json"):
-        write_json(file, json.loads(file.read_text()))
-
-    load_gpt2 = transformers.GPT2TokenizerFast.from_pretrained
+def write_tokens():
+    load_gpt2 = transformers.GPT2Tokenizer.from_pretrained
     tokenizers = {
         "gpt2": load_gpt2(DATA / "gpt2"),
         "gpt2_prefix_space": load_gpt2(DATA / "gpt2", add_prefix_space=True),
@@ -78,9 +64,7 @@ def write_encoder(name, **changes):
 @torch.no_grad()
 def main():
     torch.manual_seed(0)
-    shutil.rmtree(DATA, ignore_errors=True)
-    with tempfile.TemporaryDirectory() as scratch:
-        write_tokenizers(Path(scratch))
+    write_tokens()
     write_encoder("t5_gated")
     buckets = dict(relative_attention_num_buckets=14, relative_attention_max_distance=48)
     write_encoder("t5_relu", feed_forward_proj="relu", layer_norm_epsilon=0.01, **buckets)

@@ -18,7 +18,7 @@ def stirred(module):
 
 
 def tokenizer(name="tokenizer"):
-    return transformers.CLIPTokenizerFast.from_pretrained(POSTCARD / name)
+    return transformers.CLIPTokenizer.from_pretrained(POSTCARD / name)
 
 
 def text_encoder(width, kind=transformers.CLIPTextModel, **changes):

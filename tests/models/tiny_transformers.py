@@ -5,6 +5,7 @@ The same call always writes the same model, and leaves torch's generator as it w
 
 import io
 import json
+import shutil
 from pathlib import Path
 
 import diffusers
@@ -32,7 +33,7 @@ def gpt2_tokenizer():
     model = json.loads(pairs.to_str())["model"]
     vocabulary = model["vocab"] | {END: len(model["vocab"])}
     whole = tokenizers.ByteLevelBPETokenizer(vocabulary, [tuple(pair) for pair in model["merges"]])
-    return transformers.GPT2TokenizerFast(tokenizer_object=whole._tokenizer, model_max_length=64)
+    return transformers.GPT2Tokenizer(tokenizer_object=whole._tokenizer, model_max_length=64)
 
 
 @torch.random.fork_rng(devices=[])
@@ -50,21 +51,21 @@ def make_gpt2(folder, **changes):
     return Path(folder)
 
 
-def make_t5_tokenizer(folder, extra_ids=100, **training):
-    """64 pieces and the extra ids. `training` goes to SentencePiece's trainer."""
+def make_t5_tokenizer(folder):
+    """64 pieces and 100 extra ids, in the files that published models have."""
     model = io.BytesIO()
     sentencepiece.SentencePieceTrainer.train(
         sentence_iterator=iter(CORPUS[:-1]),
         model_writer=model,
         vocab_size=64,
-        **dict(pad_id=0, eos_id=1, unk_id=2, bos_id=-1, num_threads=1, minloglevel=2) | training,
+        **dict(pad_id=0, eos_id=1, unk_id=2, bos_id=-1, num_threads=1, minloglevel=2),
     )
     file = Path(folder) / "spiece.model"
     file.parent.mkdir(parents=True, exist_ok=True)
     file.write_bytes(model.getvalue())
-    tokenizer = transformers.T5Tokenizer(str(file), extra_ids=extra_ids, legacy=True)
-    tokenizer.save_pretrained(folder)
-    return tokenizer
+    config = dict(tokenizer_class="T5Tokenizer", extra_ids=100, legacy=True)
+    file.with_name("tokenizer_config.json").write_text(json.dumps(config))
+    return transformers.T5Tokenizer.from_pretrained(folder)
 
 
 def t5_encoder(**changes):
@@ -95,6 +96,8 @@ def make_ltx(folder, **transformer_changes):
     scheduler = diffusers.FlowMatchEulerDiscreteScheduler(**shifts, base_image_seq_len=1024)
     pipe = diffusers.LTXPipeline(scheduler, vae, encoder, tokenizer, transformer)
     pipe.save_pretrained(folder)
+    shutil.rmtree(folder / "tokenizer")  # transformers 5 writes tokenizer.json alone.
+    make_t5_tokenizer(folder / "tokenizer")
     (folder / "text_encoder/model.safetensors").unlink()
     encoder.save_pretrained(folder / "text_encoder", max_shard_size="40KB")
     return folder

@@ -1,6 +1,7 @@
 """A tiny LTX-Video, served, against diffusers."""
 
 import json
+import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
@@ -52,6 +53,20 @@ class Video(Live):
                 for result, reference in zip(got, expected, strict=True):
                     self.assertGreater(psnr(strip(result.frames[0]), reference), SAME_CLIP_DB)
                 self.assertIn("tokens were cut", got[2].warnings[0])
+
+    def test_a_tokenizer_saved_without_its_sentencepiece_model(self):
+        """As transformers 5 saves it."""
+        folder = shutil.copytree(self.folder, self.scratch / "saved")
+        shutil.rmtree(folder / "tokenizer")
+        self.pipe.tokenizer.save_pretrained(folder / "tokenizer")
+        self.assertFalse((folder / "tokenizer/spiece.model").exists())
+        checked = self.tool("tessera-worker --check", folder)
+        self.assertEqual(checked.returncode, 0, checked.stderr)
+        with self.served(folder=folder) as (_, client):
+            for prompt in (CORPUS[2], f"{CORPUS[4]} ﬁve <extra_id_0> {CORPUS[5]}"):
+                request = CLIP | dict(prompt=prompt, num_frames=1)
+                got = strip(client.generate(**request, seed=5).frames[0])
+                self.assertGreater(psnr(got, self.reference(request)), SAME_CLIP_DB)
 
     def test_previews_limits_cancelling_and_a_killed_worker(self):
         with self.served("--parallel pipeline=2 --max-frames 300") as (server, client):

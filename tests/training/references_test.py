@@ -126,7 +126,7 @@ class Unets(Reference):
         lora.parent.mkdir()
         flags += f" --lora-rank 2 --lora-layers all --max-gradient-norm 0 --out {lora}"
         with serve(f"--device cpu --model {self.model} --lora-dir {lora.parent}") as server:
-            _, first = self.train(f"{flags} --steps 1 --learning-rate 0.02")
+            _, first = self.train(f"{flags} --steps 1 --learning-rate 0.04")
             request = f"--prompt '{CAPTION}' --steps 2 --seed 1 --size 64x64"
             plain, adapted = (server.generate(f"{request} {more}") for more in ("", "--lora look"))
         self.pipe.load_lora_weights(lora)

@@ -9,7 +9,6 @@ import threading
 CHUNK_BYTES = 1 << 16
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 FILES = {"config.json": b"{}", WEIGHTS: random.Random(0).randbytes(16 * CHUNK_BYTES)}
-XET_HASH = "ab" * 32
 
 
 def xorb(data):
@@ -79,9 +78,11 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return 206, {}, xorb(data[:half] if name == "first" else data[half:])
         if not self.path.startswith("/org/name/resolve/"):
             return 404, {}, ""
-        headers = {"X-Repo-Commit": hub.commit, "ETag": hashlib.sha256(hub.files[name]).hexdigest()}
+        digest = hashlib.sha256(hub.files[name]).hexdigest()
+        headers = {"X-Repo-Commit": hub.commit, "ETag": digest}
         if name == WEIGHTS:
-            headers |= {"X-Xet-Hash": XET_HASH, "X-Xet-Refresh-Route": f"{hub.url}/token"}
+            # The client downloads nothing whose Xet hash its cache knows.
+            headers |= {"X-Xet-Hash": digest, "X-Xet-Refresh-Route": f"{hub.url}/token"}
         if start:
             size = len(hub.files[name])
             headers["Content-Range"] = f"bytes {start}-{size - 1}/{size}"
