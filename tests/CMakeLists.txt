@@ -74,16 +74,23 @@ tessera_test(serving_tests
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)
 
-# The tests in Python exit with 77 where they lack what they need.
+# The tests in Python. support/needs.py says when one that lacks something may be skipped.
 cmake_path(SET venv_bin NORMALIZE ${TESSERA_TORCH_DIR}/../../../../bin)
 set(python python3)
 if(EXISTS ${venv_bin}/python)
   set(python ${venv_bin}/python)
 endif()
+set(own_libtorch ON)
+if(EXISTS ${venv_bin}/../libtorch.installed) # By tools/setup/setup.sh.
+  set(own_libtorch OFF)
+endif()
 function(tessera_python_test name file)
-  add_test(NAME ${name} COMMAND ${python} -B ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
-  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600)
+  add_test(NAME ${name} COMMAND ${python} -B ${CMAKE_CURRENT_SOURCE_DIR}/support/launch.py
+                                ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
+  set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
+                       ENVIRONMENT OWN_LIBTORCH=${own_libtorch})
 endfunction()
+tessera_python_test(Support.needs support/needs_test.py)
 
 target_sources(coordinator_tests PRIVATE common/gpu_host_test.cc common/nccl_environment_test.cc)
 target_sources(worker_tests PRIVATE worker/comm/first_transfers_test.cc

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 
 from pods import Node
-from support import CHART, ROOT, Case, helm_template, main, read_yaml
+from support import CHART, ROOT, Case, helm_template, main, needs, read_yaml
 
 MODEL = {"model": "postcard", "modelVolume": {"hostPath": {"path": str(ROOT / "models")}}}
 MONITORED = {"monitoring": {"podMonitor": True, "alerts": True, "dashboard": True}}
@@ -133,8 +133,7 @@ class Running(Case):
 
     def test_workers_really_get_ipc_lock_and_keep_the_drivers_path(self):
         setcap = shutil.which("setcap", path="/usr/sbin:/sbin")
-        if not setcap or os.geteuid() != 0:
-            self.skipTest("it takes root and setcap")
+        needs.machine(setcap and os.geteuid() == 0, "root and setcap")
         dockerfile = (ROOT / "docker/Dockerfile").read_text()
         self.scratch.chmod(0o755)
         for line in re.findall(r"^RUN (.*setpriv-ipc-lock)$", dockerfile, re.M):

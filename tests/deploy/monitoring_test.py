@@ -4,14 +4,13 @@ import json
 import math
 import os
 import re
-import shutil
 import signal
 import subprocess
 import urllib.error
 import urllib.parse
 import urllib.request
 
-from support import CHART, ROOT, Case, helm_template, main, read_yaml
+from support import CHART, ROOT, Case, helm_template, main, needs, read_yaml
 
 KEY = "a-key-for-prometheus"
 JOB = "art/tessera"  # As the Prometheus Operator names the chart's.
@@ -147,8 +146,7 @@ class Scraped(Case):
                 self.query(rule["query"])
 
     def check_autoscaler(self):
-        if not shutil.which("helm"):
-            self.skipTest("helm is not on PATH")
+        needs.programs("helm")
         scaling = {"enabled": True, "prometheusUrl": f"http://{self.prometheus}"}
         rendered = helm_template({"autoscaling": scaling, "monitoring": {"podMonitor": True}})
         self.assertEqual("{namespace}/{name}".format(**rendered["PodMonitor"]["metadata"]), JOB)

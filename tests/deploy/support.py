@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -12,30 +11,21 @@ import time
 import unittest
 from pathlib import Path
 
-SKIPPED = 77
 ROOT = Path(__file__).resolve().parents[2]
 CHART = ROOT / "deploy/chart"
 sys.path.insert(0, str(ROOT / "tools" / "bench"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
-
-def skip(reason):
-    print(reason)
-    sys.exit(1 if os.environ.get("CI") else SKIPPED)
-
-
-try:
-    import yaml
-    from local_server import BIN, held_address
-    from PIL import Image
-except ImportError as error:
-    skip(f"{error}: see tools/setup/requirements/reference.txt")
+import needs  # noqa: E402
+import yaml  # noqa: E402
+from local_server import BIN, held_address  # noqa: E402
+from PIL import Image  # noqa: E402
 
 PATH = f"{BIN}:{os.environ['PATH']}"
 
 
 def main(*programs):
-    if missing := [program for program in programs if not shutil.which(program)]:
-        skip(f"not on PATH: {', '.join(missing)} (see tools/setup/setup.sh)")
+    needs.programs(*programs)
     unittest.main()
 
 

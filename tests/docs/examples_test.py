@@ -1,21 +1,18 @@
 """The manual's examples, against a server of the built-in model. doc_blocks.py has the rules."""
 
-import importlib.util
-import shutil
 import sys
 import unittest
 from pathlib import Path
 
-if importlib.util.find_spec("grpc_tools") is None:
-    sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
+sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
+import needs
 from doc_blocks import ROOT, Workspace, examples_of
 from local_server import serve
 
 # So that examples cannot all be marked as not run, or be missed.
 FEWEST_RUN = {"api.md": 10, "deployment.md": 5}
-DEPLOYMENT_TOOLS = ("docker-compose", "helm", "promtool")
 
 
 class Examples(unittest.TestCase):
@@ -35,8 +32,8 @@ class Examples(unittest.TestCase):
     def test_api(self):
         self.run_page("api.md")
 
-    @unittest.skipUnless(all(map(shutil.which, DEPLOYMENT_TOOLS)), f"needs {DEPLOYMENT_TOOLS}")
     def test_deployment(self):
+        needs.programs("docker-compose", "helm", "promtool")
         self.run_page("deployment.md")
 
     def test_only_the_next_block_is_excused(self):
@@ -62,4 +59,5 @@ class Examples(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    needs.packages("grpc_tools", "openai")
     unittest.main()

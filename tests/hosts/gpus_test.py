@@ -12,7 +12,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from hosts_test import SKIPPED, UNSHARE, run
+from hosts_test import UNSHARE, needs, run
 
 OLD_CARD = "GPU 0 (Stand-in) has compute capability 3.7, and this LibTorch has code only for"
 
@@ -91,8 +91,8 @@ class Gpus(unittest.TestCase):
 if __name__ == "__main__":
     if "TESSERA_TEST_INSIDE" not in os.environ:
         os.environ["PATH"] += ":/usr/sbin:/sbin"
-        if subprocess.run([*UNSHARE, "ip", "link", "set", "lo", "up"]).returncode:
-            sys.exit(SKIPPED)
+        trial = subprocess.run([*UNSHARE, "ip", "link", "set", "lo", "up"])
+        needs.machine(trial.returncode == 0, "namespaces")
         with tempfile.TemporaryDirectory() as scratch:
             inside = os.environ | {"TESSERA_TEST_INSIDE": scratch}
             sys.exit(

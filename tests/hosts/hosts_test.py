@@ -3,7 +3,7 @@
     python3 tests/hosts/hosts_test.py build/bin TORCHRUN [TEST]
 
 It moves into namespaces of its own, so it needs no privileges, reaches no network and leaves no
-process behind. Where the system forbids those, it exits with 77, which CTest reports as skipped.
+process behind. Where the system forbids those, it is skipped.
 """
 
 import json
@@ -16,7 +16,10 @@ import time
 import unittest
 from pathlib import Path
 
-SKIPPED = 77
+sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
+
+import needs
+
 UNSHARE = [
     "unshare",
     "--map-root-user",
@@ -118,8 +121,7 @@ class Hosts(unittest.TestCase):
 
     def test_torchrun(self):
         if not Path(TORCHRUN).exists():
-            sys.stderr.write("this LibTorch came without torchrun\n")
-            os._exit(SKIPPED)
+            raise needs.missing_package("torchrun")
         server = self.start_server("--parallel cfg=2,pipeline=2")
         launch = f"--nnodes 2 --nproc-per-node 2 --master-addr {HOSTS['a']} --no-python".split()
         launchers = [
@@ -162,8 +164,8 @@ class Hosts(unittest.TestCase):
 if __name__ == "__main__":
     if "TESSERA_TEST_INSIDE" not in os.environ:
         os.environ["PATH"] += ":/usr/sbin:/sbin"
-        if subprocess.run([*UNSHARE, "ip", "link", "add", "type", "veth"]).returncode:
-            sys.exit(SKIPPED)
+        trial = subprocess.run([*UNSHARE, "ip", "link", "add", "type", "veth"])
+        needs.machine(trial.returncode == 0, "network namespaces")
         os.environ["TESSERA_TEST_INSIDE"] = "1"
         os.execvp(UNSHARE[0], [*UNSHARE, sys.executable, *sys.argv])
     BIN, TORCHRUN = Path(sys.argv[1]).resolve(), sys.argv[2]

@@ -11,16 +11,11 @@ import time
 import unittest
 from pathlib import Path
 
+import grpc
 import raw_grpc
 from doors import DoorTest, eventually
+from google.protobuf import descriptor_pb2, empty_pb2, unknown_fields
 from local_server import BIN, held_address, serve
-
-try:
-    import grpc
-    from google.protobuf import descriptor_pb2, empty_pb2, unknown_fields
-except ImportError as missing:
-    print(f"skipped: {missing}")
-    raise SystemExit(77) from None
 
 MIB = 1 << 20
 ALICE, BOB = "the-key-of-alice-1", "the-key-of-bob-002"

@@ -12,11 +12,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools" / "bench"))
-try:
-    import local_server
-    from PIL import Image
-except ImportError:
-    sys.exit(77)
+
+import local_server  # noqa: E402
+from PIL import Image  # noqa: E402
 
 BUILD, TORCH = (Path(argument).resolve() for argument in sys.argv[1:3])
 STRIP = "--prompt 'blue sea' --seed 8 --steps 3 --guidance 0 --size 64x24"

@@ -1,7 +1,7 @@
 """What a model's files declare, against diffusers: how a single file is sampled, words learned by
 textual inversion, and the VAE's type.
 
-Needs tools/setup/requirements/reference.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/reference.txt.
 """
 
 import json

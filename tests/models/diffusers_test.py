@@ -2,11 +2,10 @@
 
     python tests/models/diffusers_test.py [TEST]
 
-Needs tools/setup/requirements/reference.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/reference.txt.
 """
 
 import copy
-import importlib.util
 import io
 import json
 import subprocess
@@ -18,8 +17,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
-if importlib.util.find_spec("diffusers") is None:
-    sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "fixtures"))
 
@@ -320,7 +317,9 @@ class Loras(Comparison):
         tensors = {}
         for part, layers in factors.items():
             for layer, (down, up) in layers.items():
-                flat = f"{prefixes[part]}_{rename(layer) if part == 'unet' else as_published(layer)}"
+                flat = (
+                    f"{prefixes[part]}_{rename(layer) if part == 'unet' else as_published(layer)}"
+                )
                 flat = flat.replace(".", "_")
                 tensors |= {f"{flat}.lora_down.weight": down, f"{flat}.lora_up.weight": up * 4}
                 tensors[f"{flat}.alpha"] = torch.tensor(0.5)

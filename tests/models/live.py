@@ -1,7 +1,6 @@
 """What the tests of text and video share: a served model, and the Python client on it."""
 
 import contextlib
-import importlib.util
 import json
 import os
 import shlex
@@ -14,8 +13,6 @@ import unittest
 import warnings
 from pathlib import Path
 
-if importlib.util.find_spec("diffusers") is None:
-    sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[1] / "client" / "python"))
 
 import checkout  # noqa: F401

@@ -12,11 +12,15 @@ import resource
 import shutil
 import signal
 import subprocess
+import sys
 import unittest
 from pathlib import Path
 
 from runs_test import ROOT, Run, children_of, wait_until  # isort: skip
 
+sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
+
+import needs
 import numpy as np
 from local_training import command, train
 from safetensors import safe_open
@@ -153,8 +157,7 @@ class Disks(Run):
         holder = self.enterContext(
             subprocess.Popen(["unshare", "-rm", "sh", "-c", script], **pipes)
         )
-        if not holder.stdout.readline():
-            self.skipTest("needs a mount namespace")
+        needs.machine(holder.stdout.readline(), "a mount namespace")
         return Path(f"/proc/{holder.pid}/root{place}")
 
     def test_room_is_checked_on_each_file_system_before_the_first_step(self):
@@ -240,7 +243,7 @@ class Files(Run):
         save_file(load_file(file), file, kept)
 
     def test_version_1_resumes_to_the_same_result(self):
-        """The first version wrote the file, with these flags and --steps 2."""
+        """5860e13 wrote the file, with these flags and --steps 2."""
         Path("data").mkdir()
         shutil.copy(ROOT / "tests/data/odd.png", "data")
         flags = f"{LORA} --data data --caption 'red hills' --learning-rate 1e-2 --steps 4"

@@ -2,10 +2,9 @@
 
     python tests/training/references_test.py [TEST]
 
-Needs tools/setup/requirements/reference.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/reference.txt.
 """
 
-import importlib.util
 import subprocess
 import sys
 import tempfile
@@ -13,8 +12,6 @@ import unittest
 import warnings
 from pathlib import Path
 
-if importlib.util.find_spec("diffusers") is None:
-    sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 

@@ -4,7 +4,6 @@ python tests/training/runs_test.py [TEST]
 """
 
 import contextlib
-import importlib.util
 import json
 import os
 import re
@@ -18,8 +17,6 @@ import unittest
 import urllib.request
 from pathlib import Path
 
-if importlib.util.find_spec("safetensors") is None:
-    sys.exit(77)
 sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 
 import numpy as np

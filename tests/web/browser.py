@@ -2,28 +2,27 @@
 
 import contextlib
 import io
+import platform
 import sys
 import unittest
 from pathlib import Path
 
-CHROMIUM = Path("/usr/bin/chromium")
-try:
-    from playwright.sync_api import expect, sync_playwright
-except ImportError:
-    print("skipped: needs Playwright, which ./run test installs")
-    sys.exit(77)
-if not CHROMIUM.exists():
-    print(f"skipped: needs {CHROMIUM}, which ./run test installs on Debian")
-    sys.exit(77)
-
-from PIL import Image  # noqa: E402
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 sys.path.insert(0, str(ROOT / "tools" / "bench"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
+import needs  # noqa: E402
 from local_server import BIN, held_address, serve  # noqa: E402
 
 __all__ = ["BIN", "PHONE", "ROOT", "PageTest", "Tab", "chromium", "expect", "held_address", "serve"]
+
+CHROMIUM = Path("/usr/bin/chromium")
+is_debian = platform.freedesktop_os_release()["ID"] == "debian"
+needs.machine(is_debian or CHROMIUM.exists(), f"{CHROMIUM}, which ./run test installs on Debian")
+needs.programs(str(CHROMIUM))
 
 PATIENCE_MS = 90_000
 DESKTOP = {"viewport": {"width": 1280, "height": 820}}

@@ -100,7 +100,7 @@ unpack_prometheus() (
   for package in ./*.deb; do dpkg-deb --extract "$package" "$cache/prometheus"; done
 )
 
-# Puts Prometheus, Helm and Compose on PATH. Tests that find one missing are skipped.
+# Puts Prometheus, Helm and Compose on PATH. Outside CI, tests that lack one are skipped.
 set_up_deployment_tests() {
   local prometheus=$cache/prometheus/usr/bin programs=$cache/programs
   if [[ ! -x $prometheus/promtool ]] && command -v apt-get >/dev/null; then unpack_prometheus; fi

@@ -1,9 +1,8 @@
-"""tools/hub/convert.py. Exits with 77, which CTest reports as skipped, if there is no PyTorch."""
+"""tools/hub/convert.py. Needs PyTorch."""
 
 import argparse
 import collections
 import contextlib
-import importlib.util
 import io
 import json
 import sys
@@ -11,8 +10,6 @@ import tempfile
 import unittest
 from pathlib import Path
 
-if importlib.util.find_spec("torch") is None:
-    sys.exit(77)
 sys.path.insert(0, str(Path(__file__).resolve().parents[3] / "tools" / "hub"))
 
 import convert  # noqa: E402

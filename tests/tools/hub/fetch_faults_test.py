@@ -1,9 +1,8 @@
 """tools/hub/fetch.py with the real huggingface_hub and hf_xet, against a hub that fails.
 
-Needs tools/setup/requirements/fetch.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/fetch.txt.
 """
 
-import importlib.util
 import resource
 import signal
 import subprocess
@@ -12,10 +11,10 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from fake_hub import FILES, WEIGHTS, FakeHub
+sys.path.append(str(Path(__file__).resolve().parents[2] / "support"))
 
-if importlib.util.find_spec("hf_xet") is None:
-    sys.exit(77)
+import needs
+from fake_hub import FILES, WEIGHTS, FakeHub
 
 FETCH = Path(__file__).resolve().parents[3] / "tools" / "hub" / "fetch.py"
 
@@ -107,4 +106,5 @@ class Faults(unittest.TestCase):
 
 
 if __name__ == "__main__":
+    needs.packages("huggingface_hub", "hf_xet")
     unittest.main()

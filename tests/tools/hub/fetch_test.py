@@ -1,7 +1,6 @@
 """tools/hub/fetch.py, with a stand-in for the hub and a cache of its own."""
 
 import contextlib
-import importlib.util
 import io
 import json
 import os
@@ -15,8 +14,10 @@ from unittest import mock
 
 ROOT = Path(__file__).resolve().parents[3]
 sys.path.insert(0, str(ROOT / "tools" / "hub"))
+sys.path.append(str(ROOT / "tests" / "support"))
 
 import fetch  # noqa: E402
+import needs  # noqa: E402
 from model_files import BASE_REPOSITORIES, ModelError, Wanted, is_cached  # noqa: E402
 
 WEIGHTS = "diffusion_pytorch_model"
@@ -142,8 +143,8 @@ class Fetch(unittest.TestCase):
         others = dict.fromkeys(["ltx-video-2b-v0.9.safetensors", "media/trailer.gif"], "")
         self.assertEqual(self.fetched(files | others), set(files))
 
-    @unittest.skipUnless(importlib.util.find_spec("torch"), "needs PyTorch")
     def test_converts_a_flat_folder_that_has_only_a_pickle(self):
+        needs.packages("torch")
         import torch
 
         pickle = io.BytesIO()
