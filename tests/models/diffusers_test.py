@@ -317,10 +317,8 @@ class Loras(Comparison):
         tensors = {}
         for part, layers in factors.items():
             for layer, (down, up) in layers.items():
-                flat = (
-                    f"{prefixes[part]}_{rename(layer) if part == 'unet' else as_published(layer)}"
-                )
-                flat = flat.replace(".", "_")
+                path = rename(layer) if part == "unet" else as_published(layer)
+                flat = f"{prefixes[part]}_{path}".replace(".", "_")
                 tensors |= {f"{flat}.lora_down.weight": down, f"{flat}.lora_up.weight": up * 4}
                 tensors[f"{flat}.alpha"] = torch.tensor(0.5)
         save_file(tensors, self.folder / f"{name}.safetensors")
