@@ -1,0 +1,58 @@
+"""The checkpoints and the LoRA that an earlier release wrote, in today's programs."""
+
+import json
+import subprocess
+import unittest
+
+from release import BIN, FILES, LORA, RECORD, SAVED_STEPS, Release, psnr, serve  # isort: skip
+
+import diffusers
+import numpy as np
+import torch
+from safetensors.numpy import load_file
+
+
+def flattened(tensors):
+    return np.concatenate([tensors[name].ravel() for name in sorted(tensors)])
+
+
+class Checkpoints(Release):
+    def resume(self, run):
+        command = [BIN / "tessera-train", "--config", self.folder / f"train-{run}.toml"]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=240)
+        self.assertEqual(done.returncode, 0, done.stderr)
+        self.assertIn(f"resuming after step {SAVED_STEPS}", done.stderr)
+        losses = json.loads(done.stdout)["losses"]
+        np.testing.assert_allclose(losses, RECORD["losses"][run], rtol=1e-4)
+
+    def test_a_lora_ends_as_it_did_in_the_release(self):
+        (self.folder / LORA).unlink()
+        self.resume("lora")
+        ours, theirs = load_file(self.folder / LORA), load_file(FILES / LORA)
+        self.assertEqual(*({n: t.shape for n, t in each.items()} for each in (ours, theirs)))
+        error = np.linalg.norm(flattened(ours) - flattened(theirs))
+        self.assertLess(error / np.linalg.norm(flattened(theirs)), 1e-4)
+
+    def test_a_pipelined_gpt2_goes_on_as_it_did_in_the_release(self):
+        self.resume("text")
+        self.assertTrue((self.folder / "writer/model.safetensors").exists())
+
+
+class Lora(Release):
+    def test_it_gives_the_image_of_diffusers(self):
+        with serve(f"--device cpu --threads 1 --lora-dir {self.folder}/loras") as server:
+            request = "--prompt 'red hills' --seed 1 --steps 4 --guidance 3 --size 64x64"
+            plain, adapted = (server.generate(request + more) for more in ("", " --lora hills"))
+        model = self.folder / "models/postcard"
+        pipe = diffusers.DiffusionPipeline.from_pretrained(model, dtype=torch.float32)
+        pipe.load_lora_weights(FILES / LORA)
+        pipe.set_progress_bar_config(disable=True)
+        settings = dict(num_inference_steps=4, guidance_scale=3, width=64, height=64)
+        (expected,) = pipe("red hills", **settings, generator=torch.manual_seed(1)).images
+        self.assertGreater(psnr(adapted, expected), 65)
+        self.assertLess(psnr(adapted, plain), 40)
+
+
+if __name__ == "__main__":
+    torch.set_num_threads(1)
+    unittest.main()
