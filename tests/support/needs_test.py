@@ -53,9 +53,7 @@ class Needs(unittest.TestCase):
         self.assertEqual(self.outcomes(top=has_all, body="self.fail()"), "fails fails fails fails")
 
     def test_no_other_file_skips(self):
-        skipping = re.compile(
-            r"[sS]kipTest|unittest\.skip|[eE]xit\((77|SKIP)|except ImportError"
-        )
+        skipping = re.compile(r"[sS]kipTest|unittest\.skip|[eE]xit\((77|SKIP)|except ImportError")
         others = [file for file in HERE.parent.rglob("*.py") if file.parent != HERE]
         self.assertGreater(len(others), 30)
         self.assertEqual([file for file in others if skipping.search(file.read_text())], [])

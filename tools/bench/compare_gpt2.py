@@ -48,7 +48,7 @@ PROMPTS = [
 class Reference:
     def __init__(self, name: str) -> None:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-        self.model = transformers.GPT2LMHeadModel.from_pretrained(name)
+        self.model = transformers.GPT2LMHeadModel.from_pretrained(name, dtype=torch.float32)
 
     def continue_greedily(self, prompts: list[str], tokens: int) -> list[list[int]]:
         """The prompts must be of one length."""

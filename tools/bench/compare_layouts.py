@@ -72,15 +72,18 @@ def strip(pictures: dict[str, Image.Image], side: int = 192) -> Image.Image:
     return sheet
 
 
-def main() -> None:
+def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("layouts", nargs="*", default=LAYOUTS)
     parser.add_argument("--server", default="", help="flags for every server, such as --model")
     parser.add_argument("--request", default="", help="flags for every request, such as --size")
     parser.add_argument("--prompts", type=int, default=len(PROMPTS), help="how many")
     parser.add_argument("--strip", type=Path, help="save each layout's first picture side by side")
-    args = parser.parse_args()
+    return parser.parse_args(words)
 
+
+def main() -> None:
+    args = parse_arguments()
     prompts = PROMPTS[: args.prompts]
     print("| Flags | Mean PSNR, dB | Median s | MB sent a picture | Most weight MB on a rank |")
     print("| --- | --- | --- | --- | --- |")

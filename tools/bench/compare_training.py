@@ -8,6 +8,7 @@ Runs on synthetic data, one option after another, and prints a Markdown table.
 
 import argparse
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from local_training import train
@@ -37,17 +38,32 @@ TEXT_OPTIONS = [
 ]
 
 
-def tessera_row(flags: str) -> str:
-    try:
-        ranks = train(flags)["ranks"]
-    except RuntimeError as error:
-        return f"{str(error).splitlines()[-1][:80]} | | |"
+@dataclass
+class Step:
+    """FLOPs are those of all ranks, and the rest is the most on one."""
+
+    seconds: float
+    peak_bytes: int
+    saved_bytes: int
+    flops: int
+
+
+def measure(flags: str) -> Step:
+    ranks = train(flags)["ranks"]
     seconds, peak, saved = (
         max(rank[key] for rank in ranks)
         for key in ("step_seconds", "peak_bytes", "saved_activation_bytes")
     )
-    flops = sum(rank["step_flops"] for rank in ranks)
-    return f"{seconds:.2f} | {flops / 1e9:.1f} | {peak / 1e6:.0f} | {saved / 1e6:.1f}"
+    return Step(seconds, peak, saved, sum(rank["step_flops"] for rank in ranks))
+
+
+def tessera_row(flags: str) -> str:
+    try:
+        step = measure(flags)
+    except RuntimeError as error:
+        return f"{str(error).splitlines()[-1][:80]} | | |"
+    memory = f"{step.peak_bytes / 1e6:.0f} | {step.saved_bytes / 1e6:.1f}"
+    return f"{step.seconds:.2f} | {step.flops / 1e9:.1f} | {memory}"
 
 
 def diffusers_row(args: argparse.Namespace, lora: bool, recompute: bool) -> str:
@@ -107,7 +123,7 @@ def diffusers_row(args: argparse.Namespace, lora: bool, recompute: bool) -> str:
     return f"{(time.monotonic() - start) / args.steps:.2f} | | {peak} |"
 
 
-def main() -> None:
+def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=POSTCARD, help="only its configuration is read")
     parser.add_argument("--size", default="256x256")
@@ -115,14 +131,24 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     parser.add_argument("--steps", type=int, default=8, help="to time")
     parser.add_argument("--text", help="the flags of a GPT-2 to measure, in place of a UNet")
-    args = parser.parse_args()
+    return parser.parse_args(words)
 
-    shared = f"--synthetic --device {args.device} --batch {args.batch}"
-    shared += f" --steps {UNTIMED_STEPS + args.steps} "
-    shared += args.text or f"--model '{args.model}' --random-weights --size {args.size}"
+
+def shared_flags(args: argparse.Namespace) -> str:
+    model = args.text or f"--model '{args.model}' --random-weights --size {args.size}"
+    return f"--synthetic --device {args.device} --batch {args.batch} {model}"
+
+
+def options(args: argparse.Namespace) -> list[str]:
+    return TEXT_OPTIONS if args.text else UNET_OPTIONS
+
+
+def main() -> None:
+    args = parse_arguments()
+    shared = f"{shared_flags(args)} --steps {UNTIMED_STEPS + args.steps}"
     print("| Flags | Seconds a step | GFLOP | Peak MB on a rank | Saved activations, MB |")
     print("| --- | --- | --- | --- | --- |")
-    for flags in TEXT_OPTIONS if args.text else UNET_OPTIONS:
+    for flags in options(args):
         name = f"`{flags}`" if flags else "None"
         print(f"| {name} | {tessera_row(f'{shared} {flags}')} |", flush=True)
     for lora in () if args.text else (False, True):
