@@ -25,7 +25,7 @@ DTYPE_FLAGS = ["--dtype fp16", "--dtype fp8"]
 
 def run_diffusers() -> Run:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
-    pipe = diffusers.StableDiffusionXLPipeline.from_pretrained(MODEL, torch_dtype=torch.float32)
+    pipe = diffusers.StableDiffusionXLPipeline.from_pretrained(MODEL, dtype=torch.float32)
     pipe.set_progress_bar_config(disable=True)
     pictures, seconds = [], []
     for seed, prompt in enumerate(PROMPTS):
