@@ -42,7 +42,7 @@ class Simulated(Comparison):
 
     def postcard(self):
         pipe = diffusers.StableDiffusionXLPipeline.from_pretrained(
-            tiny_models.POSTCARD, add_watermarker=False
+            tiny_models.POSTCARD, add_watermarker=False, dtype=torch.float32
         )
         pipe.set_progress_bar_config(disable=True)
         generator = torch.Generator().manual_seed(3)
