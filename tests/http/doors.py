@@ -10,14 +10,10 @@ import time
 import unittest
 from pathlib import Path
 
-try:
-    import openai
-    from PIL import Image
-except ImportError as missing:
-    print(f"skipped: {missing}")
-    sys.exit(77)
+import openai
+from PIL import Image
 
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 from local_server import serve
 
 # Takes minutes, so that a test has to end it.

@@ -2,10 +2,9 @@
 
     python tests/training/references_test.py [TEST]
 
-Needs tools/requirements/reference.txt, and exits with 77 (skipped) without it.
+Needs tools/setup/requirements/reference.txt.
 """
 
-import importlib.util
 import subprocess
 import sys
 import tempfile
@@ -13,9 +12,7 @@ import unittest
 import warnings
 from pathlib import Path
 
-if importlib.util.find_spec("diffusers") is None:
-    sys.exit(77)
-sys.path.append(str(Path(__file__).resolve().parents[2] / "tools"))
+sys.path.append(str(Path(__file__).resolve().parents[2] / "tools" / "bench"))
 sys.path.append(str(Path(__file__).resolve().parents[1] / "models"))
 
 import diffusers
@@ -126,7 +123,7 @@ class Unets(Reference):
         lora.parent.mkdir()
         flags += f" --lora-rank 2 --lora-layers all --max-gradient-norm 0 --out {lora}"
         with serve(f"--device cpu --model {self.model} --lora-dir {lora.parent}") as server:
-            _, first = self.train(f"{flags} --steps 1 --learning-rate 0.02")
+            _, first = self.train(f"{flags} --steps 1 --learning-rate 0.04")
             request = f"--prompt '{CAPTION}' --steps 2 --seed 1 --size 64x64"
             plain, adapted = (server.generate(f"{request} {more}") for more in ("", "--lora look"))
         self.pipe.load_lora_weights(lora)
