@@ -3,7 +3,7 @@
 #   docker build -f docker/Dockerfile --target cpu -t tessera:cpu .
 #
 # PyTorch's wheel brings CUDA, cuDNN and NCCL, so neither image starts from NVIDIA's.
-# docker/rehearse.py runs this file without a container engine, and knows only the forms used here.
+# docker/dry_run.py runs this file without a container engine, and knows only the forms used here.
 FROM debian:12-slim AS toolchain
 ENV TESSERA_CACHE=/toolchain PIP_NO_CACHE_DIR=1
 WORKDIR /src

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What rehearse.py runs in an image, as its user. ENTRYPOINT and HEALTHCHECK hold those commands.
+# What dry_run.py runs in an image, as its user. ENTRYPOINT and HEALTHCHECK hold those commands.
 set -euo pipefail
 cd "$(mktemp -d)"
 
@@ -41,5 +41,5 @@ serve() {
 serve "" "--out plain.png"
 serve "--tls-cert cert.pem --tls-key key.pem --tls-client-ca cert.pem" \
   "--tls-ca cert.pem --tls-client-cert cert.pem --tls-client-key key.pem --out tls.png"
-[[ -s plain.png && -s tls.png ]] || fail "a picture is missing"
-echo "==> user $EUID served two pictures; the image holds $(du -shx / 2>log | cut -f1)"
+[[ -s plain.png && -s tls.png ]] || fail "a generated file is missing"
+echo "==> user $EUID served two requests; the image holds $(du -shx / 2>log | cut -f1)"

@@ -42,7 +42,7 @@ void AccessFlags::Apply(ServerOptions& options) const {
     options.tls = ValueOrThrow(
         ServerTls::Load({*certificate_, *key_, client_authorities_.value_or("")}), "TLS");
   }
-  const auto front_door = [&](const std::string& flag, const std::string& text) {
+  const auto endpoint = [&](const std::string& flag, const std::string& text) {
     Address address = ValueOrThrow(Address::Parse(text), flag + " " + text);
     if (!api_keys_file_ && !client_authorities_ && !allow_unauthenticated_ &&
         !address.IsLoopback()) {
@@ -52,8 +52,8 @@ void AccessFlags::Apply(ServerOptions& options) const {
     }
     return address;
   };
-  options.grpc = front_door("--listen", grpc_);
-  options.http = front_door("--http", http_);
+  options.grpc = endpoint("--listen", grpc_);
+  options.http = endpoint("--http", http_);
 
   if (!workers_) {
     options.worker_token = NewSecret();

@@ -88,7 +88,7 @@ foreach(name partition_and_freeze torchrun killed_coordinator small_shared_memor
   tessera_python_test(Hosts.${name} hosts/hosts_test.py
                       ${PROJECT_BINARY_DIR}/bin ${venv_bin}/torchrun Hosts.test_${name})
 endforeach()
-foreach(name Families Pictures Loras)
+foreach(name Families InputImages Loras)
   tessera_python_test(Diffusers.${name} models/diffusers_test.py ${name})
 endforeach()
 tessera_python_test(Diffusers.Declared models/declared_test.py)

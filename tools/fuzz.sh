@@ -41,7 +41,7 @@ EOF
                       height: 256 count: 1 scheduler: "euler" loras { name: "a" scale: 1 }
                       format: "webp" quality: 1 clip_skip: 1' >"$2/every-field"
       local file bytes
-      for file in tests/data/pictures/*; do
+      for file in tests/data/images/*; do
         bytes=$(od -An -v -tx1 "$file" | tr -d '\n' | sed 's/ /\\x/g')
         encode_request "width: 16 height: 8 image: '$bytes' mask: '$bytes' strength: 0.5
                         controls { name: 'edges' image: '$bytes' }" >"$2/${file##*/}"

@@ -76,7 +76,7 @@ monitoring:
 autoscaling:
   enabled: false
   maxReplicas: 4
-  # Pictures for each server, waiting or being made. Past its seats, the rest are its queue.
+  # Images for each server, waiting or being made. Past its slots, the rest are its queue.
   targetPictures: 8
   prometheusUrl: ""
 

@@ -171,7 +171,7 @@ class Scheduler {
   Assignment TryAssignNextOf(JobId id, Round& round);
   static bool HasMemoryFor(const Group& group, const Job& job, const SchedulingInfo& scheduling);
   std::optional<Choice> ChooseGroup(JobId id, const Job& job, const Round& round) const;
-  // Seats the job, or else reserves the group that it is to wait for, if there is one.
+  // Gives the job a slot, or else reserves the group that it is to wait for, if there is one.
   Assignment TryAssign(JobId id, Job job, Round& round);
 
   Options options_;

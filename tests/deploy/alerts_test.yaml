@@ -78,7 +78,7 @@ tests:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
               summary: bad turns away 25% of its requests
-              description: Its queue is full, or the pictures do not fit in its memory.
+              description: Its queue is full, or the images do not fit in its memory.
 
   - interval: 1m
     input_series:
@@ -95,7 +95,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: bad}
             exp_annotations:
-              summary: Pictures wait over 30 s for workers on bad
+              summary: Images wait over 30 s for workers on bad
               description: Add replicas, or raise --max-batch.
 
   - interval: 1m

@@ -199,7 +199,7 @@ class Running(Case):
         as_prometheus = ["--oauth2-bearer", node.secrets[source["name"]][source["key"]]]
         self.assertFalse(self.get("/metrics"))
         flags = "--steps 100 --tls-ca ca.crt --api-key-file keys/api-keys"
-        client = self.start_picture(node.addresses[50051], *flags.split())
+        client = self.start_image(node.addresses[50051], *flags.split())
         self.wait_until(
             lambda: (
                 "tessera_running_images 1" in self.get("/metrics", *as_prometheus)
@@ -214,7 +214,7 @@ class Running(Case):
         hook[-1] = re.sub(r"^sleep \d+\n", "", hook[-1])
         self.assert_exits(node.start(other, workers, "tessera-group-3-1", hook))
         working.terminate()
-        self.assert_picture(client)
+        self.assert_image(client)
         self.assert_exits(serving)
 
 

@@ -91,7 +91,7 @@ class Scraped(Case):
         os.kill(worker, signal.SIGKILL)
         self.assert_exits(bench)
         self.wait_until(lambda: self.query('tessera_requests_total{outcome="ok"} == 12'))
-        # Some series start with the first picture, and a rate needs them to grow after that.
+        # Some series start with the first image, and a rate needs them to grow after that.
         self.assert_exits(self.bench(12))
         last = self.wait_until(lambda: self.query('tessera_requests_total{outcome="ok"} == 24'))
         self.moment = {"time": last[0]["value"][0]}

@@ -42,9 +42,9 @@ class Slurm(Case):
         self.wait_until(ready.exists)
         self.assertEqual(ready.parent.stat().st_mode & 0o777, 0o700)
         server = json.loads(ready.read_text())["grpc"]
-        self.assert_exits(self.start_picture(server), 1)
-        self.assert_picture(
-            self.start_picture(server, "--steps", "2", "--api-key-file", "tessera-7/api-key")
+        self.assert_exits(self.start_image(server), 1)
+        self.assert_image(
+            self.start_image(server, "--steps", "2", "--api-key-file", "tessera-7/api-key")
         )
         job.terminate()
         self.assert_exits(job)

@@ -91,11 +91,11 @@ class Case(unittest.TestCase):
             time.sleep(0.1)
         return result
 
-    def start_picture(self, server, *flags):
-        request = "tessera generate --prompt hills --size 64x64 --out picture.png --server"
+    def start_image(self, server, *flags):
+        request = "tessera generate --prompt hills --size 64x64 --out image.png --server"
         return self.start("client", [*request.split(), server, *flags])
 
-    def assert_picture(self, client):
+    def assert_image(self, client):
         self.assert_exits(client)
-        with Image.open(self.scratch / "picture.png") as picture:
-            self.assertEqual(picture.size, (64, 64))
+        with Image.open(self.scratch / "image.png") as image:
+            self.assertEqual(image.size, (64, 64))

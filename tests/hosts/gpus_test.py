@@ -71,10 +71,10 @@ class Gpus(unittest.TestCase):
 
     def test_a_worker_that_joins_names_an_old_driver(self):
         Path("token").write_text("a-token-for-workers\n")
-        door = "127.0.0.1:50052 --worker-token-file token"
-        server = self.start(f"tessera-server --device cuda --worker-listen {door}")
+        endpoint = "127.0.0.1:50052 --worker-token-file token"
+        server = self.start(f"tessera-server --device cuda --worker-listen {endpoint}")
         worker = self.start(
-            f"tessera-worker --rank 0 --coordinator {door}", STAND_IN_DRIVER="11040"
+            f"tessera-worker --rank 0 --coordinator {endpoint}", STAND_IN_DRIVER="11040"
         )
         self.assert_says(worker, "launch order: 1")
         self.assert_says(server, "the driver is for CUDA 11.4: install")

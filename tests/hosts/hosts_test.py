@@ -91,7 +91,7 @@ class Hosts(unittest.TestCase):
         self.wait_until((self.scratch / "ready.json").exists)
         return json.loads(self.log("ready.json"))["worker_pids"]
 
-    def picture(self, midway=lambda: None):
+    def image(self, midway=lambda: None):
         self.worker_pids()
         client = self.start("client", BIN / "tessera", "generate", *REQUEST.split())
         self.wait_until(lambda: "steps" in self.log("client"))
@@ -103,7 +103,7 @@ class Hosts(unittest.TestCase):
         server = self.start_server("--parallel cfg=2 --worker-timeout 3")
         first = self.start_worker("a", SLURM_PROCID="0")
         second = self.start_worker("b", JOB_COMPLETION_INDEX="1")
-        undisturbed = self.picture()
+        undisturbed = self.image()
         self.assertEqual(self.log("b").count("use TCP (Gloo): 10.0.0.2, 10.0.0.3"), 1)
 
         def cut_off():
@@ -113,9 +113,9 @@ class Hosts(unittest.TestCase):
             self.wait_until(lambda: not Path(f"/proc/{stranded}").exists())
             run("ip link set to-b master switch")
 
-        self.assertEqual(self.picture(cut_off), undisturbed)
+        self.assertEqual(self.image(cut_off), undisturbed)
         frozen = self.worker_pids()[0]
-        self.assertEqual(self.picture(lambda: os.kill(frozen, signal.SIGSTOP)), undisturbed)
+        self.assertEqual(self.image(lambda: os.kill(frozen, signal.SIGSTOP)), undisturbed)
         server.terminate()
         self.assertEqual([process.wait(30) for process in (server, first, second)], [0, 0, 0])
 
@@ -128,9 +128,9 @@ class Hosts(unittest.TestCase):
             self.start_worker(host, TORCHRUN, "--node-rank", str(node), *launch)
             for node, host in enumerate(HOSTS)
         ]
-        undisturbed = self.picture()
+        undisturbed = self.image()
         victim = self.worker_pids()[3]
-        self.assertEqual(self.picture(lambda: os.kill(victim, signal.SIGKILL)), undisturbed)
+        self.assertEqual(self.image(lambda: os.kill(victim, signal.SIGKILL)), undisturbed)
         server.terminate()
         self.assertEqual([launcher.wait(60) for launcher in launchers], [0, 0], self.log("a"))
 

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import grpc
 import raw_grpc
-from doors import DoorTest, eventually
+from frontends import FrontendTest, eventually
 from google.protobuf import descriptor_pb2, empty_pb2, unknown_fields
 from local_server import BIN, held_address, serve
 
@@ -48,7 +48,7 @@ def bearer(key):
     return {"authorization": f"Bearer {key}"} if key else {}
 
 
-class KeyedTest(DoorTest):
+class KeyedTest(FrontendTest):
     @classmethod
     def setUpClass(cls):
         keys = Path(cls.enterClassContext(tempfile.TemporaryDirectory())) / "keys"

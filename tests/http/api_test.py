@@ -5,7 +5,17 @@ import json
 import re
 import unittest
 
-from doors import ENDLESS, QUICK, DoorTest, Image, events_of, eventually, file_of, openai, picture
+from frontends import (
+    ENDLESS,
+    QUICK,
+    FrontendTest,
+    Image,
+    events_of,
+    eventually,
+    file_of,
+    image_of,
+    openai,
+)
 
 SETTINGS = {"seed": 5, "num_inference_steps": 3, "guidance_scale": 2.5, "negative_prompt": "sea"}
 FLAGS = "--prompt 'rød sky' --seed 5 --steps 3 --guidance 2.5 --negative-prompt sea"
@@ -24,7 +34,7 @@ def metadata_of(image):
     return comment.removeprefix(b"UNICODE\0").decode("utf-16-be")
 
 
-class Ranks(DoorTest):
+class Ranks(FrontendTest):
     flags = "--parallel cfg=2 --quantize fp8"
 
     def test_approximations_are_named(self):
@@ -46,7 +56,7 @@ class Ranks(DoorTest):
         )
 
 
-class Api(DoorTest):
+class Api(FrontendTest):
     """One worker, since several may finish previews out of order, and late ones are dropped."""
 
     def generate(self, **more):
@@ -59,14 +69,14 @@ class Api(DoorTest):
 
     def assert_as_grpc(self, text, flags):
         expected = self.server.generate(f"{FLAGS} {flags}")
-        self.assertEqual(picture(text).size, expected.size)
-        self.assertEqual(picture(text).tobytes(), expected.tobytes())
+        self.assertEqual(image_of(text).size, expected.size)
+        self.assertEqual(image_of(text).tobytes(), expected.tobytes())
 
     def saved(self, image, name):
         image.save(self.server.scratch / name)
         return self.server.scratch / name
 
-    def test_json_stream_has_grpcs_picture(self):
+    def test_json_stream_has_grpcs_image(self):
         request = {"prompt": "rød sky", "seed": "5", "steps": 3, "guidance": 2.5}
         request |= {"negativePrompt": "sea", "width": 64, "height": 32, "previewInterval": 1}
         body = json.dumps(request, ensure_ascii=False).encode("utf-8-sig")
@@ -114,23 +124,48 @@ class Api(DoorTest):
         settings = "Steps: 3, Sampler: euler, CFG scale: 2.5, Seed: 5, Size: 64x32, Model: postcard"
         for kind in ("png", "jpeg", "webp"):
             with self.subTest(kind):
-                plain = picture(self.generate(output_format=kind).data[0].b64_json)
+                plain = image_of(self.generate(output_format=kind).data[0].b64_json)
                 self.assertEqual(plain.info.keys() & {"parameters", "exif"}, set())
                 asking = {"output_format": kind, "extra_body": SETTINGS | {"metadata": True}}
-                marked = picture(self.generate(prompt="rød 🐈", **asking).data[0].b64_json)
+                marked = image_of(self.generate(prompt="rød 🐈", **asking).data[0].b64_json)
                 self.assertEqual(metadata_of(marked), f"rød 🐈\nNegative prompt: sea\n{settings}")
                 asking["extra_body"] |= {"negative_prompt": "b" * 32000}
-                marked = picture(self.generate(prompt="a" * 32000, **asking).data[0].b64_json)
+                marked = image_of(self.generate(prompt="a" * 32000, **asking).data[0].b64_json)
                 self.assertTrue(metadata_of(marked).endswith(f"bbb\n{settings}"))
         (chunk,) = (
             each for each in events_of(self.call("/api/generate", QUICK)) if "chunk" in each
         )
-        self.assertEqual(picture(chunk["chunk"]["data"]).text, {})
+        self.assertEqual(image_of(chunk["chunk"]["data"]).text, {})
 
     def test_step_cache_is_named(self):
         for interval, names in ((1, []), (2, ["cache-interval=2"])):
             *_, last = events_of(self.call("/api/generate", QUICK | {"cacheInterval": interval}))
             self.assertEqual(last["summary"]["settings"]["approximations"], names)
+
+    def test_fields_that_openai_lacks_go_by_their_own_names(self):
+        plain = self.generate().data[0].b64_json
+        for name, value in [
+            ("guidance_rescale", 0.7),
+            ("clip_skip", 1),
+            ("scheduler", "ddim"),
+            ("cache_interval", 2),
+        ]:
+            with self.subTest(name):
+                reply = self.generate(extra_body=SETTINGS | {name: value, "priority": "high"})
+                self.assertNotEqual(reply.data[0].b64_json, plain)
+                flag = f"--{name.replace('_', '-')} {value}"
+                self.assert_as_grpc(reply.data[0].b64_json, f"--size 64x32 {flag}")
+                named = ["cache-interval=2"] if name == "cache_interval" else []
+                self.assertEqual(reply.approximations, named)
+
+    def test_lists_are_json_in_a_form_too(self):
+        loras = [{"name": "ink", "scale": 0.5}]
+        with self.assertRaisesRegex(openai.BadRequestError, "--lora-dir"):
+            self.generate(extra_body={"loras": loras})
+        file = file_of(Image.new("RGB", (32, 32)))
+        for text, words in [(json.dumps(loras), "--lora-dir"), ('[{"name": ', "loras.*JSON")]:
+            with self.subTest(text), self.assertRaisesRegex(openai.BadRequestError, words):
+                self.client.images.edit(image=file, prompt="", extra_body={"loras": text})
 
     def test_generations_are_grpcs(self):
         reply = self.generate(model="postcard", quality="high", user="me", n=None)
@@ -145,13 +180,13 @@ class Api(DoorTest):
             )
             self.assertEqual([entry.seed for entry in reply.data], [5, 6])
             text = reply.data[1].url.removeprefix("data:image/jpeg;base64,")
-            self.assertEqual(picture(text).format, "JPEG")
+            self.assertEqual(image_of(text).format, "JPEG")
             sizes.append(len(text))
         self.assertLess(*sizes)
         reply = self.generate(
             prompt="hill " * 99, size="auto", extra_body={"num_inference_steps": 1}
         )
-        self.assertEqual(picture(reply.data[0].b64_json).size, (256, 256))
+        self.assertEqual(image_of(reply.data[0].b64_json).size, (256, 256))
         self.assertTrue(reply.warnings)
 
     def test_streams(self):
@@ -162,9 +197,9 @@ class Api(DoorTest):
             self.assertEqual([event.partial_image_index for event in partial], [0, 1])
             for event in partial:
                 openai.types.ImageGenPartialImageEvent.model_validate(event.to_dict())
-                self.assertEqual(event.size, "{}x{}".format(*picture(event.b64_json).size))
+                self.assertEqual(event.size, "{}x{}".format(*image_of(event.b64_json).size))
             openai.types.ImageGenCompletedEvent.model_validate(done.to_dict())
-            self.assertEqual((done.seed, picture(done.b64_json).size), (5 + index, (64, 32)))
+            self.assertEqual((done.seed, image_of(done.b64_json).size), (5 + index, (64, 32)))
         edited = self.edit(file_of(Image.new("RGB", (32, 32))), stream=True, partial_images=1)
         self.assertEqual(
             [event.type for event in edited], ["image_edit.partial_image", "image_edit.completed"]
@@ -205,6 +240,8 @@ class Api(DoorTest):
             ("guidance_scale", "nan"), ("seed", -1), ("size", "65x64"), ("size", "large"),
             ("output_format", "gif"), ("output_compression", 101), ("partial_images", 4),
             ("background", "transparent"), ("prompt", None), ("prompt", "a" * 40000),
+            ("guidance_rescale", 2), ("cache_interval", "often"), ("priority", "urgent"),
+            ("loras", [{"nmae": "ink"}]),
         ]:  # fmt: skip
             with self.subTest(name), self.assertRaises(openai.BadRequestError) as caught:
                 self.generate(stream=True, extra_body={name: value})

@@ -11,7 +11,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from doors import ENDLESS, QUICK, DoorTest, events_of, eventually, openai, picture
+from frontends import ENDLESS, QUICK, FrontendTest, events_of, eventually, image_of, openai
 from local_server import BIN
 
 MIB = 1 << 20
@@ -19,7 +19,7 @@ ONE_ENDLESS = ENDLESS | {"count": 1, "width": 512, "height": 512}
 ONE_STEP = {"prompt": "", "size": "64x64", "extra_body": {"num_inference_steps": 1}}
 
 
-class Limits(DoorTest):
+class Limits(FrontendTest):
     flags = "--max-batch 1 --max-queue 1 --max-streams 10"
 
     def cancelled(self):
@@ -168,7 +168,7 @@ class Guarded(unittest.TestCase):
             client.images.generate(**ONE_STEP)
         os.kill(worker, signal.SIGCONT)
         [done] = quick
-        self.assertEqual(picture(done.b64_json).size, (64, 64))
+        self.assertEqual(image_of(done.b64_json).size, (64, 64))
         server.send_signal(signal.SIGINT)
         with self.assertRaisesRegex(openai.APIError, "the server is stopping"):
             list(endless)

@@ -11,7 +11,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from doors import QUICK, eventually
+from frontends import QUICK, eventually
 from local_server import BIN
 
 # Each such request logs 30 KB.

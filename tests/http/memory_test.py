@@ -10,7 +10,7 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from doors import Image, events_of, file_of, picture, serve
+from frontends import Image, events_of, file_of, image_of, serve
 from local_server import psnr
 
 HUGE = {"width": 4096, "height": 2048, "steps": 1, "seed": 1}
@@ -42,7 +42,7 @@ class Memory(unittest.TestCase):
         *events, last = events_of(self.post(server, request))
         self.assertEqual(last["summary"].get("warnings", []), [])
         self.assertEqual(server.series("tessera_group_restarts_total"), [0])
-        return [picture(event["chunk"]["data"]) for event in events if "chunk" in event]
+        return [image_of(event["chunk"]["data"]) for event in events if "chunk" in event]
 
     def test_the_named_size_is_the_largest_and_gives_the_whole_image(self):
         roomy = self.start()

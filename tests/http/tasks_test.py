@@ -1,4 +1,4 @@
-"""The HTTP port of servers whose models make text or clips."""
+"""The HTTP port of servers whose models make text or videos."""
 
 import json
 import subprocess
@@ -7,13 +7,13 @@ import tempfile
 import unittest
 from pathlib import Path
 
-from doors import DoorTest, events_of, openai
+from frontends import FrontendTest, events_of, openai
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "models"))
 from tiny_transformers import make_gpt2, make_ltx
 
 
-class TinyModelTest(DoorTest):
+class TinyModelTest(FrontendTest):
     @classmethod
     def setUpClass(cls):
         cls.flags = f"--model {cls.make(cls.enterClassContext(tempfile.TemporaryDirectory()))}"
@@ -41,12 +41,12 @@ class Text(TinyModelTest):
 class Video(TinyModelTest):
     make = make_ltx
 
-    def test_clips_come_only_as_json(self):
+    def test_videos_come_only_as_json(self):
         request = {"steps": 2, "width": 32, "height": 32, "frames": 9}
         events = events_of(self.call("/api/generate", request))
         frames = [event["image"]["frame"] for event in events if "image" in event]
         self.assertEqual(frames, list(range(9)))
-        with self.assertRaisesRegex(openai.BadRequestError, "makes clips: use /api/generate"):
+        with self.assertRaisesRegex(openai.BadRequestError, "makes videos: use /api/generate"):
             self.client.images.generate(prompt="")
 
 

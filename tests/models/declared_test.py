@@ -128,7 +128,7 @@ class TextualInversion(Comparison):
         for file in unrelated.glob("tokenizer/*.json"):
             file.write_text(file.read_text().replace("<ink>_1", "<other>"))
         (self.scratch / "data").mkdir()
-        self.picture("data/a.png")
+        self.input_image("data/a.png")
         flags = f"--device cpu --threads 1 --data {self.scratch}/data --caption '<ink> sea'"
         flags += " --size 64x64 --steps 1 --batch 1 --lora-rank 1"
         first, second = (

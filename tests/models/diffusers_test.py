@@ -30,7 +30,7 @@ from make_single_files import original_unet, write_single_file
 from PIL import Image
 from safetensors.torch import save_file
 
-SAME_PICTURE_DB = 65
+SAME_IMAGE_DB = 65
 FLAGS = {
     "num_inference_steps": "steps",
     "guidance_scale": "guidance",
@@ -56,11 +56,11 @@ class Comparison(unittest.TestCase):
         model.save_pretrained(self.scratch / name)
         return self.scratch / name
 
-    def picture(self, name, size=(72, 56), mode="RGB"):
+    def input_image(self, name, size=(72, 56), mode="RGB"):
         """Smooth, and of odd sizes at the UNet's levels."""
         coarse = torch.randint(256, (3, 4, 3), dtype=torch.uint8).numpy()
-        picture = Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).convert(mode)
-        picture.save(self.scratch / name)
+        image = Image.fromarray(coarse).resize(size, Image.Resampling.BICUBIC).convert(mode)
+        image.save(self.scratch / name)
         return self.scratch / name
 
     def serve(self, model, flags=""):
@@ -75,13 +75,13 @@ class Comparison(unittest.TestCase):
         pipe.set_progress_bar_config(disable=True)
         generator = torch.Generator().manual_seed(3)
         (expected,) = pipe(**arguments, **extra or {}, generator=generator).images
-        self.assertGreater(np.asarray(expected).std(), 10, "a flat picture would prove nothing")
+        self.assertGreater(np.asarray(expected).std(), 10, "a flat image would prove nothing")
 
         if "width" in request:
             request["size"] = f"{request.pop('width')}x{request.pop('height')}"
         flags += "".join(f" --{FLAGS.get(key, key)} '{value}'" for key, value in request.items())
         got = server.generate(f"--seed 3 {flags}")
-        self.assertGreater(psnr(got, expected), SAME_PICTURE_DB, flags)
+        self.assertGreater(psnr(got, expected), SAME_IMAGE_DB, flags)
         return got
 
     def expect_refusal(self, server, flags, message):
@@ -167,7 +167,7 @@ class Families(Comparison):
         with self.serve(self.save(pipe), "--max-batch 9") as server, ThreadPoolExecutor(9) as pool:
             alone = [server.generate(request) for request in requests]
             for got, expected in zip(pool.map(server.generate, requests), alone, strict=True):
-                self.assertGreater(psnr(got, expected), SAME_PICTURE_DB)
+                self.assertGreater(psnr(got, expected), SAME_IMAGE_DB)
             batches = server.series("tessera_batch_size_images_(?:sum|count)")
             self.assertNotEqual(*batches)
             self.expect_refusal(server, "--scheduler lcm --steps 51", "50")
@@ -210,9 +210,12 @@ class Families(Comparison):
         self.assertIn("the file is empty", failed.stderr)
 
 
-class Pictures(Comparison):
+class InputImages(Comparison):
     def test_image_to_image_and_inpainting(self):
-        image, mask = self.picture("in.png", (75, 61)), self.picture("mask.png", (30, 30), "L")
+        image, mask = (
+            self.input_image("in.png", (75, 61)),
+            self.input_image("mask.png", (30, 30), "L"),
+        )
         for pipe in (tiny_models.stable_diffusion(), tiny_models.sdxl()):
             redraw = diffusers.AutoPipelineForImage2Image.from_pipe(pipe)
             inpaint = diffusers.AutoPipelineForInpainting.from_pipe(pipe)
@@ -227,7 +230,7 @@ class Pictures(Comparison):
                 self.expect_refusal(server, f"--image {image} --steps 2 --strength 0.1", "strength")
 
     def test_nine_channels(self):
-        image, mask = self.picture("in.webp"), self.picture("mask.png", mode="L")
+        image, mask = self.input_image("in.webp"), self.input_image("mask.png", mode="L")
         pipes = [tiny_models.stable_diffusion(in_channels=9), tiny_models.sdxl(in_channels=9)]
         for pipe, layout in zip(pipes, EXACT_LAYOUTS[1:], strict=True):
             model = self.save(pipe, type(pipe).__name__)
@@ -259,7 +262,7 @@ class Pictures(Comparison):
             self.assertGreater(psnr(files[lossy].convert("RGB"), files["out.png"]), 30)
 
     def test_controlnets(self):
-        edges, depth = self.picture("edges.png"), self.picture("depth.png")
+        edges, depth = self.input_image("edges.png"), self.input_image("depth.png")
         for pipe, kind, layouts in (
             (tiny_models.stable_diffusion(), diffusers.StableDiffusionControlNetPipeline, 2),
             (tiny_models.sdxl(), diffusers.StableDiffusionXLControlNetPipeline, 3),

@@ -12,15 +12,17 @@ import numpy as np
 import torch
 from local_server import psnr
 from PIL import Image
+from safetensors.torch import save_file
+from tiny_models import lora_factors
 from tiny_transformers import CORPUS, make_ltx
 
-SAME_CLIP_DB = 65
-CLIP = dict(prompt=CORPUS[0], width=64, height=96, num_frames=17, num_inference_steps=3)
+SAME_VIDEO_DB = 65
+VIDEO = dict(prompt=CORPUS[0], width=64, height=96, num_frames=17, num_inference_steps=3)
 REQUESTS = [
-    CLIP,
-    CLIP | dict(negative_prompt="blurry", frame_rate=8, guidance_scale=6, guidance_rescale=0.7),
-    CLIP | dict(prompt=" ".join(CORPUS * 3), num_frames=1, guidance_scale=1),
-    CLIP | dict(prompt="", width=96, height=32, num_frames=33, num_inference_steps=4),
+    VIDEO,
+    VIDEO | dict(negative_prompt="blurry", frame_rate=8, guidance_scale=6, guidance_rescale=0.7),
+    VIDEO | dict(prompt=" ".join(CORPUS * 3), num_frames=1, guidance_scale=1),
+    VIDEO | dict(prompt="", width=96, height=32, num_frames=33, num_inference_steps=4),
 ]
 
 
@@ -37,10 +39,10 @@ class Video(Live):
 
     def reference(self, request, seed=5):
         (frames,) = self.pipe(**request, generator=torch.Generator().manual_seed(seed)).frames
-        self.assertGreater(np.asarray(frames).std(), 10, "a flat clip would prove nothing")
+        self.assertGreater(np.asarray(frames).std(), 10, "a flat video would prove nothing")
         return strip(frames)
 
-    def test_each_of_several_clients_gets_the_clip_of_diffusers_in_every_layout(self):
+    def test_each_of_several_clients_gets_the_video_of_diffusers_in_every_layout(self):
         expected = [self.reference(request) for request in REQUESTS]
         for layout in [
             "replica=1",
@@ -51,8 +53,28 @@ class Video(Live):
                 with ThreadPoolExecutor(len(REQUESTS)) as pool:
                     got = list(pool.map(lambda given: client.generate(**given, seed=5), REQUESTS))
                 for result, reference in zip(got, expected, strict=True):
-                    self.assertGreater(psnr(strip(result.frames[0]), reference), SAME_CLIP_DB)
+                    self.assertGreater(psnr(strip(result.frames[0]), reference), SAME_VIDEO_DB)
                 self.assertIn("tokens were cut", got[2].warnings[0])
+
+    def test_a_lora_changes_the_transformer_as_in_diffusers(self):
+        folder = self.scratch / "loras"
+        folder.mkdir()
+        torch.manual_seed(0)
+        tensors = {}
+        for layer, (down, up) in lora_factors(self.pipe.transformer, [""]).items():
+            tensors[f"transformer.{layer}.lora_A.weight"] = down
+            tensors[f"transformer.{layer}.lora_B.weight"] = up
+        save_file(tensors, folder / "motion.safetensors")
+        plain = self.reference(VIDEO)
+        self.pipe.load_lora_weights(folder / "motion.safetensors")
+        self.addCleanup(self.pipe.unload_lora_weights)
+        expected = self.reference(VIDEO | dict(attention_kwargs={"scale": 0.7}))
+        self.assertLess(psnr(expected, plain), 40, "a weak LoRA would prove nothing")
+        for layout in ("replica=1", "pipeline=2,tensor=2", "patch=2"):
+            flags = f"--lora-dir {folder} --parallel {layout}"
+            with self.subTest(layout), self.served(flags) as (_, client):
+                (frames,) = client.generate(**VIDEO, seed=5, loras={"motion": 0.7}).frames
+                self.assertGreater(psnr(strip(frames), expected), SAME_VIDEO_DB)
 
     def test_a_tokenizer_saved_without_its_sentencepiece_model(self):
         """As transformers 5 saves it."""
@@ -64,17 +86,17 @@ class Video(Live):
         self.assertEqual(checked.returncode, 0, checked.stderr)
         with self.served(folder=folder) as (_, client):
             for prompt in (CORPUS[2], f"{CORPUS[4]} ﬁve <extra_id_0> {CORPUS[5]}"):
-                request = CLIP | dict(prompt=prompt, num_frames=1)
+                request = VIDEO | dict(prompt=prompt, num_frames=1)
                 got = strip(client.generate(**request, seed=5).frames[0])
-                self.assertGreater(psnr(got, self.reference(request)), SAME_CLIP_DB)
+                self.assertGreater(psnr(got, self.reference(request)), SAME_VIDEO_DB)
 
     def test_previews_limits_cancelling_and_a_killed_worker(self):
         with self.served("--parallel pipeline=2 --max-frames 300") as (server, client):
             previews = []
             two = client.generate(
-                **CLIP, seed=4, num_images_per_prompt=2, on_preview=previews.append
+                **VIDEO, seed=4, num_images_per_prompt=2, on_preview=previews.append
             )
-            self.assertGreater(psnr(strip(two.frames[1]), self.reference(CLIP)), SAME_CLIP_DB)
+            self.assertGreater(psnr(strip(two.frames[1]), self.reference(VIDEO)), SAME_VIDEO_DB)
             self.assertEqual([preview.image.size for preview in previews], [(64, 96)] * 2)
 
             self.expect_refusal(
@@ -86,12 +108,12 @@ class Video(Live):
             )
             self.expect_refusal("this model makes no text", client.complete, "a fox")
 
-            endless = CLIP | dict(num_inference_steps=1000, num_images_per_prompt=64)
+            endless = VIDEO | dict(num_inference_steps=1000, num_images_per_prompt=64)
             with self.assertRaises(Interrupted):
                 client.generate(**endless, on_preview=interrupt)
             self.expect_cancelled(server)
 
-            long = CLIP | dict(num_inference_steps=300, seed=1)
+            long = VIDEO | dict(num_inference_steps=300, seed=1)
             replayed = client.generate(**long, on_progress=self.killer(server, at_call=3))
             self.assertEqual(server.series("tessera_group_restarts_total"), [1])
             self.assertEqual(strip(replayed.frames[0]), strip(client.generate(**long).frames[0]))

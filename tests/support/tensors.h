@@ -10,7 +10,7 @@
 
 namespace tessera::testing {
 
-// A value from diffusers, made by tools/make_goldens.py.
+// A value from diffusers, made by tools/fixtures/make_goldens.py.
 at::Tensor Golden(const std::string& name);
 
 // Of the golden batch: `rows` of its two rows, from `first` on.

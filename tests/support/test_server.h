@@ -101,7 +101,7 @@ class OpenCall {
 
 // From Protobuf's text format.
 v1::GenerateRequest Request(const std::string& text);
-// The request of a GoldenPicture.
+// The request of a GoldenImage.
 v1::GenerateRequest GoldenRequest(const std::string& name);
 
 // A zombie, which holds no resources, is not running.

@@ -61,11 +61,11 @@ class Reference(unittest.TestCase):
 
 class Unets(Reference):
     def prepare(self, pipe):
-        """Saves the model, and one picture to learn. Returns the flags for both."""
+        """Saves the model, and one image to learn. Returns the flags for both."""
         self.pipe = pipe
         pipe.save_pretrained(self.model)
         pixels = np.random.default_rng(0).integers(0, 256, (HEIGHT, WIDTH, 3), np.uint8)
-        self.picture = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 127.5 - 1
+        self.image = torch.from_numpy(pixels).permute(2, 0, 1)[None] / 127.5 - 1
         (self.scratch / "data").mkdir()
         Image.fromarray(pixels).save(self.scratch / "data" / "a.png")
         (self.scratch / "data" / "a.txt").write_text(CAPTION)
@@ -76,7 +76,7 @@ class Unets(Reference):
         pipe, losses = self.pipe, []
         schedule = diffusers.DDPMScheduler.from_config(pipe.scheduler.config)
         with torch.no_grad():
-            latents = pipe.vae.encode(self.picture).latent_dist
+            latents = pipe.vae.encode(self.image).latent_dist
             text, _, *pooled = pipe.encode_prompt(
                 CAPTION, device="cpu", num_images_per_prompt=1, do_classifier_free_guidance=False
             )

@@ -91,7 +91,7 @@ class Run(unittest.TestCase):
             self.assertLess(np.linalg.norm(a - b) / np.linalg.norm(b), 1e-4, part)
 
 
-class Pictures(Run):
+class Images(Run):
     FLAGS = "--device cpu --threads 1 --data data --size 32x32,48x24 --batch 3"
     LORA = f"{FLAGS} --lora-rank 2 --learning-rate 1e-3"
 
@@ -269,7 +269,7 @@ class Pictures(Run):
         save_file(load_file("run.ckpt"), "run.ckpt", metadata)
         self.assert_refused(flags, "has format 3")
 
-    def test_a_bad_picture_is_named_once_before_any_step(self):
+    def test_a_bad_image_is_named_once_before_any_step(self):
         Path("data/3.png").write_text("<html>")
         self.assert_refused(f"{self.FLAGS} --parallel replica=2 --out tuned", r"^\S+ data/3.png: ")
 

@@ -16,13 +16,13 @@ ENDLESS = QUICK | {"steps": 1000}
 KEY = "a-key-for-the-page"
 
 
-class Pictures(PageTest):
+class Images(PageTest):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
         cls.server = cls.enterClassContext(serve("--device cpu --parallel cfg=2,patch=2"))
 
-    def test_makes_the_command_lines_picture_and_makes_it_again_from_the_gallery(self):
+    def test_makes_the_command_lines_image_and_makes_it_again_from_the_gallery(self):
         tab = self.open(self.server.http)
         expect(tab.field("steps")).to_have_value("20")
         seed = 2**63 + 1  # Which a JavaScript number would round.

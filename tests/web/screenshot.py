@@ -1,4 +1,4 @@
-"""Remakes docs/images/page.webp: the page on a desktop, and on a phone as a picture forms."""
+"""Remakes docs/images/page.webp: the page on a desktop, and on a phone as an image forms."""
 
 import io
 import re

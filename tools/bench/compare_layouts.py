@@ -45,28 +45,28 @@ PROMPTS = [
 
 @dataclass
 class Run:
-    pictures: list[Image.Image]
+    images: list[Image.Image]
     seconds: float
     sent_bytes: float
     weight_bytes: float
 
 
 def run(server_flags: str, request_flags: str, prompts: list[str]) -> Run:
-    pictures, seconds = [], []
+    images, seconds = [], []
     with serve(server_flags) as server:
         for seed, prompt in enumerate(prompts):
             start = time.monotonic()
-            pictures.append(server.generate(f"--prompt '{prompt}' --seed {seed} {request_flags}"))
+            images.append(server.generate(f"--prompt '{prompt}' --seed {seed} {request_flags}"))
             seconds.append(time.monotonic() - start)
         sent = sum(server.series("tessera_comm_bytes_total")) / len(prompts)
         weights = max(server.series("tessera_worker_weight_bytes"))
-    return Run(pictures, statistics.median(seconds), sent, weights)
+    return Run(images, statistics.median(seconds), sent, weights)
 
 
-def strip(pictures: dict[str, Image.Image], side: int = 192) -> Image.Image:
-    sheet = Image.new("RGB", (side * len(pictures), side + 18), "white")
-    for index, (name, picture) in enumerate(pictures.items()):
-        sheet.paste(picture.resize((side, side)), (index * side, 0))
+def strip(images: dict[str, Image.Image], side: int = 192) -> Image.Image:
+    sheet = Image.new("RGB", (side * len(images), side + 18), "white")
+    for index, (name, image) in enumerate(images.items()):
+        sheet.paste(image.resize((side, side)), (index * side, 0))
         label = name.replace("--parallel ", "").replace("--patch-mode ", "")
         ImageDraw.Draw(sheet).text((index * side + 4, side + 3), label, fill="black")
     return sheet
@@ -78,26 +78,26 @@ def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
     parser.add_argument("--server", default="", help="flags for every server, such as --model")
     parser.add_argument("--request", default="", help="flags for every request, such as --size")
     parser.add_argument("--prompts", type=int, default=len(PROMPTS), help="how many")
-    parser.add_argument("--strip", type=Path, help="save each layout's first picture side by side")
+    parser.add_argument("--strip", type=Path, help="save each layout's first image side by side")
     return parser.parse_args(words)
 
 
 def main() -> None:
     args = parse_arguments()
     prompts = PROMPTS[: args.prompts]
-    print("| Flags | Mean PSNR, dB | Median s | MB sent a picture | Most weight MB on a rank |")
+    print("| Flags | Mean PSNR, dB | Median s | MB sent an image | Most weight MB on a rank |")
     print("| --- | --- | --- | --- | --- |")
     runs: dict[str, Run] = {}
     for layout in ["", *args.layouts]:
         result = runs[layout] = run(f"{args.server} {layout}", args.request, prompts)
-        quality = statistics.mean(map(psnr, result.pictures, runs[""].pictures))
+        quality = statistics.mean(map(psnr, result.images, runs[""].images))
         print(
             f"| {f'`{layout}`' if layout else 'One device'} | {quality:.1f} | {result.seconds:.2f} "
             f"| {result.sent_bytes / 1e6:.1f} | {result.weight_bytes / 1e6:.1f} |",
             flush=True,
         )
     if args.strip:
-        strip({name or "one device": r.pictures[0] for name, r in runs.items()}).save(args.strip)
+        strip({name or "one device": r.images[0] for name, r in runs.items()}).save(args.strip)
 
 
 if __name__ == "__main__":

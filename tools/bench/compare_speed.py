@@ -1,4 +1,4 @@
-"""Time the built-in model on a CPU: diffusers, then Tessera with each option that changes pictures.
+"""Time the built-in model on a CPU: diffusers, then Tessera with each option that changes images.
 
     python tools/bench/compare_speed.py [--chart docs/images/speed.svg]
 
@@ -27,14 +27,14 @@ def run_diffusers() -> Run:
     torch.set_num_threads(len(os.sched_getaffinity(0)))
     pipe = diffusers.StableDiffusionXLPipeline.from_pretrained(MODEL, dtype=torch.float32)
     pipe.set_progress_bar_config(disable=True)
-    pictures, seconds = [], []
+    images, seconds = [], []
     for seed, prompt in enumerate(PROMPTS):
         generator = torch.Generator().manual_seed(seed)
         start = time.monotonic()
         made = pipe(prompt, num_inference_steps=STEPS, guidance_scale=GUIDANCE, generator=generator)
         seconds.append(time.monotonic() - start)
-        pictures += made.images
-    return Run(pictures, statistics.median(seconds), sent_bytes=0, weight_bytes=0)
+        images += made.images
+    return Run(images, statistics.median(seconds), sent_bytes=0, weight_bytes=0)
 
 
 def run_tessera(server_flags: str = "", request_flags: str = "") -> Run:
@@ -72,10 +72,10 @@ def main() -> None:
         args.chart.write_text(bar_chart(runs))
     runs |= {flags: run_tessera(server_flags=flags) for flags in DTYPE_FLAGS}
 
-    print("| | A picture, ms | Mean PSNR against diffusers, dB | Least |")
+    print("| | An image, ms | Mean PSNR against diffusers, dB | Least |")
     print("| --- | --- | --- | --- |")
     for name, each in runs.items():
-        scores = list(map(psnr, each.pictures, runs["diffusers"].pictures))
+        scores = list(map(psnr, each.images, runs["diffusers"].images))
         quality = f"{statistics.mean(scores):.1f} | {min(scores):.1f}"
         print(f"| {name} | {1e3 * each.seconds:.0f} | {quality} |")
 

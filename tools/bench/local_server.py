@@ -89,6 +89,6 @@ def serve(flags: str, http: str = "127.0.0.1:0", programs: Path | None = None) -
                 process.terminate()
 
 
-def psnr(picture: Image.Image, reference: Image.Image) -> float:
-    error = np.mean((np.asarray(picture, float) - np.asarray(reference, float)) ** 2)
+def psnr(image: Image.Image, reference: Image.Image) -> float:
+    error = np.mean((np.asarray(image, float) - np.asarray(reference, float)) ** 2)
     return float(10 * np.log10(255**2 / error)) if error else float("inf")

@@ -21,7 +21,7 @@ from pathlib import Path
 
 from local_server import Server, psnr, serve
 
-SAME_PICTURE_DB = 65
+SAME_IMAGE_DB = 65
 
 
 def mixed_request(draw: random.Random) -> str:
@@ -76,13 +76,13 @@ def faults() -> bool:
                 struck[fault] += 1
         lost = sum(reply.exception() is not None for reply in replies)
         scores = [
-            psnr(reply.result(), picture)
-            for reply, picture in zip(replies, expected, strict=True)
+            psnr(reply.result(), image)
+            for reply, image in zip(replies, expected, strict=True)
             if reply.exception() is None
         ]
         restarts = server.series("tessera_group_restarts_total")[0]
         seen.update(server.workers())
-    wrong = sum(score < SAME_PICTURE_DB for score in scores)
+    wrong = sum(score < SAME_IMAGE_DB for score in scores)
     left = sum(Path(f"/proc/{pid}").exists() for pid in seen)
     print(
         f"{len(requests)} requests, {struck[signal.SIGKILL]} kills, {struck[signal.SIGSTOP]} "

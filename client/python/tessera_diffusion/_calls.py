@@ -10,7 +10,7 @@ from google.protobuf.message import Message
 from . import _messages, proto
 from ._errors import InvalidRequestError
 from ._messages import Argument, Loras, Priority
-from ._replies import Callback, InfoReader, PictureReader, Reader, Result, TextReader
+from ._replies import Callback, ImageReader, InfoReader, Reader, Result, TextReader
 from ._results import Completion, Generation, Picture, Preview
 from ._uploads import ImageLike, read_upload
 
@@ -63,24 +63,24 @@ def generate(
     request_id: str | None = None,
     timeout: float | None = None,
 ) -> Call[Generation]:
-    """Makes pictures or, with a video model, clips.
+    """Makes images or, with a video model, videos.
 
     Arguments mean what they do in diffusers, and None takes the model's default. An exception from
     a callback cancels the request.
 
     Args:
-        seed: Picture i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
+        seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
         cache_interval: Runs the whole UNet only every so many steps: faster, and approximate.
         scheduler: One of `model_info().schedulers`.
         image: A Pillow image, a path or a file's bytes, as are `mask_image` and `control_image`.
         loras: Names of files in the server's --lora-dir, or a scale for each: {"ink": 0.8}.
         controlnet: One or more of `model_info().controlnets`, each with a `control_image`.
-        output_format: How pictures travel. `quality`, from 1 to 100, is for JPEG and WebP.
+        output_format: How images travel. `quality`, from 1 to 100, is for JPEG and WebP.
         metadata: Writes the prompts, the settings and the model's name into each file, for whoever
             is given it to read.
-        on_progress: Gets the place in the queue, and then the steps, summed over the pictures.
-        on_preview: Gets a rough picture after every `preview_interval` steps.
-        on_picture: Gets each picture or frame once, as soon as it is there.
+        on_progress: Gets the place in the queue, and then the steps, summed over the images.
+        on_preview: Gets a rough image after every `preview_interval` steps.
+        on_picture: Gets each image or frame once, as soon as it is there.
         request_id: Names the request in the server's log.
         timeout: Seconds, in place of the client's.
     """
@@ -114,7 +114,7 @@ def generate(
         preview_interval=None if on_preview is None else preview_interval,
         priority=_messages.priority_value(priority),
     )
-    reader = PictureReader(on_progress, on_preview, on_picture)
+    reader = ImageReader(on_progress, on_preview, on_picture)
     return Call("Generate", request, proto.GenerateResponse, reader, timeout, request_id)
 
 

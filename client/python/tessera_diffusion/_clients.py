@@ -47,7 +47,7 @@ def _awaitable(
     describe: Callable[P, Call[R]],
 ) -> Callable[Concatenate["AsyncClient", P], Coroutine[Any, Any, R]]:
     async def method(self: "AsyncClient", /, *args: P.args, **kwargs: P.kwargs) -> R:
-        call = await asyncio.to_thread(describe, *args, **kwargs)  # It may encode pictures.
+        call = await asyncio.to_thread(describe, *args, **kwargs)  # It may encode images.
         async for _ in self._run(call):
             pass
         return call.reader.result()

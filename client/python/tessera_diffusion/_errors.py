@@ -35,7 +35,7 @@ class OverloadedError(TesseraError):
 
 
 class TooLargeError(TesseraError):
-    """The picture does not fit in device memory, or the uploads do not fit in a request."""
+    """The image does not fit in device memory, or the uploads do not fit in a request."""
 
 
 class UnavailableError(TesseraError, ConnectionError):
@@ -87,7 +87,7 @@ def from_grpc(failure: grpc.RpcError, address: str) -> TesseraError:
     elif code == grpc.StatusCode.INVALID_ARGUMENT:
         message = re.sub(r"^\w+", lambda word: _ARGUMENTS.get(word[0], word[0]), message)
     elif "larger than max" in message:  # gRPC's own words.
-        message += ": send smaller pictures, or JPEG files as paths or bytes"
+        message += ": send smaller images, or JPEG files as paths or bytes"
 
     error: TesseraError
     delay = _advised_delay(trailers.get("grpc-status-details-bin", b""))

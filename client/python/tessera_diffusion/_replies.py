@@ -49,7 +49,7 @@ class InfoReader(Reader[Result]):
         return self.last
 
 
-class PictureReader(Reader[Generation]):
+class ImageReader(Reader[Generation]):
     last: proto.Summary
 
     def __init__(

@@ -19,7 +19,7 @@ _ANIMATION_TICKS = {"GIF": 10, "PNG": 1, "WEBP": 1}
 
 @dataclass(frozen=True)
 class Preview:
-    """A small, rough picture of where the picture `index` is heading."""
+    """A small, rough image of where the image `index` is heading."""
 
     index: int
     completed_steps: int
@@ -28,24 +28,24 @@ class Preview:
 
 @dataclass(frozen=True)
 class Picture:
-    """A finished picture, or one frame of a clip."""
+    """A finished image, or one frame of a video."""
 
     index: int
-    """Of the picture or the clip within its request."""
+    """Of the image or the video within its request."""
     frame: int
     seed: int
-    """A request for one picture with this seed makes it again."""
+    """A request for one image with this seed makes it again."""
     image: Image.Image
     file: bytes = field(repr=False)
     """As the server encoded it, with its settings if `metadata` asked for them."""
     mime_type: str
     timings: proto.Timings
-    """Of a clip, complete with its last frame."""
+    """Of a video, complete with its last frame."""
 
 
 @dataclass(frozen=True)
 class Generation:
-    """The pictures or the clips of one request. A notebook shows them."""
+    """The images or the videos of one request. A notebook shows them."""
 
     pictures: list[Picture] = field(repr=False)
     """By index, and then by frame."""
@@ -58,15 +58,15 @@ class Generation:
     @property
     def images(self) -> list[Image.Image]:
         if self.settings.frames:
-            raise AttributeError("this model makes clips, which are in `frames`")
+            raise AttributeError("this model makes videos, which are in `frames`")
         return [picture.image for picture in self.pictures]
 
     @property
     def frames(self) -> list[list[Image.Image]]:
-        """The frames of each clip."""
+        """The frames of each video."""
         if not self.settings.frames:
-            raise AttributeError("this model makes still pictures, which are in `images`")
-        return [[picture.image for picture in clip] for clip in self._by_index()]
+            raise AttributeError("this model makes still images, which are in `images`")
+        return [[picture.image for picture in video] for video in self._by_index()]
 
     @property
     def approximations(self) -> list[str]:
@@ -75,13 +75,13 @@ class Generation:
 
     @property
     def seeds(self) -> list[int]:
-        """Of each picture or clip."""
+        """Of each image or video."""
         return [pictures[0].seed for pictures in self._by_index()]
 
     def save(self, path: FilePath) -> list[Path]:
-        """Writes each picture or clip in the format of the extension, and returns the paths.
+        """Writes each image or video in the format of the extension, and returns the paths.
 
-        Several are numbered: out-000.png, out-001.png. A clip is an animated .webp, .gif or .png.
+        Several are numbered: out-000.png, out-001.png. A video is an animated .webp, .gif or .png.
         Like Pillow's `save`, it replaces a file of that name, but only by a whole one. PNG, JPEG
         and WebP keep the `metadata` that was asked for.
         """
@@ -89,11 +89,11 @@ class Generation:
         kind = Image.registered_extensions().get(path.suffix.lower(), "")
         if self.settings.frames and kind not in _ANIMATION_TICKS:
             raise ValueError(
-                f"{path}: a clip is saved as .webp, .gif or .png. For MP4, give `frames[0]` to "
+                f"{path}: a video is saved as .webp, .gif or .png. For MP4, give `frames[0]` to "
                 "diffusers.utils.export_to_video"
             )
         if kind not in Image.SAVE:
-            raise ValueError(f"{path}: must end in a picture format, such as .png, .jpg or .webp")
+            raise ValueError(f"{path}: must end in an image format, such as .png, .jpg or .webp")
         files = [self._encode(pictures, kind) for pictures in self._by_index()]
         paths = [path.with_stem(f"{path.stem}-{i:03}") for i in range(len(files))]
         if len(files) == 1:
@@ -108,7 +108,7 @@ class Generation:
             kind = "WEBP" if self.settings.frames else str(pictures[0].image.format)
             data = base64.b64encode(self._encode(pictures, kind)).decode()
             source = f"data:{Image.MIME[kind]};base64,{data}"
-            tags.append(f'<img title="seed {pictures[0].seed}" src="{source}">')
+            tags.append(f'<img title="seed {images[0].seed}" src="{source}">')
         return "\n".join(tags)
 
     def _by_index(self) -> list[list[Picture]]:
@@ -124,7 +124,7 @@ class Generation:
         if not others:
             first.image.save(file, kind, **options)
             return file.getvalue()
-        # Rounding the frames' starts, and not their lengths, keeps the clip's speed.
+        # Rounding the frames' starts, and not their lengths, keeps the video's speed.
         tick, rate = _ANIMATION_TICKS[kind], self.settings.frame_rate
         starts = [tick * round(i * 1000 / rate / tick) for i in range(len(pictures) + 1)]
         first.image.save(

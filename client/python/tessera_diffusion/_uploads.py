@@ -1,4 +1,4 @@
-"""Whatever a caller has for a picture, as a file that the server reads."""
+"""Whatever a caller has for an image, as a file that the server reads."""
 
 import io
 import os
@@ -10,7 +10,7 @@ from ._errors import InvalidRequestError
 
 ImageLike = Image.Image | bytes | FilePath
 
-# The server turns these upright and flattens them. MPO is a phone's JPEG with extra pictures.
+# The server turns these upright and flattens them. MPO is a phone's JPEG with extra images.
 _SERVER_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _MODES_WITH_ALPHA = {"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}
@@ -56,7 +56,7 @@ def read_upload(
             return file.read()
     except UnidentifiedImageError:
         raise InvalidRequestError(
-            f"{argument}: is not a picture that Pillow reads; save it as PNG, JPEG or WebP"
+            f"{argument}: is not an image that Pillow reads; save it as PNG, JPEG or WebP"
         ) from None
     except (OSError, ValueError, Image.DecompressionBombError) as error:
         raise InvalidRequestError(f"{argument}: {error}") from error

@@ -48,14 +48,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} turns away {{ $value | humanizePercentage }} of its requests"
-          description: Its queue is full, or the pictures do not fit in its memory.
+          description: Its queue is full, or the images do not fit in its memory.
 
       - alert: TesseraQueueSlow
         expr: histogram_quantile(0.95, rate(tessera_queue_duration_seconds_bucket[5m])) > 30
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: "Pictures wait over 30 s for workers on {{ $labels.instance }}"
+          summary: "Images wait over 30 s for workers on {{ $labels.instance }}"
           description: Add replicas, or raise --max-batch.
 
       # As long as a server waits for a model to load.

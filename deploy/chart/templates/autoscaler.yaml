@@ -31,7 +31,7 @@ spec:
       metadata:
         serverAddress: {{ .Values.autoscaling.prometheusUrl | quote }}
         threshold: {{ int .Values.autoscaling.targetPictures | quote }}
-        # Running pictures count too, or servers that just keep up would look idle.
+        # Running images count too, or servers that just keep up would look idle.
         query: >-
           sum(avg_over_time(tessera_queued_images{{ $job }}[1m])
           + avg_over_time(tessera_running_images{{ $job }}[1m]))

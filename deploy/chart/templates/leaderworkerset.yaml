@@ -55,7 +55,7 @@ spec:
                       while curl -sk --noproxy '*' -m 5 "$url" | grep -q stopping; do sleep 1; done
             {{- include "tessera.workerContainer" . | nindent 12 }}
 ---
-# Traffic between ranks is not authenticated, so others may reach only the server's front doors.
+# Traffic between ranks is not authenticated, so others may reach only the server's gRPC and HTTP ports.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

@@ -58,7 +58,7 @@ interface ClusterInfo {
 }
 
 /** A GenerateRequest or a CompleteRequest. Its keys are the names of the form's fields. */
-interface Order extends Partial<Settings> {
+interface RequestFields extends Partial<Settings> {
   prompt?: string;
   negativePrompt?: string;
   seed?: string;
@@ -86,7 +86,7 @@ interface CompleteResponse {
   };
 }
 
-/** A picture or a clip of the gallery. */
+/** An image or a video of the gallery. */
 interface Work {
   /** Rises with the time of asking. */
   id: number;
@@ -94,8 +94,9 @@ interface Work {
   /** Those that the server's operator chose. */
   approximations?: string[];
   /** Makes this one alone again, once the seed is known. */
-  order: Order;
-  /** One for a picture, and none while it forms. */
+  /** What makes it again. Browsers have stored galleries under this name. */
+  order: RequestFields;
+  /** One for an image, and none while it forms. */
   frames: Blob[];
   preview?: Blob;
   /** From the asking to its arrival. */

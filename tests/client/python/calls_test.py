@@ -1,4 +1,4 @@
-"""Both clients against a scripted service: requests, retries, cancelling, clips and text."""
+"""Both clients against a scripted service: requests, retries, cancelling, videos and text."""
 
 import asyncio
 import inspect
@@ -15,10 +15,20 @@ from unittest import mock
 import checkout  # noqa: F401
 import grpc
 import tessera_diffusion as tessera
-from fake_service import HANG, LOST, FakeService, overloaded, picture, pieces, png, step, summary
+from fake_service import (
+    HANG,
+    LOST,
+    FakeService,
+    image_events,
+    overloaded,
+    pieces,
+    png,
+    step,
+    summary,
+)
 from tessera_diffusion import proto
 
-DONE = [*picture(1), summary()]
+DONE = [*image_events(1), summary()]
 TEXT_DONE = proto.CompleteResponse(summary={"ending": proto.ENDING_STOP_STRING, "seed": 3})
 
 
@@ -38,7 +48,7 @@ class EitherClient:
         common = dict(seed=0, priority="high", request_id="mine")
         self.call(
             "generate", "hügel 🌄", negative_prompt="", num_inference_steps=3, guidance_scale=0,
-            guidance_rescale=0.5, clip_skip=1, cache_interval=2,
+            guidance_rescale=0.5, video_skip=1, cache_interval=2,
             scheduler="ddim", width=16, height=8,
             num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
             strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
@@ -50,9 +60,9 @@ class EitherClient:
             stop_strings="end", **common,
         )  # fmt: skip
         common = dict(seed=0, priority=proto.PRIORITY_HIGH)
-        pictures = proto.GenerateRequest(
+        images = proto.GenerateRequest(
             prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,
-            clip_skip=1, cache_interval=2,
+            video_skip=1, cache_interval=2,
             scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
             image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
             controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],
@@ -61,8 +71,8 @@ class EitherClient:
         text = proto.CompleteRequest(
             prompt="Once", max_tokens=5, temperature=0, top_k=4, top_p=0.5, stop=["end"], **common
         )
-        self.assertEqual(self.service.requests, [pictures, text])
-        for request in (pictures, text):  # Fails when the .proto gains a field.
+        self.assertEqual(self.service.requests, [images, text])
+        for request in (images, text):  # Fails when the .proto gains a field.
             given = {field.name for field, _ in request.ListFields()}
             self.assertEqual(given, set(request.DESCRIPTOR.fields_by_name))
         self.assertEqual(self.service.metadata[0]["authorization"], "Bearer secret")
@@ -94,7 +104,7 @@ class EitherClient:
     def test_approximations_are_shown(self):
         names = ["wire=int8", "quantize=fp8"]
         text = proto.CompleteResponse(summary={"approximations": names})
-        self.serve([*picture(1), summary(approximations=names)], [text], DONE)
+        self.serve([*image_events(1), summary(approximations=names)], [text], DONE)
         self.assertEqual(self.call("generate").approximations, names)
         self.assertEqual(self.call("complete").approximations, names)
         self.assertEqual(self.call("generate").approximations, [])
@@ -113,18 +123,25 @@ class EitherClient:
 
     def test_another_try_repeats_the_seed_and_shows_nothing_twice(self):
         unknown_event = b"\x7a\x00"
-        first = [*step(1), *step(2), *picture(20, index=1), *picture(99)[:2], LOST]
-        second = [*step(1), *step(3), *picture(99, index=1), unknown_event, *picture(10), summary()]
+        first = [*step(1), *step(2), *image_events(20, index=1), *image_events(99)[:2], LOST]
+        second = [
+            *step(1),
+            *step(3),
+            *image_events(99, index=1),
+            unknown_event,
+            *image_events(10),
+            summary(),
+        ]
         self.serve(first, [LOST], second)
-        steps, previews, pictures = [], [], []
+        steps, previews, images = [], [], []
         with self.assertLogs("tessera_diffusion") as logs:
             result = self.call(
                 "generate",
                 on_progress=lambda progress: steps.append(progress.completed_steps),
                 on_preview=lambda preview: previews.append(preview.completed_steps),
-                on_picture=lambda picture: pictures.append(picture.index),
+                on_picture=lambda made: images.append(made.index),
             )
-        self.assertEqual((steps, previews, pictures), ([1, 2, 3], [1, 2, 3], [1, 0]))
+        self.assertEqual((steps, previews, images), ([1, 2, 3], [1, 2, 3], [1, 0]))
         self.assertEqual((greys(result.images), result.seeds), ([10, 20], [7, 8]))
         self.assertTrue(self.service.requests[0].HasField("seed"))
         self.assertEqual(self.service.requests, self.service.requests[:1] * 3)
@@ -132,11 +149,11 @@ class EitherClient:
         self.assertEqual(pickle.loads(pickle.dumps(result)).settings, result.settings)
 
     def test_clips_keep_their_order_through_another_try(self):
-        clip = [[m for f in range(3) for m in picture(10 * i + f, i, f)] for i in range(2)]
-        self.serve([*clip[1], *clip[0][:4], LOST], [*clip[0], *clip[1], summary(frames=3)])
+        video = [[m for f in range(3) for m in image_events(10 * i + f, i, f)] for i in range(2)]
+        self.serve([*video[1], *video[0][:4], LOST], [*video[0], *video[1], summary(frames=3)])
         seen = []
         with self.assertLogs("tessera_diffusion"):
-            result = self.call("generate", on_picture=lambda picture: seen.append(picture.image))
+            result = self.call("generate", on_picture=lambda made: seen.append(made.image))
         self.assertEqual(greys(seen), [10, 11, 12, 0, 1, 2])
         self.assertEqual([greys(frames) for frames in result.frames], [[0, 1, 2], [10, 11, 12]])
 
@@ -172,7 +189,7 @@ class EitherClient:
             ([LOST], {"retry_for": 0}, tessera.UnavailableError),
             ([(grpc.StatusCode.RESOURCE_EXHAUSTED, "big", b"")], {}, tessera.TooLargeError),
             ([(grpc.StatusCode.INTERNAL, "not finite", b"")], {}, tessera.TesseraError),
-            (picture(0), {}, tessera.TesseraError),
+            (image_events(0), {}, tessera.TesseraError),
         ]:
             with self.subTest(kind), self.assertRaises(tessera.TesseraError) as caught:
                 self.serve(script, **options)

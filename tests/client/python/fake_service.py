@@ -31,7 +31,7 @@ def png(grey):
     return file.getvalue()
 
 
-def picture(grey, index=0, frame=0, file=None, mime_type="image/png"):
+def image_events(grey, index=0, frame=0, file=None, mime_type="image/png"):
     """An announcement and two chunks."""
     file = file or png(grey)
     header = proto.Image(

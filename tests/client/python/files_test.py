@@ -1,4 +1,4 @@
-"""Pictures on their way to the server, and results on their way to files and notebooks."""
+"""Images on their way to the server, and results on their way to files and notebooks."""
 
 import base64
 import io
@@ -10,7 +10,7 @@ from pathlib import Path
 
 import checkout
 import tessera_diffusion as tessera
-from fake_service import FakeService, picture, png, summary
+from fake_service import FakeService, image_events, png, summary
 from PIL import Image, ImageSequence, PngImagePlugin
 
 
@@ -32,7 +32,7 @@ def as_file(image, kind, **options):
 
 class Uploads(unittest.TestCase):
     def test_a_phone_photo_is_upright(self):
-        photo = Image.open(checkout.ROOT / "tests/data/pictures/orientation-6.jpg")
+        photo = Image.open(checkout.ROOT / "tests/data/images/orientation-6.jpg")
         sent = uploaded(photo)
         self.assertEqual(sent.tobytes(), photo.transpose(Image.Transpose.ROTATE_270).tobytes())
         self.assertFalse(sent.getexif())
@@ -60,7 +60,7 @@ class Uploads(unittest.TestCase):
             self.assertEqual(sent.format, "PNG")
             self.assertEqual(sent.convert("RGB").getpixel((0, 0)), (255, 0, 0))
 
-    def test_a_large_picture_travels_at_the_size_asked_for(self):
+    def test_a_large_image_travels_at_the_size_asked_for(self):
         self.assertEqual(uploaded(Image.new("RGB", (400, 300)), width=16, height=8).size, (16, 8))
 
 
@@ -68,8 +68,8 @@ class Saving(unittest.TestCase):
     def setUp(self):
         self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
 
-    def test_several_pictures_are_numbered_and_keep_the_servers_bytes(self):
-        result, _ = generate([*picture(10), *picture(20, index=1), summary()])
+    def test_several_images_are_numbered_and_keep_the_servers_bytes(self):
+        result, _ = generate([*image_events(10), *image_events(20, index=1), summary()])
         paths = result.save(self.folder / "ü 100%.PNG")
         self.assertEqual([path.name for path in paths], ["ü 100%-000.PNG", "ü 100%-001.PNG"])
         self.assertEqual([path.read_bytes() for path in paths], [png(10), png(20)])
@@ -79,7 +79,7 @@ class Saving(unittest.TestCase):
             _ = result.frames
 
     def test_a_file_is_replaced_only_by_a_whole_one(self):
-        result, _ = generate([*picture(10), summary()])
+        result, _ = generate([*image_events(10), summary()])
         old, link = self.folder / "old.png", self.folder / "link.png"
         old.write_bytes(b"old")
         old.chmod(0o600)
@@ -98,7 +98,7 @@ class Saving(unittest.TestCase):
 
     def test_metadata_lasts_through_a_change_of_format(self):
         def converted(file, mime_type, name):
-            result, _ = generate([*picture(0, file=file, mime_type=mime_type), summary()])
+            result, _ = generate([*image_events(0, file=file, mime_type=mime_type), summary()])
             return result.save(self.folder / name)[0].read_bytes()
 
         def with_text(text):
@@ -116,17 +116,17 @@ class Saving(unittest.TestCase):
         self.assertNotIn(b"Exif", converted(png(0), "image/png", "none.jpg"))
 
     def test_a_clip_moves_at_its_frame_rate(self):
-        frames = [message for i in range(6) for message in picture(40 * i, frame=i)]
+        frames = [message for i in range(6) for message in image_events(40 * i, frame=i)]
         result, _ = generate([*frames, summary(frames=6, frame_rate=24)])
-        files = [result.save(self.folder / f"clip.{kind}")[0] for kind in ("gif", "png", "webp")]
+        files = [result.save(self.folder / f"video.{kind}")[0] for kind in ("gif", "png", "webp")]
         shown = re.search('base64,([^"]*)', result._repr_html_())[1]
         for file in [*files, io.BytesIO(base64.b64decode(shown))]:
-            with self.subTest(file), Image.open(file) as clip:
-                frames = [frame.convert("L") for frame in ImageSequence.Iterator(clip)]
+            with self.subTest(file), Image.open(file) as video:
+                frames = [frame.convert("L") for frame in ImageSequence.Iterator(video)]
                 self.assertEqual([round(f.getpixel((0, 0)) / 40) for f in frames], [*range(6)])
                 self.assertEqual(sum(frame.info["duration"] for frame in frames), 250)
-        with self.assertRaisesRegex(ValueError, "a clip is saved as"):
-            result.save(self.folder / "clip.jpg")
+        with self.assertRaisesRegex(ValueError, "a video is saved as"):
+            result.save(self.folder / "video.jpg")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The package as pip installs it, making a picture with the sources gone."""
+"""The package as pip installs it, making an image with the sources gone."""
 
 import os
 import shutil
@@ -52,11 +52,11 @@ class Install(unittest.TestCase):
         variables = {"PYTHONPATH": str(self.installed), "USE_INSTALLED_CLIENT": "1"}
         self.run_ok(sys.executable, "-B", *words, **variables)
 
-    def expect_a_picture(self):
+    def expect_an_image(self):
         shutil.rmtree(self.sources)
         self.python("-c", PROGRAM, self.server.grpc, self.installed)
-        with Image.open(self.scratch / "out.png") as picture:
-            self.assertEqual(picture.tobytes(), self.expected.tobytes())
+        with Image.open(self.scratch / "out.png") as image:
+            self.assertEqual(image.tobytes(), self.expected.tobytes())
 
     def test_from_a_wheel_built_from_the_source_distribution(self):
         package = self.sources / "client/python"
@@ -65,7 +65,7 @@ class Install(unittest.TestCase):
         self.pip("wheel", *offline, "--no-build-isolation", *package.glob("dist/*.tar.gz"))
         (wheel,) = self.scratch.glob("tessera_diffusion-*-py3-none-any.whl")
         self.pip("install", *offline, "--target", self.installed, wheel)
-        self.expect_a_picture()
+        self.expect_an_image()
 
     def test_from_git_with_the_oldest_libraries_that_it_allows(self):
         git = ("git", "-C", self.sources, "-c", "user.name=Test", "-c", "user.email=test@localhost")
@@ -75,7 +75,7 @@ class Install(unittest.TestCase):
         oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
         url = f"git+{self.sources.as_uri()}#subdirectory=client/python"
         self.pip("install", "--no-compile", "--target", self.installed, url, *oldest)
-        self.expect_a_picture()
+        self.expect_an_image()
         for test in ("calls_test.py", "files_test.py"):
             self.python(Path(__file__).resolve().with_name(test))
 

@@ -43,7 +43,7 @@ class RealServer(unittest.TestCase):
     def pixels(self, **arguments):
         return self.client.generate(**SMALL | arguments).images[0].tobytes()
 
-    def test_the_picture_is_the_commands(self):
+    def test_the_image_is_the_commands(self):
         expected = self.server.generate(
             "--prompt 'red hills' --seed 4 --steps 2 --size 32x32 "
             "--tls-ca id.pem --tls-client-cert id.pem --tls-client-key id.key"
@@ -81,7 +81,7 @@ class RealServer(unittest.TestCase):
     def test_a_pillow_image_is_read_as_its_file_is(self):
         names = "orientation-6.jpg rgba-turned.webp grey-16.png grey-key.png palette.png"
         for name in [*names.split(), "bilevel.png", "grey-alpha.png"]:
-            file = checkout.ROOT / "tests/data/pictures" / name
+            file = checkout.ROOT / "tests/data/images" / name
             with self.subTest(name), Image.open(file) as image:
                 arguments = dict(strength=0.5)
                 self.assertEqual(
@@ -98,7 +98,7 @@ class RealServer(unittest.TestCase):
         with self.assertRaisesRegex(tessera.InvalidRequestError, "multiple of 8") as caught:
             self.pixels(width=33, request_id="odd")
         self.assertEqual(caught.exception.request_id, "odd")
-        with self.assertRaisesRegex(tessera.TooLargeError, "send smaller pictures"):
+        with self.assertRaisesRegex(tessera.TooLargeError, "send smaller images"):
             self.pixels(image=(checkout.ROOT / "docs/images/demo.png").read_bytes().ljust(33 << 20))
         with self.assertRaisesRegex(tessera.AuthenticationError, "TESSERA_API_KEY"):
             tessera.Client(api_key="", **self.tls).model_info()

@@ -18,9 +18,9 @@ using ::testing::Not;
 
 constexpr int64_t kEnoughPixels = 1 << 16;
 
-// Made by tools/make_picture_fixtures.py.
+// Made by tools/fixtures/make_image_fixtures.py.
 std::string ImageFixture(const std::string& name) {
-  return testing::ReadFile(testing::kTestData / "pictures" / name);
+  return testing::ReadFile(testing::kTestData / "images" / name);
 }
 
 nlohmann::json PillowsResults(const std::string& name) {

@@ -34,7 +34,7 @@ std::string SamplerRefusal(const tasks::SamplerRegistry& registry, const std::st
   return std::string(status.message());
 }
 
-// The twin of `run` in tools/make_sampler_goldens.py.
+// The twin of `run` in tools/fixtures/make_sampler_goldens.py.
 void ExpectSamplerOutcome(tasks::Sampler& sampler, int steps, double strength,
                           const at::Tensor& expected) {
   const at::Generator generator = at::detail::createCPUGenerator(steps);

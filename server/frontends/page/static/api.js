@@ -55,12 +55,12 @@ export const getCluster = () => get("cluster");
 /**
  * Yields the events of a call, and throws unless a summary ends them. EventSource cannot POST.
  * @param {"generate" | "complete"} route
- * @param {Order} order
+ * @param {RequestFields} request
  * @param {AbortSignal} signal
  */
-export async function* stream(route, order, signal) {
+export async function* stream(route, request, signal) {
   const headers = { "Content-Type": "application/json" };
-  const reply = await call(route, { method: "POST", headers, body: JSON.stringify(order), signal });
+  const reply = await call(route, { method: "POST", headers, body: JSON.stringify(request), signal });
   const reader = (reply.body ?? lose()).pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   let isComplete = false;

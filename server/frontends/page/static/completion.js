@@ -7,26 +7,26 @@ import { showText, showTextFacts } from "./stage.js";
 import { counted, facts } from "./words.js";
 
 /**
- * @param {Order} order
+ * @param {RequestFields} request
  * @param {AbortSignal} signal
  */
-export async function complete(order, signal) {
+export async function complete(request, signal) {
   const continuation = make("span", { id: "continuation" });
-  const page = showText(make("span", { className: "quiet" }, order.prompt ?? ""), continuation);
+  const page = showText(make("span", { className: "quiet" }, request.prompt ?? ""), continuation);
   let tokens = 0;
   let warnings = /** @type {string[]} */ ([]);
-  for await (const event of stream("complete", order, signal)) {
+  for await (const event of stream("complete", request, signal)) {
     const { piece, summary } = /** @type {CompleteResponse} */ (event);
     if (piece) {
       const isFollowing = page.scrollHeight - page.scrollTop - page.clientHeight < 8;
       continuation.append(piece.text);
       if (isFollowing) page.scrollTop = page.scrollHeight;
       tokens += 1;
-      showProgress(counted(tokens, "token"), tokens / (order.maxTokens ?? tokens));
+      showProgress(counted(tokens, "token"), tokens / (request.maxTokens ?? tokens));
     }
     if (summary) {
       warnings = summary.warnings;
-      showTextFacts({ ...order, seed: summary.seed }, facts(
+      showTextFacts({ ...request, seed: summary.seed }, facts(
         `seed ${summary.seed}`,
         counted(summary.completionTokens, "token"),
         `${(summary.completionTokens / summary.totalSeconds).toFixed(1)} a second`,

@@ -14,32 +14,32 @@ const fields = /** @type {HTMLInputElement[]} */ ([...form.querySelectorAll("[na
 const field = (name) => /** @type {HTMLInputElement} */ (form.elements.namedItem(name));
 
 /** An empty field is left out, for the server to fill in. */
-export function readOrder() {
+export function readRequest() {
   const entries = fields.filter((input) => !input.disabled && input.value.trim()).map((input) => {
     if (input.type === "number") return [input.name, input.valueAsNumber];
     // A seed stays a string, since a number holds only 53 bits.
     return [input.name, input.name === "seed" ? input.value.trim() : input.value];
   });
-  return /** @type {Order} */ (Object.fromEntries(entries));
+  return /** @type {RequestFields} */ (Object.fromEntries(entries));
 }
 
-/** @param {Order} values */
+/** @param {RequestFields} values */
 export function fill(values) {
   for (const input of fields) {
-    const value = values[/** @type {keyof Order} */ (input.name)];
+    const value = values[/** @type {keyof RequestFields} */ (input.name)];
     if (value !== undefined) input.value = String(value);
   }
   form.dispatchEvent(new Event("input"));
 }
 
 function reflect() {
-  const order = readOrder();
-  const seed = order.seed ?? "0";
+  const request = readRequest();
+  const seed = request.seed ?? "0";
   const isSeed = /^\d+$/.test(seed) && BigInt(seed) <= MAX_SEED;
   field("seed").setCustomValidity(isSeed ? "" : `A seed is a whole number from 0 to ${MAX_SEED}.`);
-  setText(byId("settings-digest"), facts(...mainFacts(order)));
+  setText(byId("settings-digest"), facts(...mainFacts(request)));
   for (const button of byId("shapes").querySelectorAll("button")) {
-    button.setAttribute("aria-pressed", String(button.title === `${order.width}×${order.height}`));
+    button.setAttribute("aria-pressed", String(button.title === `${request.width}×${request.height}`));
   }
 }
 
@@ -101,15 +101,15 @@ export function adaptComposer(model) {
   }
 }
 
-/** @param {(order: Order) => void} onOrder */
-export function startComposer(onOrder) {
+/** @param {(request: RequestFields) => void} onRequest */
+export function startComposer(onRequest) {
   settings.open = matchMedia("(min-width: 761px)").matches;
   form.addEventListener("input", reflect);
   // The browser can point only at a field that shows.
   form.addEventListener("invalid", () => (settings.open = true), { capture: true });
   form.onsubmit = (event) => {
     event.preventDefault();
-    onOrder(readOrder());
+    onRequest(readRequest());
   };
   field("prompt").onkeydown = (event) => {
     if (event.key !== "Enter" || event.shiftKey || event.isComposing) return;

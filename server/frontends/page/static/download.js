@@ -1,12 +1,12 @@
-// Saves a picture as the server sent it, and a clip as a video that the browser encodes.
+// Saves an image as the server sent it, and a video as a file that the browser encodes.
 
-import { paint } from "./clip.js";
+import { paint } from "./video_player.js";
 import { make, sleep } from "./dom.js";
 
 const BITS_PER_PIXEL = 1;
 
 /**
- * Takes as long as the clip lasts.
+ * Takes as long as the video lasts.
  * @param {Work} work
  */
 async function record({ frames, order: { width = 0, height = 0, frameRate = 1 } }) {
@@ -19,7 +19,7 @@ async function record({ frames, order: { width = 0, height = 0, frameRate = 1 } 
   /** @type {Promise<Blob>} */
   const video = new Promise((resolve, reject) => {
     recorder.ondataavailable = ({ data }) => resolve(data);
-    recorder.onerror = () => reject(new Error("this browser could not encode the clip"));
+    recorder.onerror = () => reject(new Error("this browser could not encode the video"));
   });
   recorder.start();
   const start = performance.now();

@@ -31,7 +31,7 @@ export function invitationFor(model) {
   if (model.task === "TASK_TEXT") return "Begin a text, and the model goes on with it.";
   if (model.task === "TASK_VIDEO") return "Describe a scene and how it moves.";
   if (!model.readsText) return "This model takes no prompt. Press Generate.";
-  if (model.name !== "postcard") return "Describe a picture, and watch it form.";
+  if (model.name !== "postcard") return "Describe an image, and watch it form.";
   return "This model paints mountains, hills, sea or dunes, in green, blue, purple, red, golden " +
     "or white, at dawn, noon, sunset or night.";
 }

@@ -1,9 +1,9 @@
-// Every picture and clip, finished or forming. The tiles are radio buttons, for their arrow keys,
+// Every image and video, finished or forming. The tiles are radio buttons, for their arrow keys,
 // and the chosen one is on the stage.
 
 import { notify } from "./activity.js";
 import { byId, make } from "./dom.js";
-import { drawWork } from "./picture.js";
+import { drawWork } from "./work_view.js";
 import { showWork } from "./stage.js";
 import { forgetWork, loadWorks, saveWork } from "./store.js";
 

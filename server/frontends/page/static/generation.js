@@ -1,4 +1,4 @@
-// A request for pictures or clips, from the first preview to their place in the gallery.
+// A request for images or videos, from the first preview to their place in the gallery.
 
 import { showProgress } from "./activity.js";
 import { stream } from "./api.js";
@@ -18,7 +18,7 @@ function report({ completedSteps, totalSteps, queuePosition }) {
   else showProgress(`Step ${completedSteps} of ${totalSteps}`, completedSteps / totalSteps);
 }
 
-/** Joins the chunks and the frames of one picture or clip. */
+/** Joins the chunks and the frames of one image or video. */
 class Assembly {
   /** @param {NonNullable<GenerateResponse["image"]>} image Its first announcement. */
   constructor(image) {
@@ -46,7 +46,7 @@ class Assembly {
 /**
  * Those that are finished stay if the rest fail or are cancelled.
  * @param {ModelInfo} model
- * @param {Order} order
+ * @param {RequestFields} order
  * @param {AbortSignal} signal
  */
 export async function generate(model, order, signal) {

@@ -17,7 +17,7 @@ export const placeOf = ({ replica, place }) =>
   ({ cfg: 0, pipeline: 0, patch: 0, tensor: 0, ...place, replica });
 
 /**
- * Each band's share of the height. A small picture has fewer bands than there are ranks.
+ * Each band's share of the height. A small image has fewer bands than there are ranks.
  * @param {number} ranks
  * @param {number} height
  * @param {number} multiple `ModelInfo.band_multiple`; 0 for equal bands.
@@ -53,7 +53,7 @@ export function rolesOf(worker, mesh) {
  * @param {ModelInfo["task"]} [task]
  */
 export function explain({ replica, cfg, pipeline, patch, tensor }, task) {
-  const whole = task === "TASK_VIDEO" ? "clip's sequence of tokens" : "picture";
+  const whole = task === "TASK_VIDEO" ? "video's sequence of tokens" : "image";
   const sentences = [
     replica > 1 && `${replica} replicas take different requests.`,
     cfg > 1 && "The two guidance branches run side by side.",

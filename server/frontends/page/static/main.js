@@ -24,11 +24,11 @@ function adopt(model) {
   if (model.task === "TASK_TEXT") showWork(null);
 }
 
-startComposer((order) => {
+startComposer((request) => {
   const model = served;
   if (!model) return;
   perform((signal) =>
-    model.task === "TASK_TEXT" ? complete(order, signal) : generate(model, order, signal));
+    model.task === "TASK_TEXT" ? complete(request, signal) : generate(model, request, signal));
 });
 
 await restoreGallery();

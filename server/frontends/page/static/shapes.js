@@ -1,4 +1,4 @@
-// The picture sizes that are one press away.
+// The image sizes that are one press away.
 
 const RATIOS = { Square: 1, Wide: 3 / 2, Tall: 2 / 3 };
 

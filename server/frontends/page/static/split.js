@@ -1,9 +1,9 @@
-// Draws which rank computes what: a small copy of the picture for each replica and guidance
+// Draws which rank computes what: a small copy of the image for each replica and guidance
 // branch, cut into bands that name their ranks, and the same bands over the stage.
 
 import { byId, make, setText, styled } from "./dom.js";
 import { BRANCHES, bandShares, explain, parseMesh, placeOf } from "./layout.js";
-import { drawWork } from "./picture.js";
+import { drawWork } from "./work_view.js";
 import { rankBadge } from "./ranks.js";
 
 const state = {
@@ -53,8 +53,8 @@ function draw() {
 
   const replicas = along(workers, "replica");
   const figures = replicas.flatMap((replica, number) =>
-    along(replica, "cfg").map((branch, lane) => {
-      const names = [mesh.replica > 1 && `replica ${number + 1}`, mesh.cfg > 1 && BRANCHES[lane]];
+    along(replica, "cfg").map((branch, index) => {
+      const names = [mesh.replica > 1 && `replica ${number + 1}`, mesh.cfg > 1 && BRANCHES[index]];
       const view = make("div", { className: "view" });
       const copy = make("div", { className: "copy" }, view, ...drawBands(branch, shares));
       const caption = make("figcaption", {}, names.filter(Boolean).join(", "));
@@ -64,7 +64,7 @@ function draw() {
   byId("split").replaceChildren(...figures);
   setText(byId("split-words"), explain(mesh, model?.task));
 
-  // Any replica may have made the picture, so ranks are named only where there is one.
+  // Any replica may have made the image, so ranks are named only where there is one.
   const isBanded = shares.length > 1 && model?.task === "TASK_IMAGE";
   const bands = isBanded ? drawBands(replicas[0] ?? [], shares) : [];
   if (mesh.replica > 1) bands.forEach((band) => band.replaceChildren());

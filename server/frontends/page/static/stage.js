@@ -1,11 +1,11 @@
 // The large view of one work or text, with its caption and what can be done with it.
 
 import { notify } from "./activity.js";
-import { ClipPlayer } from "./clip.js";
+import { VideoPlayer } from "./video_player.js";
 import { fill } from "./composer.js";
 import { byId, setText, styled } from "./dom.js";
 import { download } from "./download.js";
-import { drawWork } from "./picture.js";
+import { drawWork } from "./work_view.js";
 import { showWorkInSplit } from "./split.js";
 import { facts, mainFacts } from "./words.js";
 
@@ -19,7 +19,7 @@ function reveal(shown, isForming = false) {
   byId("download").hidden = byId("delete").hidden = shown === "text";
 }
 
-/** @param {Order} order */
+/** @param {RequestFields} order */
 function offerReuse(order) {
   byId("reuse").onclick = () => {
     fill({ prompt: "", negativePrompt: "", ...order });
@@ -28,7 +28,7 @@ function offerReuse(order) {
   };
 }
 
-/** @param {ClipPlayer} player */
+/** @param {VideoPlayer} player */
 function connectTransport(player) {
   const position = byId("position", HTMLInputElement);
   /** @param {boolean} isPlaying */
@@ -67,7 +67,7 @@ export function showWork(work, onDelete) {
   if (!work) return;
   const { order } = work;
   styled(byId("frame"), { ratio: (order.width ?? 1) / (order.height ?? 1) });
-  if (layer instanceof ClipPlayer) connectTransport(layer);
+  if (layer instanceof VideoPlayer) connectTransport(layer);
   setText(byId("caption-prompt"), order.prompt ?? "");
   setText(byId("caption-facts"), facts(
     ...mainFacts(order),
@@ -91,7 +91,7 @@ export function showText(...parts) {
 }
 
 /**
- * @param {Order} order What makes the text again.
+ * @param {RequestFields} order What makes the text again.
  * @param {string} line
  */
 export function showTextFacts(order, line) {

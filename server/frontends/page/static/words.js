@@ -22,11 +22,11 @@ export const counted = (count, noun) => `${count} ${noun}${count === 1 ? "" : "s
 export const facts = (...list) =>
   list.filter(Boolean).map((fact) => String(fact).replaceAll(" ", "\u00a0")).join("\u00a0· ");
 
-/** @param {Order} order */
-export const mainFacts = (order) => [
-  order.seed && `seed ${order.seed}`,
-  order.width && order.height && `${order.width}×${order.height}`,
-  order.frames && counted(order.frames, "frame"),
-  order.steps && counted(order.steps, "step"),
-  order.maxTokens && counted(order.maxTokens, "token"),
+/** @param {RequestFields} request */
+export const mainFacts = (request) => [
+  request.seed && `seed ${request.seed}`,
+  request.width && request.height && `${request.width}×${request.height}`,
+  request.frames && counted(request.frames, "frame"),
+  request.steps && counted(request.steps, "step"),
+  request.maxTokens && counted(request.maxTokens, "token"),
 ];

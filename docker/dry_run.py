@@ -1,6 +1,6 @@
-"""Runs docker/Dockerfile without a container engine, then serves a picture from each image.
+"""Runs docker/Dockerfile without a container engine, then has each image serve a request.
 
-    sudo python3 docker/rehearse.py /var/tmp/roots cpu cuda
+    sudo python3 docker/dry_run.py /var/tmp/roots cpu cuda
 
 It needs debootstrap and overlayfs. A minimal Debian 12 stands in for the base image, and each stage
 is an overlay on its parent, mounted only in a namespace that ends with the command. Finished stages

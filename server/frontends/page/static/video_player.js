@@ -1,11 +1,11 @@
-// Plays a clip's frames in a loop while it is in sight. Each is decoded when it is due, as all of
+// Plays a video's frames in a loop while it is in sight. Each is decoded when it is due, as all of
 // them decoded would take hundreds of megabytes.
 
 import { make } from "./dom.js";
 
 const sight = new IntersectionObserver((entries) => {
   for (const { target, isIntersecting } of entries) {
-    /** @type {ClipPlayer} */ (target).isInSight = isIntersecting;
+    /** @type {VideoPlayer} */ (target).isInSight = isIntersecting;
   }
 });
 
@@ -20,7 +20,7 @@ export async function paint(canvas, frame) {
 }
 
 /** Fires "change" for each frame that it shows. */
-export class ClipPlayer extends HTMLElement {
+export class VideoPlayer extends HTMLElement {
   /**
    * @param {Work} work
    * @param {string} label
@@ -58,4 +58,4 @@ export class ClipPlayer extends HTMLElement {
     sight.unobserve(this);
   }
 }
-customElements.define("clip-player", ClipPlayer);
+customElements.define("video-player", VideoPlayer);

@@ -21,7 +21,7 @@ ENDLESS = {"steps": 1000, "count": 64, "width": 64, "height": 64}
 QUICK = {"steps": 1, "width": 64, "height": 64}
 
 
-def picture(text):
+def image_of(text):
     return Image.open(io.BytesIO(base64.b64decode(text)))
 
 
@@ -42,7 +42,7 @@ def eventually(condition):
         time.sleep(0.02)
 
 
-class DoorTest(unittest.TestCase):
+class FrontendTest(unittest.TestCase):
     """Has one server for all its cases, each of which must leave it idle."""
 
     flags = ""

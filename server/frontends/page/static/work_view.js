@@ -1,10 +1,10 @@
-// Shows a work in a box: its preview, its picture or its clip.
+// Shows a work in a box: its preview, its image or its video.
 
-import { ClipPlayer } from "./clip.js";
+import { VideoPlayer } from "./video_player.js";
 import { make } from "./dom.js";
 
 /** An <img> of a blob that holds the blob's URL for only as long as it is on the page. */
-class BlobPicture extends HTMLElement {
+class BlobImage extends HTMLElement {
   /**
    * @param {Blob} blob
    * @param {string} alt
@@ -26,7 +26,7 @@ class BlobPicture extends HTMLElement {
     else this.image.onload = revoke;
   }
 }
-customElements.define("blob-picture", BlobPicture);
+customElements.define("blob-image", BlobImage);
 
 /** @type {WeakMap<HTMLElement, Work>} */
 const shown = new WeakMap();
@@ -44,7 +44,7 @@ export function drawWork(box, work, { isStill = false } = {}) {
   if (!blob) return null;
   const alt = work.order.prompt ?? "";
   const plays = work.frames.length > 1 && !isStill;
-  const layer = plays ? new ClipPlayer(work, alt) : new BlobPicture(blob, alt);
+  const layer = plays ? new VideoPlayer(work, alt) : new BlobImage(blob, alt);
   layer.classList.add("layer", work.frames.length ? "finished" : "preview");
   while (box.childElementCount > 2) box.firstElementChild?.remove();
   box.lastElementChild?.setAttribute("aria-hidden", "true");
