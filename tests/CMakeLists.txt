@@ -53,7 +53,7 @@ tessera_test(serving_tests
           serving/lifecycle_test.cc serving/observability_test.cc serving/planner_test.cc
           serving/scheduling_test.cc serving/security_test.cc serving/tools_test.cc
           serving/changing_files_test.cc support/images.cc support/test_server.cc
-  DEPS tessera_client tessera_health_proto
+  DEPS tessera_client tessera_health_proto tessera_launch
        nlohmann_json::nlohmann_json PkgConfig::httplib PkgConfig::spng)
 add_dependencies(serving_tests tessera tessera-server tessera-worker)
 

@@ -108,7 +108,7 @@ class Generation:
             kind = "WEBP" if self.settings.frames else str(pictures[0].image.format)
             data = base64.b64encode(self._encode(pictures, kind)).decode()
             source = f"data:{Image.MIME[kind]};base64,{data}"
-            tags.append(f'<img title="seed {images[0].seed}" src="{source}">')
+            tags.append(f'<img title="seed {pictures[0].seed}" src="{source}">')
         return "\n".join(tags)
 
     def _by_index(self) -> list[list[Picture]]:

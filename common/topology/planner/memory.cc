@@ -47,11 +47,18 @@ class JobMemory {
     int64_t held = LatentBytes() + 2 * TextBytes() + HintBytes();
     int64_t stale = StaleCacheBytes(denoiser, stage_.range, pass);
     int64_t network = StageBytes(denoiser, stage_.range, pass);
-    if (job_.caches_steps) held += StepCacheBytes(pass);
+    if (job_.caches_steps) {
+      // The network runs as three ranges, and what passes between them lasts the whole step.
+      const SegmentRange deep = denoiser.DeepSegments();
+      const SegmentRange after = {deep.end, denoiser.size()};
+      network = std::max(network, StageBytes(denoiser, after, pass)) +
+                BytesOf(denoiser.InputsOf(deep), pass);
+      held += BytesOf(denoiser.OutputsOf(deep), pass);
+      // One graph keeps its outputs, and the next has a copy of its inputs.
+      if (!stage_.backend.is_cpu) held += 2 * BytesOf(denoiser.InputsOf(after), pass);
+    }
 
-    int64_t sent = 0;
-    for (const ValueId id : denoiser.OutputsOf(stage_.range))
-      sent += pass.BytesOf(denoiser.value(id));
+    int64_t sent = BytesOf(denoiser.OutputsOf(stage_.range), pass);
     if (!job_.controls.empty()) {
       int64_t residuals = 0;
       int64_t largest = 0;
@@ -143,15 +150,9 @@ class JobMemory {
     return rows_ * stage_.denoiser.text_tokens() * channels * stage_.backend.value_bytes;
   }
 
-  // What is cached, and what passes between the ranges of segments: a graph has a copy of its
-  // inputs, and gives one of its outputs.
-  int64_t StepCacheBytes(const Pass& pass) const {
-    const NetworkShape& denoiser = stage_.denoiser;
+  int64_t BytesOf(const std::vector<ValueId>& values, const Pass& pass) const {
     int64_t bytes = 0;
-    for (const ValueId id : denoiser.OutputsOf(denoiser.DeepSegments()))
-      bytes += pass.BytesOf(denoiser.value(id));
-    for (const ValueId id : denoiser.InputsOf({denoiser.DeepSegments().end, denoiser.size()}))
-      bytes += (stage_.backend.is_cpu ? 1 : 3) * pass.BytesOf(denoiser.value(id));
+    for (const ValueId id : values) bytes += pass.BytesOf(stage_.denoiser.value(id));
     return bytes;
   }
 

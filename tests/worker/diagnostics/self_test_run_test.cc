@@ -33,7 +33,7 @@ absl::StatusOr<Probes::Checks> MeasureFake(const std::string& form,
 // Its first choice is named after the forms that it was told to leave out.
 absl::StatusOr<Probes::Step> TimeFake(const engine::Setup& setup) {
   return Probes::Step{
-      .settings = {.width = 64, .height = 32},
+      .size = {.width = 64, .height = 32},
       .seconds = setup.kernels == Kernels::kFused ? 0.025 : 0.05,
       .choices = {{absl::StrJoin(setup.left_out, " "), "lt", {{"plain", 9e-6}, {"lt", 7e-6}}},
                   {"conv", "plain", {}}}};
