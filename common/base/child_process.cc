@@ -23,6 +23,12 @@
 #include "common/base/log.h"
 
 namespace tessera {
+namespace {
+
+// Some launchers hand down SIGCHLD as ignored, and the kernel then forgets how children ended.
+void KeepExitStatuses() { std::signal(SIGCHLD, SIG_DFL); }
+
+}  // namespace
 
 std::string Exit::ToString() const {
   return signal == 0 ? absl::StrCat("exited with status ", status)
@@ -31,6 +37,7 @@ std::string Exit::ToString() const {
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
     std::vector<std::string> command, std::map<std::string, std::string> environment, int output) {
+  KeepExitStatuses();
   environment.merge(CurrentEnvironment());
   std::vector<char*> variables;
   for (auto& [name, value] : environment) {
@@ -67,6 +74,7 @@ absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Spawn(
 }
 
 absl::StatusOr<std::unique_ptr<ChildProcess>> ChildProcess::Fork(const std::function<int()>& work) {
+  KeepExitStatuses();
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) {

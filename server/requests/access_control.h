@@ -50,5 +50,4 @@ class AccessControl {
   FairShare streams_;
 };
 
-// For a request that has not arrived whole in that time.
 }  // namespace tessera::server

@@ -6,6 +6,13 @@
 #include "server/requests/validation.h"
 
 namespace tessera::server {
+namespace {
+
+// For a spec that no budget counts. A field that was given twice keeps the room of its longest
+// value, and a copy does not.
+absl::StatusOr<JobSpec> WithoutSpareRoom(const absl::StatusOr<JobSpec>& spec) { return spec; }
+
+}  // namespace
 
 void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
                               const absl::Status& admitted) {
@@ -17,7 +24,7 @@ void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
     if (!status.ok()) return coordinator_.Submit(call, status);
     absl::StatusOr<JobSpec> spec = Validate(std::move(request), *coordinator_.model());
     if (spec.ok() && HasUploads(spec->generate())) return Decode(std::move(call), *std::move(spec));
-    coordinator_.Submit(call, std::move(spec));
+    coordinator_.Submit(call, WithoutSpareRoom(spec));
   });
 }
 
@@ -41,7 +48,7 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
                    absl::Status status = DecodeUploads(*(*result)->mutable_generate(), limits,
                                                        [&] { return call.reply->is_abandoned(); });
                    if (status.ok())
-                     status = held->Resize(static_cast<int64_t>((*result)->ByteSizeLong()));
+                     status = held->Resize(static_cast<int64_t>((*result)->SpaceUsedLong()));
                    if (!status.ok()) *result = status;
                    loop_.Post([this, call = std::move(call), result] {
                      coordinator_.Submit(call, std::move(*result));
@@ -54,8 +61,9 @@ void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
   loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
     call.held = nullptr;
     const absl::Status status = admitted.ok() ? coordinator_.model().status() : admitted;
+    if (!status.ok()) return coordinator_.Submit(call, status);
     coordinator_.Submit(call,
-                        status.ok() ? Validate(std::move(request), *coordinator_.model()) : status);
+                        WithoutSpareRoom(Validate(std::move(request), *coordinator_.model())));
   });
 }
 

@@ -163,7 +163,11 @@ class Api(FrontendTest):
         with self.assertRaisesRegex(openai.BadRequestError, "--lora-dir"):
             self.generate(extra_body={"loras": loras})
         file = file_of(Image.new("RGB", (32, 32)))
-        for text, words in [(json.dumps(loras), "--lora-dir"), ('[{"name": ', "loras.*JSON")]:
+        for text, words in [
+            (json.dumps(loras), "--lora-dir"),
+            ('[{"name": ', "loras.*JSON"),
+            ('[{"scal": 1}]', "JSON.*scal"),
+        ]:
             with self.subTest(text), self.assertRaisesRegex(openai.BadRequestError, words):
                 self.client.images.edit(image=file, prompt="", extra_body={"loras": text})
 
@@ -287,7 +291,7 @@ class Api(FrontendTest):
             (generations, b'{"n": 1e999}', None, "not JSON"),
             (generations, b"[" * 10**4 + b"]" * 10**4, None, "JSON object"),
             (generations, {"prompt": "", "steps": 3}, None, 'unknown parameter "steps"'),
-            (generations, {"prompt": ["a"]}, None, "no lists"),
+            (generations, {"prompt": ["a"]}, None, "must not be a list"),
             (edits, {"prompt": ""}, None, "multipart/form-data"),
             (edits, b"text", {"Content-Type": "multipart/form-data"}, "boundary"),
             (edits, b"text", {"Content-Type": FORM["Content-Type"] + "t" * 68}, "1 to 70"),

@@ -4,11 +4,13 @@ import base64
 import contextlib
 import http.client
 import json
+import os
 import re
 import sys
 import tempfile
 import unittest
 from pathlib import Path
+from unittest import mock
 
 from frontends import Image, events_of, file_of, image_of, serve
 from local_server import psnr
@@ -67,6 +69,24 @@ class Memory(unittest.TestCase):
         large = base64.b64encode(file_of(Image.new("L", (1024, 1024), 200))).decode()
         self.assertIn("size 1024x1024", self.refusal(server, {"image": large}))
         self.made(server, request | {"image": large, "mask": large})
+
+    def test_a_waiting_request_keeps_nothing_of_a_field_that_it_replaced(self):
+        # So that the allocator gives back at once what is freed.
+        self.enterContext(mock.patch.dict(os.environ, MALLOC_MMAP_THRESHOLD_="131072"))
+        server = self.start()
+        status = Path(f"/proc/{server.pid}/status")
+
+        def resident_megabytes():
+            return int(re.search(r"VmRSS:\s*(\d+)", status.read_text())[1]) / 1e3
+
+        before = resident_megabytes()
+        body = f'{{"prompt": "{"a" * 20_000_000}", "prompt": "", "steps": 1000, "count": 64}}'
+        for _ in range(8):
+            connection = http.client.HTTPConnection(server.http, timeout=120)
+            self.enterContext(contextlib.closing(connection))
+            connection.request("POST", "/api/generate", body)
+            self.assertEqual(self.enterContext(connection.getresponse()).status, 200)
+        self.assertLess(resident_megabytes() - before, 60)
 
     def test_the_model_states_its_limit(self):
         server = self.start("--max-memory 0.026")

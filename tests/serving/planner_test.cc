@@ -45,7 +45,8 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
 }
 
 TEST(Planner, ChoosesForMemoryFirstAndChangesNoImageUnasked) {
-  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1");
+  // Computing is worth splitting, and patch=4 would send three times the bytes.
+  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1 --link 1");
   EXPECT_EQ(roomy[0]["flags"], "--parallel cfg=2,patch=2 --patch-mode full_sync");
   EXPECT_THAT(PlannedLayouts("--gpus 4 --tflops 0.1 --patch-mode stale_gn")[0]["flags"].dump(),
               HasSubstr("stale_gn"));

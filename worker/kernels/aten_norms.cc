@@ -107,6 +107,7 @@ void AtenOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double 
 }
 
 at::Tensor GroupNormFp8Scale(const GroupNormParameters& parameters) {
+  if (parameters.weight.is_meta()) return parameters.weight.new_empty({1}, at::kFloat);
   constexpr double kDeviations = 128;
   const at::Tensor largest = at::add(parameters.bias.to(at::kFloat).abs(),
                                      parameters.weight.to(at::kFloat).abs(), kDeviations)

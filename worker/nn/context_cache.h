@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "common/topology/model_shape.h"
 #include "worker/nn/step.h"
 
 namespace tessera::nn {
@@ -22,6 +23,9 @@ class ContextCache {
   const Tensors& buffers() const { return buffers_; }
   // The cache of such rows, whose buffers are these.
   ContextCache WithBuffers(Tensors buffers) const;
+
+  // What a pass through these segments reads, as views: for each dtype, the embedder's and theirs.
+  ContextCache Only(SegmentRange part) const;
 
   // These are views.
   NamedTensors OfEmbedder() const;

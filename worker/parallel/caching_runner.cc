@@ -87,6 +87,7 @@ Tensors CachingRunner::RunOrSkip(SegmentRange range, const Tensors& values,
   for (int64_t miss = 0; miss < std::ssize(misses); ++miss) {
     const int64_t i = misses[miss];
     outputs[i] = RowOf(made, miss);
+    batch.rows[i]->skippable_graph_lease = batch.rows[i]->graph_lease;
     if (batch.rows[i]->step_cache) batch.rows[i]->step_cache->Store(RowOf(values, i), outputs[i]);
   }
   return all_miss ? made : JoinRows(outputs);

@@ -51,6 +51,8 @@ struct Row {
   nn::ContextCache context;
   std::shared_ptr<const StaleSlot> stale;   // What the bands exchanged in the previous step.
   std::shared_ptr<const void> graph_lease;  // Keeps the graphs of its latest batch from eviction.
+  // The same for the segments that a step cache may skip, which run in a batch of their own.
+  std::shared_ptr<const void> skippable_graph_lease;
 };
 
 // Rows whose BatchKeys are equal.

@@ -98,7 +98,7 @@ class BandRunner final : public PatchRunner {
       exchange.Finish();
       return outputs;
     };
-    const Tensors arguments = ArgumentsOf(inputs, batch);
+    const Tensors arguments = ArgumentsOf(part, inputs, batch);
     return replay_ ? replay_(KeyOf(part, inputs, batch, cache), arguments, forward)
                    : forward(arguments);
   }

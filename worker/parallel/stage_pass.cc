@@ -4,7 +4,7 @@ namespace tessera::parallel {
 
 // The arguments are the timesteps, the context cache's buffers, and then the inputs.
 StagePass PassOf(const nn::Stage& stage, SegmentRange part, const Batch& batch) {
-  const nn::ContextCache& context = batch.rows[0]->context;
+  const nn::ContextCache context = batch.rows[0]->context.Only(part);
   return [&stage, part, places = context.WithBuffers({}), buffers = std::ssize(context.buffers()),
           adapter = batch.adapter().get()](const Tensors& arguments, nn::Step& step) {
     const auto inputs = arguments.begin() + 1 + buffers;
@@ -14,11 +14,14 @@ StagePass PassOf(const nn::Stage& stage, SegmentRange part, const Batch& batch) 
   };
 }
 
-Tensors ArgumentsOf(const Tensors& inputs, const Batch& batch) {
+Tensors ArgumentsOf(SegmentRange part, const Tensors& inputs, const Batch& batch) {
   Tensors arguments = {batch.Join(&Row::timestep)};
-  for (size_t buffer = 0; buffer < batch.rows[0]->context.buffers().size(); ++buffer) {
+  std::vector<nn::ContextCache> contexts;
+  contexts.reserve(batch.rows.size());
+  for (const Row* row : batch.rows) contexts.push_back(row->context.Only(part));
+  for (size_t buffer = 0; buffer < contexts[0].buffers().size(); ++buffer) {
     Tensors rows;
-    for (const Row* row : batch.rows) rows.push_back(row->context.buffers().at(buffer));
+    for (const nn::ContextCache& context : contexts) rows.push_back(context.buffers().at(buffer));
     arguments.push_back(rows.size() == 1 ? rows[0] : at::cat(rows));
   }
   arguments.insert(arguments.end(), inputs.begin(), inputs.end());
@@ -27,8 +30,12 @@ Tensors ArgumentsOf(const Tensors& inputs, const Batch& batch) {
 
 GraphKey GraphKeyOf(SegmentRange part, const Tensors& inputs, const Batch& batch) {
   GraphKey key = {batch, {part.begin, part.end, std::ssize(inputs)}};
-  for (const auto& [name, shape] : batch.rows[0]->conditioning)
+  for (const auto& [name, shape] : batch.rows[0]->conditioning) {
+    const auto name_hash = static_cast<int64_t>(std::hash<std::string>()(name));
+    key.variant.insert(key.variant.end(),
+                       {name_hash, shape.is_fp32 ? 1 : 0, std::ssize(shape.sizes)});
     key.variant.insert(key.variant.end(), shape.sizes.begin(), shape.sizes.end());
+  }
   return key;
 }
 

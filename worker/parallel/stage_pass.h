@@ -15,7 +15,7 @@ using StagePass = std::function<Tensors(const Tensors& arguments, nn::Step& step
 StagePass PassOf(const nn::Stage& stage, SegmentRange part, const Batch& batch);
 
 // `inputs` are as for nn::Stage::Forward.
-Tensors ArgumentsOf(const Tensors& inputs, const Batch& batch);
+Tensors ArgumentsOf(SegmentRange part, const Tensors& inputs, const Batch& batch);
 
 // All that settles the arguments' shapes and the work.
 GraphKey GraphKeyOf(SegmentRange part, const Tensors& inputs, const Batch& batch);

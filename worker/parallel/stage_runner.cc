@@ -16,8 +16,8 @@ Tensors WholeImageRunner::Run(SegmentRange part, const Tensors& inputs, const Ba
   };
   // A pass that changes the rows' histories is no function of tensors.
   if (replay_ && histories.empty())
-    return replay_(GraphKeyOf(part, inputs, batch), ArgumentsOf(inputs, batch), forward);
-  Tensors outputs = forward(ArgumentsOf(inputs, batch));
+    return replay_(GraphKeyOf(part, inputs, batch), ArgumentsOf(part, inputs, batch), forward);
+  Tensors outputs = forward(ArgumentsOf(part, inputs, batch));
   for (nn::History* history : histories) history->length += batch.extent.height;
   return outputs;
 }

@@ -70,6 +70,7 @@ class ByteBudget {
   const std::shared_ptr<State> state_;
 };
 
+// For a request that has not arrived whole in that time.
 inline absl::Status UploadTimeoutError(absl::Duration timeout) {
   return absl::DeadlineExceededError(
       absl::StrCat("the request did not arrive whole within ", absl::ToDoubleSeconds(timeout),

@@ -55,7 +55,9 @@ class JobMemory {
                 BytesOf(denoiser.InputsOf(deep), pass);
       held += BytesOf(denoiser.OutputsOf(deep), pass);
       // One graph keeps its outputs, and the next has a copy of its inputs.
-      if (!stage_.backend.is_cpu) held += 2 * BytesOf(denoiser.InputsOf(after), pass);
+      if (!stage_.backend.is_cpu)
+        held +=
+            2 * (BytesOf(denoiser.InputsOf(deep), pass) + BytesOf(denoiser.InputsOf(after), pass));
     }
 
     int64_t sent = BytesOf(denoiser.OutputsOf(stage_.range), pass);

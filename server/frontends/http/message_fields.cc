@@ -22,8 +22,11 @@ absl::Status MergeJson(const std::string& name, const std::string& json, Message
   if (status.ok()) status = FromJson(body, *part);
   std::vector<const FieldDescriptor*> given;
   part->GetReflection()->ListFields(*part, &given);
-  if (!status.ok() || std::ranges::any_of(given, [&](auto* one) { return one->name() != name; })) {
-    return Invalid(name, " ", Quoted(json), ": must be JSON, as in /api/generate");
+  if (std::ranges::any_of(given, [&](auto* one) { return one->name() != name; }))
+    status.Update(Invalid("more follows the value"));
+  if (!status.ok()) {
+    return Invalid(name, " ", Quoted(json),
+                   ": must be JSON, as in /api/generate: ", status.message());
   }
   message.MergeFrom(*part);
   return absl::OkStatus();

@@ -48,7 +48,7 @@ class EitherClient:
         common = dict(seed=0, priority="high", request_id="mine")
         self.call(
             "generate", "hügel 🌄", negative_prompt="", num_inference_steps=3, guidance_scale=0,
-            guidance_rescale=0.5, video_skip=1, cache_interval=2,
+            guidance_rescale=0.5, clip_skip=1, cache_interval=2,
             scheduler="ddim", width=16, height=8,
             num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
             strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
@@ -62,7 +62,7 @@ class EitherClient:
         common = dict(seed=0, priority=proto.PRIORITY_HIGH)
         images = proto.GenerateRequest(
             prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,
-            video_skip=1, cache_interval=2,
+            clip_skip=1, cache_interval=2,
             scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
             image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
             controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],

@@ -21,6 +21,13 @@ TEST(ChildProcess, TellsAStatusFromASignal) {
   EXPECT_FALSE(ChildProcess::Spawn({"/no/such/program"}).ok());
 }
 
+TEST(ChildProcess, HasItsStatusThoughOurLauncherIgnoredChildren) {
+  std::signal(SIGCHLD, SIG_IGN);
+  EXPECT_EQ(ChildProcess::Spawn({"/bin/false"}).value()->Await(), Exit{.status = 1});
+  std::signal(SIGCHLD, SIG_IGN);
+  EXPECT_EQ(ChildProcess::Fork([] { return 2; }).value()->Await(), Exit{.status = 2});
+}
+
 TEST(ChildProcess, EndsWithItsObjectAndSaysSo) {
   std::promise<Exit> exit;
   auto child = ChildProcess::Spawn({"/bin/sleep", "60"}).value();

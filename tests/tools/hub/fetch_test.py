@@ -176,7 +176,8 @@ class Fetch(unittest.TestCase):
             self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [wanted])
             flags = ["--model", str(file), "--model-config", str(self.folder)]
             self.assertEqual(fetch.wanted_by_server(flags, {}), [])
-            self.assertIn(repository, (ROOT / "worker/models/sd/single_file.cc").read_text())
+            families = (ROOT / "worker/models").glob("sd*/*.cc")
+            self.assertTrue(any(repository in source.read_text() for source in families))
         file.write_text("version https://git-lfs")
         self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [])
         with self.assertRaisesRegex(ModelError, "is not a whole safetensors file"):

@@ -173,6 +173,20 @@ TEST(CachedSteps, DependOnNeitherBatchNorReplay) {
   EXPECT_FALSE(IsClose(cached[3][1], plain[3][1], 1e-2));
 }
 
+TEST(CachedSteps, KeepTheGraphOfTheRowsThatDoNotSkip) {
+  TestRank rank({}, 0, comm::InProcessConnector(), {0, 1}, /*replays=*/true);
+  rank.row(1).step_cache =
+      std::make_shared<tasks::DeepCache>(Postcard().denoiser.DeepSegments(), 9);
+  const at::Tensor input = at::randn({2, 8, 8, 4});
+  for (int step = 0; step < 4; ++step) {
+    rank.Start(input)();
+    rank.graphs().EndPlan();
+    rank.graphs().DropIdle();
+  }
+  // Three ranges for both rows, and the middle one for the first row alone.
+  EXPECT_EQ(rank.device().recordings, 4);
+}
+
 TEST(SdxlCosts, NoRankOfTwoHoldsMoreThan62PercentOfTheUnet) {
   const nn::Network unet = SdxlSizedUnet();
   parallel::MetaCounter counter(unet, Postcard().autoencoder.decoder);

@@ -84,6 +84,7 @@ void TestRank::Restart(int index) {
   rows_[index].step = 0;
   rows_[index].stale.reset();
   rows_[index].graph_lease.reset();
+  rows_[index].skippable_graph_lease.reset();
 }
 
 int64_t TestRank::TakeSentBytes() {

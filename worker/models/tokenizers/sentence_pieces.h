@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace tessera::models {
@@ -20,11 +21,11 @@ class SentencePieces {
 
   virtual ~SentencePieces() = default;
 
-  // Normalizes `text` and cuts it. A run of unknown characters is one piece.
-  virtual std::vector<std::string> Split(std::string_view text) const = 0;
-  // The id of the unknown piece if the model lacks this one.
-  virtual int64_t IdOf(std::string_view piece) const = 0;
-  virtual int64_t size() const = 0;
+  // By the model's character map, with "▁" before each word.
+  virtual std::string Normalize(std::string_view text) const = 0;
+  // Each piece with its log probability, by id.
+  virtual std::vector<std::pair<std::string, double>> Vocabulary() const = 0;
+  virtual int64_t unknown_id() const = 0;
 };
 
 // All that the module exports. The caller owns the result, which is null if `bytes` are no model.

@@ -13,14 +13,23 @@ class LibraryPieces final : public SentencePieces {
  public:
   bool Load(std::string_view bytes) { return processor_.LoadFromSerializedProto(bytes).ok(); }
 
-  std::vector<std::string> Split(std::string_view text) const override {
+  // This release has no call that only normalizes, but its pieces cover the normalized text.
+  std::string Normalize(std::string_view text) const override {
     std::vector<std::string> pieces;
     const sentencepiece::util::Status status = processor_.Encode(text, &pieces);
     if (!status.ok()) throw std::runtime_error("SentencePiece: " + status.ToString());
+    std::string normalized;
+    for (const std::string& piece : pieces) normalized += piece;
+    return normalized;
+  }
+  std::vector<std::pair<std::string, double>> Vocabulary() const override {
+    std::vector<std::pair<std::string, double>> pieces;
+    pieces.reserve(processor_.GetPieceSize());
+    for (int id = 0; id < processor_.GetPieceSize(); ++id)
+      pieces.emplace_back(processor_.IdToPiece(id), processor_.GetScore(id));
     return pieces;
   }
-  int64_t IdOf(std::string_view piece) const override { return processor_.PieceToId(piece); }
-  int64_t size() const override { return processor_.GetPieceSize(); }
+  int64_t unknown_id() const override { return processor_.unk_id(); }
 
  private:
   sentencepiece::SentencePieceProcessor processor_;

@@ -16,6 +16,7 @@ T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder) {
                 ? SentencePieces::Parse(SentencePieceModelOf(files.tokenizer_json()),
                                         folder / "tokenizer.json")
                 : SentencePieces::Parse(weights::ReadWhole(model), model);
+  unigram_ = Unigram(pieces_->Vocabulary(), pieces_->unknown_id());
   const weights::Config& config = files.config();
   config.RequireIfPresent({{"legacy", "true"},
                            {"sp_model_kwargs", "{}"},
@@ -27,7 +28,7 @@ T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder) {
   if (extra_ids < 0 || extra_ids > 10000) config.Refuse("extra_ids", "must be from 0 to 10000");
   for (int64_t i = 0; i < extra_ids; ++i) {
     added_tokens_.Add({.content = absl::StrCat("<extra_id_", i, ">"),
-                       .id = pieces_->size() + extra_ids - 1 - i,
+                       .id = unigram_.size() + extra_ids - 1 - i,
                        .strips_left = true,
                        .strips_right = true});
   }
@@ -46,25 +47,22 @@ T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder) {
 
 int64_t T5Tokenizer::IdOf(const std::string& piece) const {
   const AddedToken* added = added_tokens_.Find(piece);
-  return added != nullptr ? added->id : pieces_->IdOf(piece);
+  return added != nullptr ? added->id : unigram_.IdOf(piece);
 }
 
 T5Tokenizer::Tokens T5Tokenizer::Encode(const std::string& utf8, int64_t most_tokens) const {
   Tokens tokens;
   std::vector<int64_t>& ids = tokens.ids;
-  added_tokens_.Split(utf8, ids, [&](std::string_view words) {
-    for (const std::string& piece : pieces_->Split(words)) ids.push_back(IdOf(piece));
-  });
-  const auto lacks_end = [&] { return ids.empty() || ids.back() != end_token_; };
-  const int64_t uncut = std::ssize(ids) + (lacks_end() ? 1 : 0);
-  ids.resize(std::clamp<int64_t>(most_tokens - 1, 0, std::ssize(ids)));
-  if (lacks_end()) ids.push_back(end_token_);
-  tokens.cut = uncut - std::ssize(ids);
+  added_tokens_.Split(
+      utf8, ids, [&](std::string_view words) { unigram_.Encode(pieces_->Normalize(words), ids); });
+  tokens.cut = std::max<int64_t>(0, std::ssize(ids) + 1 - most_tokens);
+  ids.resize(ids.size() - tokens.cut);
+  ids.push_back(end_token_);
   return tokens;
 }
 
 int64_t T5Tokenizer::largest_id() const {
-  return std::max(pieces_->size() - 1, added_tokens_.largest_id());
+  return std::max(unigram_.size() - 1, added_tokens_.largest_id());
 }
 
 }  // namespace tessera::models

@@ -8,11 +8,11 @@
 
 #include "worker/models/tokenizers/added_tokens.h"
 #include "worker/models/tokenizers/sentence_pieces.h"
+#include "worker/models/tokenizers/unigram.h"
 
 namespace tessera::models {
 
-// T5's tokenizer. It gives the ids of Hugging Face's T5Tokenizer, which LTX-Video's
-// model_index.json names. Unlike T5TokenizerFast, it adds no end token to a text that ends in one.
+// T5's tokenizer, which gives the ids of transformers 5.
 class T5Tokenizer {
  public:
   struct Tokens {
@@ -35,6 +35,7 @@ class T5Tokenizer {
   int64_t IdOf(const std::string& piece) const;
 
   std::shared_ptr<const SentencePieces> pieces_;
+  Unigram unigram_;
   TokenMatcher added_tokens_;
   int64_t end_token_ = 0;
   int64_t pad_token_ = 0;
