@@ -72,11 +72,11 @@ def main() -> None:
         args.chart.write_text(bar_chart(runs))
     runs |= {flags: run_tessera(server_flags=flags) for flags in DTYPE_FLAGS}
 
-    print("| | An image, ms | Mean PSNR against diffusers, dB | Least |")
+    print("| | An image, ms | Median PSNR against diffusers, dB | Least |")
     print("| --- | --- | --- | --- |")
     for name, each in runs.items():
         scores = list(map(psnr, each.images, runs["diffusers"].images))
-        quality = f"{statistics.mean(scores):.1f} | {min(scores):.1f}"
+        quality = f"{statistics.median(scores):.1f} | {min(scores):.1f}"
         print(f"| {name} | {1e3 * each.seconds:.0f} | {quality} |")
 
 

@@ -1,11 +1,12 @@
-"""Run clang-tidy on each target whose sources, project headers or flags have not passed before.
+"""Run clang-tidy on each unit whose sources, project headers or flags have not passed before.
 
-Nearly all of clang-tidy's time goes into LibTorch's and gRPC's headers, so a target's sources are
-checked as one translation unit. Their file-local names must therefore differ.
+Nearly all of clang-tidy's time goes into LibTorch's and gRPC's headers, so many sources are checked
+as one translation unit: see `unit_of`. Their file-local names must therefore differ.
 """
 
 import argparse
 import hashlib
+import itertools
 import json
 import os
 import re
@@ -17,6 +18,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 FOLDERS = ("client", "common", "include", "server", "tests", "worker")
+APART = ("sentencepiece_module", "tessera_multipart")  # Their libraries' headers clash with others.
 
 
 def compiler_flags(command: str) -> list[str]:
@@ -38,6 +40,15 @@ def sources_of(entry: dict[str, str]) -> list[Path]:
     if file.parent.name == "Unity":
         files = [Path(name) for name in re.findall(r'#include "(.+)"', file.read_text())]
     return [f for f in files if any(f.is_relative_to(ROOT / folder) for folder in FOLDERS)]
+
+
+def unit_of(entry: dict[str, str]) -> str:
+    """Each of client/, common/, server/ and worker's folders is one, as is each target of tests."""
+    folder, target = re.findall(r"(\S*)CMakeFiles/([^/]+)\.dir/\S+\.o ", entry["command"])[0]
+    parts = Path(folder).parts
+    if not parts or parts[0] == "tests" or target in APART:
+        return str(target)
+    return "/".join(parts[: 2 if parts[0] == "worker" else 1])
 
 
 def project_files(sources: list[Path]) -> list[Path]:
@@ -70,7 +81,8 @@ def main() -> int:
     def check(entries: list[dict[str, str]]) -> bool:
         sources = [source for entry in entries for source in sources_of(entry)]
         command = [args.clang_tidy, "--quiet", f"--header-filter=/({'|'.join(FOLDERS)})/"]
-        command += [str(sources[-1]), "--", *compiler_flags(entries[0]["command"])]
+        flags = dict.fromkeys(tuple(compiler_flags(entry["command"])) for entry in entries)
+        command += [str(sources[-1]), "--", *itertools.chain(*flags)]
         command += [f"--include={source}" for source in sources[:-1]]
         stamp = args.passed / fingerprint(sources, command)
         if stamp.exists() and not args.all:
@@ -82,15 +94,14 @@ def main() -> int:
             print(done.stdout or done.stderr, flush=True)
         return done.returncode == 0
 
-    targets: dict[str, list[dict[str, str]]] = {}
+    units: dict[str, list[dict[str, str]]] = {}
     for entry in json.loads((args.build / "compile_commands.json").read_text()):
         if sources_of(entry):
-            target = re.findall(r"CMakeFiles/([^/]+)\.dir/\S+\.o ", entry["command"])[0]
-            targets.setdefault(target, []).append(entry)
+            units.setdefault(unit_of(entry), []).append(entry)
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        failed = list(pool.map(check, targets.values())).count(False)
-    print(f"clang-tidy: {len(targets) - failed} of {len(targets)} targets are clean")
-    return int(failed > 0 or not targets)
+        failed = list(pool.map(check, units.values())).count(False)
+    print(f"clang-tidy: {len(units) - failed} of {len(units)} units are clean")
+    return int(failed > 0 or not units)
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ struct DiffusionModel {
   std::function<std::string(const std::string& name)> original_name;
   // Null if the family takes none.
   ControlNet (*describe_controlnet)(const weights::Config& config, const NetworkShape& denoiser,
-                                    ValueShape latent) = nullptr;
+                                    const ValueShape& latent) = nullptr;
   // For people: what the denoiser predicts, unless the scheduler's configuration says. What gave it
   // is then added.
   std::string prediction;

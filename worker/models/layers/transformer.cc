@@ -123,7 +123,7 @@ CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weigh
 }
 
 at::Tensor CrossAttention::Precompute(const nn::Conditioning& conditioning, Step& step) const {
-  const at::Tensor key_value = key_value_->Forward(conditioning.at(kTextConditioning), step);
+  at::Tensor key_value = key_value_->Forward(conditioning.at(kTextConditioning), step);
   if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
   return key_value;
 }

@@ -62,7 +62,8 @@ nn::Network DescribeHintEmbedder(const Config& config, int levels, int64_t out) 
 
 }  // namespace
 
-ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet, ValueShape latent) {
+ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet,
+                              const ValueShape& latent) {
   config.Choice("_class_name", {"ControlNetModel"});
   config.RequireIfPresent({{"conditioning_channels", "3"},
                            {"controlnet_conditioning_channel_order", R"("rgb")"},

@@ -18,6 +18,6 @@ struct ControlNet {
 // Describes diffusers' ControlNetModel for a UNet whose latents are at `latent`'s level. Refuses
 // any option that is not implemented, and one made for another UNet.
 ControlNet DescribeControlNet(const weights::Config& config, const NetworkShape& unet,
-                              ValueShape latent);
+                              const ValueShape& latent);
 
 }  // namespace tessera::models

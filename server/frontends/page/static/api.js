@@ -60,7 +60,8 @@ export const getCluster = () => get("cluster");
  */
 export async function* stream(route, request, signal) {
   const headers = { "Content-Type": "application/json" };
-  const reply = await call(route, { method: "POST", headers, body: JSON.stringify(request), signal });
+  const body = JSON.stringify(request);
+  const reply = await call(route, { method: "POST", headers, body, signal });
   const reader = (reply.body ?? lose()).pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   let isComplete = false;

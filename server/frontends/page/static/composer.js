@@ -39,7 +39,8 @@ function reflect() {
   field("seed").setCustomValidity(isSeed ? "" : `A seed is a whole number from 0 to ${MAX_SEED}.`);
   setText(byId("settings-digest"), facts(...mainFacts(request)));
   for (const button of byId("shapes").querySelectorAll("button")) {
-    button.setAttribute("aria-pressed", String(button.title === `${request.width}×${request.height}`));
+    const isChosen = button.title === `${request.width}×${request.height}`;
+    button.setAttribute("aria-pressed", String(isChosen));
   }
 }
 
