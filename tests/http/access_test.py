@@ -156,9 +156,12 @@ class Sharing(KeyedTest):
 
     def test_a_key_has_its_share_of_the_streams(self):
         connection = self.raw()
-        for _ in range(2000):
+        # Nothing else asks meanwhile: a call that held a place would have one of these refused.
+        for _ in range(2001):
             connection.begin(GENERATE, ALICE, 9)
-        eventually(lambda: "this key's share" in self.outcome(ALICE, BAD_REQUEST))
+        while not connection.endings:
+            connection.read()
+        self.assertIn("this key's share", self.outcome(ALICE, BAD_REQUEST))
         self.assertEqual(self.call("/api/generate", b"", bearer(ALICE)).status, 429)
         self.assertEqual(self.outcome(BOB, QUICK_REQUEST), "OK")
         self.doCleanups()

@@ -7,7 +7,7 @@ import unittest
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-sys.path += [str(ROOT / "tools" / "bench"), str(ROOT / "tools" / "fixtures")]
+sys.path += [str(ROOT / folder) for folder in ("tests/support", "tools/bench", "tools/fixtures")]
 
 from local_server import BIN, psnr, serve  # noqa: E402
 from make_release_files import LORA, SAVED_STEPS, lay_out  # noqa: E402

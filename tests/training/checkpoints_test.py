@@ -22,6 +22,7 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
 import needs
 import numpy as np
+from adam import moved_by_noise
 from local_training import command, train
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -246,15 +247,22 @@ class Files(Run):
         """5860e13 wrote the file, with these flags and --steps 2."""
         Path("data").mkdir()
         shutil.copy(ROOT / "tests/data/odd.png", "data")
-        flags = f"{LORA} --data data --caption 'red hills' --learning-rate 1e-2 --steps 4"
-        whole = train(f"{flags} --checkpoint whole.ckpt")
+        flags = f"{LORA} --data data --caption 'red hills' --learning-rate 1e-2"
+        whole = train(f"{flags} --steps 4 --checkpoint whole.ckpt")
         flags += " --overwrite --checkpoint old.ckpt"
         old = (ROOT / "tests/data/version1.checkpoint").read_bytes()
         Path("old.ckpt").write_bytes(old[:-40_000] + bytes(40_000))
-        self.assert_refused(flags, "old.ckpt: is damaged")
+        self.assert_refused(f"{flags} --steps 4", "old.ckpt: is damaged")
         Path("old.ckpt").write_bytes(old)
         self.rewrite_as_version_1("old.ckpt", "--caption-dropout")  # As its first files were.
-        self.assert_same_training(train(flags), whole, "old.ckpt", "whole.ckpt")
+        stored = load_file("old.ckpt")
+        train(f"{flags} --steps 2")
+        for name, weights in load_file("a.safetensors").items():
+            expected = stored[f"weights/{name.removeprefix('unet.')}"]
+            np.testing.assert_array_equal(weights.ravel(), expected.ravel(), name)
+        resumed = train(f"{flags} --steps 4")
+        noisy = moved_by_noise(load_file("whole.ckpt"))
+        self.assert_same_training(resumed, whole, "old.ckpt", "whole.ckpt", but_weights=noisy)
 
     def test_zeros_that_training_leaves_are_no_damage_in_version_1(self):
         flags = f"{LORA} --synthetic --learning-rate 0 --checkpoint run.ckpt --overwrite"

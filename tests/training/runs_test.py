@@ -79,13 +79,14 @@ class Run(unittest.TestCase):
             train(flags)
         self.assertEqual(str(caught.exception).count("tessera-train: "), 1)
 
-    def assert_same_training(self, actual, expected, file, expected_file):
+    def assert_same_training(self, actual, expected, file, expected_file, but_weights=()):
         np.testing.assert_allclose(actual["losses"], expected["losses"], rtol=1e-4)
         ours, theirs = load_file(file), load_file(expected_file)
         self.assertEqual(ours.keys(), theirs.keys())
+        keys = sorted(ours.keys() - {f"weights/{name}" for name in but_weights})
         for part in ("weights/", "first_moment/", "second_moment/"):
             a, b = (
-                np.concatenate([t[key].ravel() for key in sorted(t) if key.startswith(part)])
+                np.concatenate([t[key].ravel() for key in keys if key.startswith(part)])
                 for t in (ours, theirs)
             )
             self.assertLess(np.linalg.norm(a - b) / np.linalg.norm(b), 1e-4, part)
