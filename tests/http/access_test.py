@@ -145,6 +145,7 @@ class Sharing(KeyedTest):
             self.assertEqual(
                 upload.send(upload.begin(GENERATE, ALICE, 32 * MIB), 31 * MIB), 31 * MIB
             )
+        time.sleep(0.3)  # Until the uploads are metered, the next body could take their room.
         spaces = b" " * 8 * MIB
         eventually(lambda: self.call("/api/generate", spaces, bearer(ALICE)).status == 429)
         fifth = self.raw()
