@@ -9,8 +9,8 @@ from release import BIN, FILES, LORA, RECORD, SAVED_STEPS, Release, psnr, serve 
 import diffusers
 import numpy as np
 import torch
-from adam import moved_by_noise
 from safetensors.numpy import load_file
+from trained_weights import assert_lora_is_as_stored, moved_by_noise
 
 
 def flattened(tensors, names):
@@ -31,9 +31,8 @@ class Checkpoints(Release):
     def test_every_weight_is_read_as_it_was_stored(self):
         (self.folder / LORA).unlink()
         self.resume("lora", "--steps", str(SAVED_STEPS))
-        ours, stored = load_file(self.folder / LORA), load_file(FILES / "lora.checkpoint")
-        names = [key for key in stored if key.startswith("weights/")]
-        np.testing.assert_array_equal(flattened(ours, ours), flattened(stored, names))
+        stored = load_file(FILES / "lora.checkpoint")
+        assert_lora_is_as_stored(load_file(self.folder / LORA), stored)
 
     def test_a_lora_ends_as_it_did_in_the_release(self):
         (self.folder / LORA).unlink()

@@ -22,10 +22,10 @@ sys.path.append(str(Path(__file__).resolve().parents[1] / "support"))
 
 import needs
 import numpy as np
-from adam import moved_by_noise
 from local_training import command, train
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
+from trained_weights import assert_lora_is_as_stored, moved_by_noise
 
 TEXT = "--device cpu --threads 1 --synthetic --width 16 --depth 1 --heads 1 --sequence 4"
 ENDLESS = f"{TEXT} --steps 100000 --checkpoint-every 100000 --out new"
@@ -255,11 +255,10 @@ class Files(Run):
         self.assert_refused(f"{flags} --steps 4", "old.ckpt: is damaged")
         Path("old.ckpt").write_bytes(old)
         self.rewrite_as_version_1("old.ckpt", "--caption-dropout")  # As its first files were.
-        stored = load_file("old.ckpt")
+        stored = Path("old.ckpt").read_bytes()
         train(f"{flags} --steps 2")
-        for name, weights in load_file("a.safetensors").items():
-            expected = stored[f"weights/{name.removeprefix('unet.')}"]
-            np.testing.assert_array_equal(weights.ravel(), expected.ravel(), name)
+        self.assertTrue(Path("old.ckpt").read_bytes() == stored, "it is no longer of version 1")
+        assert_lora_is_as_stored(load_file("a.safetensors"), load_file("old.ckpt"))
         resumed = train(f"{flags} --steps 4")
         noisy = moved_by_noise(load_file("whole.ckpt"))
         self.assert_same_training(resumed, whole, "old.ckpt", "whole.ckpt", but_weights=noisy)

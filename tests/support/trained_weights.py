@@ -1,9 +1,16 @@
-"""Which weights of a training run can be compared with those of another machine."""
+"""Compares a training run's weights with those that another machine stored."""
 
 import numpy as np
 
 # In the tests' runs the root of a tensor's second moment is under 1e-9 or over 1e-7.
 NOISE = 1e-8
+
+
+def assert_lora_is_as_stored(lora, checkpoint):
+    """The LoRA has all of the checkpoint's weights, exactly, and no others."""
+    ours = {f"weights/{name.removeprefix('unet.')}": each.ravel() for name, each in lora.items()}
+    stored = {key: each.ravel() for key, each in checkpoint.items() if key.startswith("weights/")}
+    np.testing.assert_equal(ours, stored)
 
 
 def moved_by_noise(checkpoint):
