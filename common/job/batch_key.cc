@@ -11,6 +11,8 @@ namespace tessera {
 BatchKey::BatchKey(const JobSpec& spec, Layout layout) : layout_(std::move(layout)) {
   const v1::GenerateRequest& request = spec.generate();
   of_request_ = absl::StrCat(request.width(), "x", request.height(), "x", request.frames());
+  for (const Extent size : ReferenceSizes(spec))
+    absl::StrAppend(&of_request_, "\nreference ", size.width, "x", size.height);
   for (const v1::Lora& lora : request.loras())
     absl::StrAppend(&of_request_, "\nlora ", lora.name(), " ", lora.scale());
   for (const v1::Control& control : request.controls())

@@ -75,7 +75,22 @@ google::protobuf::RepeatedPtrField<std::string> ApproximationsOf(const v1::Gener
   google::protobuf::RepeatedPtrField<std::string> choices = model.defaults().approximations();
   if (request.cache_interval() > 1)
     choices.Add(absl::StrCat("cache-interval=", request.cache_interval()));
+  if (request.cache_threshold() > 0)
+    choices.Add(absl::StrCat("cache-threshold=", request.cache_threshold()));
   return choices;
+}
+
+std::vector<Extent> ReferenceSizes(const JobSpec& spec) {
+  std::vector<Extent> sizes;
+  for (const worker::v1::Size& size : spec.reference_sizes())
+    sizes.push_back({size.height(), size.width()});
+  return sizes;
+}
+
+int64_t ReferencePixels(const JobSpec& spec) {
+  int64_t pixels = 0;
+  for (const Extent size : ReferenceSizes(spec)) pixels += size.pixels();
+  return pixels;
 }
 
 int ExpectedSteps(const v1::GenerateRequest& request) {
@@ -94,19 +109,22 @@ v1::Settings SettingsOf(const JobSpec& spec) {
   settings.set_frames(request.frames());
   settings.set_frame_rate(request.frame_rate());
   *settings.mutable_approximations() = spec.approximations();
+  settings.set_references(request.references_size());
   return settings;
 }
 
 planner::JobShape ShapeOf(const JobSpec& spec) {
   const v1::GenerateRequest& request = spec.generate();
-  planner::JobShape job = {.size = SizeOf(request),
-                           .frames = std::max(1, request.frames()),
-                           .branches = spec.branches(),
-                           .has_image = !request.image().empty(),
-                           .has_mask = !request.mask().empty(),
-                           .has_previews = request.preview_interval() > 0,
-                           .caches_steps = request.cache_interval() > 1};
+  planner::JobShape job = {
+      .size = SizeOf(request),
+      .frames = std::max(1, request.frames()),
+      .branches = spec.branches(),
+      .has_image = !request.image().empty(),
+      .has_mask = !request.mask().empty(),
+      .has_previews = request.preview_interval() > 0,
+      .caches_steps = request.cache_interval() > 1 || request.cache_threshold() > 0};
   for (const v1::Control& control : request.controls()) job.controls.push_back(control.name());
+  job.references = ReferenceSizes(spec);
   return job;
 }
 

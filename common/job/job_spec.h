@@ -1,6 +1,8 @@
 // What the server and the workers both derive from a request. See JobSpec in worker.proto.
 #pragma once
 
+#include <vector>
+
 #include "common/base/extent.h"
 #include "common/base/priority.h"
 #include "common/topology/planner/memory.h"
@@ -31,7 +33,8 @@ inline float DefaultStrength(const v1::GenerateRequest& request, const v1::Model
 }
 
 inline bool HasUploads(const v1::GenerateRequest& request) {
-  return !request.image().empty() || !request.mask().empty() || !request.controls().empty();
+  return !request.image().empty() || !request.mask().empty() || !request.controls().empty() ||
+         !request.references().empty();
 }
 
 // The rest is for a resolved request.
@@ -39,6 +42,11 @@ inline bool HasUploads(const v1::GenerateRequest& request) {
 inline Extent SizeOf(const v1::GenerateRequest& request) {
   return {request.height(), request.width()};
 }
+
+// In the request's order. Empty until the uploads have been decoded.
+std::vector<Extent> ReferenceSizes(const JobSpec& spec);
+// Of them all together.
+int64_t ReferencePixels(const JobSpec& spec);
 
 // The share of the steps that are taken.
 inline float StrengthOf(const v1::GenerateRequest& request) {

@@ -32,8 +32,8 @@ struct Layout {
   bool is_displaced() const {
     return mesh.patch > 1 && patch_mode != PatchMode::kFullSync && patch_mode != PatchMode::kNaive;
   }
-  // Other layouts' transfers count on every segment running in every step.
-  bool can_skip_segments() const { return mesh.pipeline * mesh.patch == 1 && !shard_weights; }
+  // Displaced bands count on every segment running in every step, and naive ones may be cut anew.
+  bool can_skip_segments() const { return mesh.patch == 1 || patch_mode == PatchMode::kFullSync; }
   bool IsWarmUp(int step) const { return is_displaced() && step <= warmup_steps; }
   bool SplitsColumns(int step) const {
     return mesh.patch > 1 && patch_mode == PatchMode::kNaive &&

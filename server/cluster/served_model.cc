@@ -30,7 +30,10 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   limits.set_max_count(options.limits.count);
   limits.set_max_upload_pixels(kMaxUploadPixels);
   limits.set_max_loras(kMaxLoras);
-  if (!options.layout.can_skip_segments()) limits.set_max_cache_interval(1);
+  const Layout& layout = options.layout;
+  if (layout.mesh.pipeline * layout.mesh.patch > 1 || layout.shard_weights)
+    limits.set_max_cache_interval(1);
+  if (!layout.can_skip_segments()) limits.set_max_cache_threshold(0);
   v1::Settings& defaults = *model.mutable_defaults();
   defaults.set_steps(std::min(defaults.steps(), limits.max_steps()));
   const auto side = static_cast<int32_t>(std::sqrt(limits.max_pixels()));

@@ -23,6 +23,7 @@ struct JobShape {
   bool has_previews = false;
   bool caches_steps = false;
   std::vector<std::string> controls;  // One that the model lacks takes nothing.
+  std::vector<Extent> references;
 };
 
 // The same for all the ranks of one pipeline stage, and fixed once they have loaded.
