@@ -2,6 +2,7 @@
 #include <c10/core/GradMode.h>
 
 #include "worker/kernels/aten_ops.h"
+#include "worker/kernels/gpu/kernels.h"
 
 namespace tessera::kernels {
 namespace {
@@ -88,12 +89,36 @@ at::Tensor RmsNorm(const at::Tensor& x, double epsilon) {
 
 ScaledTensor AtenOps::ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                                     Precision precision) const {
-  const auto& [epsilon, centred, scale, shift] = modulation;
-  const at::Tensor normal =
-      centred ? at::layer_norm(x, {x.size(-1)}, /*weight=*/{}, /*bias=*/{}, epsilon)
-              : RmsNorm(x, epsilon);
-  const at::Tensor y = at::addcmul(PerSample(shift, x), normal, PerSample(scale + 1, x));
+  const auto& [epsilon, centred, weight, scale, shift] = modulation;
+  at::Tensor y = centred ? at::layer_norm(x, {x.size(-1)}, /*weight=*/{}, /*bias=*/{}, epsilon)
+                         : RmsNorm(x, epsilon);
+  if (weight.defined()) y = y * weight;
+  if (scale.defined() && shift.defined()) {
+    y = at::addcmul(PerSample(shift, x), y, PerSample(scale + 1, x));
+  } else if (scale.defined()) {
+    y = y * PerSample(scale + 1, x);
+  } else if (shift.defined()) {
+    y = y + PerSample(shift, x);
+  }
   return precision == Precision::kFp8 ? QuantiseRows(y) : y;
+}
+
+at::Tensor AtenOps::AddNormalised(const at::Tensor& residual, const at::Tensor& x,
+                                  const at::Tensor& weight, double epsilon,
+                                  const at::Tensor& gate) const {
+  const at::Tensor normal = RmsNorm(x, epsilon) * weight;
+  return gate.defined() ? at::addcmul(residual, normal, PerSample(gate.tanh(), x))
+                        : residual + normal;
+}
+
+void AtenOps::NormaliseHeads(const at::Tensor& qk, const at::Tensor& query_weight,
+                             const at::Tensor& key_weight, double epsilon,
+                             const at::Tensor& rope) const {
+  if (qk.numel() == 0) return;
+  const at::Tensor heads = qk.unflatten(-1, {2, -1, query_weight.size(0)});
+  const at::Tensor normal =
+      RmsNorm(heads, epsilon) * at::stack({query_weight, key_weight}).unsqueeze(1);
+  heads.copy_(rope.defined() ? Rotate(normal, rope.unsqueeze(-2).unsqueeze(-2)) : normal);
 }
 
 void AtenOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,

@@ -42,12 +42,17 @@ at::Tensor AtenOps::Activate(at::Tensor x, Activation activation) const {
       const std::vector<at::Tensor> halves = x.chunk(2, -1);
       return halves[0] * at::gelu(halves[1]);
     }
+    case Activation::kSwiglu: {
+      const std::vector<at::Tensor> halves = x.chunk(2, -1);
+      return at::silu(halves[0]) * halves[1];
+    }
   }
   TORCH_CHECK(false, "unknown activation");
 }
 
 at::Tensor AtenOps::Attention(const at::Tensor& query, const at::Tensor& key_value,
                               int64_t head_size, bool causal, const at::Tensor& key_bias) const {
+  if (query.numel() == 0) return query;
   // A text grows with every token. Training's lengths stay the same.
   std::optional<WithoutCudnnAttention> lengths_vary;
   if (causal && query.is_cuda() && !c10::GradMode::is_enabled()) lengths_vary.emplace();

@@ -20,7 +20,10 @@ class AtenOps {
   virtual at::Tensor Activate(at::Tensor x, Activation activation) const;
   virtual at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight,
                             const at::Tensor& bias, Activation activation,
-                            const at::Tensor& residual, const at::Tensor& gate) const;
+                            const at::Tensor& residual, const at::Tensor& gate,
+                            const at::Tensor& out) const;
+  virtual ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
+                                       const at::Tensor& bias, Activation activation) const;
   virtual at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight,
                             const at::Tensor& bias, int64_t stride, at::IntArrayRef padding,
                             const at::Tensor& residual) const;
@@ -36,6 +39,12 @@ class AtenOps {
                                  const at::Tensor& bias, double epsilon, Precision precision) const;
   virtual ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                                      Precision precision) const;
+  virtual at::Tensor AddNormalised(const at::Tensor& residual, const at::Tensor& x,
+                                   const at::Tensor& weight, double epsilon,
+                                   const at::Tensor& gate) const;
+  virtual void NormaliseHeads(const at::Tensor& qk, const at::Tensor& query_weight,
+                              const at::Tensor& key_weight, double epsilon,
+                              const at::Tensor& rope) const;
   virtual void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
                            const at::Tensor& rope) const;
   virtual ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,

@@ -77,7 +77,10 @@ at::Tensor SpreadTaps(const at::Tensor& filter, int64_t dim) {
 
 at::Tensor AtenOps::Linear(const ScaledTensor& x, const ScaledTensor& weight,
                            const at::Tensor& bias, Activation activation,
-                           const at::Tensor& residual, const at::Tensor& gate) const {
+                           const at::Tensor& residual, const at::Tensor& gate,
+                           const at::Tensor& out) const {
+  if (out.defined())
+    return out.copy_(AtenOps::Linear(x, weight, bias, activation, residual, gate, /*out=*/{}));
   // As a matrix, so that the bias always goes into the product's epilogue.
   const at::Tensor rows = x.values.flatten(0, -2);
   const auto multiply = [&](const auto& some_of) {
@@ -99,6 +102,12 @@ at::Tensor AtenOps::Linear(const ScaledTensor& x, const ScaledTensor& weight,
   if (!gate.defined()) return residual.defined() ? y.add_(residual) : y;
   return residual.defined() ? at::addcmul(residual, y, PerSample(gate, y))
                             : y.mul_(PerSample(gate, y));
+}
+
+ScaledTensor AtenOps::QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
+                                      const at::Tensor& bias, Activation activation) const {
+  return QuantiseRows(
+      Linear(x, weight, bias, activation, /*residual=*/{}, /*gate=*/{}, /*out=*/{}));
 }
 
 at::Tensor AtenOps::Conv2d(const ScaledTensor& x, const ScaledTensor& weight,

@@ -211,8 +211,8 @@ class FormCheck {
         Compare(
             c10::str(is_fp8 ? "fp8 " : "", "linear with ", name),
             [&](const AtenOps& ops) {
-              return adds ? ops.Linear(x, weight, bias, activation, residual, gate)
-                          : ops.Linear(x, weight, bias, activation, {}, {});
+              return adds ? ops.Linear(x, weight, bias, activation, residual, gate, {})
+                          : ops.Linear(x, weight, bias, activation, {}, {}, {});
             },
             is_fp8 ? kFp8Sums : 0);
       };

@@ -130,8 +130,9 @@ ScaledTensor FusedOps::LayerNorm(const at::Tensor& x, const at::Tensor& weight,
 
 ScaledTensor FusedOps::ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                                      Precision precision) const {
-  const auto& [epsilon, centred, scale, shift] = modulation;
-  if (!Uses(Form::kRowNorm) || !AreAlike(x, {scale, shift}))
+  const auto& [epsilon, centred, weight, scale, shift] = modulation;
+  if (!Uses(Form::kRowNorm) || weight.defined() || !scale.defined() || !shift.defined() ||
+      !AreAlike(x, {scale, shift}))
     return AtenOps::ModulatedNorm(x, modulation, precision);
   return LaunchRowNorm(
       x, scale, shift,

@@ -20,8 +20,8 @@ class FusedOps final : public AtenOps {
   void CopyAll(std::span<const Copy> copies) const override;
   at::Tensor Activate(at::Tensor x, Activation activation) const override;
   at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
-                    Activation activation, const at::Tensor& residual,
-                    const at::Tensor& gate) const override;
+                    Activation activation, const at::Tensor& residual, const at::Tensor& gate,
+                    const at::Tensor& out) const override;
   at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     int64_t stride, at::IntArrayRef padding,
                     const at::Tensor& residual) const override;

@@ -145,8 +145,12 @@ at::Tensor FusedOps::MultiplyInLibrary(gpu::Product product, int algorithm, at::
 
 at::Tensor FusedOps::Linear(const ScaledTensor& x, const ScaledTensor& weight,
                             const at::Tensor& bias, Activation activation,
-                            const at::Tensor& residual, const at::Tensor& gate) const {
-  const auto plain = [&] { return AtenOps::Linear(x, weight, bias, activation, residual, gate); };
+                            const at::Tensor& residual, const at::Tensor& gate,
+                            const at::Tensor& out) const {
+  const auto plain = [&] {
+    return AtenOps::Linear(x, weight, bias, activation, residual, gate, out);
+  };
+  if (out.defined() || activation == Activation::kSwiglu) return plain();
   const at::Tensor like = ResultLike(x, weight, bias, residual, gate);
   const int64_t halves = activation == Activation::kGeglu ? 2 : 1;
   if (!like.defined() || weight.values.dim() != 2 || !weight.values.is_contiguous() ||

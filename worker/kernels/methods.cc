@@ -23,9 +23,17 @@ LinearMethod::LinearMethod(const at::Tensor& weight, const at::Tensor& bias, Pre
       bias_(BiasFor(weight, bias, precision)) {}
 
 at::Tensor LinearMethod::Apply(const ScaledTensor& x, Activation activation,
-                               const at::Tensor& residual, const at::Tensor& gate) const {
-  return Linear(weight_.is_fp8() && !x.is_fp8() ? QuantiseRows(x.values) : x, weight_, bias_,
-                activation, residual, gate);
+                               const at::Tensor& residual, const at::Tensor& gate,
+                               const at::Tensor& out) const {
+  return Linear(InputOf(x), weight_, bias_, activation, residual, gate, out);
+}
+
+ScaledTensor LinearMethod::ApplyQuantised(const ScaledTensor& x, Activation activation) const {
+  return QuantisedLinear(InputOf(x), weight_, bias_, activation);
+}
+
+ScaledTensor LinearMethod::InputOf(const ScaledTensor& x) const {
+  return weight_.is_fp8() && !x.is_fp8() ? QuantiseRows(x.values) : x;
 }
 
 bool ConvMethod::GainsFromFp8(const at::Tensor& weight) {

@@ -16,12 +16,17 @@ class LinearMethod {
 
   // As kernels::Linear, but x is quantised here if it has to be.
   at::Tensor Apply(const ScaledTensor& x, Activation activation = Activation::kNone,
-                   const at::Tensor& residual = {}, const at::Tensor& gate = {}) const;
+                   const at::Tensor& residual = {}, const at::Tensor& gate = {},
+                   const at::Tensor& out = {}) const;
+  // Likewise, as QuantisedLinear.
+  ScaledTensor ApplyQuantised(const ScaledTensor& x, Activation activation) const;
 
   const ScaledTensor& weight() const { return weight_; }
   const at::Tensor& bias() const { return bias_; }
 
  private:
+  ScaledTensor InputOf(const ScaledTensor& x) const;
+
   ScaledTensor weight_;
   at::Tensor bias_;
 };

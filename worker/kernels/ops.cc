@@ -17,8 +17,14 @@ at::Tensor Activate(at::Tensor x, Activation activation) {
 }
 
 at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
-                  Activation activation, const at::Tensor& residual, const at::Tensor& gate) {
-  return OpsFor(x.values.device()).Linear(x, weight, bias, activation, residual, gate);
+                  Activation activation, const at::Tensor& residual, const at::Tensor& gate,
+                  const at::Tensor& out) {
+  return OpsFor(x.values.device()).Linear(x, weight, bias, activation, residual, gate, out);
+}
+
+ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
+                             const at::Tensor& bias, Activation activation) {
+  return OpsFor(x.values.device()).QuantisedLinear(x, weight, bias, activation);
 }
 
 at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
@@ -50,6 +56,16 @@ ScaledTensor LayerNorm(const at::Tensor& x, const at::Tensor& weight, const at::
 
 ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation, Precision precision) {
   return OpsFor(x.device()).ModulatedNorm(x, modulation, precision);
+}
+
+at::Tensor AddNormalised(const at::Tensor& residual, const at::Tensor& x, const at::Tensor& weight,
+                         double epsilon, const at::Tensor& gate) {
+  return OpsFor(x.device()).AddNormalised(residual, x, weight, epsilon, gate);
+}
+
+void NormaliseHeads(const at::Tensor& qk, const at::Tensor& query_weight,
+                    const at::Tensor& key_weight, double epsilon, const at::Tensor& rope) {
+  OpsFor(qk.device()).NormaliseHeads(qk, query_weight, key_weight, epsilon, rope);
 }
 
 void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,

@@ -11,7 +11,7 @@
 #include <ATen/ATen.h>
 
 #include "worker/kernels/activation.h"
-#include "worker/kernels/gpu/kernels.h"
+#include "worker/kernels/moment_age.h"
 
 namespace tessera::kernels {
 
@@ -48,8 +48,14 @@ at::Tensor Activate(at::Tensor x, Activation activation);
 // [batch, out]. x is fp8 if the weight is, and then `in` and `out` are multiples of 16 and the
 // result has the dtype of the bias. That must be given: without one, LibTorch 2.11 writes bf16 into
 // an fp16 result on Ada and Blackwell. A CPU multiplies fp8 in fp32, which saves no time.
+// Given `out`, the result is written there and that is returned. It overlaps no other operand. It,
+// x and the residual may each be a run of a longer buffer's tokens.
 at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
-                  Activation activation, const at::Tensor& residual, const at::Tensor& gate = {});
+                  Activation activation, const at::Tensor& residual, const at::Tensor& gate = {},
+                  const at::Tensor& out = {});
+// QuantiseRows of Linear: a hidden layer, as the next product takes it in fp8.
+ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
+                             const at::Tensor& bias, Activation activation);
 
 // weight: [out, in, rows, columns], in channels-last memory. padding: {rows, columns}, each side.
 // In fp8 as for Linear.
@@ -85,12 +91,19 @@ at::Tensor RmsNorm(const at::Tensor& x, double epsilon);
 struct Modulation {
   double epsilon = 0;
   bool centred = false;  // A layer norm, or else an RMS norm.
+  at::Tensor weight;     // [channels]
   at::Tensor scale;      // [batch, channels]
   at::Tensor shift;      // [batch, channels]
 };
-// x normalised along the last dimension, times (1 + scale), plus shift.
+// x normalised along the last dimension, times weight, times (1 + scale), plus shift. Any of the
+// three may be left out.
 ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                            Precision precision = Precision::kSame);
+
+// residual + tanh(gate) RmsNorm(x) weight. weight: [channels]; gate: [batch, channels], or
+// undefined.
+at::Tensor AddNormalised(const at::Tensor& residual, const at::Tensor& x, const at::Tensor& weight,
+                         double epsilon, const at::Tensor& gate);
 
 // Turns each pair of neighbouring channels, as a complex number. turns: complex, half as wide as x.
 at::Tensor Rotate(const at::Tensor& x, const at::Tensor& rope);
@@ -99,6 +112,12 @@ at::Tensor Rotate(const at::Tensor& x, const at::Tensor& rope);
 // [sections, channels], and then Rotate if there are turns.
 void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
                  const at::Tensor& rope);
+
+// In place, on each head of qk, [batch, ..., 2 * heads * head_size], queries first: RmsNorm, times
+// the weight, [head_size], and then Rotate by rope, [batch or 1, ..., head_size / 2], if that is
+// given. qk may be a slice of wider channels, and it and rope runs of a longer buffer's tokens.
+void NormaliseHeads(const at::Tensor& qk, const at::Tensor& query_weight,
+                    const at::Tensor& key_weight, double epsilon, const at::Tensor& rope);
 
 struct GroupNormParameters {
   int64_t groups = 0;
@@ -117,8 +136,6 @@ struct GroupNormFusion {
   bool silu = false;
   Precision precision = Precision::kSame;
 };
-
-using gpu::MomentAge;
 
 // What the bands of an image know of each other for one group norm.
 struct BandMoments {

@@ -24,12 +24,13 @@ class ShapeOps final : public AtenOps {
   void CopyAll(std::span<const Copy> /*copies*/) const override {}
 
   at::Tensor Activate(at::Tensor x, Activation activation) const override {
-    return activation == Activation::kGeglu ? WithWidth(x, x.size(-1) / 2, x.scalar_type()) : x;
+    return IsGated(activation) ? WithWidth(x, x.size(-1) / 2, x.scalar_type()) : x;
   }
 
   at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     Activation activation, const at::Tensor& /*residual*/,
-                    const at::Tensor& /*gate*/) const override {
+                    const at::Tensor& /*gate*/, const at::Tensor& out) const override {
+    if (out.defined()) return out;
     return Activate(WithWidth(x.values, weight.values.size(0), ResultType(x, bias)), activation);
   }
 
@@ -68,6 +69,16 @@ class ShapeOps final : public AtenOps {
                              Precision precision) const override {
     return precision == Precision::kFp8 ? QuantiseRows(x) : x;
   }
+
+  at::Tensor AddNormalised(const at::Tensor& /*residual*/, const at::Tensor& x,
+                           const at::Tensor& /*weight*/, double /*epsilon*/,
+                           const at::Tensor& /*gate*/) const override {
+    return x;
+  }
+
+  void NormaliseHeads(const at::Tensor& /*qk*/, const at::Tensor& /*query_weight*/,
+                      const at::Tensor& /*key_weight*/, double /*epsilon*/,
+                      const at::Tensor& /*rope*/) const override {}
 
   void NormaliseQk(const at::Tensor& /*x*/, const at::Tensor& /*weight*/, double /*epsilon*/,
                    const at::Tensor& /*rope*/) const override {}

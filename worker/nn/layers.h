@@ -41,6 +41,11 @@ class Linear {
   // x: [batch, ..., in].
   virtual at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const = 0;
   at::Tensor Forward(const Activations& x, Step& step) const { return Forward(x, step, {}); }
+  // For a result that only another product reads. `precision` is that one's InputPrecision.
+  virtual Activations ForwardHidden(const Activations& x, Step& step,
+                                    Precision /*precision*/) const {
+    return Forward(x, step);
+  }
 
   // What a norm before it had best return. It takes kSame too.
   virtual Precision InputPrecision(const Step& /*step*/) const { return Precision::kSame; }

@@ -85,6 +85,12 @@ class DeviceLinear final : public Linear {
     return epilogue.residual.defined() ? y.add_(epilogue.residual) : y;
   }
 
+  Activations ForwardHidden(const Activations& x, Step& step, Precision precision) const override {
+    if (precision == Precision::kSame || methods_.FactorsIn(step) != nullptr)
+      return Forward(x, step, {});
+    return methods_.plain().ApplyQuantised(x, activation_);
+  }
+
   Precision InputPrecision(const Step& step) const override {
     return methods_.plain().weight().is_fp8() && methods_.FactorsIn(step) == nullptr
                ? Precision::kFp8

@@ -91,10 +91,10 @@ TEST_P(FusedLayerNorm, ModulatesEachSampleInItsOwnWay) {
       const at::Tensor x = Random({3, 5, 1, channels}, 2, 1);
       const std::vector<at::Tensor> by = Random({3, 2, channels}).unbind(1);
       const at::Tensor exact =
-          aten.ModulatedNorm(Exact(x), {1e-6, centred, Exact(by[0]), Exact(by[1])},
+          aten.ModulatedNorm(Exact(x), {1e-6, centred, {}, Exact(by[0]), Exact(by[1])},
                              Precision::kSame)
               .values;
-      const kernels::Modulation modulation = {1e-6, centred, by[0], by[1]};
+      const kernels::Modulation modulation = {1e-6, centred, {}, by[0], by[1]};
       EXPECT_TRUE(IsRounded(fused.ModulatedNorm(x, modulation, Precision::kSame).values, exact));
       EXPECT_TRUE(IsRoundedToFp8(fused.ModulatedNorm(x, modulation, Precision::kFp8), exact));
     }

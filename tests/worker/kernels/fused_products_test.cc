@@ -35,10 +35,10 @@ class FusedProduct : public KernelTest {
   void ExpectLinear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     Activation activation, const at::Tensor& residual, const at::Tensor& gate,
                     int earlier_roundings) {
-    ExpectInEveryWay(
-        [&] { return fused.Linear(x, weight, bias, activation, residual, gate); },
-        aten.Linear(Exact(x), Exact(weight), Exact(bias), activation, Exact(residual), Exact(gate)),
-        earlier_roundings);
+    ExpectInEveryWay([&] { return fused.Linear(x, weight, bias, activation, residual, gate, {}); },
+                     aten.Linear(Exact(x), Exact(weight), Exact(bias), activation, Exact(residual),
+                                 Exact(gate), {}),
+                     earlier_roundings);
   }
 
   // A library rounds the sum before the bias, and our kernel before the residual.

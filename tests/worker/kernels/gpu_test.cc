@@ -40,15 +40,15 @@ TEST_P(OnGpu, AGraphReplaysEveryOperationBitForBit) {
     h = fused.DecodeLevels(fused.EncodeLevels(h.view({-1, 64}), {8}), 8, 64, GetParam()).view_as(x);
     h = fused.QuantiseRows(h).Widened(GetParam());
     h = fused.LayerNorm(h, norm.weight, norm.bias, 1e-5, Precision::kSame).values;
-    h = fused.Linear(h, weight, {}, Activation::kGeglu, {}, {});
-    return fused.Linear(h, weight.slice(0, 64), norm.bias, Activation::kNone, x, {});
+    h = fused.Linear(h, weight, {}, Activation::kGeglu, {}, {}, {});
+    return fused.Linear(h, weight.slice(0, 64), norm.bias, Activation::kNone, x, {}, {});
   };
   work();
   at::cuda::CUDAGraph graph;
   graph.capture_begin({0, 0}, cudaStreamCaptureModeThreadLocal);
   const at::Tensor replayed = work();
   const at::Tensor rows = x.view({-1, 64}).slice(0, 0, 40);
-  const at::Tensor of_new_shape = fused.Linear(rows, weight, {}, Activation::kNone, {}, {});
+  const at::Tensor of_new_shape = fused.Linear(rows, weight, {}, Activation::kNone, {}, {}, {});
   graph.capture_end();
 
   x.copy_(Random(x.sizes()));
@@ -70,11 +70,11 @@ TEST_P(OnGpu, KernelsBackToBackGiveWhatTheyDoApart) {
     for (int block = 0; block < 4; ++block) {
       at::Tensor y = fused.LayerNorm(h, bias, bias, 1e-5, Precision::kSame).values;
       between();
-      y = fused.Linear(y, expanding, {}, Activation::kNone, {}, {});
+      y = fused.Linear(y, expanding, {}, Activation::kNone, {}, {}, {});
       between();
       y = fused.Attention(y.slice(2, 0, 1280), y.slice(2, 1280), 64, /*causal=*/false, {});
       between();
-      h = fused.Linear(y, square, bias, Activation::kNone, h, {});
+      h = fused.Linear(y, square, bias, Activation::kNone, h, {}, {});
       between();
     }
     return h;
@@ -106,7 +106,7 @@ TEST_P(OnGpu, ProductsAtRealSizes) {
     const at::Tensor exact = at::linear(Exact(x), Exact(weight), Exact(bias)) + Exact(residual);
     ways.Rewind();
     do {
-      at::Tensor y = fused.Linear(x, weight, bias, Activation::kNone, residual, {});
+      at::Tensor y = fused.Linear(x, weight, bias, Activation::kNone, residual, {}, {});
       EXPECT_TRUE(IsRounded(y, exact, 1)) << ways.current();
       y.fill_(NAN);
     } while (ways.Next());

@@ -29,14 +29,14 @@ TEST(Strips, GiveWhatTheWholeWould) {
   const at::Tensor filter = kernels::ChannelsFirst(whole({6, 3, 3, 4}));
   const at::Tensor bias = whole({6});
   const auto layers = [&](const kernels::AtenOps& ops) {
-    return std::vector{
-        ops.Conv2d(x, filter, bias, 1, {1, 1}, x.slice(3, 3)),
-        ops.Conv2d(x, filter, bias, 2, {1, 1}, {}),
-        ops.Conv2d(x, filter, bias, 2, {0, 0}, {}),
-        ops.UpsampledConv2d(x, ops.FoldUpsampling(filter), bias),
-        ops.UpsampleNearest(x, 26, 10),
-        ops.UpsampleNearest(x, 25, 9),
-        ops.Linear(x, filter.select(3, 0).select(2, 0), bias, kernels::Activation::kNone, {}, {})};
+    return std::vector{ops.Conv2d(x, filter, bias, 1, {1, 1}, x.slice(3, 3)),
+                       ops.Conv2d(x, filter, bias, 2, {1, 1}, {}),
+                       ops.Conv2d(x, filter, bias, 2, {0, 0}, {}),
+                       ops.UpsampledConv2d(x, ops.FoldUpsampling(filter), bias),
+                       ops.UpsampleNearest(x, 26, 10),
+                       ops.UpsampleNearest(x, 25, 9),
+                       ops.Linear(x, filter.select(3, 0).select(2, 0), bias,
+                                  kernels::Activation::kNone, {}, {}, {})};
   };
   const std::vector<at::Tensor> expected = layers(kernels::AtenOps());
   for (const int64_t most_elements : {1, 250, 500}) {

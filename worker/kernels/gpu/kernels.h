@@ -6,16 +6,12 @@
 
 #include <cstdint>
 
+#include "worker/kernels/activation.h"
+#include "worker/kernels/moment_age.h"
+
 namespace tessera::kernels::gpu {
 
 enum class Element : uint8_t { kFp32, kFp16, kBf16 };
-
-// Where a band's group norm takes its statistics from.
-enum class MomentAge : uint8_t {
-  kFresh,      // The table, which is of this step.
-  kStale,      // Its own moments, and the other bands' of the previous step.
-  kCorrected,  // All of the previous step, moved as far as its own have since.
-};
 
 using Stream = void*;  // A cudaStream_t.
 

@@ -140,7 +140,7 @@ at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
 FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
   // Any cut would do; these leave each part's width aligned for the GPU.
   const int64_t units = std::gcd(spec.hidden_channels, 64);
-  const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  const int64_t halves = kernels::IsGated(spec.activation) ? 2 : 1;
   expand_ = factory.MakeLinear(weights.Scope(spec.names[0]), {.in = spec.channels,
                                                               .out = halves * spec.hidden_channels,
                                                               .activation = spec.activation,
@@ -154,7 +154,8 @@ FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, co
 
 at::Tensor FeedForward::Forward(const nn::Activations& x, Step& step,
                                 const nn::Epilogue& epilogue) const {
-  return contract_->Forward(expand_->Forward(x, step), step, epilogue);
+  return contract_->Forward(expand_->ForwardHidden(x, step, contract_->InputPrecision(step)), step,
+                            epilogue);
 }
 
 PixelAttention::PixelAttention(const LayerFactory& factory, const Weights& weights,
