@@ -58,15 +58,17 @@ void MeasureInto(DiffusionModel::Part& part, nn::Network& network) {
 weights::LoraTargets ListLoraTargets(const DiffusionModel& model) {
   weights::LoraTargets targets(model.denoiser_component);
   for (const std::string& component : model.lora_components) {
-    const bool has_original = component == model.denoiser_component && model.original_name;
+    const bool has_original = component == model.denoiser_component && model.original_naming;
     for (const auto& [name, shape] : model.parts.at(component).shapes) {
       if (shape.size() < 2 || !name.ends_with(".weight") || absl::StrContains(name, ".embeddings."))
         continue;
       const auto layer_of = [](const std::string& weight) {
         return std::string(absl::StripSuffix(weight, ".weight"));
       };
-      targets.Add(component, layer_of(name), shape,
-                  has_original ? layer_of(model.original_name(name)) : "");
+      std::vector<weights::StoredName> originals;
+      if (has_original) originals = model.original_naming(name);
+      for (weights::StoredName& original : originals) original.key = layer_of(original.key);
+      targets.Add(component, layer_of(name), shape, originals);
     }
   }
   return targets;

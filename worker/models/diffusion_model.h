@@ -91,8 +91,8 @@ struct DiffusionModel {
   std::string denoiser_component;
   // Those whose layers consult an adapter. The family's prompt encoder passes on its own.
   std::set<std::string> lora_components;
-  // The name that a parameter of the denoiser has in single files and kohya's LoRAs. May be null.
-  std::function<std::string(const std::string& name)> original_name;
+  // Where single files and kohya's LoRAs have a parameter of the denoiser. May be null.
+  weights::Naming original_naming;
   // Null if the family takes none.
   ControlNet (*describe_controlnet)(const weights::Config& config, const NetworkShape& denoiser,
                                     const ValueShape& latent) = nullptr;

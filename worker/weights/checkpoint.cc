@@ -1,5 +1,6 @@
 #include "worker/weights/checkpoint.h"
 
+#include <algorithm>
 #include <cmath>
 #include <functional>
 #include <utility>
@@ -18,11 +19,10 @@ namespace {
 // A view. A tensor whose shape does not suit `name` comes back as it is, for the caller to refuse.
 at::Tensor Unpack(const at::Tensor& stored, const StoredName& name) {
   at::Tensor upright = name.is_transposed && stored.dim() == 2 ? stored.t() : stored;
-  if (name.packing == Packing::kPlain || upright.dim() == 0 || upright.size(0) % 3 != 0)
+  if (name.packing == Packing() || upright.dim() == 0 || upright.size(0) % name.packing.parts != 0)
     return upright;
-  const int64_t rows = upright.size(0) / 3;
-  const int64_t third = static_cast<int>(name.packing) - static_cast<int>(Packing::kFirstThird);
-  return upright.narrow(0, third * rows, rows);
+  const auto [first, count] = RowsOf(name.packing, upright.size(0)).runs.front();
+  return upright.narrow(0, first, count);
 }
 
 // For a GPU, the CPU's threads fill pinned memory while the GPU fetches the tensor before. From
@@ -122,6 +122,14 @@ at::Tensor Select(const at::Tensor& whole, const Selection& selection) {
     parts.push_back(whole.narrow(selection.dim, first, count));
   }
   return at::cat(parts, selection.dim);
+}
+
+Selection RowsOf(Packing packing, int64_t stored_rows) {
+  const int64_t each = stored_rows / packing.parts;
+  const int64_t wrapped = std::max(0, packing.first + packing.count - packing.parts);
+  Selection rows = {.runs = {{packing.first * each, (packing.count - wrapped) * each}}};
+  if (wrapped > 0) rows.runs.push_back({0, wrapped * each});
+  return rows;
 }
 
 std::shared_ptr<const Checkpoint> Checkpoint::Of(WeightFiles files, Naming naming) {

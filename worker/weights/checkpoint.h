@@ -25,6 +25,9 @@ struct Selection {
 // Touches only the selected elements.
 at::Tensor Select(const at::Tensor& whole, const Selection& selection);
 
+// Where a packed parameter lies in a tensor of so many rows, which its parts must divide.
+Selection RowsOf(Packing packing, int64_t stored_rows);
+
 // The parameters of one of a model's components, by their names in diffusers or transformers.
 class Checkpoint {
  public:

@@ -9,6 +9,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
+#include "worker/weights/checkpoint.h"
 #include "worker/weights/config.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
@@ -52,10 +53,13 @@ std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(
   for (const auto& [prefix, component] : std::initializer_list<std::pair<std::string, std::string>>{
            {"lora_unet_", backbone},
            {backbone + ".", backbone},
+           {"lora_" + backbone + "_", backbone},
+           {"diffusion_model.", backbone},
            {"base_model.model.", backbone},
            {"lora_te_", "text_encoder"},
            {"lora_te1_", "text_encoder"},
            {"text_encoder.", "text_encoder"},
+           {"text_encoders.clip_l.transformer.", "text_encoder"},
            {"lora_te2_", "text_encoder_2"},
            {"text_encoder_2.", "text_encoder_2"}}) {
     if (absl::ConsumePrefix(&key, prefix)) return std::pair(part, FlatName(component, key));
@@ -94,16 +98,21 @@ at::Tensor WithoutUnitKernel(const at::Tensor& factor) {
 }  // namespace
 
 void LoraTargets::Add(const std::string& component, const std::string& layer,
-                      const std::vector<int64_t>& shape, const std::string& original) {
+                      const std::vector<int64_t>& shape, const std::vector<StoredName>& originals) {
   const std::string in_processors = absl::StrReplaceAll(layer, {{"to_out.0", "to_out"},
                                                                 {"q_proj", "to_q"},
                                                                 {"k_proj", "to_k"},
                                                                 {"v_proj", "to_v"},
                                                                 {"out_proj", "to_out"}});
   const std::string unprefixed(absl::StripPrefix(layer, "text_model."));
-  for (const std::string& name : {layer, original, in_processors, unprefixed}) {
-    if (!name.empty()) by_flat_name_[FlatName(component, name)] = {component, layer, shape};
+  std::map<std::string, Target> by_name;
+  for (const std::string& name : {layer, in_processors, unprefixed})
+    by_name.emplace(FlatName(component, name), Target{component, layer, shape});
+  for (const StoredName& original : originals) {
+    by_name.emplace(FlatName(component, original.key),
+                    Target{component, layer, shape, original.packing, /*is_original=*/true});
   }
+  by_flat_name_.merge(by_name);
 }
 
 Lora LoraTargets::Read(const std::filesystem::path& file) const {
@@ -113,22 +122,27 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
   const TensorMap tensors = OpenSafetensors(file, &metadata);
   const Config peft = ReadPeftConfig(file, metadata);
   for (const auto& [key, tensor] : tensors) {
-    if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha")) {
-      throw ModelError(file, absl::StrCat("is PEFT's, and lacks its alpha: keep it as NAME/",
-                                          kPeftFile, ", beside its adapter_config.json"));
-    }
     const auto parsed = ParseLoraKey(key, backbone_);
     if (!parsed)
       throw ModelError(file, key +
                                  " is no part of a plain LoRA; DoRA, LoHa, LoKr and bundled "
                                  "embeddings are not implemented");
-    const auto target = by_flat_name_.find(parsed->second);
-    if (target == by_flat_name_.end())
-      throw ModelError(file, key + " matches no layer: is it for another model?");
-    auto& [known, parts] = layers[{target->second.component, target->second.layer}];
-    known = &target->second;
-    if (std::exchange(parts.*parsed->first, tensor).defined())
-      throw ModelError(file, key + " is there under two names");
+    const auto& [part, name] = *parsed;
+    const auto [first, last] = by_flat_name_.equal_range(name);
+    if (first == last) throw ModelError(file, key + " matches no layer: is it for another model?");
+    // Trainers that wrap a model's original code publish the file alone, to be read as it is.
+    if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha") &&
+        !first->second.is_original) {
+      throw ModelError(file, absl::StrCat("is PEFT's, and lacks its alpha: keep it as NAME/",
+                                          kPeftFile, ", beside its adapter_config.json"));
+    }
+    for (auto match = first; match != last; ++match) {
+      const Target& target = match->second;
+      auto& [known, parts] = layers[{target.component, target.layer}];
+      if (known == nullptr || part == &LoraParts::up) known = &target;
+      if (std::exchange(parts.*part, tensor).defined())
+        throw ModelError(file, key + " is there under two names");
+    }
   }
   if (layers.empty()) throw ModelError(file, "holds no LoRA");
 
@@ -138,9 +152,11 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
     if (!parts.down.defined() || !parts.up.defined())
       throw ModelError(file, target->layer + " lacks one of its two factors");
     const LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
+    const Packing packing = target->packing;
+    const int64_t rows = target->shape[0] * packing.parts / packing.count;
     std::vector<int64_t> down_shape = target->shape;
     const int64_t rank = down_shape[0] = factors.up.dim() == 2 ? factors.up.size(1) : 0;
-    if (rank == 0 || factors.up.size(0) != target->shape[0] || factors.down.sizes() != down_shape ||
+    if (rank == 0 || factors.up.size(0) != rows || factors.down.sizes() != down_shape ||
         !factors.up.is_floating_point() || !factors.down.is_floating_point() ||
         (parts.alpha.defined() && parts.alpha.numel() != 1)) {
       throw ModelError(file,
@@ -149,9 +165,10 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
                                 ": is it for another model?"));
     }
     const auto divisor = static_cast<double>(rank);
+    // The layers of a fused one share its first factor, and each has its rows of the second.
     lora.components[target->component][target->layer] = {
         .down = Load(factors.down),
-        .up = Load(factors.up),
+        .up = Select(Load(factors.up), RowsOf(packing, rows)),
         .gain = parts.alpha.defined()
                     ? Load(parts.alpha).item<double>() / divisor
                     : GainFromPeft(peft, target->component, target->layer, divisor)};

@@ -8,6 +8,8 @@
 
 #include <ATen/ATen.h>
 
+#include "worker/weights/naming.h"
+
 namespace tessera::weights {
 
 inline constexpr const char* kPeftFile = "adapter_model.safetensors";
@@ -33,12 +35,13 @@ class LoraTargets {
   // `backbone` is the component that a key is for if it names none, such as "unet".
   explicit LoraTargets(std::string backbone) : backbone_(std::move(backbone)) {}
 
-  // `shape` is the weight's; `original` is the layer's name in a single-file checkpoint, if any.
+  // `shape` is the weight's. `originals` say where single files have the layer, perhaps as rows of
+  // a fused one.
   void Add(const std::string& component, const std::string& layer,
-           const std::vector<int64_t>& shape, const std::string& original = "");
+           const std::vector<int64_t>& shape, const std::vector<StoredName>& originals = {});
 
-  // Reads PEFT's, diffusers' and kohya's namings into memory. Throws ModelError for a key that
-  // matches nothing, and for factors that do not fit.
+  // Reads PEFT's, diffusers', kohya's and ai-toolkit's namings into memory. Throws ModelError for a
+  // key that matches nothing, and for factors that do not fit.
   Lora Read(const std::filesystem::path& file) const;
 
  private:
@@ -46,10 +49,13 @@ class LoraTargets {
     std::string component;
     std::string layer;
     std::vector<int64_t> shape;
+    Packing packing;           // Of the layer that has this name.
+    bool is_original = false;  // Whether the name is none of diffusers'.
   };
 
   std::string backbone_;
-  std::map<std::string, Target> by_flat_name_;
+  // A fused layer's name has several.
+  std::multimap<std::string, Target> by_flat_name_;
 };
 
 }  // namespace tessera::weights

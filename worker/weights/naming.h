@@ -1,18 +1,29 @@
 // From the name that a model asks for, today's in diffusers or transformers 4, to a file's key.
 #pragma once
 
+#include <compare>
 #include <functional>
 #include <string>
 #include <vector>
 
 namespace tessera::weights {
 
-// How a stored tensor holds a parameter. The thirds are of its rows, once it is upright.
-enum class Packing { kPlain, kFirstThird, kSecondThird, kLastThird };
+// Which rows of a stored tensor, once it is upright, are a parameter: of `parts` equal parts,
+// `count` from `first` on. The first part follows the last.
+struct Packing {
+  static constexpr Packing Third(int which) { return {.first = which, .parts = 3}; }
+  static constexpr Packing SwappedHalves() { return {.first = 1, .count = 2, .parts = 2}; }
+
+  int first = 0;
+  int count = 1;
+  int parts = 1;
+
+  auto operator<=>(const Packing&) const = default;
+};
 
 struct StoredName {
   std::string key;
-  Packing packing = Packing::kPlain;
+  Packing packing;
   bool is_transposed = false;  // Of a matrix only.
 };
 

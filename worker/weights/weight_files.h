@@ -11,7 +11,8 @@
 namespace tessera::weights {
 
 struct WeightFiles {
-  // Opens one safetensors file. A pickle is refused, with the command that converts it.
+  // Opens one safetensors or GGUF file. A pickle is refused, with the command that converts it. The
+  // scales of fp8 weights are not listed as tensors: those weights load with them applied.
   static WeightFiles Open(const std::filesystem::path& file);
 
   // Opens STEM.safetensors in a component's folder, a variant of it such as STEM.fp16.safetensors,

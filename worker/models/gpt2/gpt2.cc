@@ -128,9 +128,9 @@ nn::Network DescribeGpt2(const Gpt2Spec& spec) {
 std::vector<weights::StoredName> Gpt2Naming(const std::string& name) {
   using weights::Packing;
   weights::StoredName stored = {.key = name, .is_transposed = absl::StrContains(name, ".c_")};
-  for (const auto& [part, packing] : {std::pair(".q.", Packing::kFirstThird),
-                                      {".k.", Packing::kSecondThird},
-                                      {".v.", Packing::kLastThird}}) {
+  for (const auto& [part, packing] : {std::pair(".q.", Packing::Third(0)),
+                                      {".k.", Packing::Third(1)},
+                                      {".v.", Packing::Third(2)}}) {
     if (absl::StrReplaceAll({{part, "."}}, &stored.key) > 0) stored.packing = packing;
   }
   weights::StoredName wrapped = stored;

@@ -63,15 +63,14 @@ ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
 DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
                                    const std::vector<TextTower>& towers, int64_t pooled_channels) {
   const Config unet = source.ReadConfig("unet");
-  DiffusionModel model = {
-      .scheduler = source.ReadConfig("scheduler"),
-      .denoiser = DescribeUnet(unet, towers[0].tokens()),
-      .autoencoder = DescribeVae(source.ReadConfig("vae")),
-      .max_clip_skip = towers[0].spec().max_clip_skip(),
-      .denoiser_component = "unet",
-      .lora_components = {"unet"},
-      .original_name = [unet](const std::string& name) { return OriginalUnetName(unet, name); },
-      .describe_controlnet = DescribeControlNet};
+  DiffusionModel model = {.scheduler = source.ReadConfig("scheduler"),
+                          .denoiser = DescribeUnet(unet, towers[0].tokens()),
+                          .autoencoder = DescribeVae(source.ReadConfig("vae")),
+                          .max_clip_skip = towers[0].spec().max_clip_skip(),
+                          .denoiser_component = "unet",
+                          .lora_components = {"unet"},
+                          .original_naming = OriginalUnetNaming(unet),
+                          .describe_controlnet = DescribeControlNet};
   const ValueShape latent = model.autoencoder.latent();
   model.size_multiple = int64_t{1} << latent.level;
   model.defaults.size = Extent::Square(unet.Size("sample_size", 64) << latent.level);

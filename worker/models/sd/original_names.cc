@@ -114,9 +114,9 @@ std::vector<StoredName> OpenClipNaming(const std::string& name) {
                  .substr(1)}};
   }
   const std::string block = absl::StrCat("transformer.resblocks.", *layer);
-  for (const auto& [projection, packing] : {std::pair("self_attn.q_proj", Packing::kFirstThird),
-                                            {"self_attn.k_proj", Packing::kSecondThird},
-                                            {"self_attn.v_proj", Packing::kLastThird}}) {
+  for (const auto& [projection, packing] : {std::pair("self_attn.q_proj", Packing::Third(0)),
+                                            {"self_attn.k_proj", Packing::Third(1)},
+                                            {"self_attn.v_proj", Packing::Third(2)}}) {
     if (!reader.Take(projection)) continue;
     return {
         {absl::StrCat(block, ".attn.in_proj_", absl::StripPrefix(reader.Rest(), ".")), packing}};
