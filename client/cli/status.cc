@@ -29,6 +29,7 @@ Json PlaceOf(const v1::WorkerInfo& worker) {
           {"cfg", place.cfg()},
           {"pipeline", place.pipeline()},
           {"patch", place.patch()},
+          {"sequence", place.sequence()},
           {"tensor", place.tensor()}};
 }
 

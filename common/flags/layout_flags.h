@@ -38,7 +38,8 @@ class LayoutFlags {
     const std::string group = "How the workers share the model";
     for (CLI::Option* option : {
              AddText(app, "--parallel", mesh_,
-                     "Any of replica=R,cfg=2,pipeline=P and patch=N or tensor=T; or auto")
+                     "Any of replica=R,cfg=2,pipeline=P,sequence=N,tensor=T, or patch=N in place "
+                     "of the last two; or auto")
                  ->type_name("LAYOUT"),
              AddChoice(app, "--patch-mode", layout_.patch_mode, kPatchModes,
                        "What bands know of each other (default: full_sync)"),
@@ -58,7 +59,7 @@ class LayoutFlags {
              AddChoice(app, "--wire", layout_.wire, kWires,
                        "Quantise the activations that travel (default: none)"),
              app.add_flag("--shard-weights", layout_.shard_weights,
-                          "The ranks of cfg and patch each keep a part of the denoiser"),
+                          "The ranks of cfg, patch and sequence each keep a part of the denoiser"),
          }) {
       option->group(group);
     }

@@ -19,10 +19,19 @@ absl::Status Layout::Validate() const {
         absl::StrCat(given, ": patch and tensor both split the inside of a layer; use ",
                      bands.ToString(), " or ", slices.ToString()));
   }
-  if (shard_weights && mesh.cfg * mesh.patch == 1) {
+  if (mesh.patch > 1 && mesh.sequence > 1) {
+    Mesh patches = mesh;
+    patches.patch *= std::exchange(patches.sequence, 1);
+    Mesh runs = mesh;
+    runs.sequence *= std::exchange(runs.patch, 1);
     return absl::InvalidArgumentError(
-        "--shard-weights: no two workers of a group hold the same weights; add cfg=2 or patch=2 "
-        "to --parallel");
+        absl::StrCat(given, ": patch and sequence both split the image's tokens; use ",
+                     runs.ToString(), " or ", patches.ToString()));
+  }
+  if (shard_weights && mesh.cfg * mesh.bands() == 1) {
+    return absl::InvalidArgumentError(
+        "--shard-weights: no two workers of a group hold the same weights; add cfg=2, patch=2 "
+        "or sequence=2 to --parallel");
   }
   if (split_scheme != SplitScheme::kRow && patch_mode != PatchMode::kNaive) {
     return absl::InvalidArgumentError(

@@ -29,6 +29,9 @@ struct Layout {
   absl::Status CheckQuantize(Quantize quantize) const;
 
   int micro_batch_count() const { return micro_batches > 0 ? micro_batches : mesh.pipeline; }
+  bool is_naive() const { return mesh.patch > 1 && patch_mode == PatchMode::kNaive; }
+  // Whether there are bands whose layers send each other activations.
+  bool bands_exchange() const { return mesh.bands() > 1 && !is_naive(); }
   bool is_displaced() const {
     return mesh.patch > 1 && patch_mode != PatchMode::kFullSync && patch_mode != PatchMode::kNaive;
   }
@@ -36,9 +39,8 @@ struct Layout {
   bool can_skip_segments() const { return mesh.patch == 1 || patch_mode == PatchMode::kFullSync; }
   bool IsWarmUp(int step) const { return is_displaced() && step <= warmup_steps; }
   bool SplitsColumns(int step) const {
-    return mesh.patch > 1 && patch_mode == PatchMode::kNaive &&
-           (split_scheme == SplitScheme::kColumn ||
-            (split_scheme == SplitScheme::kAlternate && step % 2 == 1));
+    return is_naive() && (split_scheme == SplitScheme::kColumn ||
+                          (split_scheme == SplitScheme::kAlternate && step % 2 == 1));
   }
   // Differs between two steps in which the ranks trade other things, or cut the image otherwise.
   int ExchangeModeAt(int step) const { return IsWarmUp(step) || SplitsColumns(step) ? 1 : 0; }

@@ -16,7 +16,8 @@
 namespace tessera {
 namespace {
 
-constexpr std::array kAxes = {kReplicaAxis, kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis};
+constexpr std::array kAxes = {kReplicaAxis, kCfgAxis,      kPipelineAxis,
+                              kPatchAxis,   kSequenceAxis, kTensorAxis};
 
 }  // namespace
 
@@ -49,9 +50,11 @@ absl::StatusOr<Mesh> Mesh::Parse(const std::string& layout) {
   return mesh;
 }
 
-Mesh Mesh::ForDevices(int devices) {
-  const int cfg = devices % 2 == 0 ? 2 : 1;
-  return {.replica = devices / cfg, .cfg = cfg};
+Mesh Mesh::ForDevices(int devices, bool has_cfg) {
+  if (devices % 2 != 0) return {.replica = devices};
+  Mesh mesh = {.replica = devices / 2};
+  (has_cfg ? mesh.cfg : mesh.sequence) = 2;
+  return mesh;
 }
 
 Coordinates Mesh::Locate(int rank) const {

@@ -12,7 +12,10 @@ struct Coordinates {
   int cfg = 0;
   int pipeline = 0;
   int patch = 0;
+  int sequence = 0;
   int tensor = 0;
+
+  int band() const { return patch + sequence; }
 };
 
 // How many ways the workers split the work along each axis. A replica's workers are a "group".
@@ -23,16 +26,20 @@ struct Mesh {
   int cfg = 1;
   int pipeline = 1;
   int patch = 1;
+  int sequence = 1;
   int tensor = 1;
 
   // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
   static absl::StatusOr<Mesh> Parse(const std::string& layout);
 
-  // The layout for `devices` devices that changes no image: pairs share a request where the
-  // count is even, and the rest are replicas.
-  static Mesh ForDevices(int devices);
+  // The layout for `devices` devices that changes no image. Where the count is even, pairs share a
+  // request: by its CFG branches if it has two, or else by its tokens. The rest are replicas.
+  static Mesh ForDevices(int devices, bool has_cfg = true);
 
-  int group_size() const { return cfg * pipeline * patch * tensor; }
+  // `patch` and `sequence` both give each rank a band of the image, and differ in how attention
+  // sees the other bands. A layout has at most one of them.
+  int bands() const { return patch * sequence; }
+  int group_size() const { return cfg * pipeline * bands() * tensor; }
   int size() const { return replica * group_size(); }
 
   // Later axes vary faster, so that the ranks that talk most have neighbouring devices.
@@ -52,6 +59,7 @@ inline constexpr Axis kReplicaAxis = {"replica", &Mesh::replica, &Coordinates::r
 inline constexpr Axis kCfgAxis = {"cfg", &Mesh::cfg, &Coordinates::cfg};
 inline constexpr Axis kPipelineAxis = {"pipeline", &Mesh::pipeline, &Coordinates::pipeline};
 inline constexpr Axis kPatchAxis = {"patch", &Mesh::patch, &Coordinates::patch};
+inline constexpr Axis kSequenceAxis = {"sequence", &Mesh::sequence, &Coordinates::sequence};
 inline constexpr Axis kTensorAxis = {"tensor", &Mesh::tensor, &Coordinates::tensor};
 
 }  // namespace tessera

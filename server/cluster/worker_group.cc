@@ -394,6 +394,7 @@ void WorkerGroup::Describe(v1::ClusterInfo& info) const {
     place.set_cfg(at.cfg);
     place.set_pipeline(at.pipeline);
     place.set_patch(at.patch);
+    place.set_sequence(at.sequence);
     place.set_tensor(at.tensor);
   }
 }

@@ -52,7 +52,7 @@ class Ranks(FrontendTest):
         eventually(lambda: all(0.1 < each["load"] <= 1 for each in self.cluster()["workers"]))
         self.assertEqual(
             [worker["place"] for worker in self.cluster()["workers"]],
-            [{"cfg": cfg, "pipeline": 0, "patch": 0, "tensor": 0} for cfg in (0, 1)],
+            [{"cfg": cfg, "pipeline": 0, "patch": 0, "sequence": 0, "tensor": 0} for cfg in (0, 1)],
         )
 
 

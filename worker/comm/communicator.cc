@@ -84,6 +84,18 @@ at::Tensor Communicator::GatherTo(const std::function<bool(int)>& is_target, con
   return is_target(rank_) ? at::cat(parts, dim) : at::Tensor();
 }
 
+void Communicator::AllToAll(at::TensorList sends, at::TensorList receives, const char* layer) {
+  const auto rows_of = [&](at::TensorList parts) {
+    Transfers rows;
+    for (int peer = 0; peer < std::ssize(parts); ++peer) {
+      if (peer == rank_) continue;
+      for (const at::Tensor& row : parts[peer].unbind()) rows.push_back({peer, row, layer});
+    }
+    return rows;
+  };
+  Exchange(rows_of(sends), rows_of(receives), "all_to_all").Wait();
+}
+
 void Communicator::AllReduce(const at::Tensor& tensor, const char* layer) {
   traffic_[{"all_reduce", layer}].Add(
       1, static_cast<int64_t>(tensor.nbytes()) * 2 * (size_ - 1) / size_);

@@ -74,6 +74,10 @@ class Communicator {
   // The same for `root` alone. The other ranks get an undefined tensor.
   at::Tensor Gather(const at::Tensor& own, int64_t dim, at::IntArrayRef lengths, int root,
                     const char* layer);
+  // Sends sends[r] to rank r and fills receives[r] from it, for each other rank r that the lists
+  // reach. Each is [batch, ...], dense but for the batch's stride, and its rows travel one by one.
+  // The parts may differ in size, and be empty.
+  void AllToAll(at::TensorList sends, at::TensorList receives, const char* layer);
   // NCCL makes the links of an all-reduce at their first use, and they take memory. The ranks of a
   // communicator that is to sum call this together while they load. Only the first call counts.
   void ConnectSums() {

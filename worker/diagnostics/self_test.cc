@@ -40,7 +40,7 @@ Probes::Survey SurveyDevice(const engine::Setup& setup) {
   const Mesh& mesh = setup.layout.mesh;
   // Last, so that it runs without the forms that have failed.
   if (setup.device == DeviceKind::kCuda &&
-      (engine::CountGpus() > 1 || mesh.patch > 1 || mesh.tensor > 1)) {
+      (engine::CountGpus() > 1 || mesh.bands() > 1 || mesh.tensor > 1)) {
     survey.forms.emplace_back(kGraphTransfers);
   }
   return survey;

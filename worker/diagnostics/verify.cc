@@ -87,7 +87,7 @@ void PrintReport(const Report& report, const Layout& layout) {
   }
   if (layout.shard_weights)
     absl::PrintF("  Of its segments' weights, a rank then keeps 1/%d.\n",
-                 layout.mesh.cfg * layout.mesh.patch);
+                 layout.mesh.cfg * layout.mesh.bands());
 
   absl::PrintF("\n%-34s %14s %16s\n", "Collectives of the steps", "calls a rank",
                "bytes, all ranks");

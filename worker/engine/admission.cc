@@ -16,7 +16,7 @@ Admitter::Admitter(const weights::LoraTargets& lora_targets, const std::string& 
       device_(device) {
   if (lora_dir.empty()) return;
   loras_.emplace(lora_dir, lora_targets);
-  group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "lora");
+  group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "lora");
 }
 
 absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,

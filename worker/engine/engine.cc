@@ -40,9 +40,9 @@ void LogFiles(const tasks::ModelSpec& model) {
 
 // Bands need the whole of a sequence in every step.
 void CheckLayout(const tasks::ModelSpec& model, const Mesh& mesh) {
-  if (model.info.task() != v1::TASK_TEXT || mesh.patch == 1) return;
+  if (model.info.task() != v1::TASK_TEXT || mesh.bands() == 1) return;
   Mesh instead = mesh;
-  instead.tensor = std::exchange(instead.patch, 1);
+  instead.tensor *= std::exchange(instead.patch, 1) * std::exchange(instead.sequence, 1);
   throw std::invalid_argument(
       absl::StrCat("--parallel ", mesh.ToString(),
                    ": a text grows by one token a step, which cannot be cut into bands; use ",

@@ -53,8 +53,9 @@ std::vector<comm::Communicator*> Links::JoinEnds(const Axis& axis, const std::st
 
 comm::Communicator* Links::Connect(const std::string& mode, const std::string& purpose,
                                    const Coordinates& first, int rank, int size) {
-  const std::string name = absl::StrFormat("%s.%s.%d.%d.%d.%d", mode, purpose, first.cfg,
-                                           first.pipeline, first.patch, first.tensor);
+  const std::string name =
+      absl::StrFormat("%s.%s.%d.%d.%d.%d.%d", mode, purpose, first.cfg, first.pipeline, first.patch,
+                      first.sequence, first.tensor);
   comm::Communicator*& link = by_name_[name];
   if (link != nullptr) return link;
   link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();

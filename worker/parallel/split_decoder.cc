@@ -36,7 +36,7 @@ at::Tensor WithMargins(comm::Communicator& ranks, const Bands& bands, const at::
 }  // namespace
 
 comm::Communicator* JoinStage(Links& links) {
-  return links.Join({kCfgAxis, kPatchAxis, kTensorAxis}, "decode");
+  return links.Join({kCfgAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "decode");
 }
 
 SplitDecoder::SplitDecoder(const nn::Network& network, const nn::Weights& weights, Links& links)

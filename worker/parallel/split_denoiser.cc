@@ -22,7 +22,7 @@ namespace {
 std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights& weights,
                                    Extent extent, Links& links) {
   comm::Communicator& group =
-      *links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kTensorAxis}, "pipeline", "profile");
+      *links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "pipeline", "profile");
   std::vector<int64_t> lengths(group.size());
   lengths[0] = network.size();
   const std::vector<int64_t> own =

@@ -148,7 +148,7 @@ void RunRank(RankOptions options) {
   if (!listed.ok()) reporter.OnFailure(listed);
   log.reset();
   const Coordinates place = setup->layout.mesh.Locate(hello.rank());
-  if (engine.stage_shape() && place.cfg + place.patch + place.tensor == 0)
+  if (engine.stage_shape() && place.cfg + place.band() + place.tensor == 0)
     ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
   link.Send(ready);
   reporter.OnFailure(Serve(link, engine));

@@ -27,6 +27,7 @@ struct Pass {
   int64_t rows = 1;
   int tensor_ranks = 1;
   TensorScope tensor_scope = TensorScope::kAll;
+  int sequence_ranks = 1;  // Those that have tokens.
   ConditioningShapes conditioning;
 
   // Of that part and all the rows.

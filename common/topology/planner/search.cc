@@ -15,8 +15,8 @@ std::vector<Mesh> MeshesOf(int devices) {
       for (int inner = 1; cfg * pipeline * inner <= devices; ++inner) {
         if (devices % (cfg * pipeline * inner) != 0) continue;
         const int replica = devices / (cfg * pipeline * inner);
-        meshes.push_back({replica, cfg, pipeline, inner, 1});
-        if (inner > 1) meshes.push_back({replica, cfg, pipeline, 1, inner});
+        meshes.push_back({replica, cfg, pipeline, inner});
+        if (inner > 1) meshes.push_back({replica, cfg, pipeline, 1, 1, inner});
       }
     }
   }

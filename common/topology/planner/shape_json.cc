@@ -43,7 +43,7 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ResidualSite, segment, input)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, made, segments, conditioning,
                                    embedder_parameters, residual_sites, residuals)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, dtype, quantize)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, tensor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, sequence, tensor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, patch_mode, split_scheme, warmup_steps,
                                    comm_checkpoint, partition, micro_batches, wire, shard_weights,
                                    tensor_scope)

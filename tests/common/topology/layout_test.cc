@@ -10,7 +10,7 @@ namespace {
 TEST(Layout, RefusalsGiveTheReasonAndALayoutThatWorks) {
   for (const auto& [layout, message] : std::vector<std::pair<Layout, std::string>>{
            {{.mesh = {.cfg = 2, .patch = 2, .tensor = 2}}, "use cfg=2,patch=4 or cfg=2,tensor=4"},
-           {{.mesh = {.pipeline = 2}, .shard_weights = true}, "add cfg=2 or patch=2"},
+           {{.mesh = {.pipeline = 2}, .shard_weights = true}, "add cfg=2, patch=2 or sequence=2"},
            {{.mesh = {.patch = 2}, .split_scheme = SplitScheme::kColumn}, "add --patch-mode naive"},
            {{.partition = "after:mid_block"}, "makes 2 stages, not 1; use --parallel pipeline=2"},
            {{.partition = "flops"}, "must be parameters, uniform, profile or after:SEGMENT"}}) {
