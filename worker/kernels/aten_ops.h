@@ -22,6 +22,9 @@ class AtenOps {
                             const at::Tensor& bias, Activation activation,
                             const at::Tensor& residual, const at::Tensor& gate,
                             const at::Tensor& out) const;
+  virtual at::Tensor ApplyEpilogue(at::Tensor product, Activation activation,
+                                   const at::Tensor& residual, const at::Tensor& gate,
+                                   const at::Tensor& out) const;
   virtual ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
                                        const at::Tensor& bias, Activation activation) const;
   virtual at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight,

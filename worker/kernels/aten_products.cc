@@ -1,6 +1,7 @@
 // Linear layers and convolutions in plain ATen.
 #include <algorithm>
 #include <optional>
+#include <utility>
 #include <vector>
 
 #include <c10/core/GradMode.h>
@@ -10,10 +11,12 @@
 namespace tessera::kernels {
 namespace {
 
-// x weight' + bias, of matrices. For 4 to 15 rows, such as the next tokens of a few texts, MKL
-// takes time as if it read the weight once for every three rows. Given blocks of the weight that
-// stay in the cache, it needs as little as half of that.
-at::Tensor MatrixProduct(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias) {
+// x weight' + bias, of matrices, in `out` if that is defined. For 4 to 15 rows, such as the next
+// tokens of a few texts, MKL takes time as if it read the weight once for every three rows. Given
+// blocks of the weight that stay in the cache, it needs as little as half of that.
+at::Tensor MatrixProduct(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
+                         at::Tensor out) {
+  if (out.defined()) return at::linear_out(out, x, weight, bias);
   constexpr int64_t kBlock = 32;
   constexpr int64_t kLeastUncached = 1 << 19;  // 2 MB.
   const int64_t blocks = weight.size(0) / kBlock;
@@ -30,14 +33,21 @@ at::Tensor MatrixProduct(const at::Tensor& x, const at::Tensor& weight, const at
   return bias.defined() ? y.add_(bias) : y;
 }
 
-at::Tensor Fp8Product(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias) {
+at::Tensor Fp8Product(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
+                      at::Tensor out) {
   if (x.values.is_cuda()) {
-    return at::_scaled_mm(x.values, weight.values.t(), x.scales, weight.scales.view({1, -1}), bias,
-                          /*scale_result=*/std::nullopt, bias.scalar_type(),
-                          /*use_fast_accum=*/true);
+    if (!out.defined()) out = bias.new_empty({x.values.size(0), weight.values.size(0)});
+    if (out.numel() == 0) return out;
+    // One sample's scales may start anywhere among the batch's.
+    const bool is_aligned = reinterpret_cast<uintptr_t>(x.scales.const_data_ptr()) % 16 == 0;
+    return at::_scaled_mm_out(out, x.values, weight.values.t(),
+                              is_aligned ? x.scales : x.scales.clone(), weight.scales.view({1, -1}),
+                              bias, /*scale_result=*/std::nullopt, bias.scalar_type(),
+                              /*use_fast_accum=*/true);
   }
   const at::ScalarType wide = at::promote_types(bias.scalar_type(), at::kFloat);
-  return at::linear(x.Widened(wide), weight.Widened(wide), bias.to(wide)).to(bias.scalar_type());
+  const at::Tensor y = at::linear(x.Widened(wide), weight.Widened(wide), bias.to(wide));
+  return out.defined() ? out.copy_(y) : y.to(bias.scalar_type());
 }
 
 // A result of `shape` of which rows(sample, first, end) makes some rows of one sample. Each of
@@ -79,29 +89,46 @@ at::Tensor AtenOps::Linear(const ScaledTensor& x, const ScaledTensor& weight,
                            const at::Tensor& bias, Activation activation,
                            const at::Tensor& residual, const at::Tensor& gate,
                            const at::Tensor& out) const {
-  if (out.defined())
-    return out.copy_(AtenOps::Linear(x, weight, bias, activation, residual, gate, /*out=*/{}));
   // As a matrix, so that the bias always goes into the product's epilogue.
   const at::Tensor rows = x.values.flatten(0, -2);
-  const auto multiply = [&](const auto& some_of) {
-    return x.is_fp8() ? Fp8Product({some_of(rows), some_of(x.scales.view({-1, 1}))}, weight, bias)
-                      : MatrixProduct(some_of(rows), weight.values, bias);
+  const auto multiply = [&](const auto& some_of, const at::Tensor& into) {
+    return x.is_fp8()
+               ? Fp8Product({some_of(rows), some_of(x.scales.reshape({-1, 1}))}, weight, bias, into)
+               : MatrixProduct(some_of(rows), weight.values, bias, into);
   };
+  const auto whole = [](const at::Tensor& all) { return all; };
   const int64_t widest = std::max(weight.values.size(0), weight.values.size(1));
+  const bool fits = rows.size(0) * widest <= most_elements_;
+  if (out.defined() && out.is_contiguous() && fits && activation == Activation::kNone &&
+      !residual.defined() && !gate.defined() && !c10::GradMode::is_enabled()) {
+    multiply(whole, out.view({rows.size(0), weight.values.size(0)}));
+    return out;
+  }
   const at::Tensor product =
-      rows.size(0) * widest <= most_elements_
-          ? multiply([](const at::Tensor& all) { return all; })
-          : InStrips(
-                {1, rows.size(0), weight.values.size(0)}, widest, most_elements_,
-                [&](int64_t /*sample*/, int64_t first, int64_t end) {
-                  return multiply([&](const at::Tensor& all) { return all.slice(0, first, end); })
-                      .unsqueeze(0);
-                })[0];
-  const at::Tensor y =
-      Activate(product, activation).unflatten(0, x.values.sizes().slice(0, x.values.dim() - 1));
-  if (!gate.defined()) return residual.defined() ? y.add_(residual) : y;
-  return residual.defined() ? at::addcmul(residual, y, PerSample(gate, y))
-                            : y.mul_(PerSample(gate, y));
+      fits ? multiply(whole, {})
+           : InStrips({1, rows.size(0), weight.values.size(0)}, widest, most_elements_,
+                      [&](int64_t /*sample*/, int64_t first, int64_t end) {
+                        return multiply(
+                                   [&](const at::Tensor& all) { return all.slice(0, first, end); },
+                                   {})
+                            .unsqueeze(0);
+                      })[0];
+  return ApplyEpilogue(product.unflatten(0, x.values.sizes().slice(0, x.values.dim() - 1)),
+                       activation, residual, gate, out);
+}
+
+at::Tensor AtenOps::ApplyEpilogue(at::Tensor product, Activation activation,
+                                  const at::Tensor& residual, const at::Tensor& gate,
+                                  const at::Tensor& out) const {
+  at::Tensor y = AtenOps::Activate(std::move(product), activation);
+  if (gate.defined() && residual.defined()) {
+    y = at::addcmul(residual, y, PerSample(gate, y));
+  } else if (gate.defined()) {
+    y.mul_(PerSample(gate, y));
+  } else if (residual.defined()) {
+    y.add_(residual);
+  }
+  return out.defined() ? out.copy_(y) : y;
 }
 
 ScaledTensor AtenOps::QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,

@@ -22,6 +22,12 @@ at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::T
   return OpsFor(x.values.device()).Linear(x, weight, bias, activation, residual, gate, out);
 }
 
+at::Tensor ApplyEpilogue(at::Tensor product, Activation activation, const at::Tensor& residual,
+                         const at::Tensor& gate, const at::Tensor& out) {
+  const AtenOps& ops = OpsFor(product.device());
+  return ops.ApplyEpilogue(std::move(product), activation, residual, gate, out);
+}
+
 ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
                              const at::Tensor& bias, Activation activation) {
   return OpsFor(x.values.device()).QuantisedLinear(x, weight, bias, activation);

@@ -53,6 +53,9 @@ at::Tensor Activate(at::Tensor x, Activation activation);
 at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                   Activation activation, const at::Tensor& residual, const at::Tensor& gate = {},
                   const at::Tensor& out = {});
+// What Linear does after the bias, to a product that was made otherwise. May overwrite that.
+at::Tensor ApplyEpilogue(at::Tensor product, Activation activation, const at::Tensor& residual,
+                         const at::Tensor& gate, const at::Tensor& out = {});
 // QuantiseRows of Linear: a hidden layer, as the next product takes it in fp8.
 ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
                              const at::Tensor& bias, Activation activation);

@@ -34,6 +34,12 @@ class ShapeOps final : public AtenOps {
     return Activate(WithWidth(x.values, weight.values.size(0), ResultType(x, bias)), activation);
   }
 
+  at::Tensor ApplyEpilogue(at::Tensor product, Activation activation,
+                           const at::Tensor& /*residual*/, const at::Tensor& /*gate*/,
+                           const at::Tensor& out) const override {
+    return out.defined() ? out : Activate(product, activation);
+  }
+
   at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     int64_t stride, at::IntArrayRef padding,
                     const at::Tensor& /*residual*/) const override {
