@@ -41,9 +41,11 @@ int64_t SegmentShape::parameters() const {
   return sum;
 }
 
-int64_t NetworkShape::text_tokens() const {
+int64_t TextTokensOf(const ConditioningShapes& conditioning) {
   return conditioning.contains(kTextConditioning) ? conditioning.at(kTextConditioning).sizes[0] : 0;
 }
+
+int64_t NetworkShape::text_tokens() const { return TextTokensOf(conditioning); }
 
 int64_t NetworkShape::text_channels() const {
   return conditioning.contains(kTextConditioning) ? conditioning.at(kTextConditioning).sizes[1] : 0;
@@ -103,8 +105,15 @@ std::vector<ValueId> NetworkShape::OutputsOf(SegmentRange range) const {
   return outputs;
 }
 
-Extent DenoiserExtent(Extent image, int64_t frames, const ValueShape& latent) {
+Extent DenoiserExtent(const NetworkShape& denoiser, Extent image, int64_t frames,
+                      const ValueShape& latent, int64_t reference_pixels) {
   const Extent frame = image.AtLevel(latent.level);
+  if (const int64_t side = denoiser.patch_size; side > 0) {
+    const int64_t tokens =
+        (frame.pixels() + (reference_pixels >> 2 * latent.level)) / (side * side);
+    const int64_t multiple = denoiser.token_multiple;
+    return {(tokens + multiple - 1) / multiple * multiple, 1};
+  }
   if (latent.time_level == 0) return frame;
   return {FramesAtLevel(frames, latent.time_level) * frame.pixels(), 1};
 }

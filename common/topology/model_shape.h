@@ -31,6 +31,25 @@ struct Share {
   int64_t count;
 };
 
+// Whose tokens a value holds, or a layer works on. In a joint transformer the text is a stream of
+// its own, and the rank that has band r of n has Share(text tokens, r, n) of it.
+enum class Tokens : uint8_t {
+  kImage,
+  kText,
+  kTextAndImage,  // One column, the text first.
+};
+
+// What a rank holds of a row.
+struct Part {
+  Extent image;  // At level 0.
+  int64_t text_tokens = 0;
+
+  Extent Of(Tokens tokens, int level) const {
+    if (tokens == Tokens::kImage) return image.AtLevel(level);
+    return {text_tokens + (tokens == Tokens::kText ? 0 : image.pixels()), 1};
+  }
+};
+
 struct LayerShape {
   enum class Kind : uint8_t {
     kLinear,
@@ -54,6 +73,7 @@ struct LayerShape {
   int64_t stride = 1;
   int64_t top_padding = 0;
   bool in_attention = false;
+  Tokens tokens = Tokens::kImage;  // If it is per pixel.
 
   int64_t parameters() const;
   // What is left of the layer on one rank of a tensor split.
@@ -75,6 +95,8 @@ using ConditioningShapes = std::map<std::string, TensorShape>;
 
 // The name of the encoded prompt, [tokens, channels], in a network that attends to one.
 inline constexpr char kTextConditioning[] = "text";
+// 0 without one.
+int64_t TextTokensOf(const ConditioningShapes& conditioning);
 
 // The activations between segments are numbered in the order that they are made. Value 0 is the
 // network's input.
@@ -85,15 +107,9 @@ struct ValueShape {
   int64_t channels = 0;
   int level = 0;       // See Extent::AtLevel.
   int time_level = 0;  // See FramesAtLevel.
-  // Names a conditioning tensor if the value is a stream beside the image's, such as the text's in
-  // a joint transformer. It is then a column of as many tokens as that has, whole on every rank.
-  std::string tokens_of;
+  Tokens tokens = Tokens::kImage;
 
-  // `image` is the part of the image that a rank holds, at level 0.
-  Extent ExtentIn(Extent image, const ConditioningShapes& conditioning) const {
-    return tokens_of.empty() ? image.AtLevel(level)
-                             : Extent{conditioning.at(tokens_of).sizes[0], 1};
-  }
+  Extent ExtentIn(const Part& part) const { return part.Of(tokens, level); }
 
   bool operator==(const ValueShape&) const = default;
 };
@@ -132,6 +148,14 @@ struct NetworkShape {
   int64_t embedder_parameters = 0;  // Filled in by nn::Measure.
   // What the first stage holds and computes with beside its segments, such as a token embedding.
   int64_t first_stage_parameters = 0;
+
+  // If it is not 0, the network reads an image's latents as a column of tokens, each a square of
+  // this side: see DenoiserExtent.
+  int patch_size = 0;
+  int64_t token_multiple = 1;
+  // A transformer's repeated blocks. The first input and output of the first, and the only output
+  // of them all, have one shape.
+  SegmentRange blocks;
 
   // A network that steers another has residuals in place of an output, one for each of the other's
   // sites, and is never cut into stages.
@@ -172,9 +196,11 @@ struct NetworkShape {
   std::vector<ValueId> OutputsOf(SegmentRange range) const;
 };
 
-// What a denoiser sees of an image or a video whose latents are `latent`. A video's latents are one
-// column of tokens, frame after frame, so that its bands are runs of the sequence.
-Extent DenoiserExtent(Extent image, int64_t frames, const ValueShape& latent);
+// What a denoiser sees of an image or a video whose latents are `latent`. A transformer sees one
+// column of tokens, so that its bands are runs of the sequence: a video's frame after frame, or an
+// image's, then those of any reference images, then padding.
+Extent DenoiserExtent(const NetworkShape& denoiser, Extent image, int64_t frames,
+                      const ValueShape& latent, int64_t reference_pixels = 0);
 
 // What `tessera-worker --describe` prints.
 struct ModelShape {

@@ -98,8 +98,8 @@ JobSpec SpecFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model, con
       SampleSpec(model.info, {dry_run.steps + 1, dry_run.size, dry_run.frames, kGuidance});
   if (!model.decoder) return spec;
   const Extent image = SizeOf(spec.generate());
-  const Extent latent =
-      DenoiserExtent(image, spec.generate().frames(), model.decoder->network.input);
+  const Extent latent = DenoiserExtent(model.backbone().network, image, spec.generate().frames(),
+                                       model.decoder->network.input);
   if (Bands(latent, model.backbone().network.deepest_level(), mesh.patch).count() < mesh.patch) {
     throw std::invalid_argument(
         absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",

@@ -9,6 +9,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 #include "common/model_files/model_files.h"
 #include "tessera/v1/tessera.pb.h"
@@ -34,6 +35,7 @@ class PromptEncoder {
     // diffusers' pipelines spell out a textual inversion of several vectors, and its training
     // scripts do not.
     bool expands_words = true;
+    std::vector<Extent> references;  // The sizes of the request's reference images.
 
     // diffusers skips no layers for the negative prompt.
     int clip_skip() const { return is_negative ? 0 : request->clip_skip(); }
@@ -55,6 +57,19 @@ struct Guidance {
   std::optional<float> cfg_above = 1;
   // The two combine as negative + (scale + this) * (positive - negative).
   float weight_offset = 0;
+};
+
+// Where a family's pipeline differs from Stable Diffusion's in how it samples.
+struct Sampling {
+  // How the channels of a token lie, for a denoiser with a patch_size.
+  enum class PatchOrder : uint8_t { kChannelFirst, kChannelLast };
+
+  bool matches_flow = false;
+  PatchOrder patch_order = PatchOrder::kChannelFirst;
+  bool draws_packed_noise = false;
+  // Flow matching's shift in place of the one that the scheduler's configuration gives. May be
+  // null.
+  double (*mu)(int64_t tokens, int64_t steps) = nullptr;
 };
 
 // What a request gets if it does not say.
@@ -86,7 +101,9 @@ struct DiffusionModel {
       conditioning_shapes;
   RequestDefaults defaults;
   Guidance guidance;
+  Sampling sampling;
   int max_clip_skip = 0;
+  int max_references = 0;
   int64_t size_multiple = 1;
   std::string denoiser_component;
   // Those whose layers consult an adapter. The family's prompt encoder passes on its own.
@@ -111,7 +128,9 @@ struct DiffusionModel {
   bool reads_text() const { return denoiser.text_tokens() > 0; }
   bool makes_videos() const { return autoencoder.latent().time_level > 0; }
   // Such a denoiser also reads the mask and the latents of the masked image.
-  bool only_inpaints() const { return denoiser.input.channels > autoencoder.latent().channels; }
+  bool only_inpaints() const {
+    return denoiser.patch_size == 0 && denoiser.input.channels > autoencoder.latent().channels;
+  }
   // Null for a component that the model lacks.
   CheckpointPtr WeightsOf(const std::string& component) const;
   CheckpointPtr ControlWeights(const std::string& name) const {

@@ -36,6 +36,8 @@ class LayerFactory {
   // A parameter that the model applies itself, and that every mode keeps whole.
   virtual at::Tensor MakeTable(const Weights& weights, const std::string& name,
                                at::IntArrayRef shape) const;
+  // How many of an attention's heads its projections have on this rank.
+  virtual int64_t OwnHeads(int64_t heads) const { return heads; }
 
  protected:
   static kernels::GroupNormParameters ReadGroupNorm(const Weights& weights,
@@ -78,6 +80,7 @@ class WrappingLayerFactory : public LayerFactory {
                        at::IntArrayRef shape) const override {
     return inner_.MakeTable(weights, name, shape);
   }
+  int64_t OwnHeads(int64_t heads) const override { return inner_.OwnHeads(heads); }
 
  protected:
   const LayerFactory& inner() const { return inner_; }

@@ -22,10 +22,16 @@ using Activations = kernels::ScaledTensor;
 struct Epilogue {
   at::Tensor residual;  // Added last.
   at::Tensor gate;      // [batch, out], for a Linear only. Multiplies before that.
+  // For an expanding Linear only: where to write the result, a run of a longer buffer's tokens.
+  at::Tensor out;
 };
 
 class Linear {
  public:
+  // Two contracting layers may each read some of one layer's inputs, if the second takes the
+  // first's result as its residual and nothing else reads that. Ranks then sum only once.
+  enum class Sum : uint8_t { kWhole, kBegins, kEnds };
+
   struct Spec {
     int64_t in = 0;
     int64_t out = 0;
@@ -35,6 +41,8 @@ class Linear {
     int64_t units = 1;          // Into how many equal parts the role's channels may be cut.
     bool per_pixel = true;      // False for a layer of the timestep or the text.
     bool in_attention = false;  // One of its projections, which a mode may treat apart.
+    Tokens tokens = Tokens::kImage;
+    Sum sum = Sum::kWhole;
   };
 
   virtual ~Linear() = default;
@@ -149,8 +157,9 @@ class Attention {
  public:
   enum class Keys : uint8_t {
     kOwnPixels,      // Self-attention over an image.
+    kTextAndImage,   // Joint self-attention over both streams.
     kEarlierTokens,  // Causal self-attention over text.
-    kContext,        // Cross-attention.
+    kContext,        // Keys that every rank has whole: cross-attention.
   };
   struct Spec {
     int64_t heads = 0;

@@ -12,7 +12,7 @@ class MeasuringFactory final : public LayerFactory {
                                           const Linear::Spec& spec) const override {
     Note({Kind::kLinear, spec.role, spec.in, spec.out * std::ssize(sections), spec.units, spec.bias,
           spec.per_pixel},
-         spec.in_attention);
+         spec.in_attention, spec.tokens);
     return LayerFactory::MakeFusedLinear(sections, spec);
   }
 
@@ -39,7 +39,8 @@ class MeasuringFactory final : public LayerFactory {
     const int64_t channels = spec.heads * spec.head_size;
     Note({cross ? Kind::kCrossAttention : Kind::kSelfAttention, Role::kInner, channels, channels,
           spec.heads},
-         /*in_attention=*/true);
+         /*in_attention=*/true,
+         spec.keys == Attention::Keys::kTextAndImage ? Tokens::kTextAndImage : Tokens::kImage);
     return LayerFactory::MakeAttention(spec);
   }
 
@@ -61,7 +62,8 @@ class MeasuringFactory final : public LayerFactory {
  private:
   using Kind = LayerShape::Kind;
 
-  void Note(LayerShape layer, bool in_attention = false) const {
+  void Note(LayerShape layer, bool in_attention = false, Tokens tokens = Tokens::kImage) const {
+    layer.tokens = tokens;
     layer.in_attention = in_attention;
     layers_.push_back(layer);
   }

@@ -29,7 +29,13 @@ void Stage::JoinModulations() {
     built.modulation = {outputs, method->bias().size(0)};
     outputs += built.modulation.count;
   }
-  if (outputs > 0) modulations_.emplace(at::cat(weights), at::cat(biases), Precision::kSame);
+  if (outputs == 0) return;
+  const at::Tensor joined = at::cat(weights);
+  modulations_.emplace(joined, at::cat(biases), Precision::kSame);
+  // The layers hold these same tensors, which are a quarter of FLUX.1: they must not be held twice.
+  int64_t first = 0;
+  for (const at::Tensor& weight : weights)
+    weight.set_(joined.narrow(0, std::exchange(first, first + weight.size(0)), weight.size(0)));
 }
 
 ContextCache Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) const {

@@ -8,7 +8,7 @@
 
 #include <ATen/ATen.h>
 
-#include "common/base/extent.h"
+#include "common/topology/model_shape.h"
 
 namespace tessera::nn {
 
@@ -37,7 +37,8 @@ struct History {
 struct Step {
   // The part of the image that this rank computes, at level 0.
   Extent extent;
-  int64_t first_row = 0;  // Of that part.
+  int64_t first_row = 0;   // Of that part.
+  Share text = {0, 0, 1};  // Its part of the text, where that is a stream beside the image's.
   ModeState* mode = nullptr;
   const Adapter* adapter = nullptr;  // Of every row.
   // One for each text, or one for the video whose frames are the batch. None for whole sequences.
@@ -52,6 +53,10 @@ struct Step {
   // Of a whole image at level 0, such as a network's input.
   at::Tensor OwnPart(const at::Tensor& whole) const {
     return whole.narrow(1, first_row, extent.height);
+  }
+  // Of [batch, text tokens, ...].
+  at::Tensor OwnText(const at::Tensor& whole) const {
+    return whole.narrow(1, text.first, text.count);
   }
 };
 

@@ -22,8 +22,9 @@ ExchangeShape ShapeOfRows(ExchangeKind kind, const at::Tensor& x) {
 }  // namespace
 
 BandExchange::BandExchange(const Bands& bands, Channels channels, const Layout& layout,
-                           const Displacement& displacement)
+                           const Displacement& displacement, int64_t text_tokens)
     : bands_(bands),
+      text_tokens_(text_tokens),
       channels_(channels),
       layout_(layout),
       displacement_(displacement),
@@ -63,10 +64,10 @@ BandExchange::Halos BandExchange::ExchangeHalos(const at::Tensor& x, int64_t abo
   return {slots[0], slots[1], slots[2], slots[3]};
 }
 
-at::Tensor BandExchange::ExchangeKeysValues(const at::Tensor& own, int level) {
+at::Tensor BandExchange::ExchangeKeysValues(const at::Tensor& own, int level, Tokens tokens) {
   ExchangeShape shape = ShapeOfRows(ExchangeKind::kKeysValues, own);
   for (int band = 0; band < bands_.count(); ++band)
-    shape.pieces.push_back({{band}, bands_.Of(band).AtLevel(level).height});
+    shape.pieces.push_back({{band}, PartOf(band).Of(tokens, level).height});
   const Slots slots = NextSlots(shape, own.size(0));
   kernels::CopyAll(std::array{kernels::Copy{slots.pieces[rank()], own}});
   if (IsFresh(shape.kind)) ExchangeNow(shape, slots.pieces);

@@ -48,10 +48,13 @@ class BandExchange final : public nn::ModeState {
 
   // A layout that is not displaced needs no cache and no background channel.
   BandExchange(const Bands& bands, Channels channels, const Layout& layout,
-               const Displacement& displacement);
+               const Displacement& displacement, int64_t text_tokens = 0);
 
   int rank() const { return channels_.urgent->rank(); }
   const Bands& bands() const { return bands_; }
+  Part PartOf(int band) const {
+    return {bands_.Of(band), Share(text_tokens_, band, bands_.count()).count};
+  }
   // How this step exchanges: kFullSync during warm-up, then the chosen mode.
   PatchMode mode() const { return mode_; }
   bool IsFresh(ExchangeKind kind) const;
@@ -59,8 +62,8 @@ class BandExchange final : public nn::ModeState {
   // x: [batch, rows, width, channels], dense. A band needs `above` rows of the band above it, and
   // `below` of the one below.
   Halos ExchangeHalos(const at::Tensor& x, int64_t above, int64_t below);
-  // own: [batch, rows, width, channels] at `level`. Returns the whole image's, with these in it.
-  at::Tensor ExchangeKeysValues(const at::Tensor& own, int level);
+  // own: [batch, rows, width, channels] at `level`. Returns all the bands', with these in them.
+  at::Tensor ExchangeKeysValues(const at::Tensor& own, int level, Tokens tokens = Tokens::kImage);
   // The table of the next group norm: [bands, batch, 2, groups], fp32, with any band and batch
   // strides. The caller writes this band's entry, and then, if moments are fresh, calls
   // ExchangeMoments for the others'. Otherwise all entries are the previous step's.
@@ -80,6 +83,7 @@ class BandExchange final : public nn::ModeState {
   void SendBucket(size_t bucket) const;
 
   Bands bands_;
+  int64_t text_tokens_;
   Channels channels_;
   const Layout& layout_;
   Displacement displacement_;

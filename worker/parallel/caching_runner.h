@@ -21,7 +21,7 @@ class CachingRunner final : public StageRunner {
       : inner_(std::move(inner)), bands_(bands) {}
 
   const nn::Stage& stage() const override { return inner_->stage(); }
-  Extent PartOf(const Batch& batch) const override { return inner_->PartOf(batch); }
+  Part PartOf(const Batch& batch) const override { return inner_->PartOf(batch); }
   Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) override;
 
  private:

@@ -19,9 +19,11 @@ class PatchRunner : public StageRunner {
         options_(plan.weights.options()),
         deepest_level_(plan.network.deepest_level()) {}
 
-  Extent PartOf(const Batch& batch) const override {
-    const Extent band = Cut(batch).Of(patches_.rank());
-    return CutDimension(batch) == kRows ? band : band.Transposed();
+  Part PartOf(const Batch& batch) const override {
+    const Bands bands = Cut(batch);
+    const Extent band = bands.Of(rank());
+    return {CutDimension(batch) == kRows ? band : band.Transposed(),
+            rank() < bands.count() ? Share(batch.text_tokens(), rank(), bands.count()).count : 0};
   }
 
   Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) override {
@@ -89,11 +91,13 @@ class BandRunner final : public PatchRunner {
     const BandExchange::Displacement displacement = {.cache = cache.get(),
                                                      .is_warm_up = IsWarmUp(batch),
                                                      .is_self_contained = replay_ != nullptr};
-    const Computation forward = [this, bands, displacement,
+    const Computation forward = [this, bands, displacement, text_tokens = batch.text_tokens(),
                                  pass = PassOf(stage_, part, batch)](const Tensors& arguments) {
-      BandExchange exchange(bands, channels_, layout(), displacement);
-      nn::Step step = {
-          .extent = bands.Of(rank()), .first_row = bands.FirstRow(rank()), .mode = &exchange};
+      BandExchange exchange(bands, channels_, layout(), displacement, text_tokens);
+      nn::Step step = {.extent = bands.Of(rank()),
+                       .first_row = bands.FirstRow(rank()),
+                       .text = {text_tokens, rank(), bands.count()},
+                       .mode = &exchange};
       Tensors outputs = pass(arguments, step);
       exchange.Finish();
       return outputs;
@@ -141,7 +145,7 @@ class NaivePatchRunner final : public PatchRunner {
  protected:
   Tensors RunPatch(SegmentRange part, const Tensors& inputs, const Batch& batch,
                    const Bands& bands) override {
-    const Batch patch = {batch.rows, PartOf(batch)};
+    const Batch patch = {batch.rows, PartOf(batch).image};
     if (part.begin > 0) return inner_.Run(part, inputs, patch);
     Tensors cut = inputs;
     cut[0] = inputs[0]

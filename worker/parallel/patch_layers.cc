@@ -129,16 +129,18 @@ class BandNorm final : public nn::GroupNorm {
 // A band's queries attend to the keys and values of every band. Its own are always fresh.
 class BandAttention final : public nn::Attention {
  public:
-  explicit BandAttention(std::unique_ptr<Attention> inner) : inner_(std::move(inner)) {}
+  BandAttention(std::unique_ptr<Attention> inner, Tokens tokens)
+      : inner_(std::move(inner)), tokens_(tokens) {}
 
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
                      const at::Tensor& key_bias, nn::Step& step) const override {
-    return inner_->Forward(query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level),
-                           key_bias, step);
+    return inner_->Forward(
+        query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level, tokens_), key_bias, step);
   }
 
  private:
   std::unique_ptr<Attention> inner_;
+  Tokens tokens_;
 };
 
 }  // namespace
@@ -158,8 +160,10 @@ std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
 std::unique_ptr<nn::Attention> PatchLayerFactory::MakeAttention(
     const nn::Attention::Spec& spec) const {
   std::unique_ptr<nn::Attention> attention = inner().MakeAttention(spec);
-  if (spec.keys != nn::Attention::Keys::kOwnPixels) return attention;
-  return std::make_unique<BandAttention>(std::move(attention));
+  const bool is_joint = spec.keys == nn::Attention::Keys::kTextAndImage;
+  if (!is_joint && spec.keys != nn::Attention::Keys::kOwnPixels) return attention;
+  return std::make_unique<BandAttention>(std::move(attention),
+                                         is_joint ? Tokens::kTextAndImage : Tokens::kImage);
 }
 
 }  // namespace tessera::parallel

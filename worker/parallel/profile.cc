@@ -22,12 +22,12 @@ std::vector<int64_t> ProfileSegments(const nn::Network& network, const nn::Weigh
     const nn::ContextCache context = stage.Precompute(conditioning);
     nn::Tensors inputs;
     for (const ValueId id : network.InputsOf({i, i + 1})) {
-      const auto [height, width] = network.value(id).ExtentIn(extent, network.conditioning);
+      const auto [height, width] = network.value(id).ExtentIn({extent, network.text_tokens()});
       inputs.push_back(at::randn({1, height, width, network.value(id).channels}, options));
     }
     Clock::duration fastest = Clock::duration::max();
     for (int run = 0; run < kRuns; ++run) {
-      nn::Step step = {.extent = extent};
+      nn::Step step = {.extent = extent, .text = {network.text_tokens(), 0, 1}};
       const Clock::time_point start = Clock::now();
       // Reading a value waits for the device.
       stage.Forward(stage.range(), inputs, at::ones({1}, fp32), context, step)

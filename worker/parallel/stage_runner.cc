@@ -10,8 +10,9 @@ Tensors WholeImageRunner::Run(SegmentRange part, const Tensors& inputs, const Ba
     if (row->history) histories.push_back(&*row->history);
   }
   const Computation forward = [pass = PassOf(stage_, part, batch), extent = batch.extent,
+                               text_tokens = batch.text_tokens(),
                                histories](const Tensors& arguments) {
-    nn::Step step = {.extent = extent, .histories = histories};
+    nn::Step step = {.extent = extent, .text = {text_tokens, 0, 1}, .histories = histories};
     return pass(arguments, step);
   };
   // A pass that changes the rows' histories is no function of tensors.

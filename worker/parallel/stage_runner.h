@@ -26,8 +26,8 @@ class StageRunner {
   virtual ~StageRunner() = default;
 
   virtual const nn::Stage& stage() const = 0;
-  // The part of an image whose activations this rank holds. It may be empty.
-  virtual Extent PartOf(const Batch& batch) const = 0;
+  // The part of a row whose activations this rank holds. It may be empty.
+  virtual Part PartOf(const Batch& batch) const = 0;
   // nn::Stage::Forward for a batch. The network's input and output are whole; every other value is
   // this rank's part.
   virtual Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) = 0;
@@ -40,7 +40,7 @@ class WholeImageRunner final : public StageRunner {
       : stage_(std::move(stage)), replay_(std::move(replay)) {}
 
   const nn::Stage& stage() const override { return stage_; }
-  Extent PartOf(const Batch& batch) const override { return batch.extent; }
+  Part PartOf(const Batch& batch) const override { return {batch.extent, batch.text_tokens()}; }
   Tensors Run(SegmentRange part, const Tensors& inputs, const Batch& batch) override;
 
  private:

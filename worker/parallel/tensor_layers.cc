@@ -24,7 +24,8 @@ class Absent final : public Layer {
   explicit Absent(int64_t out) : out_(out) {}
 
   at::Tensor Forward(const nn::Activations& x, nn::Step& /*step*/,
-                     const nn::Epilogue& /*epilogue*/) const override {
+                     const nn::Epilogue& epilogue) const override {
+    if (epilogue.residual.defined()) return epilogue.residual.clone();
     std::vector<int64_t> shape = x.values.sizes().vec();
     shape.back() = out_;
     return x.values.new_zeros(shape);
@@ -50,18 +51,22 @@ class AbsentAttention final : public nn::Attention {
   }
 };
 
-// Sums a contracting layer over the ranks. The first alone adds the bias and the residual.
+using Sum = nn::Linear::Sum;
+
+// Sums a contracting layer over the ranks. The first alone adds the bias and the residual, unless
+// that is the begun sum, of which each has its own term.
 template <typename Layer>
 class Summed : public Layer {
  public:
-  Summed(std::unique_ptr<Layer> slice, comm::Communicator& slices, const char* kind)
-      : slice_(std::move(slice)), slices_(slices), kind_(kind) {}
+  Summed(std::unique_ptr<Layer> slice, comm::Communicator& slices, const char* kind, Sum sum)
+      : slice_(std::move(slice)), slices_(slices), kind_(kind), sum_(sum) {}
 
   at::Tensor Forward(const nn::Activations& x, nn::Step& step,
                      const nn::Epilogue& epilogue) const override {
-    at::Tensor y = slice_->Forward(
-        x, step, slices_.rank() == 0 ? epilogue : nn::Epilogue{.gate = epilogue.gate});
-    slices_.AllReduce(y, kind_);
+    const bool adds_residual = slices_.rank() == 0 || sum_ == Sum::kEnds;
+    at::Tensor y =
+        slice_->Forward(x, step, adds_residual ? epilogue : nn::Epilogue{.gate = epilogue.gate});
+    if (sum_ != Sum::kBegins) slices_.AllReduce(y, kind_);
     return y;
   }
 
@@ -72,6 +77,7 @@ class Summed : public Layer {
   std::unique_ptr<Layer> slice_;
   comm::Communicator& slices_;
   const char* kind_;
+  Sum sum_;
 };
 
 class SummedConv final : public Summed<nn::Conv> {
@@ -109,7 +115,8 @@ class SlicedRmsNorm final : public nn::RmsNorm {
 // make(spec, selection, whole size) builds the one-device layer on the selected weights.
 template <typename Layer, typename Make>
 std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections,
-                                 comm::Communicator& slices, const char* kind, const Make& make) {
+                                 comm::Communicator& slices, const char* kind, Sum sum,
+                                 const Make& make) {
   const Share share(spec.units, slices.rank(), slices.size());
   const bool expands = spec.role == Role::kExpanding;
   int64_t& cut = expands ? spec.out : spec.in;
@@ -122,8 +129,8 @@ std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections
         spec, Select(expands ? 0 : 1, whole, expands ? out_sections : 1, spec.units, share), whole);
   }
   if (expands) return slice;
-  using Sum = std::conditional_t<std::is_same_v<Layer, nn::Conv>, SummedConv, Summed<Layer>>;
-  return std::make_unique<Sum>(std::move(slice), slices, kind);
+  using Whole = std::conditional_t<std::is_same_v<Layer, nn::Conv>, SummedConv, Summed<Layer>>;
+  return std::make_unique<Whole>(std::move(slice), slices, kind, sum);
 }
 
 bool IsSliced(Role role) { return role == Role::kExpanding || role == Role::kContracting; }
@@ -136,8 +143,10 @@ std::unique_ptr<nn::Linear> TensorLayerFactory::MakeFusedLinear(
     return inner().MakeFusedLinear(sections, spec);
   // GEGLU's values and their gates must stay together.
   const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  // A pair has one of attention's projections.
+  const Sum sum = SplitsAttention() ? spec.sum : Sum::kWhole;
   return MakeSlice<nn::Linear>(
-      spec, halves, slices_, "linear",
+      spec, halves, slices_, "linear", sum,
       [&](const nn::Linear::Spec& slice, const weights::Selection& selection, int64_t whole) {
         std::vector<nn::Weights> sliced = sections;
         for (nn::Weights& section : sliced) section = section.Sliced(whole, selection);
@@ -149,7 +158,7 @@ std::unique_ptr<nn::Conv> TensorLayerFactory::MakeConv(const nn::Weights& weight
                                                        const nn::Conv::Spec& spec) const {
   if (!IsSliced(spec.role)) return inner().MakeConv(weights, spec);
   return MakeSlice<nn::Conv>(
-      spec, /*out_sections=*/1, slices_, "conv",
+      spec, /*out_sections=*/1, slices_, "conv", Sum::kWhole,
       [&](const nn::Conv::Spec& slice, const weights::Selection& selection, int64_t whole) {
         return inner().MakeConv(weights.Sliced(whole, selection), slice);
       });

@@ -25,6 +25,9 @@ class TensorLayerFactory final : public nn::WrappingLayerFactory {
   std::unique_ptr<nn::Attention> MakeAttention(const nn::Attention::Spec& spec) const override;
   std::unique_ptr<nn::RmsNorm> MakeRmsNorm(const std::vector<nn::Weights>& sections,
                                            const nn::RmsNorm::Spec& spec) const override;
+  int64_t OwnHeads(int64_t heads) const override {
+    return inner().OwnHeads(SplitsAttention() ? OwnShare(heads).count : heads);
+  }
 
  private:
   bool SplitsAttention() const { return scope_ == TensorScope::kAll; }

@@ -43,8 +43,8 @@ ModelSpec SpecOf(const models::DiffusionModel& model) {
   if (autoencoder.encoder) spec.encoder = static_cast<const NetworkShape&>(*autoencoder.encoder);
   spec = model.makes_videos() ? WithTask<VideoTask>(spec, model) : WithTask<ImageTask>(spec, model);
   const v1::Settings& defaults = spec.info.defaults();
-  spec.typical_extent = DenoiserExtent({defaults.height(), defaults.width()}, defaults.frames(),
-                                       autoencoder.latent());
+  spec.typical_extent = DenoiserExtent(model.denoiser, {defaults.height(), defaults.width()},
+                                       defaults.frames(), autoencoder.latent());
   return spec;
 }
 

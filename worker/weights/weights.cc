@@ -27,7 +27,14 @@ Weights Weights::Scope(const std::string& name, int64_t index) const {
 
 Weights Weights::Sliced(int64_t whole_size, Selection selection) const {
   Weights slice = *this;
-  slice.whole_size_ = whole_size;
+  if (selection_.runs.empty()) {
+    slice.whole_size_ = whole_size;
+  } else {
+    TORCH_CHECK(selection_.dim == selection.dim && selection_.runs.size() == 1 &&
+                    selection_.runs[0].count == whole_size,
+                prefix_, " is sliced in two ways");
+    for (Selection::Run& run : selection.runs) run.first += selection_.runs[0].first;
+  }
   slice.selection_ = std::move(selection);
   return slice;
 }

@@ -35,6 +35,7 @@ class Weights {
 
   // A view in which parameters have only the selected part of the `whole_size` indices of a
   // dimension, and are asked for by that smaller shape. Those without the dimension stay whole.
+  // A view of one run may be sliced again along the same dimension.
   Weights Sliced(int64_t whole_size, Selection selection) const;
 
   // A view whose layers are to keep their matrices in fp8 where they can. They say what that saves.

@@ -32,7 +32,7 @@ struct Pass {
 
   // Of that part and all the rows.
   int64_t BytesOf(const ValueShape& value) const {
-    return rows * value.ExtentIn(part, conditioning).pixels() * value.channels *
+    return rows * value.ExtentIn({part, TextTokensOf(conditioning)}).pixels() * value.channels *
            backend.value_bytes;
   }
 };

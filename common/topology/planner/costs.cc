@@ -117,9 +117,10 @@ absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& lay
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
   const int64_t value_bytes = workload.precision.dtype == Dtype::kFp32 ? 4 : 2;
-  const StepLoad load = {DenoiserExtent(workload.image, workload.frames, model.decoder.input),
-                         {1, model.branches - 1},
-                         workload.precision};
+  const StepLoad load = {
+      DenoiserExtent(model.denoiser, workload.image, workload.frames, model.decoder.input),
+      {1, model.branches - 1},
+      workload.precision};
   Forecast forecast = {.layout = layout};
   std::vector<Traffic> first_step;
   std::vector<Traffic> later_step;

@@ -18,7 +18,7 @@ class JobMemory {
       : stage_(stage),
         layout_(layout),
         job_(job),
-        latent_(DenoiserExtent(job.size, job.frames, stage.decoder.input)),
+        latent_(DenoiserExtent(stage.denoiser, job.size, job.frames, stage.decoder.input)),
         rows_(layout.mesh.cfg == 1 ? job.branches : 1) {}
 
   int64_t Admitting(int64_t tile_values) const {

@@ -32,16 +32,20 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LayerShape::Kind,
                               {LayerShape::Kind::kTable, "table"},
                               {LayerShape::Kind::kSelfAttention, "self_attention"},
                               {LayerShape::Kind::kCrossAttention, "cross_attention"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Tokens, {{Tokens::kImage, "image"},
+                                      {Tokens::kText, "text"},
+                                      {Tokens::kTextAndImage, "text_and_image"}})
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(LayerShape, kind, role, in, out, units, bias, per_pixel, kernel,
-                                   stride, top_padding, in_attention)
+                                   stride, top_padding, in_attention, tokens)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Extent, height, width)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TensorShape, sizes, is_fp32)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level, tokens_of)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ValueShape, channels, level, time_level, tokens)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentShape, name, inputs, outputs, layers)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(SegmentRange, begin, end)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ResidualSite, segment, input)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, made, segments, conditioning,
-                                   embedder_parameters, residual_sites, residuals)
+                                   embedder_parameters, patch_size, token_multiple, blocks,
+                                   residual_sites, residuals)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, dtype, quantize)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, sequence, tensor)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, patch_mode, split_scheme, warmup_steps,

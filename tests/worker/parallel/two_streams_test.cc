@@ -29,22 +29,25 @@ struct OpenStreams final : nn::Segment {
     return conditioning.at(kTextConditioning).unsqueeze(2);
   }
   nn::Tensors Forward(const nn::Tensors& inputs, nn::Step& step) const override {
-    return {step.OwnPart(inputs[0]).contiguous(), step.precomputed.contiguous()};
+    return {step.OwnPart(inputs[0]).contiguous(), step.OwnText(step.precomputed).contiguous()};
   }
 };
 
 struct JointBlock final : nn::Segment {
   using Spec = models::FeedForward::Spec;
   JointBlock(const nn::LayerFactory& factory, const nn::Weights& weights, const Spec& spec)
-      : mlp(factory, weights, spec) {}
+      : mlp(factory, weights, spec),
+        attention(factory.MakeAttention({1, kStreamWidth, nn::Attention::Keys::kTextAndImage})) {}
 
   nn::Tensors Forward(const nn::Tensors& inputs, nn::Step& step) const override {
-    return {
-        mlp.Forward(inputs[0] + inputs[1].sum(1, /*keepdim=*/true), step, {.residual = inputs[0]}),
-        mlp.Forward(inputs[1], step, {.residual = inputs[1]})};
+    const at::Tensor joint = at::cat({inputs[1], inputs[0]}, 1);
+    const at::Tensor mixed = attention->Forward(joint, at::cat({joint, joint}, -1), {}, step);
+    return {mlp.Forward(mixed.slice(1, inputs[1].size(1)), step, {.residual = inputs[0]}),
+            mlp.Forward(inputs[1], step, {.residual = inputs[1]})};
   }
 
   models::FeedForward mlp;
+  std::unique_ptr<nn::Attention> attention;
 };
 
 const JointBlock::Spec kJointSpec = {kStreamWidth, 16, nn::Activation::kGelu};
@@ -54,8 +57,8 @@ nn::Network JointNetwork() {
   network.input = {kStreamWidth};
   network.conditioning[kTextConditioning] = {{4, kStreamWidth}};
   network.build_embedder = [](auto&&...) { return std::make_unique<NoEmbeddings>(); };
-  const std::vector<ValueShape> shapes = {
-      network.input, {.channels = kStreamWidth, .tokens_of = kTextConditioning}};
+  const std::vector<ValueShape> shapes = {network.input,
+                                          {.channels = kStreamWidth, .tokens = Tokens::kText}};
   std::vector<ValueId> streams =
       network.Add("open", {0}, shapes, [](auto&&...) { return std::make_unique<OpenStreams>(); });
   for (int i = 0; i < kJointBlocks; ++i)
@@ -111,11 +114,12 @@ TEST(TwoStreams, PassThroughEveryLayoutWithTextsOfAnyLength) {
   const at::Tensor image = at::randn({1, 3, 1, kStreamWidth});
   const nn::Tensors texts = {at::randn({1, 2, kStreamWidth}), at::randn({1, 7, kStreamWidth}),
                              at::randn({1, 2, kStreamWidth})};
-  for (const Layout& layout : std::vector<Layout>{{},
-                                                  {.mesh = {.pipeline = 4}},
-                                                  {.mesh = {.pipeline = 2, .patch = 4}},
-                                                  {.mesh = {.pipeline = 2, .tensor = 3}},
-                                                  {.mesh = {.cfg = 2}, .shard_weights = true}}) {
+  for (const Layout& layout : std::vector<Layout>{
+           {},
+           {.mesh = {.pipeline = 4}},
+           {.mesh = {.pipeline = 2, .patch = 4}},
+           {.mesh = {.pipeline = 2, .tensor = 3}, .tensor_scope = TensorScope::kFeedForward},
+           {.mesh = {.cfg = 2}, .shard_weights = true}}) {
     const comm::Connector connect = comm::InProcessConnector();
     RunOnThreads(layout.mesh.size(), [&](int index) {
       JointRank rank(layout, index, connect);

@@ -218,6 +218,7 @@ nn::Network DescribeLtxTransformer(const Config& config) {
   for (int64_t block = 0; block < config.Size("num_layers", 28); ++block) {
     network.Add<LtxBlock>(absl::StrCat("transformer_blocks.", block), spec, {spec.width()});
   }
+  network.blocks = {1, network.size()};
   network.Add("proj_out", network.input,
               [spec](const LayerFactory& factory, const Weights& weights) {
                 return std::make_unique<LtxOutput>(factory, weights, spec);

@@ -12,7 +12,8 @@ namespace tessera::models {
 class ClipTextEncoder {
  public:
   // What a model reads of it. The last layer's output is normalised, and the penultimate one's not.
-  enum class Use : uint8_t { kLastLayer, kPenultimateLayer, kPenultimateLayerAndPooled };
+  // kPooled alone is without a projection.
+  enum class Use : uint8_t { kLastLayer, kPooled, kPenultimateLayer, kPenultimateLayerAndPooled };
   struct Spec {
     int64_t vocabulary = 0;
     int64_t positions = 0;
@@ -33,7 +34,7 @@ class ClipTextEncoder {
 
   struct Output {
     at::Tensor hidden;  // [1, tokens, channels].
-    at::Tensor pooled;  // [1, pooled_channels]: one token's state, projected.
+    at::Tensor pooled;  // [1, pooled_channels]: one token's state.
   };
 
   ClipTextEncoder(const LayerFactory& factory, const Weights& weights, const Spec& spec);

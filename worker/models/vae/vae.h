@@ -12,8 +12,11 @@ struct Autoencoder {
   nn::Network decoder;
   // Gives the latents' means and then the logarithms of their variances.
   std::optional<nn::Network> encoder;
-  // The denoiser's latents are those of these networks times this.
+  // The denoiser's latents are those of these networks, less the shift, times this.
   double scaling_factor = 1;
+  double shift_factor = 0;
+  // If set, they are standardised instead, by a batch norm over patches of 2x2 with this epsilon.
+  std::optional<double> batch_norm_epsilon;
   // Whether diffusers' pipeline for the family would take it out of fp16.
   bool overflows_fp16 = false;
 

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "worker/models/diffusion_model.h"
+#include "worker/models/text_encoders/clip_text.h"
+#include "worker/models/tokenizers/clip_tokenizer.h"
+
+namespace tessera::models {
+
+// CLIP's tokenizer with its encoder.
+class TextTower {
+ public:
+  // The components "tokenizer" and "text_encoder", each with `suffix`. Loads no weights.
+  TextTower(const weights::ModelSource& source, const std::string& suffix,
+            ClipTextEncoder::Use use);
+  // A copy that can encode.
+  TextTower Loaded(const at::TensorOptions& options) const;
+
+  ClipTextEncoder::Output Encode(const std::string& text,
+                                 const PromptEncoder::Options& options) const;
+  int64_t CountCutTokens(const std::string& text, const PromptEncoder::Options& options) const {
+    return Tokenize(text, options).cut;
+  }
+
+  int64_t tokens() const { return tokenizer_->length(); }
+  const ClipTextEncoder::Spec& spec() const { return spec_; }
+  const std::string& component() const { return component_; }
+  const DiffusionModel::Part& part() const { return part_; }
+
+ private:
+  ClipTokenizer::Tokens Tokenize(const std::string& text,
+                                 const PromptEncoder::Options& options) const;
+
+  std::string component_;
+  std::shared_ptr<const ClipTokenizer> tokenizer_;
+  ClipTextEncoder::Spec spec_;
+  DiffusionModel::Part part_;
+  std::shared_ptr<const ClipTextEncoder> encoder_;
+};
+
+}  // namespace tessera::models
