@@ -1,6 +1,6 @@
 tessera_library(tokenizers ATEN
-  SOURCES added_tokens.cc byte_pairs.cc clip_tokenizer.cc gpt2_tokenizer.cc sentence_pieces.cc
-          t5_tokenizer.cc unigram.cc unigram_json.cc
+  SOURCES added_tokens.cc byte_pairs.cc clip_tokenizer.cc gpt2_tokenizer.cc qwen_tokenizer.cc
+          sentence_pieces.cc t5_tokenizer.cc unigram.cc unigram_json.cc
   DEPS tessera_weights absl::flat_hash_map ICU::uc ICU::i18n protobuf::libprotobuf
        ${CMAKE_DL_LIBS})
 
