@@ -43,6 +43,10 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
            AddNumber<float>(app, "--max-memory", gigabytes,
                             "For each worker's tensors (default: all the device's)", 1e-3F, 1e6F)
                ->type_name("GB"),
+           AddNumber<int>(app, "--prompt-cache", cluster.prompt_cache_megabytes,
+                          "Host memory for each worker's encoded prompts (default: 128)", 0,
+                          1'000'000)
+               ->type_name("MB"),
        }) {
     option->group("Limits");
   }
@@ -110,6 +114,8 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
             "On GPUs; reference is LibTorch's operations alone (default: fused)");
   app.add_flag_callback(
       "--no-cuda-graphs", [&] { cluster.cuda_graphs = false; }, "Launch each step's kernels anew");
+  AddChoice(app, "--text-encoders", cluster.text_encoders, kTextEncoders,
+            "Where their weights are kept (default: auto, on the host if a GPU is short of room)");
   AddWarmUpFlag(app, cluster.warmup_sizes);
   app.add_option("--ready-file", ready_file, "Written, with the addresses, once it serves")
       ->type_name("FILE");

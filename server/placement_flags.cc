@@ -27,7 +27,10 @@ std::vector<int> ParseDevices(const std::string& text) {
 // For `--parallel auto`: the planner's choice for the model's default image, on the listed
 // devices or else on all GPUs.
 Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
-  planner::Query query = {.precision = cluster.precision, .layout = base};
+  planner::Query query = {.precision = cluster.precision,
+                          .model_chooses_dtype = cluster.model_chooses_dtype,
+                          .text_encoders = cluster.text_encoders,
+                          .layout = base};
   if (cluster.device == DeviceKind::kCuda) {
     query.gpus = cluster.device_indices;
   } else {
@@ -44,7 +47,7 @@ void PlacementFlags::AddTo(CLI::App& app) {
   AddChoice(app, "--device", device_, kDeviceKinds, "Default: cuda if there is a GPU");
   AddText(app, "--devices", devices_, "The GPU of each worker (default: 0,1,...)")
       ->type_name("0,1");
-  precision_.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
+  precision_.AddTo(app, "Default: fp16 or bf16 on GPUs, as suits the model; fp32 on CPUs");
   AddNumber<int>(app, "--threads", threads_,
                  "CPU threads of each worker (default: an equal share of the cores)", 1, 1024);
   layout_.AddTo(app);
@@ -60,6 +63,7 @@ void PlacementFlags::Apply(const Machine& machine, ClusterOptions& cluster) cons
   const bool gpu_by_default = devices_ || machine.has_gpu;
   cluster.device = device_.value_or(gpu_by_default ? DeviceKind::kCuda : DeviceKind::kCpu);
   cluster.precision = precision_.Read(DefaultDtype(cluster.device));
+  cluster.model_chooses_dtype = cluster.device == DeviceKind::kCuda && !precision_.has_dtype();
 
   std::vector<int>& indices = cluster.device_indices;
   if (devices_) indices = ParseDevices(*devices_);

@@ -20,6 +20,7 @@ void PrintLayoutsJson(const std::vector<Forecast>& forecasts, const planner::Har
     layouts.push_back({{"flags", planner::FlagsOf(forecast.layout)},
                        {"fits", planner::Fits(forecast, hardware)},
                        {"weight_bytes", forecast.weight_bytes},
+                       {"text_encoders", forecast.text_on_host ? "host" : "device"},
                        {"step_bytes", forecast.step.bytes},
                        {"warmup_step_bytes", forecast.warmup_step.bytes},
                        {"projected_peak_bytes", forecast.peak_bytes},
@@ -41,11 +42,12 @@ void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload&
   for (const Forecast& forecast : forecasts) {
     const int64_t weights =
         *std::max_element(forecast.weight_bytes.begin(), forecast.weight_bytes.end());
-    absl::PrintF("%10.2f %8.2f %8.1f %8.1f %10.2f %11.2f  %s%s\n",
+    absl::PrintF("%10.2f %8.2f %8.1f %8.1f %10.2f %11.2f  %s%s%s\n",
                  static_cast<double>(weights) / 1e9, static_cast<double>(forecast.peak_bytes) / 1e9,
                  static_cast<double>(forecast.step.bytes) / 1e6, 1e3 * forecast.step.seconds,
                  forecast.seconds, forecast.layout.mesh.replica / forecast.seconds,
                  planner::FlagsOf(forecast.layout),
+                 forecast.text_on_host ? "  (text encoders on the host)" : "",
                  planner::Fits(forecast, hardware) ? "" : "  (does not fit)");
   }
   if (planner::Fits(forecasts[0], hardware)) {

@@ -11,7 +11,7 @@ void PlanFlags::AddTo(CLI::App& command) {
   AddNumber<int>(command, "--steps", options_.query.steps, "Default: the model's", 1, kMaxSteps);
   AddNumber<int>(command, "--frames", options_.query.frames, "Of a video (default: the model's)", 1,
                  kMaxFrames);
-  precision_.AddTo(command, "Default: fp16");
+  precision_.AddTo(command, "Default: fp16 or bf16, as suits the model");
   AddNumber<int>(command, "--gpus", gpus_, "Default: 1", 1, Mesh::kMaxWorkers);
   AddNumber<float>(command, "--memory", gigabytes_, "Of each GPU, in GB (default: 80)", 1e-3F,
                    1e6F);
@@ -22,6 +22,7 @@ void PlanFlags::AddTo(CLI::App& command) {
   layout_.AddTo(command);
   command.final_callback([this] {
     options_.query.precision = precision_.Read(Dtype::kFp16);
+    options_.query.model_chooses_dtype = !precision_.has_dtype();
     options_.query.search = !layout_.has_mesh() || layout_.is_auto();
     options_.query.layout = options_.query.search ? layout_.Template() : layout_.Read();
     const int workers = options_.query.layout.mesh.size();

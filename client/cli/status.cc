@@ -25,12 +25,9 @@ std::string TaskName(const v1::ModelInfo& model) {
 
 Json PlaceOf(const v1::WorkerInfo& worker) {
   const v1::Place& place = worker.place();
-  return {{"replica", worker.replica()},
-          {"cfg", place.cfg()},
-          {"pipeline", place.pipeline()},
-          {"patch", place.patch()},
-          {"sequence", place.sequence()},
-          {"tensor", place.tensor()}};
+  return {{"replica", worker.replica()},  {"cfg", place.cfg()},
+          {"pipeline", place.pipeline()}, {"patch", place.patch()},
+          {"sequence", place.sequence()}, {"tensor", place.tensor()}};
 }
 
 // `model` is null while it loads.
@@ -115,7 +112,8 @@ void PrintStatusTable(const v1::ModelInfo* model, const v1::ClusterInfo& cluster
                  model->random_weights() ? ", random weights" : "");
   }
   absl::PrintF("layout  %s, %s\n", cluster.layout().empty() ? "one worker" : cluster.layout(),
-               DescribePrecision(cluster.dtype(), cluster.quantize()));
+               cluster.dtype().empty() ? "dtype not yet chosen"
+                                       : DescribePrecision(cluster.dtype(), cluster.quantize()));
   absl::PrintF("queue   %d waiting, %d running\n", cluster.queued_images(),
                cluster.running_images());
   absl::PrintF("kernels %s\n", cluster.kernels());

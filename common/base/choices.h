@@ -26,6 +26,9 @@ inline constexpr Precision kFp8Precision = {Dtype::kFp16, Quantize::kFp8};
 // Whether a GPU runs Tessera's fused forms, or only LibTorch's operations. A CPU has no choice.
 enum class Kernels : uint8_t { kFused, kReference };
 
+// Where the text encoders' weights are kept. kAuto is the device, unless it is a GPU short of room.
+enum class TextEncoders : uint8_t { kAuto, kDevice, kHost };
+
 // What the bands of an image know of each other after warm-up. See docs/parallelism.md.
 enum class PatchMode : uint8_t {
   kCorrectedAsyncGn,
@@ -45,6 +48,7 @@ enum class TensorScope : uint8_t { kAll, kFeedForward };
 // How activations travel between ranks. A quantised kind's value is its number of bits.
 enum class Wire : uint8_t { kNone = 0, kInt8 = 8, kInt4 = 4, kInt2 = 2 };
 
+// On a GPU, a model that prefers bf16 gets that instead, which only a worker can tell.
 inline Dtype DefaultDtype(DeviceKind device) {
   return device == DeviceKind::kCuda ? Dtype::kFp16 : Dtype::kFp32;
 }
@@ -60,6 +64,9 @@ inline const Spellings<Quantize> kQuantizations = {{"none", Quantize::kNone},
                                                    {"fp8", Quantize::kFp8}};
 inline const Spellings<Kernels> kKernels = {{"fused", Kernels::kFused},
                                             {"reference", Kernels::kReference}};
+inline const Spellings<TextEncoders> kTextEncoders = {{"auto", TextEncoders::kAuto},
+                                                      {"device", TextEncoders::kDevice},
+                                                      {"host", TextEncoders::kHost}};
 inline const Spellings<PatchMode> kPatchModes = {
     {"corrected_async_gn", PatchMode::kCorrectedAsyncGn},
     {"stale_gn", PatchMode::kStaleGn},

@@ -29,6 +29,8 @@ class PrecisionFlags {
     return precision;
   }
 
+  bool has_dtype() const { return dtype_.has_value(); }
+
  private:
   std::optional<Precision> dtype_;
   std::optional<Quantize> quantize_;

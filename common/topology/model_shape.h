@@ -207,6 +207,7 @@ struct ModelShape {
   NetworkShape denoiser;
   NetworkShape decoder;
   int64_t text_parameters = 0;
+  int64_t offloadable_parameters = 0;  // Those that keeping the text encoders on the host saves.
   int64_t control_parameters = 0;
   int64_t encoder_parameters = 0;
   int64_t size_multiple = 1;

@@ -43,6 +43,9 @@ struct ClusterOptions {
   DeviceKind device = DeviceKind::kCpu;
   std::vector<int> device_indices;  // One for each rank.
   Precision precision;
+  bool model_chooses_dtype = false;  // One that prefers bf16 then gets that.
+  TextEncoders text_encoders = TextEncoders::kAuto;
+  int prompt_cache_megabytes = 128;  // For each worker.
   Kernels kernels = Kernels::kFused;
   bool cuda_graphs = true;
   std::vector<Extent> warmup_sizes;

@@ -199,7 +199,7 @@ v1::ClusterInfo Coordinator::Describe() const {
   v1::ClusterInfo info;
   info.set_version(TESSERA_VERSION);
   info.set_layout(options_.layout.mesh.ToString());
-  info.set_dtype(SpellDtype(options_.precision));
+  if (!options_.model_chooses_dtype) info.set_dtype(SpellDtype(options_.precision));
   info.set_quantize(Spell(options_.precision.quantize, kQuantizations));
   info.set_kernels(Spell(options_.kernels, kKernels));
   for (const auto& group : groups_) group->Describe(info);

@@ -196,6 +196,7 @@ void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
   workers_[member].stage_shape = ready.stage_shape();
   OnUsage(member, ready.usage());
   if (failure_ || !std::ranges::all_of(workers_, &Worker::ready) || !CheckFiles()) return;
+  if (kDtypes.contains(ready.dtype())) dtype_ = kDtypes.at(ready.dtype());
   Enter(State::kServing);
   suspect_.clear();
   has_served_ = true;
@@ -369,6 +370,7 @@ void WorkerGroup::RestartOnceEmpty() {
 }
 
 void WorkerGroup::Describe(v1::ClusterInfo& info) const {
+  if (dtype_) info.set_dtype(SpellDtype({*dtype_, context_.options.precision.quantize}));
   for (const auto& [form, reason] : left_out_) {
     v1::LeftOutForm& out = *info.add_left_out();
     out.set_replica(index_);

@@ -152,6 +152,7 @@ class WorkerGroup {
   // The form that a failure is blamed on, and after one that it was blamed on. Empty for none.
   std::string suspect_;
   std::map<std::string, std::string> left_out_;  // Forms, with the reasons.
+  std::optional<Dtype> dtype_;                   // As the workers last reported it.
   bool has_served_ = false;
   int failed_starts_ = 0;  // In a row.
   int restarts_ = 0;       // Since the group last made an image, or a request was blamed.

@@ -37,6 +37,9 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   setup.set_device_index(options.spawns_workers() ? options.device_indices[hello.rank()]
                                                   : hello.device_index());
   setup.set_dtype(Spell(options.precision.dtype, kDtypes));
+  setup.set_model_chooses_dtype(options.model_chooses_dtype);
+  setup.set_text_encoders(Spell(options.text_encoders, kTextEncoders));
+  setup.set_prompt_cache_bytes(int64_t{options.prompt_cache_megabytes} * 1'000'000);
   setup.set_quantize(Spell(options.precision.quantize, kQuantizations));
   setup.set_kernels(Spell(options.kernels, kKernels));
   setup.set_cuda_graphs(options.cuda_graphs);

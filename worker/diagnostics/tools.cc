@@ -16,7 +16,9 @@
 #include "worker/diagnostics/rank_alone.h"
 #include "worker/diagnostics/self_test.h"
 #include "worker/diagnostics/verify.h"
+#include "worker/engine/guarded.h"
 #include "worker/engine/inspection.h"
+#include "worker/engine/model_choices.h"
 
 namespace tessera::diagnostics {
 namespace {
@@ -72,12 +74,19 @@ absl::Status AnswerPlanner(const ModelFiles& files, const std::string& query) {
   return answer.status();
 }
 
-absl::Status Invoke(const Invocation& invocation) {
-  const auto& [tool, setup, dry_run, check_timeout, json, query] = invocation;
+absl::Status Invoke(Invocation invocation) {
+  auto& [tool, setup, dry_run, check_timeout, json, query] = invocation;
   if (query) return AnswerPlanner(setup.files, *query);
   WarnOfUnknownForms(setup);
-  if (setup.device == DeviceKind::kCpu && tool != Tool::kCheck && tool != Tool::kDescribe)
-    LogUnusedGpu();
+  const bool runs_model = tool != Tool::kCheck && tool != Tool::kDescribe;
+  if (runs_model && setup.device == DeviceKind::kCpu) LogUnusedGpu();
+  if (runs_model && setup.model_chooses_dtype) {
+    // The reports name the dtype, and the self-test uses it without an engine.
+    absl::Status status = engine::Guarded([&own = invocation.setup] {
+      own = engine::WithModelsDtype(own, tasks::OpenModel(own.files, /*prefer_fp16=*/true));
+    });
+    if (!status.ok()) return status;
+  }
   switch (tool) {
     case Tool::kCheck:
       return Check(setup);
@@ -122,7 +131,7 @@ int RunTool(const std::vector<std::string>& arguments) {
   AddText(app, kPlanFlag, invocation.query, "")->group("");
   AddModelFlags(app, setup.files);
   AddChoice(app, "--device", setup.device, kDeviceKinds, "Default: cuda if there is a GPU");
-  precision_flags.AddTo(app, "Default: fp16 on GPUs, fp32 on CPUs");
+  precision_flags.AddTo(app, "Default: fp16 or bf16 on GPUs, as suits the model; fp32 on CPUs");
   AddChoice(app, "--kernels", setup.kernels, kKernels,
             "On GPUs; reference is LibTorch's operations alone (default: fused)");
   app.add_option("--leave-out", setup.left_out, "A fused form to do without; repeatable")
@@ -168,6 +177,7 @@ int RunTool(const std::vector<std::string>& arguments) {
     }
     const Precision precision = precision_flags.Read(DefaultDtype(setup.device));
     setup.dtype = precision.dtype;
+    setup.model_chooses_dtype = setup.device == DeviceKind::kCuda && !precision_flags.has_dtype();
     setup.quantize = precision.quantize;
     ThrowIfError(setup.layout.CheckQuantize(setup.quantize));
     setup.rank = rank.value_or(setup.layout.mesh.patch / 2);

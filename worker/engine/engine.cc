@@ -18,10 +18,12 @@
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/graph_transfers_check.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/model_choices.h"
 #include "worker/engine/sample_spec.h"
 #include "worker/engine/stage_shape.h"
 #include "worker/engine/step_loop.h"
 #include "worker/engine/tuned_kernels.h"
+#include "worker/kernels/card.h"
 #include "worker/nn/dtypes.h"
 #include "worker/tasks/diffusion_task.h"
 #include "worker/tasks/model_spec.h"
@@ -71,6 +73,7 @@ class Engine::Impl {
       : reporter_(reporter),
         trace_(setup.trace),
         info_(model.info),
+        dtype_(setup.dtype),
         device_(OpenDevice(setup)),
         options_(at::dtype(nn::ScalarTypeOf(setup.dtype)).device(device_->id())),
         timeline_(*device_),
@@ -82,7 +85,7 @@ class Engine::Impl {
         graphs_(*device_, [this] { return device_->free_bytes() / kGraphMemoryDivisor; }),
         backbones_(LoadBackbones(setup, model)),
         split_(backbones_.at(model.main_backbone)),
-        task_(model.load_task(options_, /*starts=*/split_.pipeline().is_first())),
+        task_(LoadTask(setup, model)),
         decoder_(LoadDecoder(model)),
         admitter_(model.lora_targets, setup.files.lora_dir, *task_, backbones_, links_,
                   setup.layout, device_->id()),
@@ -92,10 +95,16 @@ class Engine::Impl {
     FinishLoading(setup, model);
     timeline_.Take();
     if (setup.rank == 0) LogFiles(model);
+    if (setup.dtype == Dtype::kBf16 && kernels::IsCardWithoutBf16(device_->id())) {
+      Warn(
+          "this GPU only emulates bf16, which is slow: --dtype fp16 is faster, but some models "
+          "overflow in it");
+    }
     Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(), split_.summary()));
   }
 
   const v1::ModelInfo& model_info() const { return info_; }
+  Dtype dtype() const { return dtype_; }
   const std::optional<planner::StageShape>& stage_shape() const { return shape_; }
 
   Usage usage() const {
@@ -237,6 +246,24 @@ class Engine::Impl {
     return backbones;
   }
 
+  // Each rank decides for itself, which changes no result. A CPU has no other memory to turn to.
+  bool KeepsTextOnHost(const Setup& setup, const tasks::ModelSpec& model) const {
+    if (!model.decoder || !model.info.reads_text()) return false;
+    if (setup.text_encoders != TextEncoders::kAuto)
+      return setup.text_encoders == TextEncoders::kHost;
+    return !device_->id().is_cpu() &&
+           !HasRoomForTextEncoders(model, setup,
+                                   ShapeOfStage(model, split_.range(), options_, kernels_.is_on()),
+                                   device_->free_bytes());
+  }
+
+  std::unique_ptr<tasks::Task> LoadTask(const Setup& setup, const tasks::ModelSpec& model) const {
+    const bool starts = split_.pipeline().is_first();
+    const bool on_host = starts && KeepsTextOnHost(setup, model);
+    if (on_host) Log(absl::StrCat("rank ", setup.rank, " keeps its text encoders in host memory"));
+    return model.load_task(options_, starts, {on_host, setup.prompt_cache_bytes});
+  }
+
   std::unique_ptr<parallel::SplitDecoder> LoadDecoder(const tasks::ModelSpec& model) {
     if (!model.decoder || !split_.pipeline().is_last()) return nullptr;
     const nn::Weights weights(model.decoder->weights, options_.dtype(tasks::AutoencoderDtype(
@@ -297,6 +324,7 @@ class Engine::Impl {
   bool drops_frames_ = false;
   std::future<void> encoded_;  // The latest frames.
   v1::ModelInfo info_;
+  Dtype dtype_;
   std::unique_ptr<Device> device_;
   at::TensorOptions options_;
   MarkerTimeline timeline_;
@@ -324,7 +352,7 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
     CheckLayout(model, setup.layout.mesh);
     if (review) review(model);
     const std::vector<JobSpec> warm_ups = WarmUpSpecs(setup, model.info);
-    impl = std::make_unique<Impl>(setup, model, reporter);
+    impl = std::make_unique<Impl>(WithModelsDtype(setup, model), model, reporter);
     for (const JobSpec& spec : warm_ups) impl->WarmUp(spec);
   });
   if (!status.ok()) return status;
@@ -335,6 +363,7 @@ Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Engine::~Engine() = default;
 
 const v1::ModelInfo& Engine::model_info() const { return impl_->model_info(); }
+Dtype Engine::dtype() const { return impl_->dtype(); }
 Usage Engine::usage() const { return impl_->usage(); }
 const std::optional<planner::StageShape>& Engine::stage_shape() const {
   return impl_->stage_shape();

@@ -45,6 +45,7 @@ class Engine {
   ~Engine();
 
   const v1::ModelInfo& model_info() const;
+  Dtype dtype() const;
   Usage usage() const;
   // None for a text model.
   const std::optional<planner::StageShape>& stage_shape() const;

@@ -9,6 +9,8 @@
 #include "common/base/text.h"
 #include "worker/engine/device.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/model_choices.h"
+#include "worker/nn/dtypes.h"
 #include "worker/parallel/meta_counter.h"
 #include "worker/tasks/lora_library.h"
 #include "worker/tasks/model_spec.h"
@@ -26,7 +28,7 @@ tasks::ModelSpec OpenWithoutWeights(ModelFiles files) {
       "pipeline or tensor");
 }
 
-ModelShape ShapeOfModel(const tasks::ModelSpec& model) {
+ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {
   const v1::Settings& defaults = model.info.defaults();
   ModelShape shape = {.denoiser = static_cast<const NetworkShape&>(model.backbone().network),
                       .decoder = static_cast<const NetworkShape&>(model.decoder->network),
@@ -42,6 +44,9 @@ ModelShape ShapeOfModel(const tasks::ModelSpec& model) {
     if (component.starts_with("controlnet")) shape.control_parameters += parameters;
     if (component == "vae") shape.encoder_parameters = parameters - shape.decoder.parameters();
   }
+  shape.offloadable_parameters = (TaskWeightBytes(model, dtype, /*text_on_host=*/false) -
+                                  TaskWeightBytes(model, dtype, /*text_on_host=*/true)) /
+                                 static_cast<int64_t>(at::elementSize(dtype));
   return shape;
 }
 
@@ -49,7 +54,8 @@ ModelShape ShapeOfModel(const tasks::ModelSpec& model) {
 
 absl::StatusOr<ModelShape> DescribeShape(const ModelFiles& files) {
   ModelShape shape;
-  const absl::Status status = Guarded([&] { shape = ShapeOfModel(OpenWithoutWeights(files)); });
+  const absl::Status status =
+      Guarded([&] { shape = ShapeOfModel(OpenWithoutWeights(files), at::kFloat); });
   if (!status.ok()) return status;
   return shape;
 }
@@ -59,7 +65,12 @@ absl::StatusOr<planner::Answer> PlanLayouts(const ModelFiles& files, const plann
   const absl::Status status = Guarded([&] {
     const tasks::ModelSpec model = OpenWithoutWeights(files);
     parallel::MetaCounter counter(model.backbone().network, model.decoder->network);
-    answer = planner::AnswerQuery(query, ShapeOfModel(model), counter);
+    planner::Query settled = query;
+    Dtype& dtype = settled.precision.dtype;
+    dtype =
+        WithModelsDtype({.dtype = dtype, .model_chooses_dtype = query.model_chooses_dtype}, model)
+            .dtype;
+    answer = planner::AnswerQuery(settled, ShapeOfModel(model, nn::ScalarTypeOf(dtype)), counter);
   });
   return status.ok() ? answer : status;
 }

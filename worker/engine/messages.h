@@ -26,7 +26,10 @@ struct Setup {
   DeviceKind device = DeviceKind::kCpu;
   int device_index = 0;
   Dtype dtype = Dtype::kFp32;
+  bool model_chooses_dtype = false;
   Quantize quantize = Quantize::kNone;
+  TextEncoders text_encoders = TextEncoders::kAuto;
+  int64_t prompt_cache_bytes = 0;
   Kernels kernels = Kernels::kFused;
   std::set<std::string> left_out;  // Fused forms, by name.
   bool cuda_graphs = true;

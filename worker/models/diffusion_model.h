@@ -26,6 +26,13 @@ using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
 
 class PromptEncoder {
  public:
+  // All that the encoding of a text may depend on.
+  struct TextOptions {
+    int clip_skip = 0;
+    Adapters adapters;  // Of the text encoders.
+    bool expands_words = true;
+  };
+
   struct Options {
     Extent size;  // In pixels.
     // For whatever else of it the family reads.
@@ -37,15 +44,25 @@ class PromptEncoder {
     bool expands_words = true;
     std::vector<Extent> references;  // The sizes of the request's reference images.
 
-    // diffusers skips no layers for the negative prompt.
-    int clip_skip() const { return is_negative ? 0 : request->clip_skip(); }
+    TextOptions ForText() const;
   };
 
   virtual ~PromptEncoder() = default;
 
   // No text means a negative prompt that was left out.
-  virtual nn::Conditioning Encode(const std::optional<std::string>& text,
-                                  const Options& options) const = 0;
+  nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const {
+    return Complete(EncodeText(text, options.ForText()), options);
+  }
+
+  // The text encoders' work, which is cached, and so depends on these arguments alone. Its tensors
+  // may have any names, and lie on the CPU.
+  virtual nn::Conditioning EncodeText(const std::optional<std::string>& text,
+                                      const TextOptions& options) const = 0;
+  // Makes the denoiser's conditioning of that, with what depends on the rest of the request.
+  virtual nn::Conditioning Complete(const nn::Conditioning& encoded,
+                                    const Options& /*options*/) const {
+    return encoded;
+  }
   // How many tokens at the end of `text` Encode cannot read.
   virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
 };
@@ -93,7 +110,9 @@ struct DiffusionModel {
   weights::Config scheduler;
   nn::Network denoiser;
   Autoencoder autoencoder;
-  std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&)> load_prompt_encoder;
+  // Its layers come from the factory, which may keep their weights in host memory.
+  std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&, const nn::LayerFactory&)>
+      load_prompt_encoder;
   // For a family whose conditioning differs in shape between prompts; otherwise null. Every rank
   // calls it, so it may use a tokenizer but no weights.
   std::function<ConditioningShapes(const std::optional<std::string>& text,
@@ -119,6 +138,8 @@ struct DiffusionModel {
   // By component: the denoiser, "vae" if there is one, the text encoders, and "controlnet NAME". A
   // family measures only its text encoders.
   std::map<std::string, Part> parts;
+  // Its activations outgrow fp16, so on a GPU it runs in bf16 unless --dtype says otherwise.
+  bool prefers_bf16 = false;
 
   // Filled in for every family.
   std::string pipeline;  // The diffusers class.

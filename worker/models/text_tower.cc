@@ -35,23 +35,24 @@ TextTower::TextTower(const weights::ModelSource& source, const std::string& suff
   part_.shapes = checked.shapes_read();
 }
 
-TextTower TextTower::Loaded(const at::TensorOptions& options) const {
+TextTower TextTower::Loaded(const at::TensorOptions& options,
+                            const nn::LayerFactory& factory) const {
   TextTower loaded = *this;
   loaded.encoder_ =
-      std::make_shared<ClipTextEncoder>(LayerFactory(), Weights(part_.weights, options), spec_);
+      std::make_shared<ClipTextEncoder>(factory, Weights(part_.weights, options), spec_);
   loaded.part_ = {};  // So that the file is closed.
   return loaded;
 }
 
 ClipTextEncoder::Output TextTower::Encode(const std::string& text,
-                                          const PromptEncoder::Options& options) const {
+                                          const PromptEncoder::TextOptions& options) const {
   Step step;
   if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
-  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip(), step);
+  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip, step);
 }
 
 ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
-                                          const PromptEncoder::Options& options) const {
+                                          const PromptEncoder::TextOptions& options) const {
   return tokenizer_->Encode(options.expands_words ? tokenizer_->ExpandMultiVectorWords(text)
                                                   : text);
 }

@@ -16,11 +16,11 @@ class TextTower {
   TextTower(const weights::ModelSource& source, const std::string& suffix,
             ClipTextEncoder::Use use);
   // A copy that can encode.
-  TextTower Loaded(const at::TensorOptions& options) const;
+  TextTower Loaded(const at::TensorOptions& options, const nn::LayerFactory& factory) const;
 
   ClipTextEncoder::Output Encode(const std::string& text,
-                                 const PromptEncoder::Options& options) const;
-  int64_t CountCutTokens(const std::string& text, const PromptEncoder::Options& options) const {
+                                 const PromptEncoder::TextOptions& options) const;
+  int64_t CountCutTokens(const std::string& text, const PromptEncoder::TextOptions& options) const {
     return Tokenize(text, options).cut;
   }
 
@@ -31,7 +31,7 @@ class TextTower {
 
  private:
   ClipTokenizer::Tokens Tokenize(const std::string& text,
-                                 const PromptEncoder::Options& options) const;
+                                 const PromptEncoder::TextOptions& options) const;
 
   std::string component_;
   std::shared_ptr<const ClipTokenizer> tokenizer_;

@@ -144,6 +144,7 @@ void RunRank(RankOptions options) {
   if (!created.ok()) reporter.OnFailure(created.status());
   engine::Engine& engine = **created;
   wire::WorkerMessage ready = ToWire(engine.model_info(), engine.usage());
+  ready.mutable_ready()->set_dtype(Spell(engine.dtype(), kDtypes));
   const absl::Status listed = ListLoadedFiles(*log, *ready.mutable_ready());
   if (!listed.ok()) reporter.OnFailure(listed);
   log.reset();

@@ -7,6 +7,7 @@
 
 #include "common/base/limits.h"
 #include "worker/kernels/card.h"
+#include "worker/nn/offloading_layers.h"
 
 namespace tessera::tasks {
 namespace {
@@ -55,7 +56,7 @@ v1::ModelInfo DiffusionTask::DescribeDiffusion(const models::DiffusionModel& mod
 }
 
 DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options,
-                             bool starts)
+                             bool starts, const TextEncoding& text)
     : options_(options),
       reads_text_(model.reads_text()),
       backbone_(model.denoiser_component),
@@ -64,10 +65,14 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
       shapes_of_(model.conditioning_shapes),
       latent_(model.autoencoder.latent()),
       scaling_factor_(model.autoencoder.scaling_factor),
-      decoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)) {
+      decoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
+      prompts_(text.cache_bytes) {
   if (!starts) return;
-  prompt_encoder_ = model.load_prompt_encoder(options);
-  text_bytes_ = model.text_parameters() * static_cast<int64_t>(options.dtype().itemsize());
+  const nn::LayerFactory resident;
+  const nn::OffloadingLayerFactory offloading(&resident);
+  prompt_encoder_ = model.load_prompt_encoder(options, text.on_host ? offloading : resident);
+  text_bytes_ = model.text_parameters() * static_cast<int64_t>(options.dtype().itemsize()) -
+                offloading.bytes_saved();
 }
 
 Job::Shape DiffusionTask::LatentShape(const v1::GenerateRequest& request) const {
@@ -90,8 +95,11 @@ ConditioningShapes DiffusionTask::ShapesOf(const JobSpec& spec, const Job::Phase
 
 nn::Conditioning DiffusionTask::Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                                           const models::Adapters& adapters) const {
-  return prompt_encoder_->Encode(TextOf(spec.generate(), branch),
-                                 {phase.size, &spec.generate(), branch > 0, adapters});
+  const models::PromptEncoder::Options options = {phase.size, &spec.generate(), branch > 0,
+                                                  adapters};
+  return prompt_encoder_->Complete(
+      prompts_.EncodeText(*prompt_encoder_, TextOf(spec.generate(), branch), options.ForText()),
+      options);
 }
 
 std::vector<std::string> DiffusionTask::Warnings(const JobSpec& spec) const {

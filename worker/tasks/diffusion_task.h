@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "worker/tasks/diffusion_job.h"
+#include "worker/tasks/prompt_cache.h"
 
 namespace tessera::tasks {
 
@@ -29,7 +30,8 @@ class DiffusionTask : public Task {
   // All but what depends on the samplers, which allow at most `max_steps`.
   static v1::ModelInfo DescribeDiffusion(const models::DiffusionModel& model, int64_t max_steps);
 
-  DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
+  DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts,
+                const TextEncoding& text = {});
 
   // At the request's size.
   Job::Shape LatentShape(const v1::GenerateRequest& request) const;
@@ -51,6 +53,7 @@ class DiffusionTask : public Task {
   double scaling_factor_;
   at::ScalarType decoder_dtype_;
   std::unique_ptr<models::PromptEncoder> prompt_encoder_;
+  mutable PromptCache prompts_;
   int64_t text_bytes_ = 0;
 };
 

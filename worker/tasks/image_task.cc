@@ -42,8 +42,8 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
 }
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
-                     bool starts)
-    : DiffusionTask(model, options, starts),
+                     bool starts, const TextEncoding& text)
+    : DiffusionTask(model, options, starts, text),
       samplers_(model.scheduler),
       deep_segments_(model.denoiser.DeepSegments()) {
   if (starts) inputs_.emplace(model, options);

@@ -15,7 +15,8 @@ class ImageTask final : public DiffusionTask {
   // Also checks the model's scheduler configuration. Throws ModelError.
   static v1::ModelInfo Describe(const models::DiffusionModel& model);
 
-  ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts);
+  ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts,
+            const TextEncoding& text = {});
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
   std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,

@@ -1,5 +1,6 @@
 #include "worker/tasks/model_spec.h"
 
+#include <type_traits>
 #include <utility>
 
 #include "worker/tasks/image_task.h"
@@ -12,8 +13,13 @@ namespace {
 template <typename Kind, typename Model>
 ModelSpec WithTask(ModelSpec spec, Model model) {
   spec.info = Kind::Describe(model);
-  spec.load_task = [model = std::move(model)](const at::TensorOptions& options, bool starts) {
-    return std::make_unique<Kind>(model, options, starts);
+  spec.load_task = [model = std::move(model)](const at::TensorOptions& options, bool starts,
+                                              [[maybe_unused]] const TextEncoding& text) {
+    if constexpr (std::is_base_of_v<DiffusionTask, Kind>) {
+      return std::make_unique<Kind>(model, options, starts, text);
+    } else {
+      return std::make_unique<Kind>(model, options, starts);
+    }
   };
   return spec;
 }
@@ -34,6 +40,7 @@ ModelSpec SpecOf(const models::DiffusionModel& model) {
                     .main_backbone = model.denoiser_component,
                     .decoder = ModelSpec::Shared{autoencoder.decoder, model.WeightsOf("vae")},
                     .decoder_overflows_fp16 = autoencoder.overflows_fp16,
+                    .prefers_bf16 = model.prefers_bf16,
                     .lora_targets = model.lora_targets,
                     .prediction = model.prediction};
   for (const auto& [name, control] : model.controlnets) {

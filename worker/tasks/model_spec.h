@@ -28,12 +28,14 @@ struct ModelSpec {
   std::map<std::string, Shared> controls;
   std::optional<Shared> decoder;
   bool decoder_overflows_fp16 = false;
+  bool prefers_bf16 = false;  // See DiffusionModel.
   // What the task runs on a request's images.
   NetworkShape encoder;
   std::map<std::string, NetworkShape> hint_embedders;
   weights::LoraTargets lora_targets;
   std::string prediction;  // See DiffusionModel. Empty for a text model.
-  std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts)> load_task;
+  std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts, const TextEncoding&)>
+      load_task;
 
   const Shared& backbone() const { return backbones.at(main_backbone); }
 };

@@ -18,6 +18,12 @@ namespace tessera::tasks {
 
 using worker::v1::Piece;
 
+// How a rank that starts runs its text encoders.
+struct TextEncoding {
+  bool on_host = false;     // Whether their weights stay in host memory between uses.
+  int64_t cache_bytes = 0;  // For encoded prompts.
+};
+
 // What a job starts from.
 struct JobStart {
   const JobSpec& spec;

@@ -13,8 +13,9 @@ class VideoTask final : public DiffusionTask {
   // Also checks the model's scheduler configuration. Throws ModelError.
   static v1::ModelInfo Describe(const models::DiffusionModel& model);
 
-  VideoTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts)
-      : DiffusionTask(model, options, starts), schedule_(model.scheduler) {}
+  VideoTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts,
+            const TextEncoding& text = {})
+      : DiffusionTask(model, options, starts, text), schedule_(model.scheduler) {}
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
 

@@ -6,6 +6,7 @@
 #include "common/topology/bands.h"
 #include "common/topology/partition.h"
 #include "common/topology/planner/memory.h"
+#include "common/topology/planner/text_encoders.h"
 
 namespace tessera::planner {
 namespace {
@@ -139,6 +140,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& lay
                      DecodingSeconds(model.decoder, mesh.group_size() / mesh.pipeline, workload,
                                      hardware, counter);
 
+  const int64_t offloadable_bytes = value_bytes * model.offloadable_parameters;
   const Backend gpu = {.value_bytes = value_bytes};
   StageShape stage = {
       .denoiser = model.denoiser, .decoder = model.decoder, .backend = gpu, .vae_backend = gpu};
@@ -152,9 +154,20 @@ absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& lay
     if (place.pipeline + 1 == mesh.pipeline) weights += value_bytes * model.decoder.parameters();
     stage.range = stages->at(place.pipeline);
     stage.room_bytes = static_cast<int64_t>(hardware.memory_bytes) - weights;
-    const MemoryPlan plan =
-        PlanMemory(stage, layout, {workload.image, workload.frames, model.branches});
+    const JobShape job = {workload.image, workload.frames, model.branches};
+    if (place.pipeline == 0 && model.offloadable_parameters > 0 &&
+        (workload.text_encoders == TextEncoders::kAuto
+             ? !TextEncodersFit(stage, layout, job)
+             : workload.text_encoders == TextEncoders::kHost)) {
+      forecast.text_on_host = true;
+      weights -= offloadable_bytes;
+      stage.room_bytes += offloadable_bytes;
+    }
+    const MemoryPlan plan = PlanMemory(stage, layout, job);
     forecast.peak_bytes = std::max(forecast.peak_bytes, weights + plan.peak_bytes());
+  }
+  if (forecast.text_on_host) {
+    forecast.seconds += static_cast<double>(offloadable_bytes) / hardware.host_bytes_per_second;
   }
   return forecast;
 }

@@ -22,6 +22,7 @@ struct Hardware {
   // With these two, the times follow diffusers' SDXL step in a CUDA graph on an H100.
   double flops_per_second = 425e12;
   double seconds_per_layer = 9e-6;
+  double host_bytes_per_second = 25e9;  // PCIe 4.0 with 16 lanes.
 };
 
 // The rows of one step.
@@ -68,6 +69,7 @@ struct Workload {
   int steps = 1;
   Precision precision = {Dtype::kFp16};
   int64_t frames = 1;
+  TextEncoders text_encoders = TextEncoders::kAuto;
 };
 
 struct Forecast {
@@ -76,7 +78,8 @@ struct Forecast {
   int64_t peak_bytes = 0;             // Of the rank that needs most, with tiles if memory is short.
   StepCost warmup_step;               // The same as `step` unless the layout is displaced.
   StepCost step;
-  double seconds = 0;  // All steps and the decoding.
+  double seconds = 0;         // All steps, the decoding, and fetching text encoders from the host.
+  bool text_on_host = false;  // The encoders' weights, which `weight_bytes` then leaves out.
 };
 
 absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& layout,

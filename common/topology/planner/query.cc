@@ -31,7 +31,8 @@ absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, 
   const Workload workload = {.image = query.size.value_or(model.default_size),
                              .steps = query.steps.value_or(model.default_steps),
                              .precision = query.precision,
-                             .frames = query.frames ? *query.frames : model.default_frames};
+                             .frames = query.frames ? *query.frames : model.default_frames,
+                             .text_encoders = query.text_encoders};
   absl::Status status = CheckSize(workload.image, model.size_multiple);
   if (query.frames && !model.makes_videos())
     status.Update(absl::InvalidArgumentError("--frames: this model makes still images"));

@@ -16,6 +16,8 @@ struct Query {
   std::optional<int> steps;
   std::optional<int> frames;
   Precision precision = {Dtype::kFp16};
+  bool model_chooses_dtype = false;  // The worker sees to that before it answers.
+  TextEncoders text_encoders = TextEncoders::kAuto;
   Hardware hardware;
   // If set, the devices and their memory are those of these GPUs of the worker's host, which may
   // repeat. An empty list is all of them.

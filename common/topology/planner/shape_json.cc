@@ -52,9 +52,9 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, patch_mode, split_scheme, warmu
                                    comm_checkpoint, partition, micro_batches, wire, shard_weights,
                                    tensor_scope)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelShape, denoiser, decoder, text_parameters,
-                                   control_parameters, encoder_parameters, size_multiple,
-                                   default_size, default_frames, default_steps, branches,
-                                   gpu_memory_bytes)
+                                   offloadable_parameters, control_parameters, encoder_parameters,
+                                   size_multiple, default_size, default_frames, default_steps,
+                                   branches, gpu_memory_bytes)
 
 namespace planner {
 
@@ -64,13 +64,14 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageShape, denoiser, range, decoder, encoder
                                    room_bytes)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hardware, devices, memory_bytes, link_bytes_per_second,
-                                   link_latency_seconds, flops_per_second, seconds_per_layer)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, image, steps, precision, frames)
+                                   link_latency_seconds, flops_per_second, seconds_per_layer,
+                                   host_bytes_per_second)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, image, steps, precision, frames, text_encoders)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, bytes, seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Forecast, layout, weight_bytes, peak_bytes, warmup_step, step,
-                                   seconds)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, size, steps, frames, precision, hardware, gpus, layout,
-                                   search)
+                                   seconds, text_on_host)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, size, steps, frames, precision, model_chooses_dtype,
+                                   text_encoders, hardware, gpus, layout, search)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, workload, hardware, forecasts)
 
 Query QueryOf(const std::string& json) { return nlohmann::json::parse(json).get<Query>(); }

@@ -60,7 +60,7 @@ at::Tensor ImageOf(const std::function<void(tasks::ModelSpec&)>& change, const M
 
 template <typename Task, typename... More>
 void UseTask(tasks::ModelSpec& spec, const models::DiffusionModel& model, const More&... more) {
-  spec.load_task = [=](const at::TensorOptions& options, bool starts) {
+  spec.load_task = [=](const at::TensorOptions& options, bool starts, const tasks::TextEncoding&) {
     return std::make_unique<Task>(model, options, starts, more...);
   };
 }
@@ -145,11 +145,15 @@ TEST(JobSeams, EachPhaseHasItsOwnNetworkSizeAndSampler) {
 class DoubledNegative final : public models::PromptEncoder {
  public:
   explicit DoubledNegative(const at::TensorOptions& options)
-      : plain_(Postcard().load_prompt_encoder(options)) {}
+      : plain_(Postcard().load_prompt_encoder(options, nn::LayerFactory())) {}
 
-  nn::Conditioning Encode(const std::optional<std::string>& text,
-                          const Options& options) const override {
-    nn::Conditioning own = plain_->Encode(text, options);
+  nn::Conditioning EncodeText(const std::optional<std::string>& text,
+                              const TextOptions& options) const override {
+    return plain_->EncodeText(text, options);
+  }
+  nn::Conditioning Complete(const nn::Conditioning& encoded,
+                            const Options& options) const override {
+    nn::Conditioning own = plain_->Complete(encoded, options);
     if (options.is_negative) own[kTextConditioning] = own[kTextConditioning].repeat({1, 2, 1});
     return own;
   }
@@ -161,7 +165,7 @@ class DoubledNegative final : public models::PromptEncoder {
 
 TEST(JobSeams, PromptAndNegativePromptMayDifferInLength) {
   models::DiffusionModel model = Postcard();
-  model.load_prompt_encoder = [](const auto& options) {
+  model.load_prompt_encoder = [](const auto& options, const auto& /*factory*/) {
     return std::make_unique<DoubledNegative>(options);
   };
   model.conditioning_shapes = [](const auto& /*text*/, const auto& options) {

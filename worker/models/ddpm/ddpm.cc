@@ -14,8 +14,8 @@ class Unchanged final : public nn::UnarySegment {
 
 class NoTextEncoder final : public PromptEncoder {
  public:
-  nn::Conditioning Encode(const std::optional<std::string>& /*text*/,
-                          const Options& /*options*/) const override {
+  nn::Conditioning EncodeText(const std::optional<std::string>& /*text*/,
+                              const TextOptions& /*options*/) const override {
     return {};
   }
   int64_t CountCutTokens(const std::string& /*text*/, const Options& /*options*/) const override {
@@ -29,8 +29,7 @@ DiffusionModel OpenDdpm(const weights::ModelSource& source) {
   DiffusionModel model = {
       .scheduler = source.ReadConfig("scheduler"),
       .denoiser = DescribeUnet(unet, /*text_tokens=*/0),
-      .load_prompt_encoder =
-          [](const at::TensorOptions&) { return std::make_unique<NoTextEncoder>(); },
+      .load_prompt_encoder = [](auto&&...) { return std::make_unique<NoTextEncoder>(); },
       .defaults = {.size = Extent::Square(unet.Size("sample_size", 0)), .steps = 1000},
       .guidance = {.cfg_above = std::nullopt},
       .denoiser_component = "unet",

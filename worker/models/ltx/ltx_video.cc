@@ -13,21 +13,26 @@ namespace {
 
 class LtxPromptEncoder final : public PromptEncoder {
  public:
-  LtxPromptEncoder(std::shared_ptr<const T5Tokenizer> tokenizer, const nn::Weights& weights,
-                   const T5Encoder::Spec& spec, const ValueShape& latent)
-      : tokenizer_(std::move(tokenizer)),
-        encoder_(nn::LayerFactory(), weights, spec),
-        latent_(latent) {}
+  LtxPromptEncoder(std::shared_ptr<const T5Tokenizer> tokenizer, const nn::LayerFactory& factory,
+                   const nn::Weights& weights, const T5Encoder::Spec& spec,
+                   const ValueShape& latent)
+      : tokenizer_(std::move(tokenizer)), encoder_(factory, weights, spec), latent_(latent) {}
 
-  nn::Conditioning Encode(const std::optional<std::string>& text,
-                          const Options& options) const override {
+  nn::Conditioning EncodeText(const std::optional<std::string>& text,
+                              const TextOptions& /*options*/) const override {
     std::vector<int64_t> ids = tokenizer_->Encode(text.value_or(""), kLtxTextTokens).ids;
     const int64_t tokens = std::ssize(ids);
     // As in diffusers, the encoder reads the padding, and only the transformer leaves it out.
     ids.resize(kLtxTextTokens, tokenizer_->pad_token());
     nn::Step step;
-    return LtxConditioning(encoder_.Forward(ids, kLtxTextTokens, step), tokens, options.size,
-                           latent_, options.request->frame_rate());
+    return {{kTextConditioning, encoder_.Forward(ids, kLtxTextTokens, step)},
+            {"tokens", at::tensor(tokens)}};
+  }
+
+  nn::Conditioning Complete(const nn::Conditioning& encoded,
+                            const Options& options) const override {
+    return LtxConditioning(encoded.at(kTextConditioning), encoded.at("tokens").item<int64_t>(),
+                           options.size, latent_, options.request->frame_rate());
   }
 
   int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
@@ -67,9 +72,10 @@ DiffusionModel OpenLtxVideo(const weights::ModelSource& source) {
   const nn::Weights checked(part.weights, at::kMeta);
   const T5Encoder on_meta(nn::LayerFactory(), checked, spec);
   part.shapes = checked.shapes_read();
-  model.load_prompt_encoder = [=, weights = part.weights](const at::TensorOptions& options) {
-    return std::make_unique<LtxPromptEncoder>(tokenizer, nn::Weights(weights, options), spec,
-                                              latent);
+  model.load_prompt_encoder = [=, weights = part.weights](const at::TensorOptions& options,
+                                                          const nn::LayerFactory& factory) {
+    return std::make_unique<LtxPromptEncoder>(tokenizer, factory, nn::Weights(weights, options),
+                                              spec, latent);
   };
   return model;
 }

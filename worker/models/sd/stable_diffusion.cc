@@ -12,12 +12,12 @@ class OneTowerEncoder final : public PromptEncoder {
  public:
   explicit OneTowerEncoder(TextTower tower) : tower_(std::move(tower)) {}
 
-  nn::Conditioning Encode(const std::optional<std::string>& text,
-                          const Options& options) const override {
+  nn::Conditioning EncodeText(const std::optional<std::string>& text,
+                              const TextOptions& options) const override {
     return {{kTextConditioning, tower_.Encode(text.value_or(""), options).hidden}};
   }
   int64_t CountCutTokens(const std::string& text, const Options& options) const override {
-    return tower_.CountCutTokens(text, options);
+    return tower_.CountCutTokens(text, options.ForText());
   }
 
  private:
@@ -27,8 +27,9 @@ class OneTowerEncoder final : public PromptEncoder {
 DiffusionModel OpenStableDiffusion(const weights::ModelSource& source) {
   const TextTower tower(source, "", ClipTextEncoder::Use::kLastLayer);
   DiffusionModel model = OpenLatentDiffusion(source, {tower}, /*pooled_channels=*/0);
-  model.load_prompt_encoder = [tower](const at::TensorOptions& options) {
-    return std::make_unique<OneTowerEncoder>(tower.Loaded(options));
+  model.load_prompt_encoder = [tower](const at::TensorOptions& options,
+                                      const LayerFactory& factory) {
+    return std::make_unique<OneTowerEncoder>(tower.Loaded(options, factory));
   };
   // These pipelines of diffusers never read force_upcast, which most files have by default.
   model.autoencoder.overflows_fp16 = false;

@@ -14,32 +14,40 @@ namespace {
 class SdxlPromptEncoder final : public PromptEncoder {
  public:
   SdxlPromptEncoder(const TextTower& first, const TextTower& second, bool zeros_for_no_text,
-                    const at::TensorOptions& options)
-      : first_(first.Loaded(options)), second_(second.Loaded(options)) {
+                    const at::TensorOptions& options, const LayerFactory& factory)
+      : first_(first.Loaded(options, factory)), second_(second.Loaded(options, factory)) {
     if (!zeros_for_no_text) return;
     no_text_ = {
         at::zeros({1, first.tokens(), first.spec().channels + second.spec().channels}, options),
         at::zeros({1, second.spec().pooled_channels}, options)};
   }
 
-  nn::Conditioning Encode(const std::optional<std::string>& text,
-                          const Options& options) const override {
+  nn::Conditioning EncodeText(const std::optional<std::string>& text,
+                              const TextOptions& options) const override {
     const auto [context, pooled] =
-        !text && no_text_.pooled.defined() ? no_text_ : EncodeText(text.value_or(""), options);
+        !text && no_text_.pooled.defined() ? no_text_ : EncodeWithBoth(text.value_or(""), options);
+    return {{kTextConditioning, context}, {kPooledText, pooled}};
+  }
+
+  nn::Conditioning Complete(const nn::Conditioning& encoded,
+                            const Options& options) const override {
     // The image is presented as uncropped, and as having had this size from the start.
     const auto [height, width] = options.size;
     const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
-    return {{kTextConditioning, context},
-            {kPooledText, pooled},
-            {kSizeIds, kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), pooled.device())}};
+    nn::Conditioning all = encoded;
+    all[kSizeIds] =
+        kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), all.at(kPooledText).device());
+    return all;
   }
 
   int64_t CountCutTokens(const std::string& text, const Options& options) const override {
-    return std::max(first_.CountCutTokens(text, options), second_.CountCutTokens(text, options));
+    return std::max(first_.CountCutTokens(text, options.ForText()),
+                    second_.CountCutTokens(text, options.ForText()));
   }
 
  private:
-  ClipTextEncoder::Output EncodeText(const std::string& text, const Options& options) const {
+  ClipTextEncoder::Output EncodeWithBoth(const std::string& text,
+                                         const TextOptions& options) const {
     const ClipTextEncoder::Output second = second_.Encode(text, options);
     return {at::cat({first_.Encode(text, options).hidden, second.hidden}, -1), second.pooled};
   }
@@ -63,8 +71,8 @@ DiffusionModel OpenSdxl(const weights::ModelSource& source) {
   DiffusionModel model =
       OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels);
   model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
-                                  const at::TensorOptions& options) {
-    return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options);
+                                  const at::TensorOptions& options, const LayerFactory& factory) {
+    return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options, factory);
   };
   const Extent size = model.defaults.size;
   // diffusers' own, but for Turbo, whose four steps need a strength that leaves some.

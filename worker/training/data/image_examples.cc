@@ -70,7 +70,7 @@ class FolderExamples final : public ImageExamples {
       : images_(std::move(images)),
         sizes_(std::move(sizes)),
         autoencoder_(std::in_place, model, compute),
-        text_encoder_(model.load_prompt_encoder(compute)) {
+        text_encoder_(model.load_prompt_encoder(compute, nn::LayerFactory())) {
     for (const CaptionedImage& image : images_) {
       buckets_.push_back(NearestBucket(sizes_, image.extent));
       digest_ = digest_ * 31 + image.digest;

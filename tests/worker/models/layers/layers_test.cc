@@ -38,7 +38,7 @@ TEST(Layers, VaeSegments) {
 }
 
 TEST(Layers, TextEncoders) {
-  const auto encoder = Postcard().load_prompt_encoder(at::kFloat);
+  const auto encoder = Postcard().load_prompt_encoder(at::kFloat, nn::LayerFactory());
   const auto texts = weights::Config::Read(kTestData / "tokens.json").Children("cases");
   for (const int row : {0, 1}) {
     const nn::Conditioning got =

@@ -1,0 +1,35 @@
+#include "worker/engine/model_choices.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "common/topology/planner/text_encoders.h"
+#include "worker/nn/dtypes.h"
+
+namespace tessera::engine {
+
+Setup WithModelsDtype(Setup given, const tasks::ModelSpec& model) {
+  if (std::exchange(given.model_chooses_dtype, false) && model.prefers_bf16)
+    given.dtype = Dtype::kBf16;
+  return given;
+}
+
+int64_t TaskWeightBytes(const tasks::ModelSpec& model, at::ScalarType dtype, bool text_on_host) {
+  return model.load_task(at::dtype(dtype).device(at::kMeta), /*starts=*/true, {text_on_host})
+      ->weight_bytes();
+}
+
+bool HasRoomForTextEncoders(const tasks::ModelSpec& model, const Setup& setup,
+                            planner::StageShape stage, int64_t free_bytes) {
+  stage.room_bytes =
+      free_bytes - TaskWeightBytes(model, nn::ScalarTypeOf(setup.dtype), /*text_on_host=*/false);
+  if (setup.layout.mesh.pipeline == 1)
+    stage.room_bytes -= stage.decoder.parameters() * stage.vae_backend.value_bytes;
+  const v1::Settings& defaults = model.info.defaults();
+  return planner::TextEncodersFit(stage, setup.layout,
+                                  {.size = {defaults.height(), defaults.width()},
+                                   .frames = std::max(1, defaults.frames()),
+                                   .branches = model.info.has_cfg_above() ? 2 : 1});
+}
+
+}  // namespace tessera::engine
