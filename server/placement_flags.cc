@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_split.h>
 
+#include "common/topology/planner/search.h"
 #include "common/topology/planner/shape_json.h"
 
 namespace tessera::server {
@@ -41,6 +42,14 @@ Layout ChooseLayout(const Layout& base, const ClusterOptions& cluster) {
   return answer->forecasts.front().layout;
 }
 
+// For --devices with no --parallel. Only pairs depend on the model. A text model has no shape to
+// ask for, and a model that cannot be read is the workers' to report.
+Mesh MeshForDevices(int devices, const ClusterOptions& cluster) {
+  if (devices % 2 != 0) return Mesh::ForDevices(devices);
+  const absl::StatusOr<ModelShape> model = planner::AskShape(cluster.worker_program, cluster.files);
+  return model.ok() ? planner::DefaultMesh(*model, devices) : Mesh::ForDevices(devices);
+}
+
 }  // namespace
 
 void PlacementFlags::AddTo(CLI::App& app) {
@@ -68,8 +77,11 @@ void PlacementFlags::Apply(const Machine& machine, ClusterOptions& cluster) cons
   std::vector<int>& indices = cluster.device_indices;
   if (devices_) indices = ParseDevices(*devices_);
   const int listed = static_cast<int>(indices.size());
-  cluster.layout = layout_.is_auto() ? ChooseLayout(layout_.Template(), cluster)
-                                     : layout_.Read(Mesh::ForDevices(std::max(1, listed)));
+  cluster.layout =
+      layout_.is_auto()
+          ? ChooseLayout(layout_.Template(), cluster)
+          : layout_.Read(layout_.has_mesh() ? Mesh()
+                                            : MeshForDevices(std::max(1, listed), cluster));
   ThrowIfError(cluster.layout.CheckQuantize(cluster.precision.quantize));
   const Mesh& mesh = cluster.layout.mesh;
   if (!devices_) {

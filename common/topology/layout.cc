@@ -41,6 +41,13 @@ absl::Status Layout::Validate() const {
   return CheckPartition(partition, mesh.pipeline);
 }
 
+absl::Status Layout::CheckNetwork(const NetworkShape& network) const {
+  if (!is_naive() || network.patch_size == 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "--patch-mode naive: to this model an image is a sequence of tokens, and a run of them is no "
+      "image of its own; use another --patch-mode, or sequence in place of patch");
+}
+
 absl::Status Layout::CheckQuantize(Quantize quantize) const {
   if (quantize == Quantize::kNone || !shard_weights) return absl::OkStatus();
   return absl::InvalidArgumentError(

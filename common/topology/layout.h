@@ -10,6 +10,8 @@
 
 namespace tessera {
 
+struct NetworkShape;
+
 // All that decides how the workers share a model. See docs/parallelism.md.
 struct Layout {
   Mesh mesh;
@@ -24,8 +26,9 @@ struct Layout {
   TensorScope tensor_scope = TensorScope::kAll;
 
   // Refuses what cannot work with any model, giving the reason and a layout that would. What
-  // depends on the model is for ChooseStages.
+  // depends on the model is for CheckNetwork and ChooseStages.
   absl::Status Validate() const;
+  absl::Status CheckNetwork(const NetworkShape& network) const;
   absl::Status CheckQuantize(Quantize quantize) const;
 
   int micro_batch_count() const { return micro_batches > 0 ? micro_batches : mesh.pipeline; }

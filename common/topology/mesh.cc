@@ -50,10 +50,10 @@ absl::StatusOr<Mesh> Mesh::Parse(const std::string& layout) {
   return mesh;
 }
 
-Mesh Mesh::ForDevices(int devices, bool has_cfg) {
+Mesh Mesh::ForDevices(int devices, int Mesh::*pair) {
   if (devices % 2 != 0) return {.replica = devices};
   Mesh mesh = {.replica = devices / 2};
-  (has_cfg ? mesh.cfg : mesh.sequence) = 2;
+  mesh.*pair = 2;
   return mesh;
 }
 

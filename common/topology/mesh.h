@@ -32,9 +32,9 @@ struct Mesh {
   // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
   static absl::StatusOr<Mesh> Parse(const std::string& layout);
 
-  // The layout for `devices` devices that changes no image. Where the count is even, pairs share a
-  // request: by its CFG branches if it has two, or else by its tokens. The rest are replicas.
-  static Mesh ForDevices(int devices, bool has_cfg = true);
+  // The layout for `devices` devices that changes no image: where the count is even, pairs share a
+  // request along the axis `pair`, and the rest are replicas.
+  static Mesh ForDevices(int devices, int Mesh::*pair = &Mesh::cfg);
 
   // `patch` and `sequence` both give each rank a band of the image, and differ in how attention
   // sees the other bands. A layout has at most one of them.

@@ -214,7 +214,7 @@ struct ModelShape {
   Extent default_size;
   int64_t default_frames = 1;
   int default_steps = 0;
-  int branches = 1;                       // With guidance, if the model has any.
+  int branches = 1;                       // At its default guidance.
   std::vector<int64_t> gpu_memory_bytes;  // Of each GPU that the worker can see.
 
   bool makes_videos() const { return decoder.input.time_level > 0; }

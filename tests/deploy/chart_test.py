@@ -44,6 +44,7 @@ class Rendering(Case):
             ({"parallel": "cfg=2"}, "must be auto or a map"),
             ({"parallel": {"cfg": 2}}, "needs 2 GPUs, but nodes × gpus is 1 × 1"),
             ({"parallel": {"patch": 2, "tensor": 2}, "gpus": 4}, "choose one"),
+            ({"parallel": {"patch": 2, "sequence": 2}, "gpus": 4}, "patch and sequence"),
             ({"nodes": 2, "parallel": "auto"}, "must give a layout"),
             ({"nodes": 2, "gpus": 0, "parallel": {"patch": 3}}, "cannot share equally"),
             ({"resources": {"limits": {"nvidia.com/gpu": 2}}}, "set gpus"),

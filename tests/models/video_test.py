@@ -47,6 +47,7 @@ class Video(Live):
         for layout in [
             "replica=1",
             "pipeline=2,tensor=2",
+            "sequence=3",
             "cfg=2,patch=2 --warmup-steps 0 --shard-weights",
         ]:
             with self.subTest(layout), self.served(f"--parallel {layout}") as (_, client):

@@ -85,6 +85,12 @@ class Images(PageTest):
         tab.generate(height=strip)
         expect(tab["#split .band"]).to_have_text(["0", "2"])
 
+    def test_draws_each_ranks_run_of_tokens(self):
+        tab = self.open(self.enterContext(serve("--device cpu --parallel sequence=2")).http)
+        expect(tab["#split .band"]).to_have_text(["0", "1"])
+        expect(tab["#ranks .role"]).to_have_text(["run 1", "run 2"])
+        expect(tab["#split-words"]).to_contain_text("2 runs")
+
     def test_shows_markup_as_text_and_fits_a_phone(self):
         tab = self.open(self.server.http, **PHONE)
         markup = "<img id=planted src=x> <b>café</b> " + "w" * 300

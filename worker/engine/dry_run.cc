@@ -100,10 +100,11 @@ JobSpec SpecFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model, con
   const Extent image = SizeOf(spec.generate());
   const Extent latent = DenoiserExtent(model.backbone().network, image, spec.generate().frames(),
                                        model.decoder->network.input);
-  if (Bands(latent, model.backbone().network.deepest_level(), mesh.patch).count() < mesh.patch) {
-    throw std::invalid_argument(
-        absl::StrFormat("size %dx%d: too few rows for patch=%d, so some ranks would have no work",
-                        image.width, image.height, mesh.patch));
+  if (Bands(latent, model.backbone().network.deepest_level(), mesh.bands()).count() <
+      mesh.bands()) {
+    throw std::invalid_argument(absl::StrFormat(
+        "size %dx%d: too few rows for %s=%d, so some ranks would have no work", image.width,
+        image.height, mesh.sequence > 1 ? "sequence" : "patch", mesh.bands()));
   }
   return spec;
 }

@@ -30,14 +30,16 @@ tasks::ModelSpec OpenWithoutWeights(ModelFiles files) {
 
 ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {
   const v1::Settings& defaults = model.info.defaults();
-  ModelShape shape = {.denoiser = static_cast<const NetworkShape&>(model.backbone().network),
-                      .decoder = static_cast<const NetworkShape&>(model.decoder->network),
-                      .size_multiple = model.info.limits().size_multiple(),
-                      .default_size = {defaults.height(), defaults.width()},
-                      .default_frames = std::max(1, defaults.frames()),
-                      .default_steps = defaults.steps(),
-                      .branches = model.info.has_cfg_above() ? 2 : 1,
-                      .gpu_memory_bytes = GpuMemoryBytes()};
+  ModelShape shape = {
+      .denoiser = static_cast<const NetworkShape&>(model.backbone().network),
+      .decoder = static_cast<const NetworkShape&>(model.decoder->network),
+      .size_multiple = model.info.limits().size_multiple(),
+      .default_size = {defaults.height(), defaults.width()},
+      .default_frames = std::max(1, defaults.frames()),
+      .default_steps = defaults.steps(),
+      .branches =
+          model.info.has_cfg_above() && defaults.guidance() > model.info.cfg_above() ? 2 : 1,
+      .gpu_memory_bytes = GpuMemoryBytes()};
   for (const auto& [component, part] : model.parts) {
     const int64_t parameters = weights::ParametersOf(part.shapes);
     if (component.starts_with("text_encoder")) shape.text_parameters += parameters;

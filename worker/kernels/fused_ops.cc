@@ -57,11 +57,13 @@ void FusedOps::CopyAll(std::span<const Copy> copies) const {
   for (const Copy& copy : copies) {
     if (copy.to.numel() == 0) continue;
     const std::optional<gpu::CopyArguments::Block> block = BlockOf(copy);
-    if (block && arguments.count < gpu::CopyArguments::kMostBlocks) {
-      arguments.blocks[arguments.count++] = *block;
-    } else {
+    if (!block) {
       AtenOps::CopyAll({&copy, 1});
+      continue;
     }
+    if (arguments.count == gpu::CopyArguments::kMostBlocks)
+      gpu::CopyBlocks(std::exchange(arguments, {}), gpu::CurrentStream());
+    arguments.blocks[arguments.count++] = *block;
   }
   if (arguments.count > 0) gpu::CopyBlocks(arguments, gpu::CurrentStream());
 }

@@ -51,11 +51,37 @@ ContextCache Stage::Precompute(const Conditioning& conditioning, const Adapter* 
   return {of_embedder, by_segment};
 }
 
+Tensors Stage::Modulations(SegmentRange part, const Step& step) const {
+  const std::span<const Built> segments(built_.begin() + part.begin - range_.begin,
+                                        part.end - part.begin);
+  Tensors runs(segments.size());
+  int64_t count = 0;
+  int64_t end = 0;
+  for (const Built& built : segments) {
+    count += built.modulation.count;
+    end = std::max(end, built.modulation.first + built.modulation.count);
+  }
+  if (count == 0) return runs;
+  const int64_t begin = end - count;
+  const auto make = [&](int64_t first, int64_t columns) {
+    return kernels::Linear(step.embeddings.at(kTimeEmbedding),
+                           modulations_->weight().values.narrow(0, begin + first, columns),
+                           modulations_->bias().narrow(0, begin + first, columns),
+                           Activation::kNone, {});
+  };
+  const at::Tensor all = step.mode != nullptr ? step.mode->ShareOut(count, make) : make(0, count);
+  for (size_t i = 0; i < runs.size(); ++i) {
+    const auto& [segment, run] = segments[i];
+    if (run.count > 0 && segment->modulation()->BareMethod(step))
+      runs[i] = all.narrow(1, run.first - begin, run.count);
+  }
+  return runs;
+}
+
 Tensors Stage::Forward(SegmentRange part, const Tensors& inputs, const at::Tensor& timesteps,
                        const ContextCache& context, Step& step) const {
   if (embedder_) step.embeddings = embedder_->Forward(timesteps, context.OfEmbedder(), step);
-  const at::Tensor modulations =
-      modulations_ ? modulations_->Apply(step.embeddings.at(kTimeEmbedding)) : at::Tensor();
+  const Tensors modulations = Modulations(part, step);
 
   Tensors values(last_readers_.size());
   size_t given = 0;
@@ -68,12 +94,9 @@ Tensors Stage::Forward(SegmentRange part, const Tensors& inputs, const at::Tenso
 
   for (int i = part.begin; i < part.end; ++i) {
     const SegmentShape& shape = shape_.segments[i];
-    const auto& [segment, modulation] = built_.at(i - range_.begin);
     step.level = shape_.output_of(i).level;
     step.precomputed = context.OfSegment(i);
-    const bool is_joined = modulation.count > 0 && segment->modulation()->BareMethod(step);
-    step.modulation =
-        is_joined ? modulations.narrow(1, modulation.first, modulation.count) : at::Tensor();
+    step.modulation = modulations[i - part.begin];
 
     Tensors read;
     for (const ValueId id : shape.inputs) read.push_back(values[id]);
@@ -81,7 +104,7 @@ Tensors Stage::Forward(SegmentRange part, const Tensors& inputs, const at::Tenso
       const auto& [input, residual] = added->second;
       read[input] = read[input] + residual;
     }
-    const Tensors made = segment->Forward(read, step);
+    const Tensors made = built_.at(i - range_.begin).segment->Forward(read, step);
     for (size_t output = 0; output < shape.outputs.size(); ++output) {
       const ValueId id = shape.outputs[output];
       if (last_readers_[id] > i) values[id] = made.at(output);

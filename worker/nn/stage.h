@@ -43,6 +43,8 @@ class Stage {
   };
 
   void JoinModulations();
+  // For each of the stage's segments in `part`: its run of the joined product, if it has one.
+  Tensors Modulations(SegmentRange part, const Step& step) const;
 
   NetworkShape shape_;
   SegmentRange range_;

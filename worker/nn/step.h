@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <span>
 #include <string>
@@ -21,6 +22,12 @@ using NamedTensors = std::map<std::string, at::Tensor>;
 class ModeState {
  public:
   virtual ~ModeState() = default;
+
+  // Makes [batch, count] of some of a result's columns.
+  using Columns = std::function<at::Tensor(int64_t first, int64_t count)>;
+  // All `count` columns of a result that is the same on all the mode's ranks, which may therefore
+  // make some each.
+  virtual at::Tensor ShareOut(int64_t count, const Columns& make) const { return make(0, count); }
 };
 
 // What a network keeps of one sequence that it is given part by part: a text's keys and values, or

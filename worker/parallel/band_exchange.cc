@@ -88,6 +88,39 @@ void BandExchange::ExchangeMoments(const at::Tensor& table) {
   ExchangeNow(MomentsShape(table.device(), table.size(3)), table.unbind());
 }
 
+void BandExchange::AllToAll(const Tensors& sends, const Tensors& receives) const {
+  const comm::Codec codec(layout_.wire);
+  if (!codec.is_lossy()) return channels_.urgent->AllToAll(sends, receives, "attention");
+  Tensors encoded(sends.size());
+  Tensors arrived(sends.size());
+  for (int band = 0; band < bands_.count(); ++band) {
+    if (band == rank()) continue;
+    encoded[band] = codec.Encode(sends[band].contiguous());
+    arrived[band] = codec.Buffer(receives[band].sizes(), receives[band].options());
+  }
+  channels_.urgent->AllToAll(encoded, arrived, "attention");
+  std::vector<kernels::Copy> decoded;
+  for (int band = 0; band < bands_.count(); ++band) {
+    const at::Tensor& to = receives[band];
+    if (band != rank() && to.numel() > 0)
+      decoded.push_back({to, codec.Decode(arrived[band], to.sizes(), to.scalar_type())});
+  }
+  kernels::CopyAll(decoded);
+}
+
+at::Tensor BandExchange::ShareOut(int64_t count, const Columns& make) const {
+  constexpr int64_t kAlignment = 8;  // Of a rank's columns, as a GPU's products need it.
+  if (layout_.mesh.sequence == 1 || count % (kAlignment * bands_.count()) != 0)
+    return make(0, count);
+  const int64_t each = count / bands_.count();
+  const at::Tensor own = make(each * rank(), each);
+  at::Tensor whole = own.new_empty({own.size(0), count});
+  const Tensors parts = whole.split(each, 1);
+  kernels::CopyAll(std::array{kernels::Copy{parts[rank()], own}});
+  channels_.urgent->AllToAll(Tensors(parts.size(), own), parts, "modulation");
+  return whole;
+}
+
 Slots BandExchange::NextSlots(const ExchangeShape& shape, int64_t batch_size) {
   if (!IsCached(shape.kind)) return NewSlots(shape, batch_size);
   if (exchanges_in_bucket_ == layout_.comm_checkpoint) CloseBucket();

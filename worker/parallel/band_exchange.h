@@ -50,6 +50,9 @@ class BandExchange final : public nn::ModeState {
   BandExchange(const Bands& bands, Channels channels, const Layout& layout,
                const Displacement& displacement, int64_t text_tokens = 0);
 
+  // Of a step that runs in bands.
+  static BandExchange& Of(const nn::Step& step) { return dynamic_cast<BandExchange&>(*step.mode); }
+
   int rank() const { return channels_.urgent->rank(); }
   const Bands& bands() const { return bands_; }
   Part PartOf(int band) const {
@@ -69,6 +72,11 @@ class BandExchange final : public nn::ModeState {
   // ExchangeMoments for the others'. Otherwise all entries are the previous step's.
   at::Tensor MomentTable(const at::Tensor& x, int64_t groups);
   void ExchangeMoments(const at::Tensor& table);
+
+  // comm::Communicator::AllToAll among the bands, through the layout's codec. Never stale.
+  void AllToAll(const nn::Tensors& sends, const nn::Tensors& receives) const;
+  // The ranks of `sequence` share the work. Patches do not, since they may not wait for each other.
+  at::Tensor ShareOut(int64_t count, const Columns& make) const override;
 
   // After the step's last layer.
   void Finish();

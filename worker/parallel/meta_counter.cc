@@ -33,10 +33,14 @@ planner::Traffic TakeCounts(Links& links) {
   return counts;
 }
 
-// Equal for bands of one height that have the same neighbours.
-std::string KindOfBand(const Bands& bands, int band) {
-  return absl::StrCat(bands.Of(band).height, band == 0 ? " first" : "",
-                      band + 1 == bands.count() ? " last" : "", ";");
+// Equal for bands that have as many tokens, and for convolutions the same neighbours.
+std::string KindOfBand(const NetworkShape& network, const Bands& bands, int band) {
+  const bool has_halos = network.blocks.end == 0;
+  return absl::StrCat(
+      bands.Of(band).height, "+",
+      network.patch_size > 0 ? Share(network.text_tokens(), band, bands.count()).count : 0,
+      has_halos && band == 0 ? " first" : "", has_halos && band + 1 == bands.count() ? " last" : "",
+      ";");
 }
 
 // Equal for ranks of a tensor split that have as many units of every layer.
@@ -48,6 +52,23 @@ std::string KindOfSlice(const NetworkShape& network, int rank, int ranks) {
   std::string kind = rank == 0 ? "first" : "";
   for (const int64_t units : all_units)
     absl::StrAppend(&kind, " ", Share(units, rank, ranks).count);
+  return kind;
+}
+
+// Equal for ranks of a sequence split that have as many heads of every self-attention.
+std::string KindOfHeads(const NetworkShape& network, const Layout& layout, const Coordinates& place,
+                        Extent latent) {
+  const int bands = Bands(latent, network.deepest_level(), layout.mesh.sequence).count();
+  const bool is_sliced = layout.tensor_scope == TensorScope::kAll;
+  std::string kind;
+  for (const SegmentShape& segment : network.segments) {
+    for (const LayerShape& layer : segment.layers) {
+      if (layer.kind != LayerShape::Kind::kSelfAttention) continue;
+      const int64_t heads =
+          is_sliced ? Share(layer.units, place.tensor, layout.mesh.tensor).count : layer.units;
+      absl::StrAppend(&kind, " ", Share(heads, place.sequence, bands).count);
+    }
+  }
   return kind;
 }
 
@@ -98,8 +119,10 @@ planner::RankCounts MetaCounter::CountDenoiser(const Layout& layout, const Coord
       ";", place.pipeline, ";", KindOfSlice(denoiser_, place.tensor, layout.mesh.tensor), ";");
   for (const int step : {0, layout.warmup_steps + 1}) {
     const Extent cut = layout.SplitsColumns(step) ? load.latent.Transposed() : load.latent;
-    kind += KindOfBand({cut, denoiser_.deepest_level(), layout.mesh.patch}, place.patch);
+    kind +=
+        KindOfBand(denoiser_, {cut, denoiser_.deepest_level(), layout.mesh.bands()}, place.band());
   }
+  if (layout.mesh.sequence > 1) kind += KindOfHeads(denoiser_, layout, place, load.latent);
   if (!denoiser_counts_.contains(kind))
     denoiser_counts_[kind] = RunDenoiser(denoiser_, layout, place, load);
   return denoiser_counts_.at(kind);
@@ -110,7 +133,7 @@ planner::Traffic MetaCounter::CountDecoder(int rank, int ranks, Extent size, int
   const ValueShape& latent = decoder_.input;
   const std::string kind =
       absl::StrCat(ranks, ";", size.width, "x", size.height, "x", frames, Spell(dtype, kDtypes),
-                   ";", KindOfBand({size, latent.level, ranks}, rank));
+                   ";", KindOfBand(decoder_, {size, latent.level, ranks}, rank));
   const auto [counts, is_new] = decoder_counts_.try_emplace(kind);
   if (!is_new || ranks == 1) return counts->second;
 

@@ -1,5 +1,5 @@
-// `patch=N`: this rank computes one part of the image. An image with too few rows for every rank
-// leaves the last ranks out.
+// `patch=N` and `sequence=N`: this rank computes one part of the image. An image with too few rows
+// for every rank leaves the last ranks out.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,7 @@
 namespace tessera::parallel {
 
 // Horizontal bands that trade activations, after DistriFusion (Li et al., CVPR 2024). The stage
-// has been built through a PatchLayerFactory.
+// has been built through a PatchLayerFactory or a SequenceLayerFactory.
 std::unique_ptr<StageRunner> MakeBandRunner(nn::Stage stage, const StagePlan& plan,
                                             const Layout& layout, BandExchange::Channels channels,
                                             Replay replay);

@@ -12,8 +12,6 @@ namespace {
 
 constexpr int64_t kRows = 1;  // The dimension that bands cut.
 
-BandExchange& ExchangeOf(const nn::Step& step) { return dynamic_cast<BandExchange&>(*step.mode); }
-
 using kernels::Copy;
 
 // Some rows of a convolution's input.
@@ -73,7 +71,7 @@ class BandConv final : public nn::Conv {
     const int64_t rows = x.size(kRows);
     if (dynamic_cast<nn::Tile*>(step.mode) != nullptr)
       return JoinStrips({Strip{above_}, Strip{rows, x}, Strip{spec_.padding.bottom}}, {});
-    BandExchange& exchange = ExchangeOf(step);
+    BandExchange& exchange = BandExchange::Of(step);
     const BandExchange::Halos halos = exchange.ExchangeHalos(x, above_, below_);
     std::vector<Copy> outgoing;
     if (halos.to_above.defined()) {
@@ -101,7 +99,7 @@ class BandNorm final : public nn::GroupNorm {
   nn::Activations Forward(const at::Tensor& x, nn::Step& step, const Fused& fused) const override {
     if (auto* tile = dynamic_cast<nn::Tile*>(step.mode))
       return tile->Normalise(x, parameters_, step, fused);
-    BandExchange& exchange = ExchangeOf(step);
+    BandExchange& exchange = BandExchange::Of(step);
     const PatchMode mode = exchange.mode();
     if (mode == PatchMode::kSeparateGn || mode == PatchMode::kNoSync)
       return kernels::GroupNorm(x, parameters_, fused);
@@ -135,7 +133,8 @@ class BandAttention final : public nn::Attention {
   at::Tensor Forward(const at::Tensor& query, const at::Tensor& key_value,
                      const at::Tensor& key_bias, nn::Step& step) const override {
     return inner_->Forward(
-        query, ExchangeOf(step).ExchangeKeysValues(key_value, step.level, tokens_), key_bias, step);
+        query, BandExchange::Of(step).ExchangeKeysValues(key_value, step.level, tokens_), key_bias,
+        step);
   }
 
  private:
@@ -160,8 +159,8 @@ std::unique_ptr<nn::GroupNorm> PatchLayerFactory::MakeGroupNorm(
 std::unique_ptr<nn::Attention> PatchLayerFactory::MakeAttention(
     const nn::Attention::Spec& spec) const {
   std::unique_ptr<nn::Attention> attention = inner().MakeAttention(spec);
+  if (!SpansBands(spec)) return attention;
   const bool is_joint = spec.keys == nn::Attention::Keys::kTextAndImage;
-  if (!is_joint && spec.keys != nn::Attention::Keys::kOwnPixels) return attention;
   return std::make_unique<BandAttention>(std::move(attention),
                                          is_joint ? Tokens::kTextAndImage : Tokens::kImage);
 }

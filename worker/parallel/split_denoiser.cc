@@ -13,6 +13,7 @@
 #include "worker/parallel/patch.h"
 #include "worker/parallel/patch_layers.h"
 #include "worker/parallel/profile.h"
+#include "worker/parallel/sequence_layers.h"
 #include "worker/parallel/tensor_layers.h"
 
 namespace tessera::parallel {
@@ -21,8 +22,8 @@ namespace {
 // One rank measures for all, since they must agree on the cuts.
 std::vector<int64_t> AgreedProfile(const nn::Network& network, const nn::Weights& weights,
                                    Extent extent, Links& links) {
-  comm::Communicator& group =
-      *links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "pipeline", "profile");
+  comm::Communicator& group = *links.Join(
+      {kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "pipeline", "profile");
   std::vector<int64_t> lengths(group.size());
   lengths[0] = network.size();
   const std::vector<int64_t> own =
@@ -39,8 +40,9 @@ comm::Communicator* JoinSlices(Links& links) {
   return slices;
 }
 
-comm::Communicator* JoinBands(Links& links, const std::string& purpose) {
-  return links.Join({kPatchAxis}, "patch", purpose);
+comm::Communicator* JoinBands(Links& links, const Mesh& mesh, const std::string& purpose) {
+  const Axis& axis = mesh.sequence > 1 ? kSequenceAxis : kPatchAxis;
+  return links.Join({axis}, axis.name, purpose);
 }
 
 // Bands send each other their convolutions' inputs, which are in fp8 only on some cards.
@@ -52,8 +54,8 @@ void RequireLikeConvolutions(comm::Communicator& bands, at::Device device) {
   bands.TakeTraffic();  // It belongs to no step.
   if (cannot || !who_cannot.any().item<bool>()) return;
   throw std::invalid_argument(
-      "--quantize fp8 with --parallel patch: some of these GPUs convolve in fp8 and others cannot; "
-      "use GPUs of one kind, or another layout");
+      "--quantize fp8 with --parallel patch or sequence: some of these GPUs convolve in fp8 and "
+      "others cannot; use GPUs of one kind, or another layout");
 }
 
 // Sets the graphs of a process's networks apart.
@@ -65,7 +67,7 @@ class RunnerFactory {
   RunnerFactory(Links& links, const SplitDenoiser::Options& options)
       : layout_(options.layout),
         slices_(JoinSlices(links)),
-        bands_({JoinBands(links, "urgent"), JoinBackground(links, layout_)}),
+        bands_({JoinBands(links, layout_.mesh, "urgent"), JoinBackground(links, layout_)}),
         graph_peers_(JoinGraphPeers(links, layout_)) {
     if (options.fp8_products && bands_.urgent != nullptr &&
         !options.tensor_options.device().is_meta())
@@ -89,7 +91,7 @@ class RunnerFactory {
       };
     }
     if (bands_.urgent == nullptr) return std::make_unique<WholeImageRunner>(Build(plan), replay);
-    return layout_.patch_mode == PatchMode::kNaive
+    return layout_.is_naive()
                ? MakeNaivePatchRunner(Build(plan), plan, layout_, *bands_.urgent, replay)
                : MakeBandRunner(Build(plan), plan, layout_, bands_, replay);
   }
@@ -103,8 +105,11 @@ class RunnerFactory {
     std::unique_ptr<nn::LayerFactory> factory = std::make_unique<nn::LayerFactory>();
     std::vector<std::unique_ptr<nn::LayerFactory>> wrapped;
     const auto wrap = [&] { return wrapped.emplace_back(std::move(factory)).get(); };
-    if (bands_.urgent != nullptr && layout_.patch_mode != PatchMode::kNaive)
+    if (layout_.mesh.sequence > 1) {
+      factory = std::make_unique<SequenceLayerFactory>(wrap());
+    } else if (layout_.bands_exchange()) {
       factory = std::make_unique<PatchLayerFactory>(wrap());
+    }
     if (slices_ != nullptr)
       factory = std::make_unique<TensorLayerFactory>(wrap(), *slices_, layout_.tensor_scope);
     return {plan.network, plan.range, *factory, plan.weights};
@@ -123,12 +128,14 @@ comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout) {
   // Sharded weights are never replayed: a rank that sits out gathers them outside any graph, and
   // NCCL wants a transfer recorded by all its ranks or by none.
   if (layout.shard_weights) return nullptr;
-  if (layout.mesh.tensor > 1) return JoinSlices(links);
-  return layout.patch_mode == PatchMode::kNaive ? nullptr : JoinBands(links, "urgent");
+  if (!layout.bands_exchange()) return JoinSlices(links);
+  if (layout.mesh.tensor == 1) return JoinBands(links, layout.mesh, "urgent");
+  // Each rank has transfers along both axes, so all of them must keep the same graphs.
+  return links.Join({kPatchAxis, kSequenceAxis, kTensorAxis}, "tensor", "graphs");
 }
 
 comm::Communicator* JoinBackground(Links& links, const Layout& layout) {
-  return layout.is_displaced() ? JoinBands(links, "background") : nullptr;
+  return layout.is_displaced() ? JoinBands(links, layout.mesh, "background") : nullptr;
 }
 
 SplitDenoiser::SplitDenoiser(const nn::Network& network,
@@ -136,6 +143,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
                              Links& links, const Options& options) {
   const Layout& layout = options.layout;
   const Coordinates& place = links.place();
+  if (const absl::Status status = layout.CheckNetwork(network); !status.ok())
+    throw std::invalid_argument(std::string(status.message()));
   const auto ranges = ChooseStages(network, layout.partition, layout.mesh.pipeline, [&] {
     return AgreedProfile(network, {checkpoint, options.tensor_options}, options.typical_extent,
                          links);
@@ -147,7 +156,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
   if (options.merges_adapters) plan.weights = plan.weights.WithSpareCopies();
   if (layout.shard_weights) {
-    shards_ = std::make_unique<WeightShards>(*links.Join({kCfgAxis, kPatchAxis}, kShardMode));
+    shards_ = std::make_unique<WeightShards>(
+        *links.Join({kCfgAxis, kPatchAxis, kSequenceAxis}, kShardMode));
     plan.network = shards_->Wrap(network);
     plan.sit_out = [this] { shards_->SitOut(); };
   }

@@ -20,7 +20,7 @@ comm::Communicator* JoinBackground(Links& links, const Layout& layout);
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //
 //   CfgSplit -> Pipeline -> CachingRunner -> a StageRunner -> nn::Stage -> WeightShards ->
-//   the layers of TensorLayerFactory(PatchLayerFactory(nn::LayerFactory))
+//   the layers of TensorLayerFactory(PatchLayerFactory or SequenceLayerFactory(nn::LayerFactory))
 class SplitDenoiser {
  public:
   struct Control {

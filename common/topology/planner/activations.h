@@ -27,13 +27,14 @@ struct Pass {
   int64_t rows = 1;
   int tensor_ranks = 1;
   TensorScope tensor_scope = TensorScope::kAll;
-  int sequence_ranks = 1;  // Those that have tokens.
-  ConditioningShapes conditioning;
+  int bands = 1;              // Those that are not empty.
+  bool trades_heads = false;  // In place of keys and values, as `sequence` does.
+  int64_t text_tokens = 0;    // Of a whole row.
 
   // Of that part and all the rows.
   int64_t BytesOf(const ValueShape& value) const {
-    return rows * value.ExtentIn({part, TextTokensOf(conditioning)}).pixels() * value.channels *
-           backend.value_bytes;
+    return rows * value.ExtentIn({part, Share(text_tokens, 0, bands).count}).pixels() *
+           value.channels * backend.value_bytes;
   }
 };
 

@@ -41,19 +41,28 @@ double Flops(const LayerShape& layer, int64_t pixels, int64_t keys, int64_t cont
 Work WorkOf(const NetworkShape& network, SegmentRange range, const Layout& layout,
             const Coordinates& place, Extent whole, int step, int64_t frames = 1) {
   const Bands bands(layout.SplitsColumns(step) ? whole.Transposed() : whole,
-                    network.deepest_level(), layout.mesh.patch);
-  const Extent part = bands.Of(place.patch);
+                    network.deepest_level(), layout.mesh.bands());
+  const int band = place.band();
+  if (band >= bands.count()) return {};
+  const Part all = {whole, network.text_tokens()};
+  const Part own = {bands.Of(band), Share(all.text_tokens, band, bands.count()).count};
   Work work;
-  for (int i = range.begin; i < range.end && part.height > 0; ++i) {
+  for (int i = range.begin; i < range.end; ++i) {
     const ValueShape& output = network.output_of(i);
-    const int64_t pixels =
-        part.AtLevel(output.level).pixels() * FramesAtLevel(frames, output.time_level);
-    const bool sees_all = layout.mesh.patch > 1 && layout.patch_mode != PatchMode::kNaive;
-    const int64_t keys = sees_all ? whole.AtLevel(output.level).pixels() : pixels;
-    for (const LayerShape& layer : network.segments[i].layers) {
-      const bool is_whole = layer.in_attention && layout.tensor_scope == TensorScope::kFeedForward;
-      work.flops += Flops(is_whole ? layer : layer.Sliced(place.tensor, layout.mesh.tensor), pixels,
-                          keys, network.text_tokens());
+    for (const LayerShape& unsliced : network.segments[i].layers) {
+      const bool is_whole =
+          unsliced.in_attention && layout.tensor_scope == TensorScope::kFeedForward;
+      LayerShape layer = is_whole ? unsliced : unsliced.Sliced(place.tensor, layout.mesh.tensor);
+      int64_t pixels =
+          own.Of(layer.tokens, output.level).pixels() * FramesAtLevel(frames, output.time_level);
+      const int64_t keys =
+          layout.bands_exchange() ? all.Of(layer.tokens, output.level).pixels() : pixels;
+      if (layer.kind == Kind::kSelfAttention && layout.mesh.sequence > 1) {
+        const int64_t head_size = unsliced.out / unsliced.units;
+        layer.out = head_size * Share(layer.out / head_size, band, bands.count()).count;
+        pixels = keys;
+      }
+      work.flops += Flops(layer, pixels, keys, all.text_tokens);
       ++work.layers;
     }
   }
@@ -115,6 +124,7 @@ absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& lay
   }
   if (absl::Status status = layout.CheckQuantize(workload.precision.quantize); !status.ok())
     return status;
+  if (absl::Status status = layout.CheckNetwork(model.denoiser); !status.ok()) return status;
   const auto stages = ChooseStages(model.denoiser, layout.partition, mesh.pipeline, nullptr);
   if (!stages.ok()) return stages.status();
   const int64_t value_bytes = workload.precision.dtype == Dtype::kFp32 ? 4 : 2;

@@ -63,7 +63,7 @@ struct StepCost {
   double seconds = 0;
 };
 
-// One image or video, guided if the model can be, and with no LoRA or ControlNet.
+// One image or video, at the model's default guidance, and with no LoRA or ControlNet.
 struct Workload {
   Extent image;
   int steps = 1;

@@ -169,7 +169,8 @@ class JobMemory {
   Pass DenoiserPass() const {
     const Mesh& mesh = layout_.mesh;
     const int deepest = stage_.denoiser.deepest_level();
-    Extent part = Bands(latent_, deepest, mesh.patch).Tallest();
+    const Bands bands(latent_, deepest, mesh.bands());
+    Extent part = bands.Tallest();
     if (layout_.SplitsColumns(/*step=*/1)) {
       const Extent columns = Bands(latent_.Transposed(), deepest, mesh.patch).Tallest();
       if (columns.pixels() > part.pixels()) part = columns;
@@ -177,11 +178,13 @@ class JobMemory {
     return {.backend = stage_.backend,
             .whole = latent_,
             .part = part,
-            .in_bands = mesh.patch > 1 && layout_.patch_mode != PatchMode::kNaive,
+            .in_bands = layout_.bands_exchange(),
             .rows = layout_.micro_batch_count() > 1 ? 1 : rows_,
             .tensor_ranks = mesh.tensor,
             .tensor_scope = layout_.tensor_scope,
-            .conditioning = stage_.denoiser.conditioning};
+            .bands = bands.count(),
+            .trades_heads = mesh.sequence > 1,
+            .text_tokens = stage_.denoiser.text_tokens()};
   }
 
   // No less than tasks::DiffusionJob's.

@@ -8,15 +8,21 @@
 namespace tessera::planner {
 namespace {
 
-std::vector<Mesh> MeshesOf(int devices) {
+bool IsTransformer(const ModelShape& model) { return model.denoiser.blocks.end > 0; }
+
+std::vector<Mesh> MeshesOf(int devices, const ModelShape& model) {
   std::vector<Mesh> meshes;
-  for (int cfg = 1; cfg <= 2; ++cfg) {
+  for (int cfg = 1; cfg <= model.branches; ++cfg) {
     for (int pipeline = 1; cfg * pipeline <= devices; ++pipeline) {
       for (int inner = 1; cfg * pipeline * inner <= devices; ++inner) {
         if (devices % (cfg * pipeline * inner) != 0) continue;
         const int replica = devices / (cfg * pipeline * inner);
-        meshes.push_back({replica, cfg, pipeline, inner});
-        if (inner > 1) meshes.push_back({replica, cfg, pipeline, 1, 1, inner});
+        meshes.push_back({replica, cfg, pipeline, /*patch=*/inner});
+        for (int sequence = IsTransformer(model) ? inner : 1; sequence > 0 && inner > 1;
+             --sequence) {
+          if (inner % sequence == 0)
+            meshes.push_back({replica, cfg, pipeline, /*patch=*/1, sequence, inner / sequence});
+        }
       }
     }
   }
@@ -24,6 +30,11 @@ std::vector<Mesh> MeshesOf(int devices) {
 }
 
 }  // namespace
+
+Mesh DefaultMesh(const ModelShape& model, int devices) {
+  const bool shares_tokens = model.branches == 1 && IsTransformer(model);
+  return Mesh::ForDevices(devices, shares_tokens ? &Mesh::sequence : &Mesh::cfg);
+}
 
 bool Fits(const Forecast& forecast, const Hardware& hardware) {
   return static_cast<double>(forecast.peak_bytes) <= hardware.memory_bytes;
@@ -34,7 +45,7 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
                                                   const Hardware& hardware, Counter& counter) {
   std::vector<Forecast> forecasts;
   absl::Status refusal;
-  for (const Mesh& mesh : MeshesOf(hardware.devices)) {
+  for (const Mesh& mesh : MeshesOf(hardware.devices, model)) {
     for (const bool sharded : {false, true}) {
       if (base.shard_weights && !sharded) continue;
       Layout layout = base;

@@ -6,11 +6,16 @@
 
 namespace tessera::planner {
 
+// For devices that come with no layout: Mesh::ForDevices, whose pairs share the tokens of a
+// transformer that has no second CFG branch to share.
+Mesh DefaultMesh(const ModelShape& model, int devices);
+
 bool Fits(const Forecast& forecast, const Hardware& hardware);
 
 // Every layout of `hardware.devices` workers that can work, with the mesh and the sharding of
-// `base` varied and the rest of it kept. The best comes first: of those that fit in memory the
-// quickest for one image, and then the others, smallest first.
+// `base` varied and the rest of it kept: `cfg` only with two branches, and `sequence` only for a
+// transformer. The best comes first: of those that fit in memory the quickest for one image, and
+// then the others, smallest first.
 absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const Layout& base,
                                                   const Workload& workload,
                                                   const Hardware& hardware, Counter& counter);

@@ -98,5 +98,16 @@ absl::StatusOr<Answer> AskWorker(const std::filesystem::path& worker_program,
   return nlohmann::json::parse(*json).get<Answer>();
 }
 
+absl::StatusOr<ModelShape> AskShape(const std::filesystem::path& worker_program,
+                                    const ModelFiles& files) {
+  std::vector<std::string> command = files.AsFlags();
+  command.insert(command.begin(), {worker_program, "--describe"});
+  const absl::StatusOr<std::string> json = OutputOf(command);
+  if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
+  const size_t begin = json->find("{\n");  // After any warnings.
+  if (begin == std::string::npos) return absl::InternalError(*json);
+  return nlohmann::json::parse(json->substr(begin)).get<ModelShape>();
+}
+
 }  // namespace planner
 }  // namespace tessera

@@ -20,7 +20,11 @@ StageShape StageShapeOf(const std::string& json);
 absl::StatusOr<Answer> AskWorker(const std::filesystem::path& worker_program,
                                  const ModelFiles& files, const Query& query);
 
-// The worker's end of that.
+// Has `tessera-worker --describe` find it. Needs no weights.
+absl::StatusOr<ModelShape> AskShape(const std::filesystem::path& worker_program,
+                                    const ModelFiles& files);
+
+// The worker's end of AskWorker.
 Query QueryOf(const std::string& json);
 std::string ToJson(const Answer& answer);
 

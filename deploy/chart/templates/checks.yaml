@@ -17,8 +17,10 @@
 {{- if mod $ranks $nodes }}
 {{- fail (printf "parallel has %d workers, which %d nodes cannot share equally" $ranks $nodes) }}
 {{- end }}
-{{- if and $has_layout (gt (int .parallel.patch) 1) (gt (int .parallel.tensor) 1) }}
-{{- fail "parallel has both patch and tensor: choose one" }}
+{{- range $other := list "sequence" "tensor" }}
+{{- if and $has_layout (gt (int $.Values.parallel.patch) 1) (gt (int (get $.Values.parallel $other)) 1) }}
+{{- fail (printf "parallel has both patch and %s: choose one" $other) }}
+{{- end }}
 {{- end }}
 {{- if hasKey (.resources.limits | default dict) "nvidia.com/gpu" }}
 {{- fail "resources.limits names nvidia.com/gpu: set gpus instead" }}

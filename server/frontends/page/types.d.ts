@@ -34,7 +34,7 @@ interface ModelInfo {
   bandMultiple: number;
 }
 
-type Place = Record<"cfg" | "pipeline" | "patch" | "tensor", number>;
+type Place = Record<"cfg" | "pipeline" | "patch" | "sequence" | "tensor", number>;
 type Mesh = Place & { replica: number };
 
 interface WorkerInfo {

@@ -10,6 +10,7 @@ namespace {
 TEST(Layout, RefusalsGiveTheReasonAndALayoutThatWorks) {
   for (const auto& [layout, message] : std::vector<std::pair<Layout, std::string>>{
            {{.mesh = {.cfg = 2, .patch = 2, .tensor = 2}}, "use cfg=2,patch=4 or cfg=2,tensor=4"},
+           {{.mesh = {.patch = 2, .sequence = 3}}, "use sequence=6 or patch=6"},
            {{.mesh = {.pipeline = 2}, .shard_weights = true}, "add cfg=2, patch=2 or sequence=2"},
            {{.mesh = {.patch = 2}, .split_scheme = SplitScheme::kColumn}, "add --patch-mode naive"},
            {{.partition = "after:mid_block"}, "makes 2 stages, not 1; use --parallel pipeline=2"},
@@ -38,6 +39,9 @@ TEST(Layout, NamesTheApproximationsThatTakeEffect) {
   EXPECT_EQ(Approximations({.mesh = {.cfg = 2}, .wire = Wire::kInt4}, Quantize::kNone), Names());
   EXPECT_EQ(Approximations({.mesh = {.pipeline = 2}, .wire = Wire::kInt4}, Quantize::kFp8),
             Names({"wire=int4", "quantize=fp8"}));
+  EXPECT_EQ(Approximations({{.sequence = 2}, PatchMode::kNaive}, Quantize::kNone), Names());
+  EXPECT_EQ(Approximations({.mesh = {.sequence = 2}, .wire = Wire::kInt8}, Quantize::kNone),
+            Names({"wire=int8"}));
   EXPECT_EQ(Approximations({{.patch = 2}, PatchMode::kNaive}, Quantize::kNone),
             Names({"patch-mode=naive"}));
 }

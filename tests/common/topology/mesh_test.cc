@@ -21,6 +21,13 @@ TEST(Mesh, NeighbouringRanksAreNeighbouringBands) {
   EXPECT_EQ(place.patch, 2);
 }
 
+TEST(Mesh, SlicesOfOneRunOfTokensAreNeighbours) {
+  const Mesh mesh = Mesh::Parse("tensor=2,sequence=3,cfg=2").value();
+  EXPECT_EQ(mesh.ToString(), "cfg=2,sequence=3,tensor=2");
+  const Coordinates place = mesh.Locate(11);
+  EXPECT_EQ(std::tuple(place.cfg, place.band(), place.tensor), std::tuple(1, 2, 1));
+}
+
 TEST(Mesh, NamesWhatIsWrong) {
   for (const auto& [layout, message] : {std::pair("pach=2", "there is no mode \"pach\""),
                                         {"cfg=3", "cfg must be 1 or 2"},

@@ -105,6 +105,26 @@ TEST_P(CommunicatorTest, GathersUnevenAndEmptySharesInRankOrder) {
   });
 }
 
+TEST_P(CommunicatorTest, TradesUnevenAndEmptyPartsWhileOtherRanksStayOut) {
+  OnRanks(4, [&](Communicator& ranks) {
+    if (ranks.rank() == 3) return;
+    // Rank r has lengths[r] tokens, and ends with every token's widths[r] channels.
+    const std::vector<int64_t> lengths = {1, 3, 2};
+    const std::vector<int64_t> widths = {2, 0, 3};
+    const at::Tensor whole = Full({2 * 6 * 5}, 1).cumsum(0).view({2, 6, 5});
+    const at::Tensor own = whole.split_with_sizes(lengths, 1)[ranks.rank()];
+    std::vector<at::Tensor> sends = own.split_with_sizes(widths, 2);
+    for (at::Tensor& send : sends) send = send.contiguous();
+    const at::Tensor traded = Full({2, 6, widths[ranks.rank()]}, -1);
+    const std::vector<at::Tensor> receives = traded.split_with_sizes(lengths, 1);
+    receives[ranks.rank()].copy_(sends[ranks.rank()]);
+    ranks.AllToAll(sends, receives, "test");
+    EXPECT_TRUE(traded.equal(whole.split_with_sizes(widths, 2)[ranks.rank()]));
+    EXPECT_EQ((ranks.TakeTraffic()[{"all_to_all", "test"}].bytes),
+              4 * (own.numel() - sends[ranks.rank()].numel()));
+  });
+}
+
 TEST_P(CommunicatorTest, SumsOverTheRanks) {
   OnRanks(3, [&](Communicator& ranks) {
     const at::Tensor values = Full({3, 5}, ranks.rank() + 1, at::kHalf);

@@ -133,6 +133,7 @@ TEST(PlannedMemory, IsThePeakOfEachLayout) {
         {{.mesh = {.pipeline = 2}}, 1},
         {{.mesh = {.tensor = 2}}, 0},
         {{.mesh = {.patch = 3}}, 2},
+        {{.mesh = {.sequence = 2}}, 0},
         {displaced, 0}}) {
     ExpectPlannedPeaks({.layout = layout, .rank = rank});
   }

@@ -143,13 +143,13 @@ TEST_P(FusedCopies, OfAnyStridesAndOfZeros) {
   for (const int64_t channels : {5, 16, 4096}) {
     const at::Tensor from = Sliced(Random({2, 9, 9, channels}), 8);
     const auto copy = [&](const kernels::AtenOps& ops) {
-      at::Tensor to = at::ones({2, 30, 9, channels}, options);
+      at::Tensor to = at::ones({2, 46, 9, channels}, options);
       std::vector<kernels::Copy> copies = {{to.narrow(1, 0, 9), from},
                                            {to.narrow(1, 9, 9), from.transpose(1, 2)},
                                            {to.narrow(1, 18, 0), {}},
                                            {to.narrow(1, 19, 2), {}}};
-      for (int row = 0; row < 6; ++row)
-        copies.push_back({to.narrow(1, 22 + row, 1), from.narrow(1, 8 - row, 1)});
+      for (int row = 0; row < 23; ++row)
+        copies.push_back({to.narrow(1, 22 + row, 1), from.narrow(1, 8 - row % 9, 1)});
       ops.CopyAll(copies);
       return to;
     };

@@ -38,6 +38,10 @@ struct Draw {
                 .wire = exact ? Wire::kNone : one_of(kWires),
                 .shard_weights = from(0, 3) == 0};
       (from(0, exact ? 1 : 4) == 0 ? layout.mesh.tensor : layout.mesh.patch) = from(1, 4);
+      if (seed % 4 == 1) {
+        layout.mesh.patch = 1;
+        layout.mesh.sequence = from(2, 5);
+      }
       if (layout.patch_mode == PatchMode::kNaive) layout.split_scheme = one_of(kSplitSchemes);
     } while (!layout.Validate().ok() || layout.mesh.size() > 12);
     if (seed % 3 == 0) layout.tensor_scope = TensorScope::kFeedForward;

@@ -45,7 +45,7 @@ void AddBias(const AddBiasArguments& arguments, Stream stream);
 
 // Copies blocks of [batch, rows, row_bytes], none of which overlaps another's destination.
 struct CopyArguments {
-  static constexpr int kMostBlocks = 6;
+  static constexpr int kMostBlocks = 24;  // Q, K and V for each of eight ranks.
 
   struct Block {
     int64_t batch;

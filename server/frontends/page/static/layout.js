@@ -6,7 +6,8 @@
  */
 export function parseMesh(layout) {
   const sizes = [...layout.matchAll(/(\w+)=(\d+)/g)].map(([, axis, size]) => [axis, Number(size)]);
-  return { replica: 1, cfg: 1, pipeline: 1, patch: 1, tensor: 1, ...Object.fromEntries(sizes) };
+  const unsplit = { replica: 1, cfg: 1, pipeline: 1, patch: 1, sequence: 1, tensor: 1 };
+  return { ...unsplit, ...Object.fromEntries(sizes) };
 }
 
 /**
@@ -14,7 +15,7 @@ export function parseMesh(layout) {
  * @returns {Mesh} Its position along each axis.
  */
 export const placeOf = ({ replica, place }) =>
-  ({ cfg: 0, pipeline: 0, patch: 0, tensor: 0, ...place, replica });
+  ({ cfg: 0, pipeline: 0, patch: 0, sequence: 0, tensor: 0, ...place, replica });
 
 /**
  * Each band's share of the height. A small image has fewer bands than there are ranks.
@@ -44,6 +45,7 @@ export function rolesOf(worker, mesh) {
     mesh.cfg > 1 && BRANCHES[place.cfg],
     mesh.pipeline > 1 && `stage ${place.pipeline + 1}`,
     mesh.patch > 1 && `band ${place.patch + 1}`,
+    mesh.sequence > 1 && `run ${place.sequence + 1}`,
     mesh.tensor > 1 && `slice ${place.tensor + 1}`,
   ];
 }
@@ -52,12 +54,13 @@ export function rolesOf(worker, mesh) {
  * @param {Mesh} mesh
  * @param {ModelInfo["task"]} [task]
  */
-export function explain({ replica, cfg, pipeline, patch, tensor }, task) {
+export function explain({ replica, cfg, pipeline, patch, sequence, tensor }, task) {
   const whole = task === "TASK_VIDEO" ? "video's sequence of tokens" : "image";
   const sentences = [
     replica > 1 && `${replica} replicas take different requests.`,
     cfg > 1 && "The two guidance branches run side by side.",
     patch > 1 && `The ${whole} is cut into ${patch} bands.`,
+    sequence > 1 && `The tokens are cut into ${sequence} runs, traded for heads in attention.`,
     pipeline > 1 && `The layers run in ${pipeline} stages, one after another.`,
     tensor > 1 && `Each layer is cut into ${tensor} slices of heads and channels.`,
   ];

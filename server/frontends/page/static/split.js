@@ -29,10 +29,11 @@ function along(workers, axis) {
 
 /**
  * @param {WorkerInfo[]} workers
+ * @param {keyof Mesh} axis
  * @param {number[]} shares
  */
-const drawBands = (workers, shares) =>
-  along(workers, "patch").slice(0, shares.length).map((band, index) => {
+const drawBands = (workers, axis, shares) =>
+  along(workers, axis).slice(0, shares.length).map((band, index) => {
     const stages = along(band, "pipeline").map((stage) =>
       make("span", { className: "stage" }, ...stage.map(({ rank }) => rankBadge(rank))));
     const team = make("span", { className: "team" }, ...stages);
@@ -45,7 +46,8 @@ function draw() {
   const { workers, layout } = cluster;
   const { width, height } = work?.order ?? model?.defaults ?? {};
   const mesh = parseMesh(layout);
-  const shares = bandShares(mesh.patch, height || 1, model?.bandMultiple ?? 0);
+  const axis = mesh.sequence > 1 ? "sequence" : "patch";
+  const shares = bandShares(mesh[axis], height || 1, model?.bandMultiple ?? 0);
   const ratio = width && height ? width / height : 3;
   const drawing = JSON.stringify([layout, workers.map(placeOf), shares, ratio, model?.task]);
   if (drawing === state.drawn) return;
@@ -56,7 +58,7 @@ function draw() {
     along(replica, "cfg").map((branch, index) => {
       const names = [mesh.replica > 1 && `replica ${number + 1}`, mesh.cfg > 1 && BRANCHES[index]];
       const view = make("div", { className: "view" });
-      const copy = make("div", { className: "copy" }, view, ...drawBands(branch, shares));
+      const copy = make("div", { className: "copy" }, view, ...drawBands(branch, axis, shares));
       const caption = make("figcaption", {}, names.filter(Boolean).join(", "));
       drawWork(view, work, { isStill: true });
       return make("figure", {}, styled(copy, { ratio }), caption);
@@ -66,7 +68,7 @@ function draw() {
 
   // Any replica may have made the image, so ranks are named only where there is one.
   const isBanded = shares.length > 1 && model?.task === "TASK_IMAGE";
-  const bands = isBanded ? drawBands(replicas[0] ?? [], shares) : [];
+  const bands = isBanded ? drawBands(replicas[0] ?? [], axis, shares) : [];
   if (mesh.replica > 1) bands.forEach((band) => band.replaceChildren());
   byId("bands").replaceChildren(...bands);
 }
