@@ -31,7 +31,7 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   limits.set_max_upload_pixels(kMaxUploadPixels);
   limits.set_max_loras(kMaxLoras);
   const Layout& layout = options.layout;
-  if (layout.mesh.pipeline * layout.mesh.patch > 1 || layout.shard_weights)
+  if (layout.mesh.pipeline * layout.mesh.bands() > 1 || layout.shard_weights)
     limits.set_max_cache_interval(1);
   if (!layout.can_skip_segments()) limits.set_max_cache_threshold(0);
   v1::Settings& defaults = *model.mutable_defaults();

@@ -9,8 +9,8 @@ namespace tessera::parallel {
 class CfgSplit final : public Denoiser {
  public:
   // `no_rows` is an empty tensor of the denoiser's output: [0, 1, 1, channels]. `pair` is null on
-  // later pipeline stages, which never ask for a prediction. For `sit_out` see StagePlan. Admitting
-  // a row is such a pass if the network `is_conditioned`.
+  // later pipeline stages, which never ask for a prediction. `sit_out` is StagePlan's, for the
+  // whole stage. Admitting a row is such a pass if the network `is_conditioned`.
   CfgSplit(Denoiser& inner, int cfg_branch, comm::Communicator* pair, at::Tensor no_rows,
            std::function<void()> sit_out, bool is_conditioned);
 

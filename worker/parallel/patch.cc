@@ -33,7 +33,7 @@ class PatchRunner : public StageRunner {
     if (patches_.rank() < bands.count()) {
       outputs = RunPatch(part, inputs, batch, bands);
     } else {
-      sit_out_();
+      sit_out_(part);
       SkipPatch(part, inputs, batch);
       for (const ValueId id : network.OutputsOf(part))
         outputs.push_back(at::zeros(batch.SizesOf(network.value(id), PartOf(batch)), options_));
@@ -67,7 +67,7 @@ class PatchRunner : public StageRunner {
 
   Layout layout_;
   comm::Communicator& patches_;
-  std::function<void()> sit_out_;
+  std::function<void(SegmentRange)> sit_out_;
   at::TensorOptions options_;
   int deepest_level_;
 };

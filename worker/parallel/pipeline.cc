@@ -26,7 +26,7 @@ void CheckShapes(const nn::Conditioning& conditioning, const ConditioningShapes&
 }  // namespace
 
 Pipeline::Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
-                   StageRunner& runner, Controls& controls, Channels channels,
+                   CachingRunner& runner, Controls& controls, Channels channels,
                    const Options& options)
     : stage_(options.stage),
       last_stage_(static_cast<int>(ranges.size()) - 1),
@@ -97,12 +97,14 @@ Prediction Pipeline::Start(const Batch& batch, int pieces) {
 
 Prediction Pipeline::StartPiece(const Batch& piece) {
   const Tensors additions = ShareAdditions(piece);
-  Tensors inputs = is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveValues(incoming_, piece);
+  Tensors handover = runner_.NewHandover(piece, options_);
+  Tensors inputs =
+      is_first() ? Tensors{piece.Join(&Row::input)} : ReceiveValues(incoming_, piece, handover);
   inputs.insert(inputs.end(), additions.begin(), additions.end());
   Tensors outputs;
   {
     const comm::Span span(timeline_, kComputeSpan);
-    outputs = runner_.Run(runner_.stage().range(), inputs, piece);
+    outputs = runner_.Run(inputs, piece, handover);
   }
   if (is_last()) {
     if (is_first()) return [output = outputs[0]] { return output; };
@@ -116,6 +118,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
   for (const Crossing& crossing : outgoing_) {
     transfers.push_back({crossing.stage, codec_.Encode(outputs[crossing.index]), "activations"});
   }
+  for (const at::Tensor& tensor : handover) transfers.push_back({stage_ + 1, tensor, "step_cache"});
   Send(transfers);
   if (!is_first()) return nullptr;
 
@@ -147,13 +150,15 @@ Tensors Pipeline::ShareAdditions(const Batch& piece) {
   return own;
 }
 
-Tensors Pipeline::ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece) {
+Tensors Pipeline::ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece,
+                                const Tensors& handover) {
   std::vector<std::vector<int64_t>> shapes;
   comm::Transfers transfers;
   for (const Crossing& crossing : crossings) {
     shapes.push_back(piece.SizesOf(crossing.value, runner_.PartOf(piece)));
     transfers.push_back({crossing.stage, codec_.Buffer(shapes.back(), options_)});
   }
+  for (const at::Tensor& tensor : handover) transfers.push_back({stage_ - 1, tensor});
   Receive(transfers);
   Tensors inputs;
   for (size_t i = 0; i < shapes.size(); ++i) {

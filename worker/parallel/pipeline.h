@@ -6,9 +6,9 @@
 
 #include "worker/comm/codec.h"
 #include "worker/comm/communicator.h"
+#include "worker/parallel/caching_runner.h"
 #include "worker/parallel/controls.h"
 #include "worker/parallel/denoiser.h"
-#include "worker/parallel/stage_runner.h"
 
 namespace tessera::parallel {
 
@@ -37,7 +37,7 @@ class Pipeline final : public Denoiser {
 
   // `channels` are unused for one stage.
   Pipeline(const NetworkShape& network, const std::vector<SegmentRange>& ranges,
-           StageRunner& runner, Controls& controls, Channels channels, const Options& options);
+           CachingRunner& runner, Controls& controls, Channels channels, const Options& options);
 
   void Admit(Row& row, const std::function<nn::Conditioning()>& encode) override;
   Prediction Start(const Batch& batch, int pieces) override;
@@ -60,7 +60,9 @@ class Pipeline final : public Denoiser {
   Prediction StartPiece(const Batch& piece);
   // What is to be added at this stage's residual sites. The first stage sends the others theirs.
   Tensors ShareAdditions(const Batch& piece);
-  Tensors ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece);
+  // With them, from the stage before, the `handover`: see CachingRunner.
+  Tensors ReceiveValues(const std::vector<Crossing>& crossings, const Batch& piece,
+                        const Tensors& handover = {});
   // Their peers are stages: later ones to send to, earlier ones to receive from.
   std::vector<comm::Pending> StartWithStages(const comm::Transfers& transfers);
   void Receive(const comm::Transfers& transfers);
@@ -70,7 +72,7 @@ class Pipeline final : public Denoiser {
 
   int stage_;
   int last_stage_;
-  StageRunner& runner_;
+  CachingRunner& runner_;
   Controls& controls_;
   Channels channels_;
   size_t outputs_ = 0;  // That have been sent back.

@@ -8,7 +8,6 @@
 
 #include "common/topology/partition.h"
 #include "worker/kernels/choice.h"
-#include "worker/parallel/caching_runner.h"
 #include "worker/parallel/cfg_split.h"
 #include "worker/parallel/patch.h"
 #include "worker/parallel/patch_layers.h"
@@ -96,7 +95,7 @@ class RunnerFactory {
                : MakeBandRunner(Build(plan), plan, layout_, bands_, replay);
   }
 
-  comm::Communicator* bands() const { return bands_.urgent; }
+  CachingRunner::Peers peers() const { return {bands_.urgent, slices_}; }
 
  private:
   // Each mode's factory wraps the one before. `tensor` is the outermost, so that the others see
@@ -159,10 +158,15 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
     shards_ = std::make_unique<WeightShards>(
         *links.Join({kCfgAxis, kPatchAxis, kSequenceAxis}, kShardMode));
     plan.network = shards_->Wrap(network);
-    plan.sit_out = [this] { shards_->SitOut(); };
+    plan.sit_out = [this](SegmentRange part) {
+      shards_->SitOut(part.begin - range_.begin, part.end - part.begin);
+    };
   }
   RunnerFactory runners(links, options);
-  runner_ = std::make_unique<CachingRunner>(runners.Make(plan), runners.bands());
+  // The other CFG branch may need the weights of segments that this one skips.
+  std::function<void(SegmentRange)> skipped = plan.sit_out;
+  if (shards_ && layout.mesh.cfg == 1) skipped = [this](SegmentRange) { shards_->SkipAhead(); };
+  runner_ = std::make_unique<CachingRunner>(runners.Make(plan), runners.peers(), skipped);
   for (const auto& [name, control, control_checkpoint] : options.controls) {
     if (place.pipeline > 0) break;
     const StagePlan whole = {
@@ -181,8 +185,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (layout.mesh.cfg > 1) {
     cfg_split_ = std::make_unique<CfgSplit>(
         *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
-        at::empty({0, 1, 1, network.output().channels}, options.tensor_options), plan.sit_out,
-        network.build_embedder != nullptr);
+        at::empty({0, 1, 1, network.output().channels}, options.tensor_options),
+        std::bind_front(plan.sit_out, range_), network.build_embedder != nullptr);
   }
 
   const int64_t elsewhere = shards_ ? shards_->parameters_saved() : 0;

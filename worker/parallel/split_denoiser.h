@@ -57,7 +57,7 @@ class SplitDenoiser {
 
  private:
   std::unique_ptr<WeightShards> shards_;
-  std::unique_ptr<StageRunner> runner_;
+  std::unique_ptr<CachingRunner> runner_;
   Controls controls_;
   std::unique_ptr<Pipeline> pipeline_;
   std::unique_ptr<Denoiser> cfg_split_;

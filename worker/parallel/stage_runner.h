@@ -16,8 +16,8 @@ struct StagePlan {
   nn::Network network;
   SegmentRange range;
   nn::Weights weights;
-  // To be called in place of a pass over the stage that this rank skips and others make.
-  std::function<void()> sit_out = [] {};
+  // To be called in place of a run of the stage's segments that this rank skips and others make.
+  std::function<void(SegmentRange)> sit_out = [](SegmentRange) {};
 };
 
 // How a rank computes its pipeline stage: over the whole image, or over a part of it.

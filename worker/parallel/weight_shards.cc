@@ -71,7 +71,7 @@ WeightShards::Gathering WeightShards::StartGathering(size_t shard) {
 }
 
 nn::Tensors WeightShards::WithWeights(size_t shard, const std::function<nn::Tensors()>& work) {
-  Gathering current = shard == 0 ? StartGathering(0) : std::exchange(next_, {});
+  Gathering current = next_.flat.defined() ? std::exchange(next_, {}) : StartGathering(shard);
   if (shard + 1 < shards_.size()) next_ = StartGathering(shard + 1);
   current.arrival.Wait();
   // The layers hold these same tensors, so this puts the memory under them and takes it away.
@@ -83,8 +83,12 @@ nn::Tensors WeightShards::WithWeights(size_t shard, const std::function<nn::Tens
   return result;
 }
 
-void WeightShards::SitOut() {
-  for (size_t shard = 0; shard < shards_.size(); ++shard) StartGathering(shard).arrival.Wait();
+// It gathers ahead as the others do, since they may wait for this rank between two segments.
+void WeightShards::SitOut(size_t first, size_t count) {
+  for (size_t shard = first; shard < first + count; ++shard)
+    WithWeights(shard, [] { return nn::Tensors(); });
 }
+
+void WeightShards::SkipAhead() { std::exchange(next_, {}).arrival.Wait(); }
 
 }  // namespace tessera::parallel

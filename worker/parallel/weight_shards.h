@@ -12,8 +12,8 @@ namespace tessera::parallel {
 // `--shard-weights`: ranks that would hold the same segments each keep an equal part of them. A
 // segment's weights are gathered while the segment before it runs, and dropped after it.
 //
-// A pass is one Stage::Precompute or one Stage::Forward. All the ranks must make as many passes, so
-// one that has no work calls SitOut in place of one.
+// A pass takes the segments in order, for Stage::Precompute or for a step. All the ranks must
+// gather the same ones, so one that has no work for some calls SitOut in their place.
 class WeightShards {
  public:
   explicit WeightShards(comm::Communicator& holders) : holders_(holders) {}
@@ -21,7 +21,10 @@ class WeightShards {
   // The same network, whose segments are sharded as they are built. Build one range of it, once.
   nn::Network Wrap(nn::Network network);
 
-  void SitOut();
+  // Counted from the first segment that was built.
+  void SitOut(size_t first, size_t count);
+  // In place of the pass's next segments, if no rank is to run them.
+  void SkipAhead();
 
   // The parameters that were read but that this rank does not keep.
   int64_t parameters_saved() const { return parameters_saved_; }
@@ -47,7 +50,7 @@ class WeightShards {
 
   size_t AddShard(const nn::Tensors& parameters, const at::TensorOptions& options);
   Gathering StartGathering(size_t shard);
-  // Calls `work` with the shard's layers whole. A pass takes the shards in order.
+  // Calls `work` with the shard's layers whole.
   nn::Tensors WithWeights(size_t shard, const std::function<nn::Tensors()>& work);
 
   comm::Communicator& holders_;

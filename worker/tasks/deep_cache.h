@@ -16,10 +16,8 @@ class DeepCache final : public nn::StepCache {
 
   const std::vector<int>& cuts() const override { return cuts_; }
 
-  std::optional<nn::Tensors> Lookup(int step, const nn::Tensors& /*values*/,
-                                    const SumOverRanks& /*sum*/) override {
-    return step % interval_ == 0 ? std::nullopt : std::optional(kept_);
-  }
+  bool Skips(int step, const at::Tensor& /*sums*/) override { return step % interval_ != 0; }
+  nn::Tensors Restore(const nn::Tensors& /*values*/) const override { return kept_; }
 
   void Store(const nn::Tensors& /*values*/, const nn::Tensors& outputs) override {
     kept_.clear();

@@ -8,6 +8,8 @@
 #include "common/base/limits.h"
 #include "worker/kernels/card.h"
 #include "worker/nn/offloading_layers.h"
+#include "worker/tasks/deep_cache.h"
+#include "worker/tasks/first_block_cache.h"
 
 namespace tessera::tasks {
 namespace {
@@ -52,6 +54,7 @@ v1::ModelInfo DiffusionTask::DescribeDiffusion(const models::DiffusionModel& mod
   limits.set_max_steps(static_cast<int32_t>(max_steps));
   limits.set_max_clip_skip(model.max_clip_skip);
   limits.set_max_cache_interval(1);
+  if (FirstBlockCache::Suits(model.denoiser)) limits.set_max_cache_threshold(kMaxCacheThreshold);
   return info;
 }
 
@@ -60,6 +63,7 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
     : options_(options),
       reads_text_(model.reads_text()),
       backbone_(model.denoiser_component),
+      denoiser_(static_cast<const NetworkShape&>(model.denoiser)),
       guidance_(model.guidance),
       usual_shapes_(model.denoiser.conditioning),
       shapes_of_(model.conditioning_shapes),
@@ -73,6 +77,16 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
   prompt_encoder_ = model.load_prompt_encoder(options, text.on_host ? offloading : resident);
   text_bytes_ = model.text_parameters() * static_cast<int64_t>(options.dtype().itemsize()) -
                 offloading.bytes_saved();
+}
+
+std::unique_ptr<nn::StepCache> DiffusionTask::NewStepCache(const JobSpec& spec,
+                                                           const Job::Phase& /*phase*/) const {
+  const v1::GenerateRequest& request = spec.generate();
+  if (request.cache_interval() > 1)
+    return std::make_unique<DeepCache>(denoiser_.DeepSegments(), request.cache_interval());
+  if (request.cache_threshold() > 0)
+    return std::make_unique<FirstBlockCache>(denoiser_, request.cache_threshold());
+  return nullptr;
 }
 
 Job::Shape DiffusionTask::LatentShape(const v1::GenerateRequest& request) const {

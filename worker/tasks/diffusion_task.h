@@ -25,6 +25,8 @@ class DiffusionTask : public Task {
   nn::Conditioning Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                              const models::Adapters& adapters) const override;
   std::vector<std::string> Warnings(const JobSpec& spec) const override;
+  std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,
+                                              const Job::Phase& phase) const override;
 
  protected:
   // All but what depends on the samplers, which allow at most `max_steps`.
@@ -46,6 +48,7 @@ class DiffusionTask : public Task {
   at::TensorOptions options_;
   bool reads_text_;
   std::string backbone_;
+  NetworkShape denoiser_;
   models::Guidance guidance_;
   ConditioningShapes usual_shapes_;
   decltype(models::DiffusionModel::conditioning_shapes) shapes_of_;

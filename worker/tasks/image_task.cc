@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "common/base/limits.h"
-#include "worker/tasks/deep_cache.h"
 
 namespace tessera::tasks {
 namespace {
@@ -43,9 +42,7 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                      bool starts, const TextEncoding& text)
-    : DiffusionTask(model, options, starts, text),
-      samplers_(model.scheduler),
-      deep_segments_(model.denoiser.DeepSegments()) {
+    : DiffusionTask(model, options, starts, text), samplers_(model.scheduler) {
   if (starts) inputs_.emplace(model, options);
 }
 
@@ -57,12 +54,6 @@ absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) co
                                             OnePhase(request, *std::move(sampler)), options());
   if (inputs_) job->Begin(inputs_->SourceOf(request, start.encoder_tile_values));
   return job;
-}
-
-std::unique_ptr<nn::StepCache> ImageTask::NewStepCache(const JobSpec& spec,
-                                                       const Job::Phase& /*phase*/) const {
-  const int interval = spec.generate().cache_interval();
-  return interval > 1 ? std::make_unique<DeepCache>(deep_segments_, interval) : nullptr;
 }
 
 }  // namespace tessera::tasks

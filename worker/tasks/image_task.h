@@ -19,8 +19,6 @@ class ImageTask final : public DiffusionTask {
             const TextEncoding& text = {});
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
-  std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,
-                                              const Job::Phase& phase) const override;
   int64_t weight_bytes() const override {
     return DiffusionTask::weight_bytes() + (inputs_ ? inputs_->weight_bytes() : 0);
   }
@@ -31,7 +29,6 @@ class ImageTask final : public DiffusionTask {
 
  private:
   SamplerRegistry samplers_;
-  SegmentRange deep_segments_;
   std::optional<ImageInputs> inputs_;
 };
 

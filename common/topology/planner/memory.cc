@@ -47,7 +47,20 @@ class JobMemory {
     int64_t held = LatentBytes() + 2 * TextBytes() + HintBytes();
     int64_t stale = StaleCacheBytes(denoiser, stage_.range, pass);
     int64_t network = StageBytes(denoiser, stage_.range, pass);
-    if (job_.caches_steps) {
+    if (job_.caches_steps && denoiser.blocks.end > 0) {
+      // Each row keeps two residuals. What enters and leaves the first block lasts the whole step,
+      // and rows that do not skip are copied out of their batch.
+      const auto [first, end] = denoiser.blocks;
+      const int64_t stream = pass.BytesOf(denoiser.output_of(first));
+      const int64_t before = BytesOf(denoiser.InputsOf({first, end}), pass);
+      const int64_t after = BytesOf(denoiser.InputsOf({first + 1, end}), pass);
+      held += 2 * stream * rows_ / pass.rows;
+      network += before + (pass.rows > 1 ? 2 : 1) * after;
+      // One graph keeps its outputs, and the next has a copy of its inputs.
+      if (!stage_.backend.is_cpu) held += 2 * (before + after + stream);
+      // The first block's output goes with the values from stage to stage.
+      if (layout_.mesh.pipeline > 1) held += layout_.mesh.pipeline * stream;
+    } else if (job_.caches_steps) {
       // The network runs as three ranges, and what passes between them lasts the whole step.
       const SegmentRange deep = denoiser.DeepSegments();
       const SegmentRange after = {deep.end, denoiser.size()};

@@ -140,13 +140,15 @@ class SkipWhileStill final : public nn::StepCache {
  public:
   const std::vector<int>& cuts() const override { return cuts_; }
 
-  std::optional<nn::Tensors> Lookup(int /*step*/, const nn::Tensors& values,
-                                    const SumOverRanks& sum) override {
-    if (kept_.empty()) return std::nullopt;
-    const at::Tensor change = (values[kWatched] - seen_).abs().sum().view({1});
-    sum(change);
-    return change.item<float>() < 1 ? std::optional(kept_) : std::nullopt;
+  at::Tensor Measure(const nn::Tensors& values) override {
+    return kept_.empty() ? at::Tensor() : (values[kWatched] - seen_).abs().sum().view({1});
   }
+
+  bool Skips(int /*step*/, const at::Tensor& sums) override {
+    return sums.defined() && sums.item<float>() < 1;
+  }
+
+  nn::Tensors Restore(const nn::Tensors& /*values*/) const override { return kept_; }
 
   void Store(const nn::Tensors& values, const nn::Tensors& outputs) override {
     seen_ = values[kWatched];
