@@ -40,6 +40,7 @@ Json Throughput(const Measurements& measured, v1::Task task) {
                {"height", settings.height()},
                {"steps", settings.steps()},
                {"guidance", settings.guidance()}};
+  if (settings.references() > 0) made["references"] = settings.references();
   if (task == v1::TASK_VIDEO) {
     made["frames"] = settings.frames();
     made["clips_per_second"] = per_second(measured.images);

@@ -90,6 +90,9 @@ void RequestFlags::AddTo(CLI::App& command) {
                      "Text encoder layers to leave out; 1 is a web UI's 2 (default: 0)");
   AddNumber<int32_t>(command, "--cache-interval", cache_interval_,
                      "Run the whole UNet only every N steps: faster, and approximate (default: 1)");
+  AddNumber<float>(command, "--cache-threshold", cache_threshold_,
+                   "Skip a transformer's other blocks while the first one's residual changes by "
+                   "no more, as with 0.1: faster, and approximate (default: 0, for never)");
   AddSizeFlag(command, size_);
   AddNumber<int32_t>(command, "--count", count_, "How many images or videos (default: 1)");
   AddNumber<int32_t>(command, "--frames", frames_, "Of a video (default: the model's)");
@@ -124,6 +127,11 @@ void RequestFlags::AddUploadsTo(CLI::App& command) {
   AddNumber<float>(command, "--strength", strength_,
                    "Near 0 keeps the image, 1 leaves nothing of it (default: the model's)")
       ->needs(image);
+  const auto read_reference = [this](const std::string& file) {
+    uploads_.add_references(ReadUpload("--reference", file));
+  };
+  AddRepeatable(command, "--reference", read_reference, "An image to edit or draw on")
+      ->type_name("FILE");
   const auto read_lora = [this](const std::string& text) {
     ReadNameAndScale("--lora " + text, text, *uploads_.add_loras());
   };
@@ -150,6 +158,7 @@ v1::GenerateRequest RequestFlags::Request() const {
   request.set_priority(priority_);
   request.set_guidance_rescale(guidance_rescale_);
   request.set_clip_skip(clip_skip_);
+  request.set_cache_threshold(cache_threshold_);
   if (cache_interval_) request.set_cache_interval(*cache_interval_);
   if (negative_prompt_) request.set_negative_prompt(*negative_prompt_);
   if (seed_) request.set_seed(*seed_);

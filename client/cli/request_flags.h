@@ -44,6 +44,7 @@ class RequestFlags {
   std::optional<int32_t> steps_, count_, quality_, frames_, frame_rate_, max_tokens_;
   std::optional<float> guidance_, strength_, temperature_, top_p_;
   float guidance_rescale_ = 0;
+  float cache_threshold_ = 0;
   int32_t clip_skip_ = 0;
   std::optional<int32_t> cache_interval_;
   int32_t top_k_ = 0;

@@ -26,11 +26,13 @@ Generation::Generation(const Call& call, JobSpec spec, absl::Time arrival)
 SchedulingInfo Generation::SchedulingInfoFor(const Layout& layout) const {
   // A ControlNet is the first half of a UNet.
   const double passes = spec().branches() * (1 + 0.5 * request().controls_size());
+  // The references' tokens go through every block beside the image's.
+  const int64_t pixels =
+      SizeOf(request()).pixels() * std::max(1, request().frames()) + ReferencePixels(spec());
   return {.keys = [key = BatchKey(spec(), layout)](int step) { return key.At(step); },
           .count = request().count(),
           .steps = ExpectedSteps(request()),
-          .step_cost =
-              passes * request().width() * request().height() * std::max(1, request().frames()),
+          .step_cost = passes * static_cast<double>(pixels),
           .priority = PriorityOf(request().priority())};
 }
 
@@ -39,6 +41,8 @@ LogFields Generation::Describe(bool with_prompts) const {
                       {"steps", absl::StrCat(request().steps())},
                       {"count", absl::StrCat(request().count())}};
   if (request().frames() > 0) fields.emplace_back("frames", absl::StrCat(request().frames()));
+  if (!request().references().empty())
+    fields.emplace_back("references", absl::StrCat(request().references_size()));
   if (!with_prompts) return fields;
   fields.emplace_back("seed", absl::StrCat(request().seed()));
   fields.emplace_back("prompt", request().prompt());

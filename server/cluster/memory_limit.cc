@@ -70,9 +70,16 @@ absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) c
     });
     if (shorter) fitting.push_back(absl::StrCat("frames ", shorter->frames));
   }
+  std::string given = spell(job.size);
+  if (job.frames > 1) absl::StrAppend(&given, ", frames ", job.frames);
+  if (!job.references.empty()) {
+    absl::StrAppend(&given, ", references ", job.references.size());
+    JobShape plain = job;
+    plain.references.clear();
+    if (Shrunk(plain, limits.size_multiple())) fitting.emplace_back("fewer or smaller references");
+  }
   return absl::ResourceExhaustedError(absl::StrFormat(
-      "size %s%s: needs %.1f MB of a worker's memory, and the model leaves %.1f MB (%s)",
-      spell(job.size), job.frames > 1 ? absl::StrCat(", frames ", job.frames) : "",
+      "size %s: needs %.1f MB of a worker's memory, and the model leaves %.1f MB (%s)", given,
       static_cast<double>(shortage->needed_bytes) / 1e6,
       static_cast<double>(shortage->room_bytes) / 1e6,
       fitting.empty() ? "no size fits: the server needs more memory, as --max-memory may limit it, "

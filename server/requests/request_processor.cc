@@ -45,8 +45,8 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
   const auto result = std::make_shared<absl::StatusOr<JobSpec>>(std::move(spec));
   decoders_.Post(owner,
                  [this, call = std::move(call), result, held = held.get(), limits]() mutable {
-                   absl::Status status = DecodeUploads(*(*result)->mutable_generate(), limits,
-                                                       [&] { return call.reply->is_abandoned(); });
+                   absl::Status status =
+                       DecodeUploads(**result, limits, [&] { return call.reply->is_abandoned(); });
                    if (status.ok())
                      status = held->Resize(static_cast<int64_t>((*result)->SpaceUsedLong()));
                    if (!status.ok()) *result = status;

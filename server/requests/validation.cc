@@ -41,9 +41,29 @@ absl::Status CheckLoras(const v1::GenerateRequest& request, const v1::ModelInfo&
 absl::Status CheckCacheInterval(int32_t interval, const v1::Limits& limits) {
   if (interval > 1 && limits.max_cache_interval() <= 1) {
     return Invalid("cache_interval ", interval,
-                   ": needs a UNet that is served without pipeline, patch and --shard-weights");
+                   ": needs a UNet that is served without pipeline, patch and --shard-weights",
+                   limits.max_cache_threshold() > 0 ? " (try cache_threshold)" : "");
   }
   return CheckRange("cache_interval", interval, 1, std::max(1, limits.max_cache_interval()));
+}
+
+absl::Status CheckCacheThreshold(float threshold, const v1::Limits& limits) {
+  if (threshold != 0 && limits.max_cache_threshold() == 0) {
+    return Invalid("cache_threshold ", threshold,
+                   ": needs a transformer, served with no --patch-mode but full_sync",
+                   limits.max_cache_interval() > 1 ? " (try cache_interval)" : "");
+  }
+  return CheckRange("cache_threshold", threshold, 0.0F, limits.max_cache_threshold());
+}
+
+absl::Status CheckReferences(int count, const v1::ModelInfo& model) {
+  const int most = model.limits().max_references();
+  if (count <= most) return absl::OkStatus();
+  if (most > 0)
+    return Invalid("references: ", count, " files, and this model takes at most ", most);
+  return Invalid(
+      "references: this model takes none",
+      model.has_default_strength() ? " (to start from a file, give it as the image)" : "");
 }
 
 absl::Status CheckStart(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
@@ -53,8 +73,11 @@ absl::Status CheckStart(const v1::GenerateRequest& request, const v1::ModelInfo&
     if (!request.mask().empty()) return Invalid("mask: needs an image");
     return request.has_strength() ? Invalid("strength: needs an image") : absl::OkStatus();
   }
-  if (!model.has_default_inpaint_strength())
-    return Invalid("image: this model cannot start from one");
+  if (!model.has_default_inpaint_strength()) {
+    return Invalid(
+        "image: this model cannot start from one",
+        model.limits().max_references() > 0 ? " (to edit it, give it as a reference)" : "");
+  }
   return CheckRange("strength", request.strength(), 0.001F, 1.0F);
 }
 
@@ -107,10 +130,12 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckRange("guidance_rescale", request.guidance_rescale(), 0.0F, 1.0F));
   status.Update(CheckRange("clip_skip", request.clip_skip(), 0, limits.max_clip_skip()));
   status.Update(CheckCacheInterval(request.cache_interval(), limits));
+  status.Update(CheckCacheThreshold(request.cache_threshold(), limits));
   status.Update(CheckChoice("format", request.format(), std::array{"png", "jpeg", "webp"}));
   status.Update(CheckRange("quality", request.quality(), 1, 100));
   status.Update(CheckLoras(request, model));
   status.Update(CheckStart(request, model));
+  status.Update(CheckReferences(request.references_size(), model));
   status.Update(CheckControls(request, model));
   return status.ok() ? CheckDimensions(request, model) : status;
 }

@@ -39,6 +39,8 @@ v1::ModelInfo ModelThatTakesEverything() {
   limits.set_max_loras(kMaxLoras);
   limits.set_max_clip_skip(2);
   limits.set_max_cache_interval(5);
+  limits.set_max_cache_threshold(kMaxCacheThreshold);
+  limits.set_max_references(4);
   limits.set_max_steps(kMaxSteps);
   limits.set_max_guidance(kMaxGuidance);
   limits.set_max_count(kMaxCount);
@@ -46,7 +48,8 @@ v1::ModelInfo ModelThatTakesEverything() {
   return model;
 }
 
-void RequireWithinLimits(const v1::GenerateRequest& request) {
+void RequireWithinLimits(const JobSpec& spec) {
+  const v1::GenerateRequest& request = spec.generate();
   for (const int32_t side : {request.width(), request.height()}) {
     REQUIRE(side > 0 && side <= kMaxSide && side % kSizeMultiple == 0);
   }
@@ -61,6 +64,10 @@ void RequireWithinLimits(const v1::GenerateRequest& request) {
   REQUIRE(!request.has_strength() || (request.strength() > 0 && request.strength() <= 1));
   for (const v1::Control& control : request.controls())
     REQUIRE(std::ssize(control.image()) == 3 * pixels);
+  REQUIRE(request.references_size() <= 4 && request.references_size() == spec.reference_sizes_size());
+  for (int i = 0; i < request.references_size(); ++i)
+    REQUIRE(std::ssize(request.references(i)) == 3 * ReferenceSizes(spec)[i].pixels());
+  REQUIRE(request.cache_threshold() >= 0 && request.cache_threshold() <= kMaxCacheThreshold);
   for (const v1::Lora& lora : request.loras()) {
     REQUIRE(lora.name().find('/') == std::string::npos && !lora.name().starts_with('.'));
   }
@@ -86,10 +93,10 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (!request.ParseFromArray(data, static_cast<int>(size))) return 0;
   auto spec = tessera::server::Validate(request, model);
   const absl::Status status =
-      spec.ok() ? tessera::server::DecodeUploads(*spec->mutable_generate(), model.limits())
+      spec.ok() ? tessera::server::DecodeUploads(*spec, model.limits())
                 : spec.status();
   if (status.ok()) {
-    tessera::server::RequireWithinLimits(spec->generate());
+    tessera::server::RequireWithinLimits(*spec);
   } else {
     tessera::server::RequireReadableRefusal(status);
   }

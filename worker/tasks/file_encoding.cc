@@ -35,6 +35,10 @@ media::Encoding EncodingOf(const JobSpec& spec, uint64_t seed) {
     absl::StrAppend(&text, ", CFG rescale: ", request.guidance_rescale());
   if (request.cache_interval() > 1)
     absl::StrAppend(&text, ", Cache interval: ", request.cache_interval());
+  if (request.cache_threshold() > 0)
+    absl::StrAppend(&text, ", Cache threshold: ", request.cache_threshold());
+  if (!request.references().empty())
+    absl::StrAppend(&text, ", References: ", request.references_size());
   const auto add_uses = [&](const char* label, const auto& uses) {
     const auto spell = [](std::string* out, const auto& use) {
       absl::StrAppend(out, use.name(), ":", use.scale());

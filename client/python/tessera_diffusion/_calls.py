@@ -12,7 +12,7 @@ from ._errors import InvalidRequestError
 from ._messages import Argument, Loras, Priority
 from ._replies import Callback, ImageReader, InfoReader, Reader, Result, TextReader
 from ._results import Completion, Generation, Picture, Preview
-from ._uploads import ImageLike, read_upload
+from ._uploads import ImageLike, read_reference, read_upload
 
 
 @dataclass
@@ -39,6 +39,7 @@ def generate(
     guidance_rescale: float | None = None,
     clip_skip: int | None = None,
     cache_interval: int | None = None,
+    cache_threshold: float | None = None,
     scheduler: str | None = None,
     width: int | None = None,
     height: int | None = None,
@@ -48,6 +49,7 @@ def generate(
     image: ImageLike | None = None,
     mask_image: ImageLike | None = None,
     strength: float | None = None,
+    references: ImageLike | Sequence[ImageLike] | None = None,
     loras: Loras | None = None,
     controlnet: str | Sequence[str] | None = None,
     control_image: ImageLike | Sequence[ImageLike] | None = None,
@@ -71,8 +73,12 @@ def generate(
     Args:
         seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
         cache_interval: Runs the whole UNet only every so many steps: faster, and approximate.
+        cache_threshold: Skips a transformer's other blocks while the first one's residual changes
+            by no more than this share, as `FirstBlockCacheConfig` does: faster, and approximate.
         scheduler: One of `model_info().schedulers`.
         image: A Pillow image, a path or a file's bytes, as are `mask_image` and `control_image`.
+        references: One or more such images to edit or draw on, which are `image` in
+            `Flux2KleinPipeline`. The first gives the default size.
         loras: Names of files in the server's --lora-dir, or a scale for each: {"ink": 0.8}.
         controlnet: One or more of `model_info().controlnets`, each with a `control_image`.
         output_format: How images travel. `quality`, from 1 to 100, is for JPEG and WebP.
@@ -95,6 +101,7 @@ def generate(
         guidance_rescale=guidance_rescale,
         clip_skip=clip_skip,
         cache_interval=cache_interval,
+        cache_threshold=cache_threshold,
         scheduler=scheduler,
         width=width,
         height=height,
@@ -104,6 +111,7 @@ def generate(
         image=read_upload("image", image, size),
         mask=read_upload("mask_image", mask_image, size, is_mask=True),
         strength=strength,
+        references=[read_reference(file) for file in _messages.as_list(references)],
         loras=_messages.build_loras(loras),
         controls=_messages.build_controls(
             controlnet, control_image, controlnet_conditioning_scale, size

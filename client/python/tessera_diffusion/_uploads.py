@@ -1,7 +1,9 @@
 """Whatever a caller has for an image, as a file that the server reads."""
 
 import io
+import math
 import os
+from collections.abc import Callable
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
@@ -14,9 +16,17 @@ ImageLike = Image.Image | bytes | FilePath
 _SERVER_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _MODES_WITH_ALPHA = {"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}
+_REFERENCE_PIXELS = 1024 * 1024
+
+Size = tuple[int, int]
 
 
-def _as_png(image: Image.Image, size: tuple[int, int] | None, is_mask: bool) -> bytes:
+def _reference_size(size: Size) -> Size:
+    scale = min(1, math.sqrt(_REFERENCE_PIXELS / max(1, size[0] * size[1])))
+    return int(size[0] * scale), int(size[1] * scale)
+
+
+def _as_png(image: Image.Image, size_for: Callable[[Size], Size | None], is_mask: bool) -> bytes:
     if image.mode in ("I", "F"):
         raise ValueError(f"mode {image.mode} has no fixed white; scale it to mode L or I;16")
     image = ImageOps.exif_transpose(image)
@@ -26,6 +36,7 @@ def _as_png(image: Image.Image, size: tuple[int, int] | None, is_mask: bool) -> 
         image = image.convert(_MODES_WITH_ALPHA.get(image.mode, "RGB"))
     is_opaque = image.mode in ("L", "RGB") and not image.has_transparency_data
     # A large photo would not fit in a request as a PNG. The server would scale it just so.
+    size = size_for(image.size)
     if size and is_opaque and 0 < size[0] <= image.width and 0 < size[1] <= image.height:
         image = image.convert("L") if is_mask else image
         image = image.resize(size, Image.Resampling.LANCZOS)
@@ -35,23 +46,33 @@ def _as_png(image: Image.Image, size: tuple[int, int] | None, is_mask: bool) -> 
 
 
 def read_upload(
-    argument: str, given: ImageLike | None, size: tuple[int, int] | None, is_mask: bool = False
+    argument: str, given: ImageLike | None, size: Size | None, is_mask: bool = False
 ) -> bytes | None:
     """`size` is the request's width and height, if it has both."""
-    if given is None:
-        return None
+    return None if given is None else _read(argument, given, lambda _: size, is_mask)
+
+
+def read_reference(given: ImageLike) -> bytes:
+    return _read("references", given, _reference_size, is_mask=False)
+
+
+def _read(
+    argument: str, given: ImageLike, size_for: Callable[[Size], Size | None], is_mask: bool
+) -> bytes:
+    """`size_for` gives the size that the server would scale an image to, if that is known."""
     if not isinstance(given, Image.Image | bytes | str | os.PathLike):
+        is_several = argument == "image" and isinstance(given, list | tuple)
         raise InvalidRequestError(
             f"{argument}: must be a Pillow image, a path or a file's bytes, and not "
-            f"{type(given).__name__}"
+            f"{type(given).__name__}{'. Images to edit go in `references`' if is_several else ''}"
         )
     try:
         if isinstance(given, Image.Image):
-            return _as_png(given, size, is_mask)
+            return _as_png(given, size_for, is_mask)
         with io.BytesIO(given) if isinstance(given, bytes) else open(given, "rb") as file:
             image = Image.open(file)
             if image.format not in _SERVER_FORMATS:
-                return _as_png(image, size, is_mask)
+                return _as_png(image, size_for, is_mask)
             file.seek(0)
             return file.read()
     except UnidentifiedImageError:

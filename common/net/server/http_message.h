@@ -28,7 +28,8 @@ struct HttpRequest {
   bool has_client_certificate = false;  // One that has been verified.
 };
 
-using FormFields = std::map<std::string, std::string>;
+// Those of one name stay in their order.
+using FormFields = std::multimap<std::string, std::string>;
 
 struct HttpBody {
   bool is_form() const { return absl::StartsWithIgnoreCase(type, "multipart/form-data"); }

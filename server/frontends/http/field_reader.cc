@@ -23,7 +23,7 @@ absl::StatusOr<FormFields> FieldsOfJson(const std::string& text,
     if (value.is_structured() && !is_json)
       return Invalid("parameter ", Quoted(name), ": must not be a list or an object");
     if (!value.is_null())
-      fields[name] = value.is_string() ? value.get<std::string>() : value.dump();
+      fields.emplace(name, value.is_string() ? value.get<std::string>() : value.dump());
   }
   return fields;
 }

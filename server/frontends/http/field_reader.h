@@ -31,9 +31,20 @@ class FieldReader {
 
   bool Has(const std::string& name) const { return fields_.contains(name); }
 
+  // For a field that may be repeated. The others refuse that.
+  std::vector<std::string> List(const std::string& name) {
+    std::vector<std::string> values;
+    const auto [first, end] = fields_.equal_range(name);
+    for (auto field = first; field != end; ++field) values.push_back(std::move(field->second));
+    fields_.erase(first, end);
+    return values;
+  }
+
   std::optional<std::string> Bytes(const std::string& name) {
-    auto field = fields_.extract(name);
-    return field ? std::optional(std::move(field.mapped())) : std::nullopt;
+    std::vector<std::string> values = List(name);
+    if (values.size() > 1)
+      Check(Invalid("the form has more than one ", Quoted(name), ": give just one"));
+    return values.empty() ? std::nullopt : std::optional(std::move(values[0]));
   }
 
   std::optional<std::string> Text(const std::string& name) {

@@ -56,9 +56,8 @@ absl::Status AddPart(std::string_view text, FormFields& fields) {
   const std::string header = part->fields.get_field_or("content-disposition", "");
   if (const auto disposition = grammar::content_disposition_value_t::try_parse(header)) {
     if (const auto found = grammar::find_first(disposition->parameters, "name")) {
-      const std::string name(*found);
-      if (fields.try_emplace(name, part->body).second) return absl::OkStatus();
-      return Invalid("the form has more than one ", Quoted(name), ": give just one");
+      fields.emplace(*found, part->body);
+      return absl::OkStatus();
     }
   }
   return Invalid("Content-Disposition ", Quoted(header),

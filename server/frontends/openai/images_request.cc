@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <map>
 #include <optional>
 #include <utility>
 
@@ -31,16 +32,18 @@ constexpr std::array kIgnoredFields = {
 
 // The fields of a GenerateRequest that this API has in its own way, with their names here. All the
 // others are extra fields, under their own names.
-const FormFields kOwnNames = {{"count", "n"},
-                              {"format", "output_format"},
-                              {"guidance", "guidance_scale"},
-                              {"height", "size"},
-                              {"image", "image"},
-                              {"mask", "mask"},
-                              {"preview_interval", "partial_images"},
-                              {"quality", "output_compression"},
-                              {"steps", "num_inference_steps"},
-                              {"width", "size"}};
+using Names = std::map<std::string, std::string>;
+const Names kOwnNames = {{"count", "n"},
+                         {"format", "output_format"},
+                         {"guidance", "guidance_scale"},
+                         {"height", "size"},
+                         {"image", "image"},
+                         {"mask", "mask"},
+                         {"preview_interval", "partial_images"},
+                         {"quality", "output_compression"},
+                         {"references", "image"},
+                         {"steps", "num_inference_steps"},
+                         {"width", "size"}};
 
 void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
   const std::string size = fields.Word("size", "auto");
@@ -70,6 +73,26 @@ void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
   fields.Choice("background", {"auto", "opaque"});
 }
 
+// Several images are references. So is a lone one, for a model that takes those, unless a mask or a
+// strength says to start from it.
+absl::Status FitEdit(const v1::ModelInfo& model, bool has_mask, v1::GenerateRequest& request) {
+  const bool takes_references = model.limits().max_references() > 0;
+  const bool has_several = !request.references().empty();
+  if (!takes_references)
+    return has_several ? Invalid("image: more than one, and this model edits just one")
+                       : absl::OkStatus();
+  if (has_mask || request.has_strength()) {
+    if (!has_several && model.has_default_inpaint_strength()) return absl::OkStatus();
+    return Invalid(has_mask ? "mask" : "strength",
+                   ": does not apply to reference images; leave it out, and say in the prompt what "
+                   "is to change");
+  }
+  if (has_several) return absl::OkStatus();
+  request.add_references()->swap(*request.mutable_image());
+  request.clear_mask();
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
@@ -93,12 +116,18 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   for (const char* name : kIgnoredFields) fields.Bytes(name);
   if (!options.is_edit) return fields.Finish();
 
-  std::optional<std::string> image = fields.Bytes("image");
-  std::optional<std::string> listed = fields.Bytes("image[]");
-  if (image.has_value() == listed.has_value()) fields.Check(Invalid("image: give just one"));
+  // OpenAI's packages send a list as `image[]`, and forms written by hand repeat `image`.
+  if (fields.Has("image") == fields.Has("image[]"))
+    fields.Check(Invalid("image: give the files either as image or as image[]"));
+  std::vector<std::string> images = fields.List(fields.Has("image") ? "image" : "image[]");
   const std::optional<std::string> mask = fields.Bytes("mask");
+  options.has_mask = mask.has_value();
   if (absl::Status status = fields.Finish(); !status.ok()) return status;
-  request.set_image(std::move(image ? *image : *listed));
+  if (images.size() > 1) {
+    for (std::string& image : images) request.add_references(std::move(image));
+    return absl::OkStatus();
+  }
+  request.set_image(std::move(images[0]));
   absl::StatusOr<std::string> white = WhiteWhereTransparent(mask ? *mask : request.image());
   if (!white.ok()) return Invalid(mask ? "mask: " : "image: ", white.status().message());
   if (mask && white->empty())
@@ -126,6 +155,9 @@ absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
         model.task() == v1::TASK_VIDEO ? "videos: use /api/generate" : "text: use /api/complete",
         " or gRPC, not the Images API");
   }
+  if (options.is_edit) {
+    if (absl::Status fits = FitEdit(model, options.has_mask, request); !fits.ok()) return fits;
+  }
   const auto approximations = ApproximationsOf(request, model);
   options.approximations.assign(approximations.begin(), approximations.end());
   if (!options.is_stream || options.partial_images == 0) return absl::OkStatus();
@@ -133,7 +165,7 @@ absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
   v1::GenerateRequest taken;
   const int steps = request.has_steps() ? request.steps() : model.defaults().steps();
   taken.set_steps(std::clamp(steps, 0, model.limits().max_steps()));
-  if (options.is_edit) {
+  if (!request.image().empty()) {
     const float strength =
         request.has_strength() ? request.strength() : DefaultStrength(request, model);
     taken.set_strength(std::fmin(std::fmax(strength, 0.0F), 1.0F));
@@ -149,7 +181,7 @@ absl::Status InImagesTerms(const absl::Status& status) {
   const std::string word = message.substr(0, message.find_first_of(" :"));
   const std::string field = kOwnNames.contains(word) ? kOwnNames.at(word) : word;
   if (v1::GenerateRequest::descriptor()->FindFieldByName(word) == nullptr &&
-      std::ranges::count(kOwnNames, field, &FormFields::value_type::second) == 0 &&
+      std::ranges::count(kOwnNames, field, &Names::value_type::second) == 0 &&
       std::ranges::count(kOnlyHere, field) == 0) {
     return status;
   }

@@ -15,6 +15,7 @@ namespace tessera::server {
 struct ImagesOptions {
   std::string model;  // As asked for; empty for the default.
   bool is_edit = false;
+  bool has_mask = false;  // Of its own, and not from the image's transparency.
   bool is_stream = false;
   bool wants_urls = false;
   int partial_images = 0;
@@ -28,8 +29,9 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::Genera
 // own models, which many tools cannot change.
 absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
 
-// Refuses a model that is not the one asked for or makes no images, notes its approximations, and
-// spreads the partial images over the steps.
+// Refuses a model that is not the one asked for or makes no images, makes an edit's image a
+// reference if the model takes those, notes its approximations, and spreads the partial images over
+// the steps.
 absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request);
 

@@ -28,6 +28,9 @@ interface ModelInfo {
     frameMultiple: number;
     maxFrames: number;
     contextTokens: number;
+    maxRequestBytes: number;
+    maxReferences: number;
+    maxCacheThreshold: number;
   };
   readsText: boolean;
   task: "TASK_IMAGE" | "TASK_VIDEO" | "TASK_TEXT";
@@ -64,6 +67,8 @@ interface RequestFields extends Partial<Settings> {
   seed?: string;
   count?: number;
   previewInterval?: number;
+  cacheThreshold?: number | "";
+  references?: string[];
   maxTokens?: number;
 }
 
@@ -96,6 +101,8 @@ interface Work {
   /** Makes this one alone again, once the seed is known. */
   /** What makes it again. Browsers have stored galleries under this name. */
   order: RequestFields;
+  /** The files that it was made from. */
+  references?: Blob[];
   /** One for an image, and none while it forms. */
   frames: Blob[];
   preview?: Blob;

@@ -112,11 +112,11 @@ TEST_F(RequestProcessorTest, SlowDecodingHoldsUpNoOtherPriorityOrKeyAndNobodyWho
 
 TEST_F(RequestProcessorTest, DecodingStopsBetweenImages) {
   ASSERT_EQ(Submit(""), absl::OkStatus());  // The model is known by now.
-  v1::GenerateRequest request;
-  request.set_image(BlackPng());
-  request.set_mask("never looked at");
+  JobSpec spec;
+  spec.mutable_generate()->set_image(BlackPng());
+  spec.mutable_generate()->set_mask("never looked at");
   int asked = 0;
-  EXPECT_EQ(DecodeUploads(request, coordinator.model()->limits(), [&] { return ++asked == 2; }),
+  EXPECT_EQ(DecodeUploads(spec, coordinator.model()->limits(), [&] { return ++asked == 2; }),
             absl::CancelledError());
 }
 

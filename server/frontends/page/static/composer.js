@@ -2,6 +2,7 @@
 
 import { byId, make, setText, styled } from "./dom.js";
 import { examplesFor } from "./examples.js";
+import { adaptReferences, startReferences } from "./references.js";
 import { shapesFor } from "./shapes.js";
 import { facts, mainFacts } from "./words.js";
 
@@ -53,6 +54,7 @@ function showFields(model) {
     const isIgnored = part.hasAttribute("data-reads-text") && !readsText;
     part.toggleAttribute("hidden", !suitsTask || isIgnored);
   }
+  byId("cache-threshold").hidden = !model.limits.maxCacheThreshold;
   form.hidden = false;
   for (const input of fields) input.disabled = input.closest("label")?.hidden ?? false;
 }
@@ -67,6 +69,7 @@ function setLimits({ limits, schedulers }) {
     steps: { max: limits.maxSteps },
     guidance: { max: limits.maxGuidance },
     count: { max: limits.maxCount },
+    cacheThreshold: { max: limits.maxCacheThreshold },
     maxTokens: { max: limits.contextTokens },
   };
   for (const [name, range] of Object.entries(ranges)) Object.assign(field(name), range);
@@ -95,6 +98,7 @@ export function adaptComposer(model) {
   showFields(model);
   setLimits(model);
   offerChoices(model);
+  adaptReferences(model);
   const maxTokens = Math.min(Number(field("maxTokens").defaultValue), model.limits.contextTokens);
   fill({ ...model.defaults, maxTokens });
   if (document.activeElement === document.body && matchMedia("(pointer: fine)").matches) {
@@ -117,5 +121,6 @@ export function startComposer(onRequest) {
     event.preventDefault();
     form.requestSubmit();
   };
+  startReferences(fill);
   byId("random-seed").onclick = () => fill({ seed: "" });
 }

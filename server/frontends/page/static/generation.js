@@ -3,6 +3,7 @@
 import { showProgress } from "./activity.js";
 import { stream } from "./api.js";
 import { addWorks, keepWork, redrawWork, removeWork } from "./gallery.js";
+import { base64Of, chosenReferences } from "./references.js";
 
 const PREVIEWS = 10;
 const MOST_STEPS_UNSEEN = 5;
@@ -52,11 +53,13 @@ class Assembly {
 export async function generate(model, order, signal) {
   const start = Date.now();
   const count = order.count ?? 1;
+  const references = chosenReferences();
   /** @type {Work[]} */
   const works = Array.from({ length: count }, (_, index) => ({
     id: start + (count - index) / count,
     model: model.name,
     order: { ...order, count: 1, seed: undefined },
+    references,
     approximations: model.defaults?.approximations,
     frames: [],
   }));
@@ -65,7 +68,8 @@ export async function generate(model, order, signal) {
   let warnings = /** @type {string[]} */ ([]);
   addWorks(works);
   try {
-    const request = { ...order, previewInterval, metadata: true };
+    const files = await Promise.all(references.map(base64Of));
+    const request = { ...order, references: files, previewInterval, metadata: true };
     for await (const event of stream("generate", request, signal)) {
       const { progress, preview, image, chunk, summary } = /** @type {GenerateResponse} */ (event);
       if (progress) report(progress);

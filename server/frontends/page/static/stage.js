@@ -6,8 +6,9 @@ import { fill } from "./composer.js";
 import { byId, setText, styled } from "./dom.js";
 import { download } from "./download.js";
 import { drawWork } from "./work_view.js";
+import { setReferences } from "./references.js";
 import { showWorkInSplit } from "./split.js";
-import { facts, mainFacts } from "./words.js";
+import { counted, facts, mainFacts } from "./words.js";
 
 /** @param {"invitation" | "frame" | "text"} shown */
 function reveal(shown, isForming = false) {
@@ -19,10 +20,14 @@ function reveal(shown, isForming = false) {
   byId("download").hidden = byId("delete").hidden = shown === "text";
 }
 
-/** @param {RequestFields} order */
-function offerReuse(order) {
+/**
+ * @param {RequestFields} order
+ * @param {Blob[]} references
+ */
+function offerReuse(order, references = []) {
   byId("reuse").onclick = () => {
-    fill({ prompt: "", negativePrompt: "", ...order });
+    fill({ prompt: "", negativePrompt: "", cacheThreshold: "", ...order });
+    setReferences(references);
     byId("composer").scrollIntoView({ block: "nearest" });
     byId("generate").focus({ preventScroll: true });
   };
@@ -74,11 +79,13 @@ export function showWork(work, onDelete) {
     order.frameRate && `${order.frameRate} fps`,
     order.guidance !== undefined && `guidance ${order.guidance}`,
     order.scheduler,
+    work.references?.length && counted(work.references.length, "reference"),
     work.model,
     ...(work.approximations ?? []),
+    order.cacheThreshold && `cache-threshold=${order.cacheThreshold}`,
     work.seconds && `${work.seconds.toFixed(1)} s`,
   ));
-  offerReuse(order);
+  offerReuse(order, work.references);
   byId("download").onclick = () => save(work);
   byId("delete").onclick = onDelete ?? null;
 }

@@ -4,7 +4,7 @@ import { VideoPlayer } from "./video_player.js";
 import { make } from "./dom.js";
 
 /** An <img> of a blob that holds the blob's URL for only as long as it is on the page. */
-class BlobImage extends HTMLElement {
+export class BlobImage extends HTMLElement {
   /**
    * @param {Blob} blob
    * @param {string} alt
