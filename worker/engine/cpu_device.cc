@@ -56,8 +56,9 @@ class CpuDevice final : public Device {
   }
   Recorder recorder() override { return nullptr; }
 
- protected:
   void ReleaseCaches() override { malloc_trim(0); }
+
+ protected:
   int64_t AvailableBytes() const override {
     const int64_t heap = memory().allocated_bytes;
     if (max_bytes_ == 0) return HostMemoryBytes() / sharers_ - heap;

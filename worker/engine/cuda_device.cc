@@ -71,13 +71,13 @@ class CudaDevice final : public Device {
     };
   }
 
- protected:
   void ReleaseCaches() override {
     c10::cuda::getCurrentCUDAStream(index_).synchronize();
     at::getHostAllocator(at::kCUDA)->empty_cache();
     c10::cuda::CUDACachingAllocator::emptyCache();
   }
 
+ protected:
   int64_t AvailableBytes() const override {
     size_t free = 0;
     size_t total = 0;

@@ -63,6 +63,8 @@ class Device {
   // Null if the device cannot record.
   virtual Recorder recorder() = 0;
 
+  // Returns to the system what the allocators keep for later.
+  virtual void ReleaseCaches() = 0;
   // Gives back the memory that loading used on the way, and notes what is then in use and free.
   // `lent_bytes` is what others that share its memory leave to it, or take if it is negative.
   void FinishLoading(int64_t lent_bytes = 0);
@@ -76,8 +78,6 @@ class Device {
   MemoryShares TakeMemoryShares();
 
  protected:
-  // Returns to the system what the allocators keep for later.
-  virtual void ReleaseCaches() = 0;
   // How much more the tensors may take.
   virtual int64_t AvailableBytes() const = 0;
   // The most that they have taken since the last call.

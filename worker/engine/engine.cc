@@ -251,8 +251,9 @@ class Engine::Impl {
     if (!model.decoder || !model.info.reads_text()) return false;
     if (setup.text_encoders != TextEncoders::kAuto)
       return setup.text_encoders == TextEncoders::kHost;
-    return !device_->id().is_cpu() &&
-           !HasRoomForTextEncoders(model, setup,
+    if (device_->id().is_cpu()) return false;
+    device_->ReleaseCaches();  // What quantising has left there is free too.
+    return !HasRoomForTextEncoders(model, setup,
                                    ShapeOfStage(model, split_.range(), options_, kernels_.is_on()),
                                    device_->free_bytes());
   }

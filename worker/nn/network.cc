@@ -100,11 +100,15 @@ weights::Shapes Measure(Network& network,
                         const std::shared_ptr<const weights::Checkpoint>& checkpoint) {
   const Weights weights(checkpoint, at::TensorOptions(at::kMeta));
   if (network.build_embedder) network.build_embedder(LayerFactory(), weights);
+  network.modulation_outputs.clear();
   network.embedder_parameters = weights.parameters_read();
   for (size_t i = 0; i < network.segments.size(); ++i) {
     std::vector<LayerShape>& layers = network.segments[i].layers;
     layers.clear();
-    network.builders[i](MeasuringFactory(layers), weights);
+    const std::unique_ptr<Segment> segment = network.builders[i](MeasuringFactory(layers), weights);
+    const kernels::LinearMethod* modulation = segment->BareModulation();
+    network.modulation_outputs.push_back(modulation != nullptr ? modulation->weight().values.size(0)
+                                                               : 0);
   }
   return weights.shapes_read();
 }

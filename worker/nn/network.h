@@ -32,6 +32,10 @@ class Segment {
 
   // The layer, if any, through which it reads kTimeEmbedding. A stage joins these into one product.
   virtual const Linear* modulation() const { return nullptr; }
+  // Null unless there is one that can be joined.
+  const kernels::LinearMethod* BareModulation() const {
+    return modulation() != nullptr ? modulation()->BareMethod({}) : nullptr;
+  }
 
   // Maps the values that SegmentShape lists, in that order.
   virtual Tensors Forward(const Tensors& inputs, Step& step) const = 0;
@@ -69,8 +73,9 @@ template <typename Module>
 using Builder = std::function<std::unique_ptr<Module>(const LayerFactory&, const Weights&)>;
 
 struct Network : NetworkShape {
-  std::vector<Builder<Segment>> builders;  // One for each segment.
-  Builder<Embedder> build_embedder;        // For a network with a timestep only.
+  std::vector<Builder<Segment>> builders;   // One for each segment.
+  Builder<Embedder> build_embedder;         // For a network with a timestep only.
+  std::vector<int64_t> modulation_outputs;  // Of each segment, once measured.
 
   // Appends a segment, and returns the numbers of its outputs.
   std::vector<ValueId> Add(const std::string& name, std::vector<ValueId> inputs,

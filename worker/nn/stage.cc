@@ -1,9 +1,21 @@
 #include "worker/nn/stage.h"
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
 namespace tessera::nn {
+namespace {
+
+// The outputs of the modulations from after `segment` up to `end`. None are known if its `own` are
+// not those that were measured, as when a mode slices them.
+int64_t LaterModulations(const Network& network, int segment, int end, int64_t own) {
+  const std::vector<int64_t>& measured = network.modulation_outputs;
+  if (end > std::ssize(measured) || measured[segment] != own) return 0;
+  return std::accumulate(measured.begin() + segment + 1, measured.begin() + end, int64_t{0});
+}
+
+}  // namespace
 
 Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& factory,
              const Weights& weights)
@@ -11,31 +23,29 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
       range_(range),
       last_readers_(network.LastReaders()) {
   if (network.build_embedder) embedder_ = network.build_embedder(factory, weights);
-  for (int i = range.begin; i < range.end; ++i)
-    built_.push_back({network.builders[i](factory, weights)});
-  JoinModulations();
-}
-
-void Stage::JoinModulations() {
-  Tensors weights;
+  // Each modulation moves into one matrix as soon as it is read. They are a quarter of FLUX.1, and
+  // must not be held twice even while it loads.
+  at::Tensor joined;
   Tensors biases;
   int64_t outputs = 0;
-  for (Built& built : built_) {
-    const Linear* layer = built.segment->modulation();
-    const kernels::LinearMethod* method = layer ? layer->BareMethod({}) : nullptr;
+  for (int i = range.begin; i < range.end; ++i) {
+    Built& built = built_.emplace_back(Built{network.builders[i](factory, weights)});
+    const kernels::LinearMethod* method = built.segment->BareModulation();
     if (method == nullptr) continue;
-    weights.push_back(method->weight().values);
+    const at::Tensor& weight = method->weight().values;
+    const int64_t own = weight.size(0);
+    if (!joined.defined()) joined = weight.new_empty({0, weight.size(1)});
+    if (outputs + own > joined.size(0)) {
+      // The earlier layers' views follow the storage.
+      joined.resize_(
+          {outputs + own + LaterModulations(network, i, range.end, own), weight.size(1)});
+    }
+    weight.set_(joined.narrow(0, outputs, own).copy_(weight));
     biases.push_back(method->bias());
-    built.modulation = {outputs, method->bias().size(0)};
-    outputs += built.modulation.count;
+    built.modulation = {std::exchange(outputs, outputs + own), own};
   }
-  if (outputs == 0) return;
-  const at::Tensor joined = at::cat(weights);
-  modulations_.emplace(joined, at::cat(biases), Precision::kSame);
-  // The layers hold these same tensors, which are a quarter of FLUX.1: they must not be held twice.
-  int64_t first = 0;
-  for (const at::Tensor& weight : weights)
-    weight.set_(joined.narrow(0, std::exchange(first, first + weight.size(0)), weight.size(0)));
+  if (outputs > 0)
+    modulations_.emplace(joined.narrow(0, 0, outputs), at::cat(biases), Precision::kSame);
 }
 
 ContextCache Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) const {

@@ -42,7 +42,6 @@ class Stage {
     weights::Selection::Run modulation = {};  // Its outputs among modulations_'s.
   };
 
-  void JoinModulations();
   // For each of the stage's segments in `part`: its run of the joined product, if it has one.
   Tensors Modulations(SegmentRange part, const Step& step) const;
 

@@ -34,8 +34,9 @@ class TestDevice final : public engine::Device {
   int recordings = 0;
   int64_t scratch_bytes = 0;  // Of each pool.
 
- protected:
   void ReleaseCaches() override {}
+
+ protected:
   int64_t AvailableBytes() const override { return kBytes - allocated_; }
   int64_t TakePeakBytes() override { return std::exchange(peak_, allocated_); }
 
