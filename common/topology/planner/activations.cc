@@ -14,8 +14,68 @@ int64_t CountOf(const SegmentShape& segment, LayerKind kind) {
   return std::ranges::count(segment.layers, kind, &LayerShape::kind);
 }
 
+// What is left of a layer on the first rank of a tensor split, which has most.
+LayerShape SliceOf(const LayerShape& layer, const Pass& pass) {
+  const bool stays_whole = layer.in_attention && pass.tensor_scope == TensorScope::kFeedForward;
+  return layer.Sliced(0, stays_whole ? 1 : pass.tensor_ranks);
+}
+
+int64_t WholePixels(const LayerShape& layer, int level, const Pass& pass) {
+  return Part{pass.whole, pass.text_tokens}.Of(layer.tokens, level).pixels();
+}
+
+// What a band's self-attention holds for the sake of the other bands.
+int64_t ExchangedBytes(const LayerShape& whole, int level, const Pass& pass) {
+  if (!pass.in_bands) return 0;
+  const int64_t channels = SliceOf(whole, pass).out;
+  const int64_t per_channel =
+      pass.rows * WholePixels(whole, level, pass) * pass.backend.value_bytes;
+  // Every band's keys and values, which a CPU also packs for the transfer.
+  if (!pass.trades_heads)
+    return per_channel * 2 * channels * (pass.backend.is_cpu && pass.rows > 1 ? 2 : 1);
+  // Q, K and V as they leave, and as they come for the rank's own heads.
+  const int64_t head_size = whole.out / whole.units;
+  return pass.BytesOf({.channels = 3 * channels, .level = level, .tokens = whole.tokens}) +
+         per_channel * 3 * head_size * Share(channels / head_size, 0, pass.bands).count;
+}
+
+// SegmentBytes in a transformer that reads an image as a column of tokens.
+int64_t TokenSegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
+  const SegmentShape& segment = network.segments[index];
+  const auto attention =
+      std::ranges::find(segment.layers, LayerKind::kSelfAttention, &LayerShape::kind);
+  if (attention == segment.layers.end()) {
+    // A norm or a product, and the result of scaling or choosing from it.
+    int64_t outputs = 0;
+    for (const ValueId id : segment.outputs) outputs += pass.BytesOf(network.value(id));
+    return 2 * std::max(outputs, pass.BytesOf(network.input_of(index)));
+  }
+  const auto bytes = [&](int64_t channels, Tokens tokens) {
+    return pass.BytesOf({.channels = channels, .tokens = tokens});
+  };
+  const Tokens all = attention->tokens;
+  const int64_t width = attention->out;
+  const int64_t own = SliceOf(*attention, pass).out;
+  int64_t most = bytes(width + 5 * own, all) + ExchangedBytes(*attention, 0, pass);
+  // The plain kernels rotate Q and K in fp32.
+  const int64_t copies = pass.backend.value_bytes < 4 ? 6 : 2;
+  if (!pass.backend.is_fused) most = std::max(most, bytes(width + (3 + 2 * copies) * own, all));
+  // Two streams keep the buffer that they share for Q, K and V.
+  const int64_t attended = bytes(segment.outputs.size() > 1 ? 4 * own : own, all);
+  for (const LayerShape& layer : segment.layers) {
+    if (layer.role != Role::kExpanding || layer.in_attention) continue;
+    // The residual and the input, and the product before and after activation, or the results.
+    const int64_t hidden = SliceOf(layer, pass).out;
+    most = std::max(
+        most, attended + bytes(2 * width + hidden + std::max(hidden, 2 * width), layer.tokens));
+  }
+  const int64_t rope = bytes(width / attention->units, all) / pass.backend.value_bytes * 4;
+  return most + rope;
+}
+
 // The most that segment `index` holds beside what it reads, its output included.
 int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
+  if (network.patch_size > 0) return TokenSegmentBytes(network, index, pass);
   const SegmentShape& segment = network.segments[index];
   const Backend& backend = pass.backend;
   const ValueShape& input = network.input_of(index);
@@ -33,9 +93,7 @@ int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
   int64_t most = pass.BytesOf(output);
   for (const LayerShape& whole : segment.layers) {
     if (!whole.per_pixel) continue;
-    const bool stays_whole = whole.in_attention && pass.tensor_scope == TensorScope::kFeedForward;
-    const int ranks = stays_whole ? 1 : pass.tensor_ranks;
-    const LayerShape layer = whole.Sliced(0, ranks);
+    const LayerShape layer = SliceOf(whole, pass);
     int64_t channels = 0;  // For each pixel of the output.
     int64_t beside = 0;    // In bytes.
     if (layer.kind == LayerKind::kGroupNorm) {
@@ -58,12 +116,8 @@ int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
       channels = expands ? 3 * width + 2 * layer.out : layer.in + layer.out;
     } else if (layer.kind == LayerKind::kSelfAttention) {
       channels = 2 * width + 5 * layer.out;
-      // Every band's keys and values, which a CPU also packs for the transfer.
-      if (pass.in_bands) {
-        beside = pass.rows * pass.whole.AtLevel(input.level).pixels() * 2 * layer.out *
-                 backend.value_bytes * (backend.is_cpu && pass.rows > 1 ? 2 : 1);
-      }
-    } else if (layer.kind == LayerKind::kRmsNorm && (!backend.is_fused || ranks > 1)) {
+      beside = ExchangedBytes(whole, input.level, pass);
+    } else if (layer.kind == LayerKind::kRmsNorm && (!backend.is_fused || layer.out < whole.out)) {
       channels = width + 3 * layer.in + layer.out * (is_narrow ? 7 : 3);
     }
     most = std::max(most, pass.BytesOf({joined + channels, output.level}) + beside);
@@ -178,10 +232,12 @@ int64_t StaleCacheBytes(const NetworkShape& network, SegmentRange range, const P
   constexpr int64_t kHalos = 4;  // To and from each neighbour.
   int64_t values = 0;
   for (int i = range.begin; i < range.end; ++i) {
-    const Extent whole = pass.whole.AtLevel(network.output_of(i).level);
+    const int level = network.output_of(i).level;
     for (const LayerShape& layer : network.segments[i].layers) {
-      if (layer.kind == LayerKind::kSelfAttention) values += 2 * layer.out * whole.pixels();
-      if (layer.kind == LayerKind::kConv) values += kHalos * layer.in * layer.stride * whole.width;
+      if (layer.kind == LayerKind::kSelfAttention)
+        values += 2 * layer.out * WholePixels(layer, level, pass);
+      if (layer.kind == LayerKind::kConv)
+        values += kHalos * layer.in * layer.stride * pass.whole.AtLevel(level).width;
     }
   }
   return pass.rows * values * pass.backend.value_bytes;

@@ -62,6 +62,9 @@ Work WorkOf(const NetworkShape& network, SegmentRange range, const Layout& layou
         layer.out = head_size * Share(layer.out / head_size, band, bands.count()).count;
         pixels = keys;
       }
+      // In a joint transformer, only the text attends to nothing but the text, and not at each
+      // step.
+      if (layer.kind == Kind::kCrossAttention && network.patch_size > 0) continue;
       work.flops += Flops(layer, pixels, keys, all.text_tokens);
       ++work.layers;
     }

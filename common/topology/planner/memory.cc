@@ -12,13 +12,20 @@ namespace {
 constexpr int64_t kFloatBytes = 4;
 constexpr int64_t kColours = 3;
 
+int64_t ReferencePixels(const JobShape& job) {
+  int64_t pixels = 0;
+  for (const Extent size : job.references) pixels += size.pixels();
+  return pixels;
+}
+
 class JobMemory {
  public:
   JobMemory(const StageShape& stage, const Layout& layout, const JobShape& job)
       : stage_(stage),
         layout_(layout),
         job_(job),
-        latent_(DenoiserExtent(stage.denoiser, job.size, job.frames, stage.decoder.input)),
+        latent_(DenoiserExtent(stage.denoiser, job.size, job.frames, stage.decoder.input,
+                               ReferencePixels(job))),
         rows_(layout.mesh.cfg == 1 ? job.branches : 1) {}
 
   int64_t Admitting(int64_t tile_values) const {
@@ -26,17 +33,19 @@ class JobMemory {
     constexpr int64_t kTextTensors = 24;
     const NetworkShape& denoiser = stage_.denoiser;
     int64_t most = kTextTensors * denoiser.text_tokens() * denoiser.text_channels() * kFloatBytes;
-    const int64_t image = job_.size.pixels() * kColours * kFloatBytes;
-    const auto embed = [&](const NetworkShape& network, const Backend& backend, int64_t images) {
+    const auto embed = [&](const NetworkShape& network, const Backend& backend, Extent size,
+                           int64_t images) {
       if (!is_first() || network.segments.empty()) return;
-      const int64_t pass = TiledBytes(network, {backend, job_.size, job_.size}, tile_values);
+      const int64_t image = size.pixels() * kColours * kFloatBytes;
+      const int64_t pass = TiledBytes(network, {backend, size, size}, tile_values);
       // An upload is converted and scaled through two more images.
       most = std::max({most, images * image + pass, (images + 2) * image});
     };
-    if (job_.has_image) embed(stage_.encoder, stage_.vae_backend, job_.has_mask ? 3 : 1);
+    if (job_.has_image) embed(stage_.encoder, stage_.vae_backend, job_.size, job_.has_mask ? 3 : 1);
+    for (const Extent size : job_.references) embed(stage_.encoder, stage_.vae_backend, size, 1);
     for (const std::string& name : job_.controls) {
       if (stage_.hint_embedders.contains(name))
-        embed(stage_.hint_embedders.at(name), stage_.backend, 1);
+        embed(stage_.hint_embedders.at(name), stage_.backend, job_.size, 1);
     }
     return Allowing(most + LatentBytes() + 2 * TextBytes() + HintBytes() + GatheredWeightBytes());
   }
@@ -133,7 +142,8 @@ class JobMemory {
   // With the sampler's history and its noise.
   int64_t LatentBytes() const {
     const int64_t copies = is_first() ? 6 : 3;
-    return copies * latent_.pixels() * stage_.decoder.input.channels * kFloatBytes;
+    const int64_t side = std::max(1, stage_.denoiser.patch_size);
+    return copies * latent_.pixels() * side * side * stage_.decoder.input.channels * kFloatBytes;
   }
 
   std::vector<const NetworkShape*> Controls() const {
@@ -151,8 +161,13 @@ class JobMemory {
     return bytes;
   }
 
-  // The keys and values of the rows' prompts.
+  // The keys and values of the rows' prompts, or the streams that they become.
   int64_t TextBytes() const {
+    const NetworkShape& denoiser = stage_.denoiser;
+    if (denoiser.patch_size > 0) {
+      return rows_ * denoiser.text_tokens() * denoiser.output_of(denoiser.blocks.begin).channels *
+             stage_.backend.value_bytes;
+    }
     int64_t channels = 0;
     const auto add = [&](const NetworkShape& network, SegmentRange range) {
       for (int i = range.begin; i < range.end; ++i) {
@@ -160,9 +175,9 @@ class JobMemory {
           if (layer.kind == LayerShape::Kind::kCrossAttention) channels += 2 * layer.out;
       }
     };
-    add(stage_.denoiser, stage_.range);
+    add(denoiser, stage_.range);
     for (const NetworkShape* control : Controls()) add(*control, control->all());
-    return rows_ * stage_.denoiser.text_tokens() * channels * stage_.backend.value_bytes;
+    return rows_ * denoiser.text_tokens() * channels * stage_.backend.value_bytes;
   }
 
   int64_t BytesOf(const std::vector<ValueId>& values, const Pass& pass) const {
@@ -257,7 +272,7 @@ MemoryPlan PlanMemory(const StageShape& stage, const Layout& layout, const JobSh
   const bool is_video = stage.decoder.input.time_level > 0;
   MemoryPlan plan;
   std::tie(plan.encoder_tile_values, plan.admission_bytes) =
-      ChooseTiles(kUntiled, largest, least, stage.room_bytes,
+      ChooseTiles(kUntiled, largest + kMostChannels * ReferencePixels(job), least, stage.room_bytes,
                   [&](int64_t values) { return memory.Admitting(values); });
   std::tie(plan.decoder_tile_values, plan.decoding_bytes) =
       ChooseTiles(is_video ? kVideoTileValues : kUntiled, is_video ? kVideoTileValues / 2 : largest,
