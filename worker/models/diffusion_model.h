@@ -74,6 +74,7 @@ struct Guidance {
   std::optional<float> cfg_above = 1;
   // The two combine as negative + (scale + this) * (positive - negative).
   float weight_offset = 0;
+  bool is_ignored = false;  // By a model that was distilled for one scale.
 };
 
 // Where a family's pipeline differs from Stable Diffusion's in how it samples.

@@ -32,11 +32,14 @@ DiffusionJob::DiffusionJob(const JobStart& start, const models::Guidance& guidan
 }
 
 // On the CPU and channels first, as diffusers draws it: the seed names the image.
+at::Tensor DiffusionJob::DrawOnHost(const Shape& latent, at::Generator& generator) const {
+  return at::randn({latent.channels, latent.frames, latent.extent.height, latent.extent.width},
+                   generator, at::kFloat)
+      .permute({1, 2, 3, 0});
+}
+
 at::Tensor DiffusionJob::DrawNoise(const Shape& latent) {
-  const at::Tensor noise =
-      at::randn({latent.channels, latent.frames, latent.extent.height, latent.extent.width},
-                generator_, at::kFloat);
-  return kernels::Upload(noise.permute({1, 2, 3, 0}).contiguous(), timesteps_.device());
+  return kernels::Upload(DrawOnHost(latent, generator_).contiguous(), timesteps_.device());
 }
 
 // The draws are in diffusers' order, with the one that it makes and does not use.
@@ -86,11 +89,15 @@ Extent DiffusionJob::PreviewExtent(int step) const {
   return extent;
 }
 
-at::Tensor DiffusionJob::Input(int step) const {
+at::Tensor DiffusionJob::Arranged(const at::Tensor& latents, int step) const {
   const auto [height, width] = ExtentAt(step);
+  return latents.view({1, height, width, -1});
+}
+
+at::Tensor DiffusionJob::Input(int step) const {
   const auto [phase, own_step] = Locate(step);
   const at::Tensor input =
-      sampling_[phase].sampler->DenoiserInput(latents_, own_step).view({1, height, width, -1});
+      Arranged(sampling_[phase].sampler->DenoiserInput(latents_, own_step), step);
   return (surroundings_.defined() ? at::cat({input, surroundings_}, 3) : input).to(denoiser_dtype_);
 }
 

@@ -58,6 +58,10 @@ class DiffusionJob : public Job {
   // A preview shows the first frame that the step pointed to, shrunk to this. Decoding it costs a
   // sixteenth of the image's or less.
   virtual Extent PreviewExtent(int step) const;
+  // The latents as the denoiser reads them, at ExtentAt.
+  virtual at::Tensor Arranged(const at::Tensor& latents, int step) const;
+  // Unit noise, with any strides.
+  virtual at::Tensor DrawOnHost(const Shape& latent, at::Generator& generator) const;
 
  private:
   bool HasPreviewAfter(int completed_steps) const;

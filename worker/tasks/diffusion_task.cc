@@ -10,6 +10,7 @@
 #include "worker/nn/offloading_layers.h"
 #include "worker/tasks/deep_cache.h"
 #include "worker/tasks/first_block_cache.h"
+#include "worker/tasks/samplers/flow.h"
 
 namespace tessera::tasks {
 namespace {
@@ -58,6 +59,14 @@ v1::ModelInfo DiffusionTask::DescribeDiffusion(const models::DiffusionModel& mod
   return info;
 }
 
+v1::ModelInfo DiffusionTask::DescribeFlowMatching(const models::DiffusionModel& model) {
+  const FlowSchedule checked(model.scheduler);
+  v1::ModelInfo info = DescribeDiffusion(model, kMaxSteps);
+  info.add_schedulers(FlowSchedule::kName);
+  info.mutable_defaults()->set_scheduler(FlowSchedule::kName);
+  return info;
+}
+
 DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                              bool starts, const TextEncoding& text)
     : options_(options),
@@ -68,7 +77,7 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
       usual_shapes_(model.denoiser.conditioning),
       shapes_of_(model.conditioning_shapes),
       latent_(model.autoencoder.latent()),
-      scaling_factor_(model.autoencoder.scaling_factor),
+      scale_(model.autoencoder, {model.WeightsOf("vae"), options.dtype(at::kFloat)}),
       decoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
       prompts_(text.cache_bytes) {
   if (!starts) return;
@@ -109,8 +118,11 @@ ConditioningShapes DiffusionTask::ShapesOf(const JobSpec& spec, const Job::Phase
 
 nn::Conditioning DiffusionTask::Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                                           const models::Adapters& adapters) const {
-  const models::PromptEncoder::Options options = {phase.size, &spec.generate(), branch > 0,
-                                                  adapters};
+  const models::PromptEncoder::Options options = {.size = phase.size,
+                                                  .request = &spec.generate(),
+                                                  .is_negative = branch > 0,
+                                                  .adapters = adapters,
+                                                  .references = ReferenceSizes(spec)};
   return prompt_encoder_->Complete(
       prompts_.EncodeText(*prompt_encoder_, TextOf(spec.generate(), branch), options.ForText()),
       options);
@@ -139,11 +151,13 @@ std::vector<std::string> DiffusionTask::Warnings(const JobSpec& spec) const {
         guidance_.cfg_above ? absl::StrCat("at a guidance of ", *guidance_.cfg_above, " or less")
                             : "with this model"));
   }
+  if (guidance_.is_ignored && request.guidance() > 1)
+    warnings.emplace_back("guidance has no effect with this model, which is distilled");
   return warnings;
 }
 
 at::Tensor DiffusionTask::DecoderInput(const at::Tensor& latents) const {
-  return (latents / scaling_factor_).to(decoder_dtype_);
+  return scale_.ToAutoencoder(latents).to(decoder_dtype_);
 }
 
 }  // namespace tessera::tasks

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "worker/models/vae/latent_scale.h"
 #include "worker/tasks/diffusion_job.h"
 #include "worker/tasks/prompt_cache.h"
 
@@ -31,6 +32,8 @@ class DiffusionTask : public Task {
  protected:
   // All but what depends on the samplers, which allow at most `max_steps`.
   static v1::ModelInfo DescribeDiffusion(const models::DiffusionModel& model, int64_t max_steps);
+  // The same with the one sampler of flow matching, whose configuration it checks.
+  static v1::ModelInfo DescribeFlowMatching(const models::DiffusionModel& model);
 
   DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts,
                 const TextEncoding& text = {});
@@ -41,6 +44,7 @@ class DiffusionTask : public Task {
   std::vector<DiffusionJob::SamplingPhase> OnePhase(const v1::GenerateRequest& request,
                                                     std::unique_ptr<Sampler> sampler) const;
   const models::Guidance& guidance() const { return guidance_; }
+  const ValueShape& latent() const { return latent_; }
   const at::TensorOptions& options() const { return options_; }
   bool starts() const { return prompt_encoder_ != nullptr; }
 
@@ -53,7 +57,7 @@ class DiffusionTask : public Task {
   ConditioningShapes usual_shapes_;
   decltype(models::DiffusionModel::conditioning_shapes) shapes_of_;
   ValueShape latent_;
-  double scaling_factor_;
+  models::LatentScale scale_;
   at::ScalarType decoder_dtype_;
   std::unique_ptr<models::PromptEncoder> prompt_encoder_;
   mutable PromptCache prompts_;

@@ -7,7 +7,7 @@ namespace tessera::tasks {
 ImageInputs::ImageInputs(const models::DiffusionModel& model, const at::TensorOptions& options)
     : options_(options),
       encoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
-      scaling_factor_(model.autoencoder.scaling_factor),
+      scale_(model.autoencoder, {model.WeightsOf("vae"), options.dtype(at::kFloat)}),
       latent_level_(model.autoencoder.latent().level),
       only_inpaints_(model.only_inpaints()) {
   const auto load = [&](const nn::Network& network, const nn::Weights& weights) {
@@ -35,7 +35,8 @@ at::Tensor ImageInputs::Upload(const std::string& bytes, Extent size) const {
 DiffusionJob::Encoded ImageInputs::Encode(const at::Tensor& image, int64_t tile_values) const {
   const at::Tensor encoded = encoder_->Forward(image.to(encoder_dtype_), tile_values);
   const std::vector<at::Tensor> halves = encoded.to(at::kFloat).chunk(2, 3);
-  return {halves[0] * scaling_factor_, (halves[1].clamp(-30, 20) / 2).exp() * scaling_factor_};
+  return {scale_.ToDenoiser(halves[0]),
+          scale_.SpreadToDenoiser((halves[1].clamp(-30, 20) / 2).exp())};
 }
 
 DiffusionJob::Source ImageInputs::SourceOf(const v1::GenerateRequest& request,
@@ -51,6 +52,15 @@ DiffusionJob::Source ImageInputs::SourceOf(const v1::GenerateRequest& request,
       mask.slice(1, 0, std::nullopt, stride).slice(2, 0, std::nullopt, stride).contiguous();
   if (only_inpaints_) source.masked = Encode(image * (1 - mask), tile_values);
   return source;
+}
+
+std::vector<at::Tensor> ImageInputs::ReferencesOf(const JobSpec& spec, int64_t tile_values) const {
+  std::vector<at::Tensor> latents;
+  for (const Extent size : ReferenceSizes(spec)) {
+    const std::string& pixels = spec.generate().references(static_cast<int>(latents.size()));
+    latents.push_back(Encode(Upload(pixels, size) * 2 - 1, tile_values).mean);
+  }
+  return latents;
 }
 
 at::Tensor ImageInputs::HintOf(const v1::Control& control, Extent size, int64_t tile_values) const {

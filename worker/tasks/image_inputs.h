@@ -3,8 +3,10 @@
 #include <map>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "worker/models/diffusion_model.h"
+#include "worker/models/vae/latent_scale.h"
 #include "worker/nn/tiled_network.h"
 #include "worker/tasks/diffusion_job.h"
 
@@ -17,6 +19,8 @@ class ImageInputs {
 
   // Uploads are pixels, as in a JobSpec. See PlanTiles for `tile_values`.
   DiffusionJob::Source SourceOf(const v1::GenerateRequest& request, int64_t tile_values) const;
+  // The most likely latents of each reference image.
+  std::vector<at::Tensor> ReferencesOf(const JobSpec& spec, int64_t tile_values) const;
   // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
   at::Tensor HintOf(const v1::Control& control, Extent size, int64_t tile_values) const;
 
@@ -29,7 +33,7 @@ class ImageInputs {
 
   at::TensorOptions options_;
   at::ScalarType encoder_dtype_;
-  double scaling_factor_;
+  models::LatentScale scale_;
   int latent_level_;
   bool only_inpaints_;
   std::optional<nn::TiledNetwork> encoder_;

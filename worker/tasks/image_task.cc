@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "common/base/limits.h"
+#include "worker/tasks/token_job.h"
 
 namespace tessera::tasks {
 namespace {
@@ -22,17 +23,24 @@ double AsTyped(float value) {
 }  // namespace
 
 v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
-  const SamplerRegistry samplers(model.scheduler);
-  v1::ModelInfo info =
-      DescribeDiffusion(model, std::min<int64_t>(kMaxSteps, samplers.training_steps()));
-  for (const std::string& name : samplers.names()) info.add_schedulers(name);
-  info.mutable_defaults()->set_scheduler(samplers.default_name());
+  v1::ModelInfo info;
+  if (model.sampling.matches_flow) {
+    info = DescribeFlowMatching(model);
+  } else {
+    const SamplerRegistry samplers(model.scheduler);
+    info = DescribeDiffusion(model, std::min<int64_t>(kMaxSteps, samplers.training_steps()));
+    for (const std::string& name : samplers.names()) info.add_schedulers(name);
+    info.mutable_defaults()->set_scheduler(samplers.default_name());
+  }
+  info.mutable_limits()->set_max_references(model.max_references);
   info.set_needs_mask(model.only_inpaints());
   if (model.denoiser.deepest_level() > 0)
     info.mutable_limits()->set_max_cache_interval(kMaxCacheInterval);
-  info.set_band_multiple(1 << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
+  info.set_band_multiple(std::max(1, model.denoiser.patch_size)
+                         << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
   for (const auto& [name, control] : model.controlnets) info.add_controlnets(name);
-  if (model.autoencoder.encoder) {
+  // One that edits from references has no img2img.
+  if (model.autoencoder.encoder && model.max_references == 0) {
     if (!model.only_inpaints())
       info.set_default_strength(static_cast<float>(model.defaults.strength));
     info.set_default_inpaint_strength(static_cast<float>(model.defaults.inpaint_strength));
@@ -42,16 +50,44 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                      bool starts, const TextEncoding& text)
-    : DiffusionTask(model, options, starts, text), samplers_(model.scheduler) {
+    : DiffusionTask(model, options, starts, text),
+      denoiser_(static_cast<const NetworkShape&>(model.denoiser)),
+      sampling_(model.sampling) {
+  if (sampling_.matches_flow) {
+    flow_.emplace(model.scheduler, sampling_.mu);
+  } else {
+    samplers_.emplace(model.scheduler);
+  }
   if (starts) inputs_.emplace(model, options);
+}
+
+absl::StatusOr<std::unique_ptr<Sampler>> ImageTask::NewSampler(
+    const v1::GenerateRequest& request) const {
+  const double strength = AsTyped(StrengthOf(request));
+  if (samplers_) return samplers_->Make(request.scheduler(), request.steps(), strength);
+  const int64_t side = std::max(1, denoiser_.patch_size);
+  return flow_.value().Make(request.steps(), LatentShape(request).extent.pixels() / (side * side),
+                            strength);
 }
 
 absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) const {
   const v1::GenerateRequest& request = start.spec.generate();
-  auto sampler = samplers_.Make(request.scheduler(), request.steps(), AsTyped(StrengthOf(request)));
+  auto sampler = NewSampler(request);
   if (!sampler.ok()) return sampler.status();
-  auto job = std::make_unique<DiffusionJob>(start, guidance(),
-                                            OnePhase(request, *std::move(sampler)), options());
+  std::vector<DiffusionJob::SamplingPhase> phases = OnePhase(request, *std::move(sampler));
+  std::unique_ptr<DiffusionJob> job;
+  if (denoiser_.patch_size == 0) {
+    job = std::make_unique<DiffusionJob>(start, guidance(), std::move(phases), options());
+  } else {
+    const Extent column = DenoiserExtent(denoiser_, SizeOf(request), /*frames=*/1, latent(),
+                                         ReferencePixels(start.spec));
+    auto tokens =
+        std::make_unique<TokenJob>(start, guidance(), std::move(phases), options(),
+                                   TokenJob::Packing{sampling_, denoiser_.patch_size, column});
+    if (inputs_)
+      tokens->SetReferences(inputs_->ReferencesOf(start.spec, start.encoder_tile_values));
+    job = std::move(tokens);
+  }
   if (inputs_) job->Begin(inputs_->SourceOf(request, start.encoder_tile_values));
   return job;
 }

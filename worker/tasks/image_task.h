@@ -5,6 +5,7 @@
 
 #include "worker/tasks/diffusion_task.h"
 #include "worker/tasks/image_inputs.h"
+#include "worker/tasks/samplers/flow.h"
 #include "worker/tasks/samplers/registry.h"
 
 namespace tessera::tasks {
@@ -28,7 +29,13 @@ class ImageTask final : public DiffusionTask {
   }
 
  private:
-  SamplerRegistry samplers_;
+  absl::StatusOr<std::unique_ptr<Sampler>> NewSampler(const v1::GenerateRequest& request) const;
+
+  // It has one of these two.
+  std::optional<SamplerRegistry> samplers_;
+  std::optional<FlowSchedule> flow_;
+  NetworkShape denoiser_;
+  models::Sampling sampling_;
   std::optional<ImageInputs> inputs_;
 };
 

@@ -1,6 +1,5 @@
 #include "worker/tasks/video_task.h"
 
-#include "common/base/limits.h"
 #include "worker/tasks/diffusion_job.h"
 
 namespace tessera::tasks {
@@ -23,11 +22,8 @@ class VideoJob final : public DiffusionJob {
 }  // namespace
 
 v1::ModelInfo VideoTask::Describe(const models::DiffusionModel& model) {
-  const FlowSchedule checked(model.scheduler);
-  v1::ModelInfo info = DescribeDiffusion(model, kMaxSteps);
+  v1::ModelInfo info = DescribeFlowMatching(model);
   info.set_task(v1::TASK_VIDEO);
-  info.add_schedulers(FlowSchedule::kName);
-  info.mutable_defaults()->set_scheduler(FlowSchedule::kName);
   info.mutable_limits()->set_frame_multiple(1 << model.autoencoder.latent().time_level);
   return info;
 }

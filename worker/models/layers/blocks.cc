@@ -94,9 +94,7 @@ nn::Tensors Resnet::Forward(const nn::Tensors& inputs, Step& step) const {
                              ? norm1_->ForwardJoined(x, inputs[1], step, first)
                              : kernels::JoinedNorm{x, norm1_->Forward(x, step, first)};
   const at::Tensor time_bias =
-      !time_projection_ || step.modulation.defined()
-          ? step.modulation
-          : time_projection_->Forward(step.embeddings.at(nn::kTimeEmbedding), step);
+      time_projection_ ? ModulationOf(*time_projection_, step) : at::Tensor();
   // Each value is let go as soon as it has been read, since a decoder's are large.
   nn::Activations h = conv1_->Forward(std::exchange(normal, {}), step);
   h = norm2_->Forward(h.values, step,

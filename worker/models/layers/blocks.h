@@ -24,6 +24,12 @@ std::vector<int64_t> ReadBlockWidths(const Config& config, int64_t groups);
 // Refuses a text model's `vocab_size` if its tokenizer has ids beyond it.
 void CheckVocabulary(const Config& config, int64_t vocabulary, int64_t largest_id);
 
+// What `layer`, the running segment's modulation(), makes of the time embedding.
+inline at::Tensor ModulationOf(const nn::Linear& layer, Step& step) {
+  return step.modulation.defined() ? step.modulation
+                                   : layer.Forward(step.embeddings.at(nn::kTimeEmbedding), step);
+}
+
 // A convolution alone: a network's first layer, or a downsampler.
 class ConvSegment final : public nn::UnarySegment {
  public:

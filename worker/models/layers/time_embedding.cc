@@ -19,10 +19,10 @@ at::Tensor Sinusoids::operator()(const at::Tensor& values) const {
 }
 
 EmbeddingMlp::EmbeddingMlp(const LayerFactory& factory, const Weights& weights, int64_t in,
-                           int64_t out, nn::Activation activation)
+                           int64_t out, nn::Activation activation, bool bias)
     : first_(factory.MakeLinear(weights.Scope("linear_1"),
-                                {.in = in, .out = out, .activation = activation})),
-      second_(factory.MakeLinear(weights.Scope("linear_2"), {out, out})) {}
+                                {.in = in, .out = out, .bias = bias, .activation = activation})),
+      second_(factory.MakeLinear(weights.Scope("linear_2"), {out, out, bias})) {}
 
 at::Tensor EmbeddingMlp::Forward(const at::Tensor& x, Step& step,
                                  const nn::Epilogue& epilogue) const {

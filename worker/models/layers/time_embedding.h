@@ -28,7 +28,7 @@ class Sinusoids {
 class EmbeddingMlp {
  public:
   EmbeddingMlp(const nn::LayerFactory& factory, const nn::Weights& weights, int64_t in, int64_t out,
-               nn::Activation activation = nn::Activation::kSilu);
+               nn::Activation activation = nn::Activation::kSilu, bool bias = true);
   at::Tensor Forward(const at::Tensor& x, nn::Step& step, const nn::Epilogue& epilogue) const;
 
  private:

@@ -62,6 +62,12 @@ class TransformerBlock final : public nn::UnarySegment {
 
 }  // namespace
 
+at::Tensor Attend(const nn::Attention& attention, const at::Tensor& qkv, Step& step) {
+  const int64_t width = qkv.size(-1) / 3;
+  return attention.Forward(qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width),
+                           /*key_bias=*/{}, step);
+}
+
 SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights,
                              const Spec& spec) {
   const auto [q, k, v, out] = spec.names;
@@ -89,11 +95,8 @@ SelfAttention::SelfAttention(const LayerFactory& factory, const Weights& weights
 at::Tensor SelfAttention::Forward(const nn::Activations& x, Step& step,
                                   const nn::Epilogue& epilogue, const at::Tensor& rope) const {
   const at::Tensor qkv = qkv_->Forward(x, step);
-  const int64_t width = qkv.size(-1) / 3;
-  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, 2 * width), {.rope = rope});
-  const at::Tensor mixed = attention_->Forward(
-      qkv.narrow(-1, 0, width), qkv.narrow(-1, width, 2 * width), /*key_bias=*/{}, step);
-  return out_->Forward(mixed, step, epilogue);
+  if (qk_norm_) qk_norm_->Normalise(qkv.narrow(-1, 0, qkv.size(-1) / 3 * 2), {.rope = rope});
+  return out_->Forward(Attend(*attention_, qkv, step), step, epilogue);
 }
 
 CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weights,
@@ -137,19 +140,28 @@ at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
                        epilogue);
 }
 
-FeedForward::FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec) {
+FeedForward::FeedForward(const LayerFactory& factory, const std::vector<Weights>& expand,
+                         const Weights& contract, const Spec& spec) {
   // Any cut would do; these leave each part's width aligned for the GPU.
   const int64_t units = std::gcd(spec.hidden_channels, 64);
-  const int64_t halves = kernels::IsGated(spec.activation) ? 2 : 1;
-  expand_ = factory.MakeLinear(weights.Scope(spec.names[0]), {.in = spec.channels,
-                                                              .out = halves * spec.hidden_channels,
-                                                              .activation = spec.activation,
-                                                              .role = Role::kExpanding,
-                                                              .units = units});
-  contract_ = factory.MakeLinear(weights.Scope(spec.names[1]), {.in = spec.hidden_channels,
-                                                                .out = spec.channels,
-                                                                .role = Role::kContracting,
-                                                                .units = units});
+  const int64_t halves = spec.activation == nn::Activation::kGeglu ? 2 : 1;
+  expand_ = factory.MakeFusedLinear(expand, {.in = spec.channels,
+                                             .out = halves * spec.hidden_channels,
+                                             .bias = spec.bias,
+                                             .activation = spec.activation,
+                                             .role = Role::kExpanding,
+                                             .units = units,
+                                             .per_pixel = spec.per_pixel,
+                                             .tokens = spec.tokens});
+  contract_ = factory.MakeLinear(
+      contract, {.in = spec.hidden_channels,
+                 .out = spec.channels,
+                 .bias = spec.bias && !spec.begins_sum,
+                 .role = Role::kContracting,
+                 .units = units,
+                 .per_pixel = spec.per_pixel,
+                 .tokens = spec.tokens,
+                 .sum = spec.begins_sum ? nn::Linear::Sum::kBegins : nn::Linear::Sum::kWhole});
 }
 
 at::Tensor FeedForward::Forward(const nn::Activations& x, Step& step,

@@ -5,10 +5,14 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "worker/models/layers/blocks.h"
 
 namespace tessera::models {
+
+// Self-attention that reads Q, K and V where they lie, side by side.
+at::Tensor Attend(const nn::Attention& attention, const at::Tensor& qkv, Step& step);
 
 // Self-attention with its projections, those of Q, K and V in one product.
 class SelfAttention {
@@ -68,9 +72,17 @@ class FeedForward {
     int64_t hidden_channels = 0;
     nn::Activation activation = nn::Activation::kNone;
     std::array<const char*, 2> names = {"net.0.proj", "net.2"};
+    bool bias = true;
+    Tokens tokens = Tokens::kImage;
+    bool per_pixel = true;
+    bool begins_sum = false;  // See nn::Linear::Sum. The layer that ends it has the bias.
   };
 
-  FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec);
+  FeedForward(const LayerFactory& factory, const Weights& weights, const Spec& spec)
+      : FeedForward(factory, {weights.Scope(spec.names[0])}, weights.Scope(spec.names[1]), spec) {}
+  // For SwiGLU `expand` has the gates' weights and then the values'.
+  FeedForward(const LayerFactory& factory, const std::vector<Weights>& expand,
+              const Weights& contract, const Spec& spec);
   at::Tensor Forward(const nn::Activations& x, Step& step, const nn::Epilogue& epilogue) const;
   nn::Precision InputPrecision(const Step& step) const { return expand_->InputPrecision(step); }
 

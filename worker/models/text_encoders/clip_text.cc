@@ -94,10 +94,10 @@ ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids
   for (; layer < layers_.begin() + (spec_.layers_read() - clip_skip); ++layer)
     h = layer->Forward(h, step);
   Output output = {.hidden = spec_.use == Use::kLastLayer ? final_norm_->Forward(h) : h};
-  if (!projection_) return output;
+  if (!projection_ && spec_.use != Use::kPooled) return output;
   for (; layer < layers_.end(); ++layer) h = layer->Forward(h, step);
-  const at::Tensor pooled = h.select(1, PooledPosition(ids, spec_.end_id));
-  output.pooled = projection_->Forward(final_norm_->Forward(pooled), step);
+  output.pooled = final_norm_->Forward(h.select(1, PooledPosition(ids, spec_.end_id)));
+  if (projection_) output.pooled = projection_->Forward(output.pooled, step);
   return output;
 }
 

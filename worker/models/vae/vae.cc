@@ -99,11 +99,13 @@ class VaeBuilder {
 }  // namespace
 
 Autoencoder DescribeVae(const Config& config) {
-  config.Choice("_class_name", {"AutoencoderKL"});
+  const bool is_flux2 =
+      config.Choice("_class_name", {"AutoencoderKL", "AutoencoderKLFlux2"}) != "AutoencoderKL";
   config.RequireIfPresent({{"act_fn", R"("silu")"},
                            {"in_channels", "3"},
                            {"out_channels", "3"},
-                           {"shift_factor", "null"},
+                           {"decoder_block_out_channels", "null"},
+                           {"patch_size", "[2,2]"},
                            {"latents_mean", "null"},
                            {"latents_std", "null"}});
   const double scaling_factor = config.Get("scaling_factor", 0.18215);
@@ -112,6 +114,9 @@ Autoencoder DescribeVae(const Config& config) {
   return {.decoder = builder.Decoder(),
           .encoder = builder.Encoder(),
           .scaling_factor = scaling_factor,
+          .shift_factor = config.Get("shift_factor", 0.0),
+          .batch_norm_epsilon =
+              is_flux2 ? std::optional(config.Get("batch_norm_eps", 1e-4)) : std::nullopt,
           .overflows_fp16 = config.Get("force_upcast", true)};
 }
 

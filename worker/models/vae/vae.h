@@ -23,7 +23,8 @@ struct Autoencoder {
   const ValueShape& latent() const { return decoder.input; }
 };
 
-// Describes diffusers' AutoencoderKL. Refuses any option that is not implemented.
+// Describes diffusers' AutoencoderKL or AutoencoderKLFlux2. Refuses any option that is not
+// implemented.
 Autoencoder DescribeVae(const weights::Config& config);
 
 }  // namespace tessera::models

@@ -1,5 +1,6 @@
 #include "worker/tasks/samplers/flow.h"
 
+#include <algorithm>
 #include <cmath>
 #include <utility>
 #include <vector>
@@ -44,7 +45,7 @@ class FlowSampler final : public Sampler {
 
 }  // namespace
 
-FlowSchedule::FlowSchedule(const weights::Config& config)
+FlowSchedule::FlowSchedule(const weights::Config& config, Mu mu)
     : training_steps_(static_cast<double>(config.Size("num_train_timesteps", 1000))),
       last_noise_(config.Get("shift_terminal", 0.0)) {
   config.Choice("_class_name", {"FlowMatchEulerDiscreteScheduler"});
@@ -62,6 +63,7 @@ FlowSchedule::FlowSchedule(const weights::Config& config)
     log_shift_ = std::log(shift);
     return;
   }
+  mu_ = mu;
   const auto fewest = static_cast<double>(config.Size("base_image_seq_len", 256));
   const auto most = static_cast<double>(config.Size("max_image_seq_len", 4096));
   if (most <= fewest) config.Refuse("max_image_seq_len", "must be above base_image_seq_len");
@@ -70,15 +72,18 @@ FlowSchedule::FlowSchedule(const weights::Config& config)
   log_shift_ = at_fewest - log_shift_per_token_ * fewest;
 }
 
-std::unique_ptr<Sampler> FlowSchedule::Make(int steps, int64_t tokens) const {
-  const double shift = std::exp(log_shift_ + log_shift_per_token_ * static_cast<double>(tokens));
+std::unique_ptr<Sampler> FlowSchedule::Make(int steps, int64_t tokens, double strength) const {
+  const double shift =
+      std::exp(mu_ != nullptr ? mu_(tokens, steps)
+                              : log_shift_ + log_shift_per_token_ * static_cast<double>(tokens));
   // One less the noise, which a long clip's shift would round to 1.
   const auto signal = [&](int step) { return step / (step + shift * (steps - step)); };
   // A lone step starts from pure noise, where diffusers divides by zero.
   const double stretch = last_noise_ > 0 && steps > 1 ? (1 - last_noise_) / signal(steps - 1) : 1;
   std::vector<float> noises;
   noises.reserve(steps + 1);
-  for (int step = 0; step < steps; ++step)
+  const int skipped = std::min(steps - 1, static_cast<int>(steps - steps * strength));
+  for (int step = skipped; step < steps; ++step)
     noises.push_back(static_cast<float>(1 - signal(step) * stretch));
   return std::make_unique<FlowSampler>(std::move(noises), static_cast<float>(training_steps_));
 }

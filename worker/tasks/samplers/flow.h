@@ -9,16 +9,21 @@
 namespace tessera::tasks {
 
 // Euler steps along a straight path from noise to latents: diffusers'
-// FlowMatchEulerDiscreteScheduler, as LTXPipeline sets it up.
+// FlowMatchEulerDiscreteScheduler, as the pipelines of transformers set it up.
 class FlowSchedule {
  public:
   static constexpr const char* kName = "flow-match-euler";
 
-  // Throws ModelError for a value that is not implemented.
-  explicit FlowSchedule(const weights::Config& config);
+  // The logarithm of a shift.
+  using Mu = double (*)(int64_t tokens, int64_t steps);
 
-  // A longer sequence of `tokens` spends more of its steps at high noise.
-  std::unique_ptr<Sampler> Make(int steps, int64_t tokens) const;
+  // Any `mu` replaces the configuration's line, if that shifts dynamically. Throws ModelError for a
+  // value that is not implemented.
+  explicit FlowSchedule(const weights::Config& config, Mu mu = nullptr);
+
+  // A longer sequence of `tokens` spends more of its steps at high noise. `strength` keeps that
+  // share of the steps from the end, rounded up.
+  std::unique_ptr<Sampler> Make(int steps, int64_t tokens, double strength = 1) const;
 
  private:
   double training_steps_;
@@ -26,6 +31,7 @@ class FlowSchedule {
   // The logarithm of the shift is a line over the number of tokens.
   double log_shift_ = 0;
   double log_shift_per_token_ = 0;
+  Mu mu_ = nullptr;
 };
 
 }  // namespace tessera::tasks
