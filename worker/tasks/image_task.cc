@@ -36,8 +36,9 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
   info.set_needs_mask(model.only_inpaints());
   if (model.denoiser.deepest_level() > 0)
     info.mutable_limits()->set_max_cache_interval(kMaxCacheInterval);
-  info.set_band_multiple(std::max(1, model.denoiser.patch_size)
-                         << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
+  if (model.denoiser.patch_size == 0)
+    info.set_band_multiple(
+        1 << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
   for (const auto& [name, control] : model.controlnets) info.add_controlnets(name);
   // One that edits from references has no img2img.
   if (model.autoencoder.encoder && model.max_references == 0) {
