@@ -48,8 +48,8 @@ class EitherClient:
         common = dict(seed=0, priority="high", request_id="mine")
         self.call(
             "generate", "hügel 🌄", negative_prompt="", num_inference_steps=3, guidance_scale=0,
-            guidance_rescale=0.5, clip_skip=1, cache_interval=2,
-            scheduler="ddim", width=16, height=8,
+            guidance_rescale=0.5, clip_skip=1, cache_interval=2, cache_threshold=0.125,
+            scheduler="ddim", width=16, height=8, references=[png(5), png(6)],
             num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
             strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
             control_image=[png(3), png(4)], controlnet_conditioning_scale=2, output_format="webp",
@@ -62,11 +62,12 @@ class EitherClient:
         common = dict(seed=0, priority=proto.PRIORITY_HIGH)
         images = proto.GenerateRequest(
             prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,
-            clip_skip=1, cache_interval=2,
+            clip_skip=1, cache_interval=2, cache_threshold=0.125,
             scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
             image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
             controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],
-            format="webp", quality=70, metadata=True, preview_interval=4, **common,
+            references=[png(5), png(6)], format="webp", quality=70, metadata=True,
+            preview_interval=4, **common,
         )  # fmt: skip
         text = proto.CompleteRequest(
             prompt="Once", max_tokens=5, temperature=0, top_k=4, top_p=0.5, stop=["end"], **common
@@ -115,7 +116,7 @@ class EitherClient:
             ("prompt", ["a", "b"]), ("prompt", "\ud800"), ("num_inference_steps", 2.5),
             ("guidance_scale", "high"), ("seed", -1), ("width", 2**40), ("priority", "urgent"),
             ("loras", [("ink", 1)]), ("control_image", png(0)), ("request_id", "a\nb"),
-            ("image", "missing.png"), ("image", b""), ("mask_image", 3),
+            ("image", "missing.png"), ("image", b""), ("mask_image", 3), ("references", [None]),
         ]:  # fmt: skip
             with self.subTest(name), self.assertRaisesRegex(tessera.InvalidRequestError, name):
                 self.call("generate", **{name: value})

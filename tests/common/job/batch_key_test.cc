@@ -14,7 +14,7 @@ BatchKey KeyFor(const std::string& request, const Layout& layout = {}) {
 
 TEST(BatchKey, IgnoresWhatBelongsToARow) {
   EXPECT_EQ(KeyFor("prompt: 'a' seed: 1 steps: 9 guidance: 7 scheduler: 'ddim' cache_interval: 3 "
-                   "image: 'x' controls { name: 'edges' scale: 2 }")
+                   "cache_threshold: 0.1 image: 'x' controls { name: 'edges' scale: 2 }")
                 .At(5),
             KeyFor("controls { name: 'edges' }").At(0));
 }
@@ -37,6 +37,19 @@ TEST(BatchKey, DiffersForWhatAPassHasOnce) {
   const BatchKey displaced = KeyFor("", {.mesh = {.patch = 2}, .patch_mode = PatchMode::kStaleGn});
   EXPECT_EQ(displaced.At(0), displaced.At(4));
   EXPECT_NE(displaced.At(4), displaced.At(5));
+}
+
+TEST(BatchKey, FollowsTheSizesOfReferencesAndNotTheirPixels) {
+  const auto key = [](const std::string& text) {
+    JobSpec spec;
+    EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(text, &spec));
+    return BatchKey(spec, {}).At(0);
+  };
+  const std::string wide = "reference_sizes { width: 128 height: 64 }";
+  EXPECT_EQ(key("generate { references: 'a' }" + wide), key("generate { references: 'b' }" + wide));
+  EXPECT_NE(key(wide), key(""));
+  EXPECT_NE(key(wide), key(wide + wide));
+  EXPECT_NE(key(wide), key("reference_sizes { width: 64 height: 128 }"));
 }
 
 }  // namespace

@@ -94,6 +94,47 @@ TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
             "this model only inpaints: give an image and a mask");
 }
 
+const char* const kEditingModel =
+    "limits { size_multiple: 16 max_references: 2 max_upload_pixels: 4000000 }";
+
+TEST(Validate, ReferencesKeepTheirOwnSizesAndTheFirstGivesTheDefault) {
+  const std::string both = Upload("references", {95, 70}) + Upload("references", {1000, 1500});
+  const v1::GenerateRequest request = Check(both, kEditingModel).value();
+  EXPECT_EQ(SettingsText(request),
+            R"(width: 64 height: 80 steps: 20 guidance: 3 scheduler: "euler" references: 2)");
+  EXPECT_EQ(request.references(0).size(), 3 * 80 * 64);
+  EXPECT_EQ(request.references(1).size(), 3 * 832 * 1248);  // By way of 836 by 1254.
+  EXPECT_EQ(SizeOf(Check(both + "width: 32", kEditingModel).value()), (Extent{80, 32}));
+}
+
+TEST(Validate, NamesWhatIsWrongWithReferences) {
+  const std::string good = Upload("references", {64, 512});
+  for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
+           {"references: ['', '', '']", "references: 3 files, and this model takes at most 2"},
+           {good + "references: ''", "references: file 2 of 2: the file is empty"},
+           {Upload("references", {63, 64}), "size 64x63: each side must be at least 64"},
+           {Upload("references", {513, 64}), "at most 8 times the other (crop it to 512)"},
+           {Upload("references", {2001, 2000}), "4000000"},
+           {Upload("image", {64, 64}), "give it as a reference"}}) {
+    const absl::Status status = Check(request, kEditingModel).status();
+    EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument) << message;
+    EXPECT_THAT(status.ToString(), ::testing::HasSubstr(message));
+  }
+  EXPECT_EQ(Check(good).status().message(), "references: this model takes none");
+}
+
+TEST(Validate, ACacheThresholdNeedsAModelThatHasOne) {
+  const std::string transformer = "limits { max_cache_threshold: 1 }";
+  EXPECT_TRUE(Check("cache_threshold: 0").ok());
+  EXPECT_TRUE(Check("cache_threshold: 1", transformer).ok());
+  EXPECT_THAT(Check("cache_threshold: 0.1").status().ToString(),
+              ::testing::ContainsRegex("0.1: needs a transformer.*try cache_interval"));
+  for (const std::string bad : {"-0.5", "1.5", "nan"}) {
+    EXPECT_THAT(Check("cache_threshold: " + bad, transformer).status().ToString(),
+                ::testing::HasSubstr(bad + ": must be from 0 to 1"));
+  }
+}
+
 TEST(Validate, FillsInWhatIsLeftOut) {
   const v1::GenerateRequest resolved = Check("width: 512").value();
   EXPECT_EQ(SettingsText(resolved),

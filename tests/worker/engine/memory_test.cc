@@ -43,6 +43,7 @@ struct MemoryCase {
   ModelFiles files = {.model = kPostcard};
   std::optional<int> frames;
   int cache_interval = 1;
+  float cache_threshold = 0;
 };
 
 struct Peaks {
@@ -68,6 +69,7 @@ Peaks PeaksOf(const MemoryCase& given) {
       engine::SampleSpec(rank->model_info(), {steps, given.size, given.frames}));
   v1::GenerateRequest& request = *spec->mutable_generate();
   request.set_cache_interval(given.cache_interval);
+  request.set_cache_threshold(given.cache_threshold);
   const std::string rgb(3 * given.size.pixels(), 0);
   if (given.has_image) request.set_image(rgb);
   for (const auto& [name, folder] : given.files.controlnets) {
@@ -168,6 +170,9 @@ TEST(PlannedMemory, IsThePeakOfAVideoWholeAndInTiles) {
   MemoryCase video = {
       .size = {256, 192}, .files = {.model = model.path(), .random_weights = true}, .frames = 49};
   EXPECT_EQ(ExpectPlannedPeaks(video).decoder_tile_values, kVideoTileValues);
+  MemoryCase cached = video;
+  cached.cache_threshold = 1e-6F;  // No step skips, which takes most.
+  ExpectPlannedPeaks(cached);
   video.max_memory_bytes = 50'000'000;
   EXPECT_LT(ExpectPlannedPeaks(video).decoder_tile_values, kVideoTileValues);
 }

@@ -1,15 +1,16 @@
 // The seams that a joint transformer needs, on a network that is small enough to compute by hand:
-// a text stream beside the image's, prompts of any length, and a step cache that goes by the
-// values.
+// a text stream beside the image's, prompts of any length, and the first-block cache.
 #include <absl/functional/bind_front.h>
 #include <gtest/gtest.h>
 
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
+#include "tests/worker/parallel/launch_order.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/models/layers/transformer.h"
 #include "worker/parallel/split_denoiser.h"
+#include "worker/tasks/first_block_cache.h"
 
 namespace tessera::testing {
 namespace {
@@ -31,6 +32,10 @@ struct OpenStreams final : nn::Segment {
   nn::Tensors Forward(const nn::Tensors& inputs, nn::Step& step) const override {
     return {step.OwnPart(inputs[0]).contiguous(), step.OwnText(step.precomputed).contiguous()};
   }
+};
+
+struct CloseStreams final : nn::Segment {
+  nn::Tensors Forward(const nn::Tensors& inputs, nn::Step&) const override { return inputs; }
 };
 
 struct JointBlock final : nn::Segment {
@@ -63,15 +68,18 @@ nn::Network JointNetwork() {
       network.Add("open", {0}, shapes, [](auto&&...) { return std::make_unique<OpenStreams>(); });
   for (int i = 0; i < kJointBlocks; ++i)
     streams = network.Add<JointBlock>(std::to_string(i), kJointSpec, streams, shapes);
+  network.blocks = {1, network.size()};
+  network.Add("close", {streams[0]}, std::vector{network.input},
+              [](auto&&...) { return std::make_unique<CloseStreams>(); });
   nn::Measure(network, weights::Checkpoint::Random());
   return network;
 }
 
-at::Tensor ByHand(const at::Tensor& image, const at::Tensor& text) {
+at::Tensor ByHand(const at::Tensor& image, const at::Tensor& text, int blocks = kJointBlocks) {
   nn::Tensors streams = {image, text.unsqueeze(2)};
   const nn::Weights weights(weights::Checkpoint::Random(), at::kFloat);
   nn::Step step;
-  for (int i = 0; i < kJointBlocks; ++i)
+  for (int i = 0; i < blocks; ++i)
     streams = JointBlock({}, weights.Scope(std::to_string(i)), kJointSpec).Forward(streams, step);
   return streams[0];
 }
@@ -86,8 +94,9 @@ class JointRank {
                 .replay = absl::bind_front(&engine::GraphCache::Run, &graphs_),
                 .replay_transfers = true}) {}
 
-  parallel::Row Admit(const at::Tensor& text) {
-    parallel::Row row = {.conditioning = {{kTextConditioning, {{text.size(1), kStreamWidth}}}},
+  parallel::Row Admit(const at::Tensor& text, int cfg_branch = 0) {
+    parallel::Row row = {.cfg_branch = cfg_branch,
+                         .conditioning = {{kTextConditioning, {{text.size(1), kStreamWidth}}}},
                          .timestep = at::zeros({1})};
     split_.denoiser().Admit(row, [&] { return nn::Conditioning{{kTextConditioning, text}}; });
     return row;
@@ -135,55 +144,62 @@ TEST(TwoStreams, PassThroughEveryLayoutWithTextsOfAnyLength) {
   }
 }
 
-// Skips the middle block while the whole image's stream has hardly moved since it last ran.
-class SkipWhileStill final : public nn::StepCache {
- public:
-  const std::vector<int>& cuts() const override { return cuts_; }
-
-  at::Tensor Measure(const nn::Tensors& values) override {
-    return kept_.empty() ? at::Tensor() : (values[kWatched] - seen_).abs().sum().view({1});
-  }
-
-  bool Skips(int /*step*/, const at::Tensor& sums) override {
-    return sums.defined() && sums.item<float>() < 1;
-  }
-
-  nn::Tensors Restore(const nn::Tensors& /*values*/) const override { return kept_; }
-
-  void Store(const nn::Tensors& values, const nn::Tensors& outputs) override {
-    seen_ = values[kWatched];
-    kept_ = outputs;
-  }
-
- private:
-  static constexpr ValueId kWatched = 3;  // The first block's image.
-  std::vector<int> cuts_ = {2, 3};
-  at::Tensor seen_;
-  nn::Tensors kept_;
+// One step of a row with a first-block cache.
+struct CachedStep {
+  at::Tensor input;
+  at::Tensor last_whole;  // The input of the latest step that is to run every block.
 };
 
-TEST(TwoStreams, RanksAgreeOnEachRowsSkip) {
+at::Tensor ByHand(const CachedStep& step, const at::Tensor& text) {
+  return ByHand(step.input, text, 1) + ByHand(step.last_whole, text) -
+         ByHand(step.last_whole, text, 1);
+}
+
+TEST(TwoStreams, RanksAgreeOnEachRowsSkipInEveryExactLayout) {
   at::manual_seed(0);
   const at::Tensor text = at::randn({1, 5, kStreamWidth});
-  const at::Tensor image = at::randn({1, 2, 1, kStreamWidth});
-  at::Tensor moved = image.clone();
-  moved.select(1, 0) += 5;  // Only the first band sees that.
-  for (const int bands : {1, 2, 3}) {
+  const at::Tensor a = at::randn({1, 3, 1, kStreamWidth});
+  at::Tensor b = a.clone();
+  b.select(1, 0) *= -8;  // Only the first band sees that directly.
+  const at::Tensor nudge = 0.02 * at::randn_like(a);
+  // Each row skips alone and with the other, and then a row with no cache joins them.
+  const std::vector<std::vector<CachedStep>> steps = {
+      {{a, a}, {a, a}},
+      {{a + nudge, a}, {b, b}},
+      {{a - nudge, a}, {b + nudge, b}},
+      {{b, b}, {b - nudge, b}},
+      {{b + nudge, b}, {b + nudge, b}, {a + nudge, a + nudge}}};
+  ASSERT_FALSE(IsClose(ByHand(steps[1][0], text), ByHand(a + nudge, text)));
+
+  constexpr TensorScope kMlps = TensorScope::kFeedForward;
+  for (const Layout& layout :
+       std::vector<Layout>{{},
+                           {.mesh = {.cfg = 2}},
+                           {.mesh = {.tensor = 2}, .tensor_scope = kMlps},
+                           {.mesh = {.patch = 4}},
+                           {.mesh = {.sequence = 2, .tensor = 2}, .tensor_scope = kMlps},
+                           {.mesh = {.pipeline = 5}},
+                           {.mesh = {.pipeline = 2, .patch = 4}, .shard_weights = true},
+                           {.mesh = {.cfg = 2, .patch = 4}, .shard_weights = true},
+                           {.mesh = {.cfg = 2, .pipeline = 3}, .shard_weights = true}}) {
     const comm::Connector connect = comm::InProcessConnector();
-    RunOnThreads(bands, [&](int index) {
-      JointRank rank({.mesh = {.patch = bands}}, index, connect);
-      std::vector<parallel::Row> rows = {rank.Admit(text), rank.Admit(text)};
-      for (parallel::Row& row : rows) {
-        row.step_cache = std::make_shared<SkipWhileStill>();
-        row.input = image;
+    RunOnThreads(layout.mesh.size(), [&](int index) {
+      JointRank rank(layout, index, InLaunchOrder(connect));
+      std::vector<parallel::Row> rows = {rank.Admit(text), rank.Admit(text, /*cfg_branch=*/1),
+                                         rank.Admit(text)};
+      for (const int i : {0, 1})
+        rows[i].step_cache = std::make_shared<tasks::FirstBlockCache>(JointNetwork(), 0.2);
+      for (size_t step = 0; step < steps.size(); ++step) {
+        std::vector<parallel::Row*> batch;
+        nn::Tensors expected;
+        for (const CachedStep& own : steps[step]) {
+          batch.emplace_back(&rows[batch.size()])->input = own.input;
+          expected.push_back(ByHand(own, text));
+        }
+        const at::Tensor prediction = rank.Step(batch);
+        EXPECT_TRUE(!prediction.defined() || IsClose(prediction, at::cat(expected)))
+            << layout.mesh.ToString() << ", step " << step;
       }
-      rank.Step({rows.data(), &rows[1]});
-      rows[0].input = image + 0.01;
-      rows[1].input = moved + 0.01;
-      const nn::Tensors second = rank.Step({rows.data(), &rows[1]}).split(1);
-      EXPECT_TRUE(IsClose(second[0], ByHand(image, text))) << bands;
-      EXPECT_FALSE(IsClose(second[0], ByHand(rows[0].input, text))) << bands;
-      EXPECT_TRUE(IsClose(second[1], ByHand(rows[1].input, text))) << bands;
     });
   }
 }
