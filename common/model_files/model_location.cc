@@ -52,7 +52,7 @@ bool IsRepositoryName(const std::string& name) {
   const std::vector<std::string> words = absl::StrSplit(name, '/');
   const fs::path extension = fs::path(name).extension();
   return words.size() == 2 && std::all_of(words.begin(), words.end(), IsRepositoryWord) &&
-         extension != ".safetensors" && extension != ".ckpt";
+         extension != ".safetensors" && extension != ".gguf" && extension != ".ckpt";
 }
 
 }  // namespace

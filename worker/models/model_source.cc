@@ -3,10 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include <absl/strings/str_cat.h>
+
 #include "worker/models/registry.h"
 #include "worker/models/sd/single_file.h"
 #include "worker/models/vae/vae_file.h"
 #include "worker/weights/folder_source.h"
+#include "worker/weights/gguf.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
@@ -68,7 +71,7 @@ class WithOtherVae final : public ModelSource {
 };
 
 // For a file that no family knows.
-const char* WhatItIsInstead(const WeightFiles& file) {
+std::string WhatItIsInstead(const WeightFiles& file) {
   if (HasOriginalUnet(file)) return "has a UNet but no text encoder: use the whole checkpoint";
   const auto is_lora = [](const auto& entry) {
     return entry.first.find("lora") != std::string::npos;
@@ -77,8 +80,15 @@ const char* WhatItIsInstead(const WeightFiles& file) {
   if (file.HasUnder("decoder.conv_in.")) return "is only a VAE: pass it as --vae";
   if (file.HasUnder("conv_in."))
     return "is one part of a diffusers model: give the folder that has model_index.json";
-  return "is not a checkpoint of SD 1.x, SD 2.x or SDXL, which has "
-         "model.diffusion_model.input_blocks.0.0.weight";
+  for (const char* embedding : {"shared.", "text_model.", "model.embed_tokens.", "token_embd."}) {
+    if (file.HasUnder(embedding))
+      return "is only a text encoder: give the transformer's file, or the whole model's folder";
+  }
+  const auto kind = file.metadata.find(weights::kGgufArchitecture);
+  return absl::StrCat(
+      "is not a checkpoint of SD 1.x, SD 2.x or SDXL, nor a transformer of FLUX.1, "
+      "FLUX.2 klein or Z-Image",
+      kind == file.metadata.end() ? "" : ": its architecture is " + kind->second);
 }
 
 SourcePtr OpenFileOrFolder(const ModelSource::Options& options) {

@@ -16,28 +16,78 @@
 namespace tessera::weights {
 namespace {
 
-// A view. A tensor whose shape does not suit `name` comes back as it is, for the caller to refuse.
-at::Tensor Unpack(const at::Tensor& stored, const StoredName& name) {
-  at::Tensor upright = name.is_transposed && stored.dim() == 2 ? stored.t() : stored;
-  if (name.packing == Packing() || upright.dim() == 0 || upright.size(0) % name.packing.parts != 0)
-    return upright;
-  const auto [first, count] = RowsOf(name.packing, upright.size(0)).runs.front();
-  return upright.narrow(0, first, count);
+// A view of a stored tensor in as many dimensions as `shape`, if that takes only adding or dropping
+// ones of size 1: a 1x1 convolution is a matrix, and GGUF files keep one row as a vector.
+at::Tensor WithDimensionsOf(const at::Tensor& stored, at::IntArrayRef shape) {
+  if (shape.size() != 2) return stored;
+  if (stored.dim() == 1 && shape[0] == 1) return stored.unsqueeze(0);
+  const bool is_filter = stored.dim() > 2 && stored.numel() == stored.size(0) * stored.size(1);
+  return is_filter ? stored.flatten(1) : stored;
 }
 
-// For a GPU, the CPU's threads fill pinned memory while the GPU fetches the tensor before. From
-// pageable memory, one thread would do both in turn.
-at::Tensor CopyOut(const at::Tensor& stored, const Selection& selection,
+int64_t LengthOf(const Selection& selection) {
+  int64_t length = 0;
+  for (const Selection::Run& run : selection.runs) length += run.count;
+  return length;
+}
+
+// The rows that `inner` picks from those that `outer` picks.
+Selection Compose(const Selection& outer, const Selection& inner) {
+  TORCH_CHECK(std::ranges::all_of(inner.runs,
+                                  [&](const Selection::Run& run) {
+                                    return run.first >= 0 && run.count >= 0 &&
+                                           run.first + run.count <= LengthOf(outer);
+                                  }),
+              "a selection reaches outside its parameter");
+  Selection composed;
+  for (const auto [first, count] : inner.runs) {
+    int64_t passed = 0;
+    for (const Selection::Run& run : outer.runs) {
+      const int64_t from = std::max(first, passed);
+      const int64_t to = std::min(first + count, passed + run.count);
+      if (from < to) composed.runs.push_back({run.first + from - passed, to - from});
+      passed += run.count;
+    }
+  }
+  return composed;
+}
+
+// The selected part of the parameter that is `rows` of a stored tensor. Only the rows that it needs
+// are read. For a GPU, the CPU's threads fill pinned memory while the GPU fetches the tensor
+// before. From pageable memory, one thread would do both in turn.
+at::Tensor CopyOut(const at::Tensor& stored, Selection rows, Selection selection,
                    const at::TensorOptions& options) {
-  if (options.device().is_meta()) return at::empty(Select(stored, selection).sizes(), options);
+  // So many are decoded at a time, which keeps them in the cache and their memory in the heap.
+  constexpr int64_t kSlabValues = 1 << 21;
+  if (selection.dim == 0 && !selection.runs.empty())
+    rows = Compose(rows, std::exchange(selection, {}));
+  std::vector<int64_t> shape = stored.sizes().vec();
+  shape[0] = LengthOf(rows);
+  if (!selection.runs.empty()) shape.at(selection.dim) = LengthOf(selection);
+  if (options.device().is_meta()) return at::empty(shape, options);
+
   const bool pinned = options.device().is_cuda();
-  const bool is_wanted_as_stored = stored.is_meta() && stored.dtype() == options.dtype() &&
-                                   selection.runs.empty() && stored.is_contiguous() &&
-                                   stored.nbytes() == stored.storage().nbytes();
-  if (is_wanted_as_stored) return Load(stored, pinned).to(options, /*non_blocking=*/true);
-  const at::Tensor part = Select(Load(stored), selection);
-  const at::Tensor staged = at::empty(part.sizes(), options.device(at::kCPU).pinned_memory(pinned));
-  return staged.copy_(part).to(options, /*non_blocking=*/true);
+  const bool is_wanted_as_stored = stored.is_meta() && !IsEncoded(stored) &&
+                                   stored.is_contiguous() && stored.dtype() == options.dtype() &&
+                                   rows.runs.size() == 1 && selection.runs.empty();
+  if (is_wanted_as_stored) {
+    return Load(stored.narrow(0, rows.runs[0].first, shape[0]), pinned)
+        .to(options, /*non_blocking=*/true);
+  }
+  const at::Tensor staged = at::empty(shape, options.device(at::kCPU).pinned_memory(pinned));
+  const int64_t slab = IsEncoded(stored) && stored.is_contiguous()
+                           ? std::max<int64_t>(1, kSlabValues / stored.stride(0))
+                           : stored.size(0);
+  int64_t filled = 0;
+  for (const auto [first, count] : rows.runs) {
+    for (int64_t done = 0; done < count; done += slab) {
+      const int64_t length = std::min(slab, count - done);
+      staged.narrow(0, filled, length)
+          .copy_(Select(Load(stored.narrow(0, first + done, length)), selection));
+      filled += length;
+    }
+  }
+  return staged.to(options, /*non_blocking=*/true);
 }
 
 class FileCheckpoint final : public Checkpoint {
@@ -50,19 +100,23 @@ class FileCheckpoint final : public Checkpoint {
   at::Tensor Read(const std::string& name, at::IntArrayRef shape, const at::TensorOptions& options,
                   const Selection& selection) const override {
     const StoredName found = Find(name);
-    const at::Tensor unpacked = Unpack(files_.tensors.at(found.key), found);
-    const bool is_filter = unpacked.dim() > 2 && shape.size() == 2 &&
-                           unpacked.numel() == unpacked.size(0) * unpacked.size(1);
-    const at::Tensor stored = is_filter ? unpacked.flatten(1) : unpacked;
-    if (stored.sizes() != shape) {
-      throw ModelError(files_.path, c10::str(found.key, " has the shape ", unpacked.sizes(),
-                                             ", but config.json calls for ", shape));
+    const at::Tensor& whole = files_.tensors.at(found.key);
+    const at::Tensor upright = found.is_transposed && whole.dim() == 2 ? whole.t() : whole;
+    const at::Tensor stored = WithDimensionsOf(upright, shape);
+    std::vector<int64_t> fused = shape.vec();
+    if (!fused.empty()) fused[0] = shape[0] * found.packing.parts / found.packing.count;
+    if (stored.sizes() != fused || (!fused.empty() && fused[0] % found.packing.parts != 0)) {
+      throw ModelError(files_.path,
+                       c10::str(found.key, " has the shape ", upright.sizes(),
+                                ", but config.json calls for ", at::IntArrayRef(fused)));
     }
     if (!stored.is_floating_point()) {
-      throw ModelError(files_.path,
-                       found.key + " holds integers: quantised weights are not supported");
+      throw ModelError(
+          files_.path,
+          found.key + " holds integers: of quantised weights, only fp8 and GGUF are implemented");
     }
-    return CopyOut(stored, selection, options);
+    if (shape.empty()) return CopyOut(stored.unsqueeze(0), RowsOf({}, 1), {}, options).squeeze(0);
+    return CopyOut(stored, RowsOf(found.packing, fused[0]), selection, options);
   }
 
   int64_t stored_parameters() const override {

@@ -18,7 +18,9 @@ FolderSource::FolderSource(fs::path root, bool random_weights, bool prefer_fp16)
   std::string cause = "is not a diffusers folder, which has a model_index.json";
   std::error_code ignored;
   for (const auto& entry : fs::directory_iterator(root_, ignored)) {
-    if (entry.path().extension() != ".safetensors" || IsListed(root_ / "config.json")) continue;
+    const fs::path extension = entry.path().extension();
+    if ((extension != ".safetensors" && extension != ".gguf") || IsListed(root_ / "config.json"))
+      continue;
     cause += ": for a single file, give its own path, such as " + entry.path().string();
     break;
   }

@@ -12,6 +12,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <future>
+#include <numeric>
 #include <string_view>
 #include <system_error>
 #include <utility>
@@ -33,6 +34,8 @@ constexpr int kMostReaders = 16;
 constexpr int kCoarsestTickSeconds = 2;  // FAT's.
 
 thread_local FileLog* current_log = nullptr;
+
+uint64_t BlockCount(uint64_t bytes) { return (bytes + kBlockBytes - 1) / kBlockBytes; }
 
 // Without O_NONBLOCK, opening a FIFO would wait for a writer.
 int OpenToRead(const fs::path& path) {
@@ -126,16 +129,32 @@ void InputFile::Reopen() {
   descriptor_ = descriptor;
 }
 
-uint64_t InputFile::Scan(ByteRange range, char* out) const {
-  std::vector<uint64_t> blocks((range.size + kBlockBytes - 1) / kBlockBytes);
+std::vector<uint64_t> InputFile::BlocksOf(ByteRange range, bool are_read) const {
+  const std::vector<std::optional<uint64_t>>& known = digests_.at(range);
+  std::vector<uint64_t> blocks;
+  for (uint64_t block = 0; block < BlockCount(range.size); ++block) {
+    if ((!known.empty() && known[block].has_value()) == are_read) blocks.push_back(block);
+  }
+  return blocks;
+}
+
+void InputFile::Scan(ByteRange range, const std::vector<uint64_t>& blocks, ByteRange part,
+                     char* out) {
+  std::vector<std::optional<uint64_t>>& known = digests_[range];
+  if (blocks.empty()) return;
+  known.resize(BlockCount(range.size));
   const uint64_t shares = std::clamp<uint64_t>(blocks.size() / kLeastBlocksPerThread, 1, threads_);
   const auto scan_share = [&](uint64_t share) {
-    std::vector<char> scratch(out == nullptr ? std::min(kBlockBytes, range.size) : 0);
+    std::vector<char> scratch;
     const uint64_t end = blocks.size() * (share + 1) / shares;
-    for (uint64_t block = blocks.size() * share / shares; block < end; ++block) {
-      const uint64_t offset = block * kBlockBytes;
+    for (uint64_t i = blocks.size() * share / shares; i < end; ++i) {
+      const uint64_t offset = blocks[i] * kBlockBytes;
       const uint64_t size = std::min(kBlockBytes, range.size - offset);
-      char* const bytes = out == nullptr ? scratch.data() : out + offset;
+      const uint64_t wanted = std::max(offset, part.first);
+      const uint64_t wanted_end = std::min(offset + size, part.first + part.size);
+      const bool is_all_wanted = wanted == offset && wanted_end == offset + size;
+      if (!is_all_wanted) scratch.resize(size);
+      char* const bytes = is_all_wanted ? out + (offset - part.first) : scratch.data();
       for (uint64_t done = 0; done < size;) {
         const ssize_t got = pread(descriptor_, bytes + done, size - done,
                                   static_cast<off_t>(range.first + offset + done));
@@ -143,7 +162,11 @@ uint64_t InputFile::Scan(ByteRange range, char* out) const {
         if (got < 0 && errno != EINTR) throw SystemFault(path_, errno);
         if (got > 0) done += got;
       }
-      blocks[block] = std::hash<std::string_view>()({bytes, size});
+      const uint64_t digest = std::hash<std::string_view>()({bytes, size});
+      if (known[blocks[i]].value_or(digest) != digest) throw ChangedWhileRead(path_);
+      known[blocks[i]] = digest;
+      if (!is_all_wanted && wanted < wanted_end)
+        std::copy_n(bytes + (wanted - offset), wanted_end - wanted, out + (wanted - part.first));
     }
   };
   std::vector<std::future<void>> others;  // They wait when destroyed, should a share throw.
@@ -151,7 +174,6 @@ uint64_t InputFile::Scan(ByteRange range, char* out) const {
     others.push_back(std::async(std::launch::async, scan_share, share));
   scan_share(0);
   for (std::future<void>& other : others) other.get();
-  return JoinDigests(blocks);
 }
 
 void InputFile::Recheck(bool always) {
@@ -159,18 +181,18 @@ void InputFile::Recheck(bool always) {
   FileStamp now = StampFrom(status);
   if (now.text == stamp_.text && !always) return;
   if (std::cmp_not_equal(status.st_size, size_)) throw ChangedWhileRead(path_);
-  for (const auto& [range, digest] : digests_) {
-    if (digest && Scan(range, nullptr) != *digest) throw ChangedWhileRead(path_);
-  }
+  for (const auto& [range, known] : digests_) Scan(range, BlocksOf(range, /*are_read=*/true));
   stamp_ = std::move(now);
 }
 
-void InputFile::Read(ByteRange range, char* out) {
+void InputFile::Read(ByteRange range, char* out) { ReadPart(range, {0, range.size}, out); }
+
+void InputFile::ReadPart(ByteRange range, ByteRange part, char* out) {
+  const uint64_t first = part.first / kBlockBytes;
+  std::vector<uint64_t> blocks(BlockCount(part.first + part.size) - first);
+  std::iota(blocks.begin(), blocks.end(), first);
   const std::lock_guard lock(mutex_);
-  const uint64_t digest = Scan(range, out);
-  std::optional<uint64_t>& known = digests_[range];
-  if (known.value_or(digest) != digest) throw ChangedWhileRead(path_);
-  known = digest;
+  Scan(range, blocks, part, out);
   Recheck(/*always=*/false);
 }
 
@@ -188,9 +210,11 @@ void InputFile::Expect(ByteRange range) {
 uint64_t InputFile::Digest() {
   const std::lock_guard lock(mutex_);
   std::vector<uint64_t> all;
-  for (auto& [range, digest] : digests_) {
-    if (!digest) digest = Scan(range, nullptr);
-    all.push_back(*digest);
+  for (const auto& [range, known] : digests_) {
+    Scan(range, BlocksOf(range, /*are_read=*/false));
+    std::vector<uint64_t> blocks(known.size());
+    std::ranges::transform(known, blocks.begin(), [](const auto& digest) { return *digest; });
+    all.push_back(JoinDigests(blocks));
   }
   Recheck(/*always=*/!stamp_.is_settled);
   return JoinDigests(all);

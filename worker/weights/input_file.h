@@ -52,6 +52,9 @@ class InputFile {
 
   void Read(ByteRange range, char* out);
   std::string Read(ByteRange range);
+  // Reads little more than `part`, which counts from the range's start. The digest is then the same
+  // as if all of the range had been read.
+  void ReadPart(ByteRange range, ByteRange part, char* out);
   // Has a range count in the digest even if this process never reads it, as another may.
   void Expect(ByteRange range);
   // Of all that was read or expected. It tells versions apart, and is no defence against forgery.
@@ -63,8 +66,12 @@ class InputFile {
   InputFile(std::filesystem::path path, int threads);
 
   void Reopen();
-  // Returns the range's digest. `out` may be null.
-  uint64_t Scan(ByteRange range, char* out) const;
+  // Notes the digests of these blocks of a range, or throws if they are not those noted before.
+  // What they have of `part` goes to `out`.
+  void Scan(ByteRange range, const std::vector<uint64_t>& blocks, ByteRange part = {},
+            char* out = nullptr);
+  // The blocks of a range that have been read, or those that have not.
+  std::vector<uint64_t> BlocksOf(ByteRange range, bool are_read) const;
   // Reads again all that was read, if the stamp has moved or `always`.
   void Recheck(bool always);
 
@@ -74,7 +81,8 @@ class InputFile {
   std::mutex mutex_;
   int descriptor_ = -1;
   FileStamp stamp_;
-  std::map<ByteRange, std::optional<uint64_t>> digests_;
+  // Of each block of each range. Empty until one is read.
+  std::map<ByteRange, std::vector<std::optional<uint64_t>>> digests_;
 };
 
 // All of a small file, such as a configuration or a vocabulary, by way of an InputFile.

@@ -95,6 +95,17 @@ at::Tensor WithoutUnitKernel(const at::Tensor& factor) {
   return factor.dim() == 4 ? factor.squeeze({2, 3}) : factor;
 }
 
+// LibTorch can do little with fp8 on the host.
+at::Tensor LoadWidened(const at::Tensor& stored) {
+  return c10::isFloat8Type(stored.scalar_type()) ? Load(stored).to(at::kFloat) : Load(stored);
+}
+
+std::string WhyUnmatched(const std::string& key) {
+  if (absl::StrContains(FlatName("", key), "encoder_block_"))
+    return key + " adapts T5, which takes no LoRA: use the file without its T5 tensors";
+  return key + " matches no layer: is it for another model?";
+}
+
 }  // namespace
 
 void LoraTargets::Add(const std::string& component, const std::string& layer,
@@ -129,7 +140,7 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
                                  "embeddings are not implemented");
     const auto& [part, name] = *parsed;
     const auto [first, last] = by_flat_name_.equal_range(name);
-    if (first == last) throw ModelError(file, key + " matches no layer: is it for another model?");
+    if (first == last) throw ModelError(file, WhyUnmatched(key));
     // Trainers that wrap a model's original code publish the file alone, to be read as it is.
     if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha") &&
         !first->second.is_original) {
@@ -167,10 +178,10 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
     const auto divisor = static_cast<double>(rank);
     // The layers of a fused one share its first factor, and each has its rows of the second.
     lora.components[target->component][target->layer] = {
-        .down = Load(factors.down),
-        .up = Select(Load(factors.up), RowsOf(packing, rows)),
+        .down = LoadWidened(factors.down),
+        .up = Select(LoadWidened(factors.up), RowsOf(packing, rows)),
         .gain = parts.alpha.defined()
-                    ? Load(parts.alpha).item<double>() / divisor
+                    ? LoadWidened(parts.alpha).item<double>() / divisor
                     : GainFromPeft(peft, target->component, target->layer, divisor)};
   }
   std::vector<uint64_t> digests;

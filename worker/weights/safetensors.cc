@@ -20,15 +20,18 @@ using Json = nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
 
-const std::map<std::string, at::ScalarType> kScalarTypes = {
-    {"F64", at::kDouble}, {"F32", at::kFloat}, {"F16", at::kHalf},  {"BF16", at::kBFloat16},
-    {"I64", at::kLong},   {"I32", at::kInt},   {"I16", at::kShort}, {"I8", at::kChar},
-    {"U8", at::kByte},    {"BOOL", at::kBool}};
-
-ModelError Truncated(const std::filesystem::path& path, uint64_t missing_bytes) {
-  return {path, absl::StrCat("is truncated, at least ", missing_bytes,
-                             " bytes short: download it again")};
-}
+const std::map<std::string, at::ScalarType> kScalarTypes = {{"F64", at::kDouble},
+                                                            {"F32", at::kFloat},
+                                                            {"F16", at::kHalf},
+                                                            {"BF16", at::kBFloat16},
+                                                            {"I64", at::kLong},
+                                                            {"I32", at::kInt},
+                                                            {"I16", at::kShort},
+                                                            {"I8", at::kChar},
+                                                            {"U8", at::kByte},
+                                                            {"BOOL", at::kBool},
+                                                            {"F8_E4M3", at::kFloat8_e4m3fn},
+                                                            {"F8_E5M2", at::kFloat8_e5m2}};
 
 // The library would also make an integer of 1.5, and is undefined for 1e30. What is too large for
 // int64_t comes out negative.

@@ -13,6 +13,8 @@
 
 #include "common/model_files/model_location.h"
 #include "worker/weights/config.h"
+#include "worker/weights/fp8_weights.h"
+#include "worker/weights/gguf.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
@@ -68,6 +70,7 @@ WeightFiles OpenShards(const fs::path& index) {
   for (const std::string& shard : files.shards) {
     files.tensors.merge(OpenSafetensors(index.parent_path() / shard));
   }
+  ResolveFp8Weights(files);
   return files;
 }
 
@@ -99,7 +102,12 @@ WeightFiles OpenShards(const fs::path& index) {
 WeightFiles WeightFiles::Open(const fs::path& file) {
   if (!IsPickle(file)) {
     WeightFiles files = {.path = file};
-    files.tensors = OpenSafetensors(file, &files.metadata);
+    if (file.extension() == ".gguf") {
+      files.tensors = OpenGguf(file, &files.metadata);
+    } else {
+      files.tensors = OpenSafetensors(file, &files.metadata);
+      ResolveFp8Weights(files);
+    }
     return files;
   }
   InputFile::Open(file);  // A Git LFS pointer needs other advice.

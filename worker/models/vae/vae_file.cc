@@ -17,6 +17,9 @@ namespace {
 
 std::vector<StoredName> VaeNames(int64_t blocks, const std::string& diffusers_name) {
   NameReader name(diffusers_name);
+  // FLUX.2's code has these inside the two halves.
+  if (name.Take("quant_conv")) return {{diffusers_name}, {"encoder." + diffusers_name}};
+  if (name.Take("post_quant_conv")) return {{diffusers_name}, {"decoder." + diffusers_name}};
   const std::string half = name.Take("encoder") ? "encoder" : "decoder";
   if (half == "decoder" && !name.Take("decoder")) return {{diffusers_name}};
   if (name.Take("mid_block.attentions.0")) {
@@ -52,14 +55,23 @@ Naming OriginalVaeNaming(const Config& vae_config) {
   return [blocks](const std::string& name) { return VaeNames(blocks, name); };
 }
 
+std::shared_ptr<const Checkpoint> EmbeddedVae(const WeightFiles& file, const Config& config) {
+  for (const std::string prefix : kEmbeddedVaePrefixes) {
+    if (file.HasUnder(prefix + "decoder.mid_block."))
+      return Checkpoint::Under(file, prefix, weights::DiffusersNaming);
+    if (file.HasUnder(prefix)) return Checkpoint::Under(file, prefix, OriginalVaeNaming(config));
+  }
+  return nullptr;
+}
+
 std::shared_ptr<const Checkpoint> OpenVaeFile(const std::filesystem::path& file,
                                               const Config& config) {
   const WeightFiles stored = WeightFiles::Open(file);
   if (stored.HasUnder("decoder.mid_block.")) return Checkpoint::Of(stored);
   if (stored.HasUnder("decoder.mid.")) return Checkpoint::Of(stored, OriginalVaeNaming(config));
-  if (stored.HasUnder(kOriginalVaePrefix))
-    return Checkpoint::Under(stored, kOriginalVaePrefix, OriginalVaeNaming(config));
-  throw ModelError(file, "holds no Stable Diffusion VAE, in diffusers' naming or the original");
+  if (auto vae = EmbeddedVae(stored, config)) return vae;
+  throw ModelError(file,
+                   "holds no Stable Diffusion or FLUX VAE, in diffusers' naming or the original");
 }
 
 }  // namespace tessera::models
