@@ -38,6 +38,16 @@ TEST(Options, UsesGpusInFp16WhereThereAreAny) {
   EXPECT_EQ(cluster.threads, 2);
 }
 
+TEST(Options, LeavesTheDtypeToTheModelOnGpusUnlessItIsGiven) {
+  const auto chooses = [](const char* flags) {
+    return Parse(flags, /*has_gpu=*/true).value()->cluster.model_chooses_dtype;
+  };
+  EXPECT_TRUE(chooses(""));
+  EXPECT_TRUE(chooses("--quantize fp8"));
+  EXPECT_FALSE(chooses("--dtype fp16"));
+  EXPECT_FALSE(chooses("--device cpu"));
+}
+
 TEST(Options, EveryListedDeviceGetsAWorker) {
   EXPECT_EQ(Parse("--devices 0,1,2,3").value()->cluster.layout.mesh.ToString(), "replica=2,cfg=2");
   EXPECT_EQ(Parse("--devices 0,1,2").value()->cluster.layout.mesh.ToString(), "replica=3");

@@ -48,7 +48,10 @@ class FakeWorker {
   void OnMessage(const wire::CoordinatorMessage& message) {
     if (silent) return;
     wire::WorkerMessage answer;
-    if (message.has_setup()) answer.mutable_ready();
+    if (message.has_setup()) {
+      const wire::Setup& setup = message.setup();
+      answer.mutable_ready()->set_dtype(setup.model_chooses_dtype() ? "bf16" : setup.dtype());
+    }
     if (message.has_plan() && !wedged_) answer = Run(message.plan());
     if (message.has_spec()) {
       specs_[message.spec().request()] = message.spec().generate();
@@ -225,6 +228,14 @@ class CoordinatorTest : public ::testing::Test {
   std::vector<FakeWorker*> current;
   std::list<FakeClient> clients;
 };
+
+TEST_F(CoordinatorTest, ReportsTheDtypeThatTheModelChose) {
+  options.precision = kFp8Precision;
+  options.model_chooses_dtype = true;
+  Start();
+  const v1::ClusterInfo info = OnLoop([&] { return coordinator->Describe(); });
+  EXPECT_EQ(DescribePrecision(info.dtype(), info.quantize()), "bf16 with fp8");
+}
 
 TEST_F(CoordinatorTest, NoRequestIsLostWhileWorkersHangUp) {
   options.layout.mesh.replica = 2;
