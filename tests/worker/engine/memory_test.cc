@@ -44,6 +44,7 @@ struct MemoryCase {
   std::optional<int> frames;
   int cache_interval = 1;
   float cache_threshold = 0;
+  std::vector<Extent> references;
 };
 
 struct Peaks {
@@ -70,8 +71,15 @@ Peaks PeaksOf(const MemoryCase& given) {
   v1::GenerateRequest& request = *spec->mutable_generate();
   request.set_cache_interval(given.cache_interval);
   request.set_cache_threshold(given.cache_threshold);
+  request.set_prompt(std::string(2000, '7'));  // The planner counts on the longest.
   const std::string rgb(3 * given.size.pixels(), 0);
   if (given.has_image) request.set_image(rgb);
+  for (const Extent size : given.references) {
+    request.add_references(std::string(3 * size.pixels(), 0));
+    worker::v1::Size& given_size = *spec->add_reference_sizes();
+    given_size.set_height(static_cast<int32_t>(size.height));
+    given_size.set_width(static_cast<int32_t>(size.width));
+  }
   for (const auto& [name, folder] : given.files.controlnets) {
     v1::Control& control = *request.add_controls();
     control.set_name(name);
@@ -150,25 +158,105 @@ TEST(PlannedMemory, IsThePeakWithControlNets) {
                                 .random_weights = true}});
 }
 
+// The configuration of a flow-matching transformer, for random weights.
+class TransformerFolder {
+ public:
+  explicit TransformerFolder(const std::string& pipeline) {
+    Write("model_index.json", absl::StrCat(R"({"_class_name": ")", pipeline, R"("})"));
+    Write("scheduler/scheduler_config.json",
+          R"({"_class_name": "FlowMatchEulerDiscreteScheduler"})");
+  }
+
+  void Write(const std::string& file, const std::string& json) const {
+    std::filesystem::create_directories((folder_ / file).parent_path());
+    WriteFile(folder_ / file, json);
+  }
+  void AddT5(const std::string& suffix) const {
+    const std::string config = "text_encoder" + suffix + "/config.json";
+    Write(config, ReadFile(kTestData / "text/t5_gated.json"));
+    ReplaceInFile(folder_ / config, "\"vocab_size\":16", "\"vocab_size\":1000");
+    std::filesystem::copy(kTestData / "text/t5", folder_ / ("tokenizer" + suffix));
+  }
+  void AddClip() const {
+    Write("text_encoder/config.json", ReadFile(kPostcard / "text_encoder/config.json"));
+    std::filesystem::copy(kPostcard / "tokenizer", folder_ / "tokenizer");
+  }
+  void AddQwen() const {
+    Write("text_encoder/config.json",
+          R"({"vocab_size": 2000, "hidden_size": 32, "num_hidden_layers": 28, "head_dim": 16,
+              "intermediate_size": 96, "num_attention_heads": 4, "num_key_value_heads": 2})");
+    for (const std::string file : {"vocab.json", "merges.txt"})
+      Write("tokenizer/" + file, ReadFile(kTestData / "text/gpt2" / file));
+    Write("tokenizer/tokenizer_config.json",
+          R"({"added_tokens_decoder": {"1997": {"content": "<|endoftext|>"},
+              "1998": {"content": "<|im_start|>"}, "1999": {"content": "<|im_end|>"}}})");
+  }
+  void AddImageVae(const std::string& name) const {
+    Write("vae/config.json", ReadFile(kPostcard / "vae/config.json"));
+    ReplaceInFile(folder_ / "vae/config.json", "AutoencoderKL", name);
+  }
+
+  ModelFiles files() const { return {.model = folder_.path(), .random_weights = true}; }
+
+ private:
+  ScratchFolder folder_;
+};
+
+TEST(PlannedMemory, IsThePeakOfFluxInEachLayout) {
+  const TransformerFolder model("FluxPipeline");
+  model.Write("transformer/config.json",
+              R"({"num_layers": 2, "num_single_layers": 2, "num_attention_heads": 3,
+                  "in_channels": 16, "joint_attention_dim": 8, "pooled_projection_dim": 32})");
+  model.AddClip();
+  model.AddT5("_2");
+  model.AddImageVae("AutoencoderKL");
+  const Layout displaced = {.mesh = {.patch = 2},
+                            .patch_mode = PatchMode::kStaleGn,
+                            .warmup_steps = 0,
+                            .wire = Wire::kInt4};
+  for (const auto& [layout, rank] : {std::pair(Layout(), 0),
+                                     {{.mesh = {.sequence = 2}}, 0},
+                                     {{.mesh = {.tensor = 2}}, 0},
+                                     {{.mesh = {.pipeline = 2}}, 1},
+                                     {displaced, 0}}) {
+    ExpectPlannedPeaks(
+        {.layout = layout, .rank = rank, .size = {512, 512}, .files = model.files()});
+  }
+}
+
+TEST(PlannedMemory, IsThePeakOfZImage) {
+  const TransformerFolder model("ZImagePipeline");
+  model.Write("transformer/config.json",
+              R"({"n_layers": 2, "n_refiner_layers": 1, "n_heads": 3, "dim": 384,
+                  "in_channels": 4, "cap_feat_dim": 32})");
+  model.AddQwen();
+  model.AddImageVae("AutoencoderKL");
+  ExpectPlannedPeaks({.has_image = true, .files = model.files()});
+  ExpectPlannedPeaks({.layout = {.mesh = {.sequence = 2}}, .files = model.files()});
+}
+
+TEST(PlannedMemory, IsThePeakWithReferenceImages) {
+  const TransformerFolder model("Flux2KleinPipeline");
+  model.Write("transformer/config.json",
+              R"({"num_layers": 1, "num_single_layers": 1, "num_attention_heads": 2,
+                  "in_channels": 16, "joint_attention_dim": 96, "guidance_embeds": false})");
+  model.AddQwen();
+  model.AddImageVae("AutoencoderKLFlux2");
+  ExpectPlannedPeaks(
+      {.size = {128, 128}, .files = model.files(), .references = {{384, 512}, {256, 128}}});
+}
+
 TEST(PlannedMemory, IsThePeakOfAVideoWholeAndInTiles) {
-  const ScratchFolder model;
-  const auto write = [&](const std::string& file, const std::string& json) {
-    std::filesystem::create_directories((model / file).parent_path());
-    WriteFile(model / file, json);
-  };
-  write("model_index.json", R"({"_class_name": "LTXPipeline"})");
-  write("scheduler/scheduler_config.json", R"({"_class_name": "FlowMatchEulerDiscreteScheduler"})");
-  write("transformer/config.json",
-        R"({"num_layers": 2, "num_attention_heads": 4, "attention_head_dim": 64, "in_channels": 16,
+  const TransformerFolder model("LTXPipeline");
+  model.Write(
+      "transformer/config.json",
+      R"({"num_layers": 2, "num_attention_heads": 4, "attention_head_dim": 64, "in_channels": 16,
             "out_channels": 16, "cross_attention_dim": 256, "caption_channels": 8})");
-  write("vae/config.json",
-        R"({"latent_channels": 16, "decoder_block_out_channels": [16, 32, 64, 64],
+  model.Write("vae/config.json",
+              R"({"latent_channels": 16, "decoder_block_out_channels": [16, 32, 64, 64],
             "decoder_layers_per_block": [2, 1, 1, 1, 1]})");
-  write("text_encoder/config.json", ReadFile(kTestData / "text/t5_gated.json"));
-  ReplaceInFile(model / "text_encoder/config.json", "\"vocab_size\":16", "\"vocab_size\":1000");
-  std::filesystem::copy(kTestData / "text/t5", model / "tokenizer");
-  MemoryCase video = {
-      .size = {256, 192}, .files = {.model = model.path(), .random_weights = true}, .frames = 49};
+  model.AddT5("");
+  MemoryCase video = {.size = {256, 192}, .files = model.files(), .frames = 49};
   EXPECT_EQ(ExpectPlannedPeaks(video).decoder_tile_values, kVideoTileValues);
   MemoryCase cached = video;
   cached.cache_threshold = 1e-6F;  // No step skips, which takes most.
