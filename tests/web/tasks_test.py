@@ -1,14 +1,23 @@
-"""The web page with a video model and with a text model."""
+"""The web page with a video model, a text model and one that edits."""
 
+import io
 import sys
 import tempfile
 import unittest
 
 from browser import ROOT, PageTest, expect, serve
+from PIL import Image
 
 sys.path.insert(0, str(ROOT / "tests" / "models"))
 
+from tiny_patch_models import klein, saved  # noqa: E402
 from tiny_transformers import make_gpt2, make_ltx  # noqa: E402
+
+
+def upload(name, size):
+    file = io.BytesIO()
+    Image.effect_mandelbrot(size, (-2, -1, 1, 1), 30).save(file, "PNG")
+    return {"name": name, "mimeType": "image/png", "buffer": file.getvalue()}
 
 
 class Tasks(PageTest):
@@ -44,6 +53,7 @@ class Tasks(PageTest):
         tab.generate(prompt="<b>Snow</b> falls", maxTokens=12, topK=20)
         expect(tab["#text > :first-child"]).to_have_text("<b>Snow</b> falls")
         expect(tab.field("steps")).to_be_hidden()
+        expect(tab["#references, #cache-threshold"].locator("visible=true")).to_have_count(0)
         first = tab["#continuation"].text_content()
         tab.fill(prompt="something else")
         tab.press("Reuse settings")
@@ -53,6 +63,40 @@ class Tasks(PageTest):
         tab.generate(seed=1)
         expect(tab["#caption-facts"]).to_contain_text("seed 1 · 12 tokens")
         self.assertNotEqual(tab["#continuation"].text_content(), first)
+
+    def test_edits_from_references_and_keeps_them_for_reuse(self):
+        server = self.serve(lambda folder: saved(klein(), folder))
+        tab = self.open(server.http)
+        first, second = upload("a.png", (131, 97)), upload("b.png", (64, 80))
+        broken = {"name": "<b>.png", "mimeType": "image/png", "buffer": b"no image"}
+        with tab.page.expect_file_chooser() as chooser:
+            tab.press("Add a reference image")
+        chooser.value.set_files([first, broken, first, second, second, second])
+        expect(tab["#notice-text"]).to_contain_text("<b>.png is left out: it is not a PNG")
+        expect(tab["#notice-text"]).to_contain_text("this model takes 4 references")
+        expect(tab["#add-reference"]).to_be_hidden()
+        expect(tab.field("width")).to_have_value("128")
+        for number in (4, 1):
+            tab.press(f"Remove reference {number}")
+        expect(tab["#reference-list img"]).to_have_count(2)
+
+        tab.generate(prompt="a fox", steps=3, seed=4, cacheThreshold=1)
+        for fact in ("128×96", "2 references", "cache-threshold=1"):
+            expect(tab["#caption-facts"]).to_contain_text(fact)
+        flags = "--prompt 'a fox' --steps 3 --seed 4 --cache-threshold 1"
+        for file in (first, second):
+            (server.scratch / file["name"]).write_bytes(file["buffer"])
+            flags += f" --reference {server.scratch / file['name']}"
+        expected = server.generate(flags).tobytes()
+        self.assertEqual(tab.downloaded_pixels(), expected)
+
+        tab.page.reload()
+        expect(tab["#add-reference"]).to_be_visible()
+        tab.press("Reuse settings")
+        expect(tab["#reference-list img"]).to_have_count(2)
+        tab.generate()
+        expect(tab[".tile"]).to_have_count(2)
+        self.assertEqual(tab.downloaded_pixels(), expected)
 
 
 if __name__ == "__main__":

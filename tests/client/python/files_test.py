@@ -63,6 +63,12 @@ class Uploads(unittest.TestCase):
     def test_a_large_image_travels_at_the_size_asked_for(self):
         self.assertEqual(uploaded(Image.new("RGB", (400, 300)), width=16, height=8).size, (16, 8))
 
+    def test_a_reference_is_scaled_as_the_server_would_and_to_no_other_size(self):
+        images = [Image.new("RGB", (1500, 1000)), Image.new("RGB", (131, 97))]
+        _, request = generate([summary()], references=images, width=16, height=16)
+        sizes = [Image.open(io.BytesIO(file)).size for file in request.references]
+        self.assertEqual(sizes, [(1254, 836), (131, 97)])
+
 
 class Saving(unittest.TestCase):
     def setUp(self):
