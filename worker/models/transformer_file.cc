@@ -118,9 +118,10 @@ class TransformerFileSource final : public ModelSource {
       if (encoder == component && file_.HasUnder(prefix))
         return Checkpoint::Under(file_, prefix, EmbeddedEncoderNaming);
     }
-    if (CachedRepositoryOf(root_) && !HasSafetensors(root_ / component)) {
+    const std::optional<std::string> repository = CachedRepositoryOf(root_);
+    if (repository && !HasSafetensors(root_ / component)) {
       throw ModelError(root_ / component,
-                       "has no weights: run " + FetchCommand(file_.path, options_.model_config));
+                       "has no weights: run " + FetchCommand(file_.path, *repository));
     }
     return base_.OpenWeights(component);
   }

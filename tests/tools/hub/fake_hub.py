@@ -19,7 +19,10 @@ def xorb(data):
 
 
 class FakeHub(http.server.ThreadingHTTPServer):
-    """`faults` maps a word of a path to a status, or to "garbage", "cut" or "stall"."""
+    """`faults` maps a word of a path to a status, or to "garbage", "cut" or "stall".
+
+    If it has a `token`, it is gated: it lists its files to all, and gives them only for that.
+    """
 
     daemon_threads = True
 
@@ -29,6 +32,7 @@ class FakeHub(http.server.ThreadingHTTPServer):
         self.commit = "1" * 40
         self.files = dict(FILES)
         self.faults = {}
+        self.token = None
         self.stalled = threading.Event()
         self.closing = threading.Event()
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
@@ -78,6 +82,10 @@ class Handler(http.server.BaseHTTPRequestHandler):
             return 206, {}, xorb(data[:half] if name == "first" else data[half:])
         if not self.path.startswith("/org/name/resolve/"):
             return 404, {}, ""
+        sent = self.headers.get("Authorization")
+        if hub.token and sent != f"Bearer {hub.token}":
+            return 403 if sent else 401, {"X-Error-Code": "GatedRepo"}, ""
+        name = self.path.split("/", 5)[5]
         digest = hashlib.sha256(hub.files[name]).hexdigest()
         headers = {"X-Repo-Commit": hub.commit, "ETag": digest}
         if name == WEIGHTS:

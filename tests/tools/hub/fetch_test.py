@@ -18,7 +18,8 @@ sys.path.append(str(ROOT / "tests" / "support"))
 
 import fetch  # noqa: E402
 import needs  # noqa: E402
-from model_files import BASE_REPOSITORIES, ModelError, Wanted, is_cached  # noqa: E402
+from model_files import ModelError, Wanted, is_cached  # noqa: E402
+from single_files import BASE_REPOSITORIES, EMBEDDED_PARTS  # noqa: E402
 
 WEIGHTS = "diffusion_pytorch_model"
 INDEX = {
@@ -162,7 +163,11 @@ class Fetch(unittest.TestCase):
             shutil.rmtree(repository.snapshot)
 
     def test_says_what_a_repository_lacks(self):
-        for files, message in ({"a.ckpt": ""}, "no model_index.json"), (FLAT, "has no weights"):
+        for files, message in (
+            ({"a.ckpt": ""}, "no model_index.json"),
+            ({"README.md": "", "a-Q8_0.gguf": ""}, "one of its files, such as a-Q8_0.gguf"),
+            (FLAT, "has no weights"),
+        ):
             with self.assertRaisesRegex(ModelError, message):
                 self.fetched(files)
 
@@ -182,6 +187,79 @@ class Fetch(unittest.TestCase):
         self.assertEqual(fetch.wanted_by_server(["--model", str(file)], {}), [])
         with self.assertRaisesRegex(ModelError, "is not a whole safetensors file"):
             fetch.wanted_by_user([str(file)])
+
+    def single_file(self, name: str, shapes: dict[str, list[int]]) -> str:
+        file = self.folder / name
+        header = json.dumps({key: {"shape": shape} for key, shape in shapes.items()}).encode()
+        file.write_bytes(len(header).to_bytes(8, "little") + header)
+        return str(file)
+
+    def test_a_transformer_needs_the_other_parts_of_its_repository(self) -> None:
+        sources = "".join(file.read_text() for file in ROOT.glob("worker/models/*/single_file.cc"))
+        sources += (ROOT / "worker/models/vae/vae_file.h").read_text()
+        schnell = {"img_in.weight": [], "vector_in.a": [], "single_blocks.0.a": []}
+        dev = ["x_embedder.weight", "single_transformer_blocks.0.a"]
+        dev += [f"time_text_embed.{part}_embedder.a" for part in ("text", "guidance")]
+        klein = {"img_in.weight": [], "single_stream_modulation.a": [], "txt_in.weight": [1, 7680]}
+        z_image = {"model.diffusion_model.cap_pad_token": []}
+        for name, shapes, repository in (
+            ("a", schnell, "black-forest-labs/FLUX.1-schnell"),
+            ("a", schnell | {"guidance_in.a": []}, "black-forest-labs/FLUX.1-dev"),
+            ("a", {key: [] for key in dev}, "black-forest-labs/FLUX.1-dev"),
+            ("flux-2-klein-4b", klein, "black-forest-labs/FLUX.2-klein-4B"),
+            (
+                "flux-2-klein-base-9b",
+                klein | {"txt_in.weight": [1, 12288]},
+                "black-forest-labs/FLUX.2-klein-base-9B",
+            ),
+            ("z_image_Turbo_bf16", z_image, "Tongyi-MAI/Z-Image-Turbo"),
+            ("z_image_base", z_image, "Tongyi-MAI/Z-Image"),
+        ):
+            file = self.single_file(f"{name}.safetensors", shapes)
+            wanted = Wanted(repository, without=frozenset({"transformer"}))
+            self.assertEqual(fetch.wanted_by_user([file]), wanted)
+            self.assertEqual(fetch.wanted_by_server(["--model", file], {}), [wanted])
+            self.assertIn(repository.removesuffix("4B").removesuffix("9B") + '"', sources)
+
+        for prefix, part in EMBEDDED_PARTS.items():
+            file = self.single_file("whole.safetensors", schnell | {prefix + "w": []})
+            self.assertEqual(fetch.wanted_by_user([file]).without, {"transformer", part})
+            self.assertIn(f'"{prefix}"', sources)
+
+        file = self.single_file("mix.safetensors", z_image)
+        with self.assertRaisesRegex(ModelError, "--model-config Tongyi-MAI/Z-Image-Turbo or"):
+            fetch.wanted_by_user([file])
+        self.assertEqual(fetch.wanted_by_user([file, "--model-config", "o/c"]).repository, "o/c")
+        flags = ["--model", file, "--model-config", "o/c", "--vae", "ae.safetensors"]
+        wanted = Wanted("o/c", without=frozenset({"transformer", "vae"}))
+        self.assertEqual(fetch.wanted_by_server(flags, {}), [wanted])
+        self.assertEqual(fetch.wanted_by_server([*flags, "--random-weights"], {})[0].only, "config")
+
+    def test_reads_a_gguf_header_and_refuses_a_damaged_one(self) -> None:
+        needs.packages("gguf")
+        import gguf
+        import numpy as np
+
+        file = self.folder / "klein.gguf"
+        writer = gguf.GGUFWriter(file, "flux")
+        writer.add_array("words", ["a", "bc"])
+        writer.add_array("numbers", [1, 2, 3])
+        writer.add_float64("number", 1)
+        for key in ("img_in.weight", "single_stream_modulation.lin.weight", "txt_in.weight"):
+            writer.add_tensor(key, np.zeros((2, 12288), np.float16))
+        writer.write_header_to_file()
+        writer.write_kv_data_to_file()
+        writer.write_ti_data_to_file()
+        writer.close()
+        wanted = fetch.wanted_by_user([str(file)])
+        self.assertEqual(wanted.repository, "black-forest-labs/FLUX.2-klein-9B")
+        header = file.read_bytes()
+        for size in range(len(header)):
+            file.write_bytes(header[:size])
+            with self.assertRaisesRegex(ModelError, "is not a whole GGUF file"):
+                fetch.wanted_by_user([str(file)])
+            file.write_bytes(header[:size] + b"\xff" + header[size + 1 :])
+            self.assertIn(len(fetch.wanted_by_server(["--model", str(file)], {})), (0, 1))
 
     def test_a_cached_copy_of_sd2s_former_repository_still_serves(self):
         file = self.folder / "a.safetensors"

@@ -8,7 +8,7 @@
 
 namespace tessera::models {
 
-// A family's files are told by where their text encoders lie. tools/hub/model_files.py has the same
+// A family's files are told by where their text encoders lie. tools/hub/single_files.py has the same
 // table.
 struct SingleFileLayout {
   const char* name = nullptr;
