@@ -7,7 +7,6 @@
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/strip.h>
 
 #include "common/model_files/model_location.h"
 #include "worker/models/vae/vae_file.h"
@@ -43,13 +42,6 @@ Naming OrOwnName(Naming naming) {
     names.push_back({name});
     return names;
   };
-}
-
-// ComfyUI keeps a language model under "model.", as transformers does only where it has a head.
-std::vector<StoredName> EmbeddedEncoderNaming(const std::string& name) {
-  std::vector<StoredName> names = weights::DiffusersNaming(name);
-  names.push_back({absl::StrCat("model.", absl::StripPrefix(name, "model."))});
-  return names;
 }
 
 // The command that fetches what a file lacks, and not its repository's own transformer.
@@ -116,7 +108,7 @@ class TransformerFileSource final : public ModelSource {
     }
     for (const auto& [prefix, encoder] : description_.text_encoders) {
       if (encoder == component && file_.HasUnder(prefix))
-        return Checkpoint::Under(file_, prefix, EmbeddedEncoderNaming);
+        return Checkpoint::Under(file_, prefix, weights::DiffusersNaming);
     }
     const std::optional<std::string> repository = CachedRepositoryOf(root_);
     if (repository && !HasSafetensors(root_ / component)) {

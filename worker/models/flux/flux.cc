@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "worker/models/flux/flux_transformer.h"
+#include "worker/models/flux/single_file.h"
 #include "worker/models/layers/axial_rope.h"
 #include "worker/models/patch_diffusion.h"
 #include "worker/models/text_encoders/t5_encoder.h"
@@ -61,6 +62,7 @@ class FluxPromptEncoder final : public PromptEncoder {
 
 DiffusionModel OpenFlux(const weights::ModelSource& source) {
   DiffusionModel model = OpenPatchDiffusion(source, DescribeFluxTransformer);
+  model.original_naming = FluxOriginalNaming;
   const ConditioningShapes& declared = model.denoiser.conditioning;
   const Config transformer = source.ReadConfig("transformer");
 
@@ -101,7 +103,7 @@ DiffusionModel OpenFlux(const weights::ModelSource& source) {
 }  // namespace
 
 Family FluxFamily() {
-  return {{"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline"}, OpenFlux};
+  return {{"FluxPipeline", "FluxImg2ImgPipeline", "FluxInpaintPipeline"}, OpenFlux, OpenFluxFile};
 }
 
 }  // namespace tessera::models

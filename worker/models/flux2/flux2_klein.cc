@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/models/flux2/flux2_transformer.h"
+#include "worker/models/flux2/single_file.h"
 #include "worker/models/layers/axial_rope.h"
 #include "worker/models/patch_diffusion.h"
 #include "worker/models/qwen_tower.h"
@@ -62,6 +63,7 @@ class KleinPromptEncoder final : public PromptEncoder {
 
 DiffusionModel OpenFlux2Klein(const weights::ModelSource& source) {
   DiffusionModel model = OpenPatchDiffusion(source, DescribeFlux2Transformer);
+  model.original_naming = Flux2OriginalNaming;
   if (!model.autoencoder.batch_norm_epsilon)
     source.ReadConfig("vae").Refuse("_class_name", "must be AutoencoderKLFlux2 for this model");
   const QwenTower qwen(source, {9, 18, 27}, "joint_attention_dim", model);
@@ -82,6 +84,6 @@ DiffusionModel OpenFlux2Klein(const weights::ModelSource& source) {
 
 }  // namespace
 
-Family Flux2KleinFamily() { return {{"Flux2KleinPipeline"}, OpenFlux2Klein}; }
+Family Flux2KleinFamily() { return {{"Flux2KleinPipeline"}, OpenFlux2Klein, OpenFlux2File}; }
 
 }  // namespace tessera::models

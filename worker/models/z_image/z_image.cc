@@ -4,6 +4,7 @@
 
 #include "worker/models/patch_diffusion.h"
 #include "worker/models/qwen_tower.h"
+#include "worker/models/z_image/single_file.h"
 #include "worker/models/z_image/z_image_transformer.h"
 
 namespace tessera::models {
@@ -41,6 +42,7 @@ class ZImagePromptEncoder final : public PromptEncoder {
 
 DiffusionModel OpenZImage(const weights::ModelSource& source) {
   DiffusionModel model = OpenPatchDiffusion(source, DescribeZImageTransformer);
+  model.original_naming = ZImageOriginalNaming;
   const QwenTower qwen(source, {-2}, "cap_feat_dim", model);
   model.load_prompt_encoder = [qwen, side = model.size_multiple](const at::TensorOptions& options,
                                                                  const nn::LayerFactory& factory) {
@@ -66,7 +68,9 @@ DiffusionModel OpenZImage(const weights::ModelSource& source) {
 }  // namespace
 
 Family ZImageFamily() {
-  return {{"ZImagePipeline", "ZImageImg2ImgPipeline", "ZImageInpaintPipeline"}, OpenZImage};
+  return {{"ZImagePipeline", "ZImageImg2ImgPipeline", "ZImageInpaintPipeline"},
+          OpenZImage,
+          OpenZImageFile};
 }
 
 }  // namespace tessera::models
