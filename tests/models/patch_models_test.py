@@ -120,7 +120,7 @@ class Families(AgainstDiffusers):
         ]:
             folder = saved(pipe, self.scratch / name)
             with self.subTest(name), self.served(folder=folder) as (_, client):
-                defaults = client.model().defaults
+                defaults = client.model_info().defaults
                 self.assertEqual(
                     (defaults.steps, defaults.guidance, defaults.width), (steps, guidance, 1024)
                 )
@@ -141,6 +141,11 @@ class Families(AgainstDiffusers):
             config = json.loads(path.read_text()) | {key: value, "layer_types": None}
             path.write_text(json.dumps(config))
             self.assertIn(key, self.tool("tessera-worker --check", folder).stderr)
+        refused = self.tool(
+            f"tessera-train --device cpu --data {self.scratch} --out {self.scratch}/out",
+            saved(flux(), self.scratch / "untrainable"),
+        )
+        self.assertIn("can be trained", refused.stderr)
 
     def test_batches_previews_cancelling_and_a_killed_worker(self):
         pipe = flux()
@@ -150,8 +155,8 @@ class Families(AgainstDiffusers):
                 **IMAGE, seed=4, num_images_per_prompt=3, on_preview=previews.append
             )
             self.assertGreater(psnr(three.images[1], self.reference(pipe, IMAGE)), SAME_IMAGE_DB)
-            (rows,) = server.series("tessera_batch_size_sum")
-            (batches,) = server.series("tessera_batch_size_count")
+            (rows,) = server.series("tessera_batch_size_images_sum")
+            (batches,) = server.series("tessera_batch_size_images_count")
             self.assertGreater(rows, batches)
             self.assertEqual({preview.image.size for preview in previews}, {(16, 24)})
             self.assertGreater(np.asarray(previews[-1].image).std(), 5)
@@ -188,7 +193,7 @@ class RealSizes(AgainstDiffusers):
             folder = saved(pipe, self.scratch / str(real.num_parameters()))
             real.save_config(folder / "transformer")
             checked = self.tool("tessera-worker --check --random-weights", folder)
-            self.assertIn(f"{real.num_parameters():,}", checked.stdout, checked.stderr)
+            self.assertIn(f"({real.num_parameters()})", checked.stdout, checked.stderr)
 
     def test_a_block_of_each_kind_at_its_real_width(self):
         request = IMAGE | dict(num_inference_steps=1)

@@ -141,7 +141,7 @@ std::unique_ptr<TrainingTask> OpenImageTraining(const TrainingContext& context) 
          options.files.model, " is not");
   }
   const models::DiffusionModel model = models::OpenDiffusionModel(options.files);
-  if (!model.reads_text() || model.only_inpaints() || model.autoencoder.latent().time_level > 0) {
+  if (!model.reads_text() || model.only_inpaints() || model.denoiser_component != "unet") {
     Fail(options.files.model,
          ": only the text-to-image UNets of SD 1.x, SD 2.x and SDXL can be trained");
   }
