@@ -13,7 +13,8 @@ if(TESSERA_CUDA AND TESSERA_NVCC)
   # Without the precompiled header, which was built without CUDA's definitions.
   tessera_library(kernels_gpu SOURCES gpu/library_product.cc gpu/runtime.cc)
   tessera_cuda_sources(tessera_kernels_gpu
-    SOURCES gpu/elementwise.cu gpu/group_norm.cu gpu/levels.cu gpu/rows.cu)
+    SOURCES gpu/elementwise.cu gpu/group_norm.cu gpu/levels.cu gpu/qk_norm.cu gpu/quantise.cu
+            gpu/rows.cu)
   tessera_cuda_sources(tessera_kernels_gpu HOPPER SOURCES gpu/hopper/attention.cu gpu/hopper/product.cu)
   target_link_libraries(tessera_kernels_gpu PRIVATE libtorch_cuda cublas_lt)
   if(TARGET cudnn)
@@ -28,5 +29,6 @@ endif()
 
 # Needs no CUDA header. The tests link their simulation of the kernels in front of the real ones.
 tessera_library(fused_ops ATEN
-  SOURCES form_checks.cc fused_attention.cc fused_norms.cc fused_ops.cc fused_products.cc tuner.cc
+  SOURCES form_checks.cc fused_attention.cc fused_convs.cc fused_group_norm.cc fused_linear.cc
+          fused_ops.cc fused_row_norms.cc product_ways.cc tuner.cc
   DEPS tessera_kernels tessera_kernels_gpu)

@@ -1,5 +1,6 @@
 #include "worker/kernels/form_checks.h"
 
+#include <array>
 #include <cmath>
 #include <functional>
 #include <limits>
@@ -10,6 +11,14 @@
 
 namespace tessera::kernels {
 namespace {
+
+struct NamedActivation {
+  const char* name;
+  Activation kind;
+};
+constexpr std::array<NamedActivation, 3> kActivations = {{{"GEGLU", Activation::kGeglu},
+                                                          {"SwiGLU", Activation::kSwiglu},
+                                                          {"GELU", Activation::kTanhGelu}}};
 
 class FormCheck {
  public:
@@ -25,6 +34,7 @@ class FormCheck {
         break;
       case Form::kQkNorm:
         QkNorm();
+        HeadNorm();
         break;
       case Form::kEpilogue:
         Epilogues();
@@ -148,7 +158,8 @@ class FormCheck {
 
   void RowNorms() {
     for (const int64_t channels : {648, 2056}) {
-      const at::Tensor x = Random({2, 5, channels}) + 1;
+      const at::Tensor x = (Random({2, 6, channels}) + 1).slice(1, 1);
+      const at::Tensor weight = Random({channels});
       const at::Tensor scale = Random({2, channels});
       const at::Tensor shift = Random({2, channels});
       for (const Precision precision : Precisions()) {
@@ -158,7 +169,15 @@ class FormCheck {
         Compare(c10::str("modulated RMS norm of ", channels), [&](const AtenOps& ops) {
           return ops.ModulatedNorm(x, {.epsilon = 1e-6, .scale = scale, .shift = shift}, precision);
         });
+        Compare(c10::str("weighted RMS norm of ", channels), [&](const AtenOps& ops) {
+          return ops.ModulatedNorm(x, {.epsilon = 1e-6, .weight = weight, .scale = scale},
+                                   precision);
+        });
       }
+      const at::Tensor residual = Random(x.sizes());
+      Compare(
+          c10::str("gated RMS norm of ", channels, " with a residual"),
+          [&](const AtenOps& ops) { return ops.AddNormalised(residual, x, weight, 1e-5, scale); });
     }
   }
 
@@ -173,21 +192,50 @@ class FormCheck {
     });
   }
 
+  void HeadNorm() {
+    constexpr int64_t kHeads = 11;
+    const at::Tensor x = Random({2, 6, 3 * kHeads * 128});
+    const at::Tensor weights = Random({2, 128});
+    const at::Tensor rope = at::view_as_complex(Random({2, 5, 64, 2}).to(at::kFloat));
+    Compare("RMS norm of each head with RoPE", [&](const AtenOps& ops) {
+      at::Tensor y = x.clone();
+      ops.NormaliseHeads(y.slice(1, 1).narrow(-1, 0, 2 * kHeads * 128), weights[0], weights[1],
+                         1e-6, rope);
+      return y;
+    });
+  }
+
   void Epilogues() {
     const at::Tensor x = Random({2, 9, 7, 16});
     const at::Tensor filter = ChannelsFirst(Random({16, 3, 3, 16}, 0.1));
     const at::Tensor bias = Random({16});
-    Compare("GEGLU", [&](const AtenOps& ops) { return ops.Activate(x, Activation::kGeglu); });
+    for (const NamedActivation& each : kActivations)
+      Compare(each.name, [&](const AtenOps& ops) { return ops.Activate(x.clone(), each.kind); });
+    const at::Tensor gate = Random({2, 16});
+    const at::Tensor residual = Random({2, 10, 7, 16}).slice(1, 1);
+    Compare("gate and residual", [&](const AtenOps& ops) {
+      at::Tensor y = x.new_ones({2, 11, 7, 16});
+      ops.ApplyEpilogue(x.clone(), Activation::kNone, residual, gate, y.slice(1, 2));
+      return y;
+    });
     Compare("bias and residual", [&](const AtenOps& ops) {
       return ops.Conv2d(x, filter, bias, 1, {1, 1}, x);
     });
   }
 
   void Quantising() {
-    for (const int64_t channels : {656, 5136}) {
+    for (const int64_t channels : {656, 2064, 5136}) {
       const at::Tensor x = Random({7, channels});
       Compare(c10::str("rows of ", channels),
               [&](const AtenOps& ops) { return ops.QuantiseRows(x); });
+    }
+    for (const int64_t channels : {2064, 10256}) {
+      const at::Tensor x = Random({3, 16});
+      const at::Tensor weight = Random({channels, 16}, 0.25);
+      for (const NamedActivation& each : kActivations) {
+        Compare(c10::str(each.name, " of ", channels),
+                [&](const AtenOps& ops) { return ops.QuantisedLinear(x, weight, {}, each.kind); });
+      }
     }
   }
 
@@ -207,18 +255,19 @@ class FormCheck {
       };
       const ScaledTensor x = operand(Random({2, ManyRows(), kIn}));
       const ScaledTensor weight = operand(Random({kOut, kIn}, 0.05));
-      const auto compare = [&](const char* name, Activation activation, bool adds) {
-        Compare(
-            c10::str(is_fp8 ? "fp8 " : "", "linear with ", name),
-            [&](const AtenOps& ops) {
-              return adds ? ops.Linear(x, weight, bias, activation, residual, gate, {})
-                          : ops.Linear(x, weight, bias, activation, {}, {}, {});
-            },
-            is_fp8 ? kFp8Sums : 0);
+      const auto compare = [&](const char* name, const Layer& layer) {
+        Compare(c10::str(is_fp8 ? "fp8 " : "", "linear with ", name), layer, is_fp8 ? kFp8Sums : 0);
       };
-      compare("a residual", Activation::kNone, /*adds=*/true);
-      compare("GEGLU", Activation::kGeglu, /*adds=*/false);
-      compare("GELU", Activation::kTanhGelu, /*adds=*/false);
+      compare("a residual", [&](const AtenOps& ops) {
+        return ops.Linear(x, weight, bias, Activation::kNone, residual, gate, {});
+      });
+      for (const NamedActivation& each : kActivations) {
+        // As in the models that have it. In fp8 there is always a bias.
+        const at::Tensor added = each.kind == Activation::kSwiglu && !is_fp8 ? at::Tensor() : bias;
+        compare(each.name, [&](const AtenOps& ops) {
+          return ops.Linear(x, weight, added, each.kind, {}, {}, {});
+        });
+      }
     }
   }
 

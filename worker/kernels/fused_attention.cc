@@ -19,8 +19,7 @@ std::optional<gpu::hopper::Attention::Tokens> TokensOf(const at::Tensor& x) {
   if (!strides || (*strides)[2] != 1) return std::nullopt;
   const int64_t token_stride = shape[1] > 1 ? (*strides)[1] : shape[2];
   const int64_t sample_stride = shape[0] > 1 ? (*strides)[0] : shape[1] * token_stride;
-  if (reinterpret_cast<uintptr_t>(DataOf(x)) % 16 != 0 || token_stride % 8 != 0 ||
-      sample_stride % 8 != 0 || token_stride < shape[2] ||
+  if (!IsAligned(x) || token_stride % 8 != 0 || sample_stride % 8 != 0 || token_stride < shape[2] ||
       sample_stride < shape[1] * token_stride) {
     return std::nullopt;
   }

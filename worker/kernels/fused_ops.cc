@@ -36,6 +36,21 @@ std::optional<gpu::CopyArguments::Block> BlockOf(const Copy& copy) {
            .from_strides = {(*from_strides)[0] * size, (*from_strides)[1] * size}}};
 }
 
+ScaledTensor LaunchQuantise(const at::Tensor& x, Activation activation) {
+  const c10::DeviceGuard on_device(x.device());
+  const at::Tensor dense_x = DenseSamples(x, x.sizes());
+  const int64_t channels = x.size(-1) / (IsGated(activation) ? 2 : 1);
+  ScaledTensor result(x.new_empty(WithChannels(x, channels), at::kFloat8_e4m3fn),
+                      x.new_empty(WithChannels(x, 1), at::kFloat));
+  gpu::QuantiseRows({.shape = RowShapeOf(x, channels),
+                     .activation = activation,
+                     .x = RowsIn(dense_x),
+                     .values = result.values.data_ptr(),
+                     .scales = FloatsOf(result.scales)},
+                    gpu::CurrentStream());
+  return result;
+}
+
 gpu::LevelFormat LevelFormatOf(const at::Tensor& x, int bits) {
   TORCH_CHECK(x.dim() == 2 && (bits == 2 || bits == 4 || bits == 8),
               "levels are of a matrix and have 2, 4 or 8 bits, not of ", x.sizes(), " with ", bits);
@@ -69,19 +84,37 @@ void FusedOps::CopyAll(std::span<const Copy> copies) const {
 }
 
 at::Tensor FusedOps::Activate(at::Tensor x, Activation activation) const {
-  if (activation != Activation::kGeglu || !Uses(Form::kEpilogue) || !AreAlike(x, {}) ||
-      x.size(-1) % 2 != 0) {
-    return AtenOps::Activate(std::move(x), activation);
+  return ApplyEpilogue(std::move(x), activation, /*residual=*/{}, /*gate=*/{}, /*out=*/{});
+}
+
+at::Tensor FusedOps::ApplyEpilogue(at::Tensor product, Activation activation,
+                                   const at::Tensor& residual, const at::Tensor& gate,
+                                   const at::Tensor& out) const {
+  const bool is_gated = IsGated(activation);
+  const auto plain = [&] {
+    return AtenOps::ApplyEpilogue(product, activation, residual, gate, out);
+  };
+  const bool is_idle =
+      activation == Activation::kNone && !residual.defined() && !gate.defined() && !out.defined();
+  if (is_idle || !Uses(Form::kEpilogue) || !gpu::HasKernel(activation) ||
+      !AreAlike(product, {residual, gate, out}) || (is_gated && product.size(-1) % 2 != 0)) {
+    return plain();
   }
-  const c10::DeviceGuard on_device(x.device());
-  x = x.contiguous();
-  at::Tensor y = x.new_empty(WithChannels(x, x.size(-1) / 2));
-  gpu::Geglu({.element = ElementOf(x),
-              .rows = RowsOf(y),
-              .channels = y.size(-1),
-              .x = DataOf(x),
-              .y = y.data_ptr()},
-             gpu::CurrentStream());
+  const at::DimVector shape = WithChannels(product, product.size(-1) / (is_gated ? 2 : 1));
+  if (out.defined() && (!HasShape(out, shape) || !HasDenseSamples(out))) return plain();
+  const c10::DeviceGuard on_device(product.device());
+  const at::Tensor x = product.contiguous();
+  const at::Tensor gates = DenseRows(gate, SamplesOf(x), shape.back());
+  const at::Tensor dense_residual = DenseSamples(residual, shape);
+  at::Tensor y = out.defined() ? out : is_gated ? x.new_empty(shape) : x;
+  gpu::ApplyEpilogue({.shape = RowShapeOf(x, shape.back()),
+                      .activation = activation,
+                      .x = DataOf(x),
+                      .gate = PerSampleOf(gates),
+                      .residual = RowsIn(dense_residual),
+                      .y = y.data_ptr(),
+                      .y_sample_stride = RowsIn(y).sample_stride},
+                     gpu::CurrentStream());
   return y;
 }
 
@@ -113,18 +146,14 @@ SamplerResult FusedOps::SamplerStep(const SamplerOperands& operands,
 
 ScaledTensor FusedOps::QuantiseRows(const at::Tensor& x) const {
   if (!Uses(Form::kQuantise) || !AreAlike(x, {})) return AtenOps::QuantiseRows(x);
-  const c10::DeviceGuard on_device(x.device());
-  const at::Tensor dense_x = x.contiguous();
-  ScaledTensor result(x.new_empty(x.sizes(), at::kFloat8_e4m3fn),
-                      x.new_empty(WithChannels(x, 1), at::kFloat));
-  gpu::QuantiseRows({.element = ElementOf(x),
-                     .rows = RowsOf(x),
-                     .channels = x.size(-1),
-                     .x = DataOf(dense_x),
-                     .values = result.values.data_ptr(),
-                     .scales = FloatsOf(result.scales)},
-                    gpu::CurrentStream());
-  return result;
+  return LaunchQuantise(x, Activation::kNone);
+}
+
+ScaledTensor FusedOps::ActivateAndQuantise(const at::Tensor& x, Activation activation) const {
+  const bool takes_one_pass = Uses(Form::kQuantise) && gpu::HasKernel(activation) &&
+                              AreAlike(x, {}) && x.element_size() == 2 && x.size(-1) % 16 == 0 &&
+                              x.is_contiguous() && IsAligned(x);
+  return takes_one_pass ? LaunchQuantise(x, activation) : QuantiseRows(Activate(x, activation));
 }
 
 static_assert(kLevelGroup == gpu::LevelFormat::kGroup);

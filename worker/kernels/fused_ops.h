@@ -22,6 +22,10 @@ class FusedOps final : public AtenOps {
   at::Tensor Linear(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     Activation activation, const at::Tensor& residual, const at::Tensor& gate,
                     const at::Tensor& out) const override;
+  at::Tensor ApplyEpilogue(at::Tensor product, Activation activation, const at::Tensor& residual,
+                           const at::Tensor& gate, const at::Tensor& out) const override;
+  ScaledTensor QuantisedLinear(const ScaledTensor& x, const ScaledTensor& weight,
+                               const at::Tensor& bias, Activation activation) const override;
   at::Tensor Conv2d(const ScaledTensor& x, const ScaledTensor& weight, const at::Tensor& bias,
                     int64_t stride, at::IntArrayRef padding,
                     const at::Tensor& residual) const override;
@@ -35,6 +39,12 @@ class FusedOps final : public AtenOps {
                          double epsilon, Precision precision) const override;
   ScaledTensor ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
                              Precision precision) const override;
+  at::Tensor AddNormalised(const at::Tensor& residual, const at::Tensor& x,
+                           const at::Tensor& weight, double epsilon,
+                           const at::Tensor& gate) const override;
+  void NormaliseHeads(const at::Tensor& qk, const at::Tensor& query_weight,
+                      const at::Tensor& key_weight, double epsilon,
+                      const at::Tensor& rope) const override;
   void NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
                    const at::Tensor& rope) const override;
   ScaledTensor GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
@@ -56,11 +66,25 @@ class FusedOps final : public AtenOps {
  private:
   using Plain = c10::function_ref<at::Tensor()>;
 
-  // The product, which has no y yet, in the way that the chooser picks: see fused_products.cc.
-  at::Tensor Multiply(gpu::Product product, at::IntArrayRef shape, const at::TensorOptions& options,
+  // The operands of Linear, or with kFp8 those of QuantisedLinear.
+  struct LinearLayer {
+    ScaledTensor x;
+    ScaledTensor weight;
+    at::Tensor bias;
+    Activation activation = Activation::kNone;
+    at::Tensor residual;
+    at::Tensor gate;
+    at::Tensor out;
+    Precision precision = Precision::kSame;
+  };
+
+  // As one product, in the way that the chooser picks.
+  ScaledTensor Multiply(const LinearLayer& layer) const;
+  // Likewise. The product has no y yet.
+  at::Tensor Convolve(gpu::Product product, at::IntArrayRef shape, const at::TensorOptions& options,
                       Plain plain) const;
-  at::Tensor MultiplyInLibrary(gpu::Product product, int algorithm, at::IntArrayRef shape,
-                               const at::TensorOptions& options) const;
+  // QuantiseRows of Activate. May overwrite x.
+  ScaledTensor ActivateAndQuantise(const at::Tensor& x, Activation activation) const;
   // y += bias + residual.
   at::Tensor AddBias(at::Tensor y, const at::Tensor& bias, const at::Tensor& residual) const;
 

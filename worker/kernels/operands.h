@@ -69,4 +69,31 @@ inline gpu::PerSample<void> PerSampleOf(const at::Tensor& rows) {
   return {DataOf(rows), rows.defined() && rows.size(0) > 1 ? rows.stride(0) : 0};
 }
 
+inline bool IsAligned(const at::Tensor& x) {
+  return reinterpret_cast<uintptr_t>(DataOf(x)) % 16 == 0;
+}
+
+// Whether x is contiguous but for gaps between its samples, as a run of a buffer's tokens is.
+inline bool HasDenseSamples(const at::Tensor& x) {
+  return x.is_contiguous() || (x.dim() > 1 && x[0].is_contiguous());
+}
+
+// Like Dense, but it leaves such gaps.
+inline at::Tensor DenseSamples(const at::Tensor& x, at::IntArrayRef shape) {
+  if (!x.defined()) return x;
+  const at::Tensor whole = x.sizes() == shape ? x : x.expand(shape);
+  return HasDenseSamples(whole) ? whole : whole.contiguous();
+}
+
+inline int64_t SamplesOf(const at::Tensor& x) { return x.dim() > 1 ? x.size(0) : 1; }
+
+// Of the result of DenseSamples.
+inline gpu::Rows RowsIn(const at::Tensor& x) {
+  return {DataOf(x), x.defined() && SamplesOf(x) > 1 ? x.stride(0) : 0};
+}
+
+inline gpu::RowShape RowShapeOf(const at::Tensor& x, int64_t channels) {
+  return {ElementOf(x), RowsOf(x), RowsOf(x) / SamplesOf(x), channels};
+}
+
 }  // namespace tessera::kernels

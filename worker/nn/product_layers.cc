@@ -4,7 +4,6 @@
 #include <string>
 #include <utility>
 
-#include "worker/kernels/aten_ops.h"
 #include "worker/kernels/methods.h"
 #include "worker/nn/adapter.h"
 
@@ -67,8 +66,9 @@ class Adaptable {
   at::TensorOptions options_;
 };
 
-at::Tensor Project(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& residual) {
-  return kernels::Linear(x, weight, /*bias=*/{}, Activation::kNone, residual);
+at::Tensor Project(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& residual,
+                   const at::Tensor& out = {}) {
+  return kernels::Linear(x, weight, /*bias=*/{}, Activation::kNone, residual, /*gate=*/{}, out);
 }
 
 class DeviceLinear final : public Linear {
@@ -78,11 +78,13 @@ class DeviceLinear final : public Linear {
 
   at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const override {
     const auto [method, lora] = methods_.For(step);
-    if (lora == nullptr) return method.Apply(x, activation_, epilogue.residual, epilogue.gate);
+    const auto& [residual, gate, out] = epilogue;
+    if (lora == nullptr) return method.Apply(x, activation_, residual, gate, out);
     const at::Tensor inner = Project(x.Widened(methods_.dtype()), lora->down, {});
-    at::Tensor y = kernels::Activate(Project(inner, lora->up, method.Apply(x)), activation_);
-    if (epilogue.gate.defined()) y.mul_(kernels::PerSample(epilogue.gate, y));
-    return epilogue.residual.defined() ? y.add_(epilogue.residual) : y;
+    if (activation_ == Activation::kNone && !gate.defined())
+      return Project(inner, lora->up, method.Apply(x, activation_, residual), out);
+    return kernels::ApplyEpilogue(Project(inner, lora->up, method.Apply(x)), activation_, residual,
+                                  gate, out);
   }
 
   Activations ForwardHidden(const Activations& x, Step& step, Precision precision) const override {

@@ -16,16 +16,18 @@ class FusedQuantiseRows : public KernelTest {
   }
 };
 
-// Around what a warp holds in registers, in packs and in single elements.
+// Around what a warp and a block hold in registers, in packs and in single elements.
 TEST_P(FusedQuantiseRows, AnyShape) {
-  for (const int64_t channels : {1, 16, 31, 159, 161, 640, 644, 1280, 1288, 5120, 5128}) {
+  for (const int64_t channels :
+       {1, 16, 31, 159, 161, 640, 644, 1280, 1288, 5120, 5128, 12288, 12296}) {
     ExpectSame(Random({11, channels}));
   }
 }
 
 TEST_P(FusedQuantiseRows, StridedAndMisalignedOperands) {
   const at::Tensor x = Random({9, 32});
-  for (const at::Tensor& odd : {Misaligned(x), Sliced(x, 8), x.t()}) ExpectSame(odd);
+  for (const at::Tensor& odd : {Misaligned(x), Sliced(x, 8), x.t(), InRun(x.view({3, 3, 32}))})
+    ExpectSame(odd);
 }
 
 TEST_P(FusedQuantiseRows, LargeAndSmallValues) {
@@ -44,6 +46,22 @@ TEST_P(FusedQuantiseRows, WhatIsNotFiniteSpoilsOnlyItsOwnRow) {
   const auto [values, scales] = fused.QuantiseRows(x);
   const at::Tensor is_sound = (Exact(values) * Exact(scales)).sum(1).isfinite();
   EXPECT_TRUE(at::equal(is_sound, at::tensor({0, 0, 1}).to(at::kBool)));
+}
+
+// A product of one input is exact, which leaves the pass after it.
+TEST_P(FusedQuantiseRows, ActivatesOnTheWay) {
+  using kernels::Activation;
+  const kernels::FusedOps passes({kernels::Form::kQuantise, kernels::Form::kEpilogue}, ways);
+  const at::Tensor x = at::tensor({1.0, -2.0, 0.5, 4.0}).view({2, 2, 1}).to(options);
+  for (const Activation kind : {Activation::kTanhGelu, Activation::kGeglu, Activation::kSwiglu}) {
+    for (const int64_t channels : {16, 5120, 10240, 12304}) {
+      const at::Tensor weight = Random({IsGated(kind) ? 2 * channels : channels, 1});
+      const at::Tensor exact = aten.Activate(at::linear(Exact(x), Exact(weight)), kind);
+      const kernels::ScaledTensor y = passes.QuantisedLinear(x, weight, {}, kind);
+      EXPECT_TRUE(IsRoundedToFp8(y, exact)) << channels;
+      EXPECT_TRUE(IsRounded(y.scales, exact.abs().amax(-1, /*keepdim=*/true) / 448));
+    }
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(, FusedQuantiseRows, KernelTest::Dtypes(), KernelTest::NameOf);

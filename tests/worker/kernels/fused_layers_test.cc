@@ -1,3 +1,5 @@
+#include <array>
+#include <cmath>
 #include <vector>
 
 #include "tests/worker/kernels/kernel_test.h"
@@ -9,25 +11,62 @@ namespace {
 using kernels::Activation;
 using kernels::Precision;
 
-class FusedGeglu : public KernelTest {
+class FusedEpilogue : public KernelTest {
  protected:
-  ::testing::AssertionResult Agrees(const at::Tensor& x) const {
-    return IsRounded(fused.Activate(x, Activation::kGeglu),
-                     aten.Activate(Exact(x), Activation::kGeglu));
+  static constexpr std::array kKinds = {Activation::kGeglu, Activation::kSwiglu,
+                                        Activation::kTanhGelu};
+
+  // Overwrites x.
+  ::testing::AssertionResult Agrees(const at::Tensor& x, Activation kind) const {
+    const at::Tensor exact = aten.Activate(Exact(x), kind);
+    return IsRounded(fused.Activate(x, kind), exact);
   }
 };
 
-TEST_P(FusedGeglu, AnyShape) {
-  for (const int64_t half : {1, 7, 8, 12, 2560}) EXPECT_TRUE(Agrees(Random({2, 3, 5, 2 * half})));
-  EXPECT_EQ(fused.Activate(Random({0, 16}), Activation::kGeglu).sizes(), at::IntArrayRef({0, 8}));
+TEST_P(FusedEpilogue, ActivatesAnyShape) {
+  for (const Activation kind : kKinds) {
+    for (const int64_t half : {1, 7, 8, 12, 2560})
+      EXPECT_TRUE(Agrees(Random({2, 3, 5, 2 * half}), kind));
+    EXPECT_EQ(fused.Activate(Random({0, 16}), kind).size(1), IsGated(kind) ? 8 : 16);
+  }
 }
 
-TEST_P(FusedGeglu, StridedAndMisalignedOperands) {
+TEST_P(FusedEpilogue, StridedAndMisalignedOperands) {
   const at::Tensor x = Random({9, 32});
-  for (const at::Tensor& odd : {Misaligned(x), Sliced(x, 8)}) EXPECT_TRUE(Agrees(odd));
+  for (const Activation kind : kKinds) {
+    for (const at::Tensor& odd : {Misaligned(x), Sliced(x, 8)}) EXPECT_TRUE(Agrees(odd, kind));
+  }
 }
 
-TEST_P(FusedGeglu, LargeValues) { EXPECT_TRUE(Agrees(Random({50, 64}, 100).clamp(-250, 250))); }
+TEST_P(FusedEpilogue, LargeValues) {
+  for (const Activation kind : kKinds)
+    EXPECT_TRUE(Agrees(Random({50, 64}, 100).clamp(-250, 250), kind));
+}
+
+TEST_P(FusedEpilogue, SwigluGatesWithItsFirstHalf) {
+  const at::Tensor x = at::tensor({1.0, 2.0}).to(options);
+  EXPECT_TRUE(
+      IsRounded(fused.Activate(x, Activation::kSwiglu), at::tensor({2 / (1 + std::exp(-1.0))})));
+}
+
+TEST_P(FusedEpilogue, GatesAndAddsIntoARunOfTokens) {
+  for (const int64_t channels : {5, 48}) {
+    for (const Activation kind : {Activation::kNone, Activation::kSwiglu}) {
+      const at::Tensor x = Random({3, 7, 1, IsGated(kind) ? 2 * channels : channels});
+      const at::Tensor run = InRun(Random({3, 7, 1, channels}));
+      for (const at::Tensor& residual : {at::Tensor(), run}) {
+        for (const at::Tensor& gate : {at::Tensor(), Sliced(Random({3, channels}), 8)}) {
+          const at::Tensor out = InRun(run * NAN);
+          EXPECT_TRUE(fused.ApplyEpilogue(x.clone(), kind, residual, gate, out).is_same(out));
+          EXPECT_TRUE(
+              IsRounded(out.contiguous(),
+                        aten.ApplyEpilogue(Exact(x), kind, Exact(residual), Exact(gate), {})));
+          EXPECT_TRUE(AreNeighboursUntouched(out));
+        }
+      }
+    }
+  }
+}
 
 class FusedLayerNorm : public KernelTest {
  protected:
@@ -42,9 +81,10 @@ class FusedLayerNorm : public KernelTest {
   }
 };
 
-// Around what a warp holds in registers, in packs and in single elements.
+// Around what a warp and a block hold in registers, in packs and in single elements.
 TEST_P(FusedLayerNorm, AnyShape) {
-  for (const int64_t channels : {1, 8, 31, 159, 161, 640, 644, 768, 1280, 1288, 2048, 2056, 4099}) {
+  for (const int64_t channels :
+       {1, 8, 31, 159, 161, 640, 644, 768, 1280, 1288, 3072, 4096, 4099, 4104}) {
     EXPECT_TRUE(Agrees(Random({3, 1, 7, channels}, 2, 1)));
   }
 }
@@ -75,7 +115,7 @@ TEST_P(FusedLayerNorm, RefusesOperandsOfAnotherWidth) {
 }
 
 TEST_P(FusedLayerNorm, ToFp8WithAScaleForEachRow) {
-  for (const int64_t channels : {31, 640, 2056}) {
+  for (const int64_t channels : {31, 640, 2056, 4104}) {
     const at::Tensor x = Random({2, 3, channels});
     const at::Tensor weight = Random({channels});
     const at::Tensor exact = at::layer_norm(Exact(x), {channels}, Exact(weight), Exact(weight));
@@ -101,7 +141,104 @@ TEST_P(FusedLayerNorm, ModulatesEachSampleInItsOwnWay) {
   }
 }
 
-using FusedQkNorm = KernelTest;
+TEST_P(FusedLayerNorm, TakesAnyOfWeightScaleAndShiftAndARunOfTokens) {
+  for (const int64_t channels : {12, 48, 3840}) {
+    const at::Tensor x = InRun(Random({2, 3, 1, channels}, 2, 1));
+    const at::Tensor normal = kernels::RmsNorm(Exact(x), 1e-5);
+    for (int given = 0; given < 8; ++given) {
+      kernels::Modulation modulation = {.epsilon = 1e-5};
+      at::Tensor exact = normal;
+      if ((given & 1) != 0) {
+        modulation.weight = Random({channels});
+        exact = exact * Exact(modulation.weight);
+      }
+      if ((given & 2) != 0) {
+        modulation.scale = Sliced(Random({2, channels}), 8);
+        exact = exact * (1 + Exact(modulation.scale).view({2, 1, 1, channels}));
+      }
+      if ((given & 4) != 0) {
+        modulation.shift = Random({2, channels});
+        exact = exact + Exact(modulation.shift).view({2, 1, 1, channels});
+      }
+      EXPECT_TRUE(IsRounded(fused.ModulatedNorm(x, modulation, Precision::kSame).values, exact));
+      EXPECT_TRUE(IsRoundedToFp8(fused.ModulatedNorm(x, modulation, Precision::kFp8), exact));
+      EXPECT_TRUE(IsRounded(aten.ModulatedNorm(x, modulation, Precision::kSame).values.contiguous(),
+                            exact, 4));
+    }
+  }
+}
+
+TEST_P(FusedLayerNorm, AddsAGatedNormToAResidual) {
+  for (const int64_t channels : {12, 48, 3840, 4104}) {
+    const at::Tensor x = Random({2, 3, 1, channels}, 30);
+    const at::Tensor residual = Random(x.sizes());
+    const at::Tensor weight = Random({channels});
+    for (const at::Tensor& gate : {at::Tensor(), Sliced(Random({2, channels}, 3), 8)}) {
+      const at::Tensor exact =
+          aten.AddNormalised(Exact(residual), Exact(x), Exact(weight), 1e-5, Exact(gate));
+      EXPECT_TRUE(IsRounded(fused.AddNormalised(InRun(residual), x, weight, 1e-5, gate), exact));
+      EXPECT_TRUE(IsRounded(fused.AddNormalised(Misaligned(residual), InRun(x), weight, 1e-5, gate),
+                            exact));
+    }
+  }
+}
+
+TEST_P(FusedLayerNorm, OfNoTokens) {
+  const at::Tensor x = Random({2, 0, 1, 48});
+  const at::Tensor by = Random({2, 48});
+  EXPECT_EQ(fused.AddNormalised(x, x, by[0], 1e-5, by).sizes(), x.sizes());
+  for (const bool centred : {false, true}) {
+    const auto [values, scales] =
+        fused.ModulatedNorm(x, {1e-5, centred, by[0], by, by}, Precision::kFp8);
+    EXPECT_EQ(values.sizes(), x.sizes());
+    EXPECT_EQ(scales.sizes(), at::IntArrayRef({2, 0, 1, 1}));
+  }
+}
+
+class FusedQkNorm : public KernelTest {
+ protected:
+  at::Tensor Turns(at::IntArrayRef shape) const {
+    const at::Tensor angles = Random(shape, 2).to(at::kFloat);
+    return at::complex(angles.cos(), angles.sin());
+  }
+
+  // In a run of a buffer of Q, K and V.
+  void ExpectHeads(int64_t heads, int64_t head_size, const at::Tensor& rope,
+                   int earlier_roundings = 0) const {
+    const at::Tensor qkv = InRun(Random({2, 3, 1, 3 * heads * head_size}, 3));
+    const at::Tensor query_weight = Random({head_size});
+    const at::Tensor key_weight = Random({head_size});
+    const at::Tensor exact = Exact(qkv);
+    const auto qk = [&](const at::Tensor& all) { return all.narrow(-1, 0, 2 * heads * head_size); };
+    aten.NormaliseHeads(qk(exact), Exact(query_weight), Exact(key_weight), 1e-6,
+                        rope.defined() ? rope.cpu() : rope);
+    fused.NormaliseHeads(qk(qkv), query_weight, key_weight, 1e-6, rope);
+    EXPECT_TRUE(IsRounded(qkv.contiguous(), exact, earlier_roundings))
+        << heads << " of " << head_size;
+    EXPECT_TRUE(AreNeighboursUntouched(qkv));
+  }
+};
+
+TEST_P(FusedQkNorm, NormalisesEachHeadInPlaceAndLeavesTheValues) {
+  for (const auto& [heads, size] : {std::pair(1, 8), {3, 16}, {5, 64}, {24, 128}, {15, 128}}) {
+    ExpectHeads(heads, size, {});
+    ExpectHeads(heads, size, Turns({1, 3, 1, size / 2}));
+    ExpectHeads(heads, size, InRun(Turns({2, 3, 1, size / 2})));
+  }
+}
+
+// The reference takes them, which rounds after the norm and after the weight.
+TEST_P(FusedQkNorm, HeadsThatLanesCannotShare) {
+  for (const int64_t size : {2, 24, 512}) ExpectHeads(2, size, Turns({2, 3, 1, size / 2}), 2);
+}
+
+TEST_P(FusedQkNorm, NoHeadsOrNoTokens) {
+  const at::Tensor weight = Random({16});
+  EXPECT_NO_THROW(
+      fused.NormaliseHeads(Random({2, 3, 1, 0}), weight, weight, 1e-6, Turns({2, 3, 1, 8})));
+  EXPECT_NO_THROW(
+      fused.NormaliseHeads(Random({2, 0, 1, 96}), weight, weight, 1e-6, Turns({2, 0, 1, 8})));
+}
 
 TEST_P(FusedQkNorm, TurnsQueriesAndKeysInPlaceAndLeavesTheValues) {
   for (const int64_t channels : {8, 2048, 2064}) {
@@ -170,7 +307,7 @@ TEST_P(FormChecks, EveryFormPassesItsOwn) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, FusedGeglu, KernelTest::Dtypes(), KernelTest::NameOf);
+INSTANTIATE_TEST_SUITE_P(, FusedEpilogue, KernelTest::Dtypes(), KernelTest::NameOf);
 INSTANTIATE_TEST_SUITE_P(, FusedLayerNorm, KernelTest::Dtypes(), KernelTest::NameOf);
 INSTANTIATE_TEST_SUITE_P(, FusedQkNorm, KernelTest::Dtypes(), KernelTest::NameOf);
 INSTANTIATE_TEST_SUITE_P(, FusedSampler, KernelTest::Dtypes(), KernelTest::NameOf);

@@ -143,7 +143,80 @@ TEST_P(FusedProduct, ActivatesBeforeTheResidual) {
   ExpectLinear(x, weight, Random({48}), Activation::kSilu, Random({11, 48}), {}, 2);
   ExpectLinear(x, weight, Random({48}), Activation::kGeglu, Random({11, 24}), {}, 3);
   ExpectLinear(x, weight, Random({48}), Activation::kGeglu, {}, {}, 2);
-  ExpectLinear(x, weight, Random({48}), Activation::kTanhGelu, {}, {}, 1);
+  for (const at::Tensor& bias : {at::Tensor(), Random({48})}) {
+    ExpectLinear(x, weight, bias, Activation::kSwiglu, {}, {}, 2);
+    ExpectLinear(x, weight, bias, Activation::kTanhGelu, {}, {}, 1);
+    ExpectLinear(x, weight, bias, Activation::kTanhGelu, Random({11, 48}), Random({11, 48}), 2);
+  }
+}
+
+// With 128 channels, every token is aligned as cuBLASLt needs.
+TEST_P(FusedProduct, WritesIntoARunOfTokensAndNowhereElse) {
+  for (const int64_t batch : {1, 3}) {
+    const at::Tensor x = InRun(Whole({batch, 5, 1, 128}));
+    const auto expect = [&](const ScaledTensor& input, const ScaledTensor& weight,
+                            const at::Tensor& bias, Activation activation,
+                            const at::Tensor& residual, const at::Tensor& gate) {
+      ExpectInEveryWay(
+          [&] {
+            const at::Tensor out = InRun(x * NAN);
+            EXPECT_TRUE(
+                fused.Linear(input, weight, bias, activation, residual, gate, out).is_same(out));
+            EXPECT_TRUE(AreNeighboursUntouched(out));
+            return out.contiguous();
+          },
+          aten.Linear(Exact(input), Exact(weight), Exact(bias), activation, Exact(residual),
+                      Exact(gate), {}),
+          2);
+    };
+    const at::Tensor weight = Whole({128, 128});
+    const at::Tensor residual = InRun(Random(x.sizes()));
+    expect(x, weight, {}, Activation::kNone, {}, {});
+    expect(x, weight, Random({128}), Activation::kNone, residual, {});
+    expect(x, weight, {}, Activation::kNone, residual, Sliced(Random({batch, 128}), 8));
+    expect(x, Whole({256, 128}), {}, Activation::kSwiglu, {}, {});
+    if (GetParam() == at::kFloat) continue;
+    expect(InFp8(x.contiguous(), {batch, 5, 1, 1}), InFp8(weight, {128, 1}), Random({128}),
+           Activation::kNone, {}, {});
+  }
+}
+
+// Short ones are gathered, and long ones multiplied sample by sample.
+TEST_P(FusedProduct, ReadsRunsOfTokens) {
+  for (const int64_t tokens : {3, 256}) {
+    ExpectLinear(InRun(Random({2, tokens, 1, 128})), Random({128, 128}, 0.1), {}, Activation::kNone,
+                 InRun(Random({2, tokens, 1, 128})), Random({2, 128}, 0.3), 2);
+  }
+}
+
+TEST_P(FusedProduct, OfNoTokensOrNoChannels) {
+  const at::Tensor bias = Random({16});
+  const at::Tensor out = InRun(Random({2, 0, 1, 16}));
+  EXPECT_TRUE(
+      fused.Linear(Random({2, 0, 1, 8}), Random({16, 8}), bias, Activation::kNone, {}, {}, out)
+          .is_same(out));
+  EXPECT_EQ(fused.Linear(Random({2, 3, 1, 8}), Random({0, 8}), {}, Activation::kSwiglu, {}, {}, {})
+                .sizes(),
+            at::IntArrayRef({2, 3, 1, 0}));
+  ExpectLinear(Random({2, 3, 1, 0}), Random({16, 0}), bias, Activation::kNone,
+               Random({2, 3, 1, 16}), Random({2, 16}), 0);
+  const at::Tensor no_heads = Random({2, 3, 1, 0});
+  EXPECT_EQ(fused.Attention(no_heads, no_heads, 16, /*causal=*/false, {}).sizes(),
+            no_heads.sizes());
+}
+
+// A way may round the product, and the activation, before it is quantised.
+TEST_P(FusedProduct, AHiddenLayerComesInFp8) {
+  const at::Tensor x = Whole({2, 9, 64});
+  const at::Tensor weight = Whole({96, 64}) / 4;
+  for (const Activation kind : {Activation::kNone, Activation::kTanhGelu, Activation::kSwiglu}) {
+    const at::Tensor exact = aten.Linear(Exact(x), Exact(weight), {}, kind, {}, {}, {});
+    ways.Rewind();
+    do {
+      EXPECT_TRUE(IsRoundedToFp8(fused.QuantisedLinear(x, weight, {}, kind), exact, 1))
+          << ways.current();
+    } while (ways.Next());
+  }
 }
 
 TEST_P(FusedProduct, ALinearLayerOfOddStridedAndMisalignedOperands) {
@@ -168,6 +241,7 @@ TEST_P(FusedProduct, InFp8) {
   const ScaledTensor weight = InFp8(Whole({96, 144}), {96, 1});
   ExpectLinear(x, weight, Random({96}), Activation::kNone, Random({2, 77, 96}), {}, 1);
   ExpectLinear(x, weight, Random({96}), Activation::kGeglu, {}, {}, 2);
+  ExpectLinear(x, weight, Random({96}), Activation::kSwiglu, {}, {}, 2);
   ExpectConv(InFp8(Whole({2, 9, 7, 48}), {1}),
              InFp8(ChannelsFirst(Whole({40, 3, 3, 48})), {40, 1, 1, 1}), Random({40}), 1, {1, 1},
              Random({2, 9, 7, 40}));

@@ -113,6 +113,17 @@ TEST_P(OnGpu, ProductsAtRealSizes) {
   }
 }
 
+// LibTorch decides both, and they are most of what attention with heads of 128 costs.
+TEST_P(OnGpu, JointAttentionTakesCudnnOnHopperAndLeavesItsResultByToken) {
+  if (GetParam() == at::kFloat) GTEST_SKIP() << "cuDNN attends in 16 bits";
+  const at::Tensor heads = Random({2, 4608, 3, 24, 128}).permute({2, 0, 3, 1, 4});
+  const at::Tensor mixed = at::scaled_dot_product_attention(heads[0], heads[1], heads[2]);
+  EXPECT_TRUE(mixed.transpose(1, 2).is_contiguous());
+  if (!fused.Uses(kernels::Form::kHopperAttention)) return;
+  EXPECT_EQ(at::_fused_sdp_choice(heads[0], heads[1], heads[2]),
+            static_cast<int64_t>(at::SDPBackend::cudnn_attention));
+}
+
 // Many tiles for each multiprocessor.
 TEST_P(OnGpu, ConvolutionsAtRealSizes) {
   const auto whole = [&](at::IntArrayRef shape) { return at::randint(-1, 2, shape).to(options); };

@@ -1,6 +1,7 @@
 #include "tests/worker/kernels/kernel_test.h"
 
 #include <cmath>
+#include <vector>
 
 namespace tessera::testing {
 namespace {
@@ -35,6 +36,19 @@ at::Tensor KernelTest::Sliced(const at::Tensor& x, int64_t gap) {
   return at::constant_pad_nd(x, {0, gap}, NAN).narrow(-1, 0, x.size(-1));
 }
 
+at::Tensor KernelTest::InRun(const at::Tensor& x) {
+  std::vector<int64_t> shape = x.sizes().vec();
+  shape[1] += 2;
+  return x.new_full(shape, NAN).narrow(1, 1, x.size(1)).copy_(x);
+}
+
+bool KernelTest::AreNeighboursUntouched(const at::Tensor& run) {
+  std::vector<int64_t> shape = run.sizes().vec();
+  shape[1] += 2;
+  const at::Tensor buffer = run.as_strided(shape, run.strides(), /*storage_offset=*/0);
+  return (buffer.select(1, 0).isnan() & buffer.select(1, -1).isnan()).all().item<bool>();
+}
+
 at::Tensor KernelTest::Exact(const at::Tensor& x) {
   return x.defined() ? x.cpu().to(at::kDouble) : x;
 }
@@ -60,12 +74,14 @@ at::Tensor KernelTest::Exact(const at::Tensor& x) {
 }
 
 ::testing::AssertionResult KernelTest::IsRoundedToFp8(const kernels::ScaledTensor& actual,
-                                                      const at::Tensor& exact) {
+                                                      const at::Tensor& exact,
+                                                      int earlier_roundings) {
   if (actual.values.scalar_type() != at::kFloat8_e4m3fn)
     return ::testing::AssertionFailure() << "it is " << actual.values.scalar_type();
   // Half a step of three bits, or of the subnormal numbers, and fp32 arithmetic.
-  const at::Tensor allowed =
-      at::maximum(exact.abs() / 16, Exact(actual.scales) / 1024) + exact.abs().max() * 1e-5;
+  const at::Tensor allowed = at::maximum(exact.abs() / 16, Exact(actual.scales) / 1024) +
+                             exact.abs().max() * 1e-5 +
+                             exact.abs() * earlier_roundings * RoundingOf(at::kBFloat16);
   const at::Tensor error = (Exact(actual.Widened(at::kDouble)) - exact).abs();
   return ::testing::AssertionResult((error <= allowed).all().item<bool>())
          << "off by up to " << (error / allowed).max().item<double>() << " times what is allowed";

@@ -31,6 +31,10 @@ class KernelTest : public ::testing::TestWithParam<at::ScalarType> {
   static at::Tensor Misaligned(const at::Tensor& x);
   // A copy that is a slice of rows with `gap` more channels, which hold NaN.
   static at::Tensor Sliced(const at::Tensor& x, int64_t gap);
+  // A copy that is a run of a buffer with one more token to either side, which hold NaN.
+  static at::Tensor InRun(const at::Tensor& x);
+  // Whether those two still do.
+  static bool AreNeighboursUntouched(const at::Tensor& run);
   // For the reference. An undefined tensor stays so.
   static at::Tensor Exact(const at::Tensor& x);
 
@@ -39,9 +43,10 @@ class KernelTest : public ::testing::TestWithParam<at::ScalarType> {
   static ::testing::AssertionResult IsRounded(const at::Tensor& actual, const at::Tensor& exact,
                                               int earlier_roundings = 0);
 
-  // Likewise, to e4m3 in units of its scales.
+  // Likewise, to e4m3 in units of its scales. `earlier_roundings` are of each value, to bf16.
   static ::testing::AssertionResult IsRoundedToFp8(const kernels::ScaledTensor& actual,
-                                                   const at::Tensor& exact);
+                                                   const at::Tensor& exact,
+                                                   int earlier_roundings = 0);
 
   const kernels::AtenOps aten;
   kernels::EveryWay ways;  // The first, until a test moves on.

@@ -24,11 +24,13 @@ bool MultiplyInLibrary(const Product&, int) { Absent(); }
 bool LibraryConvolves(const Product&) { Absent(); }
 bool ConvolveInLibrary(const Product&, int) { Absent(); }
 
-void Geglu(const GegluArguments&, Stream) { Absent(); }
+void ApplyEpilogue(const EpilogueArguments&, Stream) { Absent(); }
 void AddBias(const AddBiasArguments&, Stream) { Absent(); }
 void CopyBlocks(const CopyArguments&, Stream) { Absent(); }
 void SamplerStep(const SamplerArguments&, Stream) { Absent(); }
 void NormaliseRows(const RowNormArguments&, Stream) { Absent(); }
+void AddNormalised(const AddNormalisedArguments&, Stream) { Absent(); }
+void NormaliseHeads(const HeadNormArguments&, Stream) { Absent(); }
 void NormaliseQk(const QkNormArguments&, Stream) { Absent(); }
 void QuantiseRows(const QuantiseRowsArguments&, Stream) { Absent(); }
 void GroupNorm(const GroupInput&, const MomentTable&, float*, const GroupOutput&, Stream) {

@@ -7,19 +7,34 @@
 namespace tessera::kernels::gpu {
 namespace {
 
-template <typename P>
-__global__ void __launch_bounds__(kThreads) GegluKernel(GegluArguments arguments) {
+template <typename P, Activation Kind>
+__global__ void __launch_bounds__(kThreads) EpilogueKernel(EpilogueArguments arguments) {
   AwaitEarlierKernels();
-  const int64_t columns = arguments.channels / P::kSize;
+  const int64_t channels = arguments.shape.channels;
+  const int64_t columns = channels / P::kSize;
   const int64_t index = ThreadInGrid();
-  if (index >= arguments.rows * columns) return;
-  const int64_t source = index + index / columns * columns;  // x's rows are twice as long.
-  const P value = Load<P>(arguments.x, source);
-  const P gate = Load<P>(arguments.x, source + columns);
+  if (index >= arguments.shape.rows * columns) return;
+  const int64_t row = index / columns;
+  const int64_t column = index - row * columns;
+  const int64_t source = kIsGated<Kind> ? index + row * columns : index;
+  const P x = Load<P>(arguments.x, source);
+  const P second = kIsGated<Kind> ? Load<P>(arguments.x, source + columns) : P();
+
+  const RowPlace place(arguments.shape, row);
+  const auto read = [&](const void* base, int64_t first) {
+    return base != nullptr ? Fetched<P>(base, first / P::kSize + column) : Fetched<P>();
+  };
+  const Fetched<P> gates = read(arguments.gate.data, place.sample * arguments.gate.stride);
+  const P residual = *read(arguments.residual.data, place.In(arguments.residual, channels));
+  const P gate = *gates;
   P y;
 #pragma unroll
-  for (int i = 0; i < P::kSize; ++i) y.Set(i, value[i] * Gelu(gate[i]));
-  Store(y, arguments.y, index);
+  for (int i = 0; i < P::kSize; ++i) {
+    const float factor = arguments.gate.data != nullptr ? gate[i] : 1;
+    y.Set(i, Activated<Kind>(x[i], second[i]) * factor + residual[i]);
+  }
+  Store(y, arguments.y,
+        place.In({arguments.y, arguments.y_sample_stride}, channels) / P::kSize + column);
 }
 
 template <typename P>
@@ -75,11 +90,19 @@ __global__ void __launch_bounds__(kThreads) SamplerKernel(SamplerArguments argum
 
 }  // namespace
 
-void Geglu(const GegluArguments& arguments, Stream stream) {
-  WithPack(arguments.element, {arguments.channels}, {arguments.x, arguments.y}, [&](auto pack) {
-    const int64_t packs = arguments.rows * arguments.channels / pack.kSize;
-    Launch(GegluKernel<decltype(pack)>, {DivideUp(packs, kThreads)}, stream, arguments);
-  });
+void ApplyEpilogue(const EpilogueArguments& arguments, Stream stream) {
+  const RowShape& shape = arguments.shape;
+  WithPack(shape.element,
+           {shape.channels, arguments.gate.stride, arguments.residual.sample_stride,
+            arguments.y_sample_stride},
+           {arguments.x, arguments.gate.data, arguments.residual.data, arguments.y},
+           [&](auto pack) {
+             using P = decltype(pack);
+             const Grid grid = {DivideUp(shape.rows * shape.channels / P::kSize, kThreads)};
+             WithActivation(arguments.activation, [&](auto kind) {
+               Launch(EpilogueKernel<P, decltype(kind)::value>, grid, stream, arguments);
+             });
+           });
 }
 
 void AddBias(const AddBiasArguments& arguments, Stream stream) {

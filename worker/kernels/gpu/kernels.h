@@ -22,15 +22,38 @@ struct PerSample {
   int64_t stride = 0;
 };
 
-// y = the first half of each row of x times GELU of the second.
-struct GegluArguments {
+// Of an operation along rows, each sample of which has `sample_rows`.
+struct RowShape {
   Element element;
   int64_t rows;
+  int64_t sample_rows;
   int64_t channels;
-  const void* x;  // [rows, 2 * channels]
-  void* y;        // [rows, channels]
 };
-void Geglu(const GegluArguments& arguments, Stream stream);
+
+// Each sample's rows are contiguous, and start `sample_stride` elements after the previous one's:
+// a whole tensor, or a run of its tokens.
+struct Rows {
+  const void* data = nullptr;
+  int64_t sample_stride = 0;
+};
+
+// The activations that the kernels know.
+constexpr bool HasKernel(Activation activation) {
+  return activation == Activation::kNone || activation == Activation::kTanhGelu ||
+         IsGated(activation);
+}
+
+// y = activation(x) gate + residual.
+struct EpilogueArguments {
+  RowShape shape;  // y's.
+  Activation activation;
+  const void* x;         // Twice as wide if the activation is gated. If not, it may be y.
+  PerSample<void> gate;  // Or null.
+  Rows residual;         // Or null.
+  void* y;
+  int64_t y_sample_stride;  // As in Rows.
+};
+void ApplyEpilogue(const EpilogueArguments& arguments, Stream stream);
 
 // y += bias + residual.
 struct AddBiasArguments {
@@ -79,22 +102,32 @@ struct SamplerArguments {
 };
 void SamplerStep(const SamplerArguments& arguments, Stream stream);
 
-// y = x normalised along each row, times (weight + weight_offset), plus bias.
+// y = x normalised along each row, times weight, times (scale + scale_offset), plus shift.
 struct RowNormArguments {
-  Element element;
-  int64_t rows;
-  int64_t sample_rows;
-  int64_t channels;
+  RowShape shape;
   float epsilon;
   bool centred;  // A layer norm, or else an RMS norm.
-  float weight_offset;
-  const void* x;           // [rows, channels]
-  PerSample<void> weight;  // [rows / sample_rows, channels]
-  PerSample<void> bias;    // Likewise.
-  void* y;                 // Like x.
-  float* scales;           // [rows], or null. With them y is e4m3, as from QuantiseRows.
+  float scale_offset;
+  Rows x;
+  const void* weight;     // [channels], or null for ones.
+  PerSample<void> scale;  // Or null for zeros.
+  PerSample<void> shift;  // Likewise.
+  void* y;                // [rows, channels]
+  float* fp8_scales;      // [rows], or null. With them y is e4m3, as from QuantiseRows.
 };
 void NormaliseRows(const RowNormArguments& arguments, Stream stream);
+
+// y = residual + tanh(gate) times the RMS norm of x times weight.
+struct AddNormalisedArguments {
+  RowShape shape;
+  float epsilon;
+  Rows x;
+  Rows residual;
+  const void* weight;    // [channels]
+  PerSample<void> gate;  // Null leaves that factor out.
+  void* y;               // [rows, channels]
+};
+void AddNormalised(const AddNormalisedArguments& arguments, Stream stream);
 
 // In place: each section's RMS norm times its weight, and then RoPE on neighbouring channels.
 struct QkNormArguments {
@@ -110,14 +143,31 @@ struct QkNormArguments {
 };
 void NormaliseQk(const QkNormArguments& arguments, Stream stream);
 
+// In place: each head's RMS norm times the weight, and then RoPE on neighbouring channels. Pointers
+// and strides are aligned to 16 bytes.
+struct HeadNormArguments {
+  static constexpr int64_t kMostHeadBytes = 512;
+
+  RowShape shape;  // Of the queries. A row's keys follow them.
+  int head_size;   // In bytes, a power of two from 16.
+  float epsilon;
+  void* qk;
+  int64_t sample_stride;
+  int64_t row_stride;
+  const void* query_weight;  // [head_size]
+  const void* key_weight;
+  Rows rope;  // Of head_size floats: cosines and sines by turns. Or null.
+};
+void NormaliseHeads(const HeadNormArguments& arguments, Stream stream);
+
 inline constexpr float kLargestFp8 = 448;
 inline constexpr float kLeastFp8Scale = 1e-20F;  // For a row of zeros.
 
 struct QuantiseRowsArguments {
-  Element element;
-  int64_t rows;
-  int64_t channels;
-  const void* x;  // [rows, channels]
+  RowShape shape;  // Of the result.
+  // Applied first. With one, the elements have 16 bits and x's rows are aligned to 16 bytes.
+  Activation activation;
+  Rows x;         // Twice as wide if that is gated.
   void* values;   // [rows, channels], e4m3.
   float* scales;  // [rows]
 };

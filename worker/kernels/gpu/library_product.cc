@@ -33,9 +33,14 @@ class LibraryProduct {
     CheckLibrary(cublasLtMatrixLayoutInit(&y_, type, arguments.out, arguments.rows, arguments.out));
     CheckLibrary(cublasLtMatmulDescInit(&operation_, compute, CUDA_R_32F));
     Describe(CUBLASLT_MATMUL_DESC_TRANSA, int32_t{CUBLAS_OP_T});
-    if (arguments.bias == nullptr) return;
-    Describe(CUBLASLT_MATMUL_DESC_EPILOGUE, uint32_t{CUBLASLT_EPILOGUE_BIAS});
-    Describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arguments.bias);
+    const bool has_bias = arguments.bias != nullptr;
+    if (has_bias) Describe(CUBLASLT_MATMUL_DESC_BIAS_POINTER, arguments.bias);
+    // Its GELU is the approximation by tanh.
+    const uint32_t epilogue =
+        arguments.activation == Activation::kTanhGelu
+            ? (has_bias ? CUBLASLT_EPILOGUE_GELU_BIAS : CUBLASLT_EPILOGUE_GELU)
+            : (has_bias ? CUBLASLT_EPILOGUE_BIAS : CUBLASLT_EPILOGUE_DEFAULT);
+    Describe(CUBLASLT_MATMUL_DESC_EPILOGUE, epilogue);
   }
 
   // The likeliest to be fastest first.
@@ -94,7 +99,8 @@ class LibraryProduct {
 // The heuristics assume this alignment, so what they offer for a shape serves all its products.
 bool LibraryTakes(const Product& product) {
   constexpr uintptr_t kAlignment = 256;
-  for (const void* data : {product.x, product.weight, product.bias, product.residual}) {
+  for (const void* data : {product.x, product.weight, product.bias, product.residual,
+                           static_cast<const void*>(product.y)}) {
     if (reinterpret_cast<uintptr_t>(data) % kAlignment != 0) return false;
   }
   // Other widths have no fast algorithm to find.
@@ -105,7 +111,7 @@ bool MultiplyInLibrary(const Product& product, int algorithm) {
   const bool tf32 = product.element == Element::kFp32 && at::globalContext().allowTF32CuBLAS();
   LibraryProduct described(product, tf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F);
   const std::tuple shape(product.element, tf32, product.rows, product.in, product.out,
-                         product.bias != nullptr);
+                         product.bias != nullptr, product.activation);
   thread_local std::map<decltype(shape), std::vector<Algorithm>> offered;
   const auto [candidates, is_new] = offered.try_emplace(shape);
   if (is_new) candidates->second = described.Candidates();

@@ -31,7 +31,7 @@ struct Product {
   Element element;  // Of all but the scales, and of x and the weight unless those have scales.
   int64_t rows;     // Of a convolution, batch * out_height * out_width.
   int64_t in;
-  int64_t out;  // y's columns. With GEGLU, the weight and the bias have twice as many rows.
+  int64_t out;  // y's columns. See outputs().
   Window window;
   Activation activation = Activation::kNone;
   const void* x = nullptr;       // [rows, in]
@@ -46,6 +46,8 @@ struct Product {
   void* y = nullptr;               // Apart from all the others.
 
   bool is_fp8() const { return weight_scales != nullptr; }
+  // The weight's rows, and the bias's.
+  int64_t outputs() const { return IsGated(activation) ? 2 * out : out; }
   int64_t RowBytes() const { return in * (is_fp8() ? 1 : 2); }  // Unless the element is fp32.
 };
 

@@ -1,166 +1,133 @@
-// The kernels in which a warp takes one row: norms along it, and quantising it.
+// The norms along a row.
 #include "worker/kernels/gpu/row_share.h"
 #include "worker/kernels/gpu/toolbox.h"
 
 namespace tessera::kernels::gpu {
 namespace {
 
-// Writes a row as e4m3 with its scale. for_each(take) calls take(column, values) for the lane's
-// share, and gives the same values twice.
-template <int Size, typename ForEach>
-__device__ void Quantise(const ForEach& for_each, void* values, int64_t first, float* scale) {
-  // This passes over a NaN, which stays one in the result and so reaches the product anyway.
-  const auto larger = [](float a, float b) { return fmaxf(a, b); };
-  float largest = 0;
-  for_each([&](int /*column*/, const float(&x)[Size]) {
-#pragma unroll
-    for (const float value : x) largest = larger(largest, fabsf(value));
-  });
-  const float unit = larger(ReduceOverWarp(largest, larger) / kLargestFp8, kLeastFp8Scale);
-  if (Lane() == 0) *scale = unit;
-  const float per_unit = 1 / unit;
-  for_each([&](int column, const float(&x)[Size]) {
-    float y[Size];
-#pragma unroll
-    for (int i = 0; i < Size; ++i) y[i] = x[i] * per_unit;
-    StoreFp8(y, values, first + column);
-  });
-}
+// Holds 4096 channels of 16 bits.
+using WideTeam = RowTeam<4, 4>;
 
-template <typename P, int Held>
-__global__ void __launch_bounds__(kRowThreads) QuantiseRowsKernel(QuantiseRowsArguments arguments) {
-  AwaitEarlierKernels();
-  const int64_t row = RowOfWarp();
-  if (row >= arguments.rows) return;
-  const int columns = static_cast<int>(arguments.channels / P::kSize);
-  const RowShare<P, Held> share(arguments.x, row * columns, columns);
-  const auto for_each = [&](const auto& take) {
-    share.ForEach([&](int column, const P& x) {
-      float values[P::kSize];
-#pragma unroll
-      for (int i = 0; i < P::kSize; ++i) values[i] = x[i];
-      take(column, values);
-    });
-  };
-  Quantise<P::kSize>(for_each, arguments.values, row * columns, arguments.scales + row);
-}
+// A team's row of a norm's operands.
+template <typename P, typename Team>
+class NormRow {
+ public:
+  __device__ explicit NormRow(const RowShape& shape)
+      : place_(shape, Team::Row()), columns_(static_cast<int>(shape.channels / P::kSize)) {}
+
+  __device__ RowShare<P, Team> Of(const Rows& rows) const {
+    return {rows.data, place_.In(rows, columns_ * P::kSize), columns_};
+  }
+  __device__ RowShare<P, Team> Of(const PerSample<void>& values) const {
+    return {values.data, place_.sample * values.stride, columns_};
+  }
+
+  // In packs, of a contiguous result.
+  __device__ int64_t first() const { return Team::Row() * columns_; }
+
+ private:
+  RowPlace place_;
+  int columns_;
+};
 
 // The variance is taken around the mean, which a difference of squares would lose.
-template <typename P, int Held>
-__global__ void __launch_bounds__(kRowThreads) RowNormKernel(RowNormArguments arguments) {
+template <typename P, typename Team>
+__global__ void __launch_bounds__(Team::kBlockThreads) RowNormKernel(RowNormArguments arguments) {
   AwaitEarlierKernels();
-  const int64_t row = RowOfWarp();
-  if (row >= arguments.rows) return;
-  const int columns = static_cast<int>(arguments.channels / P::kSize);
-  const int64_t sample = row / arguments.sample_rows;
-  const auto own = [&](const PerSample<void>& of) {
-    return RowShare<P, Held>(of.data, sample * of.stride / P::kSize, columns);
-  };
-  const RowShare<P, Held> share(arguments.x, row * columns, columns);
-  const RowShare<P, Held> weights = own(arguments.weight);
-  const RowShare<P, Held> biases = own(arguments.bias);
+  if (Team::Row() >= arguments.shape.rows) return;
+  const NormRow<P, Team> row(arguments.shape);
+  const RowShare<P, Team> share = row.Of(arguments.x);
+  const RowShare<P, Team> scales = row.Of(arguments.scale);
+  const RowShare<P, Team> shifts = row.Of(arguments.shift);
 
-  const auto count = static_cast<float>(arguments.channels);
+  const auto count = static_cast<float>(arguments.shape.channels);
   const float mean = arguments.centred ? share.Sum([](float x) { return x; }) / count : 0;
   const float squares = share.Sum([&](float x) { return (x - mean) * (x - mean); });
-  const float scale = rsqrtf(squares / count + arguments.epsilon);
-  const auto for_each = [&](const auto& take) {
-    share.ForEach(
-        [&](int column, const P& x, const P& weight, const P& bias) {
-          float y[P::kSize];
+  const float per_deviation = rsqrtf(squares / count + arguments.epsilon);
+  const auto normalise = [&](int column, const P& x, const P& scale, const P& shift) {
+    Floats<P> y;
 #pragma unroll
-          for (int i = 0; i < P::kSize; ++i)
-            y[i] = (x[i] - mean) * scale * (weight[i] + arguments.weight_offset) + bias[i];
-          take(column, y);
-        },
-        weights, biases);
-  };
-  if (arguments.scales != nullptr) {
-    Quantise<P::kSize>(for_each, arguments.y, row * columns, arguments.scales + row);
-  } else {
-    for_each([&](int column, const float(&y)[P::kSize]) {
-      Store(P::Of(y), arguments.y, row * columns + column);
-    });
-  }
-}
-
-// A warp takes one section of a row.
-template <typename P>
-__global__ void __launch_bounds__(kRowThreads) QkNormKernel(QkNormArguments arguments) {
-  using Rope = Pack<float, 4>;
-  AwaitEarlierKernels();
-  if (RowOfWarp() >= arguments.rows * arguments.sections) return;
-  const int64_t row = RowOfWarp() / arguments.sections;
-  const int64_t section = RowOfWarp() % arguments.sections;
-  const int columns = static_cast<int>(arguments.channels / P::kSize);
-  const int64_t first = row * arguments.row_stride / P::kSize + section * columns;
-  const RowShare<P, 8> share(arguments.x, first, columns);
-  const float squares = share.Sum([](float x) { return x * x; });
-  const float scale = rsqrtf(squares / static_cast<float>(arguments.channels) + arguments.epsilon);
-
-  share.ForEach([&](int column, const P& x) {
-    const P weight = Load<P>(arguments.weight, section * columns + column);
-    P y;
+    for (int i = 0; i < P::kSize; ++i) y.Set(i, (x[i] - mean) * per_deviation);
+    if (arguments.weight != nullptr) {
+      const P weight = Load<P>(arguments.weight, column);
 #pragma unroll
-    for (int quad = 0; quad < P::kSize; quad += 4) {
-      const Rope rope =
-          arguments.rope == nullptr
-              ? Rope{{1, 0, 1, 0}}
-              : Load<Rope>(arguments.rope, ((row * columns + column) * P::kSize + quad) / 4);
-#pragma unroll
-      for (int i = 0; i < 4; i += 2) {
-        const float real = x[quad + i] * scale * weight[quad + i];
-        const float imaginary = x[quad + i + 1] * scale * weight[quad + i + 1];
-        y.Set(quad + i, real * rope[i] - imaginary * rope[i + 1]);
-        y.Set(quad + i + 1, real * rope[i + 1] + imaginary * rope[i]);
-      }
+      for (int i = 0; i < P::kSize; ++i) y.Set(i, y[i] * weight[i]);
     }
-    Store(y, arguments.x, first + column);
-  });
+#pragma unroll
+    for (int i = 0; i < P::kSize; ++i)
+      y.Set(i, y[i] * (scale[i] + arguments.scale_offset) + shift[i]);
+    return y;
+  };
+  if (arguments.fp8_scales != nullptr) {
+    share.Quantise(normalise, static_cast<uint8_t*>(arguments.y) + row.first() * P::kSize,
+                   arguments.fp8_scales + Team::Row(), scales, shifts);
+  } else {
+    share.ForEach(
+        [&](int column, const P& x, const P& scale, const P& shift) {
+          Store(P::Of(normalise(column, x, scale, shift).values), arguments.y,
+                row.first() + column);
+        },
+        scales, shifts);
+  }
 }
 
-// Calls body(held) with the packs that a lane should hold: `Many` if five are too few.
-template <typename P, int Many, typename Body>
-void WithHeld(int64_t channels, const Body& body) {
-  constexpr int kFew = 5;
-  if constexpr (P::kSize == 8) {
-    if (channels > int64_t{kFew} * kLanes * P::kSize)
-      return body(std::integral_constant<int, Many>());
-  }
-  body(std::integral_constant<int, kFew>());
+template <typename P, typename Team>
+__global__ void __launch_bounds__(Team::kBlockThreads)
+    AddNormalisedKernel(AddNormalisedArguments arguments) {
+  AwaitEarlierKernels();
+  if (Team::Row() >= arguments.shape.rows) return;
+  const NormRow<P, Team> row(arguments.shape);
+  const RowShare<P, Team> share = row.Of(arguments.x);
+  const RowShare<P, Team> residuals = row.Of(arguments.residual);
+  const RowShare<P, Team> gates = row.Of(arguments.gate);
+
+  const float squares = share.Sum([](float x) { return x * x; });
+  const float per_root =
+      rsqrtf(squares / static_cast<float>(arguments.shape.channels) + arguments.epsilon);
+  share.ForEach(
+      [&](int column, const P& x, const P& residual, const P& gate) {
+        const P weight = Load<P>(arguments.weight, column);
+        P y;
+#pragma unroll
+        for (int i = 0; i < P::kSize; ++i) {
+          const float opening = arguments.gate.data != nullptr ? tanhf(gate[i]) : 1;
+          y.Set(i, residual[i] + opening * (x[i] * per_root * weight[i]));
+        }
+        Store(y, arguments.y, row.first() + column);
+      },
+      residuals, gates);
 }
 
 }  // namespace
 
-void QuantiseRows(const QuantiseRowsArguments& arguments, Stream stream) {
-  WithPack(arguments.element, {arguments.channels}, {arguments.x, arguments.values},
+void NormaliseRows(const RowNormArguments& arguments, Stream stream) {
+  const RowShape& shape = arguments.shape;
+  WithPack(
+      shape.element,
+      {shape.channels, arguments.x.sample_stride, arguments.scale.stride, arguments.shift.stride},
+      {arguments.x.data, arguments.weight, arguments.scale.data, arguments.shift.data, arguments.y},
+      [&](auto pack) {
+        using P = decltype(pack);
+        WithTeam<P, NarrowTeam, WideTeam>(shape.channels, [&](auto team) {
+          Launch(RowNormKernel<P, decltype(team)>, team.ForEachOf(shape.rows), stream, arguments);
+        });
+      });
+}
+
+void AddNormalised(const AddNormalisedArguments& arguments, Stream stream) {
+  const RowShape& shape = arguments.shape;
+  WithPack(shape.element,
+           {shape.channels, arguments.x.sample_stride, arguments.residual.sample_stride,
+            arguments.gate.stride},
+           {arguments.x.data, arguments.residual.data, arguments.weight, arguments.gate.data,
+            arguments.y},
            [&](auto pack) {
              using P = decltype(pack);
-             WithHeld<P, 20>(arguments.channels, [&](auto held) {
-               Launch(QuantiseRowsKernel<P, decltype(held)::value>, WarpForEachRow(arguments.rows),
-                      stream, arguments);
+             WithTeam<P, NarrowTeam, WideTeam>(shape.channels, [&](auto team) {
+               Launch(AddNormalisedKernel<P, decltype(team)>, team.ForEachOf(shape.rows), stream,
+                      arguments);
              });
            });
-}
-
-void NormaliseRows(const RowNormArguments& arguments, Stream stream) {
-  WithPack(arguments.element, {arguments.channels, arguments.weight.stride, arguments.bias.stride},
-           {arguments.x, arguments.weight.data, arguments.bias.data, arguments.y}, [&](auto pack) {
-             using P = decltype(pack);
-             WithHeld<P, 8>(arguments.channels, [&](auto held) {
-               Launch(RowNormKernel<P, decltype(held)::value>, WarpForEachRow(arguments.rows),
-                      stream, arguments);
-             });
-           });
-}
-
-void NormaliseQk(const QkNormArguments& arguments, Stream stream) {
-  WithPack(arguments.element, {}, {}, [&](auto pack) {
-    if constexpr (decltype(pack)::kSize > 1) {
-      Launch(QkNormKernel<decltype(pack)>, WarpForEachRow(arguments.rows * arguments.sections),
-             stream, arguments);
-    }
-  });
 }
 
 }  // namespace tessera::kernels::gpu

@@ -25,7 +25,7 @@ bool IsCapturing();
 // the stream.
 double Seconds(const std::function<void()>& work);
 
-// cuBLASLt multiplies with a bias and a residual, and nothing else of a Product.
+// cuBLASLt multiplies with a bias, and a residual or tanh GELU, and nothing else of a Product.
 inline constexpr int kLibraryAlgorithms = 6;
 bool LibraryTakes(const Product& product);
 // With one of the algorithms that it offers for these sizes. False if it has no such one.

@@ -39,6 +39,9 @@ struct alignas(sizeof(T) * Size) Pack {
   T values[Size];
 };
 
+template <typename P>
+using Floats = Pack<float, P::kSize>;
+
 // `index` counts packs. A whole pack moves as uint4, since the compiler would copy 16-bit
 // elements one by one.
 template <typename P>
@@ -52,6 +55,32 @@ __device__ P Load(const void* base, int64_t index) {
     return static_cast<const P*>(base)[index];
   }
 }
+
+// A pack as it was loaded, or zeros. The compiler would give each 16-bit element of a pack a
+// register of its own, and wait for one load to do so before it starts the next.
+template <typename P>
+class Fetched {
+ public:
+  Fetched() = default;
+  __device__ Fetched(const void* base, int64_t index)
+      : bits_(static_cast<const Bits*>(base)[index]) {}
+
+  __device__ P operator*() const {
+    if constexpr (std::is_same_v<Bits, uint4>) {
+      uint4 words = {bits_.x, bits_.y, bits_.z, bits_.w};
+      // Keeps the words whole until here.
+      asm volatile("" : "+r"(words.x), "+r"(words.y), "+r"(words.z), "+r"(words.w));
+      return Load<P>(&words, 0);
+    } else {
+      return bits_;
+    }
+  }
+
+ private:
+  using Bits = std::conditional_t<sizeof(P) == sizeof(uint4), uint4, P>;
+
+  Bits bits_ = {};
+};
 
 template <typename P>
 __device__ void Store(const P& pack, void* base, int64_t index) {
@@ -88,6 +117,20 @@ __device__ inline int Lane() { return Thread() % kLanes; }
 __device__ inline int Warp() { return Thread() / kLanes; }
 __device__ inline int64_t ThreadInGrid() { return int64_t{blockIdx.x} * kThreads + Thread(); }
 __device__ inline int64_t WarpInGrid() { return int64_t{blockIdx.x} * kWarps + Warp(); }
+
+// Where a row is in its batch.
+struct RowPlace {
+  __device__ RowPlace(const RowShape& shape, int64_t in_batch)
+      : sample(in_batch / shape.sample_rows), row(in_batch - sample * shape.sample_rows) {}
+
+  // Its first element among rows of that many.
+  __device__ int64_t In(const Rows& rows, int64_t channels) const {
+    return sample * rows.sample_stride + row * channels;
+  }
+
+  int64_t sample;
+  int64_t row;
+};
 
 // Every lane must call it, and all get the same result.
 template <typename Combine>

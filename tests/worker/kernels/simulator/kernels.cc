@@ -2,4 +2,6 @@
 #include "worker/kernels/gpu/elementwise.cu"
 #include "worker/kernels/gpu/group_norm.cu"
 #include "worker/kernels/gpu/levels.cu"
+#include "worker/kernels/gpu/qk_norm.cu"
+#include "worker/kernels/gpu/quantise.cu"
 #include "worker/kernels/gpu/rows.cu"

@@ -66,7 +66,7 @@ at::Tensor StandIn(const Product& product) {
   const Window& window = product.window;
   const at::ScalarType dtype = DtypeOf(product.element);
   const at::ScalarType operand = product.is_fp8() ? at::kFloat8_e4m3fn : dtype;
-  const int64_t outputs = product.out * (product.activation == Activation::kGeglu ? 2 : 1);
+  const int64_t outputs = product.outputs();
   at::Tensor y;
   if (window.side == 0) {
     y = at::linear(Read(product.x, {product.rows, product.in}, operand),
@@ -128,6 +128,9 @@ double Seconds(const std::function<void()>& work) {
 bool LibraryTakes(const Product& product) { return product.in % 8 == 0; }
 
 bool MultiplyInLibrary(const Product& product, int algorithm) {
+  const bool activates = product.activation == Activation::kTanhGelu && !product.residual;
+  if (product.gate.data != nullptr || (product.activation != Activation::kNone && !activates))
+    throw std::logic_error("the library has no such epilogue");
   if (algorithm == 0) StandIn(product);
   return algorithm == 0;
 }

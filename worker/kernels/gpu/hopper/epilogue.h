@@ -54,6 +54,8 @@ class Epilogue {
     SyncAt(barrier_, kGroupThreads);
     if (product_.activation == Activation::kGeglu) {
       StoreAs<Activation::kGeglu>(sums);
+    } else if (product_.activation == Activation::kSwiglu) {
+      StoreAs<Activation::kSwiglu>(sums);
     } else if (product_.activation == Activation::kTanhGelu) {
       StoreAs<Activation::kTanhGelu>(sums);
     } else {
@@ -86,9 +88,8 @@ class Epilogue {
   __device__ Column ScaleAndBias(const Plan& plan, const Tile& tile, int column) const {
     constexpr int kHalf = Shape::kColumns / 2;
     const int offset = column < kHalf ? column : column - kHalf + plan.second_half;
-    const int64_t outputs = product_.out * (product_.activation == Activation::kGeglu ? 2 : 1);
     Column affine;
-    if (column >= Shape::kColumns || tile.column + offset >= outputs) return affine;
+    if (column >= Shape::kColumns || tile.column + offset >= plan.outputs) return affine;
     if constexpr (Type == Operand::kE4m3)
       affine.scale = product_.weight_scales[tile.weight_row + offset];
     if (product_.bias != nullptr)
@@ -141,14 +142,9 @@ class Epilogue {
   template <Activation Kind>
   __device__ uint32_t Result(const Sums& sums, int i, int octet) const {
     const float2 value = Affine(sums, i, octet);
-    if constexpr (Kind == Activation::kGeglu) {
-      const float2 gate = Affine(sums, i, octet + Shape::kColumns / 16);
-      return Narrow({value.x * Gelu(gate.x), value.y * Gelu(gate.y)});
-    } else if constexpr (Kind == Activation::kTanhGelu) {
-      return Narrow({TanhGelu(value.x), TanhGelu(value.y)});
-    } else {
-      return Narrow(value);
-    }
+    float2 second = {};
+    if constexpr (kIsGated<Kind>) second = Affine(sums, i, octet + Shape::kColumns / 16);
+    return Narrow({Activated<Kind>(value.x, second.x), Activated<Kind>(value.y, second.y)});
   }
 
   // Swizzled, so that neither eight rows of one octet nor two whole rows meet in a bank.
@@ -180,7 +176,7 @@ class Epilogue {
 
   template <Activation Kind>
   __device__ void StoreAs(const Sums& sums) {
-    constexpr int kOctets = Shape::kColumns / (Kind == Activation::kGeglu ? 16 : 8);
+    constexpr int kOctets = Shape::kColumns / (kIsGated<Kind> ? 16 : 8);
 #pragma unroll
     for (int step = 0; step < (kOctets + 3) / 4 * Shape::kSlabs; ++step) {
       const int chunk = step / Shape::kSlabs;

@@ -80,7 +80,7 @@ CUtensorMap MapWindows(const Product& product, uint32_t pixels) {
 
 // All but the maps.
 Plan Cut(const Product& product, const Tiling& tiling) {
-  const bool is_gated = product.activation == Activation::kGeglu;
+  const bool is_gated = IsGated(product.activation);
   const int tile_columns = is_gated ? tiling.columns / 2 : tiling.columns;
   const Window& window = product.window;
   return {.product = product,
@@ -89,6 +89,7 @@ Plan Cut(const Product& product, const Tiling& tiling) {
           .column_tiles = static_cast<int>(DivideUp(product.out, tile_columns)),
           .phases = window.upsamples ? 4 : 1,
           .tile_columns = tile_columns,
+          .outputs = static_cast<int>(product.outputs()),
           .second_half = is_gated ? static_cast<int>(product.out) : tiling.columns / 2,
           .side = window.upsamples ? 2 : std::max(1, static_cast<int>(window.side)),
           .slices = static_cast<int>(DivideUp(product.RowBytes(), kSliceBytes))};
@@ -119,8 +120,7 @@ void Multiply(const Product& product, const std::string& name, Stream stream) {
   if (tiling == AllTilings().end() || !Takes(product))
     throw std::invalid_argument("the tiling " + name + " does not take this product");
   Plan plan = Cut(product, *tiling);
-  const int64_t weight_rows =
-      product.out * plan.phases * (product.activation == Activation::kGeglu ? 2 : 1);
+  const int64_t weight_rows = product.outputs() * plan.phases;
   plan.weight = MapRows(product.weight, weight_rows, plan.side * plan.side, product.RowBytes(),
                         tiling->columns / 2);
   plan.x = product.window.side > 0

@@ -28,9 +28,8 @@ inline bool Takes(const Product& product) {
   const Activation activation = product.activation;
   return product.element != Element::kFp32 && product.RowBytes() % 16 == 0 &&
          product.out % 8 == 0 && product.gate.stride % 8 == 0 &&
-         product.rows < std::numeric_limits<int32_t>::max() / 8 &&
-         (activation == Activation::kNone ||
-          (!adds && (activation == Activation::kGeglu || activation == Activation::kTanhGelu)));
+         product.rows < std::numeric_limits<int32_t>::max() / 8 && HasKernel(activation) &&
+         (activation == Activation::kNone || !adds);
 }
 
 // The ways to cut it into tiles, the likeliest to be fastest first. All give the same bits.

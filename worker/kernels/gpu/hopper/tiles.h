@@ -48,6 +48,7 @@ struct Plan {
   int column_tiles;  // Of y.
   int phases;        // 4 if the window upsamples, or else 1.
   int tile_columns;  // Of y.
+  int outputs;       // The product's.
   int second_half;   // The weight's rows from a tile's first half to its second.
   int side;          // Of the filter; 1 for a linear layer.
   int slices;        // Of one tap's channels.

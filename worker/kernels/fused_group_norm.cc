@@ -1,4 +1,4 @@
-// The norms on their kernels.
+// The group norms on their kernels.
 #include <c10/core/DeviceGuard.h>
 
 #include "worker/kernels/fused_ops.h"
@@ -7,31 +7,6 @@
 
 namespace tessera::kernels {
 namespace {
-
-// weight, bias: [batch or 1, channels].
-ScaledTensor LaunchRowNorm(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& bias,
-                           gpu::RowNormArguments arguments, Precision precision) {
-  const c10::DeviceGuard on_device(x.device());
-  const at::Tensor dense_x = x.contiguous();
-  const int64_t samples = x.dim() > 1 ? x.size(0) : 1;
-  const at::Tensor weights = DenseRows(weight, samples, x.size(-1));
-  const at::Tensor biases = DenseRows(bias, samples, x.size(-1));
-  ScaledTensor y = precision == Precision::kSame
-                       ? ScaledTensor(x.new_empty(x.sizes()))
-                       : ScaledTensor(x.new_empty(x.sizes(), at::kFloat8_e4m3fn),
-                                      x.new_empty(WithChannels(x, 1), at::kFloat));
-  arguments.element = ElementOf(x);
-  arguments.rows = RowsOf(x);
-  arguments.sample_rows = RowsOf(x) / samples;
-  arguments.channels = x.size(-1);
-  arguments.x = DataOf(dense_x);
-  arguments.weight = PerSampleOf(weights);
-  arguments.bias = PerSampleOf(biases);
-  arguments.y = y.values.data_ptr();
-  arguments.scales = FloatsOf(y.scales);
-  gpu::NormaliseRows(arguments, gpu::CurrentStream());
-  return y;
-}
 
 // A group norm's tensors, laid out for the kernels.
 class GroupOperands {
@@ -116,58 +91,6 @@ class GroupOperands {
 };
 
 }  // namespace
-
-ScaledTensor FusedOps::LayerNorm(const at::Tensor& x, const at::Tensor& weight,
-                                 const at::Tensor& bias, double epsilon,
-                                 Precision precision) const {
-  if (!Uses(Form::kRowNorm) || !AreAlike(x, {weight, bias}) || !HasShape(weight, x.size(-1)) ||
-      !HasShape(bias, x.size(-1))) {
-    return AtenOps::LayerNorm(x, weight, bias, epsilon, precision);
-  }
-  return LaunchRowNorm(x, weight, bias, {.epsilon = static_cast<float>(epsilon), .centred = true},
-                       precision);
-}
-
-ScaledTensor FusedOps::ModulatedNorm(const at::Tensor& x, const Modulation& modulation,
-                                     Precision precision) const {
-  const auto& [epsilon, centred, weight, scale, shift] = modulation;
-  if (!Uses(Form::kRowNorm) || weight.defined() || !scale.defined() || !shift.defined() ||
-      !AreAlike(x, {scale, shift}))
-    return AtenOps::ModulatedNorm(x, modulation, precision);
-  return LaunchRowNorm(
-      x, scale, shift,
-      {.epsilon = static_cast<float>(epsilon), .centred = centred, .weight_offset = 1}, precision);
-}
-
-void FusedOps::NormaliseQk(const at::Tensor& x, const at::Tensor& weight, double epsilon,
-                           const at::Tensor& rope) const {
-  const auto strides =
-      x.numel() == 0
-          ? std::nullopt
-          : at::detail::computeStride(x.sizes(), x.strides(), at::DimVector{RowsOf(x), x.size(-1)});
-  const auto is_aligned = [](const at::Tensor& each) {
-    return reinterpret_cast<uintptr_t>(DataOf(each)) % 16 == 0;
-  };
-  if (!Uses(Form::kQkNorm) || !AreAlike(x, {weight}) || weight.dim() != 2 ||
-      weight.numel() != x.size(-1) || weight.size(1) % 8 != 0 || !weight.is_contiguous() ||
-      !strides || (*strides)[0] % 8 != 0 || (*strides)[1] != 1 || !is_aligned(x) ||
-      !is_aligned(weight) || !is_aligned(rope) ||
-      (rope.defined() && rope.scalar_type() != at::kComplexFloat)) {
-    return AtenOps::NormaliseQk(x, weight, epsilon, rope);
-  }
-  const c10::DeviceGuard on_device(x.device());
-  const at::Tensor dense_rope = Dense(rope, WithChannels(x, weight.size(1) / 2));
-  gpu::NormaliseQk({.element = ElementOf(x),
-                    .rows = RowsOf(x),
-                    .sections = weight.size(0),
-                    .channels = weight.size(1),
-                    .epsilon = static_cast<float>(epsilon),
-                    .x = x.data_ptr(),
-                    .row_stride = (*strides)[0],
-                    .weight = DataOf(weight),
-                    .rope = static_cast<const float*>(DataOf(dense_rope))},
-                   gpu::CurrentStream());
-}
 
 ScaledTensor FusedOps::GroupNorm(const at::Tensor& x, const GroupNormParameters& parameters,
                                  const GroupNormFusion& fusion, const BandMoments& bands) const {
