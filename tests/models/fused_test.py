@@ -15,6 +15,7 @@ from diffusers_test import Comparison, Loras, with_scheduler  # isort: skip
 import diffusers
 import numpy as np
 import tiny_models
+import tiny_patch_models
 import torch
 from local_server import BIN, psnr, serve
 from PIL import Image
@@ -126,6 +127,47 @@ class Images(Simulated):
         self.assertGreater(psnr(Image.open(frame).convert("RGB"), expected), 65)
 
 
+class Transformers(Simulated):
+    """FLUX.1, and with CFG, so in batches of two, FLUX.2 klein and Z-Image."""
+
+    def families(self):
+        for name, pipe in {
+            "flux": tiny_patch_models.flux(),
+            "klein": tiny_patch_models.klein(is_distilled=False),
+            "z-image": tiny_patch_models.z_image(),
+        }.items():
+            yield name, pipe, tiny_patch_models.saved(pipe, self.scratch / name)
+
+    def test_fp32_is_the_image_of_diffusers(self):
+        layouts = {"flux": "tensor=2", "klein": "replica=1", "z-image": "sequence=2"}
+        for name, pipe, folder in self.families():
+            with self.subTest(name), self.serve(folder, f"--parallel {layouts[name]}") as server:
+                self.expect_same(server, pipe, **SMALL)
+
+    def test_16_bits_and_fp8(self):
+        for name, pipe, folder in self.families():
+            generator = torch.Generator().manual_seed(3)
+            (expected,) = pipe(
+                prompt=PROMPT, guidance_scale=4.5, generator=generator, **SMALL
+            ).images
+            for flags, least in [
+                ("--dtype fp16", FP16_DB),
+                ("--dtype bf16 --quantize fp8", FP8_DB),
+            ]:
+                with self.subTest(f"{name} {flags}"), self.serve(folder, flags) as server:
+                    self.assertGreater(psnr(server.generate(POSTCARD_FLAGS), expected), least)
+        for layer in ("fp16 linear.*swiglu", "fp16 linear.*gate residual", "fp8 linear.*to fp8"):
+            self.assertRegex(self.choices(), f"{layer}.*\ttiles")
+
+    def test_the_self_test_checks_the_forms_of_flux(self):
+        folder = tiny_patch_models.saved(tiny_patch_models.flux(), self.scratch / "flux")
+        command = [SIMULATED / "tessera", "bench", "--self-test", "--device", "cpu"]
+        command += ["--model", folder, "--dtype", "bf16", "--size", "32x32", "--steps", "1"]
+        done = subprocess.run(command, capture_output=True, text=True)
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertRegex(done.stdout, r"(?s)each head with RoPE.*SwiGLU.*tanh-gelu")
+
+
 class Faults(Simulated):
     """The simulator's convolution has the fault that SIMULATED_FAULT names."""
 
@@ -178,4 +220,4 @@ class Faults(Simulated):
 
 
 if __name__ == "__main__":
-    unittest.main(defaultTest=["Images", "Faults"])
+    unittest.main(defaultTest=["Images", "Transformers", "Faults"])

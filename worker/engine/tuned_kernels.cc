@@ -41,7 +41,8 @@ bool IsNeeded(Form form, const Setup& setup, const tasks::ModelSpec& model) {
     case Form::kGroupNorm:
       return HasLayer(model, LayerShape::Kind::kGroupNorm);
     case Form::kQkNorm:
-      return HasLayer(model, LayerShape::Kind::kRmsNorm);
+      // The transformers over patches normalise their heads with no layer of that kind.
+      return HasLayer(model, LayerShape::Kind::kRmsNorm) || model.backbone().network.patch_size > 0;
     case Form::kQuantise:
       return setup.quantize == Quantize::kFp8;
     case Form::kHopperLinear:

@@ -11,6 +11,8 @@ target_link_libraries(simulated_kernels PRIVATE libtorch)
 # A misaligned access stops the program, as it does on a GPU. The trap needs no runtime library.
 target_compile_options(simulated_kernels PRIVATE -Wno-unknown-pragmas -fno-strict-aliasing
                        -fsanitize=alignment -fsanitize-undefined-trap-on-error)
+# A fortified longjmp refuses to go to another fiber's stack.
+set_source_files_properties(simulator/grid.cc PROPERTIES COMPILE_OPTIONS -U_FORTIFY_SOURCE)
 add_library(simulated_runtime OBJECT simulator/runtime.cc)
 tessera_use_aten(simulated_runtime)
 

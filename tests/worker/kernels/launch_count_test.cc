@@ -8,6 +8,7 @@
 
 #include "tests/support/files.h"
 #include "tests/support/scoped_variable.h"
+#include "tests/support/transformer_folder.h"
 #include "tests/worker/kernels/simulator/launches.h"
 #include "worker/engine/dry_run.h"
 
@@ -51,16 +52,18 @@ class LastStep final : public engine::DryRunObserver {
       return;
     }
     launches = simulator::launches;
+    calls = aten_calls;
     summary = std::to_string(launches) + " kernels and library calls";
-    for (const auto& [name, calls] : aten_calls) {
-      launches += calls;
-      summary += ", " + std::to_string(calls) + " " + name;
+    for (const auto& [name, times] : calls) {
+      launches += times;
+      summary += ", " + std::to_string(times) + " " + name;
     }
   }
   void BeforeDecoding() override {}
   void AfterDecoding() override {}
 
   int64_t launches = 0;
+  std::map<std::string, int64_t> calls;  // Those of ATen.
   std::string summary;
 
  private:
@@ -69,10 +72,11 @@ class LastStep final : public engine::DryRunObserver {
   c10::impl::IncludeDispatchKeyGuard counting_{kCounting};
 };
 
+// A graph's replay would copy three inputs in and one output out.
+constexpr int64_t kAroundGraph = 4;
+
 class LaunchCount : public ::testing::Test {
  protected:
-  // A graph's replay would copy three inputs in and one output out.
-  static constexpr int64_t kAroundGraph = 4;
   // With fewer than ten for each block, the count has missed something.
   static constexpr int64_t kTooFew = 700;
 
@@ -122,6 +126,104 @@ TEST_F(LaunchCount, ADisplacedRank) {
   setup.rank = 1;
   setup.has_no_peers = true;
   ExpectAtMost(1200);
+}
+
+// The published depths, with one head of 32 channels, which LibTorch attends to as it does at 128.
+class TransformerLaunchCount : public ::testing::Test {
+ protected:
+  // The most in a step beside the blocks': embeddings, RoPE, the ends and the sampler's update.
+  static constexpr int64_t kMostBesideBlocks = 60;
+
+  TransformerLaunchCount() { setup.dtype = Dtype::kBf16; }
+
+  void ExpectFlux(int64_t each_double, int64_t each_single) {
+    const TransformerFolder model("FluxPipeline");
+    model.Write(
+        "transformer/config.json",
+        R"({"num_attention_heads": 1, "attention_head_dim": 32, "axes_dims_rope": [8, 12, 12],
+                    "in_channels": 16, "joint_attention_dim": 8, "pooled_projection_dim": 32,
+                    "guidance_embeds": true})");
+    model.AddClip();
+    model.AddT5("_2");
+    model.AddImageVae("AutoencoderKL");
+    Expect(model, 19 + 38, 19 * each_double + 38 * each_single);
+  }
+
+  void ExpectKlein(bool is_distilled, int64_t each_double, int64_t each_single) {
+    const TransformerFolder model("Flux2KleinPipeline");
+    if (is_distilled)
+      model.Write("model_index.json",
+                  R"({"_class_name": "Flux2KleinPipeline", "is_distilled": true})");
+    model.Write("transformer/config.json",
+                R"({"num_layers": 5, "num_single_layers": 20, "num_attention_heads": 1,
+                    "attention_head_dim": 32, "axes_dims_rope": [8, 8, 8, 8], "in_channels": 16,
+                    "joint_attention_dim": 96, "guidance_embeds": false})");
+    model.AddQwen();
+    model.AddImageVae("AutoencoderKLFlux2");
+    Expect(model, 5 + 20, 5 * each_double + 20 * each_single);
+  }
+
+  // With three heads, so that its hidden layer's width is a multiple of 16 too.
+  void ExpectZImage(int64_t each) {
+    const TransformerFolder model("ZImagePipeline");
+    model.Write("transformer/config.json",
+                R"({"n_heads": 3, "dim": 96, "axes_dims": [8, 12, 12], "in_channels": 4,
+                    "cap_feat_dim": 32})");
+    model.AddQwen();
+    model.AddImageVae("AutoencoderKL");
+    Expect(model, 2 + 30, (2 + 30) * each);
+  }
+
+  engine::Setup setup;
+
+ private:
+  void Expect(const TransformerFolder& model, int64_t blocks, int64_t in_blocks) {
+    setup.files = model.files();
+    LastStep step(2);
+    const auto result =
+        engine::DryRun(setup, {.size = Extent{32, 32}, .steps = 2, .observer = &step});
+    ASSERT_TRUE(result.ok()) << result.status();
+    RecordProperty("launches", std::to_string(step.launches + kAroundGraph) + ": " + step.summary);
+    EXPECT_GT(step.launches, in_blocks) << step.summary;
+    EXPECT_LE(step.launches + kAroundGraph, in_blocks + kMostBesideBlocks) << step.summary;
+    // A block asks nothing else of ATen, so there is no copy on either side of attention.
+    constexpr char kAttention[] = "aten::_scaled_dot_product_flash_attention_for_cpu";
+    EXPECT_EQ(step.calls[kAttention], blocks) << step.summary;
+    EXPECT_LT(step.calls["aten::clone"] + step.calls["aten::copy_"], 5) << step.summary;
+  }
+
+  ScratchFolder scratch_;
+  ScopedVariable cache_{"TESSERA_CACHE", (scratch_ / "cache").c_str()};
+};
+
+// A stream has four products, two norms and its heads' norm, and a block one attention. A
+// single-stream block has one norm less.
+TEST_F(TransformerLaunchCount, Flux) { ExpectFlux(15, 7); }
+
+// The inputs of the two contracting products are quantised.
+TEST_F(TransformerLaunchCount, FluxInFp8) {
+  setup.quantize = Quantize::kFp8;
+  ExpectFlux(19, 9);
+}
+
+// A pass after cuBLASLt does the gate and the residual.
+TEST_F(TransformerLaunchCount, FluxWithoutHoppersProduct) {
+  setup.left_out = {"hopper_linear"};
+  ExpectFlux(19, 9);
+}
+
+TEST_F(TransformerLaunchCount, Klein) { ExpectKlein(/*is_distilled=*/true, 15, 7); }
+
+TEST_F(TransformerLaunchCount, KleinInFp8) {
+  setup.quantize = Quantize::kFp8;
+  ExpectKlein(/*is_distilled=*/true, 19, 9);
+}
+
+TEST_F(TransformerLaunchCount, ZImage) { ExpectZImage(10); }
+
+TEST_F(TransformerLaunchCount, ZImageInFp8) {
+  setup.quantize = Quantize::kFp8;
+  ExpectZImage(12);
 }
 
 }  // namespace

@@ -3,10 +3,13 @@
 #include <ucontext.h>
 
 #include <algorithm>
+#include <csetjmp>
 #include <cstdint>
+#include <cstdlib>
 #include <memory>
 #include <span>
 #include <stdexcept>
+#include <utility>
 #include <vector>
 
 namespace tessera::testing::simulator {
@@ -28,7 +31,17 @@ struct Fiber {
     makecontext(&context, body, 0);
   }
 
+  // Switching contexts makes a system call, for the signal mask. So that only starts the fiber, and
+  // jumps do the rest.
+  [[noreturn]] void Continue() {
+    if (std::exchange(has_started, true)) _longjmp(paused, 1);
+    setcontext(&context);
+    std::abort();
+  }
+
   ucontext_t context;
+  std::jmp_buf paused;
+  bool has_started = false;
   std::unique_ptr<char[]> stack = std::make_unique_for_overwrite<char[]>(kStackBytes);
 };
 
@@ -60,7 +73,7 @@ class Grid {
   // Suspends the calling thread in `state`.
   void Wait(State state) {
     thread().state = state;
-    swapcontext(&thread().fiber->context, &scheduler_);
+    if (_setjmp(thread().fiber->paused) == 0) _longjmp(scheduler_, 1);
   }
 
   unsigned block() const { return block_; }
@@ -96,7 +109,7 @@ class Grid {
     index_ = index;
     if (thread().state != State::kReady) return;
     if (thread().fiber == nullptr) thread().fiber = TakeFiber();
-    swapcontext(&scheduler_, &thread().fiber->context);
+    if (_setjmp(scheduler_) == 0) thread().fiber->Continue();
     if (thread().state == State::kDone) idle_.push_back(thread().fiber);
   }
 
@@ -118,7 +131,7 @@ class Grid {
   std::vector<SimulatedThread> threads_;
   std::vector<std::unique_ptr<Fiber>> fibers_;
   std::vector<Fiber*> idle_;
-  ucontext_t scheduler_;
+  std::jmp_buf scheduler_;
   unsigned block_ = 0;
   unsigned index_ = 0;
 };
