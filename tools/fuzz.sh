@@ -7,7 +7,7 @@ build=$root/build-fuzz
 # shellcheck source=tools/setup/setup.sh
 source "$root/tools/setup/setup.sh"
 
-all_targets=(safetensors tokenizer validation)
+all_targets=(safetensors gguf tokenizer validation)
 
 usage() {
   cat <<EOF
@@ -28,6 +28,19 @@ seed() {
       printf '%s\n' '{"w":{"dtype":"I64","shape":[0,3],"data_offsets":[0,0]}}' >"$2/empty"
       printf '%s%s\n%s' '{"__metadata__":{"a":"b"},"v":{"dtype":"U8","shape":[],"data_offsets":' \
         '[0,1]},"w":{"dtype":"F16","shape":[2],"data_offsets":[1,5]}}' 12345 >"$2/two"
+      ;;
+    gguf)
+      # For each type, a setting and a tensor of 256 values.
+      python3 - "$2" <<'EOF'
+import pathlib, struct, sys
+def text(name):
+    return struct.pack("<Q", len(name)) + name
+for kind in (0, 1, 2, 3, 6, 7, 8, 12, 13, 14, 30):
+    header = b"GGUF" + struct.pack("<IQQ", 3, 1, 1)
+    header += text(b"comfy.gguf.orig_shape.w") + struct.pack("<IIQ2i", 9, 5, 2, 4, 64)
+    header += text(b"w") + struct.pack("<I2QIQ", 2, 256, 1, kind, 0)
+    pathlib.Path(sys.argv[1], str(kind)).write_bytes(header.ljust(128) + bytes(range(256)) * 4)
+EOF
       ;;
     tokenizer)
       python3 - "$2" <<'EOF'

@@ -23,6 +23,11 @@ tessera_fuzzer(safetensors
   SOURCES worker/weights/input_file.cc worker/weights/safetensors.cc worker/weights/stored_tensor.cc
   DEPS libtorch absl::strings nlohmann_json::nlohmann_json)
 
+tessera_fuzzer(gguf
+  SOURCES worker/weights/ggml_formats.cc worker/weights/gguf.cc worker/weights/input_file.cc
+          worker/weights/stored_tensor.cc
+  DEPS libtorch absl::strings)
+
 tessera_fuzzer(tokenizer
   SOURCES worker/models/tokenizers/added_tokens.cc worker/models/tokenizers/byte_pairs.cc worker/models/tokenizers/clip_tokenizer.cc
           worker/models/tokenizers/gpt2_tokenizer.cc worker/weights/config.cc worker/weights/input_file.cc

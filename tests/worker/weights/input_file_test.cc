@@ -105,6 +105,24 @@ TEST(InputFile, DigestFollowsEveryByteAndNotWhoReadsIt) {
   }
 }
 
+TEST(InputFile, ReadsAnyPartOfARangeUnderTheRangesDigest) {
+  const ScratchFolder folder;
+  const at::Tensor noise = at::randint(256, {3 << 20}, at::kByte);
+  const std::string bytes(static_cast<const char*>(noise.const_data_ptr()), noise.nbytes());
+  WriteFile(folder / "file", bytes);
+  const weights::ByteRange range = {100, bytes.size() - 107};
+  const auto whole = InputFile::Open(folder / "file");
+  whole->Read(range);
+  for (const weights::ByteRange part :
+       {weights::ByteRange{5, 9}, {1 << 18, 1 << 18}, {1000, 5 << 19}, {range.size - 3, 3}}) {
+    const auto file = InputFile::Open(folder / "file", /*threads=*/2);
+    std::string read(part.size, '\0');
+    file->ReadPart(range, part, read.data());
+    EXPECT_TRUE(read == bytes.substr(range.first + part.first, part.size)) << part.first;
+    EXPECT_EQ(file->Digest(), whole->Digest());
+  }
+}
+
 TEST(FileLog, CoversEveryFileThatDecidesTheResult) {
   const ScratchFolder scratch;
   const ScopedVariable cache("HF_HUB_CACHE", scratch.path().string());
