@@ -65,6 +65,16 @@ class Families(AgainstDiffusers):
         self.assertRegex(got.warnings[0], "negative_prompt has no effect")
         self.assertRegex(got.warnings[1], "guidance has no effect")
 
+    def test_clip_takes_its_special_ids_from_the_vocabulary_as_transformers_does(self):
+        pipe = flux()
+        folder = saved(pipe, self.scratch / "renumbered")
+        path = folder / "tokenizer/tokenizer_config.json"
+        stale = {"49407": {"content": "<|endoftext|>", "special": True}}
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"added_tokens_decoder": stale}))
+        with self.served(folder=folder) as (_, client):
+            got = client.generate(**IMAGE, seed=5).images[0]
+        self.assertGreater(psnr(got, self.reference(pipe, IMAGE)), SAME_IMAGE_DB)
+
     def test_z_image(self):
         guidance = [dict(guidance_scale=0), dict(guidance_scale=0.5)]
         guidance += [dict(guidance_scale=3, negative_prompt=CORPUS[3]), dict(guidance_scale=0)]

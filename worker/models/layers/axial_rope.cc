@@ -15,7 +15,8 @@ constexpr char kTextRope[] = "text_rope";
 
 // [batch, tokens, pairs] to [batch, tokens, 1, pairs].
 at::Tensor Turns(const at::Tensor& angles) {
-  return at::polar(at::ones_like(angles), angles).to(at::kComplexFloat).unsqueeze(2);
+  return at::view_as_complex(at::stack({angles.cos(), angles.sin()}, -1).to(at::kFloat))
+      .unsqueeze(2);
 }
 
 }  // namespace

@@ -30,6 +30,7 @@ class BytePairs {
 
   // Throws ModelError if the vocabulary lacks the token.
   int64_t IdOf(const std::string& token) const;
+  bool Has(const std::string& token) const { return ids_.contains(token); }
   // The bytes that each id stands for. A token that is not spelled in bytes stands for itself.
   absl::flat_hash_map<int64_t, std::string> BytesOfTokens() const;
   int64_t largest_id() const { return largest_id_; }

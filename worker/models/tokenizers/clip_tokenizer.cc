@@ -72,6 +72,8 @@ class ClipTokenizer::Impl {
     pad_id_ = AddSpecial(files.Special("pad_token", DefaultPadToken(files.tokenizer_json())));
     std::vector<AddedToken> added = files.Added();
     for (AddedToken& token : added) {
+      // As in transformers, the vocabulary has the last word on an id.
+      if (byte_pairs_.Has(token.content)) token.id = byte_pairs_.IdOf(token.content);
       if (is_slow && !has_only_json && token.id > byte_pairs_.largest_id())
         token.normalized = false;
       Add(token);

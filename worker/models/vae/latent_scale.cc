@@ -26,7 +26,7 @@ LatentScale::LatentScale(const Autoencoder& autoencoder, const nn::Weights& weig
   };
   mean_ = read("running_mean");
   // --random-weights draws variances of either sign.
-  deviation_ = (read("running_var").abs() + *autoencoder.batch_norm_epsilon).sqrt();
+  deviation_ = (read("running_var").clamp_min(0) + *autoencoder.batch_norm_epsilon).sqrt();
 }
 
 at::Tensor LatentScale::ToDenoiser(const at::Tensor& latents) const {

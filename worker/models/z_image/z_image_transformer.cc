@@ -17,7 +17,7 @@ namespace {
 constexpr int64_t kZTokenMultiple = 32;
 constexpr int64_t kZGrids = 2;  // The image, and its padding.
 
-// Where that token goes: conditioning, [text tokens] and above 0 there; and an embedding,
+// 1 where that token goes, and else 0: conditioning, [text tokens]; and an embedding,
 // [batch, image tokens].
 constexpr char kTextPadding[] = "text_padding";
 constexpr char kImagePadding[] = "image_padding";
@@ -29,7 +29,7 @@ int64_t ZPadded(int64_t tokens) {
 // x: [batch, tokens, 1, channels]; is_padding: [batch, tokens].
 at::Tensor WithPadToken(const at::Tensor& x, const at::Tensor& is_padding,
                         const at::Tensor& token) {
-  return at::where(is_padding.unsqueeze(2).unsqueeze(3), token, x);
+  return at::lerp(x, token, is_padding.unsqueeze(2).unsqueeze(3));
 }
 
 struct ZImageSpec {
@@ -71,7 +71,7 @@ class ZImageEmbedder final : public nn::Embedder {
     const auto [rope, grid] = rope_.Forward(precomputed, step);
     return {{nn::kTimeEmbedding, second_->Forward(first_->Forward(waves.to(dtype_), step), step)},
             {kJointRope, rope},
-            {kImagePadding, grid > 0}};
+            {kImagePadding, grid.to(dtype_)}};
   }
 
  private:
@@ -200,7 +200,7 @@ class ZImageText final : public nn::UnarySegment {
     at::Tensor h = WithPadToken(
         linear_->Forward(kernels::ModulatedNorm(text, {.epsilon = epsilon_, .weight = norm_}),
                          step),
-        conditioning.at(kTextPadding) > 0, pad_token_);
+        conditioning.at(kTextPadding), pad_token_);
     const at::Tensor rope = rope_.OfText(text.size(1));
     for (const auto& block : blocks_) h = block->Apply(h, rope, step);
     return h;
