@@ -52,6 +52,8 @@ Weights Weights::WithSpareCopies() const {
 }
 
 at::Tensor Weights::Keep(at::Tensor parameter) const {
+  // A view would hold on to its first memory when it is put on other memory.
+  if (parameter.is_view()) parameter = parameter.tensor_data();
   if (kept_ != nullptr) kept_->push_back(parameter);
   return parameter;
 }
