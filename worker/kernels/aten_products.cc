@@ -89,6 +89,19 @@ at::Tensor AtenOps::Linear(const ScaledTensor& x, const ScaledTensor& weight,
                            const at::Tensor& bias, Activation activation,
                            const at::Tensor& residual, const at::Tensor& gate,
                            const at::Tensor& out) const {
+  // FLUX.1's modulations, joined, are that large. Each part keeps the multiple that fp8 needs.
+  if (const int64_t half = weight.values.size(0) / 32 * 16;
+      half > 0 && weight.values.numel() > most_elements_) {
+    const auto part = [&](int64_t first, int64_t end) {
+      const auto of = [&](const at::Tensor& all) {
+        return all.defined() ? all.slice(0, first, end) : all;
+      };
+      return AtenOps::Linear(x, {of(weight.values), of(weight.scales)}, of(bias), Activation::kNone,
+                             {}, {}, {});
+    };
+    return ApplyEpilogue(at::cat({part(0, half), part(half, weight.values.size(0))}, -1),
+                         activation, residual, gate, out);
+  }
   // As a matrix, so that the bias always goes into the product's epilogue.
   const at::Tensor rows = x.values.flatten(0, -2);
   const auto multiply = [&](const auto& some_of, const at::Tensor& into) {

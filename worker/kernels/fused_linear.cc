@@ -129,7 +129,8 @@ ScaledTensor FusedOps::Multiply(const LinearLayer& layer) const {
   const bool has_tiles = Uses(Form::kHopperLinear) && gpu::hopper::Takes(product);
   const bool has_library = Uses(Form::kLibraryLinear) && !product.is_fp8() &&
                            gpu::LibraryTakes(in_library) &&
-                           product.rows * std::max(product.in, 2 * product.out) <= most_elements();
+                           std::max({product.rows * product.in, product.rows * product.outputs(),
+                                     weight.values.numel()}) <= most_elements();
   if (!has_tiles && !has_library) return plain();
 
   const auto list = [&] {

@@ -189,6 +189,19 @@ TEST_P(FusedProduct, ReadsRunsOfTokens) {
   }
 }
 
+TEST_P(FusedProduct, AWeightThatALibraryCannotIndexGoesInParts) {
+  const kernels::AtenOps of_little(/*most_elements=*/512);
+  const at::Tensor x = Whole({2, 32});
+  const at::Tensor bias = Whole({80});
+  const auto expect = [&](const ScaledTensor& input, const ScaledTensor& weight) {
+    EXPECT_TRUE(IsRounded(
+        of_little.Linear(input, weight, bias, Activation::kSwiglu, {}, {}, {}),
+        aten.Linear(Exact(input), Exact(weight), Exact(bias), Activation::kSwiglu, {}, {}, {}), 2));
+  };
+  expect(x, Whole({80, 32}));
+  if (GetParam() != at::kFloat) expect(InFp8(x, {2, 1}), InFp8(Whole({80, 32}), {80, 1}));
+}
+
 TEST_P(FusedProduct, OfNoTokensOrNoChannels) {
   const at::Tensor bias = Random({16});
   const at::Tensor out = InRun(Random({2, 0, 1, 16}));
