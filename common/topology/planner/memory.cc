@@ -29,10 +29,7 @@ class JobMemory {
         rows_(layout.mesh.cfg == 1 ? job.branches : 1) {}
 
   int64_t Admitting(int64_t tile_values) const {
-    // The text encoders, and the rows' keys and values before they are packed.
-    constexpr int64_t kTextTensors = 24;
-    const NetworkShape& denoiser = stage_.denoiser;
-    int64_t most = kTextTensors * denoiser.text_tokens() * denoiser.text_channels() * kFloatBytes;
+    int64_t most = PromptBytes();
     const auto embed = [&](const NetworkShape& network, const Backend& backend, Extent size,
                            int64_t images) {
       if (!is_first() || network.segments.empty()) return;
@@ -112,6 +109,7 @@ class JobMemory {
       // A CPU packs what is on its way, and a codec keeps what has been delivered.
       const bool has_copy = stage_.backend.is_cpu || layout_.wire != Wire::kNone;
       held += stale * rows_ / pass.rows * (has_copy ? 2 : 1);
+      network = std::max(network, EncodingBytes(stale, pass));
     }
     network += GatheredWeightBytes() + 2 * rows_ * WholeBytes(denoiser.output());
     if (!job_.has_previews) return Allowing(held + network);
@@ -159,6 +157,43 @@ class JobMemory {
     int64_t bytes = 0;
     for (const NetworkShape* control : Controls()) bytes += WholeBytes(control->input);
     return bytes;
+  }
+
+  // What it takes to make a row's context from its prompt.
+  int64_t PromptBytes() const {
+    // The text encoders, and the rows' keys and values before they are packed.
+    constexpr int64_t kTextTensors = 24;
+    // T5's position bias has a number for each two tokens and each head. This is for a narrow T5:
+    // a wide one's is less than its other tensors.
+    constexpr int64_t kFewHeads = 4;
+    const NetworkShape& denoiser = stage_.denoiser;
+    const int64_t tokens = denoiser.text_tokens();
+    int64_t most = tokens * std::max(kTextTensors * denoiser.text_channels(), kFewHeads * tokens) *
+                   kFloatBytes;
+    // The denoiser's own feed-forward layers for the text alone.
+    for (int i = stage_.range.begin; i < stage_.range.end; ++i) {
+      for (const LayerShape& whole : denoiser.segments[i].layers) {
+        if (whole.per_pixel || whole.tokens != Tokens::kText || whole.role != Role::kExpanding)
+          continue;
+        const LayerShape layer = whole.Sliced(0, layout_.mesh.tensor);
+        most = std::max(most, tokens * (4 * layer.in + 2 * layer.out) * stage_.backend.value_bytes);
+      }
+    }
+    return most;
+  }
+
+  // The codec takes a transformer's bucket of keys and values whole, between two layers: joined,
+  // as a change, and with the plain kernels through three more copies in fp32.
+  int64_t EncodingBytes(int64_t stale, const Pass& pass) const {
+    int64_t layers = 0;
+    for (int i = stage_.range.begin; i < stage_.range.end; ++i) {
+      layers += std::ranges::count(stage_.denoiser.segments[i].layers,
+                                   LayerShape::Kind::kSelfAttention, &LayerShape::kind);
+    }
+    if (layout_.wire == Wire::kNone || stage_.denoiser.blocks.end == 0 || layers == 0) return 0;
+    const int64_t own =
+        stale / pass.bands / layers * std::min<int64_t>(layers, layout_.comm_checkpoint);
+    return 2 * own + (pass.backend.is_fused ? 0 : 3 * own / pass.backend.value_bytes * kFloatBytes);
   }
 
   // The keys and values of the rows' prompts, or the streams that they become.

@@ -72,7 +72,9 @@ Peaks PeaksOf(const MemoryCase& given) {
   v1::GenerateRequest& request = *spec->mutable_generate();
   request.set_cache_interval(given.cache_interval);
   request.set_cache_threshold(given.cache_threshold);
-  request.set_prompt(std::string(2000, '7'));  // The planner counts on the longest.
+  // The planner counts on the longest.
+  request.set_prompt(std::string(2000, '7'));
+  request.set_negative_prompt(request.prompt());
   const std::string rgb(3 * given.size.pixels(), 0);
   if (given.has_image) request.set_image(rgb);
   for (const Extent size : given.references) {
@@ -176,8 +178,7 @@ TEST(PlannedMemory, IsThePeakOfFluxInEachLayout) {
                                      {{.mesh = {.tensor = 2}}, 0},
                                      {{.mesh = {.pipeline = 2}}, 1},
                                      {displaced, 0}}) {
-    ExpectPlannedPeaks(
-        {.layout = layout, .rank = rank, .size = {512, 512}, .files = model.files()});
+    ExpectPlannedPeaks({.layout = layout, .rank = rank, .files = model.files()});
   }
 }
 

@@ -144,7 +144,7 @@ T5Encoder::~T5Encoder() = default;
 at::Tensor T5Encoder::PositionBias(int64_t queries, int64_t keys) const {
   const int64_t each_way = spec_.distance_buckets / 2;
   const int64_t near = each_way / 2;
-  const at::Tensor offset = at::arange(keys) - at::arange(queries).unsqueeze(1);
+  const at::Tensor offset = at::arange(1 - queries, keys);  // Of a key from its query.
   const at::Tensor distance = offset.abs();
   const at::Tensor share =
       (distance.clamp_min(near).to(at::kFloat) / near).log() /
@@ -152,7 +152,10 @@ at::Tensor T5Encoder::PositionBias(int64_t queries, int64_t keys) const {
   const at::Tensor far = (near + (share * (each_way - near)).to(at::kLong)).clamp_max(each_way - 1);
   const at::Tensor buckets = at::where(distance < near, distance, far) + (offset > 0) * each_way;
   return at::embedding(bucket_bias_, kernels::Upload(buckets, bucket_bias_.device()))
-      .permute({2, 0, 1})
+      .t()
+      .contiguous()
+      .unfold(1, keys, 1)
+      .flip(1)
       .unsqueeze(0)
       .contiguous();
 }
