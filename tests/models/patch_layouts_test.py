@@ -1,4 +1,4 @@
-"""FLUX and Z-Image under `sequence` and displaced patches, and what the planner chooses for them."""
+"""FLUX and Z-Image under `sequence` and displaced patches, and the planner's choices for them."""
 
 import json
 import unittest

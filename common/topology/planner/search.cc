@@ -46,6 +46,7 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
   std::vector<Forecast> forecasts;
   absl::Status refusal;
   for (const Mesh& mesh : MeshesOf(hardware.devices, model)) {
+    double unsharded_seconds = 0;
     for (const bool sharded : {false, true}) {
       if (base.shard_weights && !sharded) continue;
       Layout layout = base;
@@ -56,7 +57,12 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
           valid.ok() ? MakeForecast(model, layout, workload, hardware, counter) : valid;
       // That this mesh is invalid says less than why a valid one cannot be had.
       if (valid.ok() || refusal.ok()) refusal = forecast.status();
-      if (forecast.ok()) forecasts.push_back(*forecast);
+      if (!forecast.ok()) continue;
+      // Sharding is never the quicker, though it may send a little less while ranks wait: it does
+      // without graphs and joined products, whose gains the projection leaves out.
+      double& seconds = forecasts.emplace_back(*forecast).seconds;
+      if (!sharded) unsharded_seconds = forecast->text_on_host ? 0 : seconds;
+      seconds = std::max(seconds, unsharded_seconds);
     }
   }
   if (forecasts.empty()) return refusal;
