@@ -4,8 +4,8 @@ Where diffusers 0.43 falls short:
 - Its converters of FLUX.1's files and LoRAs have the real width in their code, which is replaced.
 - It reads no fp8 scales and no reshaped GGUF tensors. It is given the values that they mean, in
   GGUF's case as the `gguf` package decodes them.
-- Of a LoRA's last modulation it drops the alpha (FLUX.1), or leaves out the layer or its swap
-  (FLUX.2). There the reference is a single file into which the LoRA was merged.
+- It drops a kohya LoRA's layers outside FLUX.1's blocks, and drops FLUX.2's last modulation or does
+  not swap its halves. For those the reference is a single file into which the LoRA was merged.
 """
 
 import contextlib
@@ -247,15 +247,14 @@ class Flux(Family):
         self.assertLess(psnr(images[0], self.image_of(schnell)), SAME_IMAGE_DB)
 
     def test_loras(self) -> None:
-        factors = self.factors()
-        last = {name: factors.pop(name) for name in list(factors) if "final_layer" in name}
+        factors = {name: pair for name, pair in self.factors().items() if "_blocks" in name}
         text = lora_factors(self.pipe.text_encoder, ["encoder.layers"])
         text = {"text_model." + name.removeprefix("text_model."): text[name] for name in text}
-        in_blocks = lora_factors(self.pipe.transformer, ["attn."])
-        tensors = kohya(factors) | kohya(last, alpha=RANK) | kohya(text, "lora_te1")
+        attention = lora_factors(self.pipe.transformer, ["attn."])
+        tensors = kohya(factors) | kohya(text, "lora_te1")
         expected = self.loaded("kohya", tensors) | self.with_alpha_in_metadata() | self.merged()
-        expected |= self.loaded("toolkit", peft(in_blocks, "transformer"))
-        expected |= self.loaded("onetrainer", kohya(in_blocks, "lora_transformer"))
+        expected |= self.loaded("toolkit", peft(attention, "transformer"))
+        expected |= self.loaded("onetrainer", kohya(attention, "lora_transformer"))
         self.expect_loras(expected, "tensor=2")
 
 
