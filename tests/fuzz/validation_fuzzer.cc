@@ -64,7 +64,8 @@ void RequireWithinLimits(const JobSpec& spec) {
   REQUIRE(!request.has_strength() || (request.strength() > 0 && request.strength() <= 1));
   for (const v1::Control& control : request.controls())
     REQUIRE(std::ssize(control.image()) == 3 * pixels);
-  REQUIRE(request.references_size() <= 4 && request.references_size() == spec.reference_sizes_size());
+  REQUIRE(request.references_size() <= 4 &&
+          request.references_size() == spec.reference_sizes_size());
   for (int i = 0; i < request.references_size(); ++i)
     REQUIRE(std::ssize(request.references(i)) == 3 * ReferenceSizes(spec)[i].pixels());
   REQUIRE(request.cache_threshold() >= 0 && request.cache_threshold() <= kMaxCacheThreshold);
@@ -93,8 +94,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (!request.ParseFromArray(data, static_cast<int>(size))) return 0;
   auto spec = tessera::server::Validate(request, model);
   const absl::Status status =
-      spec.ok() ? tessera::server::DecodeUploads(*spec, model.limits())
-                : spec.status();
+      spec.ok() ? tessera::server::DecodeUploads(*spec, model.limits()) : spec.status();
   if (status.ok()) {
     tessera::server::RequireWithinLimits(*spec);
   } else {

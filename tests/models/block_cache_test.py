@@ -5,7 +5,6 @@ decides once for a batch, so `Rule` applies its rule to each row from outside th
 """
 
 import contextlib
-import copy
 import itertools
 import unittest
 from concurrent.futures import ThreadPoolExecutor
@@ -91,7 +90,7 @@ class FirstBlockCache(Live):
         with Rule(0, calls_a_step).on(self.pipe.transformer) as never:
             plain = paint(self.pipe, request)
         for factor in (1.3, 1.4, 1.5, 1.6):
-            threshold = min(1, round(factor * float(np.median(never.changes)), 3))
+            threshold = min(1, round(float(factor * np.median(never.changes)), 3))
             with Rule(threshold, calls_a_step).on(self.pipe.transformer) as rule:
                 image = paint(self.pipe, request)
             if min(abs(change / threshold - 1) for change in rule.changes) > 1e-3:
@@ -101,8 +100,7 @@ class FirstBlockCache(Live):
         return threshold, image
 
     def by_diffusers(self, request, threshold):
-        own = {"transformer": copy.deepcopy(self.pipe.transformer)}
-        pipe = quiet(type(self.pipe)(**self.pipe.components | own))
+        pipe = quiet(diffusers.DiffusionPipeline.from_pretrained(self.folder))
         apply_first_block_cache(pipe.transformer, FirstBlockCacheConfig(threshold))
         return paint(pipe, request)
 
@@ -139,7 +137,7 @@ class FirstBlockCache(Live):
         self.expect_together("replica=1", [(guided | dict(references=reference), *case)])
 
     def test_video_is_named_as_approximate_and_outlasts_a_worker(self):
-        self.folder = make_ltx(self.scratch / "ltx")
+        self.folder = make_ltx(self.scratch / "ltx", num_layers=8)
         self.pipe = quiet(diffusers.LTXPipeline.from_pretrained(self.folder))
         guided = REQUEST | dict(num_frames=9)
         threshold, expected = self.by_the_rule(guided)

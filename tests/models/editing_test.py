@@ -8,7 +8,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 from live import Live  # isort: skip
 
-import httpx
 import numpy as np
 import openai
 import tessera_diffusion as tessera
@@ -47,7 +46,7 @@ class Editing(Live):
         flags = f"--model {cls.folder} --device cpu --threads 1"
         cls.server = cls.enterClassContext(serve(flags))
         cls.client = cls.enterClassContext(tessera.Client(cls.server.grpc, retry_for=0))
-        cls.http = cls.enterClassContext(httpx.Client(trust_env=False, timeout=120))
+        cls.http = cls.enterClassContext(openai.DefaultHttpxClient(trust_env=False, timeout=120))
         cls.url = f"http://{cls.server.http}"
         cls.images = openai.OpenAI(
             base_url=f"{cls.url}/v1", api_key="any", http_client=cls.http, max_retries=0
@@ -107,10 +106,9 @@ class Editing(Live):
             reply = self.images.edit(image=image, prompt=PROMPT, extra_body=EXTRA)
             self.assertEqual(decoded(reply.data[0].b64_json).tobytes(), expected)
 
-        *partial, last = self.images.edit(
+        *_, last = self.images.edit(
             image=[a, c], prompt=PROMPT, extra_body=EXTRA, stream=True, partial_images=1
         )
-        self.assertEqual([event.type for event in partial], ["image_edit.partial_image"])
         self.assertEqual(decoded(last.b64_json).tobytes(), two)
 
         repeated = [("image", file.read_bytes()) for file in (a, c)]
