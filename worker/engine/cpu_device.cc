@@ -10,6 +10,7 @@
 #include "worker/engine/counting_allocator.h"
 #include "worker/engine/device.h"
 #include "worker/engine/host_memory.h"
+#include "worker/engine/loading_heap.h"
 
 namespace tessera::engine {
 namespace {
@@ -32,8 +33,7 @@ class CpuDevice final : public Device {
     CountCpuTensors(max_bytes);
     // Each step frees and allocates the same activations. Keep their pages rather than fault them
     // in again, as glibc by default would have it.
-    constexpr int kLargestMmapThreshold = 32 << 20;
-    mallopt(M_MMAP_THRESHOLD, kLargestMmapThreshold);
+    mallopt(M_MMAP_THRESHOLD, LoadingHeap::kLargestMmapThreshold);
     mallopt(M_TRIM_THRESHOLD, std::numeric_limits<int>::max());
   }
 

@@ -15,6 +15,7 @@
 #include "common/launch/gpu_host.h"
 #include "worker/comm/transports.h"
 #include "worker/engine/device.h"
+#include "worker/engine/loading_heap.h"
 
 namespace tessera::engine {
 namespace {
@@ -176,6 +177,8 @@ void RequireFp8(int index, Dtype dtype) {
 std::unique_ptr<Device> OpenCuda(int index, Dtype dtype, int64_t max_bytes, Quantize quantize) {
   RequireUsableGpu(index);
   if (quantize == Quantize::kFp8) RequireFp8(index, dtype);
+  // As glibc would come to have it, had LoadingHeap not stopped it from adapting.
+  mallopt(M_TRIM_THRESHOLD, 2 * LoadingHeap::kLargestMmapThreshold);
   at::Context& context = at::globalContext();
   context.lazyInitDevice(at::kCUDA);
   c10::cuda::set_device(static_cast<c10::DeviceIndex>(index));

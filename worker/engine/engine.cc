@@ -18,6 +18,7 @@
 #include "worker/engine/graph_cache.h"
 #include "worker/engine/graph_transfers_check.h"
 #include "worker/engine/guarded.h"
+#include "worker/engine/loading_heap.h"
 #include "worker/engine/model_choices.h"
 #include "worker/engine/sample_spec.h"
 #include "worker/engine/stage_shape.h"
@@ -92,6 +93,7 @@ class Engine::Impl {
         loop_(*device_, graphs_, timeline_, admitter_, *task_, backbones_, decoder_.get(),
               setup.layout, shape_,
               Sinks(/*speaks=*/setup.rank % setup.layout.mesh.group_size() == 0)) {
+    loading_heap_.reset();
     FinishLoading(setup, model);
     timeline_.Take();
     if (setup.rank == 0) LogFiles(model);
@@ -333,6 +335,7 @@ class Engine::Impl {
   TunedKernels kernels_;  // The checks come before the loading of weights, and so fail early.
   bool replays_transfers_;
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
+  std::optional<LoadingHeap> loading_heap_{std::in_place};
   Backbones backbones_;
   parallel::SplitDenoiser& split_;  // The main one.
   std::unique_ptr<tasks::Task> task_;
