@@ -163,13 +163,16 @@ class JobMemory {
   int64_t PromptBytes() const {
     // The text encoders, and the rows' keys and values before they are packed.
     constexpr int64_t kTextTensors = 24;
-    // T5's position bias has a number for each two tokens and each head. This is for a narrow T5:
-    // a wide one's is less than its other tensors.
-    constexpr int64_t kFewHeads = 4;
     const NetworkShape& denoiser = stage_.denoiser;
     const int64_t tokens = denoiser.text_tokens();
-    int64_t most = tokens * std::max(kTextTensors * denoiser.text_channels(), kFewHeads * tokens) *
-                   kFloatBytes;
+    const int64_t channels = denoiser.text_channels();
+    int64_t most = kTextTensors * tokens * channels * kFloatBytes;
+    if (is_first()) {
+      // Beside a third of those, T5 holds its bias and its scores before and after softmax. It has
+      // a head for each 64 channels, within these bounds.
+      const int64_t heads = std::clamp<int64_t>(channels / 64, 3, 64);
+      most = std::max(most, most / 3 + 3 * heads * tokens * tokens * kFloatBytes);
+    }
     // The denoiser's own feed-forward layers for the text alone.
     for (int i = stage_.range.begin; i < stage_.range.end; ++i) {
       for (const LayerShape& whole : denoiser.segments[i].layers) {
