@@ -92,10 +92,15 @@ class WatchedTask final : public tasks::Task {
 };
 
 // It has a step more than the dry run, so that none of the dry run's decodes.
-JobSpec SpecFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model, const Mesh& mesh) {
+JobSpec SpecFor(const DryRunOptions& dry_run, const tasks::ModelSpec& model, const Setup& setup) {
   constexpr float kGuidance = 5;
+  const Mesh& mesh = setup.layout.mesh;
+  // A rank that is timed alone takes the step that users get, which has one branch in a distilled
+  // model. Layouts that are compared must all have both.
+  const std::optional<float> guidance =
+      setup.has_no_peers && mesh.cfg == 1 ? std::nullopt : std::optional(kGuidance);
   JobSpec spec =
-      SampleSpec(model.info, {dry_run.steps + 1, dry_run.size, dry_run.frames, kGuidance});
+      SampleSpec(model.info, {dry_run.steps + 1, dry_run.size, dry_run.frames, guidance});
   if (!model.decoder) return spec;
   const Extent image = SizeOf(spec.generate());
   const Extent latent = DenoiserExtent(model.backbone().network, image, spec.generate().frames(),
@@ -139,7 +144,7 @@ absl::StatusOr<DryRunResult> DryRun(const Setup& setup, const DryRunOptions& dry
   };
   ReportQueue reports;
   const auto engine = Engine::Create(setup, reports, [&](tasks::ModelSpec& model) {
-    spec = SpecFor(dry_run, model, setup.layout.mesh);
+    spec = SpecFor(dry_run, model, setup);
     decodes = observer != nullptr && model.decoder;
     models::CheckpointPtr& weights = model.backbones.at(model.main_backbone).weights;
     weights = std::make_shared<WatchedCheckpoint>(weights, result.weights);

@@ -132,9 +132,12 @@ TEST_F(LaunchCount, ADisplacedRank) {
 class TransformerLaunchCount : public ::testing::Test {
  protected:
   // The most in a step beside the blocks': embeddings, RoPE, the ends and the sampler's update.
-  static constexpr int64_t kMostBesideBlocks = 60;
+  static constexpr int64_t kMostBesideBlocks = 45;
 
-  TransformerLaunchCount() { setup.dtype = Dtype::kBf16; }
+  TransformerLaunchCount() {
+    setup.dtype = Dtype::kBf16;
+    setup.has_no_peers = true;  // And so the model's default guidance.
+  }
 
   void ExpectFlux(int64_t each_double, int64_t each_single) {
     const TransformerFolder model("FluxPipeline");
@@ -149,11 +152,10 @@ class TransformerLaunchCount : public ::testing::Test {
     Expect(model, 19 + 38, 19 * each_double + 38 * each_single);
   }
 
-  void ExpectKlein(bool is_distilled, int64_t each_double, int64_t each_single) {
+  void ExpectKlein(int64_t each_double, int64_t each_single) {
     const TransformerFolder model("Flux2KleinPipeline");
-    if (is_distilled)
-      model.Write("model_index.json",
-                  R"({"_class_name": "Flux2KleinPipeline", "is_distilled": true})");
+    model.Write("model_index.json",
+                R"({"_class_name": "Flux2KleinPipeline", "is_distilled": true})");
     model.Write("transformer/config.json",
                 R"({"num_layers": 5, "num_single_layers": 20, "num_attention_heads": 1,
                     "attention_head_dim": 32, "axes_dims_rope": [8, 8, 8, 8], "in_channels": 16,
@@ -163,9 +165,11 @@ class TransformerLaunchCount : public ::testing::Test {
     Expect(model, 5 + 20, 5 * each_double + 20 * each_single);
   }
 
-  // With three heads, so that its hidden layer's width is a multiple of 16 too.
+  // Turbo. With three heads, so that its hidden layer's width is a multiple of 16 too.
   void ExpectZImage(int64_t each) {
     const TransformerFolder model("ZImagePipeline");
+    model.Write("scheduler/scheduler_config.json",
+                R"({"_class_name": "FlowMatchEulerDiscreteScheduler", "shift": 3})");
     model.Write("transformer/config.json",
                 R"({"n_heads": 3, "dim": 96, "axes_dims": [8, 12, 12], "in_channels": 4,
                     "cap_feat_dim": 32})");
@@ -212,11 +216,11 @@ TEST_F(TransformerLaunchCount, FluxWithoutHoppersProduct) {
   ExpectFlux(19, 9);
 }
 
-TEST_F(TransformerLaunchCount, Klein) { ExpectKlein(/*is_distilled=*/true, 15, 7); }
+TEST_F(TransformerLaunchCount, Klein) { ExpectKlein(15, 7); }
 
 TEST_F(TransformerLaunchCount, KleinInFp8) {
   setup.quantize = Quantize::kFp8;
-  ExpectKlein(/*is_distilled=*/true, 19, 9);
+  ExpectKlein(19, 9);
 }
 
 TEST_F(TransformerLaunchCount, ZImage) { ExpectZImage(10); }
