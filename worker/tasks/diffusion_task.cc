@@ -70,11 +70,9 @@ v1::ModelInfo DiffusionTask::DescribeFlowMatching(const models::DiffusionModel& 
 DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                              bool starts, const TextEncoding& text)
     : options_(options),
-      reads_text_(model.reads_text()),
       backbone_(model.denoiser_component),
       denoiser_(static_cast<const NetworkShape&>(model.denoiser)),
       guidance_(model.guidance),
-      usual_shapes_(model.denoiser.conditioning),
       shapes_of_(model.conditioning_shapes),
       latent_(model.autoencoder.latent()),
       scale_(model.autoencoder, {model.WeightsOf("vae"), options.dtype(at::kFloat)}),
@@ -112,7 +110,7 @@ std::vector<DiffusionJob::SamplingPhase> DiffusionTask::OnePhase(
 
 ConditioningShapes DiffusionTask::ShapesOf(const JobSpec& spec, const Job::Phase& phase,
                                            int branch) const {
-  if (!shapes_of_) return usual_shapes_;
+  if (!shapes_of_) return denoiser_.conditioning;
   return shapes_of_(TextOf(spec.generate(), branch), {phase.size, &spec.generate(), branch > 0});
 }
 
@@ -131,7 +129,7 @@ nn::Conditioning DiffusionTask::Condition(const JobSpec& spec, const Job::Phase&
 std::vector<std::string> DiffusionTask::Warnings(const JobSpec& spec) const {
   const v1::GenerateRequest& request = spec.generate();
   const std::string& negative_prompt = request.negative_prompt();
-  if (!reads_text_) {
+  if (denoiser_.text_tokens() == 0) {
     if (request.prompt().empty() && negative_prompt.empty() && request.guidance() <= 1) return {};
     return {"this model reads no text, so prompts and guidance have no effect"};
   }

@@ -44,17 +44,16 @@ class DiffusionTask : public Task {
   std::vector<DiffusionJob::SamplingPhase> OnePhase(const v1::GenerateRequest& request,
                                                     std::unique_ptr<Sampler> sampler) const;
   const models::Guidance& guidance() const { return guidance_; }
+  const NetworkShape& denoiser() const { return denoiser_; }
   const ValueShape& latent() const { return latent_; }
   const at::TensorOptions& options() const { return options_; }
   bool starts() const { return prompt_encoder_ != nullptr; }
 
  private:
   at::TensorOptions options_;
-  bool reads_text_;
   std::string backbone_;
   NetworkShape denoiser_;
   models::Guidance guidance_;
-  ConditioningShapes usual_shapes_;
   decltype(models::DiffusionModel::conditioning_shapes) shapes_of_;
   ValueShape latent_;
   models::LatentScale scale_;

@@ -51,9 +51,7 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
                      bool starts, const TextEncoding& text)
-    : DiffusionTask(model, options, starts, text),
-      denoiser_(static_cast<const NetworkShape&>(model.denoiser)),
-      sampling_(model.sampling) {
+    : DiffusionTask(model, options, starts, text), sampling_(model.sampling) {
   if (sampling_.matches_flow) {
     flow_.emplace(model.scheduler, sampling_.mu);
   } else {
@@ -66,7 +64,7 @@ absl::StatusOr<std::unique_ptr<Sampler>> ImageTask::NewSampler(
     const v1::GenerateRequest& request) const {
   const double strength = AsTyped(StrengthOf(request));
   if (samplers_) return samplers_->Make(request.scheduler(), request.steps(), strength);
-  const int64_t side = std::max(1, denoiser_.patch_size);
+  const int64_t side = std::max(1, denoiser().patch_size);
   return flow_.value().Make(request.steps(), LatentShape(request).extent.pixels() / (side * side),
                             strength);
 }
@@ -77,14 +75,14 @@ absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) co
   if (!sampler.ok()) return sampler.status();
   std::vector<DiffusionJob::SamplingPhase> phases = OnePhase(request, *std::move(sampler));
   std::unique_ptr<DiffusionJob> job;
-  if (denoiser_.patch_size == 0) {
+  if (denoiser().patch_size == 0) {
     job = std::make_unique<DiffusionJob>(start, guidance(), std::move(phases), options());
   } else {
-    const Extent column = DenoiserExtent(denoiser_, SizeOf(request), /*frames=*/1, latent(),
+    const Extent column = DenoiserExtent(denoiser(), SizeOf(request), /*frames=*/1, latent(),
                                          ReferencePixels(start.spec));
     auto tokens =
         std::make_unique<TokenJob>(start, guidance(), std::move(phases), options(),
-                                   TokenJob::Packing{sampling_, denoiser_.patch_size, column});
+                                   TokenJob::Packing{sampling_, denoiser().patch_size, column});
     if (inputs_)
       tokens->SetReferences(inputs_->ReferencesOf(start.spec, start.encoder_tile_values));
     job = std::move(tokens);

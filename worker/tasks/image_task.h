@@ -34,7 +34,6 @@ class ImageTask final : public DiffusionTask {
   // It has one of these two.
   std::optional<SamplerRegistry> samplers_;
   std::optional<FlowSchedule> flow_;
-  NetworkShape denoiser_;
   models::Sampling sampling_;
   std::optional<ImageInputs> inputs_;
 };
