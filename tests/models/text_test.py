@@ -114,6 +114,8 @@ class Text(Live):
             refused = self.tool("tessera-worker --check", self.changed(key, **{key: value}))
             self.assertRegex(refused.stderr, f"{key}.*not implemented")
         self.assertIn("use tensor=2", self.tool("tessera bench --verify --parallel patch=2").stderr)
+        refused = self.tool("tessera bench --rank-alone --parallel sequence=2,tensor=2")
+        self.assertIn("use tensor=4", refused.stderr)
 
     def test_one_rank_of_a_pipeline_holds_the_embedding(self):
         report = self.verify("--parallel pipeline=3 --steps 3")

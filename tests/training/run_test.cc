@@ -36,6 +36,7 @@ TEST(TrainingOptions, RefusalsNameTheFlag) {
            {"--synthetic --learning-rate nan", "--learning-rate nan: must be a number"},
            {"--synthetic --compress-activations 3", "must be 2|4|8"},
            {"--synthetic --parallel tensor=2", "only replica=R and pipeline=P"},
+           {"--synthetic --parallel sequence=2", "only replica=R and pipeline=P"},
            {"--synthetic --parallel pipeline=5", "up to 4"},
            {"--synthetic --parallel replica=2 --devices 0",
             "needs 2 workers, but --devices lists 1"},

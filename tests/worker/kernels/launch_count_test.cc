@@ -152,6 +152,22 @@ class TransformerLaunchCount : public ::testing::Test {
     Expect(model, 19 + 38, 19 * each_double + 38 * each_single);
   }
 
+  // One of eight ranks, with a head and two tokens of the image. Each of its transfers is one call.
+  void ExpectFluxRank(int64_t each_double, int64_t each_single) {
+    const TransformerFolder model("FluxPipeline");
+    model.Write(
+        "transformer/config.json",
+        R"({"num_attention_heads": 8, "attention_head_dim": 32, "axes_dims_rope": [8, 12, 12],
+                    "num_layers": 3, "num_single_layers": 6, "in_channels": 16,
+                    "joint_attention_dim": 8, "pooled_projection_dim": 32})");
+    model.AddClip();
+    model.AddT5("_2");
+    model.AddImageVae("AutoencoderKL");
+    setup.layout.mesh.sequence = 8;
+    constexpr int64_t kSharing = 4;  // Of the modulations and the output.
+    Expect(model, 3 + 6, 3 * each_double + 6 * each_single + kSharing, {64, 64});
+  }
+
   void ExpectKlein(int64_t each_double, int64_t each_single) {
     const TransformerFolder model("Flux2KleinPipeline");
     model.Write("model_index.json",
@@ -181,11 +197,11 @@ class TransformerLaunchCount : public ::testing::Test {
   engine::Setup setup;
 
  private:
-  void Expect(const TransformerFolder& model, int64_t blocks, int64_t in_blocks) {
+  void Expect(const TransformerFolder& model, int64_t blocks, int64_t in_blocks,
+              Extent size = {32, 32}) {
     setup.files = model.files();
     LastStep step(2);
-    const auto result =
-        engine::DryRun(setup, {.size = Extent{32, 32}, .steps = 2, .observer = &step});
+    const auto result = engine::DryRun(setup, {.size = size, .steps = 2, .observer = &step});
     ASSERT_TRUE(result.ok()) << result.status();
     RecordProperty("launches", std::to_string(step.launches + kAroundGraph) + ": " + step.summary);
     EXPECT_GT(step.launches, in_blocks) << step.summary;
@@ -215,6 +231,9 @@ TEST_F(TransformerLaunchCount, FluxWithoutHoppersProduct) {
   setup.left_out = {"hopper_linear"};
   ExpectFlux(19, 9);
 }
+
+// On either side of attention there is one launch for all the ranks' parts, and one all-to-all.
+TEST_F(TransformerLaunchCount, ASequenceRank) { ExpectFluxRank(15 + 4, 7 + 4); }
 
 TEST_F(TransformerLaunchCount, Klein) { ExpectKlein(15, 7); }
 
