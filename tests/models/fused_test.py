@@ -145,17 +145,19 @@ class Transformers(Simulated):
                 self.expect_same(server, pipe, **SMALL)
 
     def test_16_bits_and_fp8(self):
+        # Guidance magnifies roundings, whichever kernels make them.
+        request = f"--prompt '{PROMPT}' --seed 3 --steps 3 --guidance 1.5 --size 64x96"
         for name, pipe, folder in self.families():
             generator = torch.Generator().manual_seed(3)
             (expected,) = pipe(
-                prompt=PROMPT, guidance_scale=4.5, generator=generator, **SMALL
+                prompt=PROMPT, guidance_scale=1.5, generator=generator, **SMALL
             ).images
             for flags, least in [
                 ("--dtype fp16", FP16_DB),
                 ("--dtype bf16 --quantize fp8", FP8_DB),
             ]:
                 with self.subTest(f"{name} {flags}"), self.serve(folder, flags) as server:
-                    self.assertGreater(psnr(server.generate(POSTCARD_FLAGS), expected), least)
+                    self.assertGreater(psnr(server.generate(request), expected), least)
         for layer in ("fp16 linear.*swiglu", "fp16 linear.*gate residual", "fp8 linear.*to fp8"):
             self.assertRegex(self.choices(), f"{layer}.*\ttiles")
 

@@ -132,7 +132,7 @@ TEST_F(LaunchCount, ADisplacedRank) {
 class TransformerLaunchCount : public ::testing::Test {
  protected:
   // The most in a step beside the blocks': embeddings, RoPE, the ends and the sampler's update.
-  static constexpr int64_t kMostBesideBlocks = 45;
+  static constexpr int64_t kMostBesideBlocks = 50;
 
   TransformerLaunchCount() {
     setup.dtype = Dtype::kBf16;

@@ -13,7 +13,7 @@ using HiddenTeam = RowTeam<4, 5>;
 using WideHiddenTeam = RowTeam<8, 6>;
 
 template <typename P, typename Team, Activation Kind>
-__global__ void __launch_bounds__(Team::kBlockThreads)
+__global__ void __launch_bounds__(Team::kBlockThreads, Team::kLeastBlocks)
     QuantiseRowsKernel(QuantiseRowsArguments arguments) {
   AwaitEarlierKernels();
   const int64_t row = Team::Row();

@@ -13,6 +13,8 @@ struct RowTeam {
   // Blocks are small, so that a few hundred rows reach every multiprocessor.
   static constexpr int kBlockRows = Warps == 1 ? 2 : 1;
   static constexpr int kBlockThreads = kBlockRows * kMembers;
+  // On a multiprocessor. Left to itself, the compiler would spill registers to fit one more.
+  static constexpr int kLeastBlocks = 512 / kBlockThreads;
 
   static Grid ForEachOf(int64_t rows) {
     return {.blocks = DivideUp(rows, kBlockRows), .threads = kBlockThreads};

@@ -32,7 +32,8 @@ class NormRow {
 
 // The variance is taken around the mean, which a difference of squares would lose.
 template <typename P, typename Team>
-__global__ void __launch_bounds__(Team::kBlockThreads) RowNormKernel(RowNormArguments arguments) {
+__global__ void __launch_bounds__(Team::kBlockThreads, Team::kLeastBlocks)
+    RowNormKernel(RowNormArguments arguments) {
   AwaitEarlierKernels();
   if (Team::Row() >= arguments.shape.rows) return;
   const NormRow<P, Team> row(arguments.shape);
@@ -72,7 +73,7 @@ __global__ void __launch_bounds__(Team::kBlockThreads) RowNormKernel(RowNormArgu
 }
 
 template <typename P, typename Team>
-__global__ void __launch_bounds__(Team::kBlockThreads)
+__global__ void __launch_bounds__(Team::kBlockThreads, Team::kLeastBlocks)
     AddNormalisedKernel(AddNormalisedArguments arguments) {
   AwaitEarlierKernels();
   if (Team::Row() >= arguments.shape.rows) return;
