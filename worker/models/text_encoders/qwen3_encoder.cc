@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
+#include "worker/kernels/aten_ops.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -176,6 +178,9 @@ at::Tensor Qwen3Encoder::Forward(const std::vector<int64_t>& ids, int64_t unpadd
                                  nn::Step& step) const {
   TORCH_CHECK(unpadded >= 1 && unpadded <= std::ssize(ids), "Qwen3 cannot attend to ", unpadded,
               " of ", ids.size(), " tokens");
+  // Each prompt has its own number of keys.
+  std::optional<kernels::WithoutCudnnAttention> lengths_vary;
+  if (token_embedding_.is_cuda()) lengths_vary.emplace();
   const at::Tensor rope = Rope(std::ssize(ids));
   const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
   at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0));
