@@ -80,6 +80,15 @@ class Summed : public Layer {
   Sum sum_;
 };
 
+class SummedLinear final : public Summed<nn::Linear> {
+ public:
+  using Summed::Summed;
+
+  nn::Precision InputPrecision(const nn::Step& step) const override {
+    return slice().InputPrecision(step);
+  }
+};
+
 class SummedConv final : public Summed<nn::Conv> {
  public:
   using Summed::Summed;
@@ -129,7 +138,7 @@ std::unique_ptr<Layer> MakeSlice(typename Layer::Spec spec, int64_t out_sections
         spec, Select(expands ? 0 : 1, whole, expands ? out_sections : 1, spec.units, share), whole);
   }
   if (expands) return slice;
-  using Whole = std::conditional_t<std::is_same_v<Layer, nn::Conv>, SummedConv, Summed<Layer>>;
+  using Whole = std::conditional_t<std::is_same_v<Layer, nn::Conv>, SummedConv, SummedLinear>;
   return std::make_unique<Whole>(std::move(slice), slices, kind, sum);
 }
 

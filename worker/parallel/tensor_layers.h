@@ -3,6 +3,7 @@
 #include <memory>
 #include <vector>
 
+#include "common/base/choices.h"
 #include "worker/comm/communicator.h"
 #include "worker/nn/layer_factory.h"
 
