@@ -5,8 +5,8 @@
 namespace tessera::parallel {
 
 int64_t StaleCachePool::Entry::Fit(const Batch& batch) const {
-  if (extent != batch.extent || adapter_id != batch.adapter_id() ||
-      slots.size() != batch.rows.size()) {
+  if (extent != batch.extent || text_tokens != batch.text_tokens() ||
+      adapter_id != batch.adapter_id() || slots.size() != batch.rows.size()) {
     return -1;
   }
   int64_t in_place = 0;
@@ -30,7 +30,8 @@ std::shared_ptr<StaleCache> StaleCachePool::CacheFor(const Batch& batch, bool ke
   } else {
     cache = std::make_shared<StaleCache>(batch.size(), band_, codec_);
     if (keeps_values) cache->AddBucketsLike(*batch.rows[0]->stale->cache);
-    best = entries_.insert(entries_.end(), {batch.extent, batch.adapter_id(), cache});
+    best = entries_.insert(entries_.end(),
+                           {batch.extent, batch.text_tokens(), batch.adapter_id(), cache});
     best->slots.resize(batch.rows.size());
   }
 

@@ -29,7 +29,8 @@ class StaleCachePool {
  private:
   struct Entry {
     Extent extent;
-    int64_t adapter_id = 0;  // An adapter may change the dtype of a layer's input.
+    int64_t text_tokens = 0;  // Joint attention's keys and values include the text's.
+    int64_t adapter_id = 0;   // An adapter may change the dtype of a layer's input.
     std::weak_ptr<StaleCache> cache;
     std::vector<std::weak_ptr<const StaleSlot>> slots;  // Expired where no row is.
 

@@ -165,6 +165,38 @@ TEST(JointLayouts, AQuantisedAllToAllIsCloseAndReplays) {
   EXPECT_TRUE(IsClose(PredictJointly(rows, layout, /*replays=*/true), coarse));
 }
 
+// A graph keeps its stale cache after its rows have gone, for the next rows that fit it.
+TEST(JointLayouts, DisplacedPatchesServePromptsOfOtherLengthsInTurn) {
+  const std::vector<JointRows> prompts = {JointRows(/*family=*/2, 4, 6), JointRows(2, 7, 6)};
+  const Layout layout = {.mesh = {.patch = 2}, .patch_mode = PatchMode::kStaleGn};
+  const comm::Connector connect = comm::InProcessConnector();
+  nn::Tensors predictions;
+  RunOnThreads(layout.mesh.size(), [&](int rank) {
+    const c10::InferenceMode as_in_a_worker;
+    parallel::Links links(layout.mesh, layout.mesh.Locate(rank), InLaunchOrder(connect), nullptr);
+    TestDevice device;
+    engine::GraphCache graphs(device, [] { return TestDevice::kBytes; });
+    parallel::SplitDenoiser split(prompts[0].network, weights::Checkpoint::Random(), links,
+                                  {.layout = layout,
+                                   .tensor_options = at::kFloat,
+                                   .replay = absl::bind_front(&engine::GraphCache::Run, &graphs),
+                                   .replay_transfers = true});
+    for (const JointRows& given : prompts) {
+      parallel::Row row = {.conditioning = given.network.conditioning,
+                           .timestep = at::full({1}, 700.0),
+                           .input = given.inputs[0]};
+      split.denoiser().Admit(row, [&] { return given.conditioning[0]; });
+      const std::vector<parallel::Row*> batch = {&row};
+      const at::Tensor prediction = split.denoiser().Start({batch, given.extent}, 1)();
+      if (rank == 0) predictions.push_back(prediction);
+    }
+  });
+  for (size_t i = 0; i < prompts.size(); ++i) {
+    const at::Tensor alone = PredictJointly(prompts[i], {}, /*replays=*/false);
+    EXPECT_TRUE(IsClose(predictions.at(i), alone.narrow(0, 0, 1))) << i;
+  }
+}
+
 TEST(JointLayouts, NaivePatchesAreRefused) {
   const Layout naive = {.mesh = {.patch = 2}, .patch_mode = PatchMode::kNaive};
   EXPECT_THAT(naive.CheckNetwork(SmallJointTransformer(0)).ToString(),
