@@ -1,8 +1,8 @@
 #include "worker/engine/model_choices.h"
 
-#include <algorithm>
 #include <utility>
 
+#include "common/job/job_spec.h"
 #include "common/topology/planner/text_encoders.h"
 #include "worker/nn/dtypes.h"
 
@@ -25,11 +25,8 @@ bool HasRoomForTextEncoders(const tasks::ModelSpec& model, const Setup& setup,
       free_bytes - TaskWeightBytes(model, nn::ScalarTypeOf(setup.dtype), /*text_on_host=*/false);
   if (setup.layout.mesh.pipeline == 1)
     stage.room_bytes -= stage.decoder.parameters() * stage.vae_backend.value_bytes;
-  const v1::Settings& defaults = model.info.defaults();
   return planner::TextEncodersFit(stage, setup.layout,
-                                  {.size = {defaults.height(), defaults.width()},
-                                   .frames = std::max(1, defaults.frames()),
-                                   .branches = model.info.has_cfg_above() ? 2 : 1});
+                                  ShapeOf(ResolveRequest(v1::GenerateRequest(), model.info)));
 }
 
 }  // namespace tessera::engine

@@ -50,5 +50,23 @@ TEST(ModelChoices, TextEncodersStayOnTheDeviceOnlyIfJobsKeepTheirRoom) {
   EXPECT_TRUE(has_room(weights + 2 * plan.peak_bytes()));
 }
 
+// As the planner has it, for a model like Z-Image-Turbo, which could be guided but is not.
+TEST(ModelChoices, TextEncodersLeaveRoomForASecondBranchOnlyIfTheDefaultHasOne) {
+  tasks::ModelSpec model = tasks::OpenModel({kPostcard});
+  planner::StageShape stage =
+      engine::ShapeOfStage(model, model.backbone().network.all(), at::kFloat, /*is_fused=*/false);
+  stage.workspace_bytes = int64_t{1} << 36;  // So that two steps outweigh the decoding.
+  stage.room_bytes = int64_t{1} << 40;
+  v1::Settings& defaults = *model.info.mutable_defaults();
+  const planner::MemoryPlan unguided = planner::PlanMemory(
+      stage, {}, {.size = {defaults.height(), defaults.width()}, .branches = 1});
+  const int64_t free_bytes = engine::TaskWeightBytes(model, at::kFloat, /*text_on_host=*/false) +
+                             4 * stage.decoder.parameters() + 2 * unguided.step_bytes;
+  defaults.set_guidance(1);
+  EXPECT_TRUE(engine::HasRoomForTextEncoders(model, {}, stage, free_bytes));
+  defaults.set_guidance(5);
+  EXPECT_FALSE(engine::HasRoomForTextEncoders(model, {}, stage, free_bytes));
+}
+
 }  // namespace
 }  // namespace tessera::testing
