@@ -40,9 +40,10 @@ absl::Status CheckLoras(const v1::GenerateRequest& request, const v1::ModelInfo&
 
 absl::Status CheckCacheInterval(int32_t interval, const v1::Limits& limits) {
   if (interval > 1 && limits.max_cache_interval() <= 1) {
-    return Invalid("cache_interval ", interval,
-                   ": needs a UNet that is served without pipeline, patch and --shard-weights",
-                   limits.max_cache_threshold() > 0 ? " (try cache_threshold)" : "");
+    return Invalid(
+        "cache_interval ", interval,
+        ": needs a UNet that is served without pipeline, patch, sequence and --shard-weights",
+        limits.max_cache_threshold() > 0 ? " (try cache_threshold)" : "");
   }
   return CheckRange("cache_interval", interval, 1, std::max(1, limits.max_cache_interval()));
 }
