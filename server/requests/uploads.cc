@@ -26,6 +26,10 @@ absl::Status DecodeReference(int index, const v1::Limits& limits, JobSpec& spec)
   v1::GenerateRequest& request = *spec.mutable_generate();
   auto raster = media::DecodeRgb(request.references(index), limits.max_upload_pixels());
   if (raster.ok()) raster = FitReference(*std::move(raster), limits.size_multiple());
+  if (raster.ok() && raster->extent.pixels() > limits.max_pixels()) {
+    raster = Invalid("has ", raster->extent.pixels(), " pixels, and this server takes at most ",
+                     limits.max_pixels(), " (scale it down)");
+  }
   if (!raster.ok()) {
     return Invalid("references: file ", index + 1, " of ", request.references_size(), ": ",
                    raster.status().message());

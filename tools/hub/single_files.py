@@ -4,6 +4,7 @@ The server decides the same in each family's single_file.cc. Uses only the stand
 """
 
 import json
+import re
 import struct
 from pathlib import Path
 from typing import BinaryIO
@@ -82,11 +83,14 @@ def read_shapes(path: Path) -> Shapes:
         raise ModelError(f"{path}: is not a whole {kind}") from error
 
 
-def distilled_or_base(path: Path, distilled_word: str, distilled: str, base: str) -> list[str]:
+def distilled_or_base(
+    path: Path, distilled_word: str, base_word: str, distilled: str, base: str
+) -> list[str]:
     """The two have the same tensors, so only the file's name can tell."""
-    if "base" in path.stem.lower():
+    name = re.sub("[^a-z]", "", path.stem.lower())
+    if base_word in name:
         return [base]
-    return [distilled] if distilled_word in path.stem.lower() else [distilled, base]
+    return [distilled] if distilled_word in name and "base" not in name else [distilled, base]
 
 
 def transformer_repositories(path: Path, stored: Shapes) -> list[str]:
@@ -97,7 +101,9 @@ def transformer_repositories(path: Path, stored: Shapes) -> list[str]:
         return any(key.startswith(prefixes) for key in shapes)
 
     if has("cap_pad_token"):
-        return distilled_or_base(path, "turbo", "Tongyi-MAI/Z-Image-Turbo", "Tongyi-MAI/Z-Image")
+        return distilled_or_base(
+            path, "turbo", "imagebase", "Tongyi-MAI/Z-Image-Turbo", "Tongyi-MAI/Z-Image"
+        )
     if not has("img_in.weight", "x_embedder.weight"):
         return []
     is_guided = has(
@@ -107,7 +113,9 @@ def transformer_repositories(path: Path, stored: Shapes) -> list[str]:
         text = shapes.get("txt_in.weight") or shapes.get("context_embedder.weight", [])
         size = "9B" if text[-1:] == [KLEIN_9B_TEXT_CHANNELS] else "4B"
         klein = "black-forest-labs/FLUX.2-klein"
-        return distilled_or_base(path, "klein", f"{klein}-{size}", f"{klein}-base-{size}")
+        return distilled_or_base(
+            path, "klein", "kleinbase", f"{klein}-{size}", f"{klein}-base-{size}"
+        )
     if has("vector_in.", "time_text_embed.text_embedder.") and has("single_"):
         return ["black-forest-labs/FLUX.1-dev" if is_guided else "black-forest-labs/FLUX.1-schnell"]
     return []

@@ -180,7 +180,7 @@ int RunTool(const std::vector<std::string>& arguments) {
     setup.model_chooses_dtype = setup.device == DeviceKind::kCuda && !precision_flags.has_dtype();
     setup.quantize = precision.quantize;
     ThrowIfError(setup.layout.CheckQuantize(setup.quantize));
-    setup.rank = rank.value_or(setup.layout.mesh.patch / 2);
+    setup.rank = rank.value_or(setup.layout.mesh.bands() / 2);
     if (setup.rank >= setup.layout.mesh.size()) {
       throw CLI::ValidationError("--rank",
                                  absl::StrCat("must be below ", setup.layout.mesh.size()));

@@ -27,7 +27,8 @@ bool GraphCache::Graph::HasShapeOf(const parallel::GraphKey& key) const {
 }
 
 bool GraphCache::Graph::Serves(const parallel::GraphKey& key) const {
-  return HasShapeOf(key) && adapter_id == key.batch.adapter_id() && state == key.state;
+  return HasShapeOf(key) && conditioning == key.batch.rows[0]->conditioning &&
+         adapter_id == key.batch.adapter_id() && state == key.state;
 }
 
 nn::Tensors GraphCache::Run(const parallel::GraphKey& key, const nn::Tensors& inputs,
@@ -78,6 +79,7 @@ nn::Tensors GraphCache::Record(const parallel::GraphKey& key, const nn::Tensors&
   std::list<Graph> recorded = {
       {.rows = key.batch.size(),
        .extent = key.batch.extent,
+       .conditioning = key.batch.rows[0]->conditioning,
        .adapter_id = key.batch.adapter_id(),
        .adapter = key.batch.adapter(),
        .state = key.state,

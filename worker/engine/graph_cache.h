@@ -56,6 +56,7 @@ class GraphCache {
   struct Graph {
     int64_t rows = 0;
     Extent extent;
+    ConditioningShapes conditioning;
     int64_t adapter_id = 0;
     std::weak_ptr<const nn::Adapter> adapter;
     std::shared_ptr<const parallel::GraphState> state;

@@ -220,11 +220,14 @@ int64_t TransformerFile::CountBlocks(const std::string& list,
 }
 
 std::vector<std::string> TransformerFile::DistilledOrBase(const std::string& distilled_word,
+                                                          const std::string& base_word,
                                                           const std::string& distilled,
                                                           const std::string& base) const {
-  const std::string name = absl::AsciiStrToLower(file_.path.stem().string());
-  if (absl::StrContains(name, "base")) return {base};
-  if (absl::StrContains(name, distilled_word)) return {distilled};
+  std::string name = absl::AsciiStrToLower(file_.path.stem().string());
+  std::erase_if(name, [](char letter) { return !absl::ascii_isalpha(letter); });
+  if (absl::StrContains(name, base_word)) return {base};
+  if (absl::StrContains(name, distilled_word) && !absl::StrContains(name, "base"))
+    return {distilled};
   return {distilled, base};
 }
 

@@ -43,8 +43,10 @@ class TransformerFile {
   int64_t CountBlocks(const std::string& list, const std::string& original_list) const;
 
   // A distilled model has the same tensors as its base, so only a file's name can tell them apart:
-  // "base" in it, or else `distilled_word`. With neither, returns both.
+  // `base_word` among its letters, or `distilled_word` and no "base" at all. Otherwise returns
+  // both.
   std::vector<std::string> DistilledOrBase(const std::string& distilled_word,
+                                           const std::string& base_word,
                                            const std::string& distilled,
                                            const std::string& base) const;
 

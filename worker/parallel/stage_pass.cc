@@ -29,14 +29,7 @@ Tensors ArgumentsOf(SegmentRange part, const Tensors& inputs, const Batch& batch
 }
 
 GraphKey GraphKeyOf(SegmentRange part, const Tensors& inputs, const Batch& batch) {
-  GraphKey key = {batch, {part.begin, part.end, std::ssize(inputs)}};
-  for (const auto& [name, shape] : batch.rows[0]->conditioning) {
-    const auto name_hash = static_cast<int64_t>(std::hash<std::string>()(name));
-    key.variant.insert(key.variant.end(),
-                       {name_hash, shape.is_fp32 ? 1 : 0, std::ssize(shape.sizes)});
-    key.variant.insert(key.variant.end(), shape.sizes.begin(), shape.sizes.end());
-  }
-  return key;
+  return {batch, {part.begin, part.end, std::ssize(inputs)}};
 }
 
 }  // namespace tessera::parallel

@@ -95,7 +95,7 @@ TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
 }
 
 const char* const kEditingModel =
-    "limits { size_multiple: 16 max_references: 2 max_upload_pixels: 4000000 }";
+    "limits { size_multiple: 16 max_references: 2 max_pixels: 1048576 max_upload_pixels: 4000000 }";
 
 TEST(Validate, ReferencesKeepTheirOwnSizesAndTheFirstGivesTheDefault) {
   const std::string both = Upload("references", {95, 70}) + Upload("references", {1000, 1500});
@@ -120,6 +120,11 @@ TEST(Validate, NamesWhatIsWrongWithReferences) {
     EXPECT_EQ(status.code(), absl::StatusCode::kInvalidArgument) << message;
     EXPECT_THAT(status.ToString(), ::testing::HasSubstr(message));
   }
+  EXPECT_THAT(Check(good + "width: 64 height: 64",
+                    "limits { max_references: 1 max_upload_pixels: 40000 max_pixels: 4096 }")
+                  .status()
+                  .ToString(),
+              ::testing::HasSubstr("has 32768 pixels, and this server takes at most 4096"));
   EXPECT_EQ(Check(good).status().message(), "references: this model takes none");
 }
 

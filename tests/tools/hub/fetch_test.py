@@ -226,7 +226,7 @@ class Fetch(unittest.TestCase):
             self.assertEqual(fetch.wanted_by_user([file]).without, {"transformer", part})
             self.assertIn(f'"{prefix}"', sources)
 
-        file = self.single_file("mix.safetensors", z_image)
+        file = self.single_file("turbo_rebased.safetensors", z_image)
         with self.assertRaisesRegex(ModelError, "--model-config Tongyi-MAI/Z-Image-Turbo or"):
             fetch.wanted_by_user([file])
         self.assertEqual(fetch.wanted_by_user([file, "--model-config", "o/c"]).repository, "o/c")

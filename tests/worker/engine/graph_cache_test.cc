@@ -94,6 +94,17 @@ TEST(GraphCache, KeepsTheGraphsOfARowThatAwaitsItsTurn) {
   EXPECT_FALSE(rig.Run(row, 9, 0) || rig.Run(row, 9, 1));
 }
 
+TEST(GraphCache, ARowKeepsNoGraphOfAnotherTextLength) {
+  GraphRig rig(/*budget=*/0);
+  parallel::Row staying = {.conditioning = {{kTextConditioning, {{32, 1}}}}};
+  parallel::Row leaving = {.conditioning = {{kTextConditioning, {{64, 1}}}}};
+  EXPECT_TRUE(rig.Run(staying, 9) && rig.Run(leaving, 9));
+  leaving.graph_lease = nullptr;
+  rig.RunPlans({1, 2, 3});
+  EXPECT_FALSE(rig.Run(staying, 9));
+  EXPECT_TRUE(rig.Run(leaving, 9));
+}
+
 TEST(GraphCache, GivesUpAllButALiveRowsGraphsForADecoding) {
   GraphRig rig(/*budget=*/50'000);
   parallel::Row row;

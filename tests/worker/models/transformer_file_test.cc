@@ -90,8 +90,10 @@ TEST_F(TransformerFileTest, CountsItsBlocks) {
 }
 
 TEST_F(TransformerFileTest, IsRefusedWhereAGuessCouldGiveAWrongImage) {
-  EXPECT_THAT(Error({.model = Save("z_image_bf16", z_image)}),
-              HasSubstr("pass --model-config Tongyi-MAI/Z-Image-Turbo or Tongyi-MAI/Z-Image"));
+  for (const char* name : {"z_image_bf16", "turbo_rebased"}) {
+    EXPECT_THAT(Error({.model = Save(name, z_image)}),
+                HasSubstr("pass --model-config Tongyi-MAI/Z-Image-Turbo or Tongyi-MAI/Z-Image"));
+  }
   EXPECT_THAT(Error({.model = Save("a", klein, guidance)}), HasSubstr("FLUX.2 dev"));
   const fs::path dev = Save("dev", schnell, guidance);
   for (const auto& [config, message] :

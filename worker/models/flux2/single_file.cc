@@ -45,8 +45,9 @@ SourcePtr OpenFlux2File(const weights::WeightFiles& file,
   return found->Open(
       {.family = "FLUX.2 klein",
        .transformer_class = "Flux2Transformer2DModel",
-       .repositories = found->DistilledOrBase("klein", "black-forest-labs/FLUX.2-klein-" + size,
-                                              "black-forest-labs/FLUX.2-klein-base-" + size),
+       .repositories =
+           found->DistilledOrBase("klein", "kleinbase", "black-forest-labs/FLUX.2-klein-" + size,
+                                  "black-forest-labs/FLUX.2-klein-base-" + size),
        .block_counts = {{"num_layers", found->CountBlocks("transformer_blocks", "double_blocks")},
                         {"num_single_layers",
                          found->CountBlocks("single_transformer_blocks", "single_blocks")}},

@@ -32,8 +32,8 @@ SourcePtr OpenZImageFile(const weights::WeightFiles& file,
   return found->Open(
       {.family = "Z-Image",
        .transformer_class = "ZImageTransformer2DModel",
-       .repositories =
-           found->DistilledOrBase("turbo", "Tongyi-MAI/Z-Image-Turbo", "Tongyi-MAI/Z-Image"),
+       .repositories = found->DistilledOrBase("turbo", "imagebase", "Tongyi-MAI/Z-Image-Turbo",
+                                              "Tongyi-MAI/Z-Image"),
        .block_counts = {{"n_layers", found->CountBlocks("layers", "layers")},
                         {"n_refiner_layers", found->CountBlocks("noise_refiner", "noise_refiner")}},
        .widths = {{"dim", found->Columns("layers.0.attention.to_q.weight")},
