@@ -102,9 +102,17 @@ class T5Encoder::Layer {
 
 T5Encoder::Spec T5Encoder::Spec::Read(const weights::Config& config) {
   config.Choice("model_type", {"t5"});
-  const bool gated = config.Choice("feed_forward_proj", {"relu", "gated-gelu"}) == "gated-gelu";
-  config.Choice("dense_act_fn", {gated ? "gelu_new" : "relu"});
-  config.RequireIfPresent({{"is_gated_act", gated ? "true" : "false"}, {"is_decoder", "false"}});
+  // As in transformers, feed_forward_proj only gives the defaults of dense_act_fn and is_gated_act.
+  const bool says_gelu = config.Choice("feed_forward_proj", {"relu", "gated-gelu"}) == "gated-gelu";
+  const bool gated =
+      config.Has("dense_act_fn")
+          ? config.Choice("dense_act_fn", {"relu", "gelu_new", "gelu_pytorch_tanh"}) != "relu"
+          : says_gelu;
+  if (config.Get("is_gated_act", says_gelu) != gated) {
+    config.Refuse(config.Has("is_gated_act") ? "is_gated_act" : "dense_act_fn",
+                  "is not implemented (only a gated GELU, or a ReLU without a gate)");
+  }
+  config.RequireIfPresent({{"is_decoder", "false"}});
   const Spec spec = {.vocabulary = config.Size("vocab_size", 32128),
                      .channels = config.Size("d_model", 512),
                      .hidden_channels = config.Size("d_ff", 2048),

@@ -18,8 +18,8 @@ T5Tokenizer::T5Tokenizer(const std::filesystem::path& folder) {
                 : SentencePieces::Parse(weights::ReadWhole(model), model);
   unigram_ = Unigram(pieces_->Vocabulary(), pieces_->unknown_id());
   const weights::Config& config = files.config();
-  config.RequireIfPresent({{"legacy", "true"},
-                           {"sp_model_kwargs", "{}"},
+  // `legacy` is not among these, since it has no effect in transformers 5.
+  config.RequireIfPresent({{"sp_model_kwargs", "{}"},
                            {"padding_side", R"("right")"},
                            {"truncation_side", R"("right")"}});
 

@@ -47,6 +47,16 @@ TEST(T5Encoder, MatchesTransformers) {
   }
 }
 
+TEST(T5Encoder, TakesTheActivationFromItsOwnKeysAsForgesFluxHasThem) {
+  TinyT5 t5("t5_gated");
+  t5.config =
+      t5.config.With("feed_forward_proj", "null").With("dense_act_fn", R"("gelu_pytorch_tanh")");
+  EXPECT_TRUE(IsClose(t5.Run(), t5.files.tensors.at("unmasked"), kT5Tolerance));
+  t5.config = t5.config.With("is_gated_act", "null");
+  EXPECT_THAT(ModelErrorOf([&] { t5.Build(at::kMeta); }),
+              ::testing::HasSubstr("only a gated GELU"));
+}
+
 TEST(T5Encoder, FindsTheEmbeddingUnderEitherName) {
   TinyT5 t5("t5_gated");
   const at::Tensor embedding = t5.files.tensors.at("shared.weight");

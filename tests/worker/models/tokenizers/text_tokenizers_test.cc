@@ -125,6 +125,13 @@ TEST(T5Tokenizer, NumbersTheExtraIdsWhereNoFileListsThem) {
   ExpectT5Ids(scratch.path());
 }
 
+TEST(T5Tokenizer, GivesTheSameIdsWhateverLegacySays) {
+  const ScratchFolder scratch;
+  std::filesystem::copy(kT5Files, scratch.path());
+  ReplaceInFile(scratch / "tokenizer_config.json", R"("legacy":true)", R"("legacy":false)");
+  ExpectT5Ids(scratch.path());
+}
+
 TEST(T5Tokenizer, CountsWhatItCutsAndKeepsTheEndToken) {
   const T5Tokenizer tokenizer(kT5Files);
   ExpectTransformersIds("t5_cut_to_8", [&](const std::string& text) {
@@ -146,8 +153,8 @@ TEST(T5Tokenizer, NamesWhatItCannotFollow) {
     ASSERT_THAT(error(), HasSubstr("spiece.model: is not a whole SentencePiece model")) << size;
   }
   WriteFile(scratch / "spiece.model", model);
-  WriteFile(scratch / "tokenizer_config.json", R"({"legacy": false})");
-  EXPECT_THAT(error(), HasSubstr("tokenizer_config.json: legacy = false is not implemented"));
+  WriteFile(scratch / "tokenizer_config.json", R"({"padding_side": "left"})");
+  EXPECT_THAT(error(), HasSubstr(R"(tokenizer_config.json: padding_side = "left" is not)"));
 }
 
 }  // namespace
