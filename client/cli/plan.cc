@@ -53,7 +53,9 @@ void PrintTable(const std::vector<Forecast>& forecasts, const planner::Workload&
   if (planner::Fits(forecasts[0], hardware)) {
     absl::PrintF("\nChosen: %s\n", planner::FlagsOf(forecasts[0].layout));
   } else {
-    absl::PrintF("\nNothing fits in %g GB.\n", hardware.memory_bytes / 1e9);
+    absl::PrintF("\nNothing fits in %g GB: try %smore GPUs, or a smaller --size.\n",
+                 hardware.memory_bytes / 1e9,
+                 workload.precision.quantize == Quantize::kFp8 ? "" : "--quantize fp8, ");
   }
 }
 

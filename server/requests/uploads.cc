@@ -52,6 +52,12 @@ absl::Status DecodeUploads(JobSpec& spec, const v1::Limits& limits,
     if (is_cancelled && is_cancelled()) return absl::CancelledError();
     const absl::StatusOr<media::Raster> raster = decoder(upload, limits.max_upload_pixels());
     if (!raster.ok()) return Invalid(field, ": ", raster.status().message());
+    const auto [height, width] = raster->extent;
+    const int64_t least = limits.size_multiple();
+    if ((!request.has_width() && width < least) || (!request.has_height() && height < least)) {
+      return Invalid(field, ": size ", width, "x", height, ": each side must be at least ", least,
+                     " (scale it up, or give a size)");
+    }
     absl::Status status = TakeSize(raster->extent, limits, request);
     if (status.ok()) upload = media::Resize(*raster, SizeOf(request)).pixels;
     return status;

@@ -38,6 +38,12 @@ absl::Status CheckLoras(const v1::GenerateRequest& request, const v1::ModelInfo&
   return status;
 }
 
+absl::Status CheckClipSkip(int32_t layers, const v1::Limits& limits) {
+  if (layers != 0 && limits.max_clip_skip() == 0)
+    return Invalid("clip_skip ", layers, ": does not apply to this model (leave it out)");
+  return CheckRange("clip_skip", layers, 0, limits.max_clip_skip());
+}
+
 absl::Status CheckCacheInterval(int32_t interval, const v1::Limits& limits) {
   if (interval > 1 && limits.max_cache_interval() <= 1) {
     return Invalid(
@@ -129,7 +135,7 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckChoice("scheduler", request.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", request.preview_interval(), 0, kMaxSteps));
   status.Update(CheckRange("guidance_rescale", request.guidance_rescale(), 0.0F, 1.0F));
-  status.Update(CheckRange("clip_skip", request.clip_skip(), 0, limits.max_clip_skip()));
+  status.Update(CheckClipSkip(request.clip_skip(), limits));
   status.Update(CheckCacheInterval(request.cache_interval(), limits));
   status.Update(CheckCacheThreshold(request.cache_threshold(), limits));
   status.Update(CheckChoice("format", request.format(), std::array{"png", "jpeg", "webp"}));

@@ -135,6 +135,12 @@ class Families(AgainstDiffusers):
                     (defaults.steps, defaults.guidance, defaults.width), (steps, guidance, 1024)
                 )
 
+    def test_the_vae_of_another_family_is_refused_with_the_channels_of_both(self):
+        other = saved(klein(), self.scratch / "other_vae") / "vae"
+        folder = saved(z_image(), self.scratch / "own_vae")
+        refused = self.tool(f"tessera-server --check --vae {other}", folder)
+        self.assertRegex(refused.stderr, "have 32 channels: use a VAE .* with 16")
+
     def test_a_configuration_that_is_not_implemented_is_refused_by_name(self):
         for pipe, file, key, value in [
             (flux(), "transformer", "out_channels", 16),

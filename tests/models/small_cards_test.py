@@ -64,6 +64,7 @@ class SmallCards(Live):
     def test_the_planner_offloads_where_memory_is_short_and_plans_bf16(self) -> None:
         folder = tiny_patch_models.saved(tiny_patch_models.flux(), self.scratch / "planned")
         self.assertIn("bf16 with fp8", self.tool("tessera plan --quantize fp8", folder).stdout)
+        self.assertIn("try --quantize fp8", self.tool("tessera plan --memory 0.001", folder).stdout)
         for memory, place in [(80, "device"), (0.001, "host")]:
             planned = self.tool(f"tessera plan --json --dtype fp32 --memory {memory}", folder)
             (plan,) = json.loads(planned.stdout)["layouts"]

@@ -1,5 +1,7 @@
 #include "worker/models/patch_diffusion.h"
 
+#include <absl/strings/str_cat.h>
+
 #include "worker/models/vae/latent_scale.h"
 
 namespace tessera::models {
@@ -18,8 +20,12 @@ DiffusionModel OpenPatchDiffusion(const weights::ModelSource& source,
   model.prefers_bf16 = true;
   const ValueShape latent = model.autoencoder.latent();
   const int64_t side = model.denoiser.patch_size;
-  if (model.denoiser.input.channels != side * side * latent.channels)
-    transformer.Refuse("in_channels", "does not fit the VAE's latents");
+  if (model.denoiser.input.channels != side * side * latent.channels) {
+    transformer.Refuse("in_channels",
+                       absl::StrCat("does not fit the VAE's latents, which have ", latent.channels,
+                                    " channels: use a VAE of this model's family, with ",
+                                    model.denoiser.input.channels / (side * side)));
+  }
   model.size_multiple = side << latent.level;
   model.defaults.size = Extent::Square(kLatentSide << latent.level);
   for (const char* component : {"transformer", "vae"})

@@ -67,6 +67,7 @@ TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
   for (const auto& [request, message] : std::vector<std::pair<std::string, std::string>>{
            {"image: 'GIF89a...'", "image: "},
            {Upload("image", {40, 40}), "1000"},
+           {Upload("image", {7, 20}), "image: size 20x7: each side must be at least 8"},
            {Upload("mask", {8, 8}), "mask: needs an image"},
            {image + Upload("mask", {8, 8}, 0), "mask: has no white part"},
            {"strength: 0.5", "strength: needs an image"},
@@ -88,6 +89,8 @@ TEST(Validate, NamesWhatIsWrongWithImagesAndAdapters) {
     EXPECT_THAT(status.ToString(), ::testing::HasSubstr(message));
   }
   EXPECT_EQ(Check(image).status().message(), "image: this model cannot start from one");
+  EXPECT_EQ(Check("clip_skip: 1", "limits { max_clip_skip: 0 }").status().message(),
+            "clip_skip 1: does not apply to this model (leave it out)");
   EXPECT_EQ(Check("loras {}").status().message(),
             "loras: this server was started without --lora-dir");
   EXPECT_EQ(Check(image, "needs_mask: true").status().message(),
