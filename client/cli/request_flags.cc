@@ -83,7 +83,8 @@ void RequestFlags::AddTo(CLI::App& command) {
   const auto heading = UnderHeading(command, kImageFlags);
   AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
   AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
-  AddNumber<float>(command, "--guidance", guidance_, "1 or less is none (default: the model's)");
+  AddNumber<float>(command, "--guidance", guidance_,
+                   "diffusers' guidance_scale for this model (default: the model's)");
   AddNumber<float>(command, "--guidance-rescale", guidance_rescale_,
                    "From 0 to 1, against overexposure (default: 0)");
   AddNumber<int32_t>(command, "--clip-skip", clip_skip_,
