@@ -92,7 +92,7 @@ class Family(Live):
 
     @classmethod
     def make(cls) -> Any:
-        raise unittest.SkipTest("only its subclasses have a model")
+        raise NotImplementedError
 
     @classmethod
     def setUpClass(cls) -> None:
@@ -320,9 +320,12 @@ class ZImage(Family):
         split = lora_factors(self.pipe.transformer, ["layers.", "refiner."])
         fused = {name: pair for name, pair in self.factors().items() if "attention." in name}
         expected = self.loaded("kohya", kohya(split)) | self.loaded("fused", kohya(fused))
+        expected |= self.loaded("both", kohya(fused) | kohya(split))
         expected |= self.loaded("toolkit", peft(split, "diffusion_model"))
         self.expect_loras(expected | self.with_alpha_in_metadata() | self.merged(), "pipeline=2")
 
+
+del Family  # Only its subclasses have a model.
 
 if __name__ == "__main__":
     diffusers.logging.set_verbosity_error()

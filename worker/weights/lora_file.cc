@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <optional>
+#include <tuple>
 #include <utility>
 
 #include <absl/strings/match.h>
@@ -129,7 +130,8 @@ void LoraTargets::Add(const std::string& component, const std::string& layer,
 Lora LoraTargets::Read(const std::filesystem::path& file) const {
   FileLog log;
   std::map<std::string, std::string> metadata;
-  std::map<std::pair<std::string, std::string>, std::pair<const Target*, LoraParts>> layers;
+  // By component, layer, and whether the name is the original one.
+  std::map<std::tuple<std::string, std::string, bool>, std::pair<const Target*, LoraParts>> layers;
   const TensorMap tensors = OpenSafetensors(file, &metadata);
   const Config peft = ReadPeftConfig(file, metadata);
   for (const auto& [key, tensor] : tensors) {
@@ -149,8 +151,8 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
     }
     for (auto match = first; match != last; ++match) {
       const Target& target = match->second;
-      auto& [known, parts] = layers[{target.component, target.layer}];
-      if (known == nullptr || part == &LoraParts::up) known = &target;
+      auto& [known, parts] = layers[{target.component, target.layer, target.is_original}];
+      known = &target;
       if (std::exchange(parts.*part, tensor).defined())
         throw ModelError(file, key + " is there under two names");
     }
@@ -159,7 +161,15 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
 
   Lora lora;
   for (const auto& [name, entry] : layers) {
-    const auto& [target, parts] = entry;
+    const Target* target = entry.first;
+    LoraParts parts = entry.second;
+    const auto twin = layers.find({target->component, target->layer, !target->is_original});
+    if (twin != layers.end()) {
+      // A converted file may keep the original names too. As in diffusers, its own come first.
+      const LoraParts& other = twin->second.second;
+      if (other.up.defined() && (target->is_original || !parts.up.defined())) continue;
+      if (!parts.alpha.defined() && !other.up.defined()) parts.alpha = other.alpha;
+    }
     if (!parts.down.defined() || !parts.up.defined())
       throw ModelError(file, target->layer + " lacks one of its two factors");
     const LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
