@@ -95,8 +95,8 @@ TEST(DiffusionModel, RefusesAConfigurationByFileKeyAndValue) {
   const ScratchFolder scratch;
   const auto folder = scratch.CopyPostcard();
   for (const Edit& edit : std::initializer_list<Edit>{
-           {"model_index.json", "StableDiffusionXL", "Flux",
-            R"("FluxPipeline" is not implemented)"},
+           {"model_index.json", "StableDiffusionXL", "Sana",
+            R"("SanaPipeline" is not implemented)"},
            {"model_index.json", "}", "", "is not valid JSON"},
            {"tessera.json", "steps", "step", "step = 20 is not a setting"},
            {"tessera.json", "20", "0", "steps = 0 must be from 1 to 1000"},

@@ -39,7 +39,7 @@ TEST(LaunchOrder, SlicesConnectTheirSumsWhileTheyLoad) {
                           ranks->OnConnectSums([&connected, name] { connected.push_back(name); });
                           return ranks;
                         });
-    EXPECT_EQ(connected, std::vector<std::string>{"tensor..0.0.0.0"});
+    EXPECT_EQ(connected, std::vector<std::string>{"tensor..0.0.0.0.0"});
   });
 }
 
