@@ -20,7 +20,9 @@ class Student {
     at::manual_seed(0);
     latents_ = at::randn({1, 16, 18, 4});
     target_ = at::randn_like(latents_);
-    text_ = Postcard().load_prompt_encoder(at::kFloat, nn::LayerFactory())->Encode("red hills", {{128, 144}});
+    text_ = Postcard()
+                .load_prompt_encoder(at::kFloat, nn::LayerFactory())
+                ->Encode("red hills", {{128, 144}});
     if (options.lora.rank == 0) return;
     for (const training::Parameter& factor : parameters_) factor.value.detach().normal_(0, 0.03);
   }

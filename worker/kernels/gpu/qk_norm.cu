@@ -100,8 +100,7 @@ __global__ void __launch_bounds__(SectionTeam::kBlockThreads)
         squares += __shfl_xor_sync(0xffffffff, squares, distance);
       const int column = start + k * kLanes + Lane();
       const float scale = rsqrtf(squares * share + arguments.epsilon);
-      if (column < columns)
-        Store(turns.Apply(x, scale, weight), arguments.qk, first + column);
+      if (column < columns) Store(turns.Apply(x, scale, weight), arguments.qk, first + column);
     }
   }
 }

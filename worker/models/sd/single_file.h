@@ -8,8 +8,8 @@
 
 namespace tessera::models {
 
-// A family's files are told by where their text encoders lie. tools/hub/single_files.py has the same
-// table.
+// A family's files are told by where their text encoders lie. tools/hub/single_files.py has the
+// same table.
 struct SingleFileLayout {
   const char* name = nullptr;
   const char* base_repository = nullptr;
