@@ -111,7 +111,7 @@ TEST_P(CommunicatorTest, TradesUnevenAndEmptyPartsWhileOtherRanksStayOut) {
     // Rank r has lengths[r] tokens, and ends with every token's widths[r] channels.
     const std::vector<int64_t> lengths = {1, 3, 2};
     const std::vector<int64_t> widths = {2, 0, 3};
-    const at::Tensor whole = Full({2 * 6 * 5}, 1).cumsum(0).view({2, 6, 5});
+    const at::Tensor whole = Full({int64_t{2} * 6 * 5}, 1).cumsum(0).view({2, 6, 5});
     const at::Tensor own = whole.split_with_sizes(lengths, 1)[ranks.rank()];
     std::vector<at::Tensor> sends = own.split_with_sizes(widths, 2);
     for (at::Tensor& send : sends) send = send.contiguous();

@@ -111,7 +111,7 @@ class QuantisedFile : public ::testing::Test {
 };
 
 TEST_F(QuantisedFile, GivesAnyPartOfAGgufTensorOfSeveralSlabsWhoseRowsSplitBlocks) {
-  const auto [blocks, values] = RandomQ8(14 * 160, 1001);
+  const auto [blocks, values] = RandomQ8(int64_t{14} * 160, 1001);
   ExpectEveryPart(
       OpenGguf(Gguf({TrueShape("a.weight", 14 * 160, 1001)},
                     {GgufMatrix("a.weight", values.numel() / 32, 32, kGgmlQ8)}, blocks)),
