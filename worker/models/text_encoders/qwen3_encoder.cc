@@ -13,9 +13,7 @@ namespace tessera::models {
 namespace {
 
 at::Tensor Qwen3Norm(const at::Tensor& x, const at::Tensor& scale, double epsilon) {
-  const at::Tensor wide = x.to(at::kFloat);
-  const at::Tensor variance = wide.square().mean(-1, /*keepdim=*/true);
-  return scale * (wide * at::rsqrt(variance + epsilon)).to(x.scalar_type());
+  return scale * kernels::RmsNorm(x, epsilon);
 }
 
 // A Qwen3ForCausalLM has its parameters under "model", and a Qwen3Model has them bare. Returns that
