@@ -80,3 +80,15 @@ class Live(unittest.TestCase):
                 return self.assertEqual(server.series("tessera_running_images"), [0])
             time.sleep(0.05)
         self.fail("the server never heard of the cancellation")
+
+    def cancel_midway(self, server, client, request):
+        endless = request | dict(num_inference_steps=1000, num_images_per_prompt=64)
+        with self.assertRaises(Interrupted):
+            client.generate(**endless, on_preview=interrupt)
+        self.expect_cancelled(server)
+
+    def survive_a_kill(self, server, client, request):
+        """What `request` makes when a worker dies under it."""
+        replayed = client.generate(**request, on_progress=self.killer(server, at_call=3))
+        self.assertEqual(server.series("tessera_group_restarts_total"), [1])
+        return replayed

@@ -5,7 +5,7 @@ import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from live import Interrupted, Live, interrupt  # isort: skip
+from live import Live  # isort: skip
 
 import diffusers
 import numpy as np
@@ -180,14 +180,9 @@ class Families(AgainstDiffusers):
             self.expect_refusal("multiple of 16", client.generate, "", width=72)
             self.expect_refusal("flow-match-euler", client.generate, "", scheduler="ddim")
 
-            endless = IMAGE | dict(num_inference_steps=1000, num_images_per_prompt=64)
-            with self.assertRaises(Interrupted):
-                client.generate(**endless, on_preview=interrupt)
-            self.expect_cancelled(server)
-
+            self.cancel_midway(server, client, IMAGE)
             long = IMAGE | dict(num_inference_steps=100, seed=1)
-            replayed = client.generate(**long, on_progress=self.killer(server, at_call=3))
-            self.assertEqual(server.series("tessera_group_restarts_total"), [1])
+            replayed = self.survive_a_kill(server, client, long)
             self.assertEqual(replayed.images[0], client.generate(**long).images[0])
 
 

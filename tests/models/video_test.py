@@ -5,7 +5,7 @@ import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from live import Interrupted, Live, interrupt  # isort: skip
+from live import Live  # isort: skip
 
 import diffusers
 import numpy as np
@@ -109,14 +109,9 @@ class Video(Live):
             )
             self.expect_refusal("this model makes no text", client.complete, "a fox")
 
-            endless = VIDEO | dict(num_inference_steps=1000, num_images_per_prompt=64)
-            with self.assertRaises(Interrupted):
-                client.generate(**endless, on_preview=interrupt)
-            self.expect_cancelled(server)
-
+            self.cancel_midway(server, client, VIDEO)
             long = VIDEO | dict(num_inference_steps=300, seed=1)
-            replayed = client.generate(**long, on_progress=self.killer(server, at_call=3))
-            self.assertEqual(server.series("tessera_group_restarts_total"), [1])
+            replayed = self.survive_a_kill(server, client, long)
             self.assertEqual(strip(replayed.frames[0]), strip(client.generate(**long).frames[0]))
 
     def test_verify_counts_the_sums_of_each_tensor_scope(self):

@@ -9,6 +9,7 @@
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
 #include "tests/worker/engine/test_device.h"
+#include "tests/worker/parallel/denoiser_rank.h"
 #include "tests/worker/parallel/launch_order.h"
 #include "worker/engine/graph_cache.h"
 #include "worker/models/flux/flux_transformer.h"
@@ -75,16 +76,8 @@ at::Tensor PredictJointly(const JointRows& given, const Layout& layout, bool rep
   nn::Tensors predictions(layout.mesh.size());
   RunOnThreads(layout.mesh.size(), [&](int rank) {
     const c10::InferenceMode as_in_a_worker;
-    parallel::Links links(layout.mesh, layout.mesh.Locate(rank), InLaunchOrder(connect), nullptr);
-    TestDevice device;
-    engine::GraphCache graphs(device, [] { return TestDevice::kBytes; });
-    parallel::SplitDenoiser split(
-        given.network, weights::Checkpoint::Random(), links,
-        {.layout = layout,
-         .tensor_options = at::kFloat,
-         .replay = replays ? parallel::Replay(absl::bind_front(&engine::GraphCache::Run, &graphs))
-                           : nullptr,
-         .replay_transfers = true});
+    DenoiserRank own(given.network, layout, rank, InLaunchOrder(connect), replays);
+    auto& [links, device, graphs, split] = own;
     EXPECT_EQ(split.weight_bytes(), counts[rank].weight_bytes);
     std::vector<parallel::Row> rows(2);
     const std::vector<parallel::Row*> batch = {rows.data(), &rows[1]};

@@ -1,13 +1,11 @@
 // The seams that a joint transformer needs, on a network that is small enough to compute by hand:
 // a text stream beside the image's, prompts of any length, and the first-block cache.
-#include <absl/functional/bind_front.h>
 #include <gtest/gtest.h>
 
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
-#include "tests/worker/engine/test_device.h"
+#include "tests/worker/parallel/denoiser_rank.h"
 #include "tests/worker/parallel/launch_order.h"
-#include "worker/engine/graph_cache.h"
 #include "worker/models/layers/transformer.h"
 #include "worker/parallel/split_denoiser.h"
 #include "worker/tasks/first_block_cache.h"
@@ -87,35 +85,27 @@ at::Tensor ByHand(const at::Tensor& image, const at::Tensor& text, int blocks = 
 class JointRank {
  public:
   JointRank(const Layout& layout, int rank, const comm::Connector& connect)
-      : links_(layout.mesh, layout.mesh.Locate(rank), connect, nullptr),
-        split_(JointNetwork(), weights::Checkpoint::Random(), links_,
-               {.layout = layout,
-                .tensor_options = at::kFloat,
-                .replay = absl::bind_front(&engine::GraphCache::Run, &graphs_),
-                .replay_transfers = true}) {}
+      : own_(JointNetwork(), layout, rank, connect, /*replays=*/true) {}
 
   parallel::Row Admit(const at::Tensor& text, int cfg_branch = 0) {
     parallel::Row row = {.cfg_branch = cfg_branch,
                          .conditioning = {{kTextConditioning, {{text.size(1), kStreamWidth}}}},
                          .timestep = at::zeros({1})};
-    split_.denoiser().Admit(row, [&] { return nn::Conditioning{{kTextConditioning, text}}; });
+    own_.split.denoiser().Admit(row, [&] { return nn::Conditioning{{kTextConditioning, text}}; });
     return row;
   }
 
   // Undefined on a later pipeline stage.
   at::Tensor Step(const std::vector<parallel::Row*>& rows) {
     const parallel::Prediction prediction =
-        split_.denoiser().Start({rows, {rows[0]->input.size(1), 1}}, 1);
-    return split_.pipeline().is_first() ? prediction() : at::Tensor();
+        own_.split.denoiser().Start({rows, {rows[0]->input.size(1), 1}}, 1);
+    return own_.split.pipeline().is_first() ? prediction() : at::Tensor();
   }
 
-  int recordings() const { return device_.recordings; }
+  int recordings() const { return own_.device.recordings; }
 
  private:
-  parallel::Links links_;
-  TestDevice device_;
-  engine::GraphCache graphs_{device_, [] { return TestDevice::kBytes; }};
-  parallel::SplitDenoiser split_;
+  DenoiserRank own_;
 };
 
 TEST(TwoStreams, PassThroughEveryLayoutWithTextsOfAnyLength) {

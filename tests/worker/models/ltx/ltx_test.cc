@@ -2,12 +2,9 @@
 #include <algorithm>
 #include <atomic>
 
-#include <absl/functional/bind_front.h>
-
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
-#include "tests/worker/engine/test_device.h"
-#include "worker/engine/graph_cache.h"
+#include "tests/worker/parallel/denoiser_rank.h"
 #include "worker/models/ltx/ltx_transformer.h"
 #include "worker/models/ltx/ltx_vae.h"
 #include "worker/parallel/meta_counter.h"
@@ -53,16 +50,8 @@ at::Tensor PredictVideos(const Layout& layout, bool replays = false) {
   std::vector<std::atomic<int64_t>> sent(2);
   at::Tensor prediction;
   RunOnThreads(layout.mesh.size(), [&](int rank) {
-    parallel::Links links(layout.mesh, layout.mesh.Locate(rank), connect, nullptr);
-    TestDevice device;
-    engine::GraphCache graphs(device, [] { return TestDevice::kBytes; });
-    parallel::SplitDenoiser split(
-        network, weights::Checkpoint::Random(), links,
-        {.layout = layout,
-         .tensor_options = at::kFloat,
-         .replay = replays ? parallel::Replay(absl::bind_front(&engine::GraphCache::Run, &graphs))
-                           : nullptr,
-         .replay_transfers = true});
+    DenoiserRank part(network, layout, rank, connect, replays);
+    auto& [links, device, graphs, split] = part;
     EXPECT_EQ(split.weight_bytes(), counts[rank].weight_bytes);
     std::vector<parallel::Row> rows(2);
     const std::vector<parallel::Row*> batch = {rows.data(), &rows[1]};
