@@ -9,7 +9,7 @@ import itertools
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from live import Live  # isort: skip
+from live import Live, strip  # isort: skip
 
 import diffusers
 import numpy as np
@@ -65,10 +65,6 @@ class Rule:
             last.register_forward_hook(self.after_last),
         ):
             yield self
-
-
-def strip(frames):
-    return Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames]))
 
 
 def paint(pipe, request):

@@ -16,9 +16,11 @@ from pathlib import Path
 sys.path.append(str(Path(__file__).resolve().parents[1] / "client" / "python"))
 
 import checkout  # noqa: F401
+import numpy as np
 import tessera_diffusion as tessera
 import torch
 from local_server import BIN, serve
+from PIL import Image
 
 
 class Interrupted(Exception):
@@ -27,6 +29,10 @@ class Interrupted(Exception):
 
 def interrupt(_):
     raise Interrupted
+
+
+def strip(frames):
+    return Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames]))
 
 
 class Live(unittest.TestCase):

@@ -5,13 +5,12 @@ import shutil
 import unittest
 from concurrent.futures import ThreadPoolExecutor
 
-from live import Live  # isort: skip
+from live import Live, strip  # isort: skip
 
 import diffusers
 import numpy as np
 import torch
 from local_server import psnr
-from PIL import Image
 from safetensors.torch import save_file
 from tiny_models import lora_factors
 from tiny_transformers import CORPUS, make_ltx
@@ -24,10 +23,6 @@ REQUESTS = [
     VIDEO | dict(prompt=" ".join(CORPUS * 3), num_frames=1, guidance_scale=1),
     VIDEO | dict(prompt="", width=96, height=32, num_frames=33, num_inference_steps=4),
 ]
-
-
-def strip(frames):
-    return Image.fromarray(np.concatenate([np.asarray(frame) for frame in frames]))
 
 
 class Video(Live):

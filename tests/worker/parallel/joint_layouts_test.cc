@@ -1,17 +1,14 @@
 // Seeded random layouts of the transformers whose ranks share the text as well as the image.
 #include <random>
 
-#include <absl/functional/bind_front.h>
 #include <absl/strings/str_format.h>
 #include <gmock/gmock.h>
 
 #include "common/topology/planner/search.h"
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
-#include "tests/worker/engine/test_device.h"
 #include "tests/worker/parallel/denoiser_rank.h"
 #include "tests/worker/parallel/launch_order.h"
-#include "worker/engine/graph_cache.h"
 #include "worker/models/flux/flux_transformer.h"
 #include "worker/models/flux2/flux2_transformer.h"
 #include "worker/models/layers/axial_rope.h"
@@ -166,14 +163,8 @@ TEST(JointLayouts, DisplacedPatchesServePromptsOfOtherLengthsInTurn) {
   nn::Tensors predictions;
   RunOnThreads(layout.mesh.size(), [&](int rank) {
     const c10::InferenceMode as_in_a_worker;
-    parallel::Links links(layout.mesh, layout.mesh.Locate(rank), InLaunchOrder(connect), nullptr);
-    TestDevice device;
-    engine::GraphCache graphs(device, [] { return TestDevice::kBytes; });
-    parallel::SplitDenoiser split(prompts[0].network, weights::Checkpoint::Random(), links,
-                                  {.layout = layout,
-                                   .tensor_options = at::kFloat,
-                                   .replay = absl::bind_front(&engine::GraphCache::Run, &graphs),
-                                   .replay_transfers = true});
+    DenoiserRank own(prompts[0].network, layout, rank, InLaunchOrder(connect), /*replays=*/true);
+    parallel::SplitDenoiser& split = own.split;
     for (const JointRows& given : prompts) {
       parallel::Row row = {.conditioning = given.network.conditioning,
                            .timestep = at::full({1}, 700.0),
