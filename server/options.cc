@@ -107,6 +107,10 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
                "tessera-server");
   app.footer(kExamples);
   AddModelFlags(app, cluster.files);
+  app.add_option("--embedding-dir", cluster.embedding_dir,
+                 "Prompts in webui syntax may name the textual inversions here")
+      ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
+      ->type_name("DIR");
   app.add_flag("--check", options.check,
                "Print what the model's files hold, or what is wrong, and exit");
   placement.AddTo(app);

@@ -16,6 +16,7 @@ inline constexpr float kMaxGuidance = 100;
 inline constexpr int32_t kMaxCount = 64;
 inline constexpr int32_t kMaxCacheInterval = 20;
 inline constexpr float kMaxCacheThreshold = 1;
+inline constexpr float kMaxHiresScale = 4;
 inline constexpr int32_t kMaxPromptBytes = 32 * 1024;
 
 inline constexpr int32_t kMaxFrames = 1025;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace tessera {
 
@@ -14,5 +15,8 @@ std::string OneLine(const std::string& bytes);
 // The same for names that differ only in case, or in how accents are composed, as those from macOS
 // do.
 std::string LooseName(const std::string& name);
+
+// " (did you mean NAME?)" if `given` is a few slips away from one of `names`, and otherwise empty.
+std::string DidYouMean(const std::string& given, const std::vector<std::string>& names);
 
 }  // namespace tessera

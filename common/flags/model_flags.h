@@ -23,6 +23,10 @@ inline void AddModelFlags(CLI::App& app, ModelFiles& files) {
   add("--model-config", files.model_config,
       "For a single file: its configuration (default: its base model's)");
   add("--vae", files.vae, "In place of the model's own");
+  add("--refiner", files.refiner, "SDXL's refiner, for requests with refiner_start");
+  add("--ip-adapter", files.ip_adapter, "For SD and SDXL: lets requests give reference images");
+  add("--image-encoder", files.image_encoder,
+      "The IP-Adapter's CLIP (default: the folder image_encoder beside it)");
   add("--lora-dir", files.lora_dir, "Requests may name the LoRAs here")->type_name("DIR");
   const auto read_controlnets = [&files](const std::vector<std::string>& entries) {
     for (const std::string& entry : entries) {
@@ -32,7 +36,7 @@ inline void AddModelFlags(CLI::App& app, ModelFiles& files) {
           OneLine(name) != name ||
           !files.controlnets.emplace(name, entry.substr(equals + 1)).second) {
         throw CLI::ValidationError("--controlnet " + entry,
-                                   "must be NAME=DIR, with a name of its own");
+                                   "must be NAME=DIR or NAME=FILE, with a name of its own");
       }
     }
   };

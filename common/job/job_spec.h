@@ -43,6 +43,23 @@ inline Extent SizeOf(const v1::GenerateRequest& request) {
   return {request.height(), request.width()};
 }
 
+inline bool HasHires(const v1::GenerateRequest& request) {
+  return request.has_hires_scale() || request.has_hires_width() || request.has_hires_height();
+}
+
+// Of the last pass. With hires fix, only once both its sides are known.
+inline Extent FinalSizeOf(const v1::GenerateRequest& request) {
+  return HasHires(request) ? Extent{request.hires_height(), request.hires_width()}
+                           : SizeOf(request);
+}
+
+// Of the files that the client gets.
+inline Extent ResultSizeOf(const JobSpec& spec) {
+  const worker::v1::Size& laid_over = spec.overlay().size();
+  return spec.has_overlay() ? Extent{laid_over.height(), laid_over.width()}
+                            : FinalSizeOf(spec.generate());
+}
+
 // In the request's order. Empty until the uploads have been decoded.
 std::vector<Extent> ReferenceSizes(const JobSpec& spec);
 // Of them all together.

@@ -18,6 +18,9 @@ std::vector<std::string> ModelFiles::AsFlags() const {
   add("--model", model);
   add("--model-config", model_config);
   add("--vae", vae);
+  add("--refiner", refiner);
+  add("--ip-adapter", ip_adapter);
+  add("--image-encoder", image_encoder);
   add("--lora-dir", lora_dir);
   for (const auto& [name, location] : controlnets)
     add("--controlnet", absl::StrCat(name, "=", location));
@@ -26,8 +29,12 @@ std::vector<std::string> ModelFiles::AsFlags() const {
 }
 
 absl::StatusOr<std::string> ModelFiles::Fingerprint() const {
-  std::vector<std::pair<std::string, std::string>> parts = {
-      {"", model}, {"+config:", model_config}, {"+vae:", vae}};
+  std::vector<std::pair<std::string, std::string>> parts = {{"", model},
+                                                            {"+config:", model_config},
+                                                            {"+vae:", vae},
+                                                            {"+refiner:", refiner},
+                                                            {"+ip-adapter:", ip_adapter},
+                                                            {"+image-encoder:", image_encoder}};
   for (const auto& [name, location] : controlnets) parts.emplace_back("+" + name + ":", location);
   std::string fingerprint = lora_dir.empty() ? "" : "loras+";
   for (const auto& [label, location] : parts) {

@@ -17,6 +17,9 @@ struct ModelFiles {
   std::map<std::string, std::string> controlnets;  // By the name that requests use.
   std::string lora_dir;
   bool random_weights = false;
+  std::string refiner;
+  std::string ip_adapter;
+  std::string image_encoder;  // The IP-Adapter's, unless that lies beside it.
 
   // As AddModelFlags reads them.
   std::vector<std::string> AsFlags() const;

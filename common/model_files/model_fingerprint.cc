@@ -81,7 +81,12 @@ absl::StatusOr<std::string> ModelFingerprint(const fs::path& model) try {
 
 absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
   std::vector<std::pair<std::string, std::string>> parts = {
-      {"--model", files.model}, {"--model-config", files.model_config}, {"--vae", files.vae}};
+      {"--model", files.model},
+      {"--model-config", files.model_config},
+      {"--vae", files.vae},
+      {"--refiner", files.refiner},
+      {"--ip-adapter", files.ip_adapter},
+      {"--image-encoder", files.image_encoder}};
   if (const auto yaml = YamlBeside(files.model))
     parts.emplace_back("the YAML beside --model", yaml->string());
   for (const auto& [name, location] : files.controlnets)

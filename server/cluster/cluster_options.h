@@ -40,6 +40,7 @@ struct ClusterOptions {
   std::string model_fingerprint;
 
   ModelFiles files;
+  std::string embedding_dir;  // Which only the server reads. May be empty.
   DeviceKind device = DeviceKind::kCpu;
   std::vector<int> device_indices;  // One for each rank.
   Precision precision;

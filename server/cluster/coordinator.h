@@ -47,6 +47,8 @@ class Coordinator final : private WorkerGroup::Listener {
   // Takes the call's outbox.
   void Cancel(const std::shared_ptr<const void>& reply);
 
+  // From any thread.
+  const ClusterOptions& options() const { return options_; }
   // UNAVAILABLE before the first group is up and after Drain or Stop.
   const absl::StatusOr<v1::ModelInfo>& model() const { return model_; }
   const MemoryLimit& memory_limit() const { return memory_limit_; }

@@ -141,8 +141,9 @@ void Generation::SendFrame(int index, const std::string& file) {
   v1::Image& image = *announcement.mutable_image();
   image.set_index(index);
   image.set_seed(request().seed() + index);
-  image.set_width(request().width());
-  image.set_height(request().height());
+  const Extent size = ResultSizeOf(spec());
+  image.set_width(static_cast<int32_t>(size.width));
+  image.set_height(static_cast<int32_t>(size.height));
   image.set_mime_type("image/" + request().format());
   image.set_frame(slot.sent_frames++);
   image.set_frame_count(request().frames());

@@ -13,6 +13,7 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   model.set_name(options.files.DisplayName());
   model.set_random_weights(options.files.random_weights);
   model.set_takes_loras(!options.files.lora_dir.empty());
+  model.set_takes_embeddings(model.takes_embeddings() && !options.embedding_dir.empty());
   for (const std::string& choice : Approximations(options.layout, options.precision.quantize))
     model.mutable_defaults()->add_approximations(choice);
   if (options.files.random_weights)

@@ -31,6 +31,9 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   files.set_vae(options.files.vae);
   files.mutable_controlnets()->insert(options.files.controlnets.begin(),
                                       options.files.controlnets.end());
+  files.set_refiner(options.files.refiner);
+  files.set_ip_adapter(options.files.ip_adapter);
+  files.set_image_encoder(options.files.image_encoder);
   files.set_lora_dir(options.files.lora_dir);
   files.set_random_weights(options.files.random_weights);
   setup.set_device(Spell(options.device, kDeviceKinds));

@@ -10,6 +10,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include "common/base/text.h"
+
 namespace tessera::server {
 
 template <typename... Words>
@@ -35,7 +37,8 @@ template <typename Names>
 absl::Status CheckChoice(const std::string& field, const std::string& name, const Names& known) {
   if (std::find(known.begin(), known.end(), name) != known.end()) return absl::OkStatus();
   if (known.empty()) return Invalid(field, " ", Quoted(name), ": this server has none");
-  return Invalid(field, " ", Quoted(name), ": must be one of ", absl::StrJoin(known, ", "));
+  return Invalid(field, " ", Quoted(name), ": must be one of ", absl::StrJoin(known, ", "),
+                 DidYouMean(name, {known.begin(), known.end()}));
 }
 
 }  // namespace tessera::server

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "common/model_files/lora_folder.h"
+#include "server/requests/embeddings.h"
 #include "server/requests/uploads.h"
 #include "server/requests/validation.h"
 
@@ -11,6 +13,10 @@ namespace {
 // For a spec that no budget counts. A field that was given twice keeps the room of its longest
 // value, and a copy does not.
 absl::StatusOr<JobSpec> WithoutSpareRoom(const absl::StatusOr<JobSpec>& spec) { return spec; }
+
+bool MayNameEmbeddings(const JobSpec& spec, const v1::ModelInfo& model) {
+  return model.takes_embeddings() && spec.generate().prompt_syntax() == "webui";
+}
 
 }  // namespace
 
@@ -23,13 +29,16 @@ void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
     if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
     if (!status.ok()) return coordinator_.Submit(call, status);
     absl::StatusOr<JobSpec> spec = Validate(std::move(request), *coordinator_.model());
-    if (spec.ok() && HasUploads(spec->generate())) return Decode(std::move(call), *std::move(spec));
+    if (spec.ok() &&
+        (HasUploads(spec->generate()) || MayNameEmbeddings(*spec, *coordinator_.model())))
+      return Decode(std::move(call), *std::move(spec));
     coordinator_.Submit(call, WithoutSpareRoom(spec));
   });
 }
 
 void RequestProcessor::Decode(Call call, JobSpec spec) {
-  const v1::Limits& limits = coordinator_.model()->limits();
+  const v1::ModelInfo& model = *coordinator_.model();
+  const v1::Limits& limits = model.limits();
   // What cannot fit is not worth decoding. The coordinator checks again once the size is certain.
   const bool has_size = spec.generate().has_width() && spec.generate().has_height();
   absl::Status room =
@@ -43,17 +52,17 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
                                      call.reply.get()};
   // Shared, so that no copy of a task can copy the uploads.
   const auto result = std::make_shared<absl::StatusOr<JobSpec>>(std::move(spec));
-  decoders_.Post(owner,
-                 [this, call = std::move(call), result, held = held.get(), limits]() mutable {
-                   absl::Status status =
-                       DecodeUploads(**result, limits, [&] { return call.reply->is_abandoned(); });
-                   if (status.ok())
-                     status = held->Resize(static_cast<int64_t>((*result)->SpaceUsedLong()));
-                   if (!status.ok()) *result = status;
-                   loop_.Post([this, call = std::move(call), result] {
-                     coordinator_.Submit(call, std::move(*result));
-                   });
-                 });
+  decoders_.Post(owner, [this, call = std::move(call), result, held = held.get(), model]() mutable {
+    absl::Status status;
+    if (HasUploads((*result)->generate()))
+      status = DecodeUploads(**result, model, [&] { return call.reply->is_abandoned(); });
+    if (status.ok() && MayNameEmbeddings(**result, model))
+      status = AttachEmbeddings(coordinator_.options().embedding_dir, **result);
+    if (status.ok()) status = held->Resize(static_cast<int64_t>((*result)->SpaceUsedLong()));
+    if (!status.ok()) *result = status;
+    loop_.Post(
+        [this, call = std::move(call), result] { coordinator_.Submit(call, std::move(*result)); });
+  });
 }
 
 void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
@@ -65,6 +74,20 @@ void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
     coordinator_.Submit(call,
                         WithoutSpareRoom(Validate(std::move(request), *coordinator_.model())));
   });
+}
+
+void RequestProcessor::ListAdapters(const std::string& key, Reply<v1::AdapterList> reply) {
+  decoders_.Post({key}, [&options = coordinator_.options(), reply = std::move(reply)] {
+    v1::AdapterList list;
+    for (const std::string& name : ListLoras(options.files.lora_dir)) list.add_loras(name);
+    for (const std::string& name : ListEmbeddings(options.embedding_dir)) list.add_embeddings(name);
+    reply(list);
+  });
+}
+
+void RequestProcessor::CountTokens(const std::string& /*key*/, v1::CountTokensRequest /*request*/,
+                                   Reply<v1::TokenCount> reply) {
+  reply(absl::UnimplementedError("counting tokens is not implemented"));
 }
 
 }  // namespace tessera::server

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
+#include <string>
 
 #include "common/net/server/byte_budget.h"
 #include "server/cluster/coordinator.h"
@@ -33,6 +35,13 @@ class RequestProcessor {
       coordinator_.Cancel(reply);
     });
   }
+
+  // From any thread, for the caller with that API key. The reply is called once, on any thread.
+  template <typename Message>
+  using Reply = std::function<void(const absl::StatusOr<Message>&)>;
+  void ListAdapters(const std::string& key, Reply<v1::AdapterList> reply);
+  void CountTokens(const std::string& key, v1::CountTokensRequest request,
+                   Reply<v1::TokenCount> reply);
 
   // For what a frontend must do before it can submit a request: with its body, and with its
   // images. A task is owned by the call's outbox, and must be quick once that is abandoned.

@@ -7,6 +7,7 @@
 #include "common/base/limits.h"
 #include "common/media/image.h"
 #include "server/requests/checks.h"
+#include "server/requests/image_prompts.h"
 #include "server/requests/references.h"
 
 namespace tessera::server {
@@ -44,9 +45,16 @@ absl::Status DecodeReference(int index, const v1::Limits& limits, JobSpec& spec)
 
 }  // namespace
 
-absl::Status DecodeUploads(JobSpec& spec, const v1::Limits& limits,
+absl::Status CheckUploadOptions(const v1::GenerateRequest& request) {
+  if (request.mask().empty() && request.has_mask_padding())
+    return Invalid("mask_padding: needs a mask");
+  return absl::OkStatus();
+}
+
+absl::Status DecodeUploads(JobSpec& spec, const v1::ModelInfo& model,
                            const std::function<bool()>& is_cancelled) {
   v1::GenerateRequest& request = *spec.mutable_generate();
+  const v1::Limits& limits = model.limits();
   // One at a time, since each may take 200 MB until it is scaled.
   const auto decode = [&](const std::string& field, std::string& upload, const auto& decoder) {
     if (is_cancelled && is_cancelled()) return absl::CancelledError();
@@ -72,15 +80,17 @@ absl::Status DecodeUploads(JobSpec& spec, const v1::Limits& limits,
       status.Update(Invalid("mask: has no white part, and so nothing would be painted"));
   }
   for (int i = 0; status.ok() && i < request.references_size(); ++i) {
-    status =
-        is_cancelled && is_cancelled() ? absl::CancelledError() : DecodeReference(i, limits, spec);
+    if (is_cancelled && is_cancelled()) return absl::CancelledError();
+    status = model.reference_side() > 0 ? DecodeImagePrompt(i, model, request)
+                                        : DecodeReference(i, limits, spec);
   }
   for (v1::Control& control : *request.mutable_controls()) {
     if (!status.ok()) break;
     status =
         decode("image of control " + control.name(), *control.mutable_image(), media::DecodeRgb);
   }
-  return status;
+  if (!status.ok()) return status;
+  return TakeSize({model.defaults().height(), model.defaults().width()}, limits, request);
 }
 
 }  // namespace tessera::server

@@ -10,7 +10,11 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/job/sampler_names.h"
+#include "common/model_files/lora_folder.h"
 #include "server/requests/checks.h"
+#include "server/requests/prompts.h"
+#include "server/requests/uploads.h"
 
 namespace tessera::server {
 namespace {
@@ -21,17 +25,15 @@ absl::Status CheckText(const std::string& field, const std::string& text, int64_
 }
 
 absl::Status CheckLoras(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
-  constexpr size_t kLongestName = 240;  // With its extension, the most that a file's can be.
   if (request.loras().empty()) return absl::OkStatus();
   if (!model.takes_loras()) return Invalid("loras: this server was started without --lora-dir");
   absl::Status status =
       CheckRange("number of loras", request.loras_size(), 0, model.limits().max_loras());
   for (int i = 0; status.ok() && i < request.loras_size(); ++i) {
     const std::string& name = request.loras(i).name();
-    if (name.empty() || name.size() > kLongestName || name[0] == '.' ||
-        absl::StrContains(name, '/') || OneLine(name) != name) {
+    if (!IsLoraName(name)) {
       return Invalid("lora ", Quoted(name),
-                     ": must be the name of a file in the server's --lora-dir, and no path");
+                     ": must be the name of a file in the server's --lora-dir, or below it");
     }
     status = CheckRange("lora scale", request.loras(i).scale(), -kMaxScale, kMaxScale);
   }
@@ -131,7 +133,6 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckRange("guidance", request.guidance(), 0.0F, limits.max_guidance()));
   status.Update(CheckRange("count", request.count(), 1, limits.max_count()));
   status.Update(CheckCommon(request, limits));
-  status.Update(CheckText("negative_prompt", request.negative_prompt(), limits.max_prompt_bytes()));
   status.Update(CheckChoice("scheduler", request.scheduler(), model.schedulers()));
   status.Update(CheckRange("preview_interval", request.preview_interval(), 0, kMaxSteps));
   status.Update(CheckRange("guidance_rescale", request.guidance_rescale(), 0.0F, 1.0F));
@@ -143,6 +144,7 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckLoras(request, model));
   status.Update(CheckStart(request, model));
   status.Update(CheckReferences(request.references_size(), model));
+  status.Update(CheckUploadOptions(request));
   status.Update(CheckControls(request, model));
   return status.ok() ? CheckDimensions(request, model) : status;
 }
@@ -166,6 +168,12 @@ absl::Status CheckResolved(const v1::CompleteRequest& request, const v1::ModelIn
 absl::StatusOr<JobSpec> Validate(v1::GenerateRequest request, const v1::ModelInfo& model) {
   if (model.task() == v1::TASK_TEXT)
     return Invalid("this model makes text: call Complete, as `tessera complete` does");
+  absl::Status read = CheckText("prompt", request.prompt(), model.limits().max_prompt_bytes());
+  read.Update(
+      CheckText("negative_prompt", request.negative_prompt(), model.limits().max_prompt_bytes()));
+  if (read.ok()) read = ResolvePrompts(request, model);
+  if (!read.ok()) return read;
+  if (request.has_scheduler()) request.set_scheduler(SamplerNamed(request.scheduler(), model));
   JobSpec spec = ResolveRequest(std::move(request), model);
   if (absl::Status status = CheckResolved(spec.generate(), model); !status.ok()) return status;
   return spec;

@@ -94,7 +94,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (!request.ParseFromArray(data, static_cast<int>(size))) return 0;
   auto spec = tessera::server::Validate(request, model);
   const absl::Status status =
-      spec.ok() ? tessera::server::DecodeUploads(*spec, model.limits()) : spec.status();
+      spec.ok() ? tessera::server::DecodeUploads(*spec, model) : spec.status();
   if (status.ok()) {
     tessera::server::RequireWithinLimits(*spec);
   } else {

@@ -35,6 +35,7 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
                      .loras = *std::move(loras),
                      .spec = admission.spec};
   if (spec.has_generate()) job.encoding = tasks::EncodingOf(spec, start.seed);
+  if (spec.has_overlay()) job.overlay = {admission.spec, &spec.overlay()};
   if (starts_jobs_) job.warnings = task_.Warnings(spec);
   MakeRows(job, ControlInputsOf(start));
   return job;

@@ -29,6 +29,7 @@ struct AdmittedJob {
   std::vector<parallel::Row> rows;      // One for each branch.
   std::shared_ptr<const JobSpec> spec;  // With its uploads, and so only until the last phase.
   media::Encoding encoding;
+  std::shared_ptr<const worker::v1::Overlay> overlay;  // May be null.
   std::vector<std::string> warnings;
 
   const std::string& backbone() const { return state->phases()[phase].backbone; }

@@ -17,8 +17,9 @@ struct Frames {
   JobId job = 0;
   int preview_steps = 0;  // 0 for the result.
   media::Encoding encoding;
-  MarkerPtr start;  // Of the job's decoding.
-  int first = 0;    // The number of the first frame.
+  MarkerPtr start;                                     // Of the job's decoding.
+  int first = 0;                                       // The number of the first frame.
+  std::shared_ptr<const worker::v1::Overlay> overlay;  // May be null.
 
   // Set by Download.
   at::Tensor rgb;

@@ -193,6 +193,7 @@ void StepLoop::Decode(Job& job, const tasks::Job::Shape& shape) {
                    .preview_steps = is_preview ? job.started_steps : 0,
                    .encoding = is_preview ? media::Encoding() : job.encoding,
                    .start = device_.Mark()};
+  if (!is_preview) frames.overlay = job.overlay;
   const auto send = [&](const at::Tensor& decoded) {
     frames.Download(decoded, device_);
     sinks_.frames(frames);

@@ -90,14 +90,6 @@ void RefuseUnusedLayers(const DiffusionModel::Part& part) {
 
 }  // namespace
 
-PromptEncoder::TextOptions PromptEncoder::Options::ForText() const {
-  // diffusers skips no layers for the negative prompt.
-  TextOptions text = {is_negative ? 0 : request->clip_skip(), adapters, expands_words};
-  std::erase_if(text.adapters,
-                [](const auto& entry) { return !entry.first.starts_with("text_encoder"); });
-  return text;
-}
-
 CheckpointPtr DiffusionModel::WeightsOf(const std::string& component) const {
   return parts.contains(component) ? parts.at(component).weights : nullptr;
 }

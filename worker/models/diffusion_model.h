@@ -12,60 +12,14 @@
 #include <vector>
 
 #include "common/model_files/model_files.h"
-#include "tessera/v1/tessera.pb.h"
+#include "worker/models/prompt_encoder.h"
 #include "worker/models/unet/controlnet.h"
 #include "worker/models/vae/vae.h"
-#include "worker/nn/adapter.h"
 #include "worker/weights/model_source.h"
 
 namespace tessera::models {
 
 using CheckpointPtr = std::shared_ptr<const weights::Checkpoint>;
-// By component, such as "unet" or "text_encoder_2".
-using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
-
-class PromptEncoder {
- public:
-  // All that the encoding of a text may depend on.
-  struct TextOptions {
-    int clip_skip = 0;
-    Adapters adapters;  // Of the text encoders.
-    bool expands_words = true;
-  };
-
-  struct Options {
-    Extent size;  // In pixels.
-    // For whatever else of it the family reads.
-    const v1::GenerateRequest* request = &v1::GenerateRequest::default_instance();
-    bool is_negative = false;
-    Adapters adapters;
-    // diffusers' pipelines spell out a textual inversion of several vectors, and its training
-    // scripts do not.
-    bool expands_words = true;
-    std::vector<Extent> references;  // The sizes of the request's reference images.
-
-    TextOptions ForText() const;
-  };
-
-  virtual ~PromptEncoder() = default;
-
-  // No text means a negative prompt that was left out.
-  nn::Conditioning Encode(const std::optional<std::string>& text, const Options& options) const {
-    return Complete(EncodeText(text, options.ForText()), options);
-  }
-
-  // The text encoders' work, which is cached, and so depends on these arguments alone. Its tensors
-  // may have any names, and lie on the CPU.
-  virtual nn::Conditioning EncodeText(const std::optional<std::string>& text,
-                                      const TextOptions& options) const = 0;
-  // Makes the denoiser's conditioning of that, with what depends on the rest of the request.
-  virtual nn::Conditioning Complete(const nn::Conditioning& encoded,
-                                    const Options& /*options*/) const {
-    return encoded;
-  }
-  // How many tokens at the end of `text` Encode cannot read.
-  virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
-};
 
 // How a family's pipeline reads `guidance_scale`. One that embeds the scale in its conditioning
 // has no `cfg_above`, and its prompt encoder reads the request.
@@ -124,6 +78,8 @@ struct DiffusionModel {
   Sampling sampling;
   int max_clip_skip = 0;
   int max_references = 0;
+  int reference_side = 0;  // Above 0 if they go to an IP-Adapter, and not into the sequence.
+  bool takes_embeddings = false;
   int64_t size_multiple = 1;
   std::string denoiser_component;
   // Those whose layers consult an adapter. The family's prompt encoder passes on its own.

@@ -33,6 +33,8 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
     info.mutable_defaults()->set_scheduler(samplers.default_name());
   }
   info.mutable_limits()->set_max_references(model.max_references);
+  info.set_reference_side(model.reference_side);
+  info.set_takes_embeddings(model.takes_embeddings);
   info.set_needs_mask(model.only_inpaints());
   if (model.denoiser.deepest_level() > 0)
     info.mutable_limits()->set_max_cache_interval(kMaxCacheInterval);
@@ -41,7 +43,7 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
         1 << (model.autoencoder.latent().level + model.denoiser.deepest_level()));
   for (const auto& [name, control] : model.controlnets) info.add_controlnets(name);
   // One that edits from references has no img2img.
-  if (model.autoencoder.encoder && model.max_references == 0) {
+  if (model.autoencoder.encoder && (model.max_references == 0 || model.reference_side > 0)) {
     if (!model.only_inpaints())
       info.set_default_strength(static_cast<float>(model.defaults.strength));
     info.set_default_inpaint_strength(static_cast<float>(model.defaults.inpaint_strength));

@@ -139,6 +139,8 @@ void LoraLibrary::Hold(const LoraHold& hold) {
   for (const LoraVersion& version : hold.versions) Exactly(version).IgnoreError();
 }
 
+void LoraLibrary::Preload(const std::vector<std::string>& /*names*/) {}
+
 void LoraLibrary::Keep(const LoraStack& stack) {
   stacks_.remove_if([&](const LoraStack& kept) { return kept.digest == stack.digest; });
   stacks_.push_front(stack);

@@ -38,6 +38,9 @@ class LoraLibrary {
   // Keeps these versions in memory for the request, reading those that it lacks and still can. One
   // without versions lets them go.
   void Hold(const LoraHold& hold);
+  // Reads the latest versions, so that Stack need not. It may be called from another thread at any
+  // time. What is wrong with a file shows in Stack.
+  void Preload(const std::vector<std::string>& names);
   // Keeps the stack, with what its adapters have on the device, until four others have been kept
   // since. Nothing else changes which are kept.
   void Keep(const LoraStack& stack);

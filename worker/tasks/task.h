@@ -114,6 +114,11 @@ class Task {
 
   // The rest is for a rank that starts.
 
+  // Of the spec's prompt. Unlike all else here, it may be called from another thread at any time.
+  virtual absl::StatusOr<v1::TokenCount> CountTokens(const JobSpec& /*spec*/) const {
+    return absl::InvalidArgumentError("this model has no prompt for an image to count");
+  }
+
   virtual nn::Conditioning Condition(const JobSpec& /*spec*/, const Job::Phase& /*phase*/,
                                      int /*branch*/, const models::Adapters& /*adapters*/) const {
     return {};

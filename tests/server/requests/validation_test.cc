@@ -25,7 +25,7 @@ absl::StatusOr<v1::GenerateRequest> Check(const std::string& request_text,
   EXPECT_TRUE(google::protobuf::TextFormat::ParseFromString(request_text, &request));
   absl::StatusOr<JobSpec> spec = Validate(request, model);
   if (!spec.ok()) return spec.status();
-  const absl::Status decoded = DecodeUploads(*spec, model.limits());
+  const absl::Status decoded = DecodeUploads(*spec, model);
   if (!decoded.ok()) return decoded;
   return spec->generate();
 }

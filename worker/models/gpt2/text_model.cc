@@ -23,6 +23,9 @@ TextModel OpenTextModel(const ModelFiles& files, bool prefer_fp16) {
                      .tokenizer = std::make_shared<Gpt2Tokenizer>(folder)};
   for (const auto& [flag, is_given] : {std::pair("--vae", !files.vae.empty()),
                                        {"--model-config", !files.model_config.empty()},
+                                       {"--refiner", !files.refiner.empty()},
+                                       {"--ip-adapter", !files.ip_adapter.empty()},
+                                       {"--image-encoder", !files.image_encoder.empty()},
                                        {"--controlnet", !files.controlnets.empty()},
                                        {"--lora-dir", !files.lora_dir.empty()}}) {
     if (is_given) config.Refuse("model_type", std::string("takes no ") + flag);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "worker/models/sd/clip_prompts.h"
 #include "worker/models/sd/original_names.h"
 #include "worker/models/unet/time_embedder.h"
 #include "worker/models/unet/unet.h"
@@ -9,7 +10,8 @@
 namespace tessera::models {
 
 DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
-                                   const std::vector<TextTower>& towers, int64_t pooled_channels) {
+                                   const std::vector<TextTower>& towers, bool zeros_for_no_text,
+                                   bool is_refiner) {
   const Config unet = source.ReadConfig("unet");
   const Config vae = source.ReadConfig("vae");
   vae.Choice("_class_name", {"AutoencoderKL"});
@@ -44,13 +46,20 @@ DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
   require(model.denoiser.output().channels == latent.channels, "out_channels", "the VAE's latents");
   require(model.denoiser.text_channels() == context_channels, "cross_attention_dim",
           "the text encoders' width");
-  const ConditioningShapes& declared = model.denoiser.conditioning;
+  const int64_t pooled_channels = towers.back().spec().pooled_channels;
+  ConditioningShapes& declared = model.denoiser.conditioning;
+  // The UNet's configuration gives only the sum of these two, and the refiner has one size fewer.
+  if (is_refiner && declared.contains(kSizeIds)) {
+    declared[kSizeIds].sizes[0] -= 1;
+    declared[kPooledText].sizes[0] += unet.Size("addition_time_embed_dim", 0);
+  }
   require(declared.contains(kPooledText)
               ? declared.at(kPooledText).sizes[0] == pooled_channels && pooled_channels > 0
               : pooled_channels == 0,
           "projection_class_embeddings_input_dim", "the pooled text");
   for (const char* component : {"unet", "vae"})
     model.parts[component] = {source.OpenWeights(component)};
+  ReadPromptsWithClip(model, towers, zeros_for_no_text);
   return model;
 }
 

@@ -8,10 +8,10 @@
 
 namespace tessera::models {
 
-// A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs its
-// prompt encoder, and any defaults but the size. `pooled_channels` is 0 without SDXL's added
-// embedding.
+// A UNet on a VAE's latents that attends to the towers' outputs side by side. It still needs any
+// defaults but the size, and with SDXL's added embedding its size ids.
 DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
-                                   const std::vector<TextTower>& towers, int64_t pooled_channels);
+                                   const std::vector<TextTower>& towers, bool zeros_for_no_text,
+                                   bool is_refiner = false);
 
 }  // namespace tessera::models

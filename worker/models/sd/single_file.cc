@@ -38,7 +38,8 @@ bool HasConfiguration(const char* repository) {
   if (repository == nullptr) return false;
   const absl::StatusOr<fs::path> base = LocateModel(repository);
   const auto has = [&](const char* name) { return IsListed(*base / name); };
-  return base.ok() && has("model_index.json") && has("unet/config.json") && has("tokenizer");
+  return base.ok() && has("model_index.json") && has("unet/config.json") &&
+         (has("tokenizer") || has("tokenizer_2"));
 }
 
 const char* BaseRepositoryOf(const SingleFileLayout& family) {
@@ -95,7 +96,9 @@ class SingleFileSource final : public ModelSource {
         random_weights_(options.random_weights),
         prediction_origin_(base_.PredictionOrigin()) {
     const Config index = base_.Index();
-    if (!index.Has("text_encoder") || index.Has("text_encoder_2") != family_.has_two_encoders()) {
+    const bool fits = family_.is_refiner ? index.Get("requires_aesthetics_score", false)
+                                         : index.Has("text_encoder");
+    if (!fits || index.Has("text_encoder_2") != family_.has_second_encoder()) {
       throw ModelError(file.path, absl::StrCat("is a checkpoint of ", family_.name,
                                                ", but --model-config describes a ",
                                                index.Get<std::string>("_class_name")));
@@ -111,7 +114,7 @@ class SingleFileSource final : public ModelSource {
 
   Config Index() const override {
     if (!Inpaints(file_)) return base_.Index();
-    return base_.Index().With("_class_name", family_.has_two_encoders()
+    return base_.Index().With("_class_name", family_.has_second_encoder()
                                                  ? R"("StableDiffusionXLInpaintPipeline")"
                                                  : R"("StableDiffusionInpaintPipeline")");
   }
@@ -137,7 +140,7 @@ class SingleFileSource final : public ModelSource {
     if (component == "text_encoder" && family_.clip != nullptr) {
       return Checkpoint::Under(file_, family_.clip, DiffusersNaming);
     }
-    if (component == (family_.has_two_encoders() ? "text_encoder_2" : "text_encoder")) {
+    if (component == (family_.has_second_encoder() ? "text_encoder_2" : "text_encoder")) {
       return Checkpoint::Under(file_, family_.open_clip, OpenClipNaming);
     }
     throw ModelError(file_.path,

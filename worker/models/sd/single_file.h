@@ -16,9 +16,12 @@ struct SingleFileLayout {
   const char* former_repository = nullptr;  // Gone from the hub, but as good where a cache has it.
   const char* clip = nullptr;       // The prefix of an encoder in transformers' naming, if any.
   const char* open_clip = nullptr;  // Likewise in OpenCLIP's. With both, this is the second.
+  bool is_refiner = false;          // SDXL's, which has only the second.
 
-  bool has_two_encoders() const { return clip != nullptr && open_clip != nullptr; }
-  bool is_sd2() const { return clip == nullptr; }
+  bool has_second_encoder() const {
+    return is_refiner || (clip != nullptr && open_clip != nullptr);
+  }
+  bool is_sd2() const { return clip == nullptr && !is_refiner; }
   bool Fits(const weights::WeightFiles& file) const;
 };
 

@@ -1,36 +1,14 @@
 #include "worker/models/sd/stable_diffusion.h"
 
-#include <utility>
-
 #include "worker/models/sd/latent_diffusion.h"
 #include "worker/models/sd/single_file.h"
 
 namespace tessera::models {
 namespace {
 
-class OneTowerEncoder final : public PromptEncoder {
- public:
-  explicit OneTowerEncoder(TextTower tower) : tower_(std::move(tower)) {}
-
-  nn::Conditioning EncodeText(const std::optional<std::string>& text,
-                              const TextOptions& options) const override {
-    return {{kTextConditioning, tower_.Encode(text.value_or(""), options).hidden}};
-  }
-  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
-    return tower_.CountCutTokens(text, options.ForText());
-  }
-
- private:
-  TextTower tower_;
-};
-
 DiffusionModel OpenStableDiffusion(const weights::ModelSource& source) {
   const TextTower tower(source, "", ClipTextEncoder::Use::kLastLayer);
-  DiffusionModel model = OpenLatentDiffusion(source, {tower}, /*pooled_channels=*/0);
-  model.load_prompt_encoder = [tower](const at::TensorOptions& options,
-                                      const LayerFactory& factory) {
-    return std::make_unique<OneTowerEncoder>(tower.Loaded(options, factory));
-  };
+  DiffusionModel model = OpenLatentDiffusion(source, {tower}, /*zeros_for_no_text=*/false);
   // These pipelines of diffusers never read force_upcast, which most files have by default.
   model.autoencoder.overflows_fp16 = false;
   // diffusers' pipelines mend these, which the first published files had wrong.

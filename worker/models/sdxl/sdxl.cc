@@ -1,60 +1,29 @@
 #include "worker/models/sdxl/sdxl.h"
 
-#include <algorithm>
-#include <utility>
+#include <vector>
 
+#include "worker/models/added_conditioning.h"
 #include "worker/models/sd/latent_diffusion.h"
 #include "worker/models/sd/single_file.h"
 #include "worker/models/unet/time_embedder.h"
-#include "worker/weights/model_error.h"
 
 namespace tessera::models {
 namespace {
 
-class SdxlPromptEncoder final : public PromptEncoder {
- public:
-  SdxlPromptEncoder(const TextTower& first, const TextTower& second, bool zeros_for_no_text,
-                    const at::TensorOptions& options, const LayerFactory& factory)
-      : first_(first.Loaded(options, factory)), second_(second.Loaded(options, factory)) {
-    if (!zeros_for_no_text) return;
-    no_text_ = {
-        at::zeros({1, first.tokens(), first.spec().channels + second.spec().channels}, options),
-        at::zeros({1, second.spec().pooled_channels}, options)};
-  }
-
-  nn::Conditioning EncodeText(const std::optional<std::string>& text,
-                              const TextOptions& options) const override {
-    const auto [context, pooled] =
-        !text && no_text_.pooled.defined() ? no_text_ : EncodeWithBoth(text.value_or(""), options);
-    return {{kTextConditioning, context}, {kPooledText, pooled}};
-  }
-
-  nn::Conditioning Complete(const nn::Conditioning& encoded,
-                            const Options& options) const override {
-    // The image is presented as uncropped, and as having had this size from the start.
-    const auto [height, width] = options.size;
-    const at::Tensor sizes = at::tensor(at::IntArrayRef{height, width, 0, 0, height, width});
-    nn::Conditioning all = encoded;
-    all[kSizeIds] =
-        kernels::Upload(sizes.to(at::kFloat).unsqueeze(0), all.at(kPooledText).device());
-    return all;
-  }
-
-  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
-    return std::max(first_.CountCutTokens(text, options.ForText()),
-                    second_.CountCutTokens(text, options.ForText()));
-  }
-
- private:
-  ClipTextEncoder::Output EncodeWithBoth(const std::string& text,
-                                         const TextOptions& options) const {
-    const ClipTextEncoder::Output second = second_.Encode(text, options);
-    return {at::cat({first_.Encode(text, options).hidden, second.hidden}, -1), second.pooled};
-  }
-
-  TextTower first_, second_;
-  ClipTextEncoder::Output no_text_;  // Undefined if no text is encoded as the empty text.
-};
+// The image is presented as uncropped, and as having had this size from the start. The refiner
+// reads an aesthetic score in place of the target size; the two scores are diffusers' defaults.
+void AddSizeIds(DiffusionModel& model, bool has_score) {
+  AddConditioning(model, [has_score](const at::TensorOptions& tensors, const LayerFactory&) {
+    return [=](const PromptEncoder::Options& options, nn::Conditioning& conditioning) {
+      const auto height = static_cast<float>(options.size.height);
+      const auto width = static_cast<float>(options.size.width);
+      const std::vector<float> ids =
+          has_score ? std::vector<float>{height, width, 0, 0, options.is_negative ? 2.5F : 6}
+                    : std::vector<float>{height, width, 0, 0, height, width};
+      conditioning[kSizeIds] = kernels::Upload(at::tensor(ids).unsqueeze(0), tensors.device());
+    };
+  });
+}
 
 // Nothing in its files names it, so it is known by its size and its scheduler.
 bool IsTurbo(const DiffusionModel& model) {
@@ -65,15 +34,13 @@ bool IsTurbo(const DiffusionModel& model) {
 
 DiffusionModel OpenSdxl(const weights::ModelSource& source) {
   const Config index = source.Index();
-  index.RequireIfPresent({{"requires_aesthetics_score", "false"}});  // The refiner.
-  const TextTower first(source, "", ClipTextEncoder::Use::kPenultimateLayer);
-  const TextTower second(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
-  DiffusionModel model =
-      OpenLatentDiffusion(source, {first, second}, second.spec().pooled_channels);
-  model.load_prompt_encoder = [=, zeros = index.Get("force_zeros_for_empty_prompt", true)](
-                                  const at::TensorOptions& options, const LayerFactory& factory) {
-    return std::make_unique<SdxlPromptEncoder>(first, second, zeros, options, factory);
-  };
+  const bool is_refiner = index.Get("requires_aesthetics_score", false);
+  std::vector<TextTower> towers;
+  if (!is_refiner) towers.emplace_back(source, "", ClipTextEncoder::Use::kPenultimateLayer);
+  towers.emplace_back(source, "_2", ClipTextEncoder::Use::kPenultimateLayerAndPooled);
+  DiffusionModel model = OpenLatentDiffusion(
+      source, towers, index.Get("force_zeros_for_empty_prompt", true), is_refiner);
+  AddSizeIds(model, /*has_score=*/is_refiner);
   const Extent size = model.defaults.size;
   // diffusers' own, but for Turbo, whose four steps need a strength that leaves some.
   model.defaults = IsTurbo(model)
@@ -92,11 +59,17 @@ constexpr SingleFileLayout kSdxlLayout = {
     .clip = "conditioner.embedders.0.transformer.",
     .open_clip = "conditioner.embedders.1.model."};
 
+constexpr SingleFileLayout kRefinerLayout = {
+    .name = "SDXL's refiner",
+    .base_repository = "stabilityai/stable-diffusion-xl-refiner-1.0",
+    .open_clip = "conditioner.embedders.0.model.",
+    .is_refiner = true};
+
 SourcePtr OpenSdxlFile(const weights::WeightFiles& file,
                        const weights::ModelSource::Options& options) {
-  if (kSdxlLayout.Fits(file)) return OpenSingleFile(file, kSdxlLayout, options);
-  if (HasOriginalUnet(file) && file.HasUnder("conditioner.embedders.0.model."))
-    throw weights::ModelError(file.path, "is SDXL's refiner, which is not implemented");
+  for (const SingleFileLayout* layout : {&kSdxlLayout, &kRefinerLayout}) {
+    if (layout->Fits(file)) return OpenSingleFile(file, *layout, options);
+  }
   return nullptr;
 }
 

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/models/text_tower.h"
+
+namespace tessera::models {
+
+// Has the model read its prompts with these towers, whose hidden states lie side by side. The
+// pooled text, if any, is the last one's.
+void ReadPromptsWithClip(DiffusionModel& model, const std::vector<TextTower>& towers,
+                         bool zeros_for_no_text);
+
+}  // namespace tessera::models
