@@ -10,7 +10,9 @@
 #include "server/frontends/http/http_call.h"
 #include "server/frontends/http/origin.h"
 #include "server/frontends/http/proto_json.h"
+#include "server/frontends/http/questions.h"
 #include "server/frontends/openai/images_reply.h"
+#include "server/frontends/openai/openapi.h"
 #include "server/frontends/page/assets.h"
 #include "server/requests/checks.h"
 #include "server/requests/validation.h"
@@ -35,6 +37,13 @@ HttpHead TextHead(int status) { return {status, {{"Content-Type", "text/plain; c
 
 Route Refusal(const absl::Status& status) { return Fixed(ErrorHead(status), ErrorJson(status)); }
 
+template <typename Message>
+RequestProcessor::Reply<Message> InJson(const Answer& answer) {
+  return [answer](const absl::StatusOr<Message>& message) {
+    message.ok() ? answer(ToJson(*message)) : answer(message.status());
+  };
+}
+
 }  // namespace
 
 Routes::Routes(Context context)
@@ -50,17 +59,22 @@ absl::Status Routes::CheckCaller(const HttpRequest& request) const {
   return status;
 }
 
+absl::StatusOr<std::string> Routes::KeyOf(const HttpRequest& request) const {
+  const absl::Status caller = CheckCaller(request);
+  return caller.ok() ? context_.access.Authenticate(request.Header("authorization")) : caller;
+}
+
+AccessControl::Pass Routes::Enter(const HttpRequest& request) {
+  const absl::Status caller = CheckCaller(request);
+  return caller.ok() ? context_.access.Enter(request.Header("authorization"))
+                     : AccessControl::Pass{caller};
+}
+
 Route Routes::Ask(const HttpRequest& request, Query query) const {
-  absl::Status admitted = CheckCaller(request);
-  admitted.Update(context_.access.Authenticate(request.Header("authorization")).status());
-  if (!admitted.ok()) return Refusal(admitted);
-  return {[this, query = std::move(query)](const HttpBody&, const auto& reply) {
-    context_.loop.Post([query, reply] {
-      const absl::StatusOr<std::string> json = query();
-      json.ok() ? reply->Send(JsonHead(), *json)
-                : reply->Send(ErrorHead(json.status()), ErrorJson(json.status()));
-    });
-  }};
+  return Question(KeyOf(request), OwnError,
+                  [this, query = std::move(query)](const std::string&, const Answer& answer) {
+                    context_.loop.Post([query, answer] { answer(query()); });
+                  });
 }
 
 Routes::Query Routes::OfModel(
@@ -77,9 +91,7 @@ FairExecutor* Routes::ParsersFor(const HttpBody& body) const {
 // The stream is open from its headers on, and no body is kept for one that is refused.
 template <typename Request, typename Response>
 auto Routes::Open(const HttpRequest& request, Route& route) {
-  const absl::Status caller = CheckCaller(request);
-  AccessControl::Pass pass = caller.ok() ? context_.access.Enter(request.Header("authorization"))
-                                         : AccessControl::Pass{caller};
+  AccessControl::Pass pass = Enter(request);
   route.upload = std::move(pass.upload);
   return std::make_shared<HttpCall<Request, Response>>(
       RequestId(request.Header("x-request-id")), std::move(pass), context_.processor, writers_);
@@ -129,6 +141,25 @@ Route Routes::Images(const HttpRequest& request, bool is_edit) {
   return route;
 }
 
+Route Routes::Adapters(const HttpRequest& request) {
+  return Question(KeyOf(request), OwnError, [this](const std::string& key, const Answer& answer) {
+    context_.processor.ListAdapters(key, InJson<v1::AdapterList>(answer));
+  });
+}
+
+Route Routes::Tokens(const HttpRequest& request) {
+  const auto handle = [this](const std::string& key, HttpBody whole, const Answer& answer) {
+    FairExecutor* const parsers = ParsersFor(whole);
+    auto count = [this, key, body = std::move(whole), answer] {
+      v1::CountTokensRequest asked;
+      if (const absl::Status read = FromJson(body, asked); !read.ok()) return answer(read);
+      context_.processor.CountTokens(key, std::move(asked), InJson<v1::TokenCount>(answer));
+    };
+    parsers != nullptr ? parsers->Post({key}, std::move(count)) : count();
+  };
+  return QuestionWithBody(Enter(request), kMaxTextBodyBytes, OwnError, handle);
+}
+
 // These two return a route without a handler for a path that is not theirs.
 Route Routes::FindGet(const HttpRequest& request) {
   const std::string& path = request.path;
@@ -139,6 +170,8 @@ Route Routes::FindGet(const HttpRequest& request) {
     return Fixed(MetricsHead(), context_.metrics.Render());
   }
   if (path == "/api/model") return Ask(request, OfModel(ToJson));
+  if (path == "/api/adapters") return Adapters(request);
+  if (path == "/openapi.json") return Fixed(JsonHead(), OpenApiDocument());
   if (path == "/api/cluster")
     return Ask(request, [this] { return ToJson(context_.coordinator.Describe()); });
   if (path == "/v1/models") {
@@ -164,6 +197,7 @@ Route Routes::FindPost(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/api/generate") return Mirror<v1::GenerateRequest, v1::GenerateResponse>(request);
   if (path == "/api/complete") return Mirror<v1::CompleteRequest, v1::CompleteResponse>(request);
+  if (path == "/api/tokens") return Tokens(request);
   if (path == "/v1/images/generations") return Images(request, /*is_edit=*/false);
   if (path == "/v1/images/edits") return Images(request, /*is_edit=*/true);
   return {};

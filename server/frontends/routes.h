@@ -41,6 +41,8 @@ class Routes {
   Route FindGet(const HttpRequest& request);
   Route FindPost(const HttpRequest& request);
   absl::Status CheckCaller(const HttpRequest& request) const;
+  absl::StatusOr<std::string> KeyOf(const HttpRequest& request) const;
+  AccessControl::Pass Enter(const HttpRequest& request);
   Route Ask(const HttpRequest& request, Query query) const;
   Query OfModel(std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const;
   template <typename Request, typename Response>
@@ -48,6 +50,8 @@ class Routes {
   template <typename Request, typename Response>
   Route Mirror(const HttpRequest& request);
   Route Images(const HttpRequest& request, bool is_edit);
+  Route Adapters(const HttpRequest& request);
+  Route Tokens(const HttpRequest& request);
   // Null if the body is quick to parse, so that it does not wait behind uploads.
   FairExecutor* ParsersFor(const HttpBody& body) const;
 

@@ -18,7 +18,7 @@ constexpr uint64_t kMaxDroppedBytes = uint64_t{2} * kMaxRequestBytes;
 BodyReader::BodyReader(const HttpRequest& request, Route& route)
     : max_bytes_(route.upload ? route.max_body_bytes : 0),
       body_{.type = request.Header("content-type"), .held = std::move(route.upload)} {
-  is_json_ = !route.takes_forms || !body_.is_form();
+  is_json_ = !route.takes_file && !(route.takes_forms && body_.is_form());
   uint64_t length = 0;
   if (absl::SimpleAtoi(request.Header("content-length"), &length)) CheckLength(length);
   may_skip_ = !is_keeping() && (length > kMaxDroppedBytes || !request.Header("expect").empty());

@@ -25,7 +25,8 @@ struct HttpRequest {
   std::string method;
   std::string path;  // Unescaped, and without the query.
   std::map<std::string, std::string> headers;
-  bool has_client_certificate = false;  // One that has been verified.
+  bool has_client_certificate = false;       // One that has been verified.
+  std::map<std::string, std::string> query;  // Unescaped, with its names in lower case.
 };
 
 // Those of one name stay in their order.
@@ -44,6 +45,11 @@ struct HttpBody {
 struct HttpHead {
   int status = 200;
   std::map<std::string, std::string> headers;
+};
+
+struct WholeReply {
+  HttpHead head;
+  std::string body;
 };
 
 // For Prometheus's text format.
@@ -76,7 +82,9 @@ struct Route {
   std::function<void(HttpBody, std::shared_ptr<HttpReply>)> handle;
   size_t max_body_bytes = 0;
   std::shared_ptr<ByteBudget::Reservation> upload;  // With none, any body is dropped.
-  bool takes_forms = false;                         // Any other body is held to the limits of JSON.
+  // Any body but these is held to the limits of JSON.
+  bool takes_forms = false;
+  bool takes_file = false;
   bool may_half_close = false;  // The reply is sent even if the client has closed its own half.
   bool is_authenticated = false;
 };

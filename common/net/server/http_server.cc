@@ -41,11 +41,12 @@ HttpRequest RequestOn(MHD_Connection* connection, const char* method, const char
   HttpRequest request = {
       .method = method, .path = path, .has_client_certificate = HasClientCertificate(connection)};
   const auto add = [](void* to, MHD_ValueKind, const char* name, const char* value) {
-    static_cast<HttpRequest*>(to)->headers.emplace(absl::AsciiStrToLower(name),
-                                                   value == nullptr ? "" : value);
+    static_cast<std::map<std::string, std::string>*>(to)->emplace(absl::AsciiStrToLower(name),
+                                                                  value == nullptr ? "" : value);
     return MHD_YES;
   };
-  MHD_get_connection_values(connection, MHD_HEADER_KIND, add, &request);
+  MHD_get_connection_values(connection, MHD_HEADER_KIND, add, &request.headers);
+  MHD_get_connection_values(connection, MHD_GET_ARGUMENT_KIND, add, &request.query);
   return request;
 }
 

@@ -32,6 +32,13 @@ void ReadSmall(GrpcCall& call, std::function<void(const absl::Status&, const Req
             });
 }
 
+template <typename Message>
+RequestProcessor::Reply<Message> Finisher(GrpcCall& call) {
+  return [&call](const absl::StatusOr<Message>& reply) {
+    reply.ok() ? call.FinishWith(*reply) : call.Finish(ToGrpc(reply.status()));
+  };
+}
+
 bool IsServed(const HealthCheckRequest& request) {
   return request.service().empty() || request.service() == kInferenceName;
 }
@@ -110,6 +117,36 @@ void InferenceService::Answer(GrpcCall& call, Query query) {
             });
 }
 
+void InferenceService::ListAdapters(GrpcCall& call, const std::string& key) {
+  ReadSmall<v1::ListAdaptersRequest>(
+      call, [&call, key, this](const absl::Status& status, const v1::ListAdaptersRequest&) {
+        if (!status.ok()) return call.Finish(ToGrpc(status));
+        context_.processor.ListAdapters(key, Finisher<v1::AdapterList>(call));
+      });
+}
+
+bool InferenceService::CountTokens(GrpcCall& call, grpc::CallbackServerContext& headers) {
+  // With room to spare, so that a prompt past its limit is refused by name.
+  static constexpr int64_t kMostBytes = int64_t{4} * kMaxPromptBytes;
+  const AccessControl::Pass pass = context_.access.Enter(MetadataOf(headers, "authorization"));
+  if (!pass.status.ok()) {
+    call.Finish(ToGrpc(pass.status));
+    return false;
+  }
+  call.Keep(pass.place);
+  call.Read(kMostBytes, pass.key, pass.upload,
+            [&call, key = pass.key, this](absl::StatusOr<std::string> bytes) {
+              v1::CountTokensRequest request;
+              const absl::Status status =
+                  bytes.ok() ? ParseRequest(*std::move(bytes), kMostBytes, request).status()
+                             : bytes.status();
+              if (!status.ok()) return call.Finish(ToGrpc(status));
+              context_.processor.CountTokens(key, std::move(request),
+                                             Finisher<v1::TokenCount>(call));
+            });
+  return true;
+}
+
 void InferenceService::CheckHealth(GrpcCall& call) {
   ReadSmall<HealthCheckRequest>(
       call, [&call, this](const absl::Status& status, const HealthCheckRequest& request) {
@@ -161,6 +198,10 @@ grpc::ServerGenericBidiReactor* InferenceService::CreateReactor(
     call->Finish(ToGrpc(key.status()));
   } else if (method == "/tessera.v1.Inference/GetModelInfo") {
     Answer(*call, [&coordinator] { return coordinator.model(); });
+  } else if (method == "/tessera.v1.Inference/ListAdapters") {
+    ListAdapters(*call, *key);
+  } else if (method == "/tessera.v1.Inference/CountTokens") {
+    has_place = CountTokens(*call, *headers);
   } else if (method == "/tessera.v1.Inference/GetClusterInfo") {
     Answer(*call,
            [&coordinator] { return absl::StatusOr<v1::ClusterInfo>(coordinator.Describe()); });

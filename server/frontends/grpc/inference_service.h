@@ -43,6 +43,9 @@ class InferenceService final : public grpc::CallbackGenericService {
   // `query` runs on the event loop.
   template <typename Query>
   void Answer(GrpcCall& call, Query query);
+  void ListAdapters(GrpcCall& call, const std::string& key);
+  // Returns the same as OpenStream.
+  bool CountTokens(GrpcCall& call, grpc::CallbackServerContext& headers);
   void CheckHealth(GrpcCall& call);
   void WatchHealth(GrpcCall& call);
 

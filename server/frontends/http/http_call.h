@@ -23,6 +23,8 @@ struct Wording {
   // Events from the first message on, or else one JSON text at the end.
   bool is_stream = true;
   std::function<absl::Status(const absl::Status&)> reword = std::identity();
+  // If set, for a route that is no stream: makes the reply, whatever the outcome.
+  std::function<WholeReply(const absl::Status&)> conclude;
 };
 
 // What a reactor is to gRPC: carries one call's messages to its HTTP client, each once the one
@@ -44,9 +46,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
             std::function<absl::Status(HttpBody)> parse,
             std::function<void(const absl::Status&)> submit) {
     reply_ = std::move(reply);
-    reply_->OnClose([self = this->shared_from_this()] {
-      if (!self->is_finished_) self->processor_.Cancel(self->outbox_);
-    });
+    reply_->OnClose([self = this->shared_from_this()] { self->Cancel(); });
     upload_ = std::move(body.held);
     const FairExecutor::Owner owner = {pass_.key, body.priority, outbox_.get()};
     auto task = [self = this->shared_from_this(), body = std::move(body), parse = std::move(parse),
@@ -66,6 +66,11 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
     priority_ = PriorityOf(request_.priority());
     until_finished_ = this->shared_from_this();
     processor_.Submit({id_, outbox_, std::move(upload_), pass_.key}, std::move(request_), admitted);
+  }
+
+  // From any thread. The call ends as CANCELLED, without the messages that are not yet rendered.
+  void Cancel() {
+    if (!is_finished_) processor_.Cancel(outbox_);
   }
 
   // For the Outbox.
@@ -100,6 +105,10 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
 
   void Conclude(const absl::Status& outcome) {
     const std::shared_ptr<HttpReply> reply = std::move(reply_);
+    if (wording_.conclude) {
+      WholeReply whole = wording_.conclude(outcome);
+      return reply->Send(Named(std::move(whole.head)), std::move(whole.body));
+    }
     if (outcome.ok())
       return has_begun_ ? reply->End() : reply->Send(Named(JsonHead()), std::move(body_));
     const absl::Status error = wording_.reword(outcome);
