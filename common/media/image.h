@@ -14,7 +14,7 @@ namespace tessera::media {
 // 8 bits a sample, rows from top to bottom.
 struct Raster {
   Extent extent;
-  int channels = 0;  // 1 or 3.
+  int channels = 0;  // Grey, RGB, or RGBA where a function says so.
   std::string pixels;
 };
 
@@ -35,9 +35,24 @@ absl::StatusOr<Raster> DecodeMask(const std::string& file, int64_t max_pixels);
 // As DecodeRgb, in one channel that is as white as the image is transparent.
 absl::StatusOr<Raster> DecodeTransparency(const std::string& file, int64_t max_pixels);
 
-// Equal, byte for byte, to Pillow's resize with LANCZOS, which diffusers uses. Neither extent may
-// be empty.
-Raster Resize(const Raster& raster, Extent extent);
+// diffusers scales with the first, and CLIP's image processor with the second.
+enum class Filter : uint8_t { kLanczos, kBicubic };
+
+// Equal, byte for byte, to Pillow's resize with that filter. Neither extent may be empty.
+Raster Resize(const Raster& raster, Extent extent, Filter filter = Filter::kLanczos);
+
+// A rectangle of pixels.
+struct Box {
+  int64_t top = 0;
+  int64_t left = 0;
+  Extent extent;
+};
+
+// Crop(Resize(raster, extent, filter), part), at the cost of that part alone.
+Raster ResizePart(const Raster& raster, Extent extent, Box part, Filter filter = Filter::kLanczos);
+
+// The box must lie within the raster.
+Raster Crop(const Raster& raster, Box box);
 
 struct Encoding {
   Format format = Format::kPng;

@@ -12,18 +12,6 @@ constexpr int64_t kLeastSide = 64;
 constexpr int64_t kMostAspectRatio = 8;
 constexpr int64_t kMostPixels = int64_t{1024} * 1024;
 
-media::Raster CropAboutCentre(const media::Raster& image, Extent size) {
-  const int64_t top = (image.extent.height - size.height) / 2;
-  const int64_t left = (image.extent.width - size.width) / 2;
-  media::Raster crop = {size, image.channels};
-  crop.pixels.reserve(size.pixels() * image.channels);
-  for (int64_t row = top; row < top + size.height; ++row) {
-    crop.pixels.append(image.pixels, (row * image.extent.width + left) * image.channels,
-                       size.width * image.channels);
-  }
-  return crop;
-}
-
 }  // namespace
 
 absl::StatusOr<media::Raster> FitReference(media::Raster image, int64_t multiple) {
@@ -44,7 +32,9 @@ absl::StatusOr<media::Raster> FitReference(media::Raster image, int64_t multiple
     image = media::Resize(image, {scaled(given.height), scaled(given.width)});
   }
   const auto [height, width] = image.extent;
-  return CropAboutCentre(image, {height - height % multiple, width - width % multiple});
+  const Extent spare = {height % multiple, width % multiple};
+  return media::Crop(
+      image, {spare.height / 2, spare.width / 2, {height - spare.height, width - spare.width}});
 }
 
 }  // namespace tessera::server
