@@ -51,10 +51,10 @@ template <typename Request, typename Info>
 absl::StatusOr<Info> ReadInfo(const ClientConnection& connection,
                               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                            Info*),
-                              const Client::OnRetry& on_retry) {
+                              const Request& request, const Client::OnRetry& on_retry) {
   Info info;
   const absl::Status status = connection.Call(
-      [&](auto& context, bool&) { return (connection.stub().*method)(&context, {}, &info); },
+      [&](auto& context, bool&) { return (connection.stub().*method)(&context, request, &info); },
       on_retry);
   if (!status.ok()) return status;
   return info;
@@ -71,9 +71,14 @@ absl::StatusOr<v1::Summary> Client::Generate(v1::GenerateRequest request,
   texts.Update(CheckUtf8("negative_prompt", request.negative_prompt()));
   texts.Update(CheckUtf8("scheduler", request.scheduler()));
   texts.Update(CheckUtf8("format", request.format()));
+  texts.Update(CheckUtf8("prompt_syntax", request.prompt_syntax()));
+  texts.Update(CheckUtf8("hires_upscaler", request.hires_upscaler()));
+  texts.Update(CheckUtf8("masked_content", request.masked_content()));
+  texts.Update(CheckUtf8("resize", request.resize()));
   for (const v1::Lora& lora : request.loras()) texts.Update(CheckUtf8("loras.name", lora.name()));
   for (const v1::Control& control : request.controls()) {
     texts.Update(CheckUtf8("controls.name", control.name()));
+    texts.Update(CheckUtf8("controls.resize", control.resize()));
   }
   if (!texts.ok()) return texts;
   return ReadStream(*connection_, &Stub::Generate, request, ImageReader(callbacks),
@@ -90,11 +95,23 @@ absl::StatusOr<v1::CompletionSummary> Client::Complete(v1::CompleteRequest reque
 }
 
 absl::StatusOr<v1::ModelInfo> Client::GetModelInfo(const OnRetry& on_retry) const {
-  return ReadInfo(*connection_, &Stub::GetModelInfo, on_retry);
+  return ReadInfo(*connection_, &Stub::GetModelInfo, v1::GetModelInfoRequest(), on_retry);
 }
 
 absl::StatusOr<v1::ClusterInfo> Client::GetClusterInfo(const OnRetry& on_retry) const {
-  return ReadInfo(*connection_, &Stub::GetClusterInfo, on_retry);
+  return ReadInfo(*connection_, &Stub::GetClusterInfo, v1::GetClusterInfoRequest(), on_retry);
+}
+
+absl::StatusOr<v1::AdapterList> Client::ListAdapters(const OnRetry& on_retry) const {
+  return ReadInfo(*connection_, &Stub::ListAdapters, v1::ListAdaptersRequest(), on_retry);
+}
+
+absl::StatusOr<v1::TokenCount> Client::CountTokens(const v1::CountTokensRequest& request,
+                                                   const OnRetry& on_retry) const {
+  absl::Status texts = CheckUtf8("prompt", request.prompt());
+  texts.Update(CheckUtf8("prompt_syntax", request.prompt_syntax()));
+  if (!texts.ok()) return texts;
+  return ReadInfo(*connection_, &Stub::CountTokens, request, on_retry);
 }
 
 std::optional<absl::Duration> Client::OverloadDelay(const absl::Status& status) {

@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <functional>
+#include <limits>
 
 #include <absl/cleanup/cleanup.h>
 
@@ -55,6 +56,33 @@ CLI::Option* AddRepeatable(CLI::App& command, const std::string& flag,
   return command.add_option(flag, read_all, help + "; may be repeated")->take_all();
 }
 
+// A flag that is given once for all the controls of `request`, or once for each. It must be added
+// after --control, since CLI11 reads flags in the order that they were added.
+CLI::Option* AddOfControls(CLI::App& command, const std::string& flag, v1::GenerateRequest& request,
+                           const std::function<void(const std::string&, v1::Control&)>& read,
+                           const std::string& help) {
+  const CLI::callback_t read_all = [flag, read, &request](const CLI::results_t& texts) {
+    const int controls = request.controls_size();
+    if (controls > 0 && texts.size() > 1 && std::ssize(texts) != controls) {
+      throw CLI::ValidationError(
+          flag, absl::StrCat("is given ", texts.size(), " times for ", controls,
+                             " of --control; give it once for all, or once for each"));
+    }
+    for (int i = 0; i < controls; ++i) {
+      read(texts[texts.size() > 1 ? i : 0], *request.mutable_controls(i));
+    }
+    return true;
+  };
+  return command.add_option(flag, read_all, help + "; once for all controls, or for each")
+      ->take_all()
+      ->needs("--control");
+}
+
+float ReadFloat(const std::string& flag, const std::string& text) {
+  return ReadNumber(flag, text, std::numeric_limits<float>::lowest(),
+                    std::numeric_limits<float>::max());
+}
+
 // While it lives, the flags that are added to `command` go under `heading`.
 auto UnderHeading(CLI::App& command, const std::string& heading) {
   CLI::OptionDefaults* defaults = command.option_defaults();
@@ -82,6 +110,11 @@ void RequestFlags::AddTo(CLI::App& command) {
   AddSharedTo(command);
   const auto heading = UnderHeading(command, kImageFlags);
   AddText(command, "--negative-prompt", negative_prompt_, "What to steer away from");
+  command
+      .add_option("--prompt-syntax", *direct_.mutable_prompt_syntax(),
+                  "webui reads any length, (weights:1.2), BREAK, <lora:NAME:SCALE> and embeddings "
+                  "(default: plain, as diffusers)")
+      ->type_name("plain|webui");
   AddNumber<int32_t>(command, "--steps", steps_, "Default: the model's");
   AddNumber<float>(command, "--guidance", guidance_,
                    "diffusers' guidance_scale for this model (default: the model's)");
@@ -99,8 +132,12 @@ void RequestFlags::AddTo(CLI::App& command) {
   AddNumber<int32_t>(command, "--frames", frames_, "Of a video (default: the model's)");
   AddNumber<int32_t>(command, "--frame-rate", frame_rate_,
                      "Frames a second (default: the model's)");
-  AddText(command, "--scheduler", scheduler_, "Default: the model's")->type_name("NAME");
-  AddUploadsTo(command);
+  AddText(command, "--scheduler", scheduler_,
+          "A sampler, such as dpmpp-2m-karras or \"Euler a\" (default: the model's)")
+      ->type_name("NAME");
+  AddLaterPassesTo(command);
+  AddInputImageTo(command);
+  AddAdaptersTo(command);
   AddNumber<int32_t>(command, "--quality", quality_, "Of JPEG and WebP, 1 to 100 (default: 90)");
 }
 
@@ -116,33 +153,88 @@ void RequestFlags::AddTextTo(CLI::App& command) {
   AddRepeatable(command, "--stop", read_stop, "End before this text")->type_name("TEXT");
 }
 
-void RequestFlags::AddUploadsTo(CLI::App& command) {
+void RequestFlags::AddLaterPassesTo(CLI::App& command) {
+  AddNumber<float>(command, "--hires-scale", hires_scale_,
+                   "Hires fix: scale the latents up, 1 to 4 times, and sample again");
+  const auto read_size = [this](const std::string& text) {
+    const Extent size = ReadSize("--hires-size", text);
+    direct_.set_hires_width(static_cast<int32_t>(size.width));
+    direct_.set_hires_height(static_cast<int32_t>(size.height));
+  };
+  command.add_option_function<std::string>("--hires-size", read_size, "Hires fix to this size")
+      ->type_name("WxH");
+  AddNumber<float>(command, "--hires-strength", hires_strength_,
+                   "How much the second pass may change (default: 0.7)");
+  AddNumber<int32_t>(command, "--hires-steps", hires_steps_,
+                     "Of the second pass (default: --steps)");
+  command
+      .add_option("--hires-upscaler", *direct_.mutable_hires_upscaler(),
+                  "latent (the default), latent-bicubic, latent-nearest or latent-nearest-exact")
+      ->type_name("NAME");
+  AddNumber<float>(command, "--refiner-start", refiner_start_,
+                   "The server's refiner takes over after this share of the schedule, such as 0.8");
+}
+
+void RequestFlags::AddInputImageTo(CLI::App& command) {
   const auto add_file = [&](const std::string& flag, std::string* bytes, const std::string& help) {
     const auto read = [=](const std::string& file) { *bytes = ReadUpload(flag, file); };
     return command.add_option_function<std::string>(flag, read, help)->type_name("FILE");
   };
-  CLI::Option* image =
-      add_file("--image", uploads_.mutable_image(), "A PNG, JPEG or WebP to start from");
-  add_file("--mask", uploads_.mutable_mask(), "White where the image is to be painted anew")
-      ->needs(image);
+  add_file("--image", direct_.mutable_image(), "A PNG, JPEG or WebP to start from");
   AddNumber<float>(command, "--strength", strength_,
-                   "Near 0 keeps the image, 1 leaves nothing of it (default: the model's)")
-      ->needs(image);
+                   "Near 0 keeps the image, 1 leaves nothing of it (default: the model's)");
+  command
+      .add_option("--resize", *direct_.mutable_resize(),
+                  "How the image comes to other proportions (default: stretch)")
+      ->type_name("stretch|crop|fill");
+  add_file("--mask", direct_.mutable_mask(), "White where the image is to be painted anew");
+  AddNumber<int32_t>(command, "--mask-padding", mask_padding_,
+                     "Paint only the mask's box and so many pixels around it, at --size");
+  AddNumber<float>(command, "--mask-blur", mask_blur_, "Soften the mask's edge, in pixels");
+  command.add_flag("--invert-mask", invert_mask_, "Paint where the mask is black");
+  command
+      .add_option("--masked-content", *direct_.mutable_masked_content(),
+                  "What the part to paint starts from (default: original)")
+      ->type_name("original|fill");
+  command.get_option("--mask")->needs("--image");
+  command.get_option("--strength")->needs("--image");
+}
+
+void RequestFlags::AddAdaptersTo(CLI::App& command) {
   const auto read_reference = [this](const std::string& file) {
-    uploads_.add_references(ReadUpload("--reference", file));
+    direct_.add_references(ReadUpload("--reference", file));
   };
-  AddRepeatable(command, "--reference", read_reference, "An image to edit or draw on")
+  AddRepeatable(command, "--reference", read_reference,
+                "An image to edit or draw on, or for the server's IP-Adapter")
       ->type_name("FILE");
+  AddNumber<float>(command, "--reference-scale", reference_scale_,
+                   "How much the IP-Adapter's images count (default: 1)");
   const auto read_lora = [this](const std::string& text) {
-    ReadNameAndScale("--lora " + text, text, *uploads_.add_loras());
+    ReadNameAndScale("--lora " + text, text, *direct_.add_loras());
   };
   AddRepeatable(command, "--lora", read_lora, "One of the server's LoRAs")
       ->type_name("NAME[:SCALE]");
   const auto read_control = [this](const std::string& text) {
-    ReadControl(text, *uploads_.add_controls());
+    ReadControl(text, *direct_.add_controls());
   };
   AddRepeatable(command, "--control", read_control, "A ControlNet and its image")
       ->type_name("NAME[:SCALE]=FILE");
+  const auto read_start = [](const std::string& text, v1::Control& control) {
+    control.set_start(ReadFloat("--control-start", text));
+  };
+  AddOfControls(command, "--control-start", direct_, read_start,
+                "Steer from this share of the steps (default: 0)")
+      ->type_name("X");
+  const auto read_end = [](const std::string& text, v1::Control& control) {
+    control.set_end(ReadFloat("--control-end", text));
+  };
+  AddOfControls(command, "--control-end", direct_, read_end, "Steer up to this share (default: 1)")
+      ->type_name("X");
+  const auto read_resize = [](const std::string& text, v1::Control& control) {
+    control.set_resize(text);
+  };
+  AddOfControls(command, "--control-resize", direct_, read_resize, "As --resize")
+      ->type_name("stretch|crop|fill");
 }
 
 void RequestFlags::AddFormatTo(CLI::App& command) {
@@ -150,7 +242,7 @@ void RequestFlags::AddFormatTo(CLI::App& command) {
 }
 
 v1::GenerateRequest RequestFlags::Request() const {
-  v1::GenerateRequest request = uploads_;
+  v1::GenerateRequest request = direct_;
   if (size_) {
     request.set_width(static_cast<int32_t>(size_->width));
     request.set_height(static_cast<int32_t>(size_->height));
@@ -172,6 +264,14 @@ v1::GenerateRequest RequestFlags::Request() const {
   if (quality_) request.set_quality(*quality_);
   if (frames_) request.set_frames(*frames_);
   if (frame_rate_) request.set_frame_rate(*frame_rate_);
+  if (hires_scale_) request.set_hires_scale(*hires_scale_);
+  if (hires_strength_) request.set_hires_strength(*hires_strength_);
+  if (hires_steps_) request.set_hires_steps(*hires_steps_);
+  if (refiner_start_) request.set_refiner_start(*refiner_start_);
+  if (mask_padding_) request.set_mask_padding(*mask_padding_);
+  if (mask_blur_) request.set_mask_blur(*mask_blur_);
+  if (reference_scale_) request.set_reference_scale(*reference_scale_);
+  request.set_invert_mask(invert_mask_);
   return request;
 }
 

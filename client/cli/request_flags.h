@@ -34,15 +34,20 @@ class RequestFlags {
   v1::CompleteRequest Completion() const;
 
  private:
-  void AddUploadsTo(CLI::App& command);
+  void AddLaterPassesTo(CLI::App& command);
+  void AddInputImageTo(CLI::App& command);
+  void AddAdaptersTo(CLI::App& command);
 
-  v1::GenerateRequest uploads_;  // With the images and the adapters.
-  v1::CompleteRequest stops_;    // With the stop strings.
+  v1::GenerateRequest direct_;  // With the fields that flags are read straight into.
+  v1::CompleteRequest stops_;   // With the stop strings.
   std::string prompt_;
   std::optional<std::string> negative_prompt_, scheduler_;
   std::optional<uint64_t> seed_;
   std::optional<int32_t> steps_, count_, quality_, frames_, frame_rate_, max_tokens_;
   std::optional<float> guidance_, strength_, temperature_, top_p_;
+  std::optional<int32_t> hires_steps_, mask_padding_;
+  std::optional<float> hires_scale_, hires_strength_, refiner_start_, mask_blur_, reference_scale_;
+  bool invert_mask_ = false;
   float guidance_rescale_ = 0;
   float cache_threshold_ = 0;
   int32_t clip_skip_ = 0;

@@ -68,6 +68,13 @@ Json Saver::Report(const std::string& prompt, const v1::Summary* summary) const 
       report["frames"] = settings.frames();
       report["frame_rate"] = settings.frame_rate();
     }
+    if (settings.hires_width() > 0) {
+      report["hires_width"] = settings.hires_width();
+      report["hires_height"] = settings.hires_height();
+      report["hires_steps"] = settings.hires_steps();
+      report["hires_strength"] = settings.hires_strength();
+    }
+    if (settings.refiner_start() > 0) report["refiner_start"] = settings.refiner_start();
     report["approximations"] = settings.approximations();
     report["total_seconds"] = summary->total_seconds();
     report["request_id"] = summary->request_id();

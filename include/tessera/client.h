@@ -62,6 +62,9 @@ class Client {
                                                  const TextCallbacks& callbacks) const;
   absl::StatusOr<v1::ModelInfo> GetModelInfo(const OnRetry& on_retry = nullptr) const;
   absl::StatusOr<v1::ClusterInfo> GetClusterInfo(const OnRetry& on_retry = nullptr) const;
+  absl::StatusOr<v1::AdapterList> ListAdapters(const OnRetry& on_retry = nullptr) const;
+  absl::StatusOr<v1::TokenCount> CountTokens(const v1::CountTokensRequest& request,
+                                             const OnRetry& on_retry = nullptr) const;
 
   // If the server refused a call as overload, how long it advises waiting.
   static std::optional<absl::Duration> OverloadDelay(const absl::Status& status);

@@ -9,10 +9,10 @@ from google.protobuf.message import Message
 
 from . import _messages, proto
 from ._errors import InvalidRequestError
-from ._messages import Argument, Loras, Priority
+from ._messages import Argument, Loras, Priority, PromptSyntax, Resize
 from ._replies import Callback, ImageReader, InfoReader, Reader, Result, TextReader
 from ._results import Completion, Generation, Picture, Preview
-from ._uploads import ImageLike, read_reference, read_upload
+from ._uploads import ImageLike, read_upload
 
 
 @dataclass
@@ -33,6 +33,7 @@ def generate(
     prompt: str = "",
     *,
     negative_prompt: str | None = None,
+    prompt_syntax: PromptSyntax | None = None,
     seed: int | None = None,
     num_inference_steps: int | None = None,
     guidance_scale: float | None = None,
@@ -46,14 +47,31 @@ def generate(
     num_images_per_prompt: int | None = None,
     num_frames: int | None = None,
     frame_rate: int | None = None,
+    hires_scale: float | None = None,
+    hires_width: int | None = None,
+    hires_height: int | None = None,
+    hires_strength: float | None = None,
+    hires_steps: int | None = None,
+    hires_upscaler: str | None = None,
+    denoising_end: float | None = None,
     image: ImageLike | None = None,
-    mask_image: ImageLike | None = None,
     strength: float | None = None,
+    resize: Resize | None = None,
+    mask_image: ImageLike | None = None,
+    padding_mask_crop: int | None = None,
+    mask_blur: float | None = None,
+    invert_mask: bool = False,
+    masked_content: Literal["original", "fill"] | None = None,
     references: ImageLike | Sequence[ImageLike] | None = None,
+    ip_adapter_image: ImageLike | Sequence[ImageLike] | None = None,
+    reference_scale: float | None = None,
     loras: Loras | None = None,
     controlnet: str | Sequence[str] | None = None,
     control_image: ImageLike | Sequence[ImageLike] | None = None,
     controlnet_conditioning_scale: float | Sequence[float] | None = None,
+    control_guidance_start: float | Sequence[float] | None = None,
+    control_guidance_end: float | Sequence[float] | None = None,
+    control_resize: Resize | Sequence[Resize] | None = None,
     output_format: Literal["png", "jpeg", "webp"] | None = None,
     quality: int | None = None,
     metadata: bool = False,
@@ -71,15 +89,26 @@ def generate(
     a callback cancels the request.
 
     Args:
+        prompt_syntax: "webui" reads any length, (weights:1.2), BREAK, <lora:NAME:SCALE> and the
+            names of embeddings. The default, "plain", is diffusers' reading.
         seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
         cache_interval: Runs the whole UNet only every so many steps: faster, and approximate.
         cache_threshold: Skips a transformer's other blocks while the first one's residual changes
             by no more than this share, as `FirstBlockCacheConfig` does: faster, and approximate.
-        scheduler: One of `model_info().schedulers`.
+        scheduler: One of `model_info().schedulers`, or a web UI's name for it, such as "Euler a".
+        hires_scale: Hires fix: scales the latents up so many times, or to `hires_width` and
+            `hires_height`, by `hires_upscaler`, and samples `hires_steps` more at `hires_strength`.
+        denoising_end: The server's refiner takes over after this share of the noise schedule.
         image: A Pillow image, a path or a file's bytes, as are `mask_image` and `control_image`.
+        resize: How `image` and `mask_image` come to other proportions, as `control_resize` is for
+            `control_image`. Default: "stretch".
+        mask_blur: Softens the mask's edge by so many pixels, and lays the result over `image`.
+        invert_mask: Paints where the mask is black.
+        masked_content: "fill" starts the part to paint from the colours around it.
         references: One or more such images to edit or draw on, which are `image` in
             `Flux2KleinPipeline`. The first gives the default size.
-        loras: Names of files in the server's --lora-dir, or a scale for each: {"ink": 0.8}.
+        reference_scale: How much `ip_adapter_image` counts, as `set_ip_adapter_scale` says.
+        loras: Names from `list_adapters().loras`, or a scale for each: {"ink": 0.8}.
         controlnet: One or more of `model_info().controlnets`, each with a `control_image`.
         output_format: How images travel. `quality`, from 1 to 100, is for JPEG and WebP.
         metadata: Writes the prompts, the settings and the model's name into each file, for whoever
@@ -91,8 +120,14 @@ def generate(
         timeout: Seconds, in place of the client's.
     """
     size = (width, height) if isinstance(width, int) and isinstance(height, int) else None
+    if any(given is not None for given in (hires_scale, hires_width, hires_height)):
+        size = None  # The second pass reads more of each image.
+    # With any of these the server does more to the image and the mask than to stretch them.
+    edits = (resize, padding_mask_crop, mask_blur, masked_content, invert_mask or None)
+    image_size = size if all(given is None for given in edits) else None
     request = _messages.build(
         proto.GenerateRequest,
+        prompt_syntax=prompt_syntax,
         prompt=prompt,
         negative_prompt=negative_prompt,
         seed=_messages.seed_or_random(seed),
@@ -108,13 +143,32 @@ def generate(
         count=Argument("num_images_per_prompt", num_images_per_prompt),
         frames=Argument("num_frames", num_frames),
         frame_rate=frame_rate,
-        image=read_upload("image", image, size),
-        mask=read_upload("mask_image", mask_image, size, is_mask=True),
+        hires_scale=hires_scale,
+        hires_width=hires_width,
+        hires_height=hires_height,
+        hires_strength=hires_strength,
+        hires_steps=hires_steps,
+        hires_upscaler=hires_upscaler,
+        refiner_start=Argument("denoising_end", denoising_end),
+        image=read_upload("image", image, image_size),
         strength=strength,
-        references=[read_reference(file) for file in _messages.as_list(references)],
+        resize=resize,
+        mask=read_upload("mask_image", mask_image, image_size, is_mask=True),
+        mask_padding=Argument("padding_mask_crop", padding_mask_crop),
+        mask_blur=mask_blur,
+        invert_mask=invert_mask,
+        masked_content=masked_content,
+        references=_messages.read_references(references, ip_adapter_image),
+        reference_scale=reference_scale,
         loras=_messages.build_loras(loras),
         controls=_messages.build_controls(
-            controlnet, control_image, controlnet_conditioning_scale, size
+            controlnet,
+            control_image,
+            size,
+            scale=Argument("controlnet_conditioning_scale", controlnet_conditioning_scale),
+            start=Argument("control_guidance_start", control_guidance_start),
+            end=Argument("control_guidance_end", control_guidance_end),
+            resize=Argument("control_resize", control_resize),
         ),
         format=Argument("output_format", output_format),
         quality=quality,
@@ -170,6 +224,20 @@ def model_info(*, timeout: float | None = None) -> Call[proto.ModelInfo]:
     """The served model, its defaults and the limits on requests."""
     request = proto.GetModelInfoRequest()
     return Call("GetModelInfo", request, proto.ModelInfo, InfoReader(), timeout)
+
+
+def list_adapters(*, timeout: float | None = None) -> Call[proto.AdapterList]:
+    """The `loras` and the `embeddings` that are in the server's folders now."""
+    request = proto.ListAdaptersRequest()
+    return Call("ListAdapters", request, proto.AdapterList, InfoReader(), timeout)
+
+
+def count_tokens(
+    prompt: str, *, prompt_syntax: PromptSyntax | None = None, timeout: float | None = None
+) -> Call[proto.TokenCount]:
+    """The prompt's `tokens`, and the `capacity` of the text encoder, which reads so many."""
+    request = _messages.build(proto.CountTokensRequest, prompt=prompt, prompt_syntax=prompt_syntax)
+    return Call("CountTokens", request, proto.TokenCount, InfoReader(), timeout)
 
 
 def cluster_info(*, timeout: float | None = None) -> Call[proto.ClusterInfo]:

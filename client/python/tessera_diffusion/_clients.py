@@ -104,6 +104,8 @@ class Client(Connection):
     complete = _blocking(_calls.complete)
     complete_stream = _streaming(_calls.complete, _run)
     model_info = _blocking(_calls.model_info)
+    list_adapters = _blocking(_calls.list_adapters)
+    count_tokens = _blocking(_calls.count_tokens)
     cluster_info = _blocking(_calls.cluster_info)
 
     def close(self) -> None:
@@ -156,6 +158,8 @@ class AsyncClient(Connection):
     complete = _awaitable(_calls.complete)
     complete_stream = _streaming(_calls.complete, _run)
     model_info = _awaitable(_calls.model_info)
+    list_adapters = _awaitable(_calls.list_adapters)
+    count_tokens = _awaitable(_calls.count_tokens)
     cluster_info = _awaitable(_calls.cluster_info)
 
     async def close(self) -> None:

@@ -61,6 +61,8 @@ _ARGUMENTS = {
     "frames": "num_frames",
     "guidance": "guidance_scale",
     "mask": "mask_image",
+    "mask_padding": "padding_mask_crop",
+    "refiner_start": "denoising_end",
     "steps": "num_inference_steps",
 }
 

@@ -9,10 +9,12 @@ from google.protobuf.message import Message
 
 from . import proto
 from ._errors import InvalidRequestError
-from ._uploads import ImageLike, read_upload
+from ._uploads import ImageLike, Size, read_reference, read_upload
 
 M = TypeVar("M", bound=Message)
 Priority = Literal["low", "normal", "high"]
+PromptSyntax = Literal["plain", "webui"]
+Resize = Literal["stretch", "crop", "fill"]
 Loras = str | Sequence[str] | Mapping[str, float]
 
 
@@ -37,9 +39,13 @@ def build(kind: type[M], **fields: Any) -> M:  # noqa: ANN401
     return message
 
 
+def is_list(given: object) -> bool:
+    return isinstance(given, Sequence) and not isinstance(given, str | bytes)
+
+
 def as_list(given: Any) -> list[Any]:  # noqa: ANN401
     """For an argument that takes one thing, several or None."""
-    if isinstance(given, Sequence) and not isinstance(given, str | bytes):
+    if is_list(given):
         return list(given)
     return [] if given is None else [given]
 
@@ -63,26 +69,48 @@ def build_loras(loras: Loras | None) -> list[proto.Lora]:
     ]
 
 
+def read_references(
+    references: ImageLike | Sequence[ImageLike] | None,
+    ip_adapter_image: ImageLike | Sequence[ImageLike] | None,
+) -> list[bytes]:
+    if ip_adapter_image is None:
+        # The server scales a larger one to this.
+        return [read_reference("references", file, 1024**2) for file in as_list(references)]
+    if references is not None:
+        raise InvalidRequestError("references and ip_adapter_image: give one of the two")
+    # Far more than its image encoder sees, and few enough to fit in a request as a PNG.
+    return [read_reference("ip_adapter_image", file, 2048**2) for file in as_list(ip_adapter_image)]
+
+
 def build_controls(
     controlnet: str | Sequence[str] | None,
     control_image: ImageLike | Sequence[ImageLike] | None,
-    scale: float | Sequence[float] | None,
-    size: tuple[int, int] | None,
+    size: Size | None,
+    **fields: Argument,
 ) -> list[proto.Control]:
+    """Each of `fields` has one value for all the controls, or a list with one for each."""
     names, images = as_list(controlnet), as_list(control_image)
-    scales = as_list(scale) if isinstance(scale, Sequence) else [scale] * len(names)
-    if not len(names) == len(images) == len(scales):
+    if len(names) != len(images):
         raise InvalidRequestError(
-            "controlnet, control_image and controlnet_conditioning_scale must match in number, and "
-            f"have {len(names)}, {len(images)} and {len(scales)}. model_info().controlnets has the "
-            "server's names"
+            f"controlnet and control_image must match in number, and have {len(names)} and "
+            f"{len(images)}. model_info().controlnets has the server's names"
         )
+    each: list[dict[str, Argument]] = [{} for _ in names]
+    for field, (argument, given) in fields.items():
+        values = as_list(given) if is_list(given) else [given] * len(names)
+        if len(values) != len(names):
+            raise InvalidRequestError(
+                f"{argument}: has {len(values)} values for {len(names)} of controlnet; give one "
+                "for each, or one for all that is in no list"
+            )
+        for own, value in zip(each, values, strict=True):
+            own[field] = Argument(argument, value)
     return [
         build(
             proto.Control,
             name=Argument("controlnet", name),
-            image=read_upload("control_image", image, size),
-            scale=Argument("controlnet_conditioning_scale", weight),
+            image=read_upload("control_image", image, None if own["resize"].value else size),
+            **own,
         )
-        for name, image, weight in zip(names, images, scales, strict=True)
+        for name, image, own in zip(names, images, each, strict=True)
     ]

@@ -16,13 +16,12 @@ ImageLike = Image.Image | bytes | FilePath
 _SERVER_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
 _PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16", "I;16B")
 _MODES_WITH_ALPHA = {"La": "LA", "PA": "RGBA", "RGBa": "RGBA"}
-_REFERENCE_PIXELS = 1024 * 1024
 
 Size = tuple[int, int]
 
 
-def _reference_size(size: Size) -> Size:
-    scale = min(1, math.sqrt(_REFERENCE_PIXELS / max(1, size[0] * size[1])))
+def _at_most(pixels: int, size: Size) -> Size:
+    scale = min(1, math.sqrt(pixels / max(1, size[0] * size[1])))
     return int(size[0] * scale), int(size[1] * scale)
 
 
@@ -48,12 +47,12 @@ def _as_png(image: Image.Image, size_for: Callable[[Size], Size | None], is_mask
 def read_upload(
     argument: str, given: ImageLike | None, size: Size | None, is_mask: bool = False
 ) -> bytes | None:
-    """`size` is the request's width and height, if it has both."""
+    """`size` is what the server would stretch it to, if that is known and is all that it does."""
     return None if given is None else _read(argument, given, lambda _: size, is_mask)
 
 
-def read_reference(given: ImageLike) -> bytes:
-    return _read("references", given, _reference_size, is_mask=False)
+def read_reference(argument: str, given: ImageLike, most_pixels: int) -> bytes:
+    return _read(argument, given, lambda size: _at_most(most_pixels, size), is_mask=False)
 
 
 def _read(

@@ -46,6 +46,11 @@ class EitherClient:
     def test_every_field_of_the_requests_can_be_set(self):
         self.serve(DONE, [TEXT_DONE], api_key=" secret\r\n")
         common = dict(seed=0, priority="high", request_id="mine")
+        named_alike = dict(
+            prompt_syntax="webui", hires_scale=1.5, hires_width=24, hires_height=16,
+            hires_strength=0.5, hires_steps=4, hires_upscaler="latent-nearest", mask_blur=0,
+            invert_mask=True, masked_content="fill", resize="crop", reference_scale=0.5,
+        )  # fmt: skip
         self.call(
             "generate", "hügel 🌄", negative_prompt="", num_inference_steps=3, guidance_scale=0,
             guidance_rescale=0.5, clip_skip=1, cache_interval=2, cache_threshold=0.125,
@@ -53,27 +58,33 @@ class EitherClient:
             num_images_per_prompt=2, num_frames=9, frame_rate=12, image=png(1), mask_image=png(2),
             strength=0.25, loras={"ink": 0.5}, controlnet=["a", "b"],
             control_image=[png(3), png(4)], controlnet_conditioning_scale=2, output_format="webp",
-            quality=70, metadata=True, on_preview=print, preview_interval=4, **common,
+            quality=70, metadata=True, on_preview=print, preview_interval=4,
+            denoising_end=0.75, padding_mask_crop=0, control_guidance_start=[0.25, 0.5],
+            control_guidance_end=0.75, control_resize="fill", **named_alike, **common,
         )  # fmt: skip
         self.call(
             "complete", "Once", max_new_tokens=5, temperature=0, top_k=4, top_p=0.5,
             stop_strings="end", **common,
         )  # fmt: skip
         common = dict(seed=0, priority=proto.PRIORITY_HIGH)
+        both = dict(scale=2, end=0.75, resize="fill")
         images = proto.GenerateRequest(
             prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,
             clip_skip=1, cache_interval=2, cache_threshold=0.125,
             scheduler="ddim", width=16, height=8, count=2, frames=9, frame_rate=12,
             image=png(1), mask=png(2), strength=0.25, loras=[dict(name="ink", scale=0.5)],
-            controls=[dict(name="a", image=png(3), scale=2), dict(name="b", image=png(4), scale=2)],
+            controls=[
+                dict(name="a", image=png(3), start=0.25, **both),
+                dict(name="b", image=png(4), start=0.5, **both),
+            ],
             references=[png(5), png(6)], format="webp", quality=70, metadata=True,
-            preview_interval=4, **common,
+            preview_interval=4, refiner_start=0.75, mask_padding=0, **named_alike, **common,
         )  # fmt: skip
         text = proto.CompleteRequest(
             prompt="Once", max_tokens=5, temperature=0, top_k=4, top_p=0.5, stop=["end"], **common
         )
         self.assertEqual(self.service.requests, [images, text])
-        for request in (images, text):  # Fails when the .proto gains a field.
+        for request in (images, images.controls[0], text):  # Fails when the .proto gains a field.
             given = {field.name for field, _ in request.ListFields()}
             self.assertEqual(given, set(request.DESCRIPTOR.fields_by_name))
         self.assertEqual(self.service.metadata[0]["authorization"], "Bearer secret")
