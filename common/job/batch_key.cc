@@ -11,6 +11,8 @@ namespace tessera {
 BatchKey::BatchKey(const JobSpec& spec, Layout layout) : layout_(std::move(layout)) {
   const v1::GenerateRequest& request = spec.generate();
   of_request_ = absl::StrCat(request.width(), "x", request.height(), "x", request.frames());
+  if (HasHires(request))
+    absl::StrAppend(&of_request_, "\nhires ", request.hires_width(), "x", request.hires_height());
   for (const Extent size : ReferenceSizes(spec))
     absl::StrAppend(&of_request_, "\nreference ", size.width, "x", size.height);
   for (const v1::Lora& lora : request.loras())

@@ -18,6 +18,7 @@ uint64_t RandomSeed() { return absl::Uniform<uint32_t>(absl::BitGen()); }
 
 JobSpec ResolveRequest(v1::GenerateRequest request, const v1::ModelInfo& model) {
   constexpr int kDefaultQuality = 90;
+  constexpr float kDefaultHiresStrength = 0.7F;
   const v1::Settings& defaults = model.defaults();
   if (!request.has_seed()) request.set_seed(RandomSeed());
   if (!request.has_count()) request.set_count(1);
@@ -42,7 +43,15 @@ JobSpec ResolveRequest(v1::GenerateRequest request, const v1::ModelInfo& model) 
   }
   for (v1::Control& control : *request.mutable_controls()) {
     if (!control.has_scale()) control.set_scale(1);
+    if (!control.has_end()) control.set_end(1);
   }
+  if (HasHires(request)) {
+    if (!request.has_hires_strength()) request.set_hires_strength(kDefaultHiresStrength);
+    if (!request.has_hires_steps()) request.set_hires_steps(request.steps());
+    if (request.hires_upscaler().empty()) request.set_hires_upscaler("latent");
+  }
+  if (model.reference_side() > 0 && !request.references().empty() && !request.has_reference_scale())
+    request.set_reference_scale(1);
 
   JobSpec spec;
   spec.set_branches(model.has_cfg_above() && request.guidance() > model.cfg_above() ? 2 : 1);
@@ -94,7 +103,8 @@ int64_t ReferencePixels(const JobSpec& spec) {
 }
 
 int ExpectedSteps(const v1::GenerateRequest& request) {
-  return std::max(1, static_cast<int>(static_cast<float>(request.steps()) * StrengthOf(request)));
+  return std::max(1, static_cast<int>(static_cast<float>(request.steps()) * StrengthOf(request))) +
+         request.hires_steps();
 }
 
 v1::Settings SettingsOf(const JobSpec& spec) {
@@ -110,13 +120,18 @@ v1::Settings SettingsOf(const JobSpec& spec) {
   settings.set_frame_rate(request.frame_rate());
   *settings.mutable_approximations() = spec.approximations();
   settings.set_references(request.references_size());
+  settings.set_hires_width(request.hires_width());
+  settings.set_hires_height(request.hires_height());
+  settings.set_hires_steps(request.hires_steps());
+  settings.set_hires_strength(request.hires_strength());
+  settings.set_refiner_start(request.refiner_start());
   return settings;
 }
 
 planner::JobShape ShapeOf(const JobSpec& spec) {
   const v1::GenerateRequest& request = spec.generate();
   planner::JobShape job = {
-      .size = SizeOf(request),
+      .size = FinalSizeOf(request),
       .frames = std::max(1, request.frames()),
       .branches = spec.branches(),
       .has_image = !request.image().empty(),
@@ -125,6 +140,7 @@ planner::JobShape ShapeOf(const JobSpec& spec) {
       .caches_steps = request.cache_interval() > 1 || request.cache_threshold() > 0};
   for (const v1::Control& control : request.controls()) job.controls.push_back(control.name());
   job.references = ReferenceSizes(spec);
+  job.is_refined = request.has_refiner_start();
   return job;
 }
 

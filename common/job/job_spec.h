@@ -39,6 +39,11 @@ inline bool HasUploads(const v1::GenerateRequest& request) {
 
 // The rest is for a resolved request.
 
+// False while an upload is still to decide a side.
+inline bool HasSize(const v1::GenerateRequest& request) {
+  return request.has_width() && request.has_height();
+}
+
 inline Extent SizeOf(const v1::GenerateRequest& request) {
   return {request.height(), request.width()};
 }
@@ -70,7 +75,7 @@ inline float StrengthOf(const v1::GenerateRequest& request) {
   return request.has_strength() ? request.strength() : 1;
 }
 
-// Of each job. The sampler may take a few more.
+// Of each job, in both its passes. The sampler may take a few more.
 int ExpectedSteps(const v1::GenerateRequest& request);
 
 v1::Settings SettingsOf(const JobSpec& spec);

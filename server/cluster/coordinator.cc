@@ -95,6 +95,7 @@ void Coordinator::Stop() {
   is_stopped_ = true;
   while (!requests_.empty()) Finish(requests_.begin(), model_.status());
   for (const auto& group : groups_) group->Stop();
+  for (int group = 0; group < std::ssize(groups_); ++group) questions_.OnGroupDown(group);
 }
 
 absl::Status Coordinator::CloseTrace() {
@@ -114,9 +115,8 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
     reason =
         absl::StrCat("it is Tessera ", hello.version(), " and the server is ", TESSERA_VERSION);
   } else if (hello.model_fingerprint() != options_.model_fingerprint) {
-    reason = absl::StrCat(
-        "its model, VAE, ControlNets or use of --lora-dir differ from the server's: see ",
-        FirstDifference(hello.model_fingerprint(), options_.model_fingerprint));
+    reason = absl::StrCat("its model files or use of --lora-dir differ from the server's: see ",
+                          FirstDifference(hello.model_fingerprint(), options_.model_fingerprint));
   } else if (hello.rank() < 0 || hello.rank() >= mesh.size()) {
     reason = absl::StrCat("the server's --parallel has ranks 0 to ", mesh.size() - 1);
   } else if (groups_.empty()) {
@@ -153,7 +153,52 @@ void Coordinator::Submit(const Call& call, absl::StatusOr<JobSpec> spec) {
     const absl::Status fits = memory_limit_.Check(ShapeOf(*spec), model_->limits());
     if (!fits.ok()) spec = fits;
   }
+  if (spec.ok() && !spec->generate().loras().empty())
+    return OpenOnceLorasAreRead(call, *std::move(spec));
   Open<Generation>(call, std::move(spec));
+}
+
+uint64_t Coordinator::Await(std::map<int, int> ranks, Questions::Done done) {
+  const uint64_t number = questions_.Add(std::move(ranks), std::move(done));
+  loop_.PostAfter(options_.timeouts.patience(), [this, number] { questions_.GiveUp(number); });
+  return number;
+}
+
+// An admission reads what its rank lacks, and all the group's steps wait for that.
+void Coordinator::OpenOnceLorasAreRead(const Call& call, JobSpec spec) {
+  std::map<int, int> ranks;
+  for (int group = 0; group < std::ssize(groups_); ++group) {
+    if (groups_[group]->serving()) ranks[group] = options_.layout.mesh.group_size();
+  }
+  if (ranks.empty()) return Open<Generation>(call, std::move(spec));
+  wire::CoordinatorMessage message;
+  wire::Question& question = *message.mutable_question();
+  for (const v1::Lora& lora : spec.generate().loras())
+    question.mutable_read_loras()->add_names(lora.name());
+  question.set_number(
+      Await(std::move(ranks), [this, call, waiting = std::make_shared<JobSpec>(std::move(spec))](
+                                  const auto&) { Open<Generation>(call, std::move(*waiting)); }));
+  for (const auto& group : groups_) group->Tell(message);
+}
+
+void Coordinator::CountTokens(JobSpec spec,
+                              std::function<void(const absl::StatusOr<v1::TokenCount>&)> reply) {
+  const auto group = std::ranges::find_if(groups_, &WorkerGroup::serving);
+  if (group == groups_.end()) return reply(absl::UnavailableError("no workers are ready"));
+  constexpr int kMostQuestions = 256;
+  if (questions_.size() >= kMostQuestions)
+    return reply(
+        OverloadedError("too many counts are under way; try again later", absl::Seconds(1)));
+  const auto done = [reply = std::move(reply)](const std::optional<wire::Answer>& answer) {
+    if (!answer) return reply(absl::UnavailableError("the workers gave no count; try again"));
+    if (!answer->refusal().empty()) return reply(absl::InvalidArgumentError(answer->refusal()));
+    reply(answer->token_count());
+  };
+  wire::CoordinatorMessage message;
+  *message.mutable_question()->mutable_count_tokens() = std::move(spec);
+  message.mutable_question()->set_number(
+      Await({{static_cast<int>(group - groups_.begin()), 1}}, done));
+  (*group)->TellFirst(std::move(message));
 }
 
 void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec) {
@@ -236,6 +281,7 @@ void Coordinator::OnGroupDown(int group, const WorkerGroup::Failure& failure) {
             absl::StrCat("this request brought the workers down while it ran alone: ",
                          failure.cause.message())});
   }
+  questions_.OnGroupDown(group);
   CountGroups();
   hooks_.on_change();
   Dispatch();

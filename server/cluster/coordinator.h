@@ -11,6 +11,7 @@
 #include "server/cluster/generation.h"
 #include "server/cluster/lora_holds.h"
 #include "server/cluster/memory_limit.h"
+#include "server/cluster/questions.h"
 #include "server/cluster/worker_group.h"
 #include "server/scheduler/queue_positions.h"
 #include "server/scheduler/scheduler.h"
@@ -44,6 +45,8 @@ class Coordinator final : private WorkerGroup::Listener {
   // Finishes the call's reply, sooner or later, and counts and logs its outcome.
   void Submit(const Call& call, absl::StatusOr<JobSpec> spec);
   void Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec);
+  // Of the spec's prompt, by a rank that serves. The reply is called once.
+  void CountTokens(JobSpec spec, std::function<void(const absl::StatusOr<v1::TokenCount>&)> reply);
   // Takes the call's outbox.
   void Cancel(const std::shared_ptr<const void>& reply);
 
@@ -66,7 +69,13 @@ class Coordinator final : private WorkerGroup::Listener {
   void OnPlanDone(int group, const wire::PlanDone& report) override;
   void OnImage(wire::EncodedImage image) override;
   void OnPiece(const wire::Piece& piece) override;
+  void OnAnswer(int group, const wire::Answer& answer) override {
+    questions_.OnAnswer(group, answer);
+  }
 
+  // Returns the number of a question that is given up in the end if no answer comes.
+  uint64_t Await(std::map<int, int> ranks, Questions::Done done);
+  void OpenOnceLorasAreRead(const Call& call, JobSpec spec);
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);
   template <typename Kind, typename Response>
@@ -93,6 +102,7 @@ class Coordinator final : private WorkerGroup::Listener {
   LoraHolds lora_holds_{[this](const wire::CoordinatorMessage& message) {
     for (const auto& group : groups_) group->Tell(message);
   }};
+  Questions questions_;
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
   MemoryLimit memory_limit_{options_.layout};
   bool is_stopping_ = false;

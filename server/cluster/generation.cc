@@ -1,6 +1,7 @@
 #include "server/cluster/generation.h"
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 #include <utility>
 
@@ -27,13 +28,19 @@ SchedulingInfo Generation::SchedulingInfoFor(const Layout& layout) const {
   // A ControlNet is the first half of a UNet.
   const double passes = spec().branches() * (1 + 0.5 * request().controls_size());
   // The references' tokens go through every block beside the image's.
-  const int64_t pixels =
-      SizeOf(request()).pixels() * std::max(1, request().frames()) + ReferencePixels(spec());
+  const auto cost_at = [&](Extent size) {
+    return passes * static_cast<double>(size.pixels() * std::max(1, request().frames()) +
+                                        ReferencePixels(spec()));
+  };
+  const int steps = ExpectedSteps(request());
+  const double last_cost = cost_at(FinalSizeOf(request()));
+  const double hires_share = static_cast<double>(request().hires_steps()) / steps;
   return {.keys = [key = BatchKey(spec(), layout)](int step) { return key.At(step); },
           .count = request().count(),
-          .steps = ExpectedSteps(request()),
-          .step_cost = passes * static_cast<double>(pixels),
-          .priority = PriorityOf(request().priority())};
+          .steps = steps,
+          .step_cost = std::lerp(cost_at(SizeOf(request())), last_cost, hires_share),
+          .priority = PriorityOf(request().priority()),
+          .held = last_cost};
 }
 
 LogFields Generation::Describe(bool with_prompts) const {
@@ -41,6 +48,9 @@ LogFields Generation::Describe(bool with_prompts) const {
                       {"steps", absl::StrCat(request().steps())},
                       {"count", absl::StrCat(request().count())}};
   if (request().frames() > 0) fields.emplace_back("frames", absl::StrCat(request().frames()));
+  if (HasHires(request()))
+    fields.emplace_back("hires_size",
+                        absl::StrCat(request().hires_width(), "x", request().hires_height()));
   if (!request().references().empty())
     fields.emplace_back("references", absl::StrCat(request().references_size()));
   if (!with_prompts) return fields;

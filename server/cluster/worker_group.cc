@@ -158,6 +158,8 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
   } else if (message.has_piece()) {
     if (message.piece().ending() != v1::ENDING_UNSPECIFIED) restarts_ = 0;
     context_.listener.OnPiece(message.piece());
+  } else if (message.has_answer()) {
+    context_.listener.OnAnswer(index_, message.answer());
   } else if (message.has_failure()) {
     const absl::Status cause(static_cast<absl::StatusCode>(message.failure().code()),
                              message.failure().message());

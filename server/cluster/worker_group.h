@@ -54,6 +54,7 @@ class WorkerGroup {
     virtual void OnPlanDone(int group, const wire::PlanDone& report) = 0;
     virtual void OnImage(wire::EncodedImage image) = 0;
     virtual void OnPiece(const wire::Piece& piece) = 0;
+    virtual void OnAnswer(int group, const wire::Answer& answer) = 0;
   };
 
   struct Context {
@@ -86,6 +87,11 @@ class WorkerGroup {
   // Sends what needs no answer to every rank, if the group serves.
   void Tell(const wire::CoordinatorMessage& message) const {
     if (serving()) Broadcast(message);
+  }
+
+  // The same to the first rank alone.
+  void TellFirst(wire::CoordinatorMessage message) const {
+    if (serving()) workers_[0].outbox->Send(std::move(message));
   }
 
   // For Listener::OnGroupDown to call if a request is to blame. The failure then says nothing of

@@ -4,6 +4,7 @@
 
 #include "common/model_files/lora_folder.h"
 #include "server/requests/embeddings.h"
+#include "server/requests/passes.h"
 #include "server/requests/uploads.h"
 #include "server/requests/validation.h"
 
@@ -16,6 +17,20 @@ absl::StatusOr<JobSpec> WithoutSpareRoom(const absl::StatusOr<JobSpec>& spec) { 
 
 bool MayNameEmbeddings(const JobSpec& spec, const v1::ModelInfo& model) {
   return model.takes_embeddings() && spec.generate().prompt_syntax() == "webui";
+}
+
+// All that is too slow for the event loop.
+absl::Status ReadInputs(JobSpec& spec, const v1::ModelInfo& model, const std::string& embedding_dir,
+                        const std::function<bool()>& is_cancelled) {
+  absl::Status status;
+  if (HasUploads(spec.generate())) {
+    const bool had_size = HasSize(spec.generate());
+    status = DecodeUploads(spec, model, is_cancelled);
+    if (status.ok() && !had_size)
+      status = SettleHiresSize(*spec.mutable_generate(), model.limits());
+  }
+  if (status.ok() && MayNameEmbeddings(spec, model)) status = AttachEmbeddings(embedding_dir, spec);
+  return status;
 }
 
 }  // namespace
@@ -40,7 +55,7 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
   const v1::ModelInfo& model = *coordinator_.model();
   const v1::Limits& limits = model.limits();
   // What cannot fit is not worth decoding. The coordinator checks again once the size is certain.
-  const bool has_size = spec.generate().has_width() && spec.generate().has_height();
+  const bool has_size = HasSize(spec.generate());
   absl::Status room =
       has_size ? coordinator_.memory_limit().Check(ShapeOf(spec), limits) : absl::OkStatus();
   const std::shared_ptr<ByteBudget::Reservation> held = held_.Reserve(call.key);
@@ -53,11 +68,8 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
   // Shared, so that no copy of a task can copy the uploads.
   const auto result = std::make_shared<absl::StatusOr<JobSpec>>(std::move(spec));
   decoders_.Post(owner, [this, call = std::move(call), result, held = held.get(), model]() mutable {
-    absl::Status status;
-    if (HasUploads((*result)->generate()))
-      status = DecodeUploads(**result, model, [&] { return call.reply->is_abandoned(); });
-    if (status.ok() && MayNameEmbeddings(**result, model))
-      status = AttachEmbeddings(coordinator_.options().embedding_dir, **result);
+    absl::Status status = ReadInputs(**result, model, coordinator_.options().embedding_dir,
+                                     [&] { return call.reply->is_abandoned(); });
     if (status.ok()) status = held->Resize(static_cast<int64_t>((*result)->SpaceUsedLong()));
     if (!status.ok()) *result = status;
     loop_.Post(
@@ -85,9 +97,21 @@ void RequestProcessor::ListAdapters(const std::string& key, Reply<v1::AdapterLis
   });
 }
 
-void RequestProcessor::CountTokens(const std::string& /*key*/, v1::CountTokensRequest /*request*/,
+void RequestProcessor::CountTokens(const std::string& key, v1::CountTokensRequest request,
                                    Reply<v1::TokenCount> reply) {
-  reply(absl::UnimplementedError("counting tokens is not implemented"));
+  loop_.Post([this, key, request = std::move(request), reply = std::move(reply)] {
+    const absl::StatusOr<v1::ModelInfo>& model = coordinator_.model();
+    absl::StatusOr<JobSpec> spec = model.ok() ? Validate(request, *model) : model.status();
+    if (!spec.ok()) return reply(spec.status());
+    if (!MayNameEmbeddings(*spec, *model)) return coordinator_.CountTokens(*std::move(spec), reply);
+    decoders_.Post({key}, [this, spec = *std::move(spec), reply]() mutable {
+      const absl::Status status = AttachEmbeddings(coordinator_.options().embedding_dir, spec);
+      if (!status.ok()) return reply(status);
+      loop_.Post([this, spec = std::move(spec), reply]() mutable {
+        coordinator_.CountTokens(std::move(spec), reply);
+      });
+    });
+  });
 }
 
 }  // namespace tessera::server

@@ -13,6 +13,7 @@
 #include "common/job/sampler_names.h"
 #include "common/model_files/lora_folder.h"
 #include "server/requests/checks.h"
+#include "server/requests/passes.h"
 #include "server/requests/prompts.h"
 #include "server/requests/uploads.h"
 
@@ -75,6 +76,14 @@ absl::Status CheckReferences(int count, const v1::ModelInfo& model) {
       model.has_default_strength() ? " (to start from a file, give it as the image)" : "");
 }
 
+absl::Status CheckReferenceScale(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
+  if (!request.has_reference_scale()) return absl::OkStatus();
+  if (model.reference_side() == 0)
+    return Invalid("reference_scale: this server was started without --ip-adapter");
+  if (request.references().empty()) return Invalid("reference_scale: needs references");
+  return CheckRange("reference_scale", request.reference_scale(), -kMaxScale, kMaxScale);
+}
+
 absl::Status CheckStart(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
   if (model.needs_mask() && (request.image().empty() || request.mask().empty()))
     return Invalid("this model only inpaints: give an image and a mask");
@@ -93,8 +102,14 @@ absl::Status CheckStart(const v1::GenerateRequest& request, const v1::ModelInfo&
 absl::Status CheckControls(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
   absl::Status status = CheckRange("number of controls", request.controls_size(), 0, kMaxControls);
   for (int i = 0; status.ok() && i < request.controls_size(); ++i) {
-    status = CheckChoice("control", request.controls(i).name(), model.controlnets());
-    status.Update(CheckRange("control scale", request.controls(i).scale(), -kMaxScale, kMaxScale));
+    const v1::Control& control = request.controls(i);
+    status = CheckChoice("control", control.name(), model.controlnets());
+    status.Update(CheckRange("control scale", control.scale(), -kMaxScale, kMaxScale));
+    status.Update(CheckRange("control start", control.start(), 0.0F, 1.0F));
+    status.Update(CheckRange("control end", control.end(), 0.0F, 1.0F));
+    if (control.start() >= control.end())
+      status.Update(
+          Invalid("control start ", control.start(), ": must be below its end, ", control.end()));
   }
   return status;
 }
@@ -103,7 +118,7 @@ absl::Status CheckControls(const v1::GenerateRequest& request, const v1::ModelIn
 absl::Status CheckDimensions(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
   const v1::Limits& limits = model.limits();
   absl::Status status;
-  if (request.has_width() && request.has_height())
+  if (HasSize(request))
     status = CheckSize(SizeOf(request), limits.size_multiple(), limits.max_pixels());
   if (!status.ok()) return status;
   if (model.task() != v1::TASK_VIDEO) {
@@ -145,6 +160,8 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckStart(request, model));
   status.Update(CheckReferences(request.references_size(), model));
   status.Update(CheckUploadOptions(request));
+  status.Update(CheckReferenceScale(request, model));
+  status.Update(CheckPasses(request, model));
   status.Update(CheckControls(request, model));
   return status.ok() ? CheckDimensions(request, model) : status;
 }
@@ -175,7 +192,24 @@ absl::StatusOr<JobSpec> Validate(v1::GenerateRequest request, const v1::ModelInf
   if (!read.ok()) return read;
   if (request.has_scheduler()) request.set_scheduler(SamplerNamed(request.scheduler(), model));
   JobSpec spec = ResolveRequest(std::move(request), model);
-  if (absl::Status status = CheckResolved(spec.generate(), model); !status.ok()) return status;
+  absl::Status status = CheckResolved(spec.generate(), model);
+  if (status.ok() && HasSize(spec.generate()))
+    status = SettleHiresSize(*spec.mutable_generate(), model.limits());
+  if (!status.ok()) return status;
+  return spec;
+}
+
+absl::StatusOr<JobSpec> Validate(const v1::CountTokensRequest& request,
+                                 const v1::ModelInfo& model) {
+  if (model.task() == v1::TASK_TEXT || !model.reads_text())
+    return Invalid("this model has no text encoder whose tokens could be counted");
+  absl::Status status = CheckText("prompt", request.prompt(), model.limits().max_prompt_bytes());
+  if (!status.ok()) return status;
+  JobSpec spec;
+  spec.mutable_generate()->set_prompt(request.prompt());
+  spec.mutable_generate()->set_prompt_syntax(request.prompt_syntax());
+  status = ResolvePrompts(*spec.mutable_generate(), model);
+  if (!status.ok()) return status;
   return spec;
 }
 

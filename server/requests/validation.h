@@ -12,6 +12,8 @@ namespace tessera::server {
 // limit. It is quick, and so leaves any uploads to DecodeUploads.
 absl::StatusOr<JobSpec> Validate(v1::GenerateRequest request, const v1::ModelInfo& model);
 absl::StatusOr<JobSpec> Validate(v1::CompleteRequest request, const v1::ModelInfo& model);
+// The spec has only the prompt and its syntax.
+absl::StatusOr<JobSpec> Validate(const v1::CountTokensRequest& request, const v1::ModelInfo& model);
 
 // The name that the client gave its request if that is fit for logs and headers, or else a new one.
 std::string RequestId(const std::string& given);

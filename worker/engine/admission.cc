@@ -1,8 +1,10 @@
 #include "worker/engine/admission.h"
 
+#include <tuple>
 #include <utility>
 
 #include "worker/tasks/file_encoding.h"
+#include "worker/tasks/step_shares.h"
 
 namespace tessera::engine {
 
@@ -37,19 +39,21 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
   if (spec.has_generate()) job.encoding = tasks::EncodingOf(spec, start.seed);
   if (spec.has_overlay()) job.overlay = {admission.spec, &spec.overlay()};
   if (starts_jobs_) job.warnings = task_.Warnings(spec);
-  MakeRows(job, ControlInputsOf(start));
+  MakeRows(job, encoder_tile_values);
   return job;
 }
 
-void Admitter::EnterNextPhase(AdmittedJob& job) {
+void Admitter::EnterNextPhase(AdmittedJob& job, int64_t encoder_tile_values) {
   ++job.phase;
-  MakeRows(job, /*controls=*/{});
+  MakeRows(job, encoder_tile_values);
 }
 
-void Admitter::MakeRows(AdmittedJob& job, const std::vector<parallel::ControlInput>& controls) {
+void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
   const JobSpec& spec = *job.spec;
   const tasks::Job::Phase& phase = job.state->phases().at(job.phase);
   const models::Adapters& adapters = job.loras.adapters;
+  const std::vector<parallel::ControlInput> controls =
+      ControlInputsOf(spec.generate(), phase, encoder_tile_values);
   job.rows = std::vector<parallel::Row>(spec.branches());
   for (int branch = 0; branch < spec.branches(); ++branch) {
     parallel::Row& row = job.rows[branch];
@@ -98,12 +102,17 @@ bool Admitter::AllRanksHave(int64_t digest) {
   return (digests == digest).all().item<bool>();
 }
 
-std::vector<parallel::ControlInput> Admitter::ControlInputsOf(const tasks::JobStart& start) const {
+std::vector<parallel::ControlInput> Admitter::ControlInputsOf(const v1::GenerateRequest& request,
+                                                              const tasks::Job::Phase& phase,
+                                                              int64_t encoder_tile_values) const {
   std::vector<parallel::ControlInput> controls;
-  for (const v1::Control& control : start.spec.generate().controls()) {
+  if (phase.steered_steps == 0) return controls;
+  for (const v1::Control& control : request.controls()) {
     parallel::ControlInput& input = controls.emplace_back(parallel::ControlInput{control.name()});
+    std::tie(input.first_step, input.end_step) = tasks::SteeredSteps(control, phase.steered_steps);
+    input.never_rests = layout_.is_displaced();
     if (!starts_jobs_) continue;
-    input.hint = task_.HintOf(start, control);
+    input.hint = task_.HintOf(request, control, phase.size, encoder_tile_values);
     input.scale = input.hint.new_full({1}, control.scale());
   }
   return controls;

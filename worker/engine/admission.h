@@ -47,16 +47,20 @@ class Admitter {
   absl::StatusOr<AdmittedJob> Admit(const Admission& admission, int64_t encoder_tile_values);
 
   // Once the job's rows have finished their last step.
-  void EnterNextPhase(AdmittedJob& job);
+  void EnterNextPhase(AdmittedJob& job, int64_t encoder_tile_values);
 
   void HoldLoras(const tasks::LoraHold& hold) { loras_.value().Hold(hold); }
+  // From any thread.
+  void PreloadLoras(const std::vector<std::string>& names) { loras_.value().Preload(names); }
 
  private:
   absl::StatusOr<tasks::LoraStack> AgreedLoras(const v1::GenerateRequest& request,
                                                const tasks::LoraHold& hold);
   bool AllRanksHave(int64_t digest);
-  std::vector<parallel::ControlInput> ControlInputsOf(const tasks::JobStart& start) const;
-  void MakeRows(AdmittedJob& job, const std::vector<parallel::ControlInput>& controls);
+  std::vector<parallel::ControlInput> ControlInputsOf(const v1::GenerateRequest& request,
+                                                      const tasks::Job::Phase& phase,
+                                                      int64_t encoder_tile_values) const;
+  void MakeRows(AdmittedJob& job, int64_t encoder_tile_values);
 
   const tasks::Task& task_;
   Backbones& backbones_;

@@ -144,6 +144,8 @@ class Engine::Impl {
   }
 
   void HoldLoras(const tasks::LoraHold& hold) { admitter_.HoldLoras(hold); }
+  void PreloadLoras(const std::vector<std::string>& names) { admitter_.PreloadLoras(names); }
+  const tasks::Task& task() const { return *task_; }
 
  private:
   // Stages on one host's CPUs have equal shares of its memory, but unequal weights.
@@ -177,13 +179,18 @@ class Engine::Impl {
     if (!model.decoder) return;
     shape_ = ShapeOfStage(model, split_.range(), options_, kernels_.is_on());
     shape_->room_bytes = least_of(device_->free_bytes());
+    for (const auto& [name, backbone] : model.backbones) {
+      if (name == model.main_backbone) continue;
+      shape_->refiner_range = backbones_.at(name).range();
+      shape_->refiner = static_cast<const NetworkShape&>(backbone.network);
+    }
   }
 
   StepLoop::Issued Issue(const Plan& plan) {
     StepLoop::Issued issued = loop_.Issue(plan);
     graphs_.EndPlan();
     const MemoryShares shares = device_->TakeMemoryShares();
-    issued.report.memory_share = shares.plan;
+    issued.report.memory_share = std::max(shares.plan, loop_.ComingMemoryShare());
     issued.report.held_memory_share = shares.held;
     return issued;
   }
@@ -242,7 +249,12 @@ class Engine::Impl {
     Backbones backbones;
     for (const auto& [name, backbone] : model.backbones) {
       parallel::SplitDenoiser::Options options = SplitOptions(setup, model);
-      if (name != model.main_backbone) options.controls.clear();
+      if (name != model.main_backbone) {
+        options.controls.clear();
+        options.merges_adapters = false;
+        // Cuts that were given are the main backbone's.
+        options.layout.partition = Layout().partition;
+      }
       backbones.try_emplace(name, backbone.network, backbone.weights, links_, options);
     }
     return backbones;
@@ -379,6 +391,16 @@ absl::Status Engine::Run(const Plan& plan) {
 
 void Engine::HoldLoras(const tasks::LoraHold& hold) {
   Guarded([&] { impl_->HoldLoras(hold); }).IgnoreError();
+}
+
+void Engine::PreloadLoras(const std::vector<std::string>& names) {
+  Guarded([&] { impl_->PreloadLoras(names); }).IgnoreError();
+}
+
+absl::StatusOr<v1::TokenCount> Engine::CountTokens(const JobSpec& spec) const {
+  absl::StatusOr<v1::TokenCount> count;
+  const absl::Status status = Guarded([&] { count = impl_->task().CountTokens(spec); });
+  return status.ok() ? count : status;
 }
 
 }  // namespace tessera::engine

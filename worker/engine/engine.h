@@ -56,6 +56,11 @@ class Engine {
   // Between plans. Whatever goes wrong shows when a job needs those LoRAs.
   void HoldLoras(const tasks::LoraHold& hold);
 
+  // These two may be called from other threads at any time.
+  void PreloadLoras(const std::vector<std::string>& names);
+  // On the first rank of a group.
+  absl::StatusOr<v1::TokenCount> CountTokens(const JobSpec& spec) const;
+
  private:
   class Impl;
   explicit Engine(std::unique_ptr<Impl> impl);

@@ -61,6 +61,16 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   return issued;
 }
 
+double StepLoop::ComingMemoryShare() const {
+  int64_t bytes = 0;
+  bool may_grow = false;
+  for (const auto& [id, job] : jobs_) {
+    bytes += job.memory.step_bytes;
+    may_grow |= job.phase + 1 < job.state->phases().size();
+  }
+  return may_grow ? static_cast<double>(bytes) / static_cast<double>(shape_.value().room_bytes) : 0;
+}
+
 void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   const comm::Span span(&timeline_, "admit");
   const planner::MemoryPlan memory =
@@ -99,7 +109,9 @@ std::vector<std::vector<StepLoop::Job*>> StepLoop::BatchesOf(const Plan& plan) {
       Job& job = jobs_.at(id);
       if (job.state->Locate(job.started_steps).first > job.phase) {
         FinishStepOf(job);
-        admitter_.EnterNextPhase(job);
+        job.rows.clear();  // Their stale cache goes, and their graph is idle.
+        MakeRoomFor(std::max(job.memory.admission_bytes, job.memory.step_bytes));
+        admitter_.EnterNextPhase(job, job.memory.encoder_tile_values);
       }
       const std::vector<std::string> keys = KeysOf(job);
       by_keys[{keys.begin(), keys.end()}].push_back(&job);

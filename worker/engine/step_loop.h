@@ -45,6 +45,10 @@ class StepLoop {
 
   Issued Issue(const Plan& plan);
 
+  // The share of the room that the jobs are planned to take, if any has a later phase, which no
+  // measurement has shown yet. Otherwise 0.
+  double ComingMemoryShare() const;
+
  private:
   struct Job : AdmittedJob {
     JobId id = 0;

@@ -1,8 +1,25 @@
 #include "worker/parallel/controls.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace tessera::parallel {
+namespace {
+
+bool IsControlNeeded(const Batch& batch, size_t index) {
+  return std::ranges::any_of(batch.rows, [&](const Row* row) {
+    return row->controls[index].never_rests || row->controls[index].Steers(row->step);
+  });
+}
+
+}  // namespace
+
+bool Controls::AreNeeded(const Batch& batch) {
+  for (size_t index = 0; index < batch.rows[0]->controls.size(); ++index) {
+    if (IsControlNeeded(batch, index)) return true;
+  }
+  return false;
+}
 
 void Controls::Add(const std::string& name, std::unique_ptr<StageRunner> runner,
                    int64_t input_channels) {
@@ -20,6 +37,7 @@ void Controls::Admit(Row& row, const nn::Conditioning& conditioning) {
 Tensors Controls::Run(const Batch& batch) {
   Tensors sums;
   for (size_t index = 0; index < batch.rows[0]->controls.size(); ++index) {
+    if (!IsControlNeeded(batch, index)) continue;
     const auto& [runner, input_channels] = by_name_.at(batch.rows[0]->controls[index].network);
     std::vector<Row*> rows;
     Tensors inputs;
@@ -31,14 +49,15 @@ Tensors Controls::Run(const Batch& batch) {
       rows.push_back(control.row.get());
       inputs.push_back(at::cat(
           {steered->input.slice(3, 0, input_channels - control.hint.size(3)), control.hint}, 3));
-      scales.push_back(control.scale);
+      scales.push_back(control.Steers(steered->step) ? control.scale
+                                                     : at::zeros_like(control.scale));
     }
     const Tensors residuals =
         runner->Run(runner->stage().range(), {at::cat(inputs)}, {rows, batch.extent});
     const at::Tensor scale = at::cat(scales).view({-1, 1, 1, 1});
     sums.resize(residuals.size());
     for (size_t i = 0; i < residuals.size(); ++i)
-      sums[i] = index == 0 ? residuals[i] * scale : sums[i].addcmul_(residuals[i], scale);
+      sums[i] = sums[i].defined() ? sums[i].addcmul_(residuals[i], scale) : residuals[i] * scale;
   }
   return sums;
 }

@@ -16,8 +16,9 @@ class Controls {
   void Add(const std::string& name, std::unique_ptr<StageRunner> runner, int64_t input_channels);
 
   void Admit(Row& row, const nn::Conditioning& conditioning);
-  // This rank's part of what is to be added at each of the denoiser's residual sites. The batch has
-  // controls.
+  // Whether any control has to run in this step. It is the same on every stage.
+  static bool AreNeeded(const Batch& batch);
+  // This rank's part of what is to be added at each of the denoiser's residual sites, if so.
   Tensors Run(const Batch& batch);
 
  private:

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -21,12 +22,18 @@ using nn::Tensors;
 struct Row;
 struct StaleSlot;
 
-// A control network's part in one row. Only the first pipeline stage needs more than the name.
+// A control network's part in one row. Only the first pipeline stage needs the tensors.
 struct ControlInput {
   std::string network;
   at::Tensor hint;           // [1, height, width, channels].
   at::Tensor scale;          // [1], in the denoiser's dtype.
   std::shared_ptr<Row> row;  // Kept by the denoiser.
+  // The row's steps in which it adds anything.
+  int first_step = 0;
+  int end_step = std::numeric_limits<int>::max();
+  bool never_rests = false;  // Whether it runs in the others too, to keep its stale cache fresh.
+
+  bool Steers(int step) const { return step >= first_step && step < end_step; }
 };
 
 // One guidance branch of one image. All that the denoiser keeps between steps is reached from

@@ -133,7 +133,7 @@ Prediction Pipeline::StartPiece(const Batch& piece) {
 }
 
 Tensors Pipeline::ShareAdditions(const Batch& piece) {
-  if (piece.rows[0]->controls.empty()) return {};
+  if (!Controls::AreNeeded(piece)) return {};
   if (!is_first()) return ReceiveValues(additions_, piece);
   const comm::Span span(timeline_, kComputeSpan);
   const Tensors all = controls_.Run(piece);

@@ -88,6 +88,8 @@ void CoordinatorLink::ReadUntilClosed() {
     silent_beats_ = 0;
     if (message.has_store_entry()) {
       store_.Deliver(message.store_entry().key(), message.store_entry().value());
+    } else if (message.has_question()) {
+      questions_.Push(std::move(*message.mutable_question()));
     } else if (!message.has_heartbeat()) {
       inbox_.Push(std::move(message));
     }

@@ -38,6 +38,8 @@ class CoordinatorLink {
 
   // The setup, the answer to each check, and then each plan, JobSpec and LoraHold.
   wire::CoordinatorMessage Receive() { return inbox_.Pop().value_or(wire::CoordinatorMessage()); }
+  // Apart from those, so that no question waits for a plan.
+  wire::Question ReceiveQuestion() { return questions_.Pop().value_or(wire::Question()); }
   // Thread-safe.
   void Send(const wire::WorkerMessage& message);
   Store& store() { return store_; }
@@ -56,6 +58,7 @@ class CoordinatorLink {
   std::unique_ptr<grpc::ClientReaderWriter<wire::WorkerMessage, wire::CoordinatorMessage>> stream_;
   std::mutex write_mutex_;
   BlockingQueue<wire::CoordinatorMessage> inbox_;
+  BlockingQueue<wire::Question> questions_;
   Store store_;
   absl::Duration timeout_;
   std::atomic<int> silent_beats_ = 0;

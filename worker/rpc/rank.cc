@@ -15,6 +15,7 @@
 #include "common/launch/gpu_host.h"
 #include "common/topology/planner/shape_json.h"
 #include "worker/engine/engine.h"
+#include "worker/rpc/answers.h"
 #include "worker/weights/input_file.h"
 #include "worker/weights/model_error.h"
 
@@ -151,6 +152,7 @@ void RunRank(RankOptions options) {
   const Coordinates place = setup->layout.mesh.Locate(hello.rank());
   if (engine.stage_shape() && place.cfg + place.band() + place.tensor == 0)
     ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
+  StartAnswering(link, engine);
   link.Send(ready);
   reporter.OnFailure(Serve(link, engine));
 }

@@ -7,6 +7,7 @@
 
 #include "worker/kernels/choice.h"
 #include "worker/kernels/ops.h"
+#include "worker/tasks/upscale.h"
 
 namespace tessera::tasks {
 
@@ -16,6 +17,7 @@ DiffusionJob::DiffusionJob(const JobStart& start, const models::Guidance& guidan
     : sampling_(std::move(phases)),
       guidance_rescale_(start.spec.generate().guidance_rescale()),
       preview_interval_(start.spec.generate().preview_interval()),
+      upscaler_(start.spec.generate().hires_upscaler()),
       denoiser_dtype_(denoiser_options.dtype().toScalarType()),
       generator_(at::detail::createCPUGenerator(start.seed)) {
   const v1::GenerateRequest& request = start.spec.generate();
@@ -25,8 +27,10 @@ DiffusionJob::DiffusionJob(const JobStart& start, const models::Guidance& guidan
   std::vector<float> timesteps;
   for (const SamplingPhase& phase : sampling_) {
     const std::vector<float>& own = phase.sampler->timesteps();
-    phases_.push_back({phase.backbone, phase.size, static_cast<int>(own.size())});
-    timesteps.insert(timesteps.end(), own.begin(), own.end());
+    const int whole = static_cast<int>(own.size());
+    phases_.push_back(
+        {phase.backbone, phase.size, whole - phase.steps_left, phase.is_steered ? whole : 0});
+    timesteps.insert(timesteps.end(), own.begin(), own.end() - phase.steps_left);
   }
   timesteps_ = kernels::Upload(at::tensor(timesteps), denoiser_options.device());
 }
@@ -63,11 +67,8 @@ void DiffusionJob::Begin(const Source& source) {
 }
 
 at::Tensor DiffusionJob::EnterPhase(const SamplingPhase& phase) {
-  const auto [height, width] = phase.latent.extent;
-  const at::Tensor scaled = at::upsample_bilinear2d(latents_.permute({0, 3, 1, 2}), {height, width},
-                                                    /*align_corners=*/false);
-  return phase.sampler->AddNoise(scaled.permute({0, 2, 3, 1}).contiguous(), DrawNoise(phase.latent),
-                                 0);
+  return phase.sampler->AddNoise(Upscaled(latents_, phase.latent.extent, upscaler_),
+                                 DrawNoise(phase.latent), 0);
 }
 
 bool DiffusionJob::HasPreviewAfter(int completed_steps) const {
@@ -139,7 +140,7 @@ at::Tensor DiffusionJob::NextLatents(at::TensorList predictions, int step) {
 std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step) {
   const auto [phase, own_step] = Locate(step);
   const Sampler& sampler = *sampling_[phase].sampler;
-  const bool ends_phase = own_step + 1 == phases_[phase].steps;
+  const bool is_clean = own_step + 1 == std::ssize(sampler.timesteps());
   if (HasPreviewAfter(step + 1)) {
     const auto [height, width] = PreviewExtent(step);
     at::Tensor estimate =
@@ -153,10 +154,10 @@ std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step)
   latents_ = NextLatents(predictions, step);
   if (mask_.defined()) {
     latents_ =
-        at::lerp(ends_phase ? original_ : sampler.AddNoise(original_, first_noise_, own_step + 1),
+        at::lerp(is_clean ? original_ : sampler.AddNoise(original_, first_noise_, own_step + 1),
                  latents_, mask_);
   }
-  if (ends_phase && phase + 1 < sampling_.size()) latents_ = EnterPhase(sampling_[phase + 1]);
+  if (is_clean && phase + 1 < sampling_.size()) latents_ = EnterPhase(sampling_[phase + 1]);
   return std::nullopt;
 }
 

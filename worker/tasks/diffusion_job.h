@@ -26,17 +26,19 @@ class DiffusionJob : public Job {
     Encoded masked;   // The image without that, for a denoiser that reads it.
   };
 
-  // A later phase starts from the one before's latents, scaled to its size and given the noise that
-  // its sampler starts with.
+  // A later phase starts from the one before's latents. If that one came to the end of its sampler,
+  // they are scaled to its size and given the noise that its own sampler starts with.
   struct SamplingPhase {
     std::string backbone;
     Extent size;
     Shape latent;
     std::unique_ptr<Sampler> sampler;
+    int steps_left = 0;  // Of the sampler's, for the next phase to take in its place.
+    bool is_steered = true;
   };
 
-  // Until Begin it only follows the timesteps, as later pipeline stages do. A job with a mask has
-  // one phase.
+  // Until Begin it only follows the timesteps, as later pipeline stages do. The phases of a job
+  // with a mask have one size.
   DiffusionJob(const JobStart& start, const models::Guidance& guidance,
                std::vector<SamplingPhase> phases, const at::TensorOptions& denoiser_options);
 
@@ -76,6 +78,7 @@ class DiffusionJob : public Job {
   float guidance_rescale_;
   bool keeps_nothing_ = true;
   int preview_interval_;
+  std::string upscaler_;
   at::ScalarType denoiser_dtype_;
   at::Generator generator_;
   at::Tensor timesteps_;

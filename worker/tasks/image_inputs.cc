@@ -1,6 +1,7 @@
 #include "worker/tasks/image_inputs.h"
 
 #include "worker/tasks/diffusion_task.h"
+#include "worker/tasks/upscale.h"
 
 namespace tessera::tasks {
 
@@ -63,9 +64,11 @@ std::vector<at::Tensor> ImageInputs::ReferencesOf(const JobSpec& spec, int64_t t
   return latents;
 }
 
-at::Tensor ImageInputs::HintOf(const v1::Control& control, Extent size, int64_t tile_values) const {
-  return hint_embedders_.at(control.name())
-      .Forward(Upload(control.image(), size).to(options_), tile_values);
+at::Tensor ImageInputs::HintOf(const v1::Control& control, Extent uploaded, Extent size,
+                               int64_t tile_values) const {
+  at::Tensor image = Upload(control.image(), uploaded);
+  if (size != uploaded) image = Upscaled(image, size, "latent-bicubic").clamp_(0, 1);
+  return hint_embedders_.at(control.name()).Forward(image.to(options_), tile_values);
 }
 
 }  // namespace tessera::tasks

@@ -21,8 +21,9 @@ class ImageInputs {
   DiffusionJob::Source SourceOf(const v1::GenerateRequest& request, int64_t tile_values) const;
   // The most likely latents of each reference image.
   std::vector<at::Tensor> ReferencesOf(const JobSpec& spec, int64_t tile_values) const;
-  // [1, height, width, channels] at the latents' extent, in the denoiser's dtype.
-  at::Tensor HintOf(const v1::Control& control, Extent size, int64_t tile_values) const;
+  // [1, height, width, channels] at the extent of the latents of `size`, in the denoiser's dtype.
+  at::Tensor HintOf(const v1::Control& control, Extent uploaded, Extent size,
+                    int64_t tile_values) const;
 
   int64_t weight_bytes() const { return weight_bytes_; }
 

@@ -1,26 +1,16 @@
 #include "worker/tasks/image_task.h"
 
 #include <algorithm>
-#include <array>
-#include <charconv>
+#include <cmath>
 #include <utility>
 
+#include <absl/strings/str_cat.h>
+
 #include "common/base/limits.h"
+#include "worker/tasks/step_shares.h"
 #include "worker/tasks/token_job.h"
 
 namespace tessera::tasks {
-namespace {
-
-// The number that was typed: 0.7 and not 0.699999988, of which 10 steps would keep 6.
-double AsTyped(float value) {
-  std::array<char, 32> digits = {};
-  std::to_chars(digits.begin(), digits.end() - 1, value);
-  double typed = 0;
-  std::from_chars(digits.begin(), digits.end(), typed);
-  return typed;
-}
-
-}  // namespace
 
 v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
   v1::ModelInfo info;
@@ -52,39 +42,98 @@ v1::ModelInfo ImageTask::Describe(const models::DiffusionModel& model) {
 }
 
 ImageTask::ImageTask(const models::DiffusionModel& model, const at::TensorOptions& options,
-                     bool starts, const TextEncoding& text)
-    : DiffusionTask(model, options, starts, text), sampling_(model.sampling) {
-  if (sampling_.matches_flow) {
-    flow_.emplace(model.scheduler, sampling_.mu);
-  } else {
-    samplers_.emplace(model.scheduler);
-  }
+                     bool starts, const TextEncoding& text,
+                     std::unique_ptr<const ImageTask> refiner)
+    : DiffusionTask(model, options, starts, text),
+      samplers_(model),
+      sampling_(model.sampling),
+      refiner_(std::move(refiner)) {
   if (starts) inputs_.emplace(model, options);
 }
 
-absl::StatusOr<std::unique_ptr<Sampler>> ImageTask::NewSampler(
-    const v1::GenerateRequest& request) const {
-  const double strength = AsTyped(StrengthOf(request));
-  if (samplers_) return samplers_->Make(request.scheduler(), request.steps(), strength);
-  const int64_t side = std::max(1, denoiser().patch_size);
-  return flow_.value().Make(request.steps(), LatentShape(request).extent.pixels() / (side * side),
-                            strength);
+int64_t ImageTask::weight_bytes() const {
+  return DiffusionTask::weight_bytes() + (inputs_ ? inputs_->weight_bytes() : 0) +
+         (refiner_ ? refiner_->DiffusionTask::weight_bytes() : 0);
+}
+
+ConditioningShapes ImageTask::ShapesOf(const JobSpec& spec, const Job::Phase& phase,
+                                       int branch) const {
+  return TaskOf(phase).DiffusionTask::ShapesOf(spec, phase, branch);
+}
+
+std::unique_ptr<nn::StepCache> ImageTask::NewStepCache(const JobSpec& spec,
+                                                       const Job::Phase& phase) const {
+  return TaskOf(phase).DiffusionTask::NewStepCache(spec, phase);
+}
+
+// LoRAs are the main model's.
+nn::Conditioning ImageTask::Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
+                                      const models::Adapters& adapters) const {
+  return TaskOf(phase).DiffusionTask::Condition(
+      spec, phase, branch, phase.backbone == kRefiner ? models::Adapters() : adapters);
+}
+
+absl::StatusOr<ImageTask::Phases> ImageTask::PhasesOf(const v1::GenerateRequest& request) const {
+  SamplingPass pass = FirstPass(request);
+  auto sampler = samplers_.Make(pass);
+  if (!sampler.ok()) return sampler.status();
+  Phases phases = OnePhase(request, *std::move(sampler));
+  if (HasHires(request)) {
+    pass = samplers_.HiresPass(request);
+    sampler = samplers_.Make(pass);
+    if (!sampler.ok()) {
+      return absl::InvalidArgumentError(
+          absl::StrCat("hires fix, whose schedule has hires_steps / hires_strength steps: ",
+                       sampler.status().message()));
+    }
+    phases.push_back({phases[0].backbone,
+                      pass.size,
+                      {pass.size.AtLevel(latent().level), latent().channels},
+                      *std::move(sampler)});
+  }
+  if (request.has_refiner_start()) {
+    const absl::Status status = HandToRefiner(pass, AsTyped(request.refiner_start()), phases);
+    if (!status.ok()) return status;
+  }
+  return phases;
+}
+
+absl::Status ImageTask::HandToRefiner(const SamplingPass& pass, double share,
+                                      Phases& phases) const {
+  auto sampler = refiner_->samplers_.MakeFrom(pass, share);
+  if (!sampler.ok()) return sampler.status();
+  DiffusionJob::SamplingPhase& last = phases.back();
+  const std::vector<float>& whole = last.sampler->timesteps();
+  const std::vector<float>& end = (*sampler)->timesteps();
+  if (end.size() > whole.size() || std::abs(whole[whole.size() - end.size()] - end[0]) > 1) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("refiner_start: the refiner's scheduler configuration gives ", pass.scheduler,
+                     " other timesteps than the model's does, so it cannot take over"));
+  }
+  last.steps_left = static_cast<int>(end.size());
+  DiffusionJob::SamplingPhase refining = {kRefiner,         last.size,
+                                          last.latent,      *std::move(sampler),
+                                          /*steps_left=*/0, /*is_steered=*/false};
+  if (last.steps_left == std::ssize(whole)) phases.pop_back();
+  phases.push_back(std::move(refining));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) const {
   const v1::GenerateRequest& request = start.spec.generate();
-  auto sampler = NewSampler(request);
-  if (!sampler.ok()) return sampler.status();
-  std::vector<DiffusionJob::SamplingPhase> phases = OnePhase(request, *std::move(sampler));
+  absl::StatusOr<Phases> phases = PhasesOf(request);
+  if (!phases.ok()) return phases.status();
   std::unique_ptr<DiffusionJob> job;
   if (denoiser().patch_size == 0) {
-    job = std::make_unique<DiffusionJob>(start, guidance(), std::move(phases), options());
+    job = std::make_unique<DiffusionJob>(start, guidance(), *std::move(phases), options());
   } else {
-    const Extent column = DenoiserExtent(denoiser(), SizeOf(request), /*frames=*/1, latent(),
-                                         ReferencePixels(start.spec));
+    TokenJob::Packing packing = {sampling_, denoiser().patch_size};
+    for (const DiffusionJob::SamplingPhase& phase : *phases) {
+      packing.columns.push_back(DenoiserExtent(denoiser(), phase.size, /*frames=*/1, latent(),
+                                               ReferencePixels(start.spec)));
+    }
     auto tokens =
-        std::make_unique<TokenJob>(start, guidance(), std::move(phases), options(),
-                                   TokenJob::Packing{sampling_, denoiser().patch_size, column});
+        std::make_unique<TokenJob>(start, guidance(), *std::move(phases), options(), packing);
     if (inputs_)
       tokens->SetReferences(inputs_->ReferencesOf(start.spec, start.encoder_tile_values));
     job = std::move(tokens);

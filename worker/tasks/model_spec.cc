@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/tasks/image_task.h"
+#include "worker/tasks/refiner.h"
 #include "worker/tasks/text_task.h"
 #include "worker/tasks/video_task.h"
 
@@ -58,8 +59,11 @@ ModelSpec SpecOf(const models::DiffusionModel& model) {
 }  // namespace
 
 ModelSpec OpenModel(const ModelFiles& files, bool prefer_fp16) {
-  return models::IsTextModel(files) ? SpecOf(models::OpenTextModel(files, prefer_fp16))
-                                    : SpecOf(models::OpenDiffusionModel(files, prefer_fp16));
+  if (models::IsTextModel(files)) return SpecOf(models::OpenTextModel(files, prefer_fp16));
+  const models::DiffusionModel model = models::OpenDiffusionModel(files, prefer_fp16);
+  ModelSpec spec = SpecOf(model);
+  if (!files.refiner.empty()) AddRefiner(spec, model, files, prefer_fp16);
+  return spec;
 }
 
 }  // namespace tessera::tasks

@@ -23,7 +23,7 @@ struct ModelSpec {
   // What runs in every step, by component. Each of a job's phases names one, and takes the LoRAs'
   // layers of that component.
   std::map<std::string, Shared> backbones;
-  std::string main_backbone;  // That of each job's first phase, which controls steer...
+  std::string main_backbone;  // The one that controls steer...
   Extent typical_extent;      // ...and its input's by default.
   std::map<std::string, Shared> controls;
   std::optional<Shared> decoder;

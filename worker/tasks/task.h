@@ -42,6 +42,8 @@ class Job {
     std::string backbone;  // See ModelSpec::backbones.
     Extent size;           // In pixels. Nothing for a text.
     int steps = 0;
+    // Those of its whole schedule, of which controls steer their shares. 0 if they steer none.
+    int steered_steps = 0;
   };
 
   // Of latents, which are [frames, height, width, channels] and fp32.
@@ -124,8 +126,9 @@ class Task {
     return {};
   }
 
-  // Controls steer a job's first phase.
-  virtual at::Tensor HintOf(const JobStart& /*start*/, const v1::Control& /*control*/) const {
+  // For a phase of that size. See JobStart for the tiles.
+  virtual at::Tensor HintOf(const v1::GenerateRequest& /*request*/, const v1::Control& /*control*/,
+                            Extent /*size*/, int64_t /*encoder_tile_values*/) const {
     return {};
   }
 

@@ -17,15 +17,18 @@ TokenJob::TokenJob(const JobStart& start, const models::Guidance& guidance,
       options_(denoiser_options.dtype(at::kFloat)) {}
 
 void TokenJob::SetReferences(const std::vector<at::Tensor>& references) {
-  const Shape& latent = LatentAt(0);
   const int64_t patch = packing_.patch_size * packing_.patch_size;
-  int64_t missing = packing_.column.height - latent.extent.pixels() / patch;
-  if (missing == 0) return;
-  std::vector<at::Tensor> runs;
-  for (const at::Tensor& reference : references)
-    missing -= runs.emplace_back(Packed(reference)).size(1);
-  runs.push_back(at::zeros({1, missing, 1, patch * latent.channels}, options_));
-  rest_ = at::cat(runs, 1);
+  for (int step = 0; step < total_steps(); step += phases()[Locate(step).first].steps) {
+    const Shape& latent = LatentAt(step);
+    int64_t missing = ExtentAt(step).height - latent.extent.pixels() / patch;
+    at::Tensor& rest = rests_.emplace_back();
+    if (missing == 0) continue;
+    std::vector<at::Tensor> runs;
+    for (const at::Tensor& reference : references)
+      missing -= runs.emplace_back(Packed(reference)).size(1);
+    runs.push_back(at::zeros({1, missing, 1, patch * latent.channels}, options_));
+    rest = at::cat(runs, 1);
+  }
 }
 
 at::Tensor TokenJob::Packed(const at::Tensor& latents) const {
@@ -48,8 +51,9 @@ at::Tensor TokenJob::Unpacked(const at::Tensor& tokens, const Shape& latent) con
   return patches.transpose(1, 2).reshape({1, height, width, latent.channels});
 }
 
-at::Tensor TokenJob::Arranged(const at::Tensor& latents, int /*step*/) const {
-  return rest_.defined() ? at::cat({Packed(latents), rest_}, 1) : Packed(latents);
+at::Tensor TokenJob::Arranged(const at::Tensor& latents, int step) const {
+  const at::Tensor& rest = rests_.at(Locate(step).first);
+  return rest.defined() ? at::cat({Packed(latents), rest}, 1) : Packed(latents);
 }
 
 at::Tensor TokenJob::DrawOnHost(const Shape& latent, at::Generator& generator) const {

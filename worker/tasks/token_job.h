@@ -13,10 +13,9 @@ class TokenJob final : public DiffusionJob {
   struct Packing {
     models::Sampling sampling;
     int64_t patch_size = 0;
-    Extent column;
+    std::vector<Extent> columns;  // One for each phase.
   };
 
-  // It has one phase.
   TokenJob(const JobStart& start, const models::Guidance& guidance,
            std::vector<SamplingPhase> phases, const at::TensorOptions& denoiser_options,
            const Packing& packing);
@@ -24,7 +23,7 @@ class TokenJob final : public DiffusionJob {
   // On a rank that starts. Each is the latents of a reference image.
   void SetReferences(const std::vector<at::Tensor>& references);
 
-  Extent ExtentAt(int /*step*/) const override { return packing_.column; }
+  Extent ExtentAt(int step) const override { return packing_.columns[Locate(step).first]; }
   std::optional<Piece> Advance(at::TensorList predictions, int step) override;
 
  private:
@@ -37,7 +36,8 @@ class TokenJob final : public DiffusionJob {
 
   Packing packing_;
   at::TensorOptions options_;
-  at::Tensor rest_;  // The tokens after the image's, in fp32. Undefined if there are none.
+  // For each phase, the tokens after the image's, in fp32. Undefined if there are none.
+  std::vector<at::Tensor> rests_;
 };
 
 }  // namespace tessera::tasks

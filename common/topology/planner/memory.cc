@@ -215,7 +215,8 @@ class JobMemory {
     };
     add(denoiser, stage_.range);
     for (const NetworkShape* control : Controls()) add(*control, control->all());
-    return rows_ * denoiser.text_tokens() * channels * stage_.backend.value_bytes;
+    return rows_ * job_.text_chunks * denoiser.text_tokens() * channels *
+           stage_.backend.value_bytes;
   }
 
   int64_t BytesOf(const std::vector<ValueId>& values, const Pass& pass) const {
@@ -316,6 +317,14 @@ MemoryPlan PlanMemory(const StageShape& stage, const Layout& layout, const JobSh
       ChooseTiles(is_video ? kVideoTileValues : kUntiled, is_video ? kVideoTileValues / 2 : largest,
                   least, stage.room_bytes, [&](int64_t values) { return memory.Decoding(values); });
   plan.step_bytes = memory.Stepping(plan.decoder_tile_values);
+  if (job.is_refined && !stage.refiner.segments.empty()) {
+    StageShape refining = stage;
+    refining.denoiser = stage.refiner;
+    refining.range = stage.refiner_range;
+    refining.controls.clear();
+    plan.step_bytes = std::max(plan.step_bytes,
+                               JobMemory(refining, layout, job).Stepping(plan.decoder_tile_values));
+  }
   return plan;
 }
 

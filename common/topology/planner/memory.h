@@ -15,7 +15,7 @@ namespace tessera::planner {
 
 // What a request's memory depends on.
 struct JobShape {
-  Extent size;
+  Extent size;  // Of its last pass, which is its largest.
   int64_t frames = 1;
   int branches = 2;
   bool has_image = false;
@@ -24,6 +24,8 @@ struct JobShape {
   bool caches_steps = false;
   std::vector<std::string> controls;  // One that the model lacks takes nothing.
   std::vector<Extent> references;
+  bool is_refined = false;
+  int64_t text_chunks = 1;  // For a UNet, how many times its declared text a prompt may be.
 };
 
 // The same for all the ranks of one pipeline stage, and fixed once they have loaded.
@@ -38,6 +40,8 @@ struct StageShape {
   Backend vae_backend;
   int64_t workspace_bytes = 0;  // The libraries', whatever the job.
   int64_t room_bytes = 0;       // Free after loading, on the rank that has least.
+  NetworkShape refiner;         // Without segments if there is none.
+  SegmentRange refiner_range;
 };
 
 // Bytes are those of the stage's fullest rank, beside its weights.

@@ -61,7 +61,7 @@ namespace planner {
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Backend, is_cpu, is_fused, unfolds, value_bytes)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageShape, denoiser, range, decoder, encoder, controls,
                                    hint_embedders, backend, vae_backend, workspace_bytes,
-                                   room_bytes)
+                                   room_bytes, refiner, refiner_range)
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hardware, devices, memory_bytes, link_bytes_per_second,
                                    link_latency_seconds, flops_per_second, seconds_per_layer,

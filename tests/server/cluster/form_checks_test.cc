@@ -153,6 +153,7 @@ class FormChecks : public ::testing::Test, private WorkerGroup::Listener {
   void OnPlanDone(int /*group*/, const wire::PlanDone& /*report*/) override {}
   void OnImage(wire::EncodedImage /*image*/) override {}
   void OnPiece(const wire::Piece& /*piece*/) override {}
+  void OnAnswer(int /*group*/, const wire::Answer& /*answer*/) override {}
 };
 
 TEST_F(FormChecks, FormThatFailsIsLeftOutThoughAnotherRankHasMovedOn) {

@@ -87,6 +87,7 @@ Peaks PeaksOf(const MemoryCase& given) {
     v1::Control& control = *request.add_controls();
     control.set_name(name);
     control.set_image(rgb);
+    control.set_end(1);
   }
 
   const planner::StageShape& stage = *rank->stage_shape();

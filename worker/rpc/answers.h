@@ -1,0 +1,11 @@
+#pragma once
+
+#include "worker/engine/engine.h"
+#include "worker/rpc/coordinator_link.h"
+
+namespace tessera::rpc {
+
+// Answers the coordinator's questions on other threads, for the rest of the process's life.
+void StartAnswering(CoordinatorLink& link, engine::Engine& engine);
+
+}  // namespace tessera::rpc
