@@ -4,7 +4,27 @@
 #include <string>
 #include <utility>
 
+#include "common/media/composite.h"
+
 namespace tessera::engine {
+namespace {
+
+// rgb: [height, width, 3].
+absl::StatusOr<std::string> EncodeFrame(const at::Tensor& rgb, const worker::v1::Overlay* overlay,
+                                        const media::Encoding& encoding) {
+  const uint8_t* const pixels = rgb.const_data_ptr<uint8_t>();
+  const Extent extent = {rgb.size(0), rgb.size(1)};
+  if (overlay == nullptr) return media::Encode(pixels, extent, encoding);
+  media::Raster whole = {{overlay->size().height(), overlay->size().width()}, 3, overlay->image()};
+  media::LayOver(
+      {extent, 3, std::string(pixels, pixels + rgb.numel())},
+      {overlay->top(), overlay->left(), {overlay->box().height(), overlay->box().width()}},
+      overlay->mask(), whole);
+  return media::Encode(reinterpret_cast<const uint8_t*>(whole.pixels.data()), whole.extent,
+                       encoding);
+}
+
+}  // namespace
 
 void Frames::Download(const at::Tensor& decoded, Device& device) {
   const at::Tensor values = decoded.to(at::kFloat, /*non_blocking=*/false, /*copy=*/true);
@@ -29,8 +49,7 @@ void Frames::Encode(const std::function<void(EncodedImage)>& take) const {
   }
   for (int i = 0; i < rgb.size(0); ++i) {
     const auto began = std::chrono::steady_clock::now();
-    absl::StatusOr<std::string> file =
-        media::Encode(rgb[i].const_data_ptr<uint8_t>(), {rgb.size(1), rgb.size(2)}, encoding);
+    absl::StatusOr<std::string> file = EncodeFrame(rgb[i], overlay.get(), encoding);
     EncodedImage image = common;
     image.frame = first + i;
     image.error = std::string(file.status().message());

@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "common/media/image.h"
 #include "worker/engine/device.h"
 
 namespace tessera::engine {
