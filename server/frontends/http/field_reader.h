@@ -18,7 +18,7 @@
 namespace tessera::server {
 
 // The members of a JSON object as a form would have them, without those that are null. A list or an
-// object stays JSON, and is refused unless it is for such a field of `type`.
+// object stays JSON, and is refused for a field of `type` that is neither.
 absl::StatusOr<FormFields> FieldsOfJson(const std::string& text,
                                         const google::protobuf::Descriptor& type);
 
@@ -31,8 +31,18 @@ class FieldReader {
 
   bool Has(const std::string& name) const { return fields_.contains(name); }
 
+  // Has, for a name that may be suggested in place of an unknown one, as any that is taken may.
+  bool Expects(const std::string& name) {
+    expected_.push_back(name);
+    return Has(name);
+  }
+
+  // Of the fields that are left, each once.
+  std::vector<std::string> NamesStartingWith(const std::string& prefix) const;
+
   // For a field that may be repeated. The others refuse that.
   std::vector<std::string> List(const std::string& name) {
+    expected_.push_back(name);
     std::vector<std::string> values;
     const auto [first, end] = fields_.equal_range(name);
     for (auto field = first; field != end; ++field) values.push_back(std::move(field->second));
@@ -82,13 +92,11 @@ class FieldReader {
   }
 
   // A field that has not been taken is a fault too.
-  absl::Status Finish() const {
-    if (fields_.empty() || !status_.ok()) return status_;
-    return Invalid("unknown parameter ", Quoted(fields_.begin()->first));
-  }
+  absl::Status Finish() const;
 
  private:
   FormFields fields_;
+  std::vector<std::string> expected_;
   absl::Status status_;
 };
 

@@ -4,7 +4,6 @@
 #include <array>
 #include <cmath>
 #include <map>
-#include <optional>
 #include <utility>
 
 #include <absl/strings/numbers.h>
@@ -15,7 +14,7 @@
 #include "server/frontends/http/field_reader.h"
 #include "server/frontends/http/message_fields.h"
 #include "server/frontends/http/multipart.h"
-#include "server/frontends/openai/images_mask.h"
+#include "server/frontends/openai/images_edit.h"
 #include "server/requests/checks.h"
 
 namespace tessera::server {
@@ -24,11 +23,6 @@ namespace {
 constexpr int kMaxPartialImages = 3;
 constexpr char kDallEPrefix[] = "dall-e-";
 constexpr char kGptImagePrefix[] = "gpt-image-";
-
-// They choose among OpenAI's services, and tools send them unasked.
-constexpr std::array kIgnoredFields = {
-    "complexity",        "input_fidelity", "moderation", "quality",
-    "safety_identifier", "store",          "style",      "user"};
 
 // The fields of a GenerateRequest that this API has in its own way, with their names here. All the
 // others are extra fields, under their own names.
@@ -41,7 +35,6 @@ const Names kOwnNames = {{"count", "n"},
                          {"mask", "mask"},
                          {"preview_interval", "partial_images"},
                          {"quality", "output_compression"},
-                         {"references", "image"},
                          {"steps", "num_inference_steps"},
                          {"width", "size"}};
 
@@ -58,9 +51,7 @@ void ReadImageSize(FieldReader& fields, v1::GenerateRequest& request) {
 }
 
 void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
-  if (!fields.Has("prompt")) fields.Check(Invalid("prompt: is required"));
-  ReadMessageFields(
-      fields, [](const std::string& name) { return !kOwnNames.contains(name); }, request);
+  ReadMessageFields(fields, IsExtraImagesField, request);
   if (const auto count = fields.Number<int32_t>("n")) request.set_count(*count);
   if (const auto steps = fields.Number<int32_t>("num_inference_steps")) request.set_steps(*steps);
   if (const auto scale = fields.Number<float>("guidance_scale")) request.set_guidance(*scale);
@@ -73,27 +64,9 @@ void ReadImageSettings(FieldReader& fields, v1::GenerateRequest& request) {
   fields.Choice("background", {"auto", "opaque"});
 }
 
-// Several images are references. So is a lone one, for a model that takes those, unless a mask or a
-// strength says to start from it.
-absl::Status FitEdit(const v1::ModelInfo& model, bool has_mask, v1::GenerateRequest& request) {
-  const bool takes_references = model.limits().max_references() > 0;
-  const bool has_several = !request.references().empty();
-  if (!takes_references)
-    return has_several ? Invalid("image: more than one, and this model edits just one")
-                       : absl::OkStatus();
-  if (has_mask || request.has_strength()) {
-    if (!has_several && model.has_default_inpaint_strength()) return absl::OkStatus();
-    return Invalid(has_mask ? "mask" : "strength",
-                   ": does not apply to reference images; leave it out, and say in the prompt what "
-                   "is to change");
-  }
-  if (has_several) return absl::OkStatus();
-  request.add_references()->swap(*request.mutable_image());
-  request.clear_mask();
-  return absl::OkStatus();
-}
-
 }  // namespace
+
+bool IsExtraImagesField(const std::string& name) { return !kOwnNames.contains(name); }
 
 absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
                                v1::GenerateRequest& request) {
@@ -104,6 +77,7 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
                      : FieldsOfJson(body.text, *v1::GenerateRequest::descriptor());
   if (!given.ok()) return given.status();
   FieldReader fields(*std::move(given));
+  const bool has_prompt = fields.Has("prompt");
   ReadImageSettings(fields, request);
   options.is_stream = fields.Choice("stream", {"false", "true"}) == "true";
   options.model = std::string(absl::StripAsciiWhitespace(fields.Text("model").value_or("")));
@@ -113,27 +87,13 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
                             : fields.Choice("response_format", {"b64_json", "url"})) == "url";
   options.partial_images = fields.Number<int32_t>("partial_images").value_or(0);
   fields.Check(CheckRange("partial_images", options.partial_images, 0, kMaxPartialImages));
-  for (const char* name : kIgnoredFields) fields.Bytes(name);
-  if (!options.is_edit) return fields.Finish();
-
-  // OpenAI's packages send a list as `image[]`, and forms written by hand repeat `image`.
-  if (fields.Has("image") == fields.Has("image[]"))
-    fields.Check(Invalid("image: give the files either as image or as image[]"));
-  std::vector<std::string> images = fields.List(fields.Has("image") ? "image" : "image[]");
-  const std::optional<std::string> mask = fields.Bytes("mask");
-  options.has_mask = mask.has_value();
-  if (absl::Status status = fields.Finish(); !status.ok()) return status;
-  if (images.size() > 1) {
-    for (std::string& image : images) request.add_references(std::move(image));
-    return absl::OkStatus();
-  }
-  request.set_image(std::move(images[0]));
-  absl::StatusOr<std::string> white = WhiteWhereTransparent(mask ? *mask : request.image());
-  if (!white.ok()) return Invalid(mask ? "mask: " : "image: ", white.status().message());
-  if (mask && white->empty())
-    return Invalid("mask: has no transparent part, and so nothing would be painted");
-  request.set_mask(*std::move(white));
-  return absl::OkStatus();
+  for (const char* name : kIgnoredImagesFields) fields.Bytes(name);
+  if (!options.is_edit && (fields.Has("image") || fields.Has("image[]") || fields.Has("mask")))
+    fields.Check(Invalid("image: to start from one, send it to /v1/images/edits"));
+  // Last, so that a mistyped prompt gets its suggestion.
+  absl::Status status = options.is_edit ? ReadEditFiles(fields, options, request) : fields.Finish();
+  if (!has_prompt) status.Update(Invalid("prompt: is required"));
+  return status;
 }
 
 absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model) {
@@ -156,7 +116,7 @@ absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
         " or gRPC, not the Images API");
   }
   if (options.is_edit) {
-    if (absl::Status fits = FitEdit(model, options.has_mask, request); !fits.ok()) return fits;
+    if (absl::Status fits = FitEdit(model, options, request); !fits.ok()) return fits;
   }
   const auto approximations = ApproximationsOf(request, model);
   options.approximations.assign(approximations.begin(), approximations.end());
@@ -179,6 +139,8 @@ absl::Status InImagesTerms(const absl::Status& status) {
   if (!absl::IsInvalidArgument(status)) return status;
   const std::string message(status.message());
   const std::string word = message.substr(0, message.find_first_of(" :"));
+  // They may be an edit's images, or the field of that name.
+  if (word == "references") return WithParam("image", status);
   const std::string field = kOwnNames.contains(word) ? kOwnNames.at(word) : word;
   if (v1::GenerateRequest::descriptor()->FindFieldByName(word) == nullptr &&
       std::ranges::count(kOwnNames, field, &Names::value_type::second) == 0 &&

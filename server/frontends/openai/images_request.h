@@ -1,21 +1,33 @@
 // Requests of OpenAI's Images API, as GenerateRequests.
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
 #include <absl/status/status.h>
 
+#include "common/base/extent.h"
 #include "common/net/server/http_message.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {
 
-// What such a request says of its reply.
+// They choose among OpenAI's services, and tools send them unasked.
+inline constexpr std::array kIgnoredImagesFields = {
+    "complexity",        "input_fidelity", "moderation", "quality",
+    "safety_identifier", "store",          "style",      "user"};
+
+// Whether this API takes that field of GenerateRequest under the same name.
+bool IsExtraImagesField(const std::string& name);
+
+// What such a request says beside its GenerateRequest.
 struct ImagesOptions {
   std::string model;  // As asked for; empty for the default.
   bool is_edit = false;
   bool has_mask = false;  // Of its own, and not from the image's transparency.
+  bool has_several_images = false;
+  Extent image_size;  // Of a lone image, if that is to decide the size.
   bool is_stream = false;
   bool wants_urls = false;
   int partial_images = 0;
@@ -29,9 +41,8 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::Genera
 // own models, which many tools cannot change.
 absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
 
-// Refuses a model that is not the one asked for or makes no images, makes an edit's image a
-// reference if the model takes those, notes its approximations, and spreads the partial images over
-// the steps.
+// Refuses a model that is not the one asked for or makes no images, fits an edit to it (see
+// FitEdit), notes its approximations, and spreads the partial images over the steps.
 absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request);
 
