@@ -11,6 +11,7 @@
 
 #include "common/base/digest.h"
 #include "common/base/text.h"
+#include "common/model_files/image_encoder_location.h"
 #include "common/model_files/model_location.h"
 
 namespace tessera {
@@ -89,6 +90,13 @@ absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
       {"--image-encoder", files.image_encoder}};
   if (const auto yaml = YamlBeside(files.model))
     parts.emplace_back("the YAML beside --model", yaml->string());
+  if (const auto yaml = YamlBeside(files.refiner))
+    parts.emplace_back("the YAML beside --refiner", yaml->string());
+  // A worker has better words for its absence.
+  if (const fs::path beside = ImageEncoderBeside(files.ip_adapter);
+      !files.ip_adapter.empty() && files.image_encoder.empty() && fs::is_directory(beside)) {
+    parts.emplace_back("--image-encoder", beside.string());
+  }
   for (const auto& [name, location] : files.controlnets)
     parts.emplace_back("--controlnet " + name, location);
   std::string manifest = files.lora_dir.empty() ? "" : "--lora-dir\n";

@@ -1,9 +1,24 @@
 #include "server/requests/image_prompts.h"
 
+#include <algorithm>
+
 #include "common/media/image.h"
 #include "server/requests/checks.h"
 
 namespace tessera::server {
+namespace {
+
+// As CLIPImageProcessor: the shorter side is scaled to `side`, and the longer cropped to it.
+media::Raster CentralSquare(const media::Raster& image, int64_t side) {
+  const auto [height, width] = image.extent;
+  const int64_t shorter = std::min(height, width);
+  const Extent scaled = {side * height / shorter, side * width / shorter};
+  return media::ResizePart(
+      image, scaled, {(scaled.height - side) / 2, (scaled.width - side) / 2, Extent::Square(side)},
+      media::Filter::kBicubic);
+}
+
+}  // namespace
 
 absl::Status DecodeImagePrompt(int index, const v1::ModelInfo& model,
                                v1::GenerateRequest& request) {
@@ -13,7 +28,7 @@ absl::Status DecodeImagePrompt(int index, const v1::ModelInfo& model,
     return Invalid("references: file ", index + 1, " of ", request.references_size(), ": ",
                    raster.status().message());
   }
-  media::Raster square = media::Resize(*raster, Extent::Square(model.reference_side()));
+  media::Raster square = CentralSquare(*raster, model.reference_side());
   request.mutable_references(index)->swap(square.pixels);
   return absl::OkStatus();
 }

@@ -7,8 +7,10 @@
 #include <absl/strings/strip.h>
 
 #include "common/base/limits.h"
+#include "worker/models/ip_adapter/ip_adapter.h"
 #include "worker/models/model_source.h"
 #include "worker/models/registry.h"
+#include "worker/models/sd/controlnet_file.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -90,6 +92,11 @@ void RefuseUnusedLayers(const DiffusionModel::Part& part) {
 
 }  // namespace
 
+bool EncodesPrompts(const std::string& component) {
+  return component.starts_with("text_encoder") || component == kImageEncoderPart ||
+         component == kImageProjectionPart;
+}
+
 CheckpointPtr DiffusionModel::WeightsOf(const std::string& component) const {
   return parts.contains(component) ? parts.at(component).weights : nullptr;
 }
@@ -97,7 +104,7 @@ CheckpointPtr DiffusionModel::WeightsOf(const std::string& component) const {
 int64_t DiffusionModel::text_parameters() const {
   int64_t sum = 0;
   for (const auto& [component, part] : parts) {
-    if (component.starts_with("text_encoder")) sum += weights::ParametersOf(part.shapes);
+    if (EncodesPrompts(component)) sum += weights::ParametersOf(part.shapes);
   }
   return sum;
 }
@@ -118,6 +125,13 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
   if (!model.parts.contains("vae") && !files.vae.empty())
     source->Index().Refuse("_class_name", "has no VAE for --vae to replace");
+  if (!files.ip_adapter.empty()) {
+    if (model.denoiser_component != "unet" || !model.reads_text())
+      source->Index().Refuse("_class_name", "takes no --ip-adapter, which is for SD and SDXL");
+    AddIpAdapter(model, source->ReadConfig("unet"), files, prefer_fp16);
+  } else if (!files.image_encoder.empty()) {
+    throw weights::ModelError(files.image_encoder, "--image-encoder needs an --ip-adapter");
+  }
 
   MeasureInto(model.parts.at(model.denoiser_component), model.denoiser);
   RefuseUnusedLayers(model.parts.at(model.denoiser_component));
@@ -127,7 +141,7 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
     if (model.describe_controlnet == nullptr)
       source->Index().Refuse("_class_name", "takes no --controlnet");
     const auto [config, checkpoint] =
-        weights::OpenComponent(location, files.random_weights, prefer_fp16);
+        OpenControlNet(location, source->ReadConfig("unet"), files.random_weights, prefer_fp16);
     ControlNet& control = model.controlnets[name] =
         model.describe_controlnet(config, model.denoiser, model.autoencoder.latent());
     DiffusionModel::Part& part = model.parts["controlnet " + name] = {checkpoint};

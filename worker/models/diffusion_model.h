@@ -92,8 +92,8 @@ struct DiffusionModel {
   // For people: what the denoiser predicts, unless the scheduler's configuration says. What gave it
   // is then added.
   std::string prediction;
-  // By component: the denoiser, "vae" if there is one, the text encoders, and "controlnet NAME". A
-  // family measures only its text encoders.
+  // By component: the denoiser, "vae" if there is one, the text encoders, an IP-Adapter's, and
+  // "controlnet NAME". A family measures only its text encoders.
   std::map<std::string, Part> parts;
   // Its activations outgrow fp16, so on a GPU it runs in bf16 unless --dtype says otherwise.
   bool prefers_bf16 = false;
@@ -114,8 +114,12 @@ struct DiffusionModel {
   CheckpointPtr ControlWeights(const std::string& name) const {
     return WeightsOf("controlnet " + name);
   }
+  // Of the parts that encode prompts.
   int64_t text_parameters() const;
 };
+
+// Whether a PromptEncoder loads this part: a text encoder, or an IP-Adapter's way to its tokens.
+bool EncodesPrompts(const std::string& component);
 
 // Checks every file and weight that the model needs, without taking device memory. Throws
 // ModelError.

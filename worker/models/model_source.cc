@@ -5,12 +5,15 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "worker/models/ip_adapter/ip_adapter.h"
 #include "worker/models/registry.h"
+#include "worker/models/sd/controlnet_file.h"
 #include "worker/models/sd/single_file.h"
 #include "worker/models/vae/vae_file.h"
 #include "worker/weights/folder_source.h"
 #include "worker/weights/gguf.h"
 #include "worker/weights/input_file.h"
+#include "worker/weights/json_text.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::models {
@@ -20,7 +23,6 @@ using weights::Component;
 using weights::Config;
 using weights::FolderSource;
 using weights::IsListed;
-using weights::kComponentStem;
 using weights::Locate;
 using weights::ModelError;
 using weights::ModelSource;
@@ -40,17 +42,31 @@ Component OpenOtherVae(const ModelSource& model, const ModelSource::Options& opt
     return OpenComponentFolder(IsListed(path / "model_index.json") ? path / "vae" : path,
                                options.random_weights, options.prefer_fp16);
   }
-  // A config.json beside a file of any other name may be another model's.
-  const fs::path beside = path.parent_path() / "config.json";
-  const bool has_config = path.filename().string().starts_with(kComponentStem) && IsListed(beside);
-  const Config config = has_config ? Config::Read(beside) : model.ReadConfig("vae");
+  const std::optional<Config> beside = weights::ConfigBeside(path);
+  const Config config = beside ? *beside : model.ReadConfig("vae");
   return {config, options.random_weights ? Checkpoint::Random() : OpenVaeFile(path, config)};
+}
+
+// A denoiser that was trained on standardised latents needs them so from any VAE.
+Config WithLatentStatisticsOf(const ModelSource& model, Config vae) {
+  std::optional<Config> own;
+  try {
+    own = model.ReadConfig("vae");
+  } catch (const ModelError&) {
+    return vae;  // A folder need not have the VAE that is replaced.
+  }
+  if (!own->Has("latents_mean") || vae.Has("latents_mean")) return vae;
+  for (const char* key : {"latents_mean", "latents_std"})
+    vae = vae.With(key, weights::JsonList(own->Get<std::vector<double>>(key)));
+  return vae.With("scaling_factor", weights::JsonNumber(own->Get<double>("scaling_factor")));
 }
 
 class WithOtherVae final : public ModelSource {
  public:
   WithOtherVae(std::unique_ptr<const ModelSource> model, const Options& options)
-      : model_(std::move(model)), vae_(OpenOtherVae(*model_, options)) {}
+      : model_(std::move(model)), vae_(OpenOtherVae(*model_, options)) {
+    vae_.config = WithLatentStatisticsOf(*model_, vae_.config);
+  }
 
   Config Index() const override { return model_->Index(); }
   Config ReadConfig(const std::string& component) const override {
@@ -73,6 +89,8 @@ class WithOtherVae final : public ModelSource {
 // For a file that no family knows.
 std::string WhatItIsInstead(const WeightFiles& file) {
   if (HasOriginalUnet(file)) return "has a UNet but no text encoder: use the whole checkpoint";
+  if (IsControlNet(file)) return "is a ControlNet: pass it as --controlnet NAME=FILE";
+  if (IsIpAdapter(file)) return "is an IP-Adapter: pass it as --ip-adapter";
   const auto is_lora = [](const auto& entry) {
     return entry.first.find("lora") != std::string::npos;
   };

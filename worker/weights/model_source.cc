@@ -7,6 +7,13 @@
 namespace tessera::weights {
 namespace fs = std::filesystem;
 
+std::optional<Config> ConfigBeside(const fs::path& file) {
+  const fs::path beside = file.parent_path() / "config.json";
+  if (!file.filename().string().starts_with(kComponentStem) || !IsListed(beside))
+    return std::nullopt;
+  return Config::Read(beside);
+}
+
 Component OpenComponentFolder(const fs::path& folder, bool random_weights, bool prefer_fp16) {
   if (!fs::is_directory(folder) || !IsListed(folder / "config.json")) {
     throw ModelError(folder, "is not the folder of a diffusers component, which has a config.json");

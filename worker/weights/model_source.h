@@ -50,6 +50,10 @@ struct Component {
 // What the names of a component's weight files start with.
 inline constexpr char kComponentStem[] = "diffusion_pytorch_model";
 
+// The config.json beside a component's weights. One beside a file of any other name may be another
+// model's, and does not count.
+std::optional<Config> ConfigBeside(const std::filesystem::path& file);
+
 Component OpenComponentFolder(const std::filesystem::path& folder, bool random_weights,
                               bool prefer_fp16);
 

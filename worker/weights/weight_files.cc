@@ -147,6 +147,15 @@ bool WeightFiles::HasUnder(const std::string& prefix) const {
   return first != tensors.end() && first->first.starts_with(prefix);
 }
 
+int64_t WeightFiles::SizeOf(const std::string& key, int dim) const {
+  const auto found = tensors.find(key);
+  if (found == tensors.end()) throw ModelError(path, "the weight " + key + " is missing");
+  const at::Tensor& tensor = found->second;
+  if (tensor.dim() <= dim || tensor.numel() == 0)
+    throw ModelError(path, c10::str(key, " cannot have the shape ", tensor.sizes()));
+  return tensor.size(dim);
+}
+
 std::string ShellWord(const fs::path& path) {
   // Absolute, since ./run may lie elsewhere than where the server was started.
   std::string word = fs::absolute(path.empty() ? "." : path).string();

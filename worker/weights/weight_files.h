@@ -1,6 +1,7 @@
 // Which files hold a component's weights. Every fault is a ModelError.
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <set>
@@ -24,6 +25,8 @@ struct WeightFiles {
   // Only the tensors whose keys start with `prefix`.
   WeightFiles Under(const std::string& prefix) const;
   bool HasUnder(const std::string& prefix) const;
+  // Along one dimension of a tensor that must be there. At least 1.
+  int64_t SizeOf(const std::string& key, int dim) const;
 
   std::filesystem::path path;  // The file, or the index of the shards.
   std::set<std::string> shards;

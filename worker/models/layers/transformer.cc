@@ -112,6 +112,10 @@ CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weigh
   by_heads.in = spec.context_channels;
   by_heads.per_pixel = false;
   key_value_ = factory.MakeFusedLinear({weights.Scope("to_k"), weights.Scope("to_v")}, by_heads);
+  if (spec.reads_image_prompts) {
+    image_key_value_ =
+        factory.MakeFusedLinear({weights.Scope("to_k_ip"), weights.Scope("to_v_ip")}, by_heads);
+  }
   if (const std::optional<double> epsilon = spec.qk_norm_epsilon) {
     query_norm_ = factory.MakeRmsNorm({weights.Scope("norm_q")}, {width, *epsilon, spec.heads});
     key_norm_ = factory.MakeRmsNorm({weights.Scope("norm_k")},
@@ -128,7 +132,12 @@ CrossAttention::CrossAttention(const LayerFactory& factory, const Weights& weigh
 at::Tensor CrossAttention::Precompute(const nn::Conditioning& conditioning, Step& step) const {
   at::Tensor key_value = key_value_->Forward(conditioning.at(kTextConditioning), step);
   if (key_norm_) key_norm_->Normalise(key_value.narrow(-1, 0, key_value.size(-1) / 2), {});
-  return key_value;
+  if (!image_key_value_ || !conditioning.contains(kImagePrompt)) return key_value;
+  const at::Tensor of_image = image_key_value_->Forward(conditioning.at(kImagePrompt), step);
+  // Attention is linear in its values, so no step has to scale its result.
+  const int64_t width = of_image.size(-1) / 2;
+  of_image.narrow(-1, width, width).mul_(conditioning.at(kImagePromptScales).unsqueeze(-1));
+  return at::cat({key_value, of_image}, 1);
 }
 
 at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
@@ -136,8 +145,15 @@ at::Tensor CrossAttention::Forward(const nn::Activations& x, Step& step,
                                    const at::Tensor& text_bias) const {
   const at::Tensor query = query_->Forward(x, step);
   if (query_norm_) query_norm_->Normalise(query, {});
-  return out_->Forward(attention_->Forward(query, step.precomputed, text_bias, step), step,
-                       epilogue);
+  if (!image_key_value_ || !step.embeddings.contains(kImagePromptScales)) {
+    return out_->Forward(attention_->Forward(query, step.precomputed, text_bias, step), step,
+                         epilogue);
+  }
+  const int64_t text = step.precomputed.size(1) - step.embeddings.at(kImagePromptScales).size(1);
+  const at::Tensor mixed =
+      attention_->Forward(query, step.precomputed.slice(1, 0, text), text_bias, step);
+  mixed.add_(attention_->Forward(query, step.precomputed.slice(1, text), /*key_bias=*/{}, step));
+  return out_->Forward(mixed, step, epilogue);
 }
 
 FeedForward::FeedForward(const LayerFactory& factory, const std::vector<Weights>& expand,
@@ -188,7 +204,11 @@ void AddSpatialTransformer(nn::Network& network, const std::string& scope,
   network.Add<InputProjection>(scope, {width, spec.groups, kNormEpsilon}, value);
   for (int64_t block = 0; block < spec.depth; ++block) {
     network.Add<TransformerBlock>(absl::StrCat(scope, ".transformer_blocks.", block),
-                                  {spec.heads, width / spec.heads, spec.context_channels}, value);
+                                  {.heads = spec.heads,
+                                   .head_size = width / spec.heads,
+                                   .context_channels = spec.context_channels,
+                                   .reads_image_prompts = spec.reads_image_prompts},
+                                  value);
   }
   network.Add<LinearSegment>(scope + ".proj_out", {width, width}, {network.output_id(), residual},
                              {value});

@@ -11,6 +11,11 @@
 
 namespace tessera::models {
 
+// The conditioning of a row with an IP-Adapter's image prompt: its tokens, [tokens, channels], and
+// how much each counts, [tokens]. The network's embedder passes the second on to every step.
+inline constexpr char kImagePrompt[] = "image_prompt";
+inline constexpr char kImagePromptScales[] = "image_prompt_scales";
+
 // Self-attention that reads Q, K and V where they lie, side by side.
 at::Tensor Attend(const nn::Attention& attention, const at::Tensor& qkv, Step& step);
 
@@ -39,7 +44,8 @@ class SelfAttention {
   std::unique_ptr<nn::Linear> out_;
 };
 
-// Attention to the text, whose keys and values are all that its segment precomputes.
+// Attention to the text, plus a second one by the same queries to any image prompt. Its segment
+// precomputes just their keys and values: the text's tokens, and then the image prompt's.
 class CrossAttention {
  public:
   struct Spec {
@@ -48,6 +54,7 @@ class CrossAttention {
     int64_t context_channels = 0;
     bool qkv_bias = false;
     std::optional<double> qk_norm_epsilon;  // If set, Q and K are normalised across all heads.
+    bool reads_image_prompts = false;
 
     int64_t width() const { return heads * head_size; }
   };
@@ -61,6 +68,7 @@ class CrossAttention {
 
  private:
   std::unique_ptr<nn::Linear> query_, key_value_, out_;
+  std::unique_ptr<nn::Linear> image_key_value_;  // Null unless it reads image prompts.
   std::unique_ptr<nn::RmsNorm> query_norm_, key_norm_;
   std::unique_ptr<nn::Attention> attention_;
 };
@@ -111,6 +119,7 @@ struct SpatialTransformerSpec {
   int64_t depth = 0;
   int64_t groups = 0;
   int64_t context_channels = 0;
+  bool reads_image_prompts = false;
 };
 
 // Appends diffusers' Transformer2DModel: a segment for each block, and one for each projection.

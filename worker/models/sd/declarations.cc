@@ -8,11 +8,11 @@
 #include <absl/strings/escaping.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 #include <absl/strings/str_split.h>
 
 #include "common/model_files/model_location.h"
 #include "worker/weights/checkpoint.h"
+#include "worker/weights/json_text.h"
 #include "worker/weights/yaml_file.h"
 
 namespace tessera::models {
@@ -133,7 +133,7 @@ class DeclarationReader {
     if (!absl::SimpleAtod(statement->value, &number) || std::isnan(number) || number <= 0 ||
         number >= limit)
       return Doubt(*statement, absl::StrCat("must be a number between 0 and ", limit));
-    Amend(component, key, absl::StrFormat("%.17g", number));
+    Amend(component, key, weights::JsonNumber(number));
   }
 
   void ReadHeader() {

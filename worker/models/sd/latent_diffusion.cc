@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "worker/models/sd/clip_prompts.h"
+#include "worker/models/sd/guidance_embedding.h"
 #include "worker/models/sd/original_names.h"
 #include "worker/models/unet/time_embedder.h"
 #include "worker/models/unet/unet.h"
@@ -16,9 +17,10 @@ DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
   const Config vae = source.ReadConfig("vae");
   vae.Choice("_class_name", {"AutoencoderKL"});
   vae.RequireIfPresent({{"shift_factor", "null"}});
+  const bool is_sdxl = unet.Has("addition_embed_type");
   DiffusionModel model = {.scheduler = source.ReadConfig("scheduler"),
                           .denoiser = DescribeUnet(unet, towers[0].tokens()),
-                          .autoencoder = DescribeVae(vae),
+                          .autoencoder = is_sdxl ? DescribeStandardisedVae(vae) : DescribeVae(vae),
                           .max_clip_skip = towers[0].spec().max_clip_skip(),
                           .denoiser_component = "unet",
                           .lora_components = {"unet"},
@@ -60,6 +62,7 @@ DiffusionModel OpenLatentDiffusion(const weights::ModelSource& source,
   for (const char* component : {"unet", "vae"})
     model.parts[component] = {source.OpenWeights(component)};
   ReadPromptsWithClip(model, towers, zeros_for_no_text);
+  EmbedGuidance(model);
   return model;
 }
 

@@ -7,6 +7,7 @@
 
 #include "common/model_files/model_location.h"
 #include "worker/models/sd/declarations.h"
+#include "worker/models/sd/edm.h"
 #include "worker/models/sd/original_names.h"
 #include "worker/models/vae/vae_file.h"
 #include "worker/weights/folder_source.h"
@@ -32,6 +33,7 @@ namespace fs = std::filesystem;
 
 constexpr const char* kUnetPrefix = "model.diffusion_model.";
 constexpr const char* kFirstConvolution = "model.diffusion_model.input_blocks.0.0.weight";
+constexpr const char* kGuidanceProjection = "model.diffusion_model.time_embedding.cond_proj.weight";
 constexpr int64_t kInpaintingChannels = 9;  // The latent, the mask and the masked image's latent.
 
 bool HasConfiguration(const char* repository) {
@@ -90,14 +92,15 @@ class SingleFileSource final : public ModelSource {
       : file_(file),
         family_(family),
         declared_(ReadDeclarations(file_)),
+        edm_(ReadEdmDeclaration(file_)),
         base_(LocateConfiguration(file_, family_, declared_, options.model_config),
               /*random_weights=*/true,
               /*prefer_fp16=*/false),
         random_weights_(options.random_weights),
         prediction_origin_(base_.PredictionOrigin()) {
     const Config index = base_.Index();
-    const bool fits = family_.is_refiner ? index.Get("requires_aesthetics_score", false)
-                                         : index.Has("text_encoder");
+    const bool fits = index.Get("requires_aesthetics_score", false) == family_.is_refiner &&
+                      (family_.is_refiner || index.Has("text_encoder"));
     if (!fits || index.Has("text_encoder_2") != family_.has_second_encoder()) {
       throw ModelError(file.path, absl::StrCat("is a checkpoint of ", family_.name,
                                                ", but --model-config describes a ",
@@ -110,6 +113,9 @@ class SingleFileSource final : public ModelSource {
     }
     if (declared_.has_zero_snr) Amend("scheduler", "rescale_betas_zero_snr", "true");
     if (Inpaints(file_)) Amend("unet", "in_channels", std::to_string(kInpaintingChannels));
+    if (file_.tensors.contains(kGuidanceProjection))
+      Amend("unet", "time_cond_proj_dim", std::to_string(file_.SizeOf(kGuidanceProjection, 1)));
+    if (edm_) AmendForEdm();
   }
 
   Config Index() const override {
@@ -120,6 +126,7 @@ class SingleFileSource final : public ModelSource {
   }
 
   Config ReadConfig(const std::string& component) const override {
+    if (edm_ && component == "scheduler") return edm_->scheduler;
     Config config = base_.ReadConfig(component);
     for (const Amendment& amendment : amendments_) {
       if (amendment.component == component) config = config.With(amendment.key, amendment.json);
@@ -174,6 +181,8 @@ class SingleFileSource final : public ModelSource {
     } else if (declared_.prediction) {
       Predict(*declared_.prediction);
     }
+    if (file_.tensors.contains(kGuidanceProjection))
+      Amend("scheduler", "_class_name", R"("LCMScheduler")");
     amendments_.insert(amendments_.end(), declared_.amendments.begin(), declared_.amendments.end());
   }
 
@@ -190,9 +199,24 @@ class SingleFileSource final : public ModelSource {
                     declared_.prediction->origin, ")");
   }
 
+  // The file's tensors hold against all but a configuration that is itself for EDM.
+  void AmendForEdm() {
+    amendments_.insert(amendments_.end(), edm_->amendments.begin(), edm_->amendments.end());
+    const Config given = base_.ReadConfig("scheduler");
+    const auto prediction = edm_->scheduler.Get<std::string>("prediction_type");
+    if (given.Get<std::string>("_class_name", "").starts_with("EDM") &&
+        given.Get<std::string>("prediction_type", kEpsilonPrediction) == prediction) {
+      edm_->scheduler = given;
+      prediction_origin_ = base_.PredictionOrigin();
+    } else {
+      prediction_origin_ = edm_->origin;
+    }
+  }
+
   WeightFiles file_;
   SingleFileLayout family_;
   Declarations declared_;
+  std::optional<EdmDeclaration> edm_;
   FolderSource base_;
   bool random_weights_;
   std::string prediction_origin_;
@@ -210,8 +234,6 @@ bool SingleFileLayout::Fits(const WeightFiles& file) const {
 std::unique_ptr<const ModelSource> OpenSingleFile(const WeightFiles& file,
                                                   const SingleFileLayout& layout,
                                                   const ModelSource::Options& options) {
-  if (file.HasUnder("edm_"))
-    throw ModelError(file.path, "has an EDM noise schedule, which is not implemented");
   return std::make_unique<SingleFileSource>(file, layout, options);
 }
 

@@ -11,9 +11,14 @@ DiffusionModel OpenStableDiffusion(const weights::ModelSource& source) {
   DiffusionModel model = OpenLatentDiffusion(source, {tower}, /*zeros_for_no_text=*/false);
   // These pipelines of diffusers never read force_upcast, which most files have by default.
   model.autoencoder.overflows_fp16 = false;
-  // diffusers' pipelines mend these, which the first published files had wrong.
+  const auto pipeline = source.Index().Get<std::string>("_class_name", "");
+  if (pipeline.starts_with("LatentConsistencyModel")) {
+    model.defaults = {.size = model.defaults.size, .steps = 4, .guidance = 8.5, .strength = 0.8};
+    return model;
+  }
+  // diffusers' other pipelines mend these, which the first published files had wrong.
   model.scheduler = model.scheduler.With("steps_offset", "1").With("clip_sample", "false");
-  if (source.Index().Get<std::string>("_class_name", "").ends_with("InpaintPipeline")) {
+  if (pipeline.ends_with("InpaintPipeline")) {
     model.scheduler = model.scheduler.With("skip_prk_steps", "true");
   }
   model.defaults = {.size = model.defaults.size, .steps = 50, .guidance = 7.5, .strength = 0.8};
@@ -41,7 +46,8 @@ SourcePtr OpenSdFile(const weights::WeightFiles& file,
 
 Family StableDiffusionFamily() {
   return {{"StableDiffusionPipeline", "StableDiffusionImg2ImgPipeline",
-           "StableDiffusionInpaintPipeline"},
+           "StableDiffusionInpaintPipeline", "LatentConsistencyModelPipeline",
+           "LatentConsistencyModelImg2ImgPipeline"},
           OpenStableDiffusion,
           OpenSdFile};
 }

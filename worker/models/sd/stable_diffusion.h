@@ -4,7 +4,7 @@
 
 namespace tessera::models {
 
-// Stable Diffusion 1.x and 2.x.
+// Stable Diffusion 1.x and 2.x, and their latent consistency models.
 Family StableDiffusionFamily();
 
 }  // namespace tessera::models

@@ -4,7 +4,7 @@
 
 namespace tessera::models {
 
-// SDXL, with SDXL-Turbo and SSD-1B.
+// SDXL, with its refiner, SDXL-Turbo, SSD-1B and Playground v2.5.
 Family SdxlFamily();
 
 }  // namespace tessera::models

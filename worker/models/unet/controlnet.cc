@@ -75,8 +75,10 @@ ControlNet DescribeControlNet(const Config& config, const NetworkShape& unet,
     if (!fits) config.Refuse(key, "does not fit the model's UNet: is it for another family?");
   };
   require(network.text_channels() == unet.text_channels(), "cross_attention_dim");
-  require(network.conditioning.size() == 1 || network.conditioning == unet.conditioning,
-          "addition_embed_type");
+  for (const auto& [name, shape] : network.conditioning) {
+    require(unet.conditioning.contains(name) && unet.conditioning.at(name) == shape,
+            "addition_embed_type");
+  }
   require(network.input.channels == latent.channels, "in_channels");
 
   const int64_t width = builder.first_width();

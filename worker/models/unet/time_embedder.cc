@@ -4,6 +4,7 @@
 
 #include "worker/models/layers/blocks.h"
 #include "worker/models/layers/time_embedding.h"
+#include "worker/models/layers/transformer.h"
 
 namespace tessera::models {
 namespace {
@@ -14,7 +15,8 @@ class UnetTimeEmbedder final : public nn::Embedder {
     Sinusoids::Spec timestep;
     int64_t channels = 0;
     Sinusoids::Spec sizes;
-    int64_t added_channels = 0;  // 0 without SDXL's added embedding.
+    int64_t added_channels = 0;     // 0 without SDXL's added embedding.
+    int64_t guidance_channels = 0;  // 0 without a guidance embedding.
   };
 
   UnetTimeEmbedder(const LayerFactory& factory, const Weights& weights, const Spec& spec)
@@ -25,27 +27,44 @@ class UnetTimeEmbedder final : public nn::Embedder {
     if (spec.added_channels > 0) {
       added_.emplace(factory, weights.Scope("add_embedding"), spec.added_channels, spec.channels);
     }
+    if (spec.guidance_channels > 0) {
+      guidance_ = factory.MakeLinear(
+          weights.Scope("time_embedding.cond_proj"),
+          {.in = spec.guidance_channels, .out = spec.timestep.channels, .bias = false});
+    }
   }
 
   nn::NamedTensors Precompute(const nn::Conditioning& conditioning, Step& step) const override {
-    if (!added_) return {};
+    nn::NamedTensors made;
+    if (guidance_) made[kGuided] = guidance_->Forward(conditioning.at(kGuidanceWaves), step);
+    if (conditioning.contains(kImagePromptScales))
+      made[kImagePromptScales] = conditioning.at(kImagePromptScales);
+    if (!added_) return made;
     const at::Tensor sizes = size_waves_(conditioning.at(kSizeIds)).flatten(1).to(dtype_);
-    return {{kAdded, added_->Forward(at::cat({conditioning.at(kPooledText), sizes}, 1), step, {})}};
+    made[kAdded] = added_->Forward(at::cat({conditioning.at(kPooledText), sizes}, 1), step, {});
+    return made;
   }
 
   nn::NamedTensors Forward(const at::Tensor& timesteps, const nn::NamedTensors& precomputed,
                            Step& step) const override {
     const at::Tensor waves = timestep_waves_(timesteps).to(dtype_);
+    if (guidance_) waves.add_(precomputed.at(kGuided));
     const at::Tensor added = added_ ? precomputed.at(kAdded) : at::Tensor();
-    return {{nn::kTimeEmbedding, at::silu(time_.Forward(waves, step, {.residual = added}))}};
+    nn::NamedTensors embeddings = {
+        {nn::kTimeEmbedding, at::silu(time_.Forward(waves, step, {.residual = added}))}};
+    if (precomputed.contains(kImagePromptScales))
+      embeddings[kImagePromptScales] = precomputed.at(kImagePromptScales);
+    return embeddings;
   }
 
  private:
   static constexpr char kAdded[] = "added";
+  static constexpr char kGuided[] = "guided";
 
   Sinusoids timestep_waves_, size_waves_;
   EmbeddingMlp time_;
   std::optional<EmbeddingMlp> added_;
+  std::unique_ptr<nn::Linear> guidance_;
   at::ScalarType dtype_;
 };
 
@@ -55,7 +74,6 @@ int64_t AddTimeEmbedder(nn::Network& network, const Config& config, int64_t firs
   config.RequireIfPresent({{"addition_embed_type", R"("text_time")"},
                            {"class_embed_type", "null"},
                            {"num_class_embeds", "null"},
-                           {"time_cond_proj_dim", "null"},
                            {"time_embedding_act_fn", "null"},
                            {"time_embedding_type", R"("positional")"},
                            {"timestep_post_act", "null"}});
@@ -69,6 +87,12 @@ int64_t AddTimeEmbedder(nn::Network& network, const Config& config, int64_t firs
     constexpr int64_t kSizes = 6;
     network.conditioning[kPooledText] = {{spec.added_channels - kSizes * spec.sizes.channels}};
     network.conditioning[kSizeIds] = {{kSizes}, /*is_fp32=*/true};
+  }
+  if (const std::string key = "time_cond_proj_dim"; config.Has(key)) {
+    spec.guidance_channels = config.Size(key, 0);
+    if (spec.guidance_channels < 4 || spec.guidance_channels % 2 != 0)
+      config.Refuse(key, "must be even, and at least 4");
+    network.conditioning[kGuidanceWaves] = {{spec.guidance_channels}};
   }
   network.build_embedder = [spec](const LayerFactory& factory, const Weights& weights) {
     return std::make_unique<UnetTimeEmbedder>(factory, weights, spec);

@@ -36,10 +36,10 @@ void RefuseUnimplementedOptions(const Config& config) {
 
 }  // namespace
 
-nn::Network DescribeUnet(const Config& config, int64_t text_tokens) {
+nn::Network DescribeUnet(const Config& config, int64_t text_tokens, bool reads_image_prompts) {
   const bool reads_text = text_tokens > 0;
   config.Choice("_class_name", {reads_text ? "UNet2DConditionModel" : "UNet2DModel"});
-  UnetBuilder builder(config, text_tokens);
+  UnetBuilder builder(config, text_tokens, reads_image_prompts);
   nn::Network& network = builder.network();
   network.Add<ConvSegment>(
       "conv_in", {.in = network.input.channels, .out = builder.first_width(), .role = Role::kInput},
@@ -50,9 +50,10 @@ nn::Network DescribeUnet(const Config& config, int64_t text_tokens) {
   return network;
 }
 
-UnetBuilder::UnetBuilder(const Config& config, int64_t text_tokens)
+UnetBuilder::UnetBuilder(const Config& config, int64_t text_tokens, bool reads_image_prompts)
     : config_(config),
       text_tokens_(text_tokens),
+      reads_image_prompts_(reads_image_prompts),
       groups_(config.Size("norm_num_groups", 32)),
       epsilon_(config.Get("norm_eps", 1e-5)),
       widths_(ReadBlockWidths(config, groups_)),
@@ -62,7 +63,10 @@ UnetBuilder::UnetBuilder(const Config& config, int64_t text_tokens)
   RefuseUnimplementedOptions(config);
   if (config.IsNull("norm_num_groups")) config.Refuse("norm_num_groups", "must not be null");
   network_.input = {config.Size("in_channels", reads_text() ? 4 : 3)};
-  if (!reads_text()) return;
+  if (!reads_text()) {
+    config.RequireIfPresent({{"time_cond_proj_dim", "null"}});
+    return;
+  }
   network_.conditioning[kTextConditioning] = {
       {text_tokens, config.Size("cross_attention_dim", 1280)}};
   config.RequireIfPresent({{"downsample_padding", "1"}});
@@ -172,7 +176,8 @@ void UnetBuilder::AddAttention(const std::string& scope, int level, int64_t dept
   if (width % groups != 0)
     config_.Refuse("attn_norm_num_groups", absl::StrCat("must divide ", width));
   if (reads_text()) {
-    AddSpatialTransformer(network_, scope, {number, depth, groups, network_.text_channels()});
+    AddSpatialTransformer(network_, scope,
+                          {number, depth, groups, network_.text_channels(), reads_image_prompts_});
   } else {
     network_.Add<PixelAttention>(scope, {{width, groups, epsilon_}, width / number},
                                  network_.output());

@@ -11,13 +11,15 @@
 namespace tessera::models {
 
 // Describes diffusers' UNet2DConditionModel, or with no text tokens its UNet2DModel. Its residual
-// sites are where a ControlNet's outputs go. Refuses any option that is not implemented.
-nn::Network DescribeUnet(const weights::Config& config, int64_t text_tokens);
+// sites are where a ControlNet's outputs go. Refuses any option that is not implemented. One that
+// reads image prompts has an IP-Adapter's layers, attn2.to_k_ip and attn2.to_v_ip.
+nn::Network DescribeUnet(const weights::Config& config, int64_t text_tokens,
+                         bool reads_image_prompts = false);
 
 // Lays out a UNet's segments, in the order of these calls. A ControlNet has the first half.
 class UnetBuilder {
  public:
-  UnetBuilder(const weights::Config& config, int64_t text_tokens);
+  UnetBuilder(const weights::Config& config, int64_t text_tokens, bool reads_image_prompts = false);
 
   nn::Network& network() { return network_; }
   int64_t first_width() const { return widths_[0]; }
@@ -37,6 +39,7 @@ class UnetBuilder {
 
   weights::Config config_;
   int64_t text_tokens_;
+  bool reads_image_prompts_;
   int64_t groups_;
   double epsilon_;
   std::vector<int64_t> widths_, layers_;  // By level, which is a block's index on the way down.

@@ -16,8 +16,15 @@ at::Tensor RepeatedOver(const at::Tensor& latents, const at::Tensor& patch) {
 
 LatentScale::LatentScale(const Autoencoder& autoencoder, const nn::Weights& weights)
     : factor_(autoencoder.scaling_factor), shift_(autoencoder.shift_factor) {
-  if (!autoencoder.batch_norm_epsilon) return;
   const int64_t channels = autoencoder.latent().channels;
+  if (!autoencoder.latents_mean.empty()) {
+    const auto patch = [&](const at::Tensor& values) {
+      return values.to(weights.options()).expand({1, 2, 2, channels});
+    };
+    mean_ = patch(at::tensor(autoencoder.latents_mean));
+    deviation_ = patch(at::tensor(autoencoder.latents_std) / factor_);
+  }
+  if (!autoencoder.batch_norm_epsilon) return;
   const auto read = [&](const char* name) {
     return weights.Scope("bn")
         .Get(name, {4 * channels})

@@ -19,7 +19,7 @@ class LatentScale {
  private:
   double factor_;
   double shift_;
-  // [1, 2, 2, channels], repeated over the image. Undefined without a batch norm.
+  // [1, 2, 2, channels], repeated over the image. Undefined unless they are standardised.
   at::Tensor mean_;
   at::Tensor deviation_;
 };

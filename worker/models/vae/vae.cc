@@ -1,5 +1,6 @@
 #include "worker/models/vae/vae.h"
 
+#include <algorithm>
 #include <string>
 
 #include <absl/strings/str_cat.h>
@@ -118,6 +119,21 @@ Autoencoder DescribeVae(const Config& config) {
           .batch_norm_epsilon =
               is_flux2 ? std::optional(config.Get("batch_norm_eps", 1e-4)) : std::nullopt,
           .overflows_fp16 = config.Get("force_upcast", true)};
+}
+
+Autoencoder DescribeStandardisedVae(const Config& config) {
+  Autoencoder vae = DescribeVae(config.With("latents_mean", "null").With("latents_std", "null"));
+  if (!config.Has("latents_mean") && !config.Has("latents_std")) return vae;
+  const auto read = [&](const char* key) {
+    auto values = config.Get<std::vector<double>>(key);
+    if (std::ssize(values) != vae.latent().channels)
+      config.Refuse(key, absl::StrCat("must list ", vae.latent().channels, " numbers"));
+    return values;
+  };
+  vae.latents_mean = read("latents_mean");
+  vae.latents_std = read("latents_std");
+  if (std::ranges::min(vae.latents_std) <= 0) config.Refuse("latents_std", "must all be above 0");
+  return vae;
 }
 
 }  // namespace tessera::models

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <vector>
 
 #include "worker/nn/network.h"
 #include "worker/weights/config.h"
@@ -19,6 +20,8 @@ struct Autoencoder {
   std::optional<double> batch_norm_epsilon;
   // Whether diffusers' pipeline for the family would take it out of fp16.
   bool overflows_fp16 = false;
+  // If not empty, each channel is standardised by these before the scaling factor applies.
+  std::vector<double> latents_mean, latents_std;
 
   const ValueShape& latent() const { return decoder.input; }
 };
@@ -26,5 +29,7 @@ struct Autoencoder {
 // Describes diffusers' AutoencoderKL or AutoencoderKLFlux2. Refuses any option that is not
 // implemented.
 Autoencoder DescribeVae(const weights::Config& config);
+// The same for a family that reads `latents_mean` and `latents_std`, which that refuses.
+Autoencoder DescribeStandardisedVae(const weights::Config& config);
 
 }  // namespace tessera::models

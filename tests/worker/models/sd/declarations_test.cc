@@ -180,7 +180,7 @@ TEST_F(DeclarationsTest, AModelConfigSettlesDoubtsButItsDefaultEpsilonGivesWay) 
   EXPECT_EQ(Summary(Save({kSd1, epsilon}), sd1_v), "v_prediction 64");
   EXPECT_EQ(Summary(Save({kSd1, v, "{beta_schedule: cosine}"}), sd1), "epsilon 64");
   const std::string edm = Save({kSdxl, {}, "", {"edm_vpred.sigma_max"}});
-  EXPECT_THAT(ModelErrorOf([&] { Summary(edm, sdxl); }), ::testing::HasSubstr("EDM"));
+  EXPECT_EQ(Summary(edm, sdxl), "v_prediction 128");
 }
 
 TEST_F(DeclarationsTest, TakesSd2FromItsFormerRepositoryIfOnlyThatIsCached) {
