@@ -1,1 +1,2 @@
-tessera_library(requests DEPS tessera_cluster tessera_media tessera_net_server absl::random_random)
+tessera_library(requests DEPS tessera_cluster tessera_media tessera_net_server tessera_prompt
+                              absl::random_random)

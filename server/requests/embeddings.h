@@ -11,10 +11,12 @@
 
 namespace tessera::server {
 
-// Sorted.
+// Sorted. An embedding's name is its file's, without the extension, in whichever subfolder it lies.
+// Pickles are left out.
 std::vector<std::string> ListEmbeddings(const std::filesystem::path& folder);
 
-// Gives a spec in `webui` syntax those that its prompts may name.
+// Gives a spec in `webui` syntax those that its prompts name. Refuses one that is a pickle or too
+// large; what else is wrong with a file shows on the workers.
 absl::Status AttachEmbeddings(const std::filesystem::path& folder, JobSpec& spec);
 
 }  // namespace tessera::server

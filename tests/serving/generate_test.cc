@@ -161,7 +161,8 @@ TEST(Generate, WarnsOfWhatItDidNotRead) {
   for (int word = 0; word < 80; ++word) request.mutable_prompt()->append("sea ");
   EXPECT_THAT(
       server.Generate(request).summary.warnings(),
-      ElementsAre("prompt is longer than the text encoder reads: its last 5 tokens were cut",
+      ElementsAre("prompt is longer than the text encoder reads: its last 5 tokens were cut "
+                  "(to have all of it read, set prompt_syntax: --prompt-syntax webui)",
                   "negative_prompt has no effect at a guidance of 1 or less"));
 }
 

@@ -65,6 +65,15 @@ def stand_ins(pickle: Path) -> list[tuple[type, str]]:
     return [(InertMapping if name.lower().endswith("dict") else Inert, name) for name in names]
 
 
+def embedding_of(pickle: Path, terms: object) -> object:
+    """A web UI's textual inversion, under the names that it has in safetensors."""
+    terms = getattr(terms, "_parameters", None) or terms  # Of a ParameterDict.
+    if not isinstance(terms, dict) or len(terms) != 1:
+        raise ConversionError(f"{pickle}: is an embedding, but not of exactly one term")
+    (vectors,) = terms.values()
+    return vectors if isinstance(vectors, dict) else {"emb_params": vectors}
+
+
 def load_tensors(pickle: Path) -> dict[str, Any]:
     with pickle.open("rb") as file:
         if file.read(23) == b"version https://git-lfs":
@@ -84,6 +93,8 @@ def load_tensors(pickle: Path) -> dict[str, Any]:
         ) from error
     while isinstance(state, dict) and isinstance(state.get("state_dict"), dict):
         state = state["state_dict"]
+    if isinstance(state, dict) and "string_to_param" in state:
+        state = embedding_of(pickle, state["string_to_param"])
     entries = state.items() if isinstance(state, dict) else []
     tensors = {str(name): value for name, value in entries if isinstance(value, torch.Tensor)}
     if not tensors:
@@ -197,7 +208,7 @@ def convert(path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./run convert", description=__doc__.splitlines()[0])
-    parser.add_argument("path", type=Path, help="a pickle, or a model's folder")
+    parser.add_argument("path", type=Path, help="a pickle, or a folder of a model or of embeddings")
     try:
         convert(parser.parse_args().path)
     except ConversionError as error:

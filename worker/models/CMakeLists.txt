@@ -7,4 +7,4 @@ endforeach()
 # Every other folder, so that a new family needs no line here.
 tessera_library(models ATEN
   SOURCES ${families}
-  DEPS tessera_api_proto tessera_text_encoders tessera_tokenizers tessera_vae)
+  DEPS tessera_api_proto tessera_prompt tessera_text_encoders tessera_tokenizers tessera_vae)

@@ -21,8 +21,8 @@ class AddingEncoder final : public PromptEncoder {
     add_(options, all);
     return all;
   }
-  int64_t CountCutTokens(const std::string& text, const Options& options) const override {
-    return inner_->CountCutTokens(text, options);
+  TokenCount CountTokens(const std::string& text, const TextOptions& options) const override {
+    return inner_->CountTokens(text, options);
   }
 
  private:

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
@@ -16,6 +18,17 @@ namespace tessera::models {
 // By component, such as "unet" or "text_encoder_2".
 using Adapters = std::map<std::string, std::shared_ptr<nn::Adapter>>;
 
+// The bytes of textual inversions, by name. The job's spec owns them.
+using EmbeddingFiles = std::map<std::string, const std::string*>;
+
+// A fault in a request's prompts or embeddings. The message is for the client.
+class PromptError : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+// Only that of a model that takes embeddings is given texts in `webui` syntax. The others get the
+// words alone.
 class PromptEncoder {
  public:
   // All that the encoding of a text may depend on.
@@ -23,6 +36,17 @@ class PromptEncoder {
     int clip_skip = 0;
     Adapters adapters;  // Of the text encoders.
     bool expands_words = true;
+    bool is_webui = false;
+    EmbeddingFiles embeddings;
+  };
+
+  // Without the tokens that the encoder puts around a text.
+  struct TokenCount {
+    int64_t tokens = 0;
+    int64_t capacity = 0;
+    std::vector<std::string> warnings;  // Each is fit to follow the field's name.
+
+    int64_t cut() const { return std::max<int64_t>(0, tokens - capacity); }
   };
 
   struct Options {
@@ -35,6 +59,7 @@ class PromptEncoder {
     // scripts do not.
     bool expands_words = true;
     std::vector<Extent> references;  // The sizes of the request's reference images.
+    EmbeddingFiles embeddings;
 
     TextOptions ForText() const;
   };
@@ -55,8 +80,12 @@ class PromptEncoder {
                                     const Options& /*options*/) const {
     return encoded;
   }
+  // It reads no weights, and may be called from any thread.
+  virtual TokenCount CountTokens(const std::string& text, const TextOptions& options) const = 0;
   // How many tokens at the end of `text` Encode cannot read.
-  virtual int64_t CountCutTokens(const std::string& text, const Options& options) const = 0;
+  int64_t CountCutTokens(const std::string& text, const Options& options) const {
+    return CountTokens(text, options.ForText()).cut();
+  }
 };
 
 }  // namespace tessera::models

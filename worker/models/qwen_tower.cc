@@ -44,4 +44,13 @@ at::Tensor QwenTower::Encode(std::vector<int64_t> ids, int64_t length) const {
   return encoder_->Forward(ids, unpadded, step);
 }
 
+PromptEncoder::TokenCount QwenTower::CountTokens(const std::string& prompt, bool thinking,
+                                                 int64_t max_tokens) const {
+  const auto length = [&](const std::string& text) {
+    return tokenizer_->EncodeChat(text, thinking, /*max_tokens=*/0).cut;
+  };
+  const int64_t of_template = length("");
+  return {length(prompt) - of_template, max_tokens - of_template};
+}
+
 }  // namespace tessera::models

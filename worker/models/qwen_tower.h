@@ -26,6 +26,9 @@ class QwenTower {
   const std::shared_ptr<const QwenTokenizer>& tokenizer() const { return tokenizer_; }
   // [1, length, channels]. The ids are padded to that length.
   at::Tensor Encode(std::vector<int64_t> ids, int64_t length) const;
+  // Of a prompt in a chat of at most `max_tokens`, without the template's.
+  PromptEncoder::TokenCount CountTokens(const std::string& prompt, bool thinking,
+                                        int64_t max_tokens) const;
 
  private:
   std::shared_ptr<const QwenTokenizer> tokenizer_;

@@ -44,17 +44,18 @@ TextTower TextTower::Loaded(const at::TensorOptions& options,
   return loaded;
 }
 
-ClipTextEncoder::Output TextTower::Encode(const std::string& text,
+ClipTextEncoder::Output TextTower::Encode(const ClipTokenizer::Tokens& tokens,
+                                          const ClipTextEncoder::LearnedVectors& learned,
                                           const PromptEncoder::TextOptions& options) const {
   Step step;
   if (options.adapters.contains(component_)) step.adapter = options.adapters.at(component_).get();
-  return encoder_->Forward(Tokenize(text, options).ids, options.clip_skip, step);
+  return encoder_->Forward(tokens.ids, options.clip_skip, step, learned);
 }
 
-ClipTokenizer::Tokens TextTower::Tokenize(const std::string& text,
-                                          const PromptEncoder::TextOptions& options) const {
-  return tokenizer_->Encode(options.expands_words ? tokenizer_->ExpandMultiVectorWords(text)
-                                                  : text);
+std::vector<int64_t> TextTower::Tokenize(const std::string& text,
+                                         const PromptEncoder::TextOptions& options) const {
+  return tokenizer_->Tokenize(options.expands_words ? tokenizer_->ExpandMultiVectorWords(text)
+                                                    : text);
 }
 
 }  // namespace tessera::models

@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "worker/models/diffusion_model.h"
 #include "worker/models/text_encoders/clip_text.h"
@@ -18,21 +19,26 @@ class TextTower {
   // A copy that can encode.
   TextTower Loaded(const at::TensorOptions& options, const nn::LayerFactory& factory) const;
 
+  // As much of the text as fits.
   ClipTextEncoder::Output Encode(const std::string& text,
-                                 const PromptEncoder::TextOptions& options) const;
-  int64_t CountCutTokens(const std::string& text, const PromptEncoder::TextOptions& options) const {
-    return Tokenize(text, options).cut;
+                                 const PromptEncoder::TextOptions& options) const {
+    return Encode(tokenizer_->Frame(Tokenize(text, options)), {}, options);
   }
+  ClipTextEncoder::Output Encode(const ClipTokenizer::Tokens& tokens,
+                                 const ClipTextEncoder::LearnedVectors& learned,
+                                 const PromptEncoder::TextOptions& options) const;
+  // All of the text, without the start and the end.
+  std::vector<int64_t> Tokenize(const std::string& text,
+                                const PromptEncoder::TextOptions& options) const;
 
+  // The tokenizer may outlive this.
+  const std::shared_ptr<const ClipTokenizer>& tokenizer() const { return tokenizer_; }
   int64_t tokens() const { return tokenizer_->length(); }
   const ClipTextEncoder::Spec& spec() const { return spec_; }
   const std::string& component() const { return component_; }
   const DiffusionModel::Part& part() const { return part_; }
 
  private:
-  ClipTokenizer::Tokens Tokenize(const std::string& text,
-                                 const PromptEncoder::TextOptions& options) const;
-
   std::string component_;
   std::shared_ptr<const ClipTokenizer> tokenizer_;
   ClipTextEncoder::Spec spec_;

@@ -2,10 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 
 #include "common/base/limits.h"
+#include "common/prompt/request_prompts.h"
+#include "common/prompt/webui_prompt.h"
 #include "worker/kernels/card.h"
 #include "worker/nn/offloading_layers.h"
 #include "worker/tasks/deep_cache.h"
@@ -15,9 +18,22 @@
 namespace tessera::tasks {
 namespace {
 
-std::optional<std::string> TextOf(const v1::GenerateRequest& request, int branch) {
-  if (branch == 0) return request.prompt();
-  return request.has_negative_prompt() ? std::optional(request.negative_prompt()) : std::nullopt;
+const char* PromptField(int branch) { return branch == 0 ? "prompt" : "negative_prompt"; }
+
+const std::string& TypedPrompt(const v1::GenerateRequest& request, int branch) {
+  return branch == 0 ? request.prompt() : request.negative_prompt();
+}
+
+models::PromptEncoder::Options PromptOptions(const JobSpec& spec, int branch, Extent size = {},
+                                             const models::Adapters& adapters = {}) {
+  models::PromptEncoder::Options options = {.size = size,
+                                            .request = &spec.generate(),
+                                            .is_negative = branch > 0,
+                                            .adapters = adapters,
+                                            .references = ReferenceSizes(spec)};
+  for (const worker::v1::Embedding& embedding : spec.embeddings())
+    options.embeddings[embedding.name()] = &embedding.file();
+  return options;
 }
 
 }  // namespace
@@ -74,6 +90,7 @@ DiffusionTask::DiffusionTask(const models::DiffusionModel& model, const at::Tens
       denoiser_(static_cast<const NetworkShape&>(model.denoiser)),
       guidance_(model.guidance),
       shapes_of_(model.conditioning_shapes),
+      encodes_webui_(model.takes_embeddings),
       latent_(model.autoencoder.latent()),
       scale_(model.autoencoder, {model.WeightsOf("vae"), options.dtype(at::kFloat)}),
       decoder_dtype_(AutoencoderDtype(model.autoencoder.overflows_fp16, options)),
@@ -108,41 +125,99 @@ std::vector<DiffusionJob::SamplingPhase> DiffusionTask::OnePhase(
   return phases;
 }
 
+std::optional<std::string> DiffusionTask::TextOf(const v1::GenerateRequest& request,
+                                                 int branch) const {
+  const std::string& typed = TypedPrompt(request, branch);
+  const bool is_webui = HasWebuiSyntax(request);
+  // A web UI cannot tell an empty negative prompt from none.
+  if (branch > 0 && (is_webui ? typed.empty() : !request.has_negative_prompt()))
+    return std::nullopt;
+  return is_webui && !encodes_webui_ ? WebuiPrompt::Parse(typed).value().Text() : typed;
+}
+
+absl::Status DiffusionTask::CheckPrompts(const JobSpec& spec) const try {
+  const v1::GenerateRequest& request = spec.generate();
+  if (absl::Status status = TaggedLoras(request).status(); !status.ok()) return status;
+  if (!encodes_webui_ || !HasWebuiSyntax(request)) return absl::OkStatus();
+  for (int branch = 0; branch < spec.branches(); ++branch) {
+    const ConditioningShapes shapes =
+        shapes_of_(TextOf(request, branch), PromptOptions(spec, branch));
+    const int64_t chunks = TextTokensOf(shapes) / denoiser_.text_tokens();
+    if (chunks <= kMaxPromptChunks) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        PromptField(branch), " takes ", chunks, " chunks of ", denoiser_.text_tokens() - 2,
+        " tokens: must be at most ", kMaxPromptChunks, " (each BREAK starts one)"));
+  }
+  return absl::OkStatus();
+} catch (const models::PromptError& error) {
+  return absl::InvalidArgumentError(error.what());
+}
+
 ConditioningShapes DiffusionTask::ShapesOf(const JobSpec& spec, const Job::Phase& phase,
                                            int branch) const {
   if (!shapes_of_) return denoiser_.conditioning;
-  return shapes_of_(TextOf(spec.generate(), branch), {phase.size, &spec.generate(), branch > 0});
+  ConditioningShapes shapes =
+      shapes_of_(TextOf(spec.generate(), branch), PromptOptions(spec, branch, phase.size));
+  // Those that the family does not name are as declared.
+  shapes.insert(denoiser_.conditioning.begin(), denoiser_.conditioning.end());
+  return shapes;
 }
 
 nn::Conditioning DiffusionTask::Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                                           const models::Adapters& adapters) const {
-  const models::PromptEncoder::Options options = {.size = phase.size,
-                                                  .request = &spec.generate(),
-                                                  .is_negative = branch > 0,
-                                                  .adapters = adapters,
-                                                  .references = ReferenceSizes(spec)};
+  const models::PromptEncoder::Options options = PromptOptions(spec, branch, phase.size, adapters);
   return prompt_encoder_->Complete(
       prompts_.EncodeText(*prompt_encoder_, TextOf(spec.generate(), branch), options.ForText()),
       options);
+}
+
+absl::StatusOr<v1::TokenCount> DiffusionTask::CountTokens(const JobSpec& spec) const try {
+  if (denoiser_.text_tokens() == 0) return absl::InvalidArgumentError("this model reads no text");
+  if (absl::Status status = TaggedLoras(spec.generate()).status(); !status.ok()) return status;
+  const models::PromptEncoder::TokenCount counted =
+      prompt_encoder_->CountTokens(*TextOf(spec.generate(), 0), PromptOptions(spec, 0).ForText());
+  v1::TokenCount count;
+  count.set_tokens(static_cast<int32_t>(counted.tokens));
+  count.set_capacity(static_cast<int32_t>(counted.capacity));
+  return count;
+} catch (const models::PromptError& error) {
+  return absl::InvalidArgumentError(error.what());
+}
+
+std::vector<std::string> DiffusionTask::WarningsOf(const JobSpec& spec, int branch) const {
+  const v1::GenerateRequest& request = spec.generate();
+  const models::PromptEncoder::TokenCount count = prompt_encoder_->CountTokens(
+      TextOf(request, branch).value_or(""), PromptOptions(spec, branch).ForText());
+  std::vector<std::string> warnings = count.warnings;
+  if (const int64_t cut = count.cut(); cut > 0) {
+    warnings.push_back(absl::StrCat(
+        "is longer than the text encoder reads: its last ", cut,
+        cut == 1 ? " token was cut" : " tokens were cut",
+        encodes_webui_ ? " (to have all of it read, set prompt_syntax: --prompt-syntax webui)"
+                       : ""));
+  }
+  if (HasWebuiSyntax(request) && !encodes_webui_ &&
+      WebuiPrompt::Parse(TypedPrompt(request, branch)).value().HasWeights()) {
+    warnings.emplace_back(
+        "has weights, which have no effect with this model: their brackets were left out");
+  }
+  for (std::string& warning : SyntaxWarnings(request, branch > 0))
+    warnings.push_back(std::move(warning));
+  for (std::string& warning : warnings) warning = absl::StrCat(PromptField(branch), " ", warning);
+  return warnings;
 }
 
 std::vector<std::string> DiffusionTask::Warnings(const JobSpec& spec) const {
   const v1::GenerateRequest& request = spec.generate();
   const std::string& negative_prompt = request.negative_prompt();
   if (denoiser_.text_tokens() == 0) {
-    if (request.prompt().empty() && negative_prompt.empty() && request.guidance() <= 1) return {};
+    if (TextOf(request, 0)->empty() && negative_prompt.empty() && request.guidance() <= 1)
+      return {};
     return {"this model reads no text, so prompts and guidance have no effect"};
   }
-  std::vector<std::string> warnings;
-  const auto check_length = [&](const char* field, const std::string& text) {
-    if (const int64_t cut = prompt_encoder_->CountCutTokens(text, {}); cut > 0) {
-      warnings.push_back(absl::StrCat(field, " is longer than the text encoder reads: its last ",
-                                      cut, cut == 1 ? " token was cut" : " tokens were cut"));
-    }
-  };
-  check_length("prompt", request.prompt());
+  std::vector<std::string> warnings = WarningsOf(spec, 0);
   if (spec.branches() > 1) {
-    check_length("negative_prompt", negative_prompt);
+    for (std::string& warning : WarningsOf(spec, 1)) warnings.push_back(std::move(warning));
   } else if (!negative_prompt.empty()) {
     warnings.push_back(absl::StrCat(
         "negative_prompt has no effect ",

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,7 @@ class DiffusionTask : public Task {
                               int branch) const override;
   nn::Conditioning Condition(const JobSpec& spec, const Job::Phase& phase, int branch,
                              const models::Adapters& adapters) const override;
+  absl::StatusOr<v1::TokenCount> CountTokens(const JobSpec& spec) const override;
   std::vector<std::string> Warnings(const JobSpec& spec) const override;
   std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,
                                               const Job::Phase& phase) const override;
@@ -38,6 +40,8 @@ class DiffusionTask : public Task {
   DiffusionTask(const models::DiffusionModel& model, const at::TensorOptions& options, bool starts,
                 const TextEncoding& text = {});
 
+  // For NewJob, on every rank. Once it has passed, nothing else here finds fault with the prompts.
+  absl::Status CheckPrompts(const JobSpec& spec) const;
   // At the request's size.
   Job::Shape LatentShape(const v1::GenerateRequest& request) const;
   // The one phase of a plain request: the model's denoiser at that size.
@@ -50,11 +54,16 @@ class DiffusionTask : public Task {
   bool starts() const { return prompt_encoder_ != nullptr; }
 
  private:
+  // What the prompt encoder is given. Nothing for a negative prompt that was left out.
+  std::optional<std::string> TextOf(const v1::GenerateRequest& request, int branch) const;
+  std::vector<std::string> WarningsOf(const JobSpec& spec, int branch) const;
+
   at::TensorOptions options_;
   std::string backbone_;
   NetworkShape denoiser_;
   models::Guidance guidance_;
   decltype(models::DiffusionModel::conditioning_shapes) shapes_of_;
+  bool encodes_webui_;  // Whether the prompt encoder knows chunks, weights and embeddings.
   ValueShape latent_;
   models::LatentScale scale_;
   at::ScalarType decoder_dtype_;

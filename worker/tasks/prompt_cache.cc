@@ -2,14 +2,18 @@
 
 #include <utility>
 
+#include "common/base/digest.h"
+
 namespace tessera::tasks {
 
 nn::Conditioning PromptCache::EncodeText(const models::PromptEncoder& encoder,
                                          const std::optional<std::string>& text,
                                          const models::PromptEncoder::TextOptions& options) {
-  Key key = {text, options.clip_skip, options.expands_words};
+  Key key = {text, options.clip_skip, options.expands_words, options.is_webui};
   for (const auto& [component, adapter] : options.adapters)
     key.adapter_ids[component] = adapter->id();
+  for (const auto& [name, file] : options.embeddings)
+    key.embedding_digests[name] = ShortDigest(*file);
 
   nn::Conditioning encoded;
   if (const auto found = entries_.find(key); found != entries_.end()) {

@@ -32,7 +32,9 @@ class PromptCache {
     std::optional<std::string> text;
     int clip_skip = 0;
     bool expands_words = true;
+    bool is_webui = false;
     std::map<std::string, int64_t> adapter_ids;
+    std::map<std::string, std::string> embedding_digests;
 
     auto operator<=>(const Key&) const = default;
   };

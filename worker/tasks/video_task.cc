@@ -29,6 +29,7 @@ v1::ModelInfo VideoTask::Describe(const models::DiffusionModel& model) {
 }
 
 absl::StatusOr<std::unique_ptr<Job>> VideoTask::NewJob(const JobStart& start) const {
+  if (absl::Status status = CheckPrompts(start.spec); !status.ok()) return status;
   const v1::GenerateRequest& request = start.spec.generate();
   const Job::Shape latent = LatentShape(request);
   auto job = std::make_unique<VideoJob>(

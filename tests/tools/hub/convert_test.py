@@ -86,6 +86,16 @@ class Convert(unittest.TestCase):
         convert.convert(self.save("v1.5.ckpt", state))
         self.assertEqual(read(self.folder / "v1.5.safetensors"), {"w": [1]})
 
+    def test_takes_the_vectors_of_a_web_uis_embedding(self):
+        terms = {"*": torch.nn.Parameter(torch.ones(2, 3))}
+        for name, kind in dict(new=dict, old=torch.nn.ParameterDict).items():
+            state = {"string_to_token": {"*": 265}, "string_to_param": kind(terms), "step": 500}
+            convert.convert(self.save(f"{name}.pt", state))
+            vectors = read(self.folder / f"{name}.safetensors")
+            self.assertEqual(vectors, {"emb_params": [[1] * 3] * 2})
+        with self.assertRaisesRegex(convert.ConversionError, "not of exactly one term"):
+            convert.convert(self.save("two.pt", {"string_to_param": terms | {"@": torch.ones(1)}}))
+
     def test_runs_nothing_that_a_pickle_names(self):
         state = {"w": torch.ones(1), "extra": MakesAFile(self.folder / "made")}
         convert.convert(self.save("new.bin", state))

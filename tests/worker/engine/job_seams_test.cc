@@ -157,7 +157,7 @@ class DoubledNegative final : public models::PromptEncoder {
     if (options.is_negative) own[kTextConditioning] = own[kTextConditioning].repeat({1, 2, 1});
     return own;
   }
-  int64_t CountCutTokens(const std::string&, const Options&) const override { return 0; }
+  TokenCount CountTokens(const std::string&, const TextOptions&) const override { return {}; }
 
  private:
   std::unique_ptr<PromptEncoder> plain_;

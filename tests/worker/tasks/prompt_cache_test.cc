@@ -14,8 +14,9 @@ class NumberingEncoder final : public models::PromptEncoder {
                               const TextOptions& /*options*/) const override {
     return {{"text", at::full({kBytes / 4}, ++calls_, at::kInt)}};
   }
-  int64_t CountCutTokens(const std::string& /*text*/, const Options& /*options*/) const override {
-    return 0;
+  TokenCount CountTokens(const std::string& /*text*/,
+                         const TextOptions& /*options*/) const override {
+    return {};
   }
 
   int CallFor(tasks::PromptCache& cache, const std::optional<std::string>& text,
@@ -35,12 +36,18 @@ TEST(PromptCache, TellsApartAllThatATextsEncodingDependsOn) {
   tasks::PromptCache cache(100 * NumberingEncoder::kBytes);
   v1::GenerateRequest skipping;
   skipping.set_clip_skip(1);
+  v1::GenerateRequest webui;
+  webui.set_prompt_syntax("webui");
+  const std::string old_file = "old", new_file = "new";
   const std::vector<std::pair<std::optional<std::string>, models::PromptEncoder::Options>> cases = {
       {"a", {}},
       {"", {}},
       {std::nullopt, {}},
       {"a", {.request = &skipping}},
       {"a", {.expands_words = false}},
+      {"a", {.request = &webui}},
+      {"a", {.request = &webui, .embeddings = {{"a", &old_file}}}},
+      {"a", {.request = &webui, .embeddings = {{"a", &new_file}}}},
       {"a", {.adapters = {{"text_encoder", std::make_shared<nn::Adapter>()}}}},
       {"a", {.adapters = {{"text_encoder", std::make_shared<nn::Adapter>()}}}}};
   for (int pass = 0; pass < 2; ++pass) {

@@ -18,8 +18,9 @@ class NoTextEncoder final : public PromptEncoder {
                               const TextOptions& /*options*/) const override {
     return {};
   }
-  int64_t CountCutTokens(const std::string& /*text*/, const Options& /*options*/) const override {
-    return 0;
+  TokenCount CountTokens(const std::string& /*text*/,
+                         const TextOptions& /*options*/) const override {
+    return {};
   }
 };
 

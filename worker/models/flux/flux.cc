@@ -50,8 +50,8 @@ class FluxPromptEncoder final : public PromptEncoder {
   }
 
   // CLIP reads less, but gives only a summary.
-  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
-    return spec_.tokenizer->Encode(text, kFluxTextTokens).cut;
+  TokenCount CountTokens(const std::string& text, const TextOptions& /*options*/) const override {
+    return {spec_.tokenizer->Count(text), kFluxTextTokens - 1};
   }
 
  private:

@@ -48,8 +48,8 @@ class KleinPromptEncoder final : public PromptEncoder {
             {kTokenGrids, TokenGridsTensor(grids, 1 + kFlux2References, text.device())}};
   }
 
-  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
-    return Tokenize(text).cut;
+  TokenCount CountTokens(const std::string& text, const TextOptions& /*options*/) const override {
+    return qwen_.CountTokens(text, /*thinking=*/false, kFlux2TextTokens);
   }
 
  private:

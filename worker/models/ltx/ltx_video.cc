@@ -35,8 +35,8 @@ class LtxPromptEncoder final : public PromptEncoder {
                            options.size, latent_, options.request->frame_rate());
   }
 
-  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
-    return tokenizer_->Encode(text, kLtxTextTokens).cut;
+  TokenCount CountTokens(const std::string& text, const TextOptions& /*options*/) const override {
+    return {tokenizer_->Count(text), kLtxTextTokens - 1};
   }
 
  private:

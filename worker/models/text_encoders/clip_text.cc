@@ -86,10 +86,12 @@ ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& wei
 ClipTextEncoder::~ClipTextEncoder() = default;
 
 ClipTextEncoder::Output ClipTextEncoder::Forward(const std::vector<int64_t>& ids, int clip_skip,
-                                                 Step& step) const {
+                                                 Step& step, const LearnedVectors& learned) const {
   const at::Tensor tokens = kernels::Upload(at::tensor(ids), token_embedding_.device());
-  at::Tensor h = at::embedding(token_embedding_, tokens.unsqueeze(0)) +
-                 position_embedding_.narrow(0, 0, tokens.size(0));
+  const at::Tensor embedded = at::embedding(token_embedding_, tokens);
+  for (const auto& [position, vector] : learned)
+    embedded[position].copy_(kernels::Upload(vector, embedded.device()));
+  at::Tensor h = (embedded + position_embedding_.narrow(0, 0, tokens.size(0))).unsqueeze(0);
   auto layer = layers_.begin();
   for (; layer < layers_.begin() + (spec_.layers_read() - clip_skip); ++layer)
     h = layer->Forward(h, step);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -37,11 +38,15 @@ class ClipTextEncoder {
     at::Tensor pooled;  // [1, pooled_channels]: one token's state.
   };
 
+  // By position: what stands in place of a token's embedding, [channels], on the CPU.
+  using LearnedVectors = std::map<int64_t, at::Tensor>;
+
   ClipTextEncoder(const LayerFactory& factory, const Weights& weights, const Spec& spec);
   ~ClipTextEncoder();
 
   // `clip_skip` takes `hidden` from so many layers earlier.
-  Output Forward(const std::vector<int64_t>& ids, int clip_skip, Step& step) const;
+  Output Forward(const std::vector<int64_t>& ids, int clip_skip, Step& step,
+                 const LearnedVectors& learned = {}) const;
 
  private:
   class Layer;

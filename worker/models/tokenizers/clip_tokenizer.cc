@@ -86,11 +86,17 @@ class ClipTokenizer::Impl {
     Check(status);
   }
 
-  Tokens Encode(const std::string& text) const {
-    Tokens tokens = {.ids = {start_id_}};
-    std::vector<int64_t>& ids = tokens.ids;
+  std::vector<int64_t> Tokenize(const std::string& text) const {
+    std::vector<int64_t> ids;
     Split(text, ids,
           [&](std::string_view words) { EncodeWords(UnicodeString::fromUTF8(words), ids); });
+    return ids;
+  }
+
+  Tokens Frame(const std::vector<int64_t>& text_ids) const {
+    Tokens tokens = {.ids = {start_id_}};
+    std::vector<int64_t>& ids = tokens.ids;
+    ids.insert(ids.end(), text_ids.begin(), text_ids.end());
     tokens.cut = std::max<int64_t>(0, std::ssize(ids) + 1 - length_);
     ids.resize(ids.size() - tokens.cut);
     ids.push_back(end_id_);
@@ -177,8 +183,11 @@ ClipTokenizer::ClipTokenizer(const std::filesystem::path& folder, bool is_slow)
     : impl_(std::make_unique<Impl>(folder, is_slow)) {}
 ClipTokenizer::~ClipTokenizer() = default;
 
-ClipTokenizer::Tokens ClipTokenizer::Encode(const std::string& text) const {
-  return impl_->Encode(text);
+std::vector<int64_t> ClipTokenizer::Tokenize(const std::string& text) const {
+  return impl_->Tokenize(text);
+}
+ClipTokenizer::Tokens ClipTokenizer::Frame(const std::vector<int64_t>& text_ids) const {
+  return impl_->Frame(text_ids);
 }
 std::string ClipTokenizer::ExpandMultiVectorWords(const std::string& text) const {
   return impl_->ExpandMultiVectorWords(text);

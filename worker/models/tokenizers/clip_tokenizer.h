@@ -25,7 +25,10 @@ class ClipTokenizer {
   ~ClipTokenizer();
 
   // `text` is UTF-8.
-  Tokens Encode(const std::string& text) const;
+  Tokens Encode(const std::string& text) const { return Frame(Tokenize(text)); }
+  // Its two halves: the ids of the text alone, however many, and those made up to length().
+  std::vector<int64_t> Tokenize(const std::string& text) const;
+  Tokens Frame(const std::vector<int64_t>& text_ids) const;
   // Textual inversion keeps a word of several vectors as the added tokens WORD, WORD_1, WORD_2 and
   // so on. Spells each such word out, as diffusers' maybe_convert_prompt does.
   std::string ExpandMultiVectorWords(const std::string& text) const;

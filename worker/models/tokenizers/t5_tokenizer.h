@@ -26,6 +26,8 @@ class T5Tokenizer {
 
   // `most_tokens` counts the end token, so it is at least 1.
   Tokens Encode(const std::string& utf8, int64_t most_tokens) const;
+  // Without the end token.
+  int64_t Count(const std::string& utf8) const { return Encode(utf8, 1).cut; }
 
   // What diffusers pads with: "<pad>", which is 0 in every published T5.
   int64_t pad_token() const { return pad_token_; }

@@ -31,8 +31,8 @@ class ZImagePromptEncoder final : public PromptEncoder {
     return ZImageConditioning(encoded.at(kTextConditioning), GridOf(options.size, token_side_));
   }
 
-  int64_t CountCutTokens(const std::string& text, const Options& /*options*/) const override {
-    return ZImageTokens(*qwen_.tokenizer(), text).cut;
+  TokenCount CountTokens(const std::string& text, const TextOptions& /*options*/) const override {
+    return qwen_.CountTokens(text, /*thinking=*/true, kZImageTextTokens);
   }
 
  private:

@@ -1,0 +1,1 @@
+tessera_library(prompt DEPS tessera_base tessera_worker_proto)
