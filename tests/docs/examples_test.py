@@ -11,8 +11,8 @@ import needs
 from doc_blocks import ROOT, Workspace, examples_of
 from local_server import serve
 
-# So that examples cannot all be marked as not run, or be missed.
-FEWEST_RUN = {"api.md": 10, "deployment.md": 5}
+# Each page, with the fewest examples to run, so that they cannot all be marked as not run.
+PAGES = {"api.md": 5, "python.md": 7, "migrating.md": 1, "webui-api.md": 1}
 
 
 class Examples(unittest.TestCase):
@@ -20,21 +20,24 @@ class Examples(unittest.TestCase):
     def setUpClass(cls):
         cls.server = cls.enterClassContext(serve("--device cpu --threads 1"))
 
-    def run_page(self, name):
+    def run_page(self, name, fewest):
         page = ROOT / "docs" / name
         examples = [e for e in examples_of(page.read_text()) if e.reason_not_run is None]
         with Workspace(self.server) as workspace:
             for example in examples:
                 with self.subTest(f"{name}:{example.line}"):
                     workspace.run(example, page)
-        self.assertGreaterEqual(len(examples), FEWEST_RUN[name])
+        self.assertGreaterEqual(len(examples), fewest)
 
-    def test_api(self):
-        self.run_page("api.md")
+    def test_pages(self):
+        for name, fewest in PAGES.items():
+            if (ROOT / "docs" / name).exists():
+                with self.subTest(name):
+                    self.run_page(name, fewest)
 
     def test_deployment(self):
         needs.programs("docker-compose", "helm", "promtool")
-        self.run_page("deployment.md")
+        self.run_page("deployment.md", 5)
 
     def test_only_the_next_block_is_excused(self):
         page = (

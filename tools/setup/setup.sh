@@ -112,6 +112,19 @@ set_up_deployment_tests() {
   export PATH=$prometheus:$programs/bin:$PATH
 }
 
+# Puts python3.10, the oldest that the client takes, on PATH, but not its python or its pip. Outside
+# CI, the test that lacks it is skipped.
+set_up_oldest_python() {
+  local prefix=$cache/python3.10
+  if [[ ! -x $prefix/alone/python3.10 ]] && command -v micromamba >/dev/null; then
+    say "installing Python 3.10 into $prefix"
+    micromamba create --quiet --yes --prefix "$prefix" --channel conda-forge python=3.10 pip >&2
+    mkdir -p "$prefix/alone"
+    ln -sf ../bin/python3.10 "$prefix/alone/python3.10"
+  fi
+  export PATH=$prefix/alone:$PATH
+}
+
 set_up_lint() {
   install_system_packages "${build_packages[@]}" eslint node-typescript shellcheck \
     "clang-format-$clang_version" "clang-tidy-$clang_version"

@@ -1,40 +1,26 @@
 """Each call's arguments, written once. _clients.py makes both clients' methods of them."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Generic, Literal
+from typing import Literal
 
-from google.protobuf.message import Message
-
-from . import _messages, proto
+from . import _batches, _messages, proto
+from ._batches import Batch
 from ._errors import InvalidRequestError
+from ._exchange import Call, Work
+from ._keywords import explains_keywords
 from ._messages import Argument, Loras, Priority, PromptSyntax, Resize
-from ._replies import Callback, ImageReader, InfoReader, Reader, Result, TextReader
+from ._replies import Callback, ImageReader, InfoReader, TextReader
 from ._results import Completion, Generation, Picture, Preview
 from ._uploads import ImageLike, read_upload
 
 
-@dataclass
-class Call(Generic[Result]):
-    method: str
-    request: Message
-    response_class: type[Message]
-    reader: Reader[Result]
-    timeout: float | None
-    request_id: str | None = None
-
-    def __post_init__(self) -> None:
-        if self.request_id is not None and not re.fullmatch(r"(?a)[\w.:-]{1,64}", self.request_id):
-            raise InvalidRequestError("request_id: must be 1 to 64 ASCII letters, digits and -_.:")
-
-
+@explains_keywords
 def generate(
-    prompt: str = "",
+    prompt: str | Sequence[str] = "",
     *,
-    negative_prompt: str | None = None,
+    negative_prompt: str | Sequence[str | None] | None = None,
     prompt_syntax: PromptSyntax | None = None,
-    seed: int | None = None,
+    seed: int | Sequence[int] | None = None,
     num_inference_steps: int | None = None,
     guidance_scale: float | None = None,
     guidance_rescale: float | None = None,
@@ -81,17 +67,22 @@ def generate(
     on_picture: Callback[Picture] = None,
     priority: Priority = "normal",
     request_id: str | None = None,
+    concurrency: int = 16,
     timeout: float | None = None,
-) -> Call[Generation]:
+) -> Work[Generation]:
     """Makes images or, with a video model, videos.
 
     Arguments mean what they do in diffusers, and None takes the model's default. An exception from
     a callback cancels the request.
 
     Args:
+        prompt: One, or a list, whose images come in its order. If one of a list fails, the others
+            are cancelled, and the error has the `pictures` that were finished.
+        negative_prompt: One for all the prompts, or a list with one for each.
         prompt_syntax: "webui" reads any length, (weights:1.2), BREAK, <lora:NAME:SCALE> and the
             names of embeddings. The default, "plain", is diffusers' reading.
-        seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`.
+        seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`. A list has a
+            seed for each image, as a list of generators does.
         cache_interval: Runs the whole UNet only every so many steps: faster, and approximate.
         cache_threshold: Skips a transformer's other blocks while the first one's residual changes
             by no more than this share, as `FirstBlockCacheConfig` does: faster, and approximate.
@@ -99,7 +90,7 @@ def generate(
         hires_scale: Hires fix: scales the latents up so many times, or to `hires_width` and
             `hires_height`, by `hires_upscaler`, and samples `hires_steps` more at `hires_strength`.
         denoising_end: The server's refiner takes over after this share of the noise schedule.
-        image: A Pillow image, a path or a file's bytes, as are `mask_image` and `control_image`.
+        image: A Pillow image, a path, a binary file or its bytes, as is every other image.
         resize: How `image` and `mask_image` come to other proportions, as `control_resize` is for
             `control_image`. Default: "stretch".
         mask_blur: Softens the mask's edge by so many pixels, and lays the result over `image`.
@@ -117,8 +108,11 @@ def generate(
         on_preview: Gets a rough image after every `preview_interval` steps.
         on_picture: Gets each image or frame once, as soon as it is there.
         request_id: Names the request in the server's log.
+        concurrency: How many requests of a list are open at a time.
         timeout: Seconds, in place of the client's.
     """
+    if not isinstance(concurrency, int) or concurrency < 1:
+        raise InvalidRequestError(f"concurrency={concurrency!r}: must be a whole number, 1 or more")
     size = (width, height) if isinstance(width, int) and isinstance(height, int) else None
     if any(given is not None for given in (hires_scale, hires_width, hires_height)):
         size = None  # The second pass reads more of each image.
@@ -128,9 +122,6 @@ def generate(
     request = _messages.build(
         proto.GenerateRequest,
         prompt_syntax=prompt_syntax,
-        prompt=prompt,
-        negative_prompt=negative_prompt,
-        seed=_messages.seed_or_random(seed),
         steps=Argument("num_inference_steps", num_inference_steps),
         guidance=Argument("guidance_scale", guidance_scale),
         guidance_rescale=guidance_rescale,
@@ -176,10 +167,17 @@ def generate(
         preview_interval=None if on_preview is None else preview_interval,
         priority=_messages.priority_value(priority),
     )
+    count = request.count if request.HasField("count") else None
+    parts = _batches.split(prompt, negative_prompt, seed, count)
     reader = ImageReader(on_progress, on_preview, on_picture)
-    return Call("Generate", request, proto.GenerateResponse, reader, timeout, request_id)
+    call = Call("Generate", request, proto.GenerateResponse, reader, timeout, request_id)
+    if len(parts) > 1:
+        return Batch(call, parts, concurrency, on_progress, on_preview, on_picture)
+    request.MergeFrom(parts[0])
+    return call
 
 
+@explains_keywords
 def complete(
     prompt: str = "",
     *,
@@ -220,18 +218,21 @@ def complete(
     return Call("Complete", request, proto.CompleteResponse, reader, timeout, request_id)
 
 
+@explains_keywords
 def model_info(*, timeout: float | None = None) -> Call[proto.ModelInfo]:
     """The served model, its defaults and the limits on requests."""
     request = proto.GetModelInfoRequest()
     return Call("GetModelInfo", request, proto.ModelInfo, InfoReader(), timeout)
 
 
+@explains_keywords
 def list_adapters(*, timeout: float | None = None) -> Call[proto.AdapterList]:
     """The `loras` and the `embeddings` that are in the server's folders now."""
     request = proto.ListAdaptersRequest()
     return Call("ListAdapters", request, proto.AdapterList, InfoReader(), timeout)
 
 
+@explains_keywords
 def count_tokens(
     prompt: str, *, prompt_syntax: PromptSyntax | None = None, timeout: float | None = None
 ) -> Call[proto.TokenCount]:
@@ -240,6 +241,7 @@ def count_tokens(
     return Call("CountTokens", request, proto.TokenCount, InfoReader(), timeout)
 
 
+@explains_keywords
 def cluster_info(*, timeout: float | None = None) -> Call[proto.ClusterInfo]:
     """The workers, their memory and the queue."""
     request = proto.GetClusterInfoRequest()

@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from ._errors import InvalidRequestError
+from ._keywords import explains_keywords
 
 FilePath = str | os.PathLike[str]
 
@@ -25,6 +26,7 @@ def _read_pem(argument: str, file: FilePath | None, label: str) -> bytes | None:
 class Connection:
     """The settings that the blocking client and the asyncio one share."""
 
+    @explains_keywords
     def __init__(
         self,
         address: str | None = None,

@@ -1,11 +1,15 @@
 """What a call raises, and which gRPC status becomes which."""
 
 import re
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import grpc
 
 from ._descriptors import message_class
+
+if TYPE_CHECKING:
+    from ._results import Picture
 
 
 class TesseraError(Exception):
@@ -15,6 +19,8 @@ class TesseraError(Exception):
     """The name of the gRPC status."""
     request_id: str | None = None
     """The request's name in the server's log, if it got there."""
+    pictures: Sequence["Picture"] = ()
+    """With a list of prompts or seeds, those that were finished."""
 
 
 class InvalidRequestError(TesseraError, ValueError):

@@ -1,23 +1,52 @@
 """One call on its way: all that the two clients do, except to wait."""
 
+import re
 from collections.abc import Iterator
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Generic, Protocol, TypeVar
 
 import grpc
 from google.protobuf.message import Message
 
 from . import _errors
-from ._calls import Call
 from ._connection import Connection
-from ._replies import Event
-from ._tries import Tries, log
+from ._replies import Event, Reader, Result
+from ._tries import Clock, Tries, log
+
+Outcome = TypeVar("Outcome", covariant=True)
+
+
+class Work(Protocol[Outcome]):
+    """A Call, or a Batch of them."""
+
+    def result(self) -> Outcome:
+        """Once it has run."""
+
+
+@dataclass
+class Call(Generic[Result]):
+    method: str
+    request: Message
+    response_class: type[Message]
+    reader: Reader[Result]
+    timeout: float | None
+    request_id: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.request_id is not None and not re.fullmatch(r"(?a)[\w.:-]{1,64}", self.request_id):
+            raise _errors.InvalidRequestError(
+                "request_id: must be 1 to 64 ASCII letters, digits and -_.:"
+            )
+
+    def result(self) -> Result:
+        return self.reader.result()
 
 
 class Exchange:
-    def __init__(self, connection: Connection, call: Call[Any]) -> None:
-        self._connection, self._call = connection, call
+    def __init__(self, connection: Connection, call: Call[Any], clock: Clock) -> None:
+        self._connection, self._call, self._clock = connection, call, clock
         timeout = connection.timeout if call.timeout is None else call.timeout
-        self._tries = Tries(timeout, connection.retry_for)
+        self._tries = Tries(timeout, connection.retry_for, clock)
         self._messages_this_try = 0
 
     def start_try(self, channel: grpc.Channel | grpc.aio.Channel) -> Any:  # noqa: ANN401
@@ -37,6 +66,7 @@ class Exchange:
 
     def take(self, response: Message) -> Iterator[Event]:
         self._messages_this_try += 1
+        self._clock.hear()
         return self._call.reader.take(response, is_first=self._messages_this_try == 1)
 
     def finish(self) -> None:

@@ -9,7 +9,7 @@ from google.protobuf.message import Message
 
 from . import proto
 from ._errors import InvalidRequestError
-from ._uploads import ImageLike, Size, read_reference, read_upload
+from ._uploads import Bytes, ImageLike, Size, read_reference, read_upload
 
 M = TypeVar("M", bound=Message)
 Priority = Literal["low", "normal", "high"]
@@ -34,13 +34,13 @@ def build(kind: type[M], **fields: Any) -> M:  # noqa: ANN401
             message.MergeFrom(kind(**{field: value}))
         except (TypeError, ValueError, OverflowError) as error:
             takes_text = isinstance(getattr(message, field), str) and not isinstance(value, str)
-            cause = "must be one str" if takes_text else error
+            cause = "must be a str" if takes_text else error
             raise InvalidRequestError(f"{argument}={reprlib.repr(value)}: {cause}") from None
     return message
 
 
 def is_list(given: object) -> bool:
-    return isinstance(given, Sequence) and not isinstance(given, str | bytes)
+    return isinstance(given, Sequence) and not isinstance(given, str | Bytes)
 
 
 def as_list(given: Any) -> list[Any]:  # noqa: ANN401

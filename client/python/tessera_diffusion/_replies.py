@@ -57,7 +57,10 @@ class ImageReader(Reader[Generation]):
         on_progress: Callback[proto.Progress],
         on_preview: Callback[Preview],
         on_picture: Callback[Picture],
+        first_index: int = 0,
     ) -> None:
+        """`first_index` is what callers know the request's image 0 as."""
+        self._first_index = first_index
         self._on_progress, self._on_preview, self._on_picture = on_progress, on_preview, on_picture
         self._completed_steps = 0
         self._previewed_steps: dict[int, int] = {}
@@ -80,7 +83,7 @@ class ImageReader(Reader[Generation]):
                 self.last = response.summary
 
     def _take_preview(self, preview: proto.Preview) -> Iterator[Event]:
-        index, steps = preview.index, preview.completed_steps
+        index, steps = self._first_index + preview.index, preview.completed_steps
         if steps > self._previewed_steps.get(index, 0) and (index, 0) not in self._pictures:
             self._previewed_steps[index] = steps
             image = Image.open(io.BytesIO(preview.data))
@@ -89,7 +92,7 @@ class ImageReader(Reader[Generation]):
     def _take_chunk(self, chunk: proto.ImageChunk) -> Iterator[Event]:
         self._file += chunk.data
         header = self._header
-        key = (header.index, header.frame)
+        key = (self._first_index + header.index, header.frame)
         if len(self._file) == header.byte_count and key not in self._pictures:
             file = bytes(self._file)
             image = Image.open(io.BytesIO(file))  # Pillow decodes it when it is first used.
@@ -97,10 +100,14 @@ class ImageReader(Reader[Generation]):
             self._pictures[key] = picture
             yield Event(self._on_picture, picture)
 
+    def pictures(self) -> list[Picture]:
+        """Those so far, in order. Another thread may be adding one."""
+        return [self._pictures[key] for key in sorted(self._pictures.copy())]
+
     def result(self) -> Generation:
         summary = self.last
         return Generation(
-            pictures=[self._pictures[key] for key in sorted(self._pictures)],
+            pictures=self.pictures(),
             settings=summary.settings,
             warnings=list(summary.warnings),
             request_id=summary.request_id,

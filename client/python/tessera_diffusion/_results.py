@@ -31,7 +31,7 @@ class Picture:
     """A finished image, or one frame of a video."""
 
     index: int
-    """Of the image or the video within its request."""
+    """Of the image or the video within its call."""
     frame: int
     seed: int
     """A request for one image with this seed makes it again."""
@@ -45,7 +45,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Generation:
-    """The images or the videos of one request. A notebook shows them."""
+    """The images or the videos of one call. A notebook shows them."""
 
     pictures: list[Picture] = field(repr=False)
     """By index, and then by frame."""
@@ -53,6 +53,7 @@ class Generation:
     """What they were made with, defaults filled in."""
     warnings: list[str]
     request_id: str
+    """With a list of prompts or seeds, the first one's."""
     total_seconds: float
 
     @property

@@ -1,16 +1,24 @@
 """Whatever a caller has for an image, as a file that the server reads."""
 
+import contextlib
 import io
 import math
 import os
 from collections.abc import Callable
+from typing import Any, BinaryIO, Protocol
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from ._connection import FilePath
 from ._errors import InvalidRequestError
 
-ImageLike = Image.Image | bytes | FilePath
+
+class Readable(Protocol):
+    def read(self) -> bytes: ...
+
+
+Bytes = bytes | bytearray | memoryview
+ImageLike = Image.Image | Bytes | FilePath | Readable
 
 # The server turns these upright and flattens them. MPO is a phone's JPEG with extra images.
 _SERVER_FORMATS = ("JPEG", "MPO", "PNG", "WEBP")
@@ -55,20 +63,37 @@ def read_reference(argument: str, given: ImageLike, most_pixels: int) -> bytes:
     return _read(argument, given, lambda size: _at_most(most_pixels, size), is_mask=False)
 
 
+def _open(given: Any) -> BinaryIO:  # noqa: ANN401
+    """A file object is read from its start where it has one, as by Pillow, and is left open."""
+    if isinstance(given, str | os.PathLike):
+        return open(given, "rb")
+    if isinstance(given, io.TextIOBase):
+        raise ValueError('is open as text; open it with "rb"')
+    if not isinstance(given, Bytes):
+        with contextlib.suppress(AttributeError, OSError):
+            given.seek(0)
+        given = given.read()
+    if not isinstance(given, Bytes):
+        raise ValueError(f"its read() must return bytes, and not {type(given).__name__}")
+    return io.BytesIO(given)
+
+
 def _read(
     argument: str, given: ImageLike, size_for: Callable[[Size], Size | None], is_mask: bool
 ) -> bytes:
     """`size_for` gives the size that the server would scale an image to, if that is known."""
-    if not isinstance(given, Image.Image | bytes | str | os.PathLike):
+    if not isinstance(given, Image.Image | Bytes | str | os.PathLike) and not hasattr(
+        given, "read"
+    ):
         is_several = argument == "image" and isinstance(given, list | tuple)
         raise InvalidRequestError(
-            f"{argument}: must be a Pillow image, a path or a file's bytes, and not "
+            f"{argument}: must be a Pillow image, a path, a binary file or its bytes, and not "
             f"{type(given).__name__}{'. Images to edit go in `references`' if is_several else ''}"
         )
     try:
         if isinstance(given, Image.Image):
             return _as_png(given, size_for, is_mask)
-        with io.BytesIO(given) if isinstance(given, bytes) else open(given, "rb") as file:
+        with _open(given) as file:
             image = Image.open(file)
             if image.format not in _SERVER_FORMATS:
                 return _as_png(image, size_for, is_mask)

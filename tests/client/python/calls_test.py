@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import io
 import os
 import pickle
 import re
@@ -12,7 +13,7 @@ import time
 import unittest
 from unittest import mock
 
-import checkout  # noqa: F401
+import checkout
 import grpc
 import tessera_diffusion as tessera
 from fake_service import (
@@ -36,11 +37,16 @@ def greys(images):
     return [image.getpixel((0, 0))[0] for image in images]
 
 
+def grey_as_its_seed(request):
+    images = [image_events(request.seed + i, i) for i in range(request.count or 1)]
+    return [*(event for events in images for event in events), summary()]
+
+
 class EitherClient:
     """`call(method, ...)` and `stream(...)` go to the service that `serve` started."""
 
     def serve(self, *scripts, **options):
-        self.service = self.enterContext(FakeService(*scripts))
+        self.service = checkout.enter(self, FakeService(*scripts))
         self.client = self.client_class(self.service.address, **options)
 
     def test_every_field_of_the_requests_can_be_set(self):
@@ -97,11 +103,11 @@ class EitherClient:
         self.assertEqual(self.service.requests, [expected])
 
     def test_each_argument_goes_before_its_variable(self):
-        other = self.enterContext(FakeService(DONE))
+        other = checkout.enter(self, FakeService(DONE))
         variables = {"TESSERA_SERVER": other.address, "TESSERA_API_KEY": "variable"}
         documented = re.findall(r"\$(TESSERA_\w+)", tessera.Client.__init__.__doc__)
         self.assertCountEqual(documented, variables)  # Fails when the client reads a new one.
-        self.enterContext(mock.patch.dict(os.environ, variables))
+        checkout.enter(self, mock.patch.dict(os.environ, variables))
         for key, sent in [("mine", "Bearer mine"), ("", None), (None, "Bearer variable")]:
             self.serve(DONE, api_key=key)
             self.call("generate")
@@ -112,6 +118,113 @@ class EitherClient:
         self.client = self.client_class()
         self.call("generate")
         self.assertEqual(len(other.requests), 1)
+
+    def test_adapters_and_tokens(self):
+        self.serve([proto.TokenCount(tokens=80, capacity=150)])
+        self.service.info["ListAdapters"].loras.append("styles/ink")
+        self.assertEqual(self.call("list_adapters").loras, ["styles/ink"])
+        self.assertEqual(self.call("count_tokens", "sea", prompt_syntax="webui").capacity, 150)
+        expected = proto.CountTokensRequest(prompt="sea", prompt_syntax="webui")
+        self.assertEqual(self.service.requests, [expected])
+
+    def test_an_unknown_keyword_gets_advice(self):
+        self.serve(DONE)
+        for method, keyword, advice in [
+            ("generate", "generator", "pass seed"),
+            ("generate", "steps", "did you mean num_inference_steps"),
+            ("generate", "sampler_name", "did you mean scheduler"),
+            ("generate", "negativ_prompt", "did you mean negative_prompt"),
+            ("generate", "prompt_embeds", "prompt_syntax"),
+            ("generate", "zebra", "help"),
+            ("complete", "max_tokens", "did you mean max_new_tokens"),
+        ]:
+            with self.assertRaisesRegex(TypeError, f"{method}.* {keyword}: .*{advice}"):
+                self.call(method, **{keyword: 1})
+        with self.assertRaisesRegex(TypeError, "did you mean api_key"):
+            self.client_class(apikey="a")
+
+    def test_lists_give_each_image_its_prompts_and_its_seed(self):
+        self.serve(grey_as_its_seed)
+        two = dict(prompt=["a", "b"], num_images_per_prompt=2)
+        for arguments, sent, seeds in [
+            (two | dict(seed=10, negative_prompt="x"), "ax bx", [10, 11, 12, 13]),
+            (two | dict(seed=[9, 1, 5, 3], negative_prompt=("x", None)), "ax ax b b", [9, 1, 5, 3]),
+            (dict(prompt="a", seed=range(5, 2, -1)), "a a a", [5, 4, 3]),
+            (dict(prompt=["a"], seed=[4]), "a", [4]),
+        ]:
+            self.service.requests.clear()
+            result = self.call("generate", **arguments, image=io.BytesIO(png(0)), concurrency=1)
+            requests = self.service.requests
+            self.assertEqual([r.prompt + r.negative_prompt for r in requests], sent.split())
+            self.assertEqual({request.image for request in requests}, {png(0)})
+            self.assertEqual(greys(result.images), seeds)
+            self.assertEqual([picture.index for picture in result.pictures], [*range(len(seeds))])
+        for arguments in (dict(seed=[1, 2]), dict(negative_prompt=["x"])):
+            with self.assertRaisesRegex(tessera.InvalidRequestError, next(iter(arguments))):
+                self.call("generate", **two, **arguments)
+
+    def test_a_list_is_open_all_at_once_and_comes_back_in_order(self):
+        together, seen = threading.Barrier(3), [threading.Event() for _ in range(4)]
+        seen[3].set()
+
+        def last_first(request):
+            together.wait(30)
+            seen[request.seed + 1].wait(30)
+            progress = proto.GenerateResponse(progress=dict(completed_steps=4, total_steps=4))
+            return [progress, *grey_as_its_seed(request)]
+
+        def on_picture(picture):
+            order.append((picture.index, threading.current_thread()))
+            seen[picture.index].set()
+
+        self.serve(last_first)
+        order, steps = [], []
+        result = self.call(
+            "generate",
+            ["a", "b", "c"],
+            seed=0,
+            on_picture=on_picture,
+            on_progress=lambda p: steps.append((p.completed_steps, p.total_steps)),
+        )
+        self.assertEqual(order, [(index, threading.current_thread()) for index in (2, 1, 0)])
+        self.assertEqual((greys(result.images), steps), ([0, 1, 2], [(4, 12), (8, 12), (12, 12)]))
+
+    def test_a_failure_ends_the_list_and_keeps_what_was_made(self):
+        hanging = threading.Event()
+
+        def answer(request):
+            if request.prompt == "slow":
+                hanging.set()
+                return [HANG]
+            hanging.wait(30)
+            refusal = (grpc.StatusCode.INVALID_ARGUMENT, "no such LoRA", b"")
+            return [refusal] if request.prompt == "bad" else DONE
+
+        self.serve(answer)
+        with self.assertRaisesRegex(tessera.InvalidRequestError, "no such LoRA.*'bad'") as caught:
+            self.call("generate", ["slow", "good", "bad", "never"], concurrency=2)
+        self.assertTrue(self.service.cancelled.wait(30))
+        self.assertEqual([picture.index for picture in caught.exception.pictures], [1])
+        self.assertEqual(len(self.service.requests), 3)
+
+    def test_a_list_waits_out_overload_while_it_gets_on(self):
+        first_is_done = threading.Event()
+
+        def answer(request):
+            if request.prompt == "first":
+                return Slowly([*step(1)] * 8 + DONE)
+            return DONE if first_is_done.is_set() else [overloaded(0.05)]
+
+        class Slowly(list):
+            def __iter__(self):
+                for message in super().__iter__():
+                    time.sleep(0.08)
+                    yield message
+                first_is_done.set()
+
+        self.serve(answer, retry_for=1)
+        with mock.patch("tessera_diffusion._tries._LONGEST_PAUSE", 0.1):
+            self.assertEqual(len(self.call("generate", ["first", "second"]).images), 2)
 
     def test_approximations_are_shown(self):
         names = ["wire=int8", "quantize=fp8"]
@@ -124,7 +237,9 @@ class EitherClient:
     def test_a_bad_argument_is_named_and_nothing_is_sent(self):
         self.serve(DONE)
         for name, value in [
-            ("prompt", ["a", "b"]), ("prompt", "\ud800"), ("num_inference_steps", 2.5),
+            ("prompt", ["a", 2]), ("prompt", []), ("prompt", ["a", None]), ("prompt", {"a", "b"}),
+            ("seed", []), ("seed", [1, -1]), ("concurrency", 0), ("control_guidance_end", [1]),
+            ("image", io.StringIO("a")), ("prompt", "\ud800"), ("num_inference_steps", 2.5),
             ("guidance_scale", "high"), ("seed", -1), ("width", 2**40), ("priority", "urgent"),
             ("loras", [("ink", 1)]), ("control_image", png(0)), ("request_id", "a\nb"),
             ("image", "missing.png"), ("image", b""), ("mask_image", 3), ("references", [None]),
@@ -217,9 +332,10 @@ class EitherClient:
                 self.call("generate")
 
     def test_a_deadline_ends_the_call(self):
-        self.serve([HANG], timeout=600)
-        with self.assertRaises(tessera.DeadlineExceededError):
-            self.call("generate", timeout=0.1)
+        for prompt in ("a", ["a", "b"]):
+            self.serve([HANG], timeout=600)
+            with self.assertRaises(tessera.DeadlineExceededError):
+                self.call("generate", prompt, timeout=0.1)
 
     def test_a_huge_timeout_is_none(self):
         self.serve(DONE, timeout=sys.maxsize)
@@ -229,19 +345,24 @@ class EitherClient:
         def refuse(progress):
             raise grpc.RpcError("the callback's own")
 
-        self.serve([*step(1), HANG])
-        with self.assertRaisesRegex(grpc.RpcError, "the callback's own"):
-            self.call("generate", on_progress=refuse)
-        self.assertTrue(self.service.cancelled.wait(30))
+        for prompt in ("a", ["a", "b"]):
+            self.serve([*step(1), HANG])
+            with self.assertRaisesRegex(grpc.RpcError, "the callback's own"):
+                self.call("generate", prompt, on_progress=refuse)
+            self.assertTrue(self.service.cancelled.wait(30))
 
     def test_ctrl_c_cancels_the_request(self):
-        interrupt = threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT))
-        self.serve([*step(1), HANG])
+        def interrupt(progress):
+            if progress.completed_steps == len(prompts):
+                threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+
         previous = signal.signal(signal.SIGINT, signal.default_int_handler)
         self.addCleanup(signal.signal, signal.SIGINT, previous)
-        with self.assertRaises(KeyboardInterrupt):
-            self.call("generate", on_progress=lambda progress: interrupt.start())
-        self.assertTrue(self.service.cancelled.wait(30))
+        for prompts in (["a"], ["a", "b"]):
+            self.serve([*step(1), HANG])
+            with self.assertRaises(KeyboardInterrupt):
+                self.call("generate", prompts, on_progress=interrupt)
+            self.assertTrue(self.service.cancelled.wait(30))
 
     def test_help_shows_the_arguments(self):
         self.serve(DONE)
@@ -281,18 +402,19 @@ class Asyncio(EitherClient, unittest.TestCase):
         return asyncio.run(collect())
 
     def test_cancelling_the_task_cancels_the_request(self):
-        async def cancel():
+        async def cancel(prompt):
             started = asyncio.Queue()
             async with self.client:
-                task = asyncio.create_task(self.client.generate(on_progress=started.put))
+                task = asyncio.create_task(self.client.generate(prompt, on_progress=started.put))
                 await started.get()
                 task.cancel()
                 with self.assertRaises(asyncio.CancelledError):
                     await task
                 self.assertTrue(await asyncio.to_thread(self.service.cancelled.wait, 30))
 
-        self.serve([*step(1), HANG])
-        asyncio.run(cancel())
+        for prompt in ("a", ["a", "b"]):
+            self.serve([*step(1), HANG])
+            asyncio.run(cancel(prompt))
 
 
 if __name__ == "__main__":

@@ -11,7 +11,11 @@ from tessera_diffusion import proto
 
 LOST = (grpc.StatusCode.UNAVAILABLE, "stopping", b"")
 HANG = "until cancelled"
-REQUESTS = {"Generate": proto.GenerateRequest, "Complete": proto.CompleteRequest}
+REQUESTS = {
+    "Generate": proto.GenerateRequest,
+    "Complete": proto.CompleteRequest,
+    "CountTokens": proto.CountTokensRequest,
+}
 
 
 def overloaded(seconds):
@@ -62,12 +66,20 @@ def pieces(*texts):
 
 class FakeService(grpc.GenericRpcHandler):
     def __init__(self, *scripts):
-        """A script is a list of messages, which may end in a status or HANG. The last repeats."""
+        """A script is a list of messages, which may end in a status or HANG. The last repeats.
+
+        It may also be a function that makes such a list of the request.
+        """
+        self.info = {
+            "GetModelInfo": proto.ModelInfo(),
+            "GetClusterInfo": proto.ClusterInfo(),
+            "ListAdapters": proto.AdapterList(),
+        }
         self.scripts = scripts
         self.requests = []
         self.metadata = []
         self.cancelled = threading.Event()
-        self._server = grpc.server(ThreadPoolExecutor(2), handlers=[self])
+        self._server = grpc.server(ThreadPoolExecutor(8), handlers=[self])
         self.address = f"127.0.0.1:{self._server.add_insecure_port('127.0.0.1:0')}"
 
     def __enter__(self):
@@ -78,13 +90,17 @@ class FakeService(grpc.GenericRpcHandler):
         self._server.stop(grace=1).wait()
 
     def service(self, details):
-        request = REQUESTS[details.method.removeprefix("/tessera.v1.Inference/")]
-        return grpc.unary_stream_rpc_method_handler(self._answer, request.FromString)
+        method = details.method.removeprefix("/tessera.v1.Inference/")
+        if method in self.info:
+            reply = self.info[method].SerializeToString()
+            return grpc.unary_unary_rpc_method_handler(lambda request, context: reply)
+        return grpc.unary_stream_rpc_method_handler(self._answer, REQUESTS[method].FromString)
 
     def _answer(self, request, context):
         script = self.scripts[min(len(self.requests), len(self.scripts) - 1)]
         self.requests.append(request)
         self.metadata.append(dict(context.invocation_metadata()))
+        script = script(request) if callable(script) else script
         if HANG in script:
             context.add_callback(self.cancelled.set)
         for entry in script:

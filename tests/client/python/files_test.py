@@ -63,6 +63,36 @@ class Uploads(unittest.TestCase):
     def test_a_large_image_travels_at_the_size_asked_for(self):
         self.assertEqual(uploaded(Image.new("RGB", (400, 300)), width=16, height=8).size, (16, 8))
 
+    def test_it_travels_whole_if_the_server_does_more_than_stretch_it(self):
+        large, size = Image.new("RGB", (400, 300)), dict(width=16, height=8)
+        for more in (dict(resize="crop"), dict(padding_mask_crop=0), dict(hires_scale=2)):
+            self.assertEqual(uploaded(large, **size, **more).size, large.size)
+        controls = dict(controlnet=["a", "b"], control_image=[large, large])
+        _, request = generate([summary()], **size, **controls, control_resize=["fill", None])
+        sizes = [Image.open(io.BytesIO(control.image)).size for control in request.controls]
+        self.assertEqual(sizes, [large.size, (16, 8)])
+
+    def test_a_file_object_is_read_whole_and_left_open(self):
+        class Download:
+            def read(self):
+                return png(9)
+
+        with tempfile.SpooledTemporaryFile() as file:
+            file.write(png(9))
+            _, request = generate(
+                [summary()],
+                image=file,
+                mask_image=file,
+                ip_adapter_image=[Download(), bytearray(png(9))],
+                controlnet="a",
+                control_image=io.BytesIO(png(9)),
+            )
+            self.assertFalse(file.closed)
+        sent = [request.image, request.mask, *request.references, request.controls[0].image]
+        self.assertEqual(sent, [png(9)] * 5)
+        with self.assertRaisesRegex(tessera.InvalidRequestError, "image: .*closed"):
+            uploaded(file)
+
     def test_a_reference_is_scaled_as_the_server_would_and_to_no_other_size(self):
         images = [Image.new("RGB", (1500, 1000)), Image.new("RGB", (131, 97))]
         _, request = generate([summary()], references=images, width=16, height=16)
@@ -72,7 +102,7 @@ class Uploads(unittest.TestCase):
 
 class Saving(unittest.TestCase):
     def setUp(self):
-        self.folder = Path(self.enterContext(tempfile.TemporaryDirectory()))
+        self.folder = Path(checkout.enter(self, tempfile.TemporaryDirectory()))
 
     def test_several_images_are_numbered_and_keep_the_servers_bytes(self):
         result, _ = generate([*image_events(10), *image_events(20, index=1), summary()])

@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 import checkout
+import needs
 from local_server import serve
 from PIL import Image
 
@@ -24,6 +25,8 @@ client.generate("hills", seed=1, num_inference_steps=2, width=32, height=32).sav
 
 
 class Install(unittest.TestCase):
+    interpreter = sys.executable
+
     @classmethod
     def setUpClass(cls):
         cls.server = cls.enterClassContext(serve("--device cpu --threads 1"))
@@ -46,11 +49,11 @@ class Install(unittest.TestCase):
         self.assertEqual(done.returncode, 0, (done.stdout + done.stderr).decode())
 
     def pip(self, *words):
-        self.run_ok(sys.executable, "-m", "pip", "--disable-pip-version-check", *words)
+        self.run_ok(self.interpreter, "-m", "pip", "--disable-pip-version-check", *words)
 
     def python(self, *words):
         variables = {"PYTHONPATH": str(self.installed), "USE_INSTALLED_CLIENT": "1"}
-        self.run_ok(sys.executable, "-B", *words, **variables)
+        self.run_ok(self.interpreter, "-B", *words, **variables)
 
     def expect_an_image(self):
         shutil.rmtree(self.sources)
@@ -67,11 +70,13 @@ class Install(unittest.TestCase):
         self.pip("install", *offline, "--target", self.installed, wheel)
         self.expect_an_image()
 
-    def test_from_git_with_the_oldest_libraries_that_it_allows(self):
+    def test_from_git_with_the_oldest_python_and_libraries_that_it_allows(self):
+        project = tomllib.loads((checkout.PACKAGE / "pyproject.toml").read_text())["project"]
+        self.interpreter = project["requires-python"].replace(">=", "python")
+        needs.programs(self.interpreter)
         git = ("git", "-C", self.sources, "-c", "user.name=Test", "-c", "user.email=test@localhost")
         for words in ("init", "add .", "commit --no-gpg-sign --message Test"):
             self.run_ok(*git, *words.split())
-        project = tomllib.loads((checkout.PACKAGE / "pyproject.toml").read_text())["project"]
         oldest = [requirement.replace(">=", "==") for requirement in project["dependencies"]]
         url = f"git+{self.sources.as_uri()}#subdirectory=client/python"
         self.pip("install", "--no-compile", "--target", self.installed, url, *oldest)

@@ -11,7 +11,7 @@ from unittest import mock
 
 import checkout
 import tessera_diffusion as tessera
-from local_server import serve
+from local_server import psnr, serve
 from PIL import Image
 
 KEY = "0123456789abcdef"
@@ -67,6 +67,21 @@ class RealServer(unittest.TestCase):
         self.assertEqual((result.images[1].format, result.images[1].size), ("JPEG", (32, 32)))
         self.assertIn(result.warnings[0], logs.output[0])
 
+    def test_a_list_is_batched_and_each_image_is_that_of_its_own_call(self):
+        def batches():
+            return [sum(self.server.series(f"tessera_batch_size_images_{n}")) for n in names]
+
+        names, prompts = ("sum", "count"), ["red hills", "blue sea", "snow"]
+        arguments = SMALL | dict(num_inference_steps=8, request_id="list")
+        before = batches()
+        result = self.client.generate(**arguments | dict(prompt=prompts, seed=[5, 1, 9]))
+        images, steps = (now - then for now, then in zip(batches(), before, strict=True))
+        self.assertGreater(images, steps)
+        self.assertEqual(result.seeds, [5, 1, 9])
+        for prompt, seed, image in zip(prompts, result.seeds, result.images, strict=True):
+            alone = self.client.generate(**arguments | dict(prompt=prompt, seed=seed)).images[0]
+            self.assertGreater(psnr(image, alone), 65)
+
     def test_asyncio(self):
         async def ask():
             async with tessera.AsyncClient(**self.tls) as client:
@@ -112,8 +127,6 @@ class RealServer(unittest.TestCase):
         for name, value in (wrong | dict(output_format="jpg", num_frames=9)).items():
             with self.assertRaisesRegex(tessera.InvalidRequestError, f"^{name}"):
                 client.generate(**{name: value})
-        with self.assertRaisesRegex(tessera.InvalidRequestError, "prompt=.*must be one str"):
-            client.generate(["a", "b"])
 
     def test_bad_settings_are_named(self):
         for options, message in [
