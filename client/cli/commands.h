@@ -47,7 +47,8 @@ struct BenchOptions {
 absl::Status Bench(const Client::Options& connection, const BenchRequests& requests,
                    const BenchOptions& options);
 
-// `tessera status`: the model, the layout, the queue and the workers.
-absl::Status ShowStatus(const Client::Options& connection, bool json);
+// `tessera status`: the model, the layout, the queue, the workers and the names that requests may
+// use. Without `json` or `all`, long lists of those are cut.
+absl::Status ShowStatus(const Client::Options& connection, bool json, bool all);
 
 }  // namespace tessera::cli

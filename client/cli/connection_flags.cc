@@ -1,11 +1,15 @@
 #include "client/cli/connection_flags.h"
 
 #include <cstdlib>
+#include <iostream>
 #include <string>
+#include <vector>
 
 #include <absl/strings/ascii.h>
 
 #include "common/base/secrets.h"
+#include "common/base/text.h"
+#include "common/flags/suggestions.h"
 #include "common/flags/tls_flags.h"
 
 namespace tessera::cli {
@@ -40,6 +44,19 @@ void AddConnectionFlags(CLI::App& command, Client::Options& options) {
   AddSeconds(command, "--timeout", options.timeout,
              "For each request, waiting included (default: none)", 1e-3F);
   AddSeconds(command, "--retry-for", options.retry_for, "While no server answers (default: 15)");
+}
+
+void WarnOfMistypedVariables(const Environment& environment) {
+  std::vector<std::string> unset = {"server", "api-key"};
+  std::erase_if(unset, [&](const auto& name) { return environment.contains(VariableOf(name)); });
+  const std::string prefix = VariableOf("");
+  for (const auto& [variable, value] : environment) {
+    if (!variable.starts_with(prefix)) continue;
+    const std::string suggestion =
+        SuggestForSlip(variable.substr(prefix.size()), unset, VariableOf);
+    if (suggestion.empty()) continue;
+    std::cerr << "warning: " << OneLine(variable) << " is not read" << suggestion << '\n';
+  }
 }
 
 }  // namespace tessera::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "common/base/environment.h"
 #include "common/flags/command_line.h"
 #include "tessera/client.h"
 
@@ -7,5 +8,8 @@ namespace tessera::cli {
 
 // The flags that say which server to call, and how.
 void AddConnectionFlags(CLI::App& command, Client::Options& options);
+
+// Only warns, since other programs have variables with the same prefix.
+void WarnOfMistypedVariables(const Environment& environment);
 
 }  // namespace tessera::cli

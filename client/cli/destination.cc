@@ -36,10 +36,6 @@ fs::path RealName(const fs::path& name) {
 
 }  // namespace
 
-int ImageCount(const v1::GenerateRequest& request) {
-  return std::clamp(request.count(), 1, kMaxCount);
-}
-
 Destination::Destination(GenerateOptions options, const std::vector<Prompt>& prompts)
     : options_(std::move(options)), prompts_(&prompts) {}
 
@@ -48,12 +44,11 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
                                                  const v1::ModelInfo& model,
                                                  const std::vector<Prompt>& prompts) {
   Destination self(options, prompts);
-  self.count_each_ = ImageCount(request);
-  self.images_ = self.count_each_ * std::max(1, static_cast<int>(prompts.size()));
-  self.frame_rate_ =
-      request.has_frame_rate() ? request.frame_rate() : model.defaults().frame_rate();
-  self.quality_ = request.has_quality() ? request.quality() : media::Encoding().quality;
-  if (request.has_seed()) self.seed_ = request.seed();
+  const v1::GenerateRequest& nothing = v1::GenerateRequest::default_instance();
+  for (const Prompt& prompt : prompts) {
+    self.AddPart(request, prompt.settings ? prompt.settings->values() : nothing, model);
+  }
+  if (prompts.empty()) self.AddPart(request, nothing, model);
   if (!prompts.empty()) {
     v1::GenerateRequest settings = request;
     settings.clear_priority();
@@ -64,8 +59,7 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
   }
 
   const bool video = model.task() == v1::TASK_VIDEO;
-  const int asked = request.has_frames() ? request.frames() : model.defaults().frames();
-  const int frames = video ? std::max(1, std::min(asked, model.limits().max_frames())) : 0;
+  const int frames = video ? self.parts_[0].files_each : 0;
   const std::string pattern = options.out.value_or(video ? "out.webp" : "out.png");
   const bool finds_names = !options.out && !options.overwrite;
   // A file that happens to hold one prompt gets numbered names like any other.
@@ -74,6 +68,9 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
       OutputNames::Parse(pattern, several || finds_names ? 2 : 1, frames);
   if (!names.ok()) return names.status();
   self.names_ = *names;
+  if (names->container() != Container::kNone) {
+    for (Part& part : self.parts_) part.files_each = 1;
+  }
   if (finds_names && !several) {  // out.png stands for number 0.
     self.next_number_ = 1;
     if (!NameIsTaken(pattern)) self.chosen_ = {pattern};
@@ -84,10 +81,57 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
   }
 
   absl::Status status = names->container() == Container::kMp4 ? CheckFfmpeg() : absl::OkStatus();
+  if (status.ok() && !prompts.empty() && options.out) status = self.MakeFolders();
   if (status.ok()) status = finds_names ? self.ChooseFreeNames() : self.CheckGivenNames();
   if (status.ok()) status = self.CheckPreview();
   if (!status.ok()) return status;
   return self;
+}
+
+// The server refuses a value out of range, and says why.
+void Destination::AddPart(const v1::GenerateRequest& request, const v1::GenerateRequest& line,
+                          const v1::ModelInfo& model) {
+  Part part = {.first = images_,
+               .count = 1,
+               .frame_rate = model.defaults().frame_rate(),
+               .quality = media::Encoding().quality};
+  int frames = model.defaults().frames();
+  for (const v1::GenerateRequest* source : {&request, &line}) {
+    if (source->has_count()) part.count = std::clamp(source->count(), 1, kMaxCount);
+    if (source->has_frames()) frames = source->frames();
+    if (source->has_frame_rate()) part.frame_rate = source->frame_rate();
+    if (source->has_quality()) part.quality = source->quality();
+  }
+  if (model.task() == v1::TASK_VIDEO) {
+    part.files_each = std::max(1, std::min(frames, model.limits().max_frames()));
+  }
+  if (request.has_seed()) part.seed = request.seed() + part.first;
+  if (line.has_seed()) part.seed = line.seed();
+  images_ += part.count;
+  parts_.push_back(part);
+}
+
+int Destination::PromptOf(int index) const {
+  const auto next = std::ranges::upper_bound(parts_, index, {}, &Part::first);
+  return std::max(0, static_cast<int>(next - parts_.begin()) - 1);
+}
+
+absl::Status Destination::MakeFolders() const {
+  fs::path made;
+  for (int index = 0; index < images_; ++index) {
+    for (int frame = 0; frame < PartOf(index).files_each; ++frame) {
+      const fs::path name = NameOf(index, frame);
+      // The number may be in a folder's name. One without a file's name is refused later.
+      if (!name.has_filename() || name.parent_path() == made) continue;
+      made = name.parent_path();
+      std::error_code error;
+      fs::create_directories(made, error);
+      if (!error) continue;
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot make the folder ", made.string(), ": ", error.message()));
+    }
+  }
+  return absl::OkStatus();
 }
 
 // A list finds its earlier files by their digests, wherever its lines have moved.
@@ -122,7 +166,7 @@ absl::Status Destination::CheckGivenNames() {
   std::string in_the_way;
   int others = 0;
   for (int index = 0; index < images_; ++index) {
-    for (int frame = 0; frame < names_.files_each(); ++frame) {
+    for (int frame = 0; frame < PartOf(index).files_each; ++frame) {
       const fs::path name = NameOf(index, frame);
       if (std::error_code ignored;
           options_.overwrite || !HoldsAFile(name) || fs::is_directory(name, ignored)) {
@@ -142,7 +186,7 @@ absl::Status Destination::CheckGivenNames() {
           if (existing.entry.seed == found->second.seed)
             continue;  // Or it is another video's frame.
         }
-        absl::StrAppend(&why, ", and is not what line ", (*prompts_)[index / count_each_].line,
+        absl::StrAppend(&why, ", and is not what line ", (*prompts_)[PromptOf(index)].line,
                         " made with these flags and this model");
       }
       if (in_the_way.empty()) {
@@ -165,7 +209,7 @@ absl::Status Destination::CheckPreview() const {
   if (absl::Status status = CheckFile(preview); !status.ok()) return status;
   const fs::path real = RealName(preview);
   for (int index = 0; index < images_ && !real.empty(); ++index) {
-    for (int frame = 0; frame < names_.files_each(); ++frame) {
+    for (int frame = 0; frame < PartOf(index).files_each; ++frame) {
       if (real != RealName(NameOf(index, frame))) continue;
       return absl::InvalidArgumentError(
           absl::StrCat("--preview ", preview, ": the result goes there; choose another name"));
@@ -192,8 +236,12 @@ std::string Destination::NextFreeName() {
 }
 
 std::string Destination::DigestOf(int index) const {
-  return ShortDigest(absl::StrCat(settings_digest_, seed_ ? absl::StrCat(*seed_ + index) : "", "\n",
-                                  (*prompts_)[index / count_each_].text));
+  const Prompt& prompt = (*prompts_)[PromptOf(index)];
+  const Part& part = PartOf(index);
+  const std::string own = prompt.settings ? prompt.settings->digest() : "";
+  return ShortDigest(absl::StrCat(own, settings_digest_,
+                                  part.seed ? absl::StrCat(*part.seed + index - part.first) : "",
+                                  "\n", prompt.text));
 }
 
 std::string Destination::NameOf(int index, int frame) const {
@@ -207,7 +255,7 @@ int Destination::finished() const {
 
 const Manifest::Entry* Destination::Finished(int index) const {
   const auto found = existing_.find(index);
-  const bool is_whole = found != existing_.end() && found->second.files == names_.files_each();
+  const bool is_whole = found != existing_.end() && found->second.files == PartOf(index).files_each;
   return is_whole ? &found->second.entry : nullptr;
 }
 

@@ -15,9 +15,6 @@
 
 namespace tessera::cli {
 
-// How many images or videos to expect. The server refuses a count out of range, and says why.
-int ImageCount(const v1::GenerateRequest& request);
-
 // The files of one `tessera generate`. Images, which here include videos, are counted from 0
 // through all its prompts.
 //
@@ -27,6 +24,16 @@ int ImageCount(const v1::GenerateRequest& request);
 // Only one thread at a time may write. Others may meanwhile ask about other images.
 class Destination {
  public:
+  // What one prompt is to make.
+  struct Part {
+    int first = 0;
+    int count = 0;
+    int files_each = 1;
+    int frame_rate = 0;  // These two are for a container.
+    int quality = 0;
+    std::optional<uint64_t> seed;  // Of its first image.
+  };
+
   // Successive images that one request can make.
   struct Gap {
     int first = 0;
@@ -35,15 +42,16 @@ class Destination {
   };
 
   // Fails if the results could not be saved. `prompts` is empty without --prompts, and must outlive
-  // the result.
+  // the result. For a list it makes the folders.
   static absl::StatusOr<Destination> Prepare(const GenerateOptions& options,
                                              const v1::GenerateRequest& request,
                                              const v1::ModelInfo& model,
                                              const std::vector<Prompt>& prompts);
 
   const OutputNames& names() const { return names_; }
-  int frame_rate() const { return frame_rate_; }  // These two are for a container.
-  int quality() const { return quality_; }
+  int images() const { return images_; }
+  const Part& part(int prompt) const { return parts_.at(prompt); }
+  const Part& PartOf(int index) const { return parts_[PromptOf(index)]; }
   std::string NameOf(int index, int frame = 0) const;
 
   // What earlier runs have made whole: how many, and one of them or else null.
@@ -66,6 +74,10 @@ class Destination {
 
   Destination(GenerateOptions options, const std::vector<Prompt>& prompts);
 
+  void AddPart(const v1::GenerateRequest& request, const v1::GenerateRequest& line,
+               const v1::ModelInfo& model);
+  int PromptOf(int index) const;
+  absl::Status MakeFolders() const;
   absl::Status ChooseFreeNames();
   absl::Status CheckGivenNames();
   absl::Status CheckPreview() const;
@@ -77,11 +89,8 @@ class Destination {
   GenerateOptions options_;
   const std::vector<Prompt>* prompts_;
   OutputNames names_;
-  int count_each_ = 0;
+  std::vector<Part> parts_;  // By prompt.
   int images_ = 0;
-  int frame_rate_ = 0;
-  int quality_ = 0;
-  std::optional<uint64_t> seed_;
   std::string settings_digest_;
   std::map<int, Existing> existing_;  // By image.
   std::vector<std::string> chosen_;   // By image, where the default name is in use.

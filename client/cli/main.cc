@@ -29,6 +29,7 @@ struct Flags {
   BenchOptions bench;
   PlanFlags plan;
   bool json = false;
+  bool all = false;
 };
 
 using Action = std::function<absl::Status()>;
@@ -48,7 +49,8 @@ Action SetUpGenerate(CLI::App& command, Flags& flags) {
   command.add_option("--preview", options.preview, "Keep a rough, small image of the work here")
       ->type_name("FILE");
   AddText(command, "--prompts", options.prompts,
-          "A text file with one prompt to a line; a second run makes only what is missing")
+          "A text file with one prompt to a line, or JSON Lines with settings too; a second run "
+          "makes only what is missing")
       ->type_name("FILE")
       ->excludes("--prompt", "--preview");
   AddNumber<int>(command, "--concurrency", options.concurrency, "Prompts at a time (default: 16)",
@@ -60,6 +62,7 @@ Action SetUpGenerate(CLI::App& command, Flags& flags) {
   tessera generate --prompt "purple mountains at sunset"
   tessera generate --prompt "blue sea at night" --size 384x256 --count 4 --out sea-%03d.png
   tessera generate --prompt "snow" --image photo.jpg --strength 0.6 --lora ink:0.8 --out snow.jpg
+  tessera generate --prompt "(red:1.3) hills" --prompt-syntax webui --hires-scale 1.5
   tessera generate --prompts prompts.txt --seed 1 --out %03d.webp --json
   tessera generate --prompt "a red car on a beach" --frames 49 --frame-rate 24 --out car.mp4)");
   return [&] { return Generate(flags.connection, flags.request.Request(), options); };
@@ -124,12 +127,14 @@ Action SetUpPlan(CLI::App& command, Flags& flags) {
 }
 
 Action SetUpStatus(CLI::App& command, Flags& flags) {
-  command.add_flag("--json", flags.json, "Print the same as JSON");
+  command.add_flag("--all", flags.all, "List every sampler, LoRA and embedding, one to a line");
+  command.add_flag("--json", flags.json, "Print the same as JSON, with the whole lists");
   AddConnectionFlags(command, flags.connection);
   command.footer(R"(Examples:
   tessera status
+  tessera status --all
   tessera status --server 127.0.0.1:50051 --retry-for 0 --json)");
-  return [&] { return ShowStatus(flags.connection, flags.json); };
+  return [&] { return ShowStatus(flags.connection, flags.json, flags.all); };
 }
 
 bool NeedsLibTorch(const std::vector<std::string>& arguments) {
@@ -163,7 +168,7 @@ int Main(const std::vector<std::string>& arguments) {
   add("complete", "Continue a text", SetUpComplete);
   add("bench", "Measure latency, throughput and memory", SetUpBench);
   add("plan", "Compare the ways to split a model, and choose one", SetUpPlan);
-  add("status", "Show a server's model, workers and queue", SetUpStatus);
+  add("status", "Show a server's model, workers, queue and LoRAs", SetUpStatus);
   app.footer("`tessera SUBCOMMAND --help` has that command's flags, and examples.");
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);
@@ -173,7 +178,13 @@ int Main(const std::vector<std::string>& arguments) {
   }
 
   absl::Status status = proceed.status();
-  if (proceed.value_or(false)) status = actions.at(app.get_subcommands().front())();
+  if (proceed.value_or(false)) {
+    const CLI::App* command = app.get_subcommands().front();
+    if (command->get_option_no_throw("--server") != nullptr) {
+      WarnOfMistypedVariables(CurrentEnvironment());
+    }
+    status = actions.at(command)();
+  }
   status.Update(FlushOutput());
   if (status.ok()) return EXIT_SUCCESS;
   std::cerr << "tessera: " << Explain(status) << '\n';

@@ -22,7 +22,6 @@ class OutputNames {
 
   std::string For(int index, int frame = 0) const;
   bool is_numbered() const { return digits_ > 0; }
-  int files_each() const { return frame_files_ > 0 ? frame_files_ : 1; }
   // For `GenerateRequest.format`. PNG, unless the extension names another for single images.
   const std::string& format() const { return format_; }
   Container container() const { return container_; }

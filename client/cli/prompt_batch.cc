@@ -31,7 +31,7 @@ class PromptBatch {
         destination_(destination),
         json_(json),
         steps_of_(prompts.size()),
-        images_(std::ssize(prompts) * ImageCount(request) - destination.finished()) {}
+        images_(destination.images() - destination.finished()) {}
 
   // Runs prompts until none is left.
   void Work() {
@@ -51,6 +51,18 @@ class PromptBatch {
   }
 
  private:
+  struct Steps {
+    int64_t completed = 0;
+    int64_t total = 0;
+    int64_t images = 0;  // Those that the server has counted in `total`.
+
+    void Add(const Steps& more) {
+      completed += more.completed;
+      total += more.total;
+      images += more.images;
+    }
+  };
+
   std::optional<int> TakePrompt() {
     const std::lock_guard lock(mutex_);
     if (hopeless_ || !unwritable_.ok() || next_ == std::ssize(prompts_)) return std::nullopt;
@@ -64,10 +76,10 @@ class PromptBatch {
   }
 
   void Run(int index) {
-    const int count = ImageCount(request_);
+    const Destination::Part& part = destination_.part(index);
     Saver saver(destination_);
-    saver.ListExisting(index * count, count);
-    const std::vector<Destination::Gap> gaps = destination_.Gaps(index * count, count);
+    saver.ListExisting(part.first, part.count);
+    const std::vector<Destination::Gap> gaps = destination_.Gaps(part.first, part.count);
     int images = 0;
     for (const Destination::Gap& gap : gaps) images += gap.count;
     std::optional<v1::Summary> summary;
@@ -84,15 +96,21 @@ class PromptBatch {
   absl::StatusOr<v1::Summary> Send(int index, const Destination::Gap& gap, Saver& saver) {
     v1::GenerateRequest request = request_;
     request.set_prompt(prompts_[index].text);
-    if (gap.count < ImageCount(request_)) request.set_count(gap.count);
-    if (request.has_seed()) request.set_seed(request.seed() + gap.first);
+    if (const auto& settings = prompts_[index].settings) {
+      if (absl::Status status = settings->ApplyTo(request); !status.ok()) return status;
+    }
+    const Destination::Part& part = destination_.part(index);
+    if (gap.count < part.count) request.set_count(gap.count);
+    if (part.seed) request.set_seed(*part.seed + gap.first - part.first);
     if (gap.seed) request.set_seed(*gap.seed);
-    int steps = 0;  // Of this request.
+    Steps steps;  // Of this request.
     const Client::Callbacks callbacks = {
         .on_progress =
             [&](const v1::Progress& progress) {
-              const int before = std::exchange(steps, progress.completed_steps());
-              Advance(index, steps - before, progress.total_steps() / gap.count);
+              const Steps before = std::exchange(
+                  steps, {progress.completed_steps(), progress.total_steps(), gap.count});
+              Advance(index, {steps.completed - before.completed, steps.total - before.total,
+                              steps.images - before.images});
             },
         .on_image =
             [&](const v1::Image& image, const std::string& file) {
@@ -116,11 +134,10 @@ class PromptBatch {
     }
   }
 
-  void Advance(int index, int more_steps, int steps_each) {
+  void Advance(int index, const Steps& more) {
     const std::lock_guard lock(mutex_);
     explained_retry_ = false;
-    steps_each_ = steps_each;
-    SetSteps(index, steps_of_[index] + more_steps);
+    AddSteps(index, more);
     Draw();
   }
 
@@ -158,15 +175,23 @@ class PromptBatch {
       latest_failure_ = status.code();
       hopeless_ = hopeless_ || absl::IsUnavailable(status) || absl::IsUnauthenticated(status) ||
                   saver.failed_a_video();
+      const Steps lost = steps_of_[index];
+      AddSteps(index, {-lost.completed, -lost.total, -lost.images});
       images_ -= images;
-      SetSteps(index, 0);
     }
     Draw();
   }
 
   // These two need the mutex. The bar leaves out what has failed, or was there.
-  void SetSteps(int index, int steps) { steps_ += steps - std::exchange(steps_of_[index], steps); }
-  void Draw() { bar_.Update(steps_, steps_each_ * images_); }
+  void AddSteps(int index, const Steps& more) {
+    steps_of_[index].Add(more);
+    steps_.Add(more);
+  }
+  void Draw() {
+    // An image that has not started is taken to be as long as the others are on average.
+    const int64_t each = steps_.total / std::max<int64_t>(1, steps_.images);
+    bar_.Update(steps_.completed, steps_.total + each * (images_ - steps_.images));
+  }
 
   const Client client_;
   const absl::Duration timeout_;
@@ -177,9 +202,8 @@ class PromptBatch {
 
   std::mutex mutex_;  // For what follows, the output and the writing of files.
   ProgressBar bar_;
-  std::vector<int> steps_of_;  // Completed, by prompt.
-  int64_t steps_ = 0;          // Their sum.
-  int64_t steps_each_ = 0;     // Of an image, once the server has said.
+  std::vector<Steps> steps_of_;  // By prompt.
+  Steps steps_;                  // Their sum.
   int64_t images_;
   int next_ = 0;
   int failed_ = 0;
@@ -196,7 +220,7 @@ absl::Status RunPromptBatch(const Client::Options& connection, const v1::Generat
                             const std::vector<Prompt>& prompts, Destination& destination,
                             const GenerateOptions& options) {
   if (destination.finished() > 0) {
-    std::cerr << destination.finished() << " of " << prompts.size() * ImageCount(request)
+    std::cerr << destination.finished() << " of " << destination.images()
               << " are there from an earlier run, and are kept\n";
   }
   PromptBatch batch(connection, request, prompts, destination, options.json);

@@ -8,9 +8,9 @@
 
 namespace tessera::cli {
 
-// Makes `request` once for each prompt, `concurrency` at a time, under one progress bar. Images
-// are numbered through all the prompts, and that number is added to the request's seed. Those
-// that `destination` already has are not made again.
+// Makes `request` once for each prompt, with that line's settings, `concurrency` at a time, under
+// one progress bar. Images are numbered through all the prompts, and that number is added to the
+// request's seed. Those that `destination` already has are not made again.
 //
 // Overload is waited out. A prompt that fails is reported with its line and the others go on,
 // unless the server is lost or refuses the key, or a video's file cannot be made: then no more are

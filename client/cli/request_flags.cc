@@ -13,15 +13,6 @@
 namespace tessera::cli {
 namespace {
 
-const Spellings<v1::Priority> kPriorityNames = {
-    {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}};
-
-std::string ReadUpload(const std::string& flag, const std::string& file) {
-  std::string bytes = ValueOrThrow(ReadBytes(file, kMaxRequestBytes), flag);
-  if (bytes.empty()) throw CLI::ValidationError(flag, file + ": is empty");
-  return bytes;
-}
-
 // Reads NAME[:SCALE] into a Lora or a Control. `given` is what an error quotes.
 template <typename Adapter>
 void ReadNameAndScale(const std::string& given, const std::string& text, Adapter& adapter) {
@@ -92,6 +83,18 @@ auto UnderHeading(CLI::App& command, const std::string& heading) {
 }
 
 }  // namespace
+
+std::string ReadUpload(const std::string& flag, const std::string& file) {
+  std::string bytes = ValueOrThrow(ReadBytes(file, kMaxRequestBytes), flag);
+  if (bytes.empty()) throw CLI::ValidationError(flag, file + ": is empty");
+  return bytes;
+}
+
+v1::Lora ReadLora(const std::string& given, const std::string& text) {
+  v1::Lora lora;
+  ReadNameAndScale(given, text, lora);
+  return lora;
+}
 
 std::string GivenFlag(const CLI::App& command, const std::string& heading) {
   for (const CLI::Option* flag : command.parse_order()) {
@@ -210,7 +213,7 @@ void RequestFlags::AddAdaptersTo(CLI::App& command) {
   AddNumber<float>(command, "--reference-scale", reference_scale_,
                    "How much the IP-Adapter's images count (default: 1)");
   const auto read_lora = [this](const std::string& text) {
-    ReadNameAndScale("--lora " + text, text, *direct_.add_loras());
+    *direct_.add_loras() = ReadLora("--lora " + text, text);
   };
   AddRepeatable(command, "--lora", read_lora, "One of the server's LoRAs")
       ->type_name("NAME[:SCALE]");

@@ -15,6 +15,13 @@ namespace tessera::cli {
 inline constexpr const char* kImageFlags = "Images and videos";
 inline constexpr const char* kTextFlags = "Text";
 
+inline const Spellings<v1::Priority> kPriorityNames = {
+    {"low", v1::PRIORITY_LOW}, {"normal", v1::PRIORITY_NORMAL}, {"high", v1::PRIORITY_HIGH}};
+
+// These two throw a CLI::ValidationError that starts with their first argument.
+std::string ReadUpload(const std::string& flag, const std::string& file);
+v1::Lora ReadLora(const std::string& given, const std::string& text);  // NAME[:SCALE].
+
 // The name of a flag under `heading` that `command` was given, or the empty text.
 std::string GivenFlag(const CLI::App& command, const std::string& heading);
 

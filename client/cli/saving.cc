@@ -18,7 +18,7 @@ void Saver::ListExisting(int first, int count) {
     if (entry == nullptr) continue;
     Json& output = saved_[index];
     output = {{"seed", entry->seed}, {"width", entry->width}, {"height", entry->height}};
-    for (int frame = 0; frame < destination_.names().files_each(); ++frame) {
+    for (int frame = 0; frame < destination_.PartOf(index).files_each; ++frame) {
       output["files"].push_back(destination_.NameOf(index, frame));
     }
     output["existing"] = true;
@@ -34,10 +34,11 @@ absl::Status Saver::Take(int index, const v1::Image& image, const std::string& f
   frames.resize(image.frame());  // A request that is sent anew starts its videos anew.
   frames.push_back(file);
   if (image.frame() + 1 < image.frame_count()) return absl::OkStatus();
+  const Destination::Part& part = destination_.PartOf(index);
   const absl::StatusOr<std::string> video =
       container == Container::kMp4
-          ? EncodeMp4(frames, destination_.frame_rate())
-          : media::EncodeAnimatedWebp(frames, destination_.frame_rate(), destination_.quality());
+          ? EncodeMp4(frames, part.frame_rate)
+          : media::EncodeAnimatedWebp(frames, part.frame_rate, part.quality);
   const absl::Status status = video.ok() ? Write(index, image, *video) : video.status();
   failed_a_video_ = failed_a_video_ || !status.ok();
   outcome_.Update(status);

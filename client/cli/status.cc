@@ -10,6 +10,7 @@
 #include <absl/strings/strip.h>
 
 #include "client/cli/commands.h"
+#include "client/cli/name_lists.h"
 #include "client/cli/printing.h"
 #include "common/base/choices.h"
 #include "common/base/text.h"
@@ -30,8 +31,9 @@ Json PlaceOf(const v1::WorkerInfo& worker) {
           {"sequence", place.sequence()}, {"tensor", place.tensor()}};
 }
 
-// `model` is null while it loads.
-void PrintStatusJson(const v1::ModelInfo* model, const v1::ClusterInfo& cluster) {
+// `model` is null while it loads, and `adapters` if they could not be had.
+void PrintStatusJson(const v1::ModelInfo* model, const v1::ClusterInfo& cluster,
+                     const v1::AdapterList* adapters) {
   Json report = {{"version", cluster.version()},      {"model", nullptr},
                  {"layout", cluster.layout()},        {"dtype", cluster.dtype()},
                  {"quantize", cluster.quantize()},    {"kernels", cluster.kernels()},
@@ -42,8 +44,14 @@ void PrintStatusJson(const v1::ModelInfo* model, const v1::ClusterInfo& cluster)
                        {"pipeline", model->pipeline()},
                        {"task", TaskName(*model)},
                        {"parameters", model->denoiser_parameters()},
-                       {"random_weights", model->random_weights()}};
+                       {"random_weights", model->random_weights()},
+                       {"has_refiner", model->has_refiner()},
+                       {"has_ip_adapter", model->reference_side() > 0},
+                       {"schedulers", model->schedulers()},
+                       {"controlnets", model->controlnets()}};
   }
+  report["loras"] = adapters != nullptr ? Json(adapters->loras()) : Json();
+  report["embeddings"] = adapters != nullptr ? Json(adapters->embeddings()) : Json();
   for (const v1::LeftOutForm& form : cluster.left_out()) {
     report["left_out"].push_back(
         {{"replica", form.replica()}, {"form", form.form()}, {"reason", form.reason()}});
@@ -110,6 +118,8 @@ void PrintStatusTable(const v1::ModelInfo* model, const v1::ClusterInfo& cluster
                  TaskName(*model), model->pipeline(),
                  static_cast<double>(model->denoiser_parameters()) / 1e6,
                  model->random_weights() ? ", random weights" : "");
+    if (model->has_refiner()) absl::PrintF("        with a refiner, for --refiner-start\n");
+    if (model->reference_side() > 0) absl::PrintF("        with an IP-Adapter, for --reference\n");
   }
   absl::PrintF("layout  %s, %s\n", cluster.layout().empty() ? "one worker" : cluster.layout(),
                cluster.dtype().empty() ? "dtype not yet chosen"
@@ -130,9 +140,25 @@ void PrintStatusTable(const v1::ModelInfo* model, const v1::ClusterInfo& cluster
   PrintColumns(rows);
 }
 
+void PrintNames(const v1::ModelInfo& model, const v1::AdapterList* adapters, bool all) {
+  const auto listed = [](const auto& names) { return Row(names.begin(), names.end()); };
+  std::string text;
+  if (!model.schedulers().empty()) text += SamplerList(listed(model.schedulers()), all);
+  if (!model.controlnets().empty()) {
+    text += NameList("ControlNets", listed(model.controlnets()), all);
+  }
+  if (adapters != nullptr && model.takes_loras()) {
+    text += NameList("LoRAs", listed(adapters->loras()), all);
+  }
+  if (adapters != nullptr && model.takes_embeddings()) {
+    text += NameList("embeddings", listed(adapters->embeddings()), all);
+  }
+  if (!text.empty()) absl::PrintF("\n%s", text);
+}
+
 }  // namespace
 
-absl::Status ShowStatus(const Client::Options& connection, bool json) {
+absl::Status ShowStatus(const Client::Options& connection, bool json, bool all) {
   const absl::StatusOr<v1::ClusterInfo> cluster = Client(connection).GetClusterInfo(SayRetry);
   if (!cluster.ok()) return cluster.status();
   // A server that is still loading has workers to show, and is not waited for.
@@ -140,7 +166,21 @@ absl::Status ShowStatus(const Client::Options& connection, bool json) {
   once.retry_for = absl::ZeroDuration();
   const absl::StatusOr<v1::ModelInfo> model = Client(once).GetModelInfo();
   if (!model.ok() && !absl::IsUnavailable(model.status())) return model.status();
-  (json ? PrintStatusJson : PrintStatusTable)(model.ok() ? &*model : nullptr, *cluster);
+  absl::StatusOr<v1::AdapterList> adapters = v1::AdapterList();
+  if (!model.ok()) {
+    adapters = model.status();
+  } else if (model->takes_loras() || model->takes_embeddings()) {
+    adapters = Client(once).ListAdapters();
+    if (!adapters.ok()) std::cerr << "no list of LoRAs: " << Explain(adapters.status()) << '\n';
+  }
+  const v1::ModelInfo* loaded = model.ok() ? &*model : nullptr;
+  const v1::AdapterList* listed = adapters.ok() ? &*adapters : nullptr;
+  if (json) {
+    PrintStatusJson(loaded, *cluster, listed);
+  } else {
+    PrintStatusTable(loaded, *cluster);
+    if (loaded != nullptr) PrintNames(*loaded, listed, all);
+  }
   return absl::OkStatus();
 }
 

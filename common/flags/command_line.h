@@ -97,39 +97,8 @@ CLI::Option* AddChoice(CLI::App& app, const std::string& flag, Target& target,
   return app.add_option_function<std::string>(flag, read, help)->type_name(names);
 }
 
-// Turns each `--flag=` into `--flag ""`.
-inline void SplitEmptyValues(const CLI::App& app, std::vector<std::string>& arguments) {
-  const std::vector<const CLI::App*> named = app.get_subcommands(
-      [&](const CLI::App* each) { return !arguments.empty() && each->check_name(arguments[0]); });
-  const CLI::App& command = named.empty() ? app : *named[0];
-  for (auto word = arguments.begin(); word != arguments.end(); ++word) {
-    if (!word->starts_with("--")) continue;
-    const bool is_empty = word->back() == '=';
-    const CLI::Option* flag =
-        command.get_option_no_throw(word->substr(0, word->size() - (is_empty ? 1 : 0)));
-    if (flag == nullptr || flag->get_expected_min() == 0) continue;
-    if (is_empty) word->pop_back();
-    word = is_empty ? arguments.insert(word + 1, "") : word + 1;  // Its value.
-    if (word == arguments.end()) break;
-  }
-}
-
 // Returns false if help or the version was asked for, and has been printed. What is wrong with the
-// arguments is INVALID_ARGUMENT.
-inline absl::StatusOr<bool> ParseCommandLine(CLI::App& app, std::vector<std::string> arguments) {
-  app.set_version_flag("--version", TESSERA_VERSION);
-  SplitEmptyValues(app, arguments);
-  std::reverse(arguments.begin(), arguments.end());  // As CLI11 wants them.
-  try {
-    app.parse(arguments);
-    return true;
-  } catch (const CLI::Success& request) {
-    app.exit(request);
-    if (absl::Status status = FlushOutput(); !status.ok()) return status;
-    return false;
-  } catch (const CLI::ParseError& error) {
-    return absl::InvalidArgumentError(error.what());
-  }
-}
+// arguments is INVALID_ARGUMENT, with a suggestion for a flag or a subcommand that does not exist.
+absl::StatusOr<bool> ParseCommandLine(CLI::App& app, std::vector<std::string> arguments);
 
 }  // namespace tessera

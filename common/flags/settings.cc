@@ -4,9 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <iostream>
-#include <numeric>
 #include <set>
-#include <tuple>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
@@ -19,6 +17,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/flags/command_line.h"
+#include "common/flags/suggestions.h"
 
 namespace tessera {
 namespace {
@@ -39,19 +38,6 @@ using Settings = std::map<std::string, Setting>;  // By the flag's name, without
 
 std::string AsFlagName(absl::string_view key) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
-}
-
-size_t EditDistance(const std::string& a, const std::string& b) {
-  std::vector<size_t> row(b.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : a) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j < row.size(); ++j) {
-      const size_t replaced = std::exchange(diagonal, row[j]) + (letter == b[j - 1] ? 0 : 1);
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
 }
 
 class Flags {
@@ -92,15 +78,11 @@ class Flags {
     return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
   }
 
-  // A name that holds the other, as max-batch-size does max-batch, counts as close to it.
-  std::string Nearest(const std::string& name) const {
-    const auto distance = [&](const auto& entry) {
-      const std::string& known = entry.first;
-      const size_t edits = EditDistance(name.substr(0, 64), known);
-      const bool holds = absl::StrContains(name, known) || absl::StrContains(known, name);
-      return std::pair(holds ? std::min<size_t>(edits, 2) : edits, edits);
-    };
-    return std::ranges::min_element(by_name_, {}, distance)->first;
+  std::vector<std::string> Names() const {
+    std::vector<std::string> names;
+    names.reserve(by_name_.size());
+    for (const auto& [name, option] : by_name_) names.push_back(name);
+    return names;
   }
 
  private:
@@ -139,7 +121,9 @@ Settings FromFile(const fs::path& file, const Flags& flags) {
     if (node.is_table()) Refuse(origin, "[" + given + "]: keys stand by themselves, in no table");
     if (name == "config") Refuse(origin, "one file cannot name another");
     if (!flags.Has(name)) {
-      Refuse(origin, "there is no key " + given + "; did you mean " + flags.Nearest(name) + "?");
+      const auto as_key = [](const std::string& known) { return known; };
+      Refuse(origin,
+             "there is no key " + OneLine(given) + SuggestName(name, flags.Names(), as_key));
     }
     const std::string value = TextOf(node, origin, [&](const std::string& text) {
       return flags.Resolved(name, text, file.parent_path());
@@ -151,26 +135,23 @@ Settings FromFile(const fs::path& file, const Flags& flags) {
 
 // Other programs have variables with this prefix too, so only a near miss is taken for a mistake.
 Settings FromEnvironment(const Environment& environment, const Flags& flags) {
-  constexpr size_t kMostTypos = 2;
   Settings settings;
   for (const auto& [variable, value] : environment) {
     if (!absl::StartsWith(variable, kVariablePrefix)) continue;
     const std::string name = AsFlagName(variable.substr(kVariablePrefix.size()));
-    std::string nearest = flags.Nearest(name);
-    bool is_near = EditDistance(name, nearest) <= std::min(kMostTypos, name.size() / 4);
-    for (const std::string& other :
-         {name + "-file", std::string(absl::StripSuffix(name, "-file"))}) {
-      if (flags.Has(other)) std::tie(nearest, is_near) = std::pair(other, true);
-    }
     if (flags.Has(name)) {
       // An empty one is as if unset, but not where that could turn a guard off.
       if (value.empty() && flags.TypeOf(name) != "FILE") continue;
       settings[name] = {std::string(absl::StripAsciiWhitespace(value)), variable};
-    } else if (is_near) {
-      Refuse(variable,
-             absl::StrCat("there is no such setting; did you mean ", kVariablePrefix,
-                          absl::AsciiStrToUpper(absl::StrReplaceAll(nearest, {{"-", "_"}})), "?"));
+      continue;
     }
+    std::string near = name;
+    for (const std::string& other :
+         {name + "-file", std::string(absl::StripSuffix(name, "-file"))}) {
+      if (flags.Has(other)) near = other;
+    }
+    const std::string suggestion = SuggestForSlip(near, flags.Names(), VariableOf);
+    if (!suggestion.empty()) Refuse(variable, "there is no such setting" + suggestion);
   }
   return settings;
 }
@@ -195,7 +176,9 @@ Arguments ReadArguments(const std::vector<std::string>& arguments, const Flags& 
         absl::StrSplit(word.substr(2), absl::MaxSplits('=', 1));
     auto [name, value] = parts;
     if (!flags.Has(name)) {
-      Refuse("--" + name, "there is no such flag; did you mean --" + flags.Nearest(name) + "?");
+      std::vector<std::string> known = flags.Names();
+      known.insert(known.end(), {"help", "print-config", "version"});
+      Refuse("--" + OneLine(name), "there is no such flag" + SuggestFlag(name, known));
     }
     if (flags.IsOff(name, value)) read.words.pop_back();
     if (!flags.IsSwitch(name) && !absl::StrContains(word, '=') && i + 1 < arguments.size()) {

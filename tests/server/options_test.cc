@@ -146,7 +146,7 @@ TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
   const testing::ScratchFolder scratch;
   const std::string file = scratch / "tessera.toml";
   for (const auto& [text, message] :
-       {std::pair("\nmax_bacth = 2", "line 2: there is no key max_bacth; did you mean max-batch?"),
+       {std::pair("\nmax_bacth = 2", "line 2: there is no key max_bacth (did you mean max-batch?)"),
         {"api-keys = 'a'", "did you mean api-keys-file?"},
         {"max-batch = 0", "line 1: --max-batch 0: must be from 1"},
         {"max-batch = 1\nmax_batch = 2", "max-batch is given twice"},
@@ -170,7 +170,7 @@ TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
 TEST(Options, NamesWhatIsWrong) {
   for (const auto& [flags, message] :
        {std::pair("--devices 0 --parallel cfg=2", "lists 1, but --parallel cfg=2 needs 2"),
-        {"--paralel cfg=2", "--paralel: there is no such flag; did you mean --parallel?"},
+        {"--paralel cfg=2", "--paralel: there is no such flag (did you mean --parallel?)"},
         {"--devices a", "--devices a: must be GPU numbers"},
         {"--dtype half", "--dtype half: must be bf16|fp16|fp32"},
         {"--listen 50051", "--listen 50051: must be HOST:PORT"},
