@@ -8,17 +8,23 @@
 
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "worker/tasks/samplers/flow.h"
 #include "worker/tasks/samplers/registry.h"
 #include "worker/weights/stored_tensor.h"
 
 namespace tessera::testing {
 namespace {
 
+using ::testing::Contains;
 using ::testing::ElementsAre;
 using ::testing::HasSubstr;
+using ::testing::Not;
 
 // diffusers works out each step's coefficients in fp32, and a run has up to 1000 steps.
 constexpr double kSamplerTolerance = 1e-4;
+
+constexpr const char* kStatedBetas =
+    R"("beta_schedule": "scaled_linear", "beta_start": 0.00085, "beta_end": 0.012)";
 
 tasks::SamplerRegistry RegistryOf(const std::string& class_name,
                                   const std::string& more_keys = "") {
@@ -80,11 +86,11 @@ TEST(Samplers, FollowDiffusersAndRefuseWhatItCannotRun) {
   const at::Tensor& text = goldens.at("plan");
   const auto plan = weights::Config::Parse(
       "plan", {static_cast<const char*>(text.const_data_ptr()), text.nbytes()});
-  const auto names = plan.Get<std::vector<std::string>>("samplers");
   const std::vector<weights::Config> cases = plan.Children("cases");
   ASSERT_FALSE(cases.empty());
   for (int index = 0; index < std::ssize(cases); ++index) {
     const tasks::SamplerRegistry registry(cases[index].Child("config"));
+    const auto names = cases[index].Get<std::vector<std::string>>("samplers");
     const auto all_steps = cases[index].Get<std::vector<int64_t>>("steps");
     const auto strengths = cases[index].Get<std::vector<double>>("strengths");
     for (int kind = 0; kind < std::ssize(names); ++kind) {
@@ -128,6 +134,64 @@ TEST(Samplers, EstimateTheCleanLatentsFromAPerfectPrediction) {
   }
 }
 
+// For data that is Gaussian, an EDM denoiser that returns zero is perfect, and so every sampler
+// must end with the data's deviation.
+TEST(Samplers, AllTurnNoiseIntoTheDataOfAnEdmModel) {
+  const tasks::SamplerRegistry registry = RegistryOf("EDMEuler", R"("sigma_data": 0.25)");
+  EXPECT_THAT(registry.names(), Not(Contains("ddim")));
+  EXPECT_THAT(registry.names(), Not(Contains("euler-trailing")));
+  for (const std::string& name : registry.names()) {
+    if (name.ends_with("-beta")) continue;  // Its last steps are too long for that.
+    const at::Generator generator = at::detail::createCPUGenerator(1);
+    const tasks::NoiseSource draw = [&] { return at::randn({4096}, generator); };
+    const auto sampler = *registry.Make(name, 150);
+    at::Tensor latents = sampler->InitialLatents(draw());
+    for (int step = 0; step < std::ssize(sampler->timesteps()); ++step)
+      latents = sampler->Advance(latents, at::zeros_like(latents), step, draw);
+    EXPECT_NEAR(latents.std().item<double>(), 0.25, 0.025) << name;
+  }
+}
+
+TEST(Samplers, TakeTheSameStepsAsOneKernel) {
+  const at::Tensor fresh = at::linspace(1, -2, 6);
+  for (const tasks::SamplerRegistry& registry :
+       {RegistryOf("PNDM", kStatedBetas), RegistryOf("EDMEuler")}) {
+    for (const std::string& name : registry.names()) {
+      const auto sampler = *registry.Make(name, 8);
+      if (name == "dpmpp-2m-beta" || name == "euler-karras" || name == "tcd") {
+        EXPECT_TRUE(sampler->LinearStepAt(0)) << name;
+      }
+      if (!sampler->LinearStepAt(0)) continue;
+      at::Tensor latents = sampler->InitialLatents(at::linspace(-1, 1, 6));
+      at::Tensor estimate = at::zeros({6});
+      for (int step = 0; step < std::ssize(sampler->timesteps()); ++step) {
+        const at::Tensor prediction = sampler->DenoiserInput(latents, step).tanh();
+        const auto [weights, draws_noise] = sampler->LinearStepAt(step).value();
+        const kernels::SamplerResult fused = kernels::SamplerStep(
+            {.latents = latents, .extra = draws_noise ? fresh : estimate, .prompted = prediction},
+            weights);
+        latents = sampler->Advance(latents, prediction, step, [&] { return at::alias(fresh); });
+        EXPECT_TRUE(IsClose(fused.latents, latents)) << name << " " << step;
+        estimate = fused.estimate;
+      }
+    }
+  }
+}
+
+TEST(FlowSamplers, TakeARampByNameAsFromTheConfiguration) {
+  const auto plain = weights::Config::Parse(
+      "scheduler.json", R"({"_class_name": "FlowMatchEulerDiscreteScheduler", "shift": 3})");
+  const tasks::FlowSchedule schedule(plain);
+  for (const std::string ramp : {"karras", "exponential", "beta"}) {
+    const std::string name = "flow-match-euler-" + ramp;
+    EXPECT_THAT(tasks::FlowSchedule::Names(), Contains(name));
+    const std::vector<float> timesteps = schedule.Make(6, 256, 1, name)->timesteps();
+    const tasks::FlowSchedule configured(plain.With("use_" + ramp + "_sigmas", "true"));
+    EXPECT_EQ(timesteps, configured.Make(6, 256)->timesteps());
+    EXPECT_NE(timesteps, schedule.Make(6, 256)->timesteps());
+  }
+}
+
 // A tensor on the meta device has no values, so reading one would throw.
 TEST(Samplers, NeverReadATensorOnTheHost) {
   const tasks::SamplerRegistry registry = RegistryOf("DDPM");
@@ -142,21 +206,61 @@ TEST(Samplers, NeverReadATensorOnTheHost) {
   }
 }
 
-TEST(SamplerRegistry, TakesItsDefaultFromTheModel) {
-  EXPECT_THAT(RegistryOf("PNDM").names(),
-              ElementsAre("ddpm", "ddim", "pndm", "euler", "euler-ancestral", "dpmpp-2m",
-                          "dpmpp-2m-karras", "unipc", "lcm"));
-  EXPECT_EQ(RegistryOf("PNDM").default_name(), "pndm");
-  EXPECT_EQ(RegistryOf("DPMSolverMultistep").default_name(), "dpmpp-2m");
-  const std::string karras = R"("use_karras_sigmas": true)";
-  EXPECT_EQ(RegistryOf("DPMSolverMultistep", karras).default_name(), "dpmpp-2m-karras");
-  EXPECT_EQ(RegistryOf("EulerDiscrete", karras).default_name(), "euler");
+TEST(SamplerRegistry, TakesItsDefaultFromTheModelOrFallsToAnother) {
+  for (const auto& [class_name, keys, name] : {
+           std::tuple("PNDM", R"("use_karras_sigmas": true)", "pndm"),
+           {"EulerDiscrete", R"("use_karras_sigmas": true)", "euler-karras"},
+           {"EulerAncestralDiscrete", R"("use_karras_sigmas": true)", "euler-ancestral"},
+           {"LMSDiscrete", R"("use_beta_sigmas": true)", "lms-beta"},
+           {"DEISMultistep", R"("algorithm_type": "deis")", "deis"},
+           {"DPMSolverMultistep", R"("algorithm_type": "deis")", "dpmpp-2m"},
+           {"DPMSolverMultistep", R"("algorithm_type": "sde-dpmsolver++")", "dpmpp-2m-sde"},
+           {"DPMSolverMultistep", R"("algorithm_type": "sde-dpmsolver++", "solver_order": 3)",
+            "dpmpp-3m-sde"},
+           {"DPMSolverSinglestep", R"("solver_order": 2)", "dpmpp-2s"},
+           // These are not implemented.
+           {"DPMSolverMultistep", R"("solver_order": 3)", "dpmpp-2m"},
+           {"EDMDPMSolverMultistep", R"("sigma_max": 80)", "dpmpp-2m"},
+           {"UniPCMultistep", R"("solver_type": "bh1")", "dpmpp-2m"},
+           {"UniPCMultistep", R"("thresholding": true)", "euler"},
+           {"KDPM2Discrete", R"("use_karras_sigmas": true)", "euler-karras"},
+           {"EulerDiscrete", R"("interpolation_type": "log_linear")", "euler"},
+           {"DDIM", R"("timestep_spacing": "even")", "euler"},
+       }) {
+    const tasks::SamplerRegistry registry =
+        RegistryOf(class_name, absl::StrCat(kStatedBetas, ", ", keys));
+    EXPECT_EQ(registry.default_name(), name) << class_name << " " << keys;
+    EXPECT_TRUE(registry.Make(name, 20).ok()) << class_name << " " << keys;
+  }
+  EXPECT_EQ(RegistryOf("EDMEuler").default_name(), "euler");
+  EXPECT_EQ(RegistryOf("EDMDPMSolverMultistep", R"("solver_order": 3)").default_name(), "dpmpp-2m");
   EXPECT_EQ(RegistryOf("LCM", R"("num_train_timesteps": 500)").training_steps(), 500);
-  EXPECT_THAT(ModelErrorOf([] { RegistryOf("LMSDiscrete"); }),
-              HasSubstr(R"("LMSDiscreteScheduler" is not implemented (only DDPMScheduler, DDIM)"));
 }
 
-TEST(SamplerRegistry, RefusesAValueOfItsDefaultByName) {
+TEST(SamplerRegistry, TakesNothingFromAnEdmClassBesideBetas) {
+  const auto first_latents = [](const tasks::SamplerRegistry& registry) {
+    return (*registry.Make("euler-karras", 5))->InitialLatents(at::ones({1}));
+  };
+  EXPECT_TRUE(IsClose(
+      first_latents(RegistryOf("EDMEuler", absl::StrCat(kStatedBetas, R"(, "sigma_max": 80)"))),
+      first_latents(RegistryOf("EulerDiscrete", kStatedBetas))));
+}
+
+TEST(SamplerRegistry, NeverGuessesHowAModelWasTrained) {
+  for (const auto& [keys, fault] : {
+           std::pair(R"("prediction_type": "flow_prediction")", "prediction_type"),
+           {R"("use_flow_sigmas": true)", "use_flow_sigmas"},
+           {R"("prediction_type": "v_prediction", "timestep_type": "continuous")", "timestep_type"},
+           {R"("trained_betas": [0.1, 0.2])", "trained_betas"},
+       }) {
+    const std::string all = absl::StrCat(kStatedBetas, ", ", keys);
+    EXPECT_THAT(ModelErrorOf([&] { RegistryOf("DDIM", all); }), HasSubstr(fault));
+  }
+  EXPECT_THAT(ModelErrorOf([] { RegistryOf("ScoreSdeVe"); }),
+              HasSubstr(R"("ScoreSdeVeScheduler" is not implemented)"));
+}
+
+TEST(SamplerRegistry, RefusesAValueOfItsDefaultByNameIfItHasNoBetas) {
   for (const auto& [class_name, key, value] : {
            std::tuple("DDIM", "beta_end", "1"),
            {"DDIM", "beta_schedule", R"("sigmoid")"},
@@ -168,15 +272,11 @@ TEST(SamplerRegistry, RefusesAValueOfItsDefaultByName) {
            {"DDIM", "trained_betas", "[0.1,0.2]"},
            {"DDPM", "variance_type", R"("fixed_large_log")"},
            {"DDPM", "variance_type", R"("learned_range")"},
-           {"DPMSolverMultistep", "algorithm_type", R"("sde-dpmsolver++")"},
-           {"DPMSolverMultistep", "lambda_min_clipped", "-2"},
+           {"DPMSolverMultistep", "algorithm_type", R"("sde-dpmsolver")"},
+           {"DPMSolverMultistep", "lambda_min_clipped", "9"},
            {"DPMSolverMultistep", "solver_order", "3"},
-           {"DPMSolverMultistep", "solver_type", R"("heun")"},
-           {"DPMSolverMultistep", "use_lu_lambdas", "true"},
            {"EulerAncestralDiscrete", "prediction_type", R"("sample")"},
            {"EulerDiscrete", "interpolation_type", R"("log_linear")"},
-           {"EulerDiscrete", "timestep_type", R"("continuous")"},
-           {"EulerDiscrete", "use_beta_sigmas", "true"},
            {"LCM", "original_inference_steps", "1001"},
            {"PNDM", "prediction_type", R"("sample")"},
            {"UniPCMultistep", "disable_corrector", "[0]"},
@@ -194,14 +294,15 @@ TEST(SamplerRegistry, RefusesAValueOfItsDefaultByName) {
 }
 
 TEST(SamplerRegistry, LeavesOutOnlyTheSamplersThatReadAnUnimplementedValue) {
-  EXPECT_THAT(RegistryOf("PNDM", R"("thresholding": true)").names(),
-              ElementsAre("pndm", "euler", "euler-ancestral"));
-  const tasks::SamplerRegistry registry = RegistryOf("DDIM", R"("use_exponential_sigmas": true)");
-  EXPECT_EQ(SamplerRefusal(registry, "euler", 20),
-            R"(scheduler "euler": must be one of ddpm, ddim, pndm, euler-ancestral, lcm )"
-            "(the model's use_exponential_sigmas = true is not implemented (only false))");
-  EXPECT_EQ(SamplerRefusal(registry, "heun", 20),
-            R"(scheduler "heun": must be one of ddpm, ddim, pndm, euler-ancestral, lcm)");
+  const tasks::SamplerRegistry registry = RegistryOf("PNDM", R"("thresholding": true)");
+  std::vector<std::string> names = registry.names();
+  std::erase_if(names, [](const std::string& name) { return !name.ends_with("-trailing"); });
+  EXPECT_THAT(names, ElementsAre("pndm-trailing", "euler-trailing", "euler-ancestral-trailing",
+                                 "heun-trailing", "lms-trailing", "dpmpp-sde-trailing"));
+  EXPECT_EQ(SamplerRefusal(registry, "ddim", 20),
+            R"(scheduler "ddim": the model's thresholding = true is not implemented (only false))");
+  EXPECT_EQ(SamplerRefusal(registry, "pndm-karras", 20),
+            R"(scheduler "pndm-karras": there is no such sampler)");
 }
 
 TEST(SamplerRegistry, NamesTheNearestRunThatWorks) {

@@ -1,1 +1,1 @@
-tessera_library(samplers ATEN DEPS tessera_kernels tessera_weights)
+tessera_library(samplers ATEN DEPS tessera_base tessera_kernels tessera_weights)

@@ -38,7 +38,7 @@ SamplerFactory ReadDdim(const weights::Config& config) {
   const std::optional<double> clip = ReadClip(config, /*clips_by_default=*/true);
   const bool ends_clean = ReadFlag(config, "set_alpha_to_one", true);
   return [=](const SamplerRun& run) -> SamplerOr {
-    const std::vector<float> timesteps = spacing.Whole(run.steps);
+    const std::vector<float> timesteps = spacing.As(run.spacing).Whole(run.steps);
     auto path = schedule.PathThrough(std::span(timesteps).subspan(run.skipped), clip);
     if (!path.ok()) return path.status();
     // As in diffusers, a step goes down by a fixed stride, even if the next starts elsewhere.

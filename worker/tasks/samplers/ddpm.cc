@@ -42,7 +42,7 @@ SamplerFactory ReadDdpm(const weights::Config& config) {
   const bool large_variance = config.Choice("variance_type", {"fixed_small", "fixed_small_log",
                                                               "fixed_large"}) == "fixed_large";
   return [=](const SamplerRun& run) -> SamplerOr {
-    const std::vector<float> timesteps = spacing.Whole(run.steps);
+    const std::vector<float> timesteps = spacing.As(run.spacing).Whole(run.steps);
     auto path = schedule.PathThrough(std::span(timesteps).subspan(run.skipped), clip);
     if (!path.ok()) return path.status();
     return std::make_unique<DdpmSampler>(*std::move(path), large_variance);

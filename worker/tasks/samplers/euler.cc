@@ -6,7 +6,6 @@
 
 #include "worker/tasks/samplers/families.h"
 #include "worker/tasks/samplers/sigma_schedule.h"
-#include "worker/tasks/samplers/spacing.h"
 
 namespace tessera::tasks {
 namespace {
@@ -14,16 +13,8 @@ namespace {
 // Its latents are clean + sigma * unit noise.
 class EulerSampler final : public PathSampler {
  public:
-  EulerSampler(SamplerPath path, double initial_spread, bool ancestral)
-      : PathSampler(std::move(path)), initial_spread_(initial_spread), ancestral_(ancestral) {}
-
-  at::Tensor InitialLatents(const at::Tensor& unit_noise) const override {
-    return unit_noise * initial_spread_;
-  }
-
-  at::Tensor DenoiserInput(const at::Tensor& latents, int step) const override {
-    return latents / std::hypot(level(step).noise, 1.0);
-  }
+  EulerSampler(SamplerPath path, bool ancestral)
+      : PathSampler(std::move(path)), ancestral_(ancestral) {}
 
   // Sigmas reach 4096 with zero terminal SNR, where the rounding of fp32 shows in the result. So
   // the scalars are fp32 too and no product is fused with a sum, as in diffusers.
@@ -54,46 +45,31 @@ class EulerSampler final : public PathSampler {
     return {std::sqrt(std::max(to * to - fresh * fresh, 0.0F)), fresh};
   }
 
-  double initial_spread_;
   bool ancestral_;
 };
 
 SamplerFactory EulerFactory(const weights::Config& config, bool ancestral) {
   const SigmaSchedule schedule(config);
-  const TimestepSpacing spacing(config, "linspace");
   return [=](const SamplerRun& run) -> SamplerOr {
-    SigmaLadder ladder = schedule.At(spacing.Fractional(run.steps));
-    if (schedule.karras()) {
-      ladder = schedule.Karras(run.steps, ladder.sigmas.front(), ladder.sigmas.back(),
-                               SigmaSchedule::Rounding::kNone);
-    }
-    auto path = schedule.PathDown(ladder, schedule.ends_clean() ? 0 : schedule.lowest(), run,
-                                  [](double sigma) {
-                                    return NoiseLevel{1, sigma};
-                                  });
+    auto path = schedule.PathDown(schedule.EulerLadder(run),
+                                  schedule.ends_clean() ? 0 : schedule.lowest(), run);
     if (!path.ok()) return path.status();
-    const double highest = *std::max_element(ladder.sigmas.begin(), ladder.sigmas.end());
-    return std::make_unique<EulerSampler>(
-        *std::move(path), spacing.leading() ? std::hypot(highest, 1.0) : highest, ancestral);
+    return std::make_unique<EulerSampler>(*std::move(path), ancestral);
   };
 }
 
 }  // namespace
 
 SamplerFactory ReadEuler(const weights::Config& config) {
-  config.RequireIfPresent(
-      {{"interpolation_type", R"("linear")"}, {"timestep_type", R"("discrete")"}});
+  config.RequireIfPresent({{"interpolation_type", R"("linear")"}});
   return EulerFactory(config, /*ancestral=*/false);
 }
 
 SamplerFactory ReadEulerAncestral(const weights::Config& config) {
   config.Choice("prediction_type", {"epsilon", "v_prediction"});
-  weights::Config own = config;
-  for (const char* foreign_key :
-       {"final_sigmas_type", "use_beta_sigmas", "use_exponential_sigmas", "use_karras_sigmas"}) {
-    own = own.With(foreign_key, "null");
-  }
-  return EulerFactory(own, /*ancestral=*/true);
+  return EulerFactory(WithoutKeys(config, {"final_sigmas_type", "use_beta_sigmas",
+                                           "use_exponential_sigmas", "use_karras_sigmas"}),
+                      /*ancestral=*/true);
 }
 
 }  // namespace tessera::tasks

@@ -1,12 +1,21 @@
 #include "worker/tasks/samplers/flow.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <utility>
 #include <vector>
 
+#include <absl/strings/str_cat.h>
+
+#include "worker/tasks/samplers/fallback.h"
+#include "worker/tasks/samplers/ramp.h"
+#include "worker/weights/model_error.h"
+
 namespace tessera::tasks {
 namespace {
+
+constexpr std::array kFlowRamps = {Spacing::kKarras, Spacing::kExponential, Spacing::kBeta};
 
 class FlowSampler final : public Sampler {
  public:
@@ -45,21 +54,31 @@ class FlowSampler final : public Sampler {
 
 }  // namespace
 
+std::vector<std::string> FlowSchedule::Names() {
+  std::vector<std::string> names = {kName};
+  for (const Spacing ramp : kFlowRamps) names.push_back(absl::StrCat(kName, SuffixOf(ramp)));
+  return names;
+}
+
 FlowSchedule::FlowSchedule(const weights::Config& config, Mu mu)
     : training_steps_(static_cast<double>(config.Size("num_train_timesteps", 1000))),
       last_noise_(config.Get("shift_terminal", 0.0)) {
-  config.Choice("_class_name", {"FlowMatchEulerDiscreteScheduler"});
-  config.RequireIfPresent({{"invert_sigmas", "false"},
-                           {"stochastic_sampling", "false"},
-                           {"time_shift_type", R"("exponential")"},
-                           {"use_beta_sigmas", "false"},
-                           {"use_exponential_sigmas", "false"},
-                           {"use_karras_sigmas", "false"}});
+  config.RequireIfPresent({{"invert_sigmas", "false"}});
+  try {
+    config.Choice("_class_name", {"FlowMatchEulerDiscreteScheduler"});
+    ramp_ = ReadRamp(config);
+    config.RequireIfPresent(
+        {{"stochastic_sampling", "false"}, {"time_shift_type", R"("exponential")"}});
+  } catch (const weights::ModelError& error) {
+    WarnOfFallback(error.what(), kName);
+  }
   if (last_noise_ < 0 || last_noise_ >= 1)
     config.Refuse("shift_terminal", "must be from 0 to below 1");
   if (!config.Get("use_dynamic_shifting", false)) {
-    const double shift = config.Get("shift", 1.0);
-    if (shift <= 0) config.Refuse("shift", "must be above 0");
+    // The multistep solvers have their own name for it.
+    const char* key = config.Get("use_flow_sigmas", false) ? "flow_shift" : "shift";
+    const double shift = config.Get(key, 1.0);
+    if (shift <= 0) config.Refuse(key, "must be above 0");
     log_shift_ = std::log(shift);
     return;
   }
@@ -72,7 +91,8 @@ FlowSchedule::FlowSchedule(const weights::Config& config, Mu mu)
   log_shift_ = at_fewest - log_shift_per_token_ * fewest;
 }
 
-std::unique_ptr<Sampler> FlowSchedule::Make(int steps, int64_t tokens, double strength) const {
+std::unique_ptr<Sampler> FlowSchedule::Make(int steps, int64_t tokens, double strength,
+                                            const std::string& name) const {
   const double shift =
       std::exp(mu_ != nullptr ? mu_(tokens, steps)
                               : log_shift_ + log_shift_per_token_ * static_cast<double>(tokens));
@@ -80,12 +100,16 @@ std::unique_ptr<Sampler> FlowSchedule::Make(int steps, int64_t tokens, double st
   const auto signal = [&](int step) { return step / (step + shift * (steps - step)); };
   // A lone step starts from pure noise, where diffusers divides by zero.
   const double stretch = last_noise_ > 0 && steps > 1 ? (1 - last_noise_) / signal(steps - 1) : 1;
-  std::vector<float> noises;
-  noises.reserve(steps + 1);
+  std::vector<double> noises(steps);
+  for (int step = 0; step < steps; ++step) noises[step] = 1 - signal(step) * stretch;
+  Spacing ramp = ramp_;
+  for (const Spacing named : kFlowRamps) {
+    if (name.ends_with(SuffixOf(named))) ramp = named;
+  }
+  if (IsRamp(ramp)) noises = Ramp(ramp, steps, noises.front(), noises.back());
   const int skipped = std::min(steps - 1, static_cast<int>(steps - steps * strength));
-  for (int step = skipped; step < steps; ++step)
-    noises.push_back(static_cast<float>(1 - signal(step) * stretch));
-  return std::make_unique<FlowSampler>(std::move(noises), static_cast<float>(training_steps_));
+  return std::make_unique<FlowSampler>(std::vector<float>(noises.begin() + skipped, noises.end()),
+                                       static_cast<float>(training_steps_));
 }
 
 }  // namespace tessera::tasks

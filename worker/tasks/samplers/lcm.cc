@@ -1,4 +1,5 @@
-// Luo et al. 2023: each step jumps to clean latents, and adds fresh noise for the next.
+// Samplers for consistency models. In LCM (Luo et al. 2023) each step jumps to clean latents, and
+// adds fresh noise for the next. In TCD (Zheng et al. 2024) it jumps to the next timestep.
 #include <cmath>
 #include <utility>
 
@@ -6,6 +7,7 @@
 
 #include "worker/tasks/samplers/families.h"
 #include "worker/tasks/samplers/noise_schedule.h"
+#include "worker/tasks/samplers/sum_sampler.h"
 
 namespace tessera::tasks {
 namespace {
@@ -32,41 +34,62 @@ class LcmSampler final : public PathSampler {
   double time_scale_;
 };
 
-weights::Config WithLcmDefaults(weights::Config config) {
-  for (const auto& [key, value] : {std::pair("beta_start", "0.00085"),
-                                   {"beta_end", "0.012"},
-                                   {"beta_schedule", R"("scaled_linear")"}}) {
-    if (!config.Has(key)) config = config.With(key, value);
+// The timesteps of the distillation, among which a run makes an even choice.
+class DistilledSchedule {
+ public:
+  explicit DistilledSchedule(const weights::Config& config)
+      : schedule_(WithSdBetas(config, "scaled_linear")),
+        count_(config.Size("original_inference_steps", 50)) {
+    if (count_ > schedule_.training_steps()) {
+      config.Refuse("original_inference_steps",
+                    absl::StrCat("must be at most ", schedule_.training_steps()));
+    }
   }
-  return config;
-}
+
+  absl::StatusOr<SamplerPath> PathOf(const SamplerRun& run, std::optional<double> clip) const {
+    if (run.steps > count_)
+      return absl::InvalidArgumentError(absl::StrCat("takes at most ", count_, " steps"));
+    const int64_t stride = schedule_.training_steps() / count_;
+    const double pace = static_cast<double>(count_) / static_cast<double>(run.steps);
+    std::vector<float> timesteps;
+    for (int64_t i = run.skipped; i < run.steps; ++i) {
+      const auto passed = static_cast<int64_t>(static_cast<double>(i) * pace);
+      timesteps.push_back(static_cast<float>((count_ - passed) * stride - 1));
+    }
+    return schedule_.PathThrough(timesteps, clip);
+  }
+
+  NoiseLevel lowest() const { return schedule_.LevelAt(0, /*ends_clean=*/false); }
+
+ private:
+  NoiseSchedule schedule_;
+  int64_t count_;
+};
 
 }  // namespace
 
 SamplerFactory ReadLcm(const weights::Config& config) {
-  const NoiseSchedule schedule(WithLcmDefaults(config));
+  const DistilledSchedule schedule(config);
   const std::optional<double> clip = ReadClip(config, /*clips_by_default=*/false);
   const double time_scale = config.Get("timestep_scaling", 10.0);
-  const int64_t distilled = config.Size("original_inference_steps", 50);
-  if (distilled > schedule.training_steps()) {
-    config.Refuse("original_inference_steps",
-                  absl::StrCat("must be at most ", schedule.training_steps()));
-  }
   return [=](const SamplerRun& run) -> SamplerOr {
-    if (run.steps > distilled) {
-      return absl::InvalidArgumentError(absl::StrCat("takes at most ", distilled, " steps"));
-    }
-    // An even choice among the timesteps of the distillation.
-    const int64_t stride = schedule.training_steps() / distilled;
-    const double pace = static_cast<double>(distilled) / static_cast<double>(run.steps);
-    std::vector<float> timesteps;
-    for (int64_t i = run.skipped; i < run.steps; ++i) {
-      const auto passed = static_cast<int64_t>(static_cast<double>(i) * pace);
-      timesteps.push_back(static_cast<float>((distilled - passed) * stride - 1));
-    }
-    auto path = schedule.PathThrough(timesteps, clip);
+    auto path = schedule.PathOf(run, clip);
     if (!path.ok()) return path.status();
     return std::make_unique<LcmSampler>(*std::move(path), time_scale);
+  };
+}
+
+// With an eta of 0, which is what diffusers' pipelines pass.
+SamplerFactory ReadTcd(const weights::Config& config) {
+  const DistilledSchedule schedule(config);
+  return [=](const SamplerRun& run) -> SamplerOr {
+    auto path = schedule.PathOf(run, /*clip=*/std::nullopt);
+    if (!path.ok()) return path.status();
+    path->levels.back() = schedule.lowest();
+    std::vector<SumStep> steps;
+    for (const auto [signal, noise] : std::span(path->levels).subspan(1))
+      steps.push_back({.estimates = {signal}, .slopes = {noise}});
+    return MakeSumSampler(*std::move(path), std::move(steps));
   };
 }
 

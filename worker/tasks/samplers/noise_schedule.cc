@@ -24,6 +24,7 @@ std::vector<double> CosineBetas(int64_t count) {
 
 // The schedule is made in fp32 and through ATen, to round as diffusers does.
 at::Tensor ReadBetas(const weights::Config& config) {
+  if (IsEdm(config)) config.Refuse("_class_name", "has no list of timesteps to train or step on");
   const int64_t count = ReadTrainingSteps(config);
   if (config.Has("trained_betas")) {
     const auto betas = config.Get<std::vector<double>>("trained_betas");
@@ -108,6 +109,31 @@ absl::Status NoiseSchedule::CheckTimestep(int64_t timestep) const {
 NoiseLevel NoiseSchedule::LevelAt(int64_t timestep, bool ends_clean) const {
   if (timestep < 0 && ends_clean) return {.signal = 1, .noise = 0};
   return NoiseLevel::OfSignalShare(signal_shares_.at(std::max<int64_t>(timestep, 0)));
+}
+
+bool StatesBetas(const weights::Config& config) {
+  const auto shape = config.Get<std::string>("beta_schedule", "");
+  return config.Has("trained_betas") || shape.starts_with("squaredcos") ||
+         (!shape.empty() && config.Has("beta_start") && config.Has("beta_end"));
+}
+
+bool IsEdm(const weights::Config& config) {
+  return config.Get<std::string>("_class_name", "").starts_with("EDM") && !StatesBetas(config);
+}
+
+weights::Config WithSdBetas(weights::Config config, const std::string& shape) {
+  if (IsEdm(config)) return config;
+  if (!config.Has("beta_start")) config = config.With("beta_start", "0.00085");
+  if (!config.Has("beta_end")) config = config.With("beta_end", "0.012");
+  if (config.Has("beta_schedule")) return config;
+  return config.With("beta_schedule", absl::StrCat("\"", shape, "\""));
+}
+
+weights::Config WithoutKeys(weights::Config config, std::initializer_list<const char*> keys) {
+  for (const char* key : keys) {
+    if (config.Has(key)) config = config.With(key, "null");
+  }
+  return config;
 }
 
 int64_t ReadTrainingSteps(const weights::Config& config) {

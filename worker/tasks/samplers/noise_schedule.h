@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <initializer_list>
 #include <optional>
 #include <span>
 #include <string>
@@ -16,6 +17,7 @@ namespace tessera::tasks {
 // The noise levels that a model was trained on, and what it predicts.
 class NoiseSchedule {
  public:
+  // Refuses an EDM model, which has no such list.
   explicit NoiseSchedule(const weights::Config& config);
 
   // The path through `timesteps`, which ends with no noise. Fails if the model lacks one of them.
@@ -34,6 +36,16 @@ class NoiseSchedule {
   std::vector<float> signal_shares_;
   Prediction prediction_;
 };
+
+// Whether the configuration gives its betas, and leaves none of that to a class's defaults.
+bool StatesBetas(const weights::Config& config);
+// Whether the model was trained as in Karras et al. 2022. An EDM class beside betas is an ordinary
+// model's, which was saved with the wrong scheduler.
+bool IsEdm(const weights::Config& config);
+// With the defaults of the classes that take Stable Diffusion's range of betas, in this `shape`.
+weights::Config WithSdBetas(weights::Config config, const std::string& shape);
+// For a sampler whose class in diffusers does not take these.
+weights::Config WithoutKeys(weights::Config config, std::initializer_list<const char*> keys);
 
 int64_t ReadTrainingSteps(const weights::Config& config);
 // As in Python, null is false whatever the default.

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include <absl/strings/str_cat.h>
+
 namespace tessera::tasks {
 
 NoiseLevel NoiseLevel::OfSignalShare(double share) {
@@ -11,6 +13,10 @@ NoiseLevel NoiseLevel::OfSignalShare(double share) {
 NoiseLevel NoiseLevel::OfSigma(double sigma) {
   const double spread = std::hypot(sigma, 1.0);
   return {.signal = 1 / spread, .noise = sigma / spread};
+}
+
+double NoiseLevel::LengthTo(const NoiseLevel& other) const {
+  return std::log(noise / signal) - std::log(other.noise / other.signal);
 }
 
 at::Tensor NoiseLevel::Mix(const at::Tensor& clean, const at::Tensor& unit_noise) const {
@@ -48,6 +54,28 @@ Blend NoiseLevel::NoiseBlend(Prediction kind) const {
   return {noise / (spread * spread), signal / spread};
 }
 
+absl::Status RepeatedLevelError(float timestep) {
+  return absl::InvalidArgumentError(
+      absl::StrCat("would visit the noise level of timestep ", timestep, " twice"));
+}
+
+at::Tensor PathSampler::InitialLatents(const at::Tensor& unit_noise) const {
+  return path_.initial_spread ? unit_noise * *path_.initial_spread : unit_noise;
+}
+
+at::Tensor PathSampler::DenoiserInput(const at::Tensor& latents, int step) const {
+  if (!path_.initial_spread) return latents;
+  return latents / std::hypot(level(step).noise, path_.edm_data_spread.value_or(1));
+}
+
+Blend PathSampler::EstimateBlend(int step) const {
+  if (!path_.edm_data_spread) return level(step).CleanBlend(path_.prediction);
+  const double sigma = level(step).noise;
+  const double data_share = *path_.edm_data_spread / std::hypot(sigma, *path_.edm_data_spread);
+  return {data_share * data_share,
+          (path_.prediction == Prediction::kVelocity ? -sigma : sigma) * data_share};
+}
+
 std::optional<LinearStep> PathSampler::Linear(int step, Blend next, double extra,
                                               bool draws_noise) const {
   if (path_.clip) return std::nullopt;
@@ -65,7 +93,10 @@ at::Tensor PathSampler::AddNoise(const at::Tensor& clean, const at::Tensor& unit
 
 at::Tensor PathSampler::Estimate(const at::Tensor& latents, const at::Tensor& prediction,
                                  int step) const {
-  at::Tensor clean = level(step).CleanPart(latents, prediction, path_.prediction);
+  const Blend blend = EstimateBlend(step);
+  at::Tensor clean = path_.edm_data_spread
+                         ? (latents * blend.latents).add_(prediction, blend.prediction)
+                         : level(step).CleanPart(latents, prediction, path_.prediction);
   if (path_.clip) clean.clamp_(-*path_.clip, *path_.clip);
   return clean;
 }

@@ -6,6 +6,8 @@
 #include <utility>
 #include <vector>
 
+#include <absl/status/status.h>
+
 #include "worker/tasks/samplers/sampler.h"
 
 namespace tessera::tasks {
@@ -30,6 +32,9 @@ struct NoiseLevel {
   // The level of unit variance at which noise over signal is `sigma`.
   static NoiseLevel OfSigma(double sigma);
 
+  // The way from here to `other`, in log(signal / noise).
+  double LengthTo(const NoiseLevel& other) const;
+
   at::Tensor Mix(const at::Tensor& clean, const at::Tensor& unit_noise) const;
   // The two parts of `latents`, according to the denoiser. The first is always a new tensor.
   at::Tensor CleanPart(const at::Tensor& latents, const at::Tensor& prediction,
@@ -51,24 +56,31 @@ struct SamplerPath {
   std::vector<NoiseLevel> levels;  // One for each timestep, then the level at which the run ends.
   Prediction prediction;
   std::optional<double> clip;  // The largest magnitude of an estimate.
+  // Of the first latents, if every level has a signal of 1. Otherwise they have unit variance.
+  std::optional<double> initial_spread;
+  // EDM's sigma_data, which preconditions the denoiser (Karras et al. 2022, table 1).
+  std::optional<double> edm_data_spread;
 };
 
-// All of a sampler but Advance, for latents of unit variance.
+// For a run that would divide by a step of no length.
+absl::Status RepeatedLevelError(float timestep);
+
+// All of a sampler but Advance.
 class PathSampler : public Sampler {
  public:
   explicit PathSampler(SamplerPath path) : path_(std::move(path)) {}
 
   const std::vector<float>& timesteps() const final { return path_.timesteps; }
-  at::Tensor InitialLatents(const at::Tensor& unit_noise) const override { return unit_noise; }
+  at::Tensor InitialLatents(const at::Tensor& unit_noise) const final;
   at::Tensor AddNoise(const at::Tensor& clean, const at::Tensor& unit_noise, int step) const final;
-  at::Tensor DenoiserInput(const at::Tensor& latents, int) const override { return latents; }
+  at::Tensor DenoiserInput(const at::Tensor& latents, int step) const final;
   at::Tensor Estimate(const at::Tensor& latents, const at::Tensor& prediction,
                       int step) const final;
 
  protected:
   const NoiseLevel& level(int step) const { return path_.levels.at(step); }
   Prediction prediction_kind() const { return path_.prediction; }
-  Blend EstimateBlend(int step) const { return level(step).CleanBlend(path_.prediction); }
+  Blend EstimateBlend(int step) const;
   // Empty if estimates are clipped.
   std::optional<LinearStep> Linear(int step, Blend next, double extra, bool draws_noise) const;
 

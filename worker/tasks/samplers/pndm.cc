@@ -109,7 +109,7 @@ std::pair<int64_t, int64_t> PndmEnds(const std::vector<float>& calls, int64_t sk
 
 SamplerFactory ReadPndm(const weights::Config& config) {
   config.Choice("prediction_type", {"epsilon", "v_prediction"});
-  const NoiseSchedule schedule(config.With("rescale_betas_zero_snr", "false"));  // Not PNDM's key.
+  const NoiseSchedule schedule(WithoutKeys(config, {"rescale_betas_zero_snr"}));
   const TimestepSpacing spacing(config, "leading");
   const bool ends_clean = ReadFlag(config, "set_alpha_to_one", false);
   const bool runge_kutta = !ReadFlag(config, "skip_prk_steps", false);
@@ -118,7 +118,8 @@ SamplerFactory ReadPndm(const weights::Config& config) {
       return absl::InvalidArgumentError("takes at least 4 steps without skip_prk_steps");
     }
     const int64_t stride = schedule.training_steps() / run.steps;
-    const std::vector<float> calls = PndmCalls(spacing.Whole(run.steps), stride, runge_kutta);
+    const std::vector<float> calls =
+        PndmCalls(spacing.As(run.spacing).Whole(run.steps), stride, runge_kutta);
     auto path = schedule.PathThrough(std::span(calls).subspan(run.skipped), std::nullopt);
     if (!path.ok()) return path.status();
     std::vector<PndmMove> moves;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -17,10 +18,12 @@ namespace tessera::tasks {
 // `Class.from_config(pipe.scheduler.config)` does. Copyable, and safe to share between threads.
 class SamplerRegistry {
  public:
-  // Throws ModelError if the model's own sampler, or a value that it reads, is not implemented.
+  // If the model's own sampler is not implemented, another is the default, with a warning. Throws
+  // ModelError only if how the model was trained is not stated or not implemented.
   explicit SamplerRegistry(const weights::Config& scheduler_config);
 
   const std::string& default_name() const { return default_name_; }
+  // Each sampler, alone and with the suffix of each spacing that it takes.
   // Leaves out the samplers that would read a value that is not implemented.
   std::vector<std::string> names() const;
   int64_t training_steps() const { return training_steps_; }
@@ -33,12 +36,19 @@ class SamplerRegistry {
  private:
   struct Entry {
     std::string name;
+    std::vector<Spacing> spacings;
     SamplerFactory factory;  // Empty if the model cannot use this sampler.
     std::string refusal;     // Why it cannot.
   };
+  struct Choice {
+    const Entry& entry;
+    Spacing spacing;
+  };
 
-  SamplerOr Attempt(const Entry& entry, int64_t steps, double strength) const;
-  std::string Advice(const Entry& entry, int64_t steps, double strength) const;
+  void ReadEntries(const weights::Config& config);
+  std::optional<Choice> Find(const std::string& name) const;
+  SamplerOr Attempt(const Choice& choice, int64_t steps, double strength) const;
+  std::string Advice(const Choice& choice, int64_t steps, double strength) const;
 
   std::vector<Entry> entries_;
   std::string default_name_;
