@@ -4,8 +4,11 @@
 #include <utility>
 
 #include <absl/time/clock.h>
+#include <nlohmann/json.hpp>
 
 #include "common/base/limits.h"
+#include "common/job/recipe.h"
+#include "common/media/metadata.h"
 #include "common/net/server/http_errors.h"
 #include "server/frontends/http/http_call.h"
 #include "server/frontends/http/origin.h"
@@ -42,6 +45,15 @@ RequestProcessor::Reply<Message> InJson(const Answer& answer) {
   return [answer](const absl::StatusOr<Message>& message) {
     message.ok() ? answer(ToJson(*message)) : answer(message.status());
   };
+}
+
+absl::StatusOr<std::string> RecipeJson(const std::string& file, const v1::ModelInfo& model) {
+  const absl::StatusOr<std::string> text = media::ReadSettings(file);
+  const absl::StatusOr<Recipe> recipe = text.ok() ? ReadRecipe(*text, model) : text.status();
+  if (!recipe.ok()) return recipe.status();
+  return absl::StrCat("{\"request\":", ToJson(recipe->request),
+                      ",\"text\":", nlohmann::json(*text).dump(),
+                      ",\"left_out\":", nlohmann::json(recipe->left_out).dump(), "}");
 }
 
 }  // namespace
@@ -160,6 +172,21 @@ Route Routes::Tokens(const HttpRequest& request) {
   return QuestionWithBody(Enter(request), kMaxTextBodyBytes, OwnError, handle);
 }
 
+Route Routes::RecipeOfFile(const HttpRequest& request) {
+  const auto handle = [this](const std::string& key, HttpBody whole, const Answer& answer) {
+    const auto body = std::make_shared<const HttpBody>(std::move(whole));
+    context_.loop.Post([this, key, body, answer] {
+      const absl::StatusOr<v1::ModelInfo>& model = context_.coordinator.model();
+      if (!model.ok()) return answer(model.status());
+      context_.processor.parsers().Post(
+          {key}, [body, model = *model, answer] { answer(RecipeJson(body->text, model)); });
+    });
+  };
+  Route route = QuestionWithBody(Enter(request), kMaxRequestBytes, OwnError, handle);
+  route.takes_file = true;
+  return route;
+}
+
 // These two return a route without a handler for a path that is not theirs.
 Route Routes::FindGet(const HttpRequest& request) {
   const std::string& path = request.path;
@@ -198,6 +225,7 @@ Route Routes::FindPost(const HttpRequest& request) {
   if (path == "/api/generate") return Mirror<v1::GenerateRequest, v1::GenerateResponse>(request);
   if (path == "/api/complete") return Mirror<v1::CompleteRequest, v1::CompleteResponse>(request);
   if (path == "/api/tokens") return Tokens(request);
+  if (path == "/api/recipe") return RecipeOfFile(request);
   if (path == "/v1/images/generations") return Images(request, /*is_edit=*/false);
   if (path == "/v1/images/edits") return Images(request, /*is_edit=*/true);
   return {};

@@ -52,6 +52,7 @@ class Routes {
   Route Images(const HttpRequest& request, bool is_edit);
   Route Adapters(const HttpRequest& request);
   Route Tokens(const HttpRequest& request);
+  Route RecipeOfFile(const HttpRequest& request);
   // Null if the body is quick to parse, so that it does not wait behind uploads.
   FairExecutor* ParsersFor(const HttpBody& body) const;
 

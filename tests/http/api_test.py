@@ -121,7 +121,10 @@ class Api(FrontendTest):
         self.assertEqual(url, f"data:image/png;base64,{expected}")
 
     def test_metadata_only_when_asked_for(self):
-        settings = "Steps: 3, Sampler: euler, CFG scale: 2.5, Seed: 5, Size: 64x32, Model: postcard"
+        settings = (
+            "Steps: 3, Sampler: Euler, Schedule type: Uniform, CFG scale: 2.5, Seed: 5, "
+            "Size: 64x32, Model: postcard, RNG: CPU, Prompt syntax: plain"
+        )
         for kind in ("png", "jpeg", "webp"):
             with self.subTest(kind):
                 plain = image_of(self.generate(output_format=kind).data[0].b64_json)

@@ -255,8 +255,8 @@ class InputImages(Comparison):
         self.assertEqual([file.format for file in files.values()], ["PNG", "JPEG", "WEBP"])
         self.assertEqual(
             files["out.png"].text["parameters"],
-            "blå sea\nSteps: 20, Sampler: euler, CFG scale: 3, Seed: 5, Size: 128x96, "
-            "Model: postcard",
+            "blå sea\nSteps: 20, Sampler: Euler, Schedule type: Uniform, CFG scale: 3, Seed: 5, "
+            "Size: 128x96, Model: postcard, RNG: CPU, Prompt syntax: plain",
         )
         for lossy in ("out.jpg", "out.webp"):
             self.assertGreater(psnr(files[lossy].convert("RGB"), files["out.png"]), 30)
