@@ -40,6 +40,11 @@ HttpHead TextHead(int status) { return {status, {{"Content-Type", "text/plain; c
 
 Route Refusal(const absl::Status& status) { return Fixed(ErrorHead(status), ErrorJson(status)); }
 
+std::string AuthorizationOf(const HttpRequest& request) {
+  const std::string header = request.Header("authorization");
+  return WebUiRoutes::Has(request.path) ? BasicAsBearer(header) : header;
+}
+
 template <typename Message>
 RequestProcessor::Reply<Message> InJson(const Answer& answer) {
   return [answer](const absl::StatusOr<Message>& message) {
@@ -64,7 +69,15 @@ Routes::Routes(Context context)
       start_seconds_(absl::ToUnixSeconds(absl::Now())) {}
 
 absl::Status Routes::CheckCaller(const HttpRequest& request) const {
-  if (context_.access.has_keys()) return absl::OkStatus();
+  if (context_.access.has_keys()) {
+    // A browser keeps a password that it was given, and sends it for any site's page.
+    if (AuthorizationOf(request) == request.Header("authorization") || request.method != "POST" ||
+        CheckSameOrigin(request).ok()) {
+      return absl::OkStatus();
+    }
+    return absl::PermissionDeniedError(
+        "another site's page must send its key as `authorization: Bearer KEY`, not as a password");
+  }
   absl::Status status = request.method == "POST" ? CheckSameOrigin(request) : absl::OkStatus();
   if (is_loopback_ && !context_.needs_client_certificate)
     status.Update(CheckHost(request, context_.address.host));
@@ -73,12 +86,12 @@ absl::Status Routes::CheckCaller(const HttpRequest& request) const {
 
 absl::StatusOr<std::string> Routes::KeyOf(const HttpRequest& request) const {
   const absl::Status caller = CheckCaller(request);
-  return caller.ok() ? context_.access.Authenticate(request.Header("authorization")) : caller;
+  return caller.ok() ? context_.access.Authenticate(AuthorizationOf(request)) : caller;
 }
 
 AccessControl::Pass Routes::Enter(const HttpRequest& request) {
   const absl::Status caller = CheckCaller(request);
-  return caller.ok() ? context_.access.Enter(request.Header("authorization"))
+  return caller.ok() ? context_.access.Enter(AuthorizationOf(request))
                      : AccessControl::Pass{caller};
 }
 
@@ -173,16 +186,9 @@ Route Routes::Tokens(const HttpRequest& request) {
 }
 
 Route Routes::RecipeOfFile(const HttpRequest& request) {
-  const auto handle = [this](const std::string& key, HttpBody whole, const Answer& answer) {
-    const auto body = std::make_shared<const HttpBody>(std::move(whole));
-    context_.loop.Post([this, key, body, answer] {
-      const absl::StatusOr<v1::ModelInfo>& model = context_.coordinator.model();
-      if (!model.ok()) return answer(model.status());
-      context_.processor.parsers().Post(
-          {key}, [body, model = *model, answer] { answer(RecipeJson(body->text, model)); });
-    });
-  };
-  Route route = QuestionWithBody(Enter(request), kMaxRequestBytes, OwnError, handle);
+  Route route = QuestionWithBody(Enter(request), kMaxRequestBytes, OwnError,
+                                 FromBodyAndModel(context_.loop, context_.coordinator,
+                                                  context_.processor.parsers(), RecipeJson));
   route.takes_file = true;
   return route;
 }
@@ -246,7 +252,7 @@ Route Routes::Probe(absl::Status Probes::Health::*aspect, const char* text) cons
 Route Routes::Find(const HttpRequest& request) {
   Route route = Dispatch(request);
   route.is_authenticated = (request.has_client_certificate || !context_.needs_client_certificate) &&
-                           context_.access.Authenticate(request.Header("authorization")).ok();
+                           context_.access.Authenticate(AuthorizationOf(request)).ok();
   return route;
 }
 
@@ -258,6 +264,8 @@ Route Routes::Dispatch(const HttpRequest& request) {
     return Refusal(absl::PermissionDeniedError(
         "this server needs a client certificate from one of its authorities"));
   }
+  if (WebUiRoutes::Has(request.path))
+    return webui_.Find(request, KeyOf(request), [&] { return Enter(request); });
   Route route;
   if (is_get) route = FindGet(request);
   if (request.method == "POST") route = FindPost(request);

@@ -5,6 +5,7 @@
 
 #include "common/net/address.h"
 #include "common/net/server/http_message.h"
+#include "server/frontends/webui/webui_routes.h"
 #include "server/metrics/metrics.h"
 #include "server/requests/access_control.h"
 #include "server/requests/fair_executor.h"
@@ -13,8 +14,8 @@
 
 namespace tessera::server {
 
-// The HTTP frontend: probes, metrics, the page, the gRPC API in JSON, and OpenAI's Images API.
-// Whatever takes time in proportion to a body is done on other threads.
+// The HTTP frontend: probes, metrics, the page, the gRPC API in JSON, OpenAI's Images API and
+// AUTOMATIC1111's API. Whatever takes time in proportion to a body is done on other threads.
 class Routes {
  public:
   struct Context {
@@ -60,6 +61,7 @@ class Routes {
   const bool is_loopback_;
   const int64_t start_seconds_;
   FairExecutor writers_;
+  WebUiRoutes webui_{{context_.loop, context_.coordinator, context_.processor, writers_}};
 };
 
 }  // namespace tessera::server

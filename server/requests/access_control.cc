@@ -3,11 +3,26 @@
 #include <optional>
 #include <utility>
 
+#include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 #include "common/net/grpc_status.h"
 
 namespace tessera::server {
+
+std::string BasicAsBearer(const std::string& authorization) {
+  constexpr absl::string_view kScheme = "Basic ";
+  std::string credentials;
+  if (!absl::StartsWithIgnoreCase(authorization, kScheme) ||
+      !absl::Base64Unescape(authorization.substr(kScheme.size()), &credentials)) {
+    return authorization;
+  }
+  const std::pair<std::string, std::string> parts =
+      absl::StrSplit(credentials, absl::MaxSplits(':', 1));
+  return "Bearer " + (parts.second.empty() ? parts.first : parts.second);
+}
 
 AccessControl::AccessControl(const Keyring& api_keys, int max_streams)
     : api_keys_(api_keys),

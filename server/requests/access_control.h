@@ -19,6 +19,10 @@ inline constexpr int64_t kMaxArrivingBytes = int64_t{8} * kMaxRequestBytes;
 // So small a request is never refused for its bytes, and is parsed on the thread that received it.
 inline constexpr int64_t kSmallRequestBytes = 16 << 10;
 
+// For clients that know only HTTP Basic. The key is the password, or else the user's name. Any
+// other Authorization header comes back as it is.
+std::string BasicAsBearer(const std::string& authorization);
+
 // Who may call, and how many at once, through all frontends together. All of it is decided from a
 // call's headers. Thread-safe.
 class AccessControl {

@@ -11,6 +11,7 @@
 #include "common/net/server/http_errors.h"
 #include "common/net/server/http_message.h"
 #include "server/requests/access_control.h"
+#include "server/requests/request_processor.h"
 
 namespace tessera::server {
 
@@ -43,10 +44,11 @@ inline Route Question(absl::StatusOr<std::string> key, ErrorWording word,
       }};
 }
 
+using BodyHandler = std::function<void(const std::string& key, HttpBody, const Answer&)>;
+
 // The same with a body. It counts as an open stream for as long as its answer is kept.
-inline Route QuestionWithBody(
-    AccessControl::Pass pass, size_t max_body_bytes, ErrorWording word,
-    std::function<void(const std::string& key, HttpBody, const Answer&)> handle) {
+inline Route QuestionWithBody(AccessControl::Pass pass, size_t max_body_bytes, ErrorWording word,
+                              BodyHandler handle) {
   Route route = {.max_body_bytes = max_body_bytes, .upload = std::move(pass.upload)};
   route.handle = [pass = std::move(pass), word, handle = std::move(handle)](HttpBody body,
                                                                             const auto& reply) {
@@ -55,6 +57,20 @@ inline Route QuestionWithBody(
     status.ok() ? handle(pass.key, std::move(body), answer) : answer(status);
   };
   return route;
+}
+
+// Has one of `parsers` answer from the body and the served model.
+inline BodyHandler FromBodyAndModel(
+    EventLoop& loop, const Coordinator& coordinator, FairExecutor& parsers,
+    std::function<absl::StatusOr<std::string>(const std::string&, const v1::ModelInfo&)> reply) {
+  return [&loop, &model = coordinator.model(), &parsers, reply = std::move(reply)](
+             const std::string& key, HttpBody whole, const Answer& answer) {
+    const auto body = std::make_shared<const HttpBody>(std::move(whole));
+    loop.Post([=, &model, &parsers] {
+      if (!model.ok()) return answer(model.status());
+      parsers.Post({key}, [=, served = *model] { answer(reply(body->text, served)); });
+    });
+  };
 }
 
 }  // namespace tessera::server

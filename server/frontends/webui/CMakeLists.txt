@@ -1,0 +1,1 @@
+tessera_library(webui DEPS tessera_http)
