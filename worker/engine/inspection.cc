@@ -7,6 +7,7 @@
 #include <absl/strings/str_join.h>
 
 #include "common/base/text.h"
+#include "common/model_files/lora_folder.h"
 #include "worker/engine/device.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/model_choices.h"
@@ -105,7 +106,7 @@ absl::StatusOr<std::string> CheckModel(const ModelFiles& files, bool prefer_fp16
     add("schedulers", absl::StrJoin(info.schedulers(), " "));
     if (files.lora_dir.empty()) return;
     tasks::LoraLibrary loras(files.lora_dir, model.lora_targets);
-    for (const std::string& name : loras.Names()) {
+    for (const std::string& name : ListLoras(files.lora_dir)) {
       v1::GenerateRequest request;
       request.add_loras()->set_name(name);
       const absl::StatusOr<tasks::LoraStack> stack = loras.Stack(request.loras());

@@ -1,60 +1,62 @@
 #include "worker/nn/adapter.h"
 
 #include <atomic>
+#include <map>
+#include <utility>
 
 namespace tessera::nn {
+namespace {
 
-Adapter::Adapter() {
+int64_t NewAdapterId() {
   static std::atomic<int64_t> made = 0;
-  id_ = ++made;
+  return ++made;
 }
 
-void Adapter::Add(const weights::LoraLayers& layers, double scale) {
-  for (const auto& [layer, factors] : layers) scaled_.insert({layer, {factors, scale}});
-}
+}  // namespace
 
-const weights::LoraFactors& Adapter::FactorsOf(const std::vector<weights::Site>& sites,
-                                               int64_t outputs,
-                                               const at::TensorOptions& options) const {
-  const auto [entry, is_new] = placed_.try_emplace(&sites);
-  if (!is_new) return entry->second;
-
-  // The ranks of all LoRAs and sections lie end to end, and each feeds only its own section.
-  const int64_t each = outputs / std::ssize(sites);
-  std::vector<at::Tensor> downs;
-  std::vector<at::Tensor> ups;
-  for (int64_t section = 0; section < std::ssize(sites); ++section) {
-    const auto& [layer, selection] = sites[section];
-    const auto [first, last] = scaled_.equal_range(layer);
-    for (auto match = first; match != last; ++match) {
-      const auto& [factors, scale] = match->second;
-      const at::Tensor down = factors.down.to(options.device());
-      at::Tensor up = factors.up.to(options.dtype(at::kFloat)) * (scale * factors.gain);
-      if (selection.dim == 0) up = weights::Select(up, selection);
-      downs.push_back((selection.dim == 1 ? weights::Select(down, selection) : down).to(options));
-      ups.push_back(at::constant_pad_nd(up.to(options),
-                                        {0, 0, section * each, outputs - (section + 1) * each}));
-    }
+struct Adapter::Set : std::enable_shared_from_this<Set> {
+  std::shared_ptr<Adapter> At(const std::vector<double>& scales) {
+    TORCH_CHECK(scales.size() == loras.size(), loras.size(), " LoRAs have ", scales.size(),
+                " scales");
+    std::unique_ptr<Adapter>& adapter = adapters[scales];
+    if (!adapter) adapter = std::unique_ptr<Adapter>(new Adapter(*this, scales));
+    if (reclaimed == nullptr) reclaimed = adapter.get();
+    return {shared_from_this(), adapter.get()};
   }
-  if (!downs.empty()) entry->second = {at::cat(downs), at::cat(ups, 1)};
-  return entry->second;
+
+  int64_t id = NewAdapterId();
+  Loras loras;
+  std::map<std::vector<double>, std::unique_ptr<Adapter>> adapters;
+  std::map<const AdaptableLayer*, AdaptedLayer> layers;
+  const Adapter* reclaimed = nullptr;
+};
+
+std::shared_ptr<Adapter> Adapter::Create(Loras loras, const std::vector<double>& scales) {
+  const auto set = std::make_shared<Set>();
+  set->loras = std::move(loras);
+  return set->At(scales);
 }
 
-void Adapter::MergeInto(const std::shared_ptr<SpareWeight>& spare,
-                        const weights::LoraFactors& factors) const {
-  if (spare->holder == id_) return;
-  // A filter's taps are in the order of its memory.
-  const auto matrix = [](const at::Tensor& weight) {
-    return (weight.dim() == 4 ? weight.permute({0, 2, 3, 1}) : weight).flatten(1);
-  };
-  at::Tensor merged = matrix(spare->merged);
-  at::addmm_out(merged, matrix(spare->base), factors.up, matrix(factors.down));
-  spare->holder = id_;
-  spares_.emplace(spare, &factors);
+Adapter::Adapter(Set& set, std::vector<double> scales)
+    : set_(set), scales_(std::move(scales)), id_(NewAdapterId()) {}
+
+std::shared_ptr<Adapter> Adapter::WithScales(const std::vector<double>& scales) const {
+  return set_.At(scales);
+}
+
+int64_t Adapter::set_id() const { return set_.id; }
+
+const AdaptedLayer* Adapter::For(const AdaptableLayer& layer) const {
+  AdaptedLayer& adapted = set_.layers.try_emplace(&layer, layer, set_.loras).first->second;
+  adapted.Claim(id_, scales_);
+  return adapted.empty() ? nullptr : &adapted;
 }
 
 void Adapter::Reclaim() const {
-  for (const auto& [spare, factors] : spares_) MergeInto(spare, *factors);
+  set_.reclaimed = this;
+  for (auto& [layer, adapted] : set_.layers) adapted.Claim(id_, scales_);
 }
+
+const Adapter& Adapter::Reclaimed() const { return *set_.reclaimed; }
 
 }  // namespace tessera::nn

@@ -1,54 +1,54 @@
 #pragma once
 
 #include <cstdint>
-#include <map>
 #include <memory>
-#include <string>
 #include <vector>
 
+#include "worker/nn/adapted_layer.h"
 #include "worker/weights/lora_file.h"
-#include "worker/weights/weights.h"
 
 namespace tessera::nn {
 
-// A second copy of a layer's weight, which holds one adapter at a time.
-struct SpareWeight {
-  at::Tensor base;
-  at::Tensor merged;
-  int64_t holder = 0;  // The adapter's id.
-};
-
-// What some LoRAs add to the layers of one network: merged into a layer's spare weight, or else as
-// a second product of low rank. The weights themselves are never changed, so nothing drifts and
-// nothing is undone between requests. Use it from one thread.
+// What some LoRAs, at some scales, add to the layers of one network. The weights themselves are
+// never changed, so nothing drifts and nothing is undone between requests.
+//
+// The adapters of the same LoRAs at different scales are a set. They take turns in the same tensors
+// on the device, and so in the same CUDA graphs, and each lives as long as any of them is held. Use
+// a set from one thread.
 class Adapter {
  public:
-  Adapter();
+  using Loras = std::vector<std::shared_ptr<const weights::LoraLayers>>;
 
-  // Before any call of FactorsOf.
-  void Add(const weights::LoraLayers& layers, double scale);
+  // The first of a new set, with a scale for each LoRA. Nothing goes to the device before it is
+  // used.
+  static std::shared_ptr<Adapter> Create(Loras loras, const std::vector<double>& scales);
+  Adapter(const Adapter&) = delete;
+
+  // The one of its set that has these.
+  std::shared_ptr<Adapter> WithScales(const std::vector<double>& scales) const;
 
   // Differs between any two adapters of a process, and from 0.
   int64_t id() const { return id_; }
+  // Likewise, between any two sets.
+  int64_t set_id() const;
 
-  // For the layer that was read from `sites`, whose `outputs` lie side by side: the part
-  // that it holds, on its device. Undefined if the layer is not adapted. They stay where they are
-  // for as long as the adapter lives, so a CUDA graph may use them.
-  const weights::LoraFactors& FactorsOf(const std::vector<weights::Site>& sites, int64_t outputs,
-                                        const at::TensorOptions& options) const;
-
-  // Makes the spare hold this adapter, unless it does. `factors` are its layer's, from FactorsOf.
-  void MergeInto(const std::shared_ptr<SpareWeight>& spare,
-                 const weights::LoraFactors& factors) const;
-  // Does so again for every spare that it has held. A CUDA graph holds no merging, so call this
-  // before each step.
+  // At this adapter's scales, and merged into the layer's spare weight if it has one, until another
+  // adapter is used. Null if the layer is not adapted.
+  const AdaptedLayer* For(const AdaptableLayer& layer) const;
+  // Does that again for every layer that its set has met. A CUDA graph holds neither the scaling
+  // nor that merging, so call this before each step.
   void Reclaim() const;
+  // The one of its set that was reclaimed last, and that the set's graphs therefore compute.
+  const Adapter& Reclaimed() const;
 
  private:
+  struct Set;
+
+  Adapter(Set& set, std::vector<double> scales);
+
+  Set& set_;
+  std::vector<double> scales_;
   int64_t id_;
-  std::multimap<std::string, std::pair<weights::LoraFactors, double>> scaled_;  // By layer.
-  mutable std::map<const void*, weights::LoraFactors> placed_;
-  mutable std::map<std::shared_ptr<SpareWeight>, const weights::LoraFactors*> spares_;
 };
 
 }  // namespace tessera::nn

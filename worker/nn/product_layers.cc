@@ -23,47 +23,47 @@ class Adaptable {
   template <typename Make>
   Adaptable(const std::vector<Weights>& sections, const at::Tensor& weight, Precision precision,
             bool may_merge, const Make& make)
-      : plain_(make(weight, precision)), outputs_(weight.size(0)), options_(weight.options()) {
-    for (const Weights& section : sections) sites_.push_back(section.site());
+      : plain_(make(weight, precision)),
+        layer_{.outputs = weight.size(0), .options = weight.options()} {
+    for (const Weights& section : sections) layer_.sites.push_back(section.site());
     if (precision == Precision::kFp8) {
       const auto& [values, scales] = plain_.weight();
       sections[0].NoteBytesSaved(
           static_cast<int64_t>(weight.nbytes() - values.nbytes() - scales.nbytes()));
     } else if (may_merge && sections[0].has_spare_copies()) {
-      spare_ = std::make_shared<SpareWeight>(SpareWeight{weight, at::empty_like(weight)});
-      merged_ = make(spare_->merged, precision);
+      layer_.spare = std::make_shared<SpareWeight>(SpareWeight{weight, at::empty_like(weight)});
+      merged_ = make(layer_.spare->merged, precision);
     }
   }
 
   struct Choice {
     const Method& method;
-    const LoraFactors* beside;  // What is left to add to its product, or null.
+    const AdaptedLayer* unmerged;  // What the method lacks, or null.
   };
 
   Choice For(const Step& step) const {
-    const LoraFactors* factors = FactorsIn(step);
-    if (factors == nullptr || !merged_) return {plain_, factors};
-    step.adapter->MergeInto(spare_, *factors);
+    const AdaptedLayer* adapted = AdaptedIn(step);
+    if (adapted == nullptr || !merged_) return {plain_, adapted};
     return {*merged_, nullptr};
   }
 
   // Null if the step does not adapt the layer.
-  const LoraFactors* FactorsIn(const Step& step) const {
-    if (step.adapter == nullptr) return nullptr;
-    const LoraFactors& factors = step.adapter->FactorsOf(sites_, outputs_, options_);
-    return factors.up.defined() ? &factors : nullptr;
+  const AdaptedLayer* AdaptedIn(const Step& step) const {
+    return step.adapter == nullptr ? nullptr : step.adapter->For(layer_);
+  }
+
+  // For one product. To keep it would take as much memory as a spare weight.
+  at::Tensor WeightWith(const AdaptedLayer& adapted) const {
+    return adapted.Merged(plain_.weight().Widened(dtype()));
   }
 
   const Method& plain() const { return plain_; }
-  at::ScalarType dtype() const { return options_.dtype().toScalarType(); }
+  at::ScalarType dtype() const { return layer_.options.dtype().toScalarType(); }
 
  private:
   Method plain_;
-  std::shared_ptr<SpareWeight> spare_;
+  AdaptableLayer layer_;
   std::optional<Method> merged_;
-  std::vector<weights::Site> sites_;
-  int64_t outputs_;
-  at::TensorOptions options_;
 };
 
 at::Tensor Project(const at::Tensor& x, const at::Tensor& weight, const at::Tensor& residual,
@@ -77,10 +77,16 @@ class DeviceLinear final : public Linear {
       : methods_(std::move(methods)), activation_(activation) {}
 
   at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const override {
-    const auto [method, lora] = methods_.For(step);
+    const auto [method, unmerged] = methods_.For(step);
     const auto& [residual, gate, out] = epilogue;
-    if (lora == nullptr) return method.Apply(x, activation_, residual, gate, out);
-    const at::Tensor inner = Project(x.Widened(methods_.dtype()), lora->down, {});
+    if (unmerged == nullptr) return method.Apply(x, activation_, residual, gate, out);
+    const at::Tensor wide = x.Widened(methods_.dtype());
+    const LoraFactors* lora = unmerged->low_rank();
+    if (lora == nullptr) {
+      return LinearMethod(methods_.WeightWith(*unmerged), method.bias(), Precision::kSame)
+          .Apply(wide, activation_, residual, gate, out);
+    }
+    const at::Tensor inner = Project(wide, lora->down, {});
     if (activation_ == Activation::kNone && !gate.defined())
       return Project(inner, lora->up, method.Apply(x, activation_, residual), out);
     return kernels::ApplyEpilogue(Project(inner, lora->up, method.Apply(x)), activation_, residual,
@@ -88,19 +94,19 @@ class DeviceLinear final : public Linear {
   }
 
   Activations ForwardHidden(const Activations& x, Step& step, Precision precision) const override {
-    if (precision == Precision::kSame || methods_.FactorsIn(step) != nullptr)
+    if (precision == Precision::kSame || methods_.AdaptedIn(step) != nullptr)
       return Forward(x, step, {});
     return methods_.plain().ApplyQuantised(x, activation_);
   }
 
   Precision InputPrecision(const Step& step) const override {
-    return methods_.plain().weight().is_fp8() && methods_.FactorsIn(step) == nullptr
+    return methods_.plain().weight().is_fp8() && methods_.AdaptedIn(step) == nullptr
                ? Precision::kFp8
                : Precision::kSame;
   }
 
   const LinearMethod* BareMethod(const Step& step) const override {
-    const bool is_bare = activation_ == Activation::kNone && methods_.FactorsIn(step) == nullptr;
+    const bool is_bare = activation_ == Activation::kNone && methods_.AdaptedIn(step) == nullptr;
     return is_bare ? &methods_.plain() : nullptr;
   }
 
@@ -115,17 +121,22 @@ class DeviceConv final : public Conv {
       : methods_(std::move(methods)), geometry_(geometry) {}
 
   at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const override {
-    const auto [method, lora] = methods_.For(step);
-    at::Tensor y = method.Apply(x, epilogue.residual);
-    if (lora == nullptr) return y;
-    const ConvMethod down(lora->down, /*bias=*/{}, geometry_);
-    return Project(down.Apply(x.Widened(methods_.dtype())), lora->up, y);
+    const auto [method, unmerged] = methods_.For(step);
+    if (unmerged == nullptr) return method.Apply(x, epilogue.residual);
+    const at::Tensor wide = x.Widened(methods_.dtype());
+    const LoraFactors* lora = unmerged->low_rank();
+    if (lora == nullptr) {
+      return ConvMethod(methods_.WeightWith(*unmerged), method.bias(), geometry_)
+          .Apply(wide, epilogue.residual);
+    }
+    const at::Tensor y = method.Apply(x, epilogue.residual);
+    return Project(ConvMethod(lora->down, /*bias=*/{}, geometry_).Apply(wide), lora->up, y);
   }
 
   at::Tensor ForwardUpsampled(const at::Tensor& x, Extent target, Step& step) const override {
-    const auto [method, lora] = methods_.For(step);
-    return lora == nullptr ? method.ApplyUpsampled(x, target.height, target.width)
-                           : Conv::ForwardUpsampled(x, target, step);
+    const auto [method, unmerged] = methods_.For(step);
+    return unmerged == nullptr ? method.ApplyUpsampled(x, target.height, target.width)
+                               : Conv::ForwardUpsampled(x, target, step);
   }
 
   Precision input_precision() const override {

@@ -69,7 +69,7 @@ struct Batch {
 
   int64_t size() const { return std::ssize(rows); }
   const std::shared_ptr<const nn::Adapter>& adapter() const { return rows[0]->adapter; }
-  int64_t adapter_id() const { return adapter() ? adapter()->id() : 0; }
+  int64_t adapter_id() const { return adapter() ? adapter()->set_id() : 0; }
   int64_t text_tokens() const { return TextTokensOf(rows[0]->conditioning); }
   // [rows, height, width, channels] of a value, on a rank that holds `part` of each row.
   std::vector<int64_t> SizesOf(const ValueShape& value, const Part& part) const {

@@ -19,9 +19,9 @@ class GraphState {
   virtual int64_t bytes() const = 0;
 };
 
-// Passes share a graph if their batches have one size, extent, shape of conditioning and adapter,
-// and the rest is equal. That must settle the inputs' shapes and all else that the computation
-// depends on.
+// Passes share a graph if their batches have one size, extent, shape of conditioning and set of
+// adapters, and the rest is equal. That must settle the inputs' shapes and all else that the
+// computation depends on.
 struct GraphKey {
   Batch batch;
   std::vector<int64_t> variant;

@@ -5,10 +5,12 @@ namespace tessera::parallel {
 // The arguments are the timesteps, the context cache's buffers, and then the inputs.
 StagePass PassOf(const nn::Stage& stage, SegmentRange part, const Batch& batch) {
   const nn::ContextCache context = batch.rows[0]->context.Only(part);
+  // Like a graph of it, a pass that is kept serves all the adapters of a set.
+  if (batch.adapter()) batch.adapter()->Reclaim();
   return [&stage, part, places = context.WithBuffers({}), buffers = std::ssize(context.buffers()),
           adapter = batch.adapter().get()](const Tensors& arguments, nn::Step& step) {
     const auto inputs = arguments.begin() + 1 + buffers;
-    step.adapter = adapter;
+    step.adapter = adapter != nullptr ? &adapter->Reclaimed() : nullptr;
     return stage.Forward(part, {inputs, arguments.end()}, arguments[0],
                          places.WithBuffers({arguments.begin() + 1, inputs}), step);
   };

@@ -6,10 +6,10 @@
 #include <stdexcept>
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include "common/base/text.h"
+#include "common/model_files/lora_folder.h"
 #include "worker/weights/input_file.h"
 
 namespace tessera::tasks {
@@ -22,6 +22,8 @@ namespace fs = std::filesystem;
 constexpr size_t kRecentFiles = 16;
 constexpr size_t kFilesWithHeld = 64;
 constexpr size_t kRecentStacks = 4;
+// A set has some bytes for every scale that it has met, so in the end it must start anew.
+constexpr int64_t kMostRescalings = 100'000;
 
 absl::Status BeingWritten(const std::string& name) {
   return absl::AbortedError(absl::StrCat(
@@ -31,84 +33,108 @@ absl::Status BeingWritten(const std::string& name) {
 // Of all that a LoRA is read from.
 weights::FileStamp StampOfLora(const fs::path& file) {
   weights::FileStamp own = weights::FileStamp::Of(file);
-  if (file.filename() != weights::kPeftFile) return own;
-  const auto beside = weights::FileStamp::Of(file.parent_path() / "adapter_config.json");
+  const std::optional<fs::path> config = PeftConfigOf(file);
+  if (!config) return own;
+  const auto beside = weights::FileStamp::Of(*config);
   return {own.text + "/" + beside.text, own.is_settled && beside.is_settled};
 }
 
 }  // namespace
 
-fs::path LoraLibrary::FileOf(const std::string& name) const {
-  std::error_code none;
-  for (const char* file : {"pytorch_lora_weights.safetensors", weights::kPeftFile}) {
-    if (fs::exists(folder_ / name / file, none)) return folder_ / name / file;
-  }
-  return folder_ / (name + ".safetensors");
+LoraLibrary::LoraPtr LoraLibrary::Take(uint64_t digest) {
+  const std::lock_guard lock(mutex_);
+  const auto known =
+      std::ranges::find_if(files_, [&](const File& file) { return file.lora->digest == digest; });
+  if (known == files_.end()) return nullptr;
+  files_.splice(files_.begin(), files_, known);
+  known->is_awaited = false;
+  return known->lora;
 }
 
-std::vector<std::string> LoraLibrary::Names() const {
-  std::set<std::string> names;
-  std::error_code none;
-  for (fs::directory_iterator entry(folder_, none), end; entry != end; entry.increment(none)) {
-    const fs::path& path = entry->path();
-    const std::string name = path.extension() == ".safetensors" ? path.stem() : path.filename();
-    if (!name.starts_with('.') && fs::exists(FileOf(name), none)) names.insert(name);
-  }
-  return {names.begin(), names.end()};
-}
-
-fs::path LoraLibrary::Find(const std::string& name) const {
-  std::error_code none;
-  if (fs::exists(FileOf(name), none)) return FileOf(name);
-  std::vector<std::string> alike = Names();
-  std::erase_if(alike,
-                [&](const std::string& other) { return LooseName(other) != LooseName(name); });
-  return FileOf(alike.size() == 1 ? alike[0] : name);
-}
-
-absl::StatusOr<const weights::Lora*> LoraLibrary::Latest(const std::string& name) {
-  const fs::path path = Find(name);
-  if (std::error_code none; !fs::is_regular_file(path, none)) {
-    constexpr size_t kListedBytes = 300;  // A status travels in a header.
-    return absl::InvalidArgumentError(
-        absl::StrCat("lora ", name, ": there is none of that name; there are: ",
-                     absl::StrJoin(Names(), ", ").substr(0, kListedBytes)));
-  }
+absl::StatusOr<LoraLibrary::LoraPtr> LoraLibrary::Read(const std::string& name,
+                                                       const fs::path& path, bool is_awaited) {
   const weights::FileStamp stamp = StampOfLora(path);
-  const auto known = std::ranges::find_if(
-      files_, [&](const File& file) { return file.path == path && file.stamp == stamp.text; });
-  if (known != files_.end()) {
-    files_.splice(files_.begin(), files_, known);
-    return &known->lora;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto known = std::ranges::find_if(
+        files_, [&](const File& file) { return file.path == path && file.stamp == stamp.text; });
+    if (known != files_.end()) {
+      files_.splice(files_.begin(), files_, known);
+      known->is_awaited = is_awaited;
+      return known->lora;
+    }
   }
+  if (weights::HasWriter(path)) return BeingWritten(name);
   const auto has_changed = [&] { return StampOfLora(path).text != stamp.text; };
-  File file = {.path = path};
+  File file = {.path = path, .is_awaited = is_awaited};
   try {
-    file.lora = targets_.Read(path);
+    file.lora = std::make_shared<weights::Lora>(targets_.Read(path));
   } catch (const std::runtime_error& error) {  // A ModelError, or the file system's.
     if (weights::HasWriter(path) || has_changed()) return BeingWritten(name);
     constexpr size_t kQuotedBytes = 600;
     const std::string cause = absl::StrReplaceAll(error.what(), {{(folder_ / "").string(), ""}});
-    return absl::InvalidArgumentError("lora " + cause.substr(0, kQuotedBytes));
+    return absl::InvalidArgumentError("lora " + AsUtf8(cause.substr(0, kQuotedBytes)));
   }
   if (weights::HasWriter(path)) return BeingWritten(name);
   if (stamp.is_settled && !has_changed()) file.stamp = stamp.text;
-  files_.remove_if(
-      [&](const File& old) { return old.path == path && old.lora.digest == file.lora.digest; });
-  files_.push_front(std::move(file));
+
+  const std::lock_guard lock(mutex_);
+  const auto same = std::ranges::find_if(files_, [&](const File& old) {
+    return old.path == path && old.lora->digest == file.lora->digest;
+  });
+  if (same != files_.end()) {
+    file.lora = same->lora;  // Which adapters may be holding.
+    files_.erase(same);
+  }
+  files_.push_front(file);
   Evict();
-  return &files_.front().lora;
+  return file.lora;
 }
 
-absl::StatusOr<const weights::Lora*> LoraLibrary::Exactly(const LoraVersion& version) {
-  const auto known = std::ranges::find_if(
-      files_, [&](const File& file) { return file.lora.digest == version.digest; });
-  if (known != files_.end()) {
-    files_.splice(files_.begin(), files_, known);
-    return &known->lora;
+void LoraLibrary::Preload(const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    std::optional<Finding> finding;
+    if (const absl::StatusOr<fs::path> path = FindLora(folder_, name); path.ok()) {
+      finding = Finding{name, *path, StampOfLora(*path).text};
+      const absl::StatusOr<LoraPtr> lora = Read(name, *path, /*is_awaited=*/true);
+      if (lora.ok()) {
+        finding->digest = (*lora)->digest;
+      } else if (absl::IsAborted(lora.status())) {
+        finding.reset();  // Its writer may close it without moving the stamp.
+      } else {
+        finding->digest = lora.status();
+      }
+    }
+    const std::lock_guard lock(mutex_);
+    findings_.remove_if([&](const Finding& old) { return old.name == name; });
+    if (finding) findings_.push_front(*std::move(finding));
+    if (findings_.size() > kFilesWithHeld) findings_.pop_back();
   }
-  absl::StatusOr<const weights::Lora*> latest = Latest(version.name);
-  if (latest.ok() && (*latest)->digest == version.digest) return latest;
+}
+
+absl::StatusOr<LoraLibrary::LoraPtr> LoraLibrary::Latest(const std::string& name) {
+  std::optional<Finding> finding;
+  {
+    const std::lock_guard lock(mutex_);
+    const auto found = std::ranges::find(findings_, name, &Finding::name);
+    if (found != findings_.end()) finding = *found;
+  }
+  // A write that left the stamp as it was came after Preload, and so after the request.
+  if (finding && StampOfLora(finding->path).text == finding->stamp) {
+    if (!finding->digest.ok()) return finding->digest.status();
+    if (LoraPtr lora = Take(*finding->digest)) return lora;
+  }
+  const absl::StatusOr<fs::path> path = FindLora(folder_, name);
+  if (!path.ok()) return path.status();
+  return Read(name, *path);
+}
+
+absl::StatusOr<LoraLibrary::LoraPtr> LoraLibrary::Exactly(const LoraVersion& version) {
+  if (LoraPtr known = Take(version.digest)) return known;
+  if (const absl::StatusOr<fs::path> path = FindLora(folder_, version.name); path.ok()) {
+    absl::StatusOr<LoraPtr> latest = Read(version.name, *path);
+    if (latest.ok() && (*latest)->digest == version.digest) return latest;
+  }
   return absl::AbortedError(
       absl::StrCat("lora ", version.name,
                    ": its file was replaced or removed while this request ran, and the version "
@@ -121,56 +147,86 @@ void LoraLibrary::Evict() {
   for (const auto& [request, versions] : holds_) {
     for (const LoraVersion& version : versions) held.insert(version.digest);
   }
+  // Those that are held come before those that are only awaited, which can be read again.
+  const auto is_held = [&](const File& file) { return held.contains(file.lora->digest); };
+  auto held_to_come = static_cast<size_t>(std::ranges::count_if(files_, is_held));
   size_t kept = 0;
   for (auto file = files_.begin(); file != files_.end();) {
-    const bool stays = kept < (held.contains(file->lora.digest) ? kFilesWithHeld : kRecentFiles);
+    bool stays = kept < kRecentFiles;
+    if (is_held(*file)) {
+      --held_to_come;
+      stays = kept < kFilesWithHeld;
+    } else if (file->is_awaited) {
+      stays = stays || kept + held_to_come < kFilesWithHeld;
+    }
     kept += stays ? 1 : 0;
     file = stays ? std::next(file) : files_.erase(file);
   }
 }
 
 void LoraLibrary::Hold(const LoraHold& hold) {
-  if (hold.versions.empty()) {
-    holds_.erase(hold.request);
-    return Evict();
+  {
+    const std::lock_guard lock(mutex_);
+    if (hold.versions.empty()) {
+      holds_.erase(hold.request);
+      return Evict();
+    }
+    holds_[hold.request] = hold.versions;
   }
-  holds_[hold.request] = hold.versions;
   // One that is lost matters only if a job needs it here, and Stack then says so.
   for (const LoraVersion& version : hold.versions) Exactly(version).IgnoreError();
 }
 
-void LoraLibrary::Preload(const std::vector<std::string>& /*names*/) {}
+std::vector<LoraVersion> LoraLibrary::VersionsFor(const LoraHold& hold) {
+  const std::lock_guard lock(mutex_);
+  const auto held = holds_.find(hold.request);
+  return hold.versions.empty() && held != holds_.end() ? held->second : hold.versions;
+}
+
+std::list<LoraLibrary::Kept>::iterator LoraLibrary::KeptLike(const LoraStack& stack) {
+  return std::ranges::find_if(kept_, [&](const Kept& kept) {
+    return std::ranges::equal(kept.stack.versions, stack.versions, {}, &LoraVersion::digest,
+                              &LoraVersion::digest);
+  });
+}
 
 void LoraLibrary::Keep(const LoraStack& stack) {
-  stacks_.remove_if([&](const LoraStack& kept) { return kept.digest == stack.digest; });
-  stacks_.push_front(stack);
-  if (stacks_.size() > kRecentStacks) stacks_.pop_back();
+  int64_t rescalings = 0;
+  if (const auto old = KeptLike(stack); old != kept_.end()) {
+    rescalings = old->rescalings + (old->stack.digest != stack.digest ? 1 : 0);
+    kept_.erase(old);
+  }
+  if (rescalings < kMostRescalings) kept_.push_front({stack, rescalings});
+  if (kept_.size() > kRecentStacks) kept_.pop_back();
 }
 
 absl::StatusOr<LoraStack> LoraLibrary::Stack(
     const google::protobuf::RepeatedPtrField<v1::Lora>& uses, const LoraHold& hold) {
-  const auto held = holds_.find(hold.request);
-  const std::vector<LoraVersion>& wanted =
-      hold.versions.empty() && held != holds_.end() ? held->second : hold.versions;
+  const std::vector<LoraVersion> wanted = VersionsFor(hold);
   LoraStack stack;
   std::vector<uint64_t> contents;
+  std::map<std::string, std::pair<nn::Adapter::Loras, std::vector<double>>> by_component;
   for (int i = 0; i < uses.size(); ++i) {
     const std::string& name = uses[i].name();
     const float scale = uses[i].scale();
-    const absl::StatusOr<const weights::Lora*> lora =
-        wanted.empty() ? Latest(name) : Exactly(wanted.at(i));
+    const absl::StatusOr<LoraPtr> lora = wanted.empty() ? Latest(name) : Exactly(wanted.at(i));
     if (!lora.ok()) return lora.status();
     stack.versions.push_back({name, (*lora)->digest});
     contents.insert(contents.end(), {(*lora)->digest, std::bit_cast<uint32_t>(scale)});
-    // This shares the factors. Nothing goes to the device before an adapter is used.
     for (const auto& [component, layers] : (*lora)->components) {
-      stack.adapters.try_emplace(component, std::make_shared<nn::Adapter>())
-          .first->second->Add(layers, scale);
+      auto& [loras, scales] = by_component[component];
+      loras.emplace_back(*lora, &layers);
+      scales.push_back(scale);
     }
   }
   stack.digest = static_cast<int64_t>(weights::JoinDigests(contents) | 1);
-  const auto kept = std::ranges::find(stacks_, stack.digest, &LoraStack::digest);
-  if (kept != stacks_.end()) stack.adapters = kept->adapters;
+  const auto kept = KeptLike(stack);
+  for (const auto& [component, own] : by_component) {
+    const auto& [loras, scales] = own;
+    stack.adapters[component] = kept != kept_.end()
+                                    ? kept->stack.adapters.at(component)->WithScales(scales)
+                                    : nn::Adapter::Create(loras, scales);
+  }
   return stack;
 }
 

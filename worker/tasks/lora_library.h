@@ -4,6 +4,8 @@
 #include <filesystem>
 #include <list>
 #include <map>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
@@ -22,50 +24,74 @@ struct LoraStack {
   std::vector<LoraVersion> versions;
 };
 
-// The LoRAs in a folder, whose files may come, go and change at any time.
+// The LoRAs in a folder, whose files may come, go and change at any time. Hold and Preload may
+// be called from any thread, and while they read they hold up no other call. Stack and Keep belong
+// to the thread that uses the adapters.
 class LoraLibrary {
  public:
   LoraLibrary(std::filesystem::path folder, weights::LoraTargets targets)
       : folder_(std::move(folder)), targets_(std::move(targets)) {}
 
-  // NAME.safetensors, and each folder NAME as diffusers or PEFT saves one.
-  std::vector<std::string> Names() const;
-  // A kept stack with the same digest, or else a new one. It has the versions that `hold` names, or
-  // else those held for its request, or else those in the folder now. An error is fit for a client,
-  // since it shows no path: ABORTED if a new request may fare better, or else INVALID_ARGUMENT.
+  // Its adapters are of the sets of a kept stack with the same files, or else of new ones. It has
+  // the versions that `hold` names, or else those held for its request, or else those in the folder
+  // now. An error is fit for a client, since it shows no path: ABORTED if a new request may fare
+  // better, or else INVALID_ARGUMENT.
   absl::StatusOr<LoraStack> Stack(const google::protobuf::RepeatedPtrField<v1::Lora>& uses,
                                   const LoraHold& hold = {});
   // Keeps these versions in memory for the request, reading those that it lacks and still can. One
   // without versions lets them go.
   void Hold(const LoraHold& hold);
-  // Reads the latest versions, so that Stack need not. It may be called from another thread at any
-  // time. What is wrong with a file shows in Stack.
+  // Finds and reads the latest versions, so that Stack need not unless a file's stamp moves. Call
+  // it for each request: Stack takes its word even for a stamp that has not settled. What is wrong
+  // with a file shows in Stack.
   void Preload(const std::vector<std::string>& names);
-  // Keeps the stack, with what its adapters have on the device, until four others have been kept
-  // since. Nothing else changes which are kept.
+  // Keeps the stack's sets of adapters, with what they have on the device, until those of four
+  // other lists of files have been kept since. Nothing but these calls decides which are kept.
   void Keep(const LoraStack& stack);
 
  private:
+  using LoraPtr = std::shared_ptr<const weights::Lora>;
+
   struct File {
     std::filesystem::path path;
     std::optional<std::string> stamp;  // While the path has this one, it holds `lora`.
-    weights::Lora lora;
+    LoraPtr lora;
+    bool is_awaited = false;  // Preloaded for a request that has yet to take it.
+  };
+  // What Preload last found under a name.
+  struct Finding {
+    std::string name;
+    std::filesystem::path path;
+    std::string stamp;
+    absl::StatusOr<uint64_t> digest = 0;
+  };
+  struct Kept {
+    LoraStack stack;
+    int64_t rescalings = 0;
   };
 
-  std::filesystem::path FileOf(const std::string& name) const;
-  // FileOf the name, or else of the one that has its LooseName.
-  std::filesystem::path Find(const std::string& name) const;
-  // The results last until the next call of either, or of Evict.
-  absl::StatusOr<const weights::Lora*> Latest(const std::string& name);
-  absl::StatusOr<const weights::Lora*> Exactly(const LoraVersion& version);
+  // These lock the mutex themselves, and never across a call to the file system.
+  absl::StatusOr<LoraPtr> Latest(const std::string& name);
+  absl::StatusOr<LoraPtr> Exactly(const LoraVersion& version);
+  absl::StatusOr<LoraPtr> Read(const std::string& name, const std::filesystem::path& path,
+                               bool is_awaited = false);
+  // Null if it is not in memory.
+  LoraPtr Take(uint64_t digest);
+  std::vector<LoraVersion> VersionsFor(const LoraHold& hold);
+
+  // With the mutex held.
   void Evict();
 
-  std::filesystem::path folder_;
-  weights::LoraTargets targets_;
+  std::list<Kept>::iterator KeptLike(const LoraStack& stack);
+
+  const std::filesystem::path folder_;
+  const weights::LoraTargets targets_;
+  std::list<Kept> kept_;  // Each list has the most recently used first.
+
+  std::mutex mutex_;                                    // Guards the rest.
   std::map<uint64_t, std::vector<LoraVersion>> holds_;  // By request.
-  // The most recently used first.
   std::list<File> files_;
-  std::list<LoraStack> stacks_;
+  std::list<Finding> findings_;
 };
 
 }  // namespace tessera::tasks

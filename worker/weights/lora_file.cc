@@ -1,6 +1,5 @@
 #include "worker/weights/lora_file.h"
 
-#include <cmath>
 #include <optional>
 #include <tuple>
 #include <utility>
@@ -10,19 +9,15 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
-#include "worker/weights/checkpoint.h"
+#include "common/model_files/lora_folder.h"
 #include "worker/weights/config.h"
 #include "worker/weights/input_file.h"
+#include "worker/weights/lora_parts.h"
 #include "worker/weights/model_error.h"
-#include "worker/weights/stored_tensor.h"
+#include "worker/weights/safetensors.h"
 
 namespace tessera::weights {
 namespace {
-
-// What a file holds for one layer.
-struct LoraParts {
-  at::Tensor down, up, alpha;
-};
 
 // kohya writes underscores for dots, so all names are compared that way.
 std::string FlatName(absl::string_view component, absl::string_view layer) {
@@ -31,30 +26,16 @@ std::string FlatName(absl::string_view component, absl::string_view layer) {
 }
 
 // Which part of which layer a key is. Nothing if it is no LoRA's.
-std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(
-    absl::string_view key, const std::string& backbone) {
-  at::Tensor LoraParts::*part = nullptr;
-  for (const auto& [suffix, its_part] : {std::pair(".alpha", &LoraParts::alpha),
-                                         {".lora_A.weight", &LoraParts::down},
-                                         {".lora_B.weight", &LoraParts::up},
-                                         {".lora_A.default.weight", &LoraParts::down},
-                                         {".lora_B.default.weight", &LoraParts::up},
-                                         {".lora_down.weight", &LoraParts::down},
-                                         {".lora_up.weight", &LoraParts::up},
-                                         {".lora.down.weight", &LoraParts::down},
-                                         {".lora.up.weight", &LoraParts::up},
-                                         {"_lora.down.weight", &LoraParts::down},
-                                         {"_lora.up.weight", &LoraParts::up},
-                                         {".lora_linear_layer.down.weight", &LoraParts::down},
-                                         {".lora_linear_layer.up.weight", &LoraParts::up}}) {
-    if (part == nullptr && absl::ConsumeSuffix(&key, suffix)) part = its_part;
-  }
+std::optional<std::pair<LoraParts::Part, std::string>> ParseLoraKey(absl::string_view key,
+                                                                    const std::string& backbone) {
+  const LoraParts::Part part = LoraParts::ConsumeSuffix(key);
   if (part == nullptr) return std::nullopt;
   // kohya calls a transformer a UNet too.
   for (const auto& [prefix, component] : std::initializer_list<std::pair<std::string, std::string>>{
            {"lora_unet_", backbone},
            {backbone + ".", backbone},
            {"lora_" + backbone + "_", backbone},
+           {"lycoris_", backbone},
            {"diffusion_model.", backbone},
            {"base_model.model.", backbone},
            {"lora_te_", "text_encoder"},
@@ -72,33 +53,18 @@ std::optional<std::pair<at::Tensor LoraParts::*, std::string>> ParseLoraKey(
 // metadata.
 Config ReadPeftConfig(const std::filesystem::path& file,
                       std::map<std::string, std::string> metadata) {
-  const std::filesystem::path beside = file.parent_path() / "adapter_config.json";
-  if (file.filename() == kPeftFile && IsListed(beside)) return Config::Read(beside);
+  const std::optional<std::filesystem::path> beside = PeftConfigOf(file);
+  if (beside && IsListed(*beside)) return Config::Read(*beside);
   return Config::Parse(file, metadata.try_emplace("lora_adapter_metadata", "{}").first->second);
 }
 
-double GainFromPeft(const Config& peft, const std::string& component, const std::string& layer,
-                    double rank) {
-  // That of a whole pipeline has each key after its component's name.
-  const std::string prefix = peft.Has("lora_alpha") ? "" : component + ".";
-  double alpha = peft.Get(prefix + "lora_alpha", rank);
-  if (peft.Has(prefix + "alpha_pattern")) {
-    const Config patterns = peft.Child(prefix + "alpha_pattern");
-    for (const std::string& ending : patterns.Keys()) {
-      if (absl::EndsWith("." + layer, "." + ending)) alpha = patterns.Get<double>(ending);
-    }
-  }
-  return alpha / (peft.Get(prefix + "use_rslora", false) ? std::sqrt(rank) : rank);
+// Of the stored layer, perhaps a fused one, that holds a layer of this shape.
+int64_t StoredRows(const std::vector<int64_t>& shape, Packing packing) {
+  return shape[0] * packing.parts / packing.count;
 }
 
-// A 1x1 convolution is a linear layer.
-at::Tensor WithoutUnitKernel(const at::Tensor& factor) {
-  return factor.dim() == 4 ? factor.squeeze({2, 3}) : factor;
-}
-
-// LibTorch can do little with fp8 on the host.
-at::Tensor LoadWidened(const at::Tensor& stored) {
-  return c10::isFloat8Type(stored.scalar_type()) ? Load(stored).to(at::kFloat) : Load(stored);
+Selection OwnRows(const std::vector<int64_t>& shape, Packing packing) {
+  return packing == Packing() ? Selection() : RowsOf(packing, StoredRows(shape, packing));
 }
 
 std::string WhyUnmatched(const std::string& key) {
@@ -127,32 +93,81 @@ void LoraTargets::Add(const std::string& component, const std::string& layer,
   by_flat_name_.merge(by_name);
 }
 
+void LoraTargets::SetWeights(const std::string& component,
+                             std::shared_ptr<const Checkpoint> weights) {
+  weights_[component] = std::move(weights);
+}
+
+void LoraTargets::SumForDora(const std::filesystem::path& file, const std::string& name,
+                             LoraUpdate& update) const {
+  Dora& dora = *update.dora;
+  for (at::Tensor* sums : {&dora.weight_squares, &dora.products, &dora.delta_squares})
+    *sums = at::zeros_like(dora.magnitude);
+  std::vector<int64_t> across = {1 - dora.axis};
+  if (dora.magnitude.dim() == 4) across.insert(across.end(), {2, 3});
+
+  const auto [first, last] = by_flat_name_.equal_range(name);
+  for (auto match = first; match != last; ++match) {
+    const Target& target = match->second;
+    if (!weights_.contains(target.component))
+      throw ModelError(file, "is a DoRA, which " + target.component + " does not take");
+    at::Tensor weight;
+    try {
+      weight = weights_.at(target.component)
+                   ->Read(target.layer + ".weight", target.shape, at::kFloat, {});
+    } catch (const ModelError&) {  // Its message has the model's path, which is not for clients.
+      throw ModelError(
+          file,
+          "is a DoRA, which needs the model's own file, and that has changed or cannot "
+          "be read: restore it, or restart the server");
+    }
+    const Selection rows = OwnRows(target.shape, target.packing);
+    const at::Tensor delta = update.Part(rows).To(at::kFloat).Product() * update.gain;
+    const auto add = [&](const at::Tensor& sums, const at::Tensor& terms) {
+      const at::Tensor own = terms.sum(across, /*keepdim=*/true);
+      if (dora.axis == 1 || rows.runs.empty()) {
+        sums.add_(own);
+      } else {
+        sums.index_copy_(0, Select(at::arange(sums.size(0)), rows), own);
+      }
+    };
+    add(dora.weight_squares, weight * weight);
+    add(dora.products, weight * delta);
+    add(dora.delta_squares, delta * delta);
+  }
+}
+
 Lora LoraTargets::Read(const std::filesystem::path& file) const {
   FileLog log;
   std::map<std::string, std::string> metadata;
   // By component, layer, and whether the name is the original one.
-  std::map<std::tuple<std::string, std::string, bool>, std::pair<const Target*, LoraParts>> layers;
+  std::map<std::tuple<std::string, std::string, bool>,
+           std::pair<Targets::const_iterator, LoraParts>>
+      layers;
   const TensorMap tensors = OpenSafetensors(file, &metadata);
   const Config peft = ReadPeftConfig(file, metadata);
   for (const auto& [key, tensor] : tensors) {
     const auto parsed = ParseLoraKey(key, backbone_);
-    if (!parsed)
-      throw ModelError(file, key +
-                                 " is no part of a plain LoRA; DoRA, LoHa, LoKr and bundled "
-                                 "embeddings are not implemented");
+    if (!parsed) {
+      throw ModelError(file,
+                       key +
+                           " is no part of a LoRA, LoCon, LoHa, LoKr or DoRA; other kinds and "
+                           "bundled embeddings are not implemented");
+    }
     const auto& [part, name] = *parsed;
     const auto [first, last] = by_flat_name_.equal_range(name);
     if (first == last) throw ModelError(file, WhyUnmatched(key));
     // Trainers that wrap a model's original code publish the file alone, to be read as it is.
-    if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha") &&
+    if (key.starts_with("base_model.model.") && !peft.Has("lora_alpha") && !peft.Has("alpha") &&
         !first->second.is_original) {
-      throw ModelError(file, absl::StrCat("is PEFT's, and lacks its alpha: keep it as NAME/",
-                                          kPeftFile, ", beside its adapter_config.json"));
+      throw ModelError(file,
+                       "is PEFT's, and lacks its alpha: keep it as NAME/adapter_model.safetensors, "
+                       "beside its adapter_config.json");
     }
     for (auto match = first; match != last; ++match) {
       const Target& target = match->second;
       auto& [known, parts] = layers[{target.component, target.layer, target.is_original}];
-      known = &target;
+      known = match;
       if (std::exchange(parts.*part, tensor).defined())
         throw ModelError(file, key + " is there under two names");
     }
@@ -160,39 +175,27 @@ Lora LoraTargets::Read(const std::filesystem::path& file) const {
   if (layers.empty()) throw ModelError(file, "holds no LoRA");
 
   Lora lora;
-  for (const auto& [name, entry] : layers) {
-    const Target* target = entry.first;
+  std::map<std::string, LoraUpdate> by_flat_name;  // So that the layers of a fused one share it.
+  for (const auto& [key, entry] : layers) {
+    const auto& [flat_name, target] = *entry.first;
     LoraParts parts = entry.second;
-    const auto twin = layers.find({target->component, target->layer, !target->is_original});
+    const auto twin = layers.find({target.component, target.layer, !target.is_original});
     if (twin != layers.end()) {
       // A converted file may keep the original names too. As in diffusers, its own come first.
       const LoraParts& other = twin->second.second;
-      if (other.up.defined() && (target->is_original || !parts.up.defined())) continue;
-      if (!parts.alpha.defined() && !other.up.defined()) parts.alpha = other.alpha;
+      if (other.has_factors() && (target.is_original || !parts.has_factors())) continue;
+      if (!parts.alpha.defined() && !other.has_factors()) parts.alpha = other.alpha;
     }
-    if (!parts.down.defined() || !parts.up.defined())
-      throw ModelError(file, target->layer + " lacks one of its two factors");
-    const LoraFactors factors = {WithoutUnitKernel(parts.down), WithoutUnitKernel(parts.up)};
-    const Packing packing = target->packing;
-    const int64_t rows = target->shape[0] * packing.parts / packing.count;
-    std::vector<int64_t> down_shape = target->shape;
-    const int64_t rank = down_shape[0] = factors.up.dim() == 2 ? factors.up.size(1) : 0;
-    if (rank == 0 || factors.up.size(0) != rows || factors.down.sizes() != down_shape ||
-        !factors.up.is_floating_point() || !factors.down.is_floating_point() ||
-        (parts.alpha.defined() && parts.alpha.numel() != 1)) {
-      throw ModelError(file,
-                       c10::str("the factors ", parts.up.sizes(), " and ", parts.down.sizes(),
-                                " do not fit ", target->layer, ", ", at::IntArrayRef(target->shape),
-                                ": is it for another model?"));
+    const auto [whole, is_new] = by_flat_name.try_emplace(flat_name);
+    LoraUpdate& update = whole->second;
+    if (is_new) {
+      LoraLayer stored = {file, peft, target.component, target.layer, target.shape};
+      stored.shape[0] = StoredRows(target.shape, target.packing);
+      update = LoadUpdate(parts, stored);
+      if (update.dora) SumForDora(file, flat_name, update);
     }
-    const auto divisor = static_cast<double>(rank);
-    // The layers of a fused one share its first factor, and each has its rows of the second.
-    lora.components[target->component][target->layer] = {
-        .down = LoadWidened(factors.down),
-        .up = Select(LoadWidened(factors.up), RowsOf(packing, rows)),
-        .gain = parts.alpha.defined()
-                    ? LoadWidened(parts.alpha).item<double>() / divisor
-                    : GainFromPeft(peft, target->component, target->layer, divisor)};
+    lora.components[target.component][target.layer] =
+        update.Part(OwnRows(target.shape, target.packing));
   }
   std::vector<uint64_t> digests;
   for (const auto& opened : log.files()) digests.push_back(opened->Digest());

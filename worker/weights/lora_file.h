@@ -3,25 +3,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include <ATen/ATen.h>
 
+#include "worker/weights/checkpoint.h"
+#include "worker/weights/lora_update.h"
 #include "worker/weights/naming.h"
 
 namespace tessera::weights {
-
-inline constexpr const char* kPeftFile = "adapter_model.safetensors";
-
-// A layer's weight grows by gain * up * down.
-struct LoraFactors {
-  at::Tensor down;  // [rank, in], or [rank, in, rows, columns] for a convolution.
-  at::Tensor up;    // [out, rank].
-  double gain = 1;
-};
-using LoraLayers =
-    std::map<std::string, LoraFactors>;  // By layer, as in "mid_block.resnets.0.conv1".
 
 struct Lora {
   std::map<std::string, LoraLayers> components;  // By name, such as "unet".
@@ -40,8 +32,12 @@ class LoraTargets {
   void Add(const std::string& component, const std::string& layer,
            const std::vector<int64_t>& shape, const std::vector<StoredName>& originals = {});
 
-  // Reads PEFT's, diffusers', kohya's and ai-toolkit's namings into memory. Throws ModelError for a
-  // key that matches nothing, and for factors that do not fit.
+  // A DoRA's norms are those of the component's weights, whose files therefore stay open.
+  void SetWeights(const std::string& component, std::shared_ptr<const Checkpoint> weights);
+
+  // Reads a LoRA, LoCon, LoHa, LoKr or DoRA into memory, in PEFT's, diffusers', kohya's, LyCORIS's
+  // or ai-toolkit's naming. Throws ModelError for a key that matches nothing, and for factors that
+  // do not fit. Thread-safe.
   Lora Read(const std::filesystem::path& file) const;
 
  private:
@@ -52,10 +48,15 @@ class LoraTargets {
     Packing packing;           // Of the layer that has this name.
     bool is_original = false;  // Whether the name is none of diffusers'.
   };
+  using Targets = std::multimap<std::string, Target>;  // By flat name. A fused layer has several.
+
+  // Gives a DoRA its sums. `update` is of all the layers that have this name.
+  void SumForDora(const std::filesystem::path& file, const std::string& name,
+                  LoraUpdate& update) const;
 
   std::string backbone_;
-  // A fused layer's name has several.
-  std::multimap<std::string, Target> by_flat_name_;
+  Targets by_flat_name_;
+  std::map<std::string, std::shared_ptr<const Checkpoint>> weights_;  // By component.
 };
 
 }  // namespace tessera::weights

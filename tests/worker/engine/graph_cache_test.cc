@@ -133,7 +133,7 @@ TEST(GraphCache, CountsStateOnceNoRowHasIt) {
 
 TEST(GraphCache, DropsAnAdaptersGraphsWithIt) {
   GraphRig rig(/*budget=*/50'000);
-  parallel::Row row = {.adapter = std::make_shared<nn::Adapter>()};
+  parallel::Row row = {.adapter = nn::Adapter::Create({}, {})};
   EXPECT_TRUE(rig.Run(row, 1));
   EXPECT_FALSE(rig.Run(row, 1));
   rig.cache.EndPlan();
@@ -141,6 +141,16 @@ TEST(GraphCache, DropsAnAdaptersGraphsWithIt) {
   row = {};
   rig.cache.EndPlan();
   EXPECT_EQ(rig.HeldBytes(), 0);
+}
+
+TEST(GraphCache, KeepsAGraphWhileAnyScaleOfItsLorasIsHeld) {
+  GraphRig rig(/*budget=*/50'000);
+  parallel::Row row = {.adapter =
+                           nn::Adapter::Create({std::make_shared<weights::LoraLayers>()}, {1})};
+  EXPECT_TRUE(rig.Run(row, 1));
+  row = {.adapter = row.adapter->WithScales({0.5})};
+  rig.cache.EndPlan();
+  EXPECT_FALSE(rig.Run(row, 1));
 }
 
 TEST(GraphCache, PeersEvictAlikeThoughTheirSizesAndBudgetsDiffer) {

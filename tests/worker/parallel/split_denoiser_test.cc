@@ -41,6 +41,32 @@ TEST(SplitDenoiser, TensorLayersWrapPatchLayers) {
   }
 }
 
+TEST(SplitDenoiser, RowsAtTwoLoraScalesTakeTurnsInOneGraph) {
+  for (const std::string layout : {"", "patch=2", "tensor=2"}) {
+    const comm::Connector connect = comm::InProcessConnector();
+    RunOnThreads(Mesh::Parse(layout)->size(), [&](int index) {
+      const comm::Connector alone = comm::InProcessConnector();
+      TestRank eager({}, 0, alone, {0, 0}, /*replays=*/false, /*steered=*/true);
+      TestRank rank(Exact(layout), index, connect, {0, 0}, /*replays=*/true, /*steered=*/true);
+      const at::Tensor input = Golden("unet.input");
+      const at::Tensor unscaled = eager.Start(input, {1})();
+      for (TestRank* each : {&eager, &rank})
+        each->row(1).adapter = each->row(0).adapter->WithScales({-0.2});
+      const nn::Tensors expected = {eager.Start(input, {0})(), eager.Start(input, {1})()};
+      EXPECT_FALSE(IsClose(expected[1], unscaled, 1e-3));
+
+      EXPECT_TRUE(IsClose(rank.Start(input, {0})(), expected[0])) << layout;
+      const int recordings = rank.device().recordings;
+      EXPECT_GT(recordings, 0);
+      for (const int row : {1, 0, 1}) {
+        EXPECT_TRUE(IsClose(rank.Start(input, {row})(), expected[row])) << layout;
+        rank.graphs().EndPlan();
+      }
+      EXPECT_EQ(rank.device().recordings, recordings) << layout;
+    });
+  }
+}
+
 TEST(SplitDenoiser, FirstStageRunsAheadOfTheSecond) {
   const comm::Connector connect = comm::InProcessConnector();
   std::promise<void> both_started;

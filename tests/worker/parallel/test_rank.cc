@@ -25,16 +25,15 @@ const nn::Network& RandomControlNet() {
 // Of rank 2, on every linear layer and convolution.
 std::shared_ptr<nn::Adapter> RandomAdapter() {
   const auto random = weights::Checkpoint::Random();
-  weights::LoraLayers layers;
+  const auto layers = std::make_shared<weights::LoraLayers>();
   for (auto [name, shape] : Postcard().parts.at("unet").shapes) {
     if (shape.size() < 2) continue;
     const int64_t out = std::exchange(shape[0], 2);
-    layers[name.substr(0, name.rfind('.'))] = {random->Read(name, shape, at::kFloat, {}),
-                                               random->Read(name + "up", {out, 2}, at::kFloat, {})};
+    (*layers)[name.substr(0, name.rfind('.'))].factors = {
+        random->Read(name, shape, at::kFloat, {}),
+        random->Read(name + "up", {out, 2}, at::kFloat, {})};
   }
-  auto adapter = std::make_shared<nn::Adapter>();
-  adapter->Add(layers, 0.1);
-  return adapter;
+  return nn::Adapter::Create({layers}, {0.1});
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "worker/tasks/lora_library.h"
 
+#include <atomic>
 #include <fstream>
+#include <set>
 #include <thread>
 
 #include <gmock/gmock.h>
@@ -20,28 +22,94 @@ google::protobuf::RepeatedPtrField<v1::Lora> Use(const std::string& name, float 
   return uses;
 }
 
-TEST(LoraLibrary, ReusesAKeptStackUntilFourOthersAreKept) {
+TEST(LoraLibrary, ReusesAKeptSetAtAnyScaleUntilFourOthersAreKept) {
   const ScratchFolder folder;
-  weights::WriteSafetensors(folder / "ink.safetensors",
-                            {{"unet.layer.lora_A.weight", at::ones({1, 4})},
-                             {"unet.layer.lora_B.weight", at::ones({4, 1})}},
-                            {});
+  for (int value = 1; value <= 5; ++value) {
+    weights::WriteSafetensors(folder / (std::to_string(value) + ".safetensors"),
+                              {{"unet.layer.lora_A.weight", at::ones({1, 4}) * value},
+                               {"unet.layer.lora_B.weight", at::ones({4, 1})}},
+                              {});
+  }
   weights::LoraTargets targets("unet");
   targets.Add("unet", "layer", {4, 4});
   tasks::LoraLibrary library(folder.path(), targets);
-  const auto stack = [&](float scale) { return library.Stack(Use("ink", scale)).value(); };
+  const auto stack = [&](const std::string& name, float scale = 1) {
+    return library.Stack(Use(name, scale)).value();
+  };
 
-  library.Keep(stack(1));
-  const std::weak_ptr<nn::Adapter> first = stack(1).adapters.at("unet");
+  library.Keep(stack("1"));
+  const std::weak_ptr<nn::Adapter> first = stack("1").adapters.at("unet");
   // Neither a file's time nor a stack that other ranks could not read may set this rank apart.
-  std::filesystem::last_write_time(folder / "ink.safetensors", {});
-  for (const float scale : {2.F, 3.F, 4.F, 5.F}) stack(scale);
-  EXPECT_EQ(stack(1).adapters.at("unet"), first.lock());
+  std::filesystem::last_write_time(folder / "1.safetensors", {});
+  for (const char* name : {"2", "3", "4", "5"}) stack(name);
+  EXPECT_EQ(stack("1").adapters.at("unet"), first.lock());
 
-  for (const float scale : {2.F, 3.F, 4.F, 4.F}) library.Keep(stack(scale));
+  for (const float scale : {2.F, 3.F, 4.F, 5.F, 6.F}) {
+    const tasks::LoraStack rescaled = stack("1", scale);
+    library.Keep(rescaled);
+    EXPECT_NE(rescaled.digest, stack("1").digest);
+    EXPECT_NE(rescaled.adapters.at("unet")->id(), first.lock()->id());
+    EXPECT_EQ(rescaled.adapters.at("unet")->set_id(), first.lock()->set_id());
+  }
+
+  for (const char* name : {"2", "3", "4", "4"}) library.Keep(stack(name));
   EXPECT_FALSE(first.expired());
-  library.Keep(stack(5));
+  library.Keep(stack("5"));
   EXPECT_TRUE(first.expired());
+}
+
+// Reading a DoRA reads the model's weight, which this one gives only once it is let.
+class GatedWeights final : public weights::Checkpoint {
+ public:
+  at::Tensor Read(const std::string& /*name*/, at::IntArrayRef shape,
+                  const at::TensorOptions& options,
+                  const weights::Selection& /*selection*/) const override {
+    ++reads;
+    is_open.wait(false);
+    return at::ones(shape, options);
+  }
+  int64_t stored_parameters() const override { return 0; }
+  std::string origin() const override { return ""; }
+
+  mutable std::atomic<int> reads = 0;
+  std::atomic<bool> is_open = false;
+};
+
+TEST(LoraLibrary, PreloadHoldsUpNoStackAndLeavesItNothingToRead) {
+  const ScratchFolder folder;
+  const auto write = [&](const std::string& name, float value, bool is_dora) {
+    weights::TensorMap tensors = {{"layer.lora_A.weight", at::ones({1, 4}) * value},
+                                  {"layer.lora_B.weight", at::ones({4, 1})}};
+    if (is_dora) tensors["layer.dora_scale"] = at::ones({4, 1});
+    weights::WriteSafetensors(folder / (name + ".safetensors"), tensors, {});
+  };
+  const auto model = std::make_shared<GatedWeights>();
+  weights::LoraTargets targets("unet");
+  targets.Add("unet", "layer", {4, 4});
+  targets.SetWeights("unet", model);
+  tasks::LoraLibrary library(folder.path(), targets);
+  write("quick", 1, /*is_dora=*/false);
+  write("slow", 1, /*is_dora=*/true);
+
+  std::jthread reader([&] { library.Preload({"slow"}); });
+  EXPECT_TRUE(Eventually([&] { return model->reads == 1; }));
+  EXPECT_TRUE(library.Stack(Use("quick")).ok());
+  model->is_open = true;
+  model->is_open.notify_all();
+  reader.join();
+
+  // More files than stay for being recent.
+  for (int other = 0; other < 20; ++other) {
+    write(std::to_string(other), static_cast<float>(other), /*is_dora=*/false);
+    library.Preload({std::to_string(other)});
+  }
+  const int64_t first = library.Stack(Use("slow")).value().digest;
+  EXPECT_EQ(model->reads, 1);
+
+  write("slow", 2, /*is_dora=*/true);
+  library.Preload({"slow", "missing"});
+  EXPECT_NE(library.Stack(Use("slow")).value().digest, first);
+  EXPECT_EQ(model->reads, 2);
 }
 
 class LoraVersions : public ::testing::Test {

@@ -48,8 +48,8 @@ TEST(PromptCache, TellsApartAllThatATextsEncodingDependsOn) {
       {"a", {.request = &webui}},
       {"a", {.request = &webui, .embeddings = {{"a", &old_file}}}},
       {"a", {.request = &webui, .embeddings = {{"a", &new_file}}}},
-      {"a", {.adapters = {{"text_encoder", std::make_shared<nn::Adapter>()}}}},
-      {"a", {.adapters = {{"text_encoder", std::make_shared<nn::Adapter>()}}}}};
+      {"a", {.adapters = {{"text_encoder", nn::Adapter::Create({}, {})}}}},
+      {"a", {.adapters = {{"text_encoder", nn::Adapter::Create({}, {})}}}}};
   for (int pass = 0; pass < 2; ++pass) {
     int call = 0;
     for (const auto& [text, options] : cases)
@@ -59,7 +59,7 @@ TEST(PromptCache, TellsApartAllThatATextsEncodingDependsOn) {
                             {.size = {64, 64},
                              .request = &skipping,
                              .is_negative = true,
-                             .adapters = {{"unet", std::make_shared<nn::Adapter>()}}}),
+                             .adapters = {{"unet", nn::Adapter::Create({}, {})}}}),
             1);
 }
 
