@@ -3,6 +3,7 @@
 import contextlib
 import io
 import platform
+import re
 import sys
 import unittest
 from pathlib import Path
@@ -60,6 +61,17 @@ class Tab:
     def press(self, button):
         self.page.get_by_role("button", name=button, exact=True).click()
 
+    def switch(self, name):
+        return self.page.get_by_role("switch", name=name)
+
+    def labelled(self, label):
+        return self.page.get_by_label(label, exact=True).locator("visible=true")
+
+    def choose(self, button, *files):
+        with self.page.expect_file_chooser() as chooser:
+            self.press(button)
+        chooser.value.set_files(list(files))
+
     def fill(self, **fields):
         for name, value in fields.items():
             self.field(name).fill(str(value))
@@ -72,16 +84,22 @@ class Tab:
         expect(self["#activity"]).to_be_hidden()
 
     def generate(self, **fields):
-        self.start(**fields)
+        """Returns the request that the server got."""
+        with self.page.expect_request(re.compile("/api/(generate|complete)$")) as sent:
+            self.start(**fields)
         self.finish()
+        return sent.value.post_data_json
 
     def download(self):
         with self.page.expect_download() as started:
             self.press("Download")
         return started.value.suggested_filename, started.value.path().read_bytes()
 
+    def downloaded_image(self):
+        return Image.open(io.BytesIO(self.download()[1])).convert("RGB")
+
     def downloaded_pixels(self):
-        return Image.open(io.BytesIO(self.download()[1])).convert("RGB").tobytes()
+        return self.downloaded_image().tobytes()
 
 
 class PageTest(unittest.TestCase):

@@ -26,6 +26,7 @@ class Images(PageTest):
         tab = self.open(self.server.http)
         expect(tab.field("steps")).to_have_value("20")
         seed = 2**63 + 1  # Which a JavaScript number would round.
+        tab.switch("Web UI syntax").uncheck()
         tab.generate(**QUICK, seed=f" {seed} ", guidance=4.5, negativePrompt="red")
         expected = self.server.generate(
             f"--prompt '{PROMPT}' --negative-prompt red --size 64x64 --steps 2 --guidance 4.5 "
@@ -73,6 +74,7 @@ class Images(PageTest):
 
     def test_draws_each_ranks_band(self):
         tab = self.open(self.server.http)
+        expect(tab["#split"]).to_be_visible()
         expect(tab["#split figcaption"]).to_have_text(["with prompt", "without prompt"])
         expect(tab["#split .band"]).to_have_text(["0", "1", "2", "3"])
         expect(tab["#ranks .role"].nth(2)).to_have_text("without prompt · band 1")
@@ -94,7 +96,8 @@ class Images(PageTest):
     def test_shows_markup_as_text_and_fits_a_phone(self):
         tab = self.open(self.server.http, **PHONE)
         markup = "<img id=planted src=x> <b>café</b> " + "w" * 300
-        tab["summary"].click()
+        tab["#settings summary"].click()
+        tab.switch("Web UI syntax").uncheck()
         tab.generate(**QUICK | {"prompt": markup}, seed=2**64 - 1)
         expect(tab["#caption-prompt"]).to_have_text(markup)
         expect(tab["#view img"].last).to_have_attribute("alt", markup)

@@ -1,5 +1,6 @@
 """The web page with a video model, a text model and one that edits."""
 
+import base64
 import io
 import sys
 import tempfile
@@ -29,6 +30,7 @@ class Tasks(PageTest):
         tab = self.open(self.serve(make_ltx).http, reduced_motion="no-preference")
         tab.generate(prompt="a fox", width=64, height=32, frames=9, frameRate=12, steps=2, seed=4)
         expect(tab["#caption-facts"]).to_contain_text("seed 4 · 64×32 · 9 frames")
+        expect(tab["#add-image, #hires, #use-as-input"].locator("visible=true")).to_have_count(0)
 
         def pixels(canvas):
             return tab[canvas].evaluate("canvas => canvas.toDataURL()")
@@ -53,7 +55,8 @@ class Tasks(PageTest):
         tab.generate(prompt="<b>Snow</b> falls", maxTokens=12, topK=20)
         expect(tab["#text > :first-child"]).to_have_text("<b>Snow</b> falls")
         expect(tab.field("steps")).to_be_hidden()
-        expect(tab["#references, #cache-threshold"].locator("visible=true")).to_have_count(0)
+        unsuited = tab["#additions, #advanced, #syntax, #hires, #negative-prompt, #use-as-input"]
+        expect(unsuited.locator("visible=true")).to_have_count(0)
         first = tab["#continuation"].text_content()
         tab.fill(prompt="something else")
         tab.press("Reuse settings")
@@ -69,9 +72,7 @@ class Tasks(PageTest):
         tab = self.open(server.http)
         first, second = upload("a.png", (131, 97)), upload("b.png", (64, 80))
         broken = {"name": "<b>.png", "mimeType": "image/png", "buffer": b"no image"}
-        with tab.page.expect_file_chooser() as chooser:
-            tab.press("Add a reference image")
-        chooser.value.set_files([first, broken, first, second, second, second])
+        tab.choose("Add a reference image", first, broken, first, second, second, second)
         expect(tab["#notice-text"]).to_contain_text("<b>.png is left out: it is not a PNG")
         expect(tab["#notice-text"]).to_contain_text("this model takes 4 references")
         expect(tab["#add-reference"]).to_be_hidden()
@@ -80,6 +81,7 @@ class Tasks(PageTest):
             tab.press(f"Remove reference {number}")
         expect(tab["#reference-list img"]).to_have_count(2)
 
+        tab["#advanced summary"].click()
         tab.generate(prompt="a fox", steps=3, seed=4, cacheThreshold=1)
         for fact in ("128×96", "2 references", "cache-threshold=1"):
             expect(tab["#caption-facts"]).to_contain_text(fact)
@@ -97,6 +99,11 @@ class Tasks(PageTest):
         tab.generate()
         expect(tab[".tile"]).to_have_count(2)
         self.assertEqual(tab.downloaded_pixels(), expected)
+
+        result = tab.download()[1]
+        tab.press("Use as input")
+        references = [base64.b64decode(file) for file in tab.generate()["references"]]
+        self.assertEqual(references, [result, second["buffer"]])
 
 
 if __name__ == "__main__":

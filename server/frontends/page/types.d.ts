@@ -31,11 +31,28 @@ interface ModelInfo {
     maxRequestBytes: number;
     maxReferences: number;
     maxCacheThreshold: number;
+    maxCacheInterval: number;
+    maxClipSkip: number;
+    maxLoras: number;
+    maxUploadPixels: string;
   };
+  controlnets: string[];
   readsText: boolean;
+  defaultStrength?: number;
+  defaultInpaintStrength?: number;
+  needsMask: boolean;
+  takesLoras: boolean;
+  takesEmbeddings: boolean;
+  cfgAbove?: number;
+  hasRefiner: boolean;
+  referenceSide: number;
   task: "TASK_IMAGE" | "TASK_VIDEO" | "TASK_TEXT";
   bandMultiple: number;
 }
+
+type AdapterList = Record<"loras" | "embeddings", string[]>;
+type TokenCount = Record<"tokens" | "capacity", number>;
+type Size = Record<"width" | "height", number>;
 
 type Place = Record<"cfg" | "pipeline" | "patch" | "sequence" | "tensor", number>;
 type Mesh = Place & { replica: number };
@@ -60,22 +77,70 @@ interface ClusterInfo {
   runningImages: number;
 }
 
-/** A GenerateRequest or a CompleteRequest. Its keys are the names of the form's fields. */
+interface Lora {
+  name: string;
+  scale?: number;
+}
+
+interface Control {
+  name: string;
+  /** A recipe's has none. */
+  image?: Blob;
+  scale?: number;
+  start?: number;
+  end?: number;
+  resize?: string;
+}
+
+/** A GenerateRequest or a CompleteRequest without its files, by the names of the form's fields. */
 interface RequestFields extends Partial<Settings> {
   prompt?: string;
   negativePrompt?: string;
   seed?: string;
   count?: number;
-  previewInterval?: number;
-  cacheThreshold?: number | "";
-  references?: string[];
+  promptSyntax?: string;
+  strength?: number;
+  invertMask?: boolean;
+  loras?: Lora[];
+  hiresWidth?: number;
+  hiresHeight?: number;
+  hiresStrength?: number;
+  refinerStart?: number;
+  clipSkip?: number;
+  guidanceRescale?: number;
+  cacheInterval?: number;
+  cacheThreshold?: number;
   maxTokens?: number;
+}
+
+/** What the composer holds. */
+interface Draft {
+  /** Browsers have stored galleries under this name. */
+  order: RequestFields;
+  image?: Blob;
+  mask?: Blob;
+  references?: Blob[];
+  controls?: Control[];
+}
+
+/** The reply of /api/recipe. */
+interface Recipe {
+  request: RequestFields & { controls?: Control[] };
+  /** As the file has it. */
+  text: string;
+  left_out: string[];
 }
 
 interface GenerateResponse {
   progress?: { completedSteps: number; totalSteps: number; queuePosition: number };
   preview?: { index: number; mimeType: string; data: string };
-  image?: { index: number; seed: string; mimeType: string; byteCount: string; frameCount: number };
+  image?: Size & {
+    index: number;
+    seed: string;
+    mimeType: string;
+    byteCount: string;
+    frameCount: number;
+  };
   chunk?: { index: number; data: string };
   summary?: { warnings: string[] };
 }
@@ -91,18 +156,15 @@ interface CompleteResponse {
   };
 }
 
-/** An image or a video of the gallery. */
-interface Work {
+/** An image or a video of the gallery. As a draft it makes this one alone again. */
+interface Work extends Draft {
   /** Rises with the time of asking. */
   id: number;
   model: string;
   /** Those that the server's operator chose. */
   approximations?: string[];
-  /** Makes this one alone again, once the seed is known. */
-  /** What makes it again. Browsers have stored galleries under this name. */
-  order: RequestFields;
-  /** The files that it was made from. */
-  references?: Blob[];
+  /** Once it is finished. Hires fix and a mask's padding make it differ from the order's. */
+  size?: Size;
   /** One for an image, and none while it forms. */
   frames: Blob[];
   preview?: Blob;

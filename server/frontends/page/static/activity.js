@@ -48,7 +48,8 @@ export async function perform(request) {
   const control = new AbortController();
   byId("cancel").onclick = () => control.abort();
   document.onkeydown = (event) => {
-    if (event.key === "Escape" && !event.isComposing) control.abort();
+    const isForDialog = event.isComposing || document.querySelector("dialog[open]");
+    if (event.key === "Escape" && !isForDialog) control.abort();
   };
   notify("");
   showProgress("Starting");

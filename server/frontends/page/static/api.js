@@ -52,16 +52,43 @@ export const getModel = () => get("model");
 /** @returns {Promise<ClusterInfo>} */
 export const getCluster = () => get("cluster");
 
+/** @returns {Promise<AdapterList>} */
+export const getAdapters = () => get("adapters");
+
+/**
+ * @param {string} route
+ * @param {object} request A blob goes as it is, and anything else as JSON.
+ * @param {AbortSignal} [signal]
+ */
+function post(route, request, signal) {
+  const isFile = request instanceof Blob;
+  const headers = { "Content-Type": isFile ? "application/octet-stream" : "application/json" };
+  const body = isFile ? request : JSON.stringify(request);
+  return call(route, { method: "POST", headers, body, signal });
+}
+
+/**
+ * @param {RequestFields} request
+ * @param {AbortSignal} signal
+ * @returns {Promise<TokenCount>}
+ */
+export const countTokens = async (request, signal) =>
+  (await post("tokens", request, signal)).json().catch(lose);
+
+/**
+ * @param {Blob} image
+ * @returns {Promise<Recipe>}
+ */
+export const getRecipe = async (image) => (await post("recipe", image)).json().catch(lose);
+
 /**
  * Yields the events of a call, and throws unless a summary ends them. EventSource cannot POST.
  * @param {"generate" | "complete"} route
- * @param {RequestFields} request
+ * @param {object} request
  * @param {AbortSignal} signal
  */
 export async function* stream(route, request, signal) {
-  const headers = { "Content-Type": "application/json" };
-  const body = JSON.stringify(request);
-  const reply = await call(route, { method: "POST", headers, body, signal });
+  const reply = await post(route, request, signal);
   const reader = (reply.body ?? lose()).pipeThrough(new TextDecoderStream()).getReader();
   let unfinished = "";
   let isComplete = false;

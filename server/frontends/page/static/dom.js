@@ -46,5 +46,16 @@ export function setText(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
 
+/**
+ * @param {string} what
+ * @param {() => void} onclick
+ */
+export const removeButton = (what, onclick) =>
+  make("button", { type: "button", className: "close", ariaLabel: `Remove ${what}`, onclick }, "✕");
+
+/** @param {HTMLDialogElement} dialog */
+export const closing = (dialog) =>
+  new Promise((done) => dialog.addEventListener("close", done, { once: true }));
+
 /** @param {number} milliseconds */
 export const sleep = (milliseconds) => new Promise((done) => setTimeout(done, milliseconds));

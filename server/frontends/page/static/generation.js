@@ -2,14 +2,33 @@
 
 import { showProgress } from "./activity.js";
 import { stream } from "./api.js";
+import { base64Of, bytesOf } from "./base64.js";
 import { addWorks, keepWork, redrawWork, removeWork } from "./gallery.js";
-import { base64Of, chosenReferences } from "./references.js";
+import { checkRoom } from "./uploads.js";
 
 const PREVIEWS = 10;
 const MOST_STEPS_UNSEEN = 5;
 
-/** @param {string} base64 */
-const decode = (base64) => Uint8Array.from(atob(base64), (letter) => letter.charCodeAt(0));
+/**
+ * A GenerateRequest.
+ * @param {Draft} draft
+ */
+async function requestFor({ order, image, mask, references = [], controls = [] }) {
+  const files = [image, mask, ...references, ...controls.map((control) => control.image)];
+  checkRoom(files.flatMap((file) => (file ? [file] : [])));
+  /** @param {Blob} [file] */
+  const encode = (file) => file && base64Of(file);
+  return {
+    ...order,
+    image: await encode(image),
+    mask: await encode(mask),
+    references: await Promise.all(references.map(encode)),
+    controls: await Promise.all(controls.map(async (control) =>
+      ({ ...control, image: await encode(control.image) }))),
+    previewInterval: Math.min(Math.ceil((order.steps ?? 1) / PREVIEWS), MOST_STEPS_UNSEEN),
+    metadata: true,
+  };
+}
 
 /** @param {NonNullable<GenerateResponse["progress"]>} progress */
 function report({ completedSteps, totalSteps, queuePosition }) {
@@ -47,44 +66,44 @@ class Assembly {
 /**
  * Those that are finished stay if the rest fail or are cancelled.
  * @param {ModelInfo} model
- * @param {RequestFields} order
+ * @param {Draft} draft
  * @param {AbortSignal} signal
  */
-export async function generate(model, order, signal) {
+export async function generate(model, draft, signal) {
+  const { order } = draft;
   const start = Date.now();
   const count = order.count ?? 1;
-  const references = chosenReferences();
   /** @type {Work[]} */
   const works = Array.from({ length: count }, (_, index) => ({
+    ...draft,
     id: start + (count - index) / count,
     model: model.name,
     order: { ...order, count: 1, seed: undefined },
-    references,
     approximations: model.defaults?.approximations,
     frames: [],
   }));
   const assemblies = /** @type {Assembly[]} */ ([]);
-  const previewInterval = Math.min(Math.ceil((order.steps ?? 1) / PREVIEWS), MOST_STEPS_UNSEEN);
   let warnings = /** @type {string[]} */ ([]);
   addWorks(works);
   try {
-    const files = await Promise.all(references.map(base64Of));
-    const request = { ...order, references: files, previewInterval, metadata: true };
-    for await (const event of stream("generate", request, signal)) {
+    for await (const event of stream("generate", await requestFor(draft), signal)) {
       const { progress, preview, image, chunk, summary } = /** @type {GenerateResponse} */ (event);
       if (progress) report(progress);
       if (preview) {
-        works[preview.index].preview = new Blob([decode(preview.data)], { type: preview.mimeType });
-        redrawWork(works[preview.index]);
+        const work = works[preview.index];
+        work.preview = new Blob([bytesOf(preview.data)], { type: preview.mimeType });
+        redrawWork(work);
       }
       if (image) {
         assemblies[image.index] = assemblies[image.index] ?? new Assembly(image);
         assemblies[image.index].image = image;
       }
-      if (chunk && assemblies[chunk.index].add(decode(chunk.data))) {
+      if (chunk && assemblies[chunk.index].add(bytesOf(chunk.data))) {
         const work = works[chunk.index];
         work.frames = assemblies[chunk.index].frames;
-        work.order.seed = assemblies[chunk.index].image.seed;
+        const { seed, width, height } = assemblies[chunk.index].image;
+        work.order.seed = seed;
+        work.size = { width, height };
         work.seconds = (Date.now() - start) / 1000;
         delete work.preview;
         keepWork(work);

@@ -4,8 +4,9 @@ import { perform } from "./activity.js";
 import { complete } from "./completion.js";
 import { adaptComposer, startComposer } from "./composer.js";
 import { watchServer } from "./connection.js";
-import { byId, setText } from "./dom.js";
-import { invitationFor } from "./examples.js";
+import { byId } from "./dom.js";
+import { startDropping } from "./drop.js";
+import { invite } from "./examples.js";
 import { restoreGallery } from "./gallery.js";
 import { generate } from "./generation.js";
 import { showRanks } from "./ranks.js";
@@ -19,16 +20,17 @@ let served = null;
 function adopt(model) {
   served = model;
   adaptComposer(model);
-  setText(byId("invitation-text"), invitationFor(model));
+  invite(model);
   byId("gallery").hidden = model.task === "TASK_TEXT";
   if (model.task === "TASK_TEXT") showWork(null);
 }
 
-startComposer((request) => {
+startDropping();
+startComposer((draft) => {
   const model = served;
   if (!model) return;
   perform((signal) =>
-    model.task === "TASK_TEXT" ? complete(request, signal) : generate(model, request, signal));
+    model.task === "TASK_TEXT" ? complete(draft.order, signal) : generate(model, draft, signal));
 });
 
 await restoreGallery();

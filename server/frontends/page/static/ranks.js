@@ -62,10 +62,13 @@ export function showRanks({ workers, layout, runningImages, queuedImages }) {
   if (rows.length !== workers.length) {
     rows = workers.map(({ rank }) => makeRow(rank));
     byId("ranks").replaceChildren(...rows.map(({ item }) => item));
+    // With one rank there is no split to see, so the panel folds and gives up its column.
+    byId("ranks-panel", HTMLDetailsElement).open = workers.length > 1;
+    byId("main").classList.toggle("many-ranks", workers.length > 1);
   }
   const mostBytes = Math.max(1, ...workers.map(({ memory }) => Number(memory?.peakBytes ?? 0)));
   const mesh = parseMesh(layout);
   workers.forEach((worker, index) => update(rows[index], worker, mesh, mostBytes));
-  setText(byId("layout"), layout);
+  setText(byId("layout"), layout || (workers[0]?.device ?? ""));
   setText(byId("queue"), facts(`${runningImages} running`, `${queuedImages} queued`));
 }

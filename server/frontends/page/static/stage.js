@@ -1,14 +1,17 @@
 // The large view of one work or text, with its caption and what can be done with it.
 
+import { isOffered } from "./abilities.js";
 import { notify } from "./activity.js";
 import { VideoPlayer } from "./video_player.js";
-import { fill } from "./composer.js";
 import { byId, setText, styled } from "./dom.js";
 import { download } from "./download.js";
+import { setDraft } from "./draft.js";
+import { startFrom } from "./input_image.js";
 import { drawWork } from "./work_view.js";
-import { setReferences } from "./references.js";
+import { setFirstReference } from "./references.js";
 import { showWorkInSplit } from "./split.js";
-import { counted, facts, mainFacts } from "./words.js";
+import { shrunk, sizeOf } from "./uploads.js";
+import { facts, workFacts } from "./words.js";
 
 /** @param {"invitation" | "frame" | "text"} shown */
 function reveal(shown, isForming = false) {
@@ -20,17 +23,22 @@ function reveal(shown, isForming = false) {
   byId("download").hidden = byId("delete").hidden = shown === "text";
 }
 
-/**
- * @param {RequestFields} order
- * @param {Blob[]} references
- */
-function offerReuse(order, references = []) {
+/** @param {Draft} draft */
+function offerReuse(draft) {
   byId("reuse").onclick = () => {
-    fill({ prompt: "", negativePrompt: "", cacheThreshold: "", ...order });
-    setReferences(references);
+    setDraft(draft);
     byId("composer").scrollIntoView({ block: "nearest" });
     byId("generate").focus({ preventScroll: true });
   };
+}
+
+/**
+ * A model that edits from references has no other input.
+ * @param {Blob} image
+ */
+async function useAsInput(image) {
+  if (isOffered(byId("add-image"))) startFrom(image, shrunk(await sizeOf(image), Infinity));
+  else await setFirstReference(image);
 }
 
 /** @param {VideoPlayer} player */
@@ -71,21 +79,14 @@ export function showWork(work, onDelete) {
   showWorkInSplit(work);
   if (!work) return;
   const { order } = work;
-  styled(byId("frame"), { ratio: (order.width ?? 1) / (order.height ?? 1) });
+  const { width = 1, height = 1 } = work.size ?? order;
+  styled(byId("frame"), { ratio: width / height });
   if (layer instanceof VideoPlayer) connectTransport(layer);
   setText(byId("caption-prompt"), order.prompt ?? "");
-  setText(byId("caption-facts"), facts(
-    ...mainFacts(order),
-    order.frameRate && `${order.frameRate} fps`,
-    order.guidance !== undefined && `guidance ${order.guidance}`,
-    order.scheduler,
-    work.references?.length && counted(work.references.length, "reference"),
-    work.model,
-    ...(work.approximations ?? []),
-    order.cacheThreshold && `cache-threshold=${order.cacheThreshold}`,
-    work.seconds && `${work.seconds.toFixed(1)} s`,
-  ));
-  offerReuse(order, work.references);
+  setText(byId("caption-facts"), facts(...workFacts(work)));
+  offerReuse(work);
+  byId("use-as-input").hidden = work.frames.length > 1;
+  byId("use-as-input").onclick = () => useAsInput(work.frames[0]);
   byId("download").onclick = () => save(work);
   byId("delete").onclick = onDelete ?? null;
 }
@@ -105,5 +106,5 @@ export function showTextFacts(order, line) {
   byId("caption").hidden = false;
   setText(byId("caption-prompt"), "");
   setText(byId("caption-facts"), line);
-  offerReuse(order);
+  offerReuse({ order });
 }
