@@ -14,6 +14,7 @@ import numpy as np
 import tiny_models
 import torch
 from local_server import psnr
+from passes_test import refiner_of
 from PIL import Image
 from safetensors.torch import save, save_file
 from tiny_patch_models import quiet, saved, z_image
@@ -59,22 +60,31 @@ def encode_chunk(tokenizer, encoder, key, chunk, clip_skip):
 
 
 @torch.no_grad()
-def reference(pipe, chunks, negative_chunks=None, clip_skip=0, **more):
-    """Without `negative_chunks`, SDXL's are zeros."""
+def conditioning(pipe, chunks, negative_chunks=None, clip_skip=0):
+    """As a pipeline's arguments. Without `negative_chunks`, SDXL's are zeros."""
     is_xl = hasattr(pipe, "text_encoder_2")
     towers = [(pipe.tokenizer, pipe.text_encoder, "clip_l" if is_xl else "emb_params")]
+    towers = towers if pipe.tokenizer else []
     towers += [(pipe.tokenizer_2, pipe.text_encoder_2, "clip_g")] if is_xl else []
     # Attention to every token several times over is attention to each once.
     common = math.lcm(len(chunks), len(negative_chunks or chunks))
-    for prefix, given in (("", chunks), ("negative_", negative_chunks)):
-        if given is None:
-            continue
+
+    def encode(given):
         encoded = [[encode_chunk(*tower, chunk, clip_skip) for chunk in given] for tower in towers]
         hidden = torch.cat([torch.cat([h for h, _ in tower], 1) for tower in encoded], 2)
-        more[f"{prefix}prompt_embeds"] = hidden.repeat(1, common // len(given), 1)
-        if is_xl:
-            more[f"{prefix}pooled_prompt_embeds"] = encoded[-1][0][1]
-    (image,) = quiet(pipe)(**SETTINGS, **more, generator=torch.Generator().manual_seed(3)).images
+        text = dict(prompt_embeds=hidden.repeat(1, common // len(given), 1))
+        return text | (dict(pooled_prompt_embeds=encoded[-1][0][1]) if is_xl else {})
+
+    positive = encode(chunks)
+    zeros = {name: torch.zeros_like(tensor) for name, tensor in positive.items()}
+    negative = encode(negative_chunks) if negative_chunks else zeros
+    return positive | {f"negative_{name}": tensor for name, tensor in negative.items()}
+
+
+def reference(pipe, *chunks, clip_skip=0, **more):
+    more |= conditioning(pipe, *chunks, clip_skip=clip_skip)
+    generator = torch.Generator().manual_seed(3)
+    (image,) = quiet(pipe)(**SETTINGS | more, generator=generator).images
     assert np.asarray(image).std() > 10, "a flat image would prove nothing"
     return image
 
@@ -88,12 +98,12 @@ class Prompts(Live):
     """A subclass serves its model to `cls.client`."""
 
     @classmethod
-    def serve_with_folders(cls):
+    def serve_with_folders(cls, flags=""):
         cls.embeddings, cls.loras = cls.scratch / "embeddings", cls.scratch / "loras"
         (cls.embeddings / "styles").mkdir(parents=True)
         cls.loras.mkdir()
         cls.flags = f"--embedding-dir {cls.embeddings} --lora-dir {cls.loras}"
-        _, cls.client = cls.enterClassContext(cls().served(cls.flags))
+        _, cls.client = cls.enterClassContext(cls().served(f"{cls.flags} {flags}"))
 
     def embedding(self, name, dtype=torch.float32, **shapes):
         tensors = {key: torch.randn(shape).to(dtype) for key, shape in shapes.items()}
@@ -132,7 +142,9 @@ class Sdxl(Prompts):
         torch.manual_seed(0)
         cls.pipe = tiny_models.sdxl()
         cls.pipe.save_pretrained(cls.folder)
-        cls.serve_with_folders()
+        cls.refiner = refiner_of(cls.pipe)
+        cls.refiner.save_pretrained(cls.scratch / "refiner")
+        cls.serve_with_folders(f"--refiner {cls.scratch / 'refiner'}")
 
     def test_weights_and_an_empty_negative_prompt(self):
         prompt = r"(red:1.8) [hills] ((sea)) \(sun\)"
@@ -165,8 +177,8 @@ class Sdxl(Prompts):
         one = self.embedding("Ink", torch.float16, clip_l=(8,), clip_g=(16,))
         many = self.embedding("styles/ink-wash", torch.bfloat16, clip_l=(9, 8), clip_g=(9, 16))
         self.assertLessEqual({"Ink", "ink-wash"}, set(self.client.list_adapters().embeddings))
-        prompts = f"pink (INK:1.4), {words(61)} ink-wash", "ink"
-        chunks = [["pink", (one, 1.4), ",", words(61)], [many]]
+        prompts = f"pink (INK:1.4), {words(64)} ink-wash", "ink"
+        chunks = [["pink", (one, 1.4), ",", words(64)], [many]]
         expected = reference(self.pipe, chunks, [[one]])
         self.expect_image(self.paint(*prompts), expected)
 
@@ -174,6 +186,20 @@ class Sdxl(Prompts):
         replaced = self.paint(*prompts)
         self.expect_image(replaced, reference(self.pipe, chunks, [[one]]))
         self.expect_another_image(replaced, expected)
+
+    def test_the_refiner_reads_the_same_chunks(self):
+        chunks = [[("red", 1.5)], [self.embedding("fine", clip_l=(2, 8), clip_g=(2, 16))]]
+        steps = dict(num_inference_steps=4)
+        (latents,) = quiet(self.pipe)(
+            **SETTINGS | steps | conditioning(self.pipe, chunks),
+            denoising_end=0.5,
+            output_type="latent",
+            generator=torch.Generator().manual_seed(3),
+        ).images
+        expected = reference(
+            self.refiner, chunks, image=latents[None], denoising_start=0.5, **steps
+        )
+        self.expect_image(self.paint("(red:1.5) BREAK fine", denoising_end=0.5, **steps), expected)
 
     def test_embeddings_that_cannot_be_used(self):
         self.embedding("older", emb_params=(2, 8))
@@ -287,6 +313,13 @@ class StableDiffusion(Prompts):
                 for result, image in zip(got, expected, strict=True):
                     self.expect_image(result, image)
                 self.assertEqual(sum(server.series("tessera_group_restarts_total")), 0)
+
+    def test_displaced_patches_keep_each_length_its_own_stale_values(self):
+        flags = "--parallel patch=2 --patch-mode corrected_async_gn"
+        with self.served(flags) as (_, client):
+            (expected,) = paint(client, "red", "sea", num_inference_steps=8).images
+            doubled = paint(client, "red BREAK red", "sea", num_inference_steps=8)
+        self.expect_image(doubled, expected)
 
 
 class WithoutChunks(Prompts):

@@ -36,7 +36,7 @@ TEST(WebuiPrompt, WeighsAsAWebUiDoes) {
       {"BREAKFAST, éBREAK BREAK_ break", "{BREAKFAST, éBREAK BREAK_ break}1"},
       {"a<lora:b#[1]:0.5>c <d> <:e> <f:> g <h:i", "{ac <d> <:e> <f:> g <h:i}1"},
       {"a # (b\nc \\#1", "{a \nc #1}1"},
-      {"a|b [c: d] [(e|f)]", "{a|b }1{c: d}0.909091{ }1{e|f}1"}};
+      {"a|b [c: d] [(e|f)]", "{a|b }1{c: d}0.909091{ e|f}1"}};
   for (const auto& [typed, spans] : cases) EXPECT_EQ(SpansOfPrompt(typed), spans) << typed;
 }
 
