@@ -173,6 +173,10 @@ Fields ReadMember(const std::string& key, const LineJson& value, v1::GenerateReq
 
 LineJson ParseObject(std::string_view line) {
   constexpr const char* kForm = R"(each line is one object, as in {"prompt": "sea", "steps": 20})";
+  if (line == "[" || line.starts_with("[{")) {
+    throw CLI::ValidationError(
+        "starts an array; `jq -c '.[]'` makes a line of each of its objects");
+  }
   try {
     LineJson object = LineJson::parse(line);
     if (object.is_object()) return object;

@@ -46,10 +46,11 @@ std::vector<Prompt> LinesOf(const icu::UnicodeString& text, std::u16string_view 
   return lines;
 }
 
-// Also where it is not quite JSON, or is all of an array, so that it is refused and not painted.
+// Also where it is not quite JSON, or is an array or spread over lines, so that it is refused and
+// not painted.
 bool LooksLikeSettings(const Prompt& line) {
   const std::string& text = line.text;
-  if (!text.starts_with('{') && !text.starts_with("[{")) return false;
+  if (!text.starts_with('{') && !text.starts_with("[{")) return text.starts_with("\"prompt\":");
   const std::string dense =
       absl::StrReplaceAll(text, {{" ", ""}, {"'", "\""}, {"“", "\""}, {"”", "\""}});
   return absl::StrContains(dense, "\"prompt\":");

@@ -23,14 +23,16 @@ constexpr std::pair<const char*, const char*> kOtherNames[] = {
     {"control", "control-image controlnet controlnet-conditioning-scale"},
     {"control-end", "control-guidance-end"},
     {"control-start", "control-guidance-start"},
+    {"controls", "control-guidance-end control-guidance-start"},
     {"count", "batch-count batch-size n n-iter n-samples num-images num-images-per-prompt"},
     {"frame-rate", "fps"},
-    {"guidance", "cfg cfg-scale scale"},
+    {"frames", "num-frames"},
+    {"guidance", "cfg cfg-scale guidance-scale scale"},
     {"hires-scale", "enable-hr hires hires-fix hr-scale"},
     {"hires-size", "hires-height hires-width hr-resize-x hr-resize-y"},
     {"hires-steps", "hr-second-pass-steps"},
     {"hires-upscaler", "hr-upscaler"},
-    {"image", "i init-images init-img input"},
+    {"image", "i init-image init-images init-img input input-image"},
     {"invert-mask", "inpainting-mask-invert"},
     {"mask", "mask-image"},
     {"mask-padding", "inpaint-full-res inpaint-full-res-padding padding-mask-crop"},
@@ -47,7 +49,7 @@ constexpr std::pair<const char*, const char*> kOtherNames[] = {
     {"seed", "generator"},
     {"server", "address host port url"},
     {"size", "height resolution width"},
-    {"steps", "max-train-steps num-inference-steps"},
+    {"steps", "ddim-steps max-train-steps num-inference-steps num-steps sampling-steps"},
     {"strength", "denoise denoising-strength"},
 
     {"dtype", "no-half precision"},
@@ -72,16 +74,22 @@ std::string NameFromElsewhere(const std::string& name, const std::vector<std::st
   return "";
 }
 
-std::string NameThatOverlaps(const std::string& name, const std::vector<std::string>& known) {
+// Not any name that holds the other: subseed is no seed, and image-cfg-scale no image.
+bool IsShortOrLongFor(const std::string& name, const std::string& ours) {
   constexpr size_t kShortestPart = 3;
+  if (std::min(name.size(), ours.size()) < kShortestPart) return false;
+  return ours.starts_with(name) || ours.ends_with("-" + name) ||
+         (name.starts_with(ours) && name.find('-', ours.size() + 1) == std::string::npos);
+}
+
+std::string NameThatOverlaps(const std::string& name, const std::vector<std::string>& known) {
   const auto gap = [&](const std::string& other) {
     return std::abs(std::ssize(other) - std::ssize(name));
   };
   std::string nearest;
   for (const std::string& other : known) {
-    const bool overlaps = std::min(name.size(), other.size()) >= kShortestPart &&
-                          (absl::StrContains(name, other) || absl::StrContains(other, name));
-    if (overlaps && (nearest.empty() || gap(other) < gap(nearest))) nearest = other;
+    if (IsShortOrLongFor(name, other) && (nearest.empty() || gap(other) < gap(nearest)))
+      nearest = other;
   }
   return nearest;
 }

@@ -18,7 +18,7 @@ std::string SuggestForSlip(const std::string& given, const std::vector<std::stri
                            const SpellName& spell);
 
 // The same, and also for what diffusers, web UIs and other servers call one of `known`, and for a
-// name that holds one or is a part of one, as max-batch-size and max-batch.
+// shorter or longer form of one, as max-batch-size is of max-batch.
 std::string SuggestName(const std::string& given, const std::vector<std::string>& known,
                         const SpellName& spell);
 

@@ -157,6 +157,10 @@ class JsonLines(WithService):
         Path("list.txt").write_text("\n".join(prompts))
         self.assertEqual([request.prompt for request in self.run_list(name="list.txt")], prompts)
 
+    def test_indented_json_is_not_painted(self):
+        Path("list.txt").write_text(json.dumps([dict(prompt="a")], indent=2))
+        self.assertIn("an array", self.tessera("generate", "--prompts", "list.txt").stderr)
+
     def test_a_bad_line_is_named_before_any_work(self):
         for line, message in [
             ('{"promt": "a"}', "promt: there is no such field (did you mean prompt?)"),
@@ -174,7 +178,8 @@ class JsonLines(WithService):
             ('{"prompt": "a", "steps": 1e999}', "too large"),
             ('{"steps": 2}', 'has no "prompt"'),
             ("{'prompt': 'a'}", "is not JSON at `'prompt'"),
-            ('[{"prompt": "a"}]', "is not an object"),
+            ('[{"prompt": "a"}]', "starts an array; `jq"),
+            ('"a"', "is not an object"),
             ("hills", "(line 1 makes this JSON Lines)"),
         ]:
             with self.subTest(message):
@@ -237,7 +242,7 @@ class Suggestions(WithService):
             ("tessera generate --cfg-scale 7", "(did you mean --guidance?)"),
             ("tessera generate --guidance-scale 7", "(did you mean --guidance?)"),
             ("tessera bench --num-inference-steps 2", "(did you mean --steps?)"),
-            ("tessera generate --zebra", "--zebra: there is no such flag (see --help)"),
+            ("tessera generate --eta 1", "--eta: there is no such flag (see --help)"),
             ("tessera plan --gpu 2", "(did you mean --gpus?)"),
             ("tessera-worker --check --modle a", "(did you mean --model?)"),
             ("tessera-server --ckpt a", "(did you mean --model?)"),

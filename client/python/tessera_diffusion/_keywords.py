@@ -65,7 +65,7 @@ def _advice(given: str, known: Collection[str]) -> str:
     if given in _ADVICE and "seed" in known:
         return _ADVICE[given]
     meant = [name for name in known if given in _OTHER_NAMES.get(name, "").split()]
-    meant += difflib.get_close_matches(given.lower(), known, n=1, cutoff=0.75)
+    meant += difflib.get_close_matches(given.lower(), known, n=1, cutoff=0.8)
     return f"did you mean {meant[0]}?" if meant else "help() lists the arguments"
 
 

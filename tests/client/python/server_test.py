@@ -3,9 +3,12 @@
 import asyncio
 import contextlib
 import os
+import re
+import ssl
 import subprocess
 import tempfile
 import unittest
+from http.client import HTTPSConnection
 from pathlib import Path
 from unittest import mock
 
@@ -69,10 +72,16 @@ class RealServer(unittest.TestCase):
 
     def test_a_list_is_batched_and_each_image_is_that_of_its_own_call(self):
         def batches():
-            return [sum(self.server.series(f"tessera_batch_size_images_{n}")) for n in names]
+            context = ssl.create_default_context(cafile="id.pem")
+            context.load_cert_chain("id.pem", "id.key")
+            with contextlib.closing(HTTPSConnection(self.server.http, context=context)) as http:
+                http.request("GET", "/metrics", headers={"Authorization": f"Bearer {KEY}"})
+                text = http.getresponse().read().decode()
+            found = dict(re.findall(r"(?m)^tessera_batch_size_images_(\w+) (\S+)", text))
+            return float(found["sum"]), float(found["count"])
 
-        names, prompts = ("sum", "count"), ["red hills", "blue sea", "snow"]
-        arguments = SMALL | dict(num_inference_steps=8, request_id="list")
+        prompts = ["red hills", "blue sea", "snow"]
+        arguments = SMALL | dict(num_inference_steps=16, request_id="list")
         before = batches()
         result = self.client.generate(**arguments | dict(prompt=prompts, seed=[5, 1, 9]))
         images, steps = (now - then for now, then in zip(batches(), before, strict=True))
