@@ -1,7 +1,6 @@
 #include "server/frontends/webui/generation_request.h"
 
 #include <algorithm>
-#include <cmath>
 #include <map>
 #include <utility>
 
@@ -163,12 +162,6 @@ void ReadHiresFix(const JsonFields& fields, const v1::ModelInfo& model,
   if (height != 0) request.set_hires_height(SideOfWebUi(height, model));
   if (width == 0 && height == 0)
     request.set_hires_scale(FloatField(fields, "hr_scale").value_or(2));
-  // A web UI crops where this would stretch. Clients round the first pass, by up to 64 in 512.
-  constexpr double kMostStretch = 1.125;
-  const double across = static_cast<double>(width) * request.height();
-  const double down = static_cast<double>(height) * request.width();
-  if (across > 0 && down > 0 && std::max(across, down) > kMostStretch * std::min(across, down))
-    fields.Refuse("hr_resize_x", "with hr_resize_y, must have the first pass's proportions");
   request.set_hires_strength(FloatField(fields, "denoising_strength").value_or(kUsualDenoising));
   if (const int32_t steps = fields.Whole("hr_second_pass_steps").value_or(0); steps != 0)
     request.set_hires_steps(steps);
