@@ -161,7 +161,7 @@ class Api(FrontendTest):
                 named = ["cache-interval=2"] if name == "cache_interval" else []
                 self.assertEqual(reply.approximations, named)
 
-    def test_lists_are_json_in_a_form_too(self):
+    def test_lists_in_a_form(self):
         loras = [{"name": "ink", "scale": 0.5}]
         with self.assertRaisesRegex(openai.BadRequestError, "--lora-dir"):
             self.generate(extra_body={"loras": loras})
@@ -170,9 +170,54 @@ class Api(FrontendTest):
             (json.dumps(loras), "--lora-dir"),
             ('[{"name": ', "loras.*JSON"),
             ('[{"scal": 1}]', "JSON.*scal"),
+            ([{"name": "ink", "scal": 1}], "loras: .*did you mean scale"),
+            ([{"name": "ink"}, {"name": "oil", "scale": 1}], "give the list as JSON"),
+            (["ink"], r"must be written as loras\[0\]\[FIELD\]"),
+            (loras, "--lora-dir"),
         ]:
             with self.subTest(text), self.assertRaisesRegex(openai.BadRequestError, words):
                 self.client.images.edit(image=file, prompt="", extra_body={"loras": text})
+
+    def test_unknown_fields_get_a_suggestion(self):
+        api, v1 = "/api/generate", "/v1/images/generations"
+        for path, body, name in [
+            (api, {"promt": ""}, "prompt"),
+            (api, {"negativPrompt": ""}, "negativePrompt"),
+            (api, {"negativ_prompt": ""}, "negative_prompt"),
+            (api, {"num_inference_steps": 1}, "steps"),
+            (api, {"cfgScale": 1}, "guidance"),
+            (api, {"padding_mask_crop": 1}, "mask_padding"),
+            (api, {"loras": [{"name": "ink"}, {"weight": 1}]}, "scale"),
+            ("/api/complete", {"max_new_tokens": 1}, "max_tokens"),
+            (v1, {"promt": ""}, "prompt"),
+            (v1, {"prompt": "", "steps": 1}, "num_inference_steps"),
+            (v1, {"prompt": "", "width": 64}, "size"),
+            (v1, {"prompt": "", "sampler_name": "Euler"}, "scheduler"),
+            (v1, {"prompt": "", "lora": [{"name": "ink"}]}, "loras"),
+            (v1, {"prompt": "", "controls": [{"guidance_end": 1}]}, "end"),
+        ]:
+            with self.subTest(path, body=body):
+                self.assert_refused(self.call(path, body), 400, f"(did you mean {name}?)")
+        for path in (api, v1):
+            error = json.load(self.call(path, {"prompt": "", "x" * 10**5: 1}))["error"]
+            self.assertRegex(error["message"], r'unknown \w+ "x{40}"$')
+        self.assert_refused(self.call(v1, {"prompt": "", "image": ""}), 400, "/v1/images/edits")
+
+    def test_a_photo_is_edited_at_the_models_pixel_count(self):
+        """The model's is 256x256."""
+        turned = Image.Exif()
+        turned[0x0112] = 6
+        photo = file_of(Image.new("RGB", (1000, 750), "teal"), "JPEG", exif=turned)
+        hole = file_of(Image.new("RGBA", (8, 8)))
+        quick = {"num_inference_steps": 1, "strength": 1, "guidance_scale": 1}
+        for expected, image, more in [
+            ("216x288", photo, {}),
+            ("216x288", photo, {"mask": hole}),
+            ("64x32", photo, {"size": "64x32"}),
+            ("384x256", file_of(Image.new("RGB", (384, 256))), {}),
+        ]:
+            reply = self.client.images.edit(image=image, prompt="", extra_body=quick, **more)
+            self.assertEqual(reply.size, expected)
 
     def test_generations_are_grpcs(self):
         reply = self.generate(model="postcard", quality="high", user="me", n=None)

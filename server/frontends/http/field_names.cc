@@ -63,13 +63,14 @@ std::string SuggestField(const std::string& given, const std::vector<std::string
   constexpr size_t kLongestName = 64;
   if (given.size() > kLongestName) return "";
   const std::string typed = Caseless(given);
+  std::vector<std::string> meant = {typed};
   for (const char* line : kSynonyms) {
     const std::vector<std::string> names = absl::StrSplit(Caseless(line), ' ');
-    if (std::ranges::count(names, typed) == 0) continue;
-    for (const std::string& name : names) {
-      const auto match = std::ranges::find(known, name, Caseless);
-      if (match != known.end()) return DidYouMean(*match, {*match});
-    }
+    if (std::ranges::count(names, typed) > 0) meant.insert(meant.end(), names.begin(), names.end());
+  }
+  for (const std::string& name : meant) {
+    const auto match = std::ranges::find(known, name, Caseless);
+    if (match != known.end()) return DidYouMean(*match, {*match});
   }
   return DidYouMean(given, known);
 }
