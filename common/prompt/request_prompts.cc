@@ -50,7 +50,6 @@ absl::StatusOr<v1::Lora> LoraOfTag(const std::string& tag) {
                      "separate scales for the text encoder and the UNet are not implemented (write "
                      "<lora:NAME:SCALE>)");
   }
-  std::ranges::replace(parts[1], '\\', '/');  // From Windows.
   lora.set_name(parts[1]);
   return lora;
 }

@@ -5,6 +5,7 @@
 #include <utility>
 #include <vector>
 
+#include <absl/strings/str_replace.h>
 #include <absl/strings/strip.h>
 
 #include "common/base/limits.h"
@@ -14,13 +15,18 @@
 namespace tessera::server {
 namespace {
 
+// Tags seldom name a LoRA's subfolders, so "ink" is taken for "styles/ink".
 template <typename Loras>
 v1::Lora* SameLoraIn(Loras& loras, const v1::Lora& wanted) {
-  const auto key = [](const v1::Lora& lora) {
-    return LooseName(std::string(absl::StripSuffix(lora.name(), ".safetensors")));
+  const auto key_of = [](const v1::Lora& lora) {
+    return LooseName(
+        absl::StrReplaceAll(absl::StripSuffix(lora.name(), ".safetensors"), {{"\\", "/"}}));
   };
+  const auto last_part = [](const std::string& key) { return key.substr(key.rfind('/') + 1); };
+  const std::string key = key_of(wanted);
   for (v1::Lora& lora : loras) {
-    if (key(lora) == key(wanted)) return &lora;
+    const std::string other = key_of(lora);
+    if (other == key || last_part(other) == key || other == last_part(key)) return &lora;
   }
   return nullptr;
 }

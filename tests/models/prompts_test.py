@@ -101,7 +101,7 @@ class Prompts(Live):
     def serve_with_folders(cls, flags=""):
         cls.embeddings, cls.loras = cls.scratch / "embeddings", cls.scratch / "loras"
         (cls.embeddings / "styles").mkdir(parents=True)
-        cls.loras.mkdir()
+        (cls.loras / "styles").mkdir(parents=True)
         cls.flags = f"--embedding-dir {cls.embeddings} --lora-dir {cls.loras}"
         _, cls.client = cls.enterClassContext(cls().served(f"{cls.flags} {flags}"))
 
@@ -224,14 +224,14 @@ class Sdxl(Prompts):
         self.assertNotIn("pickled", self.client.list_adapters().embeddings)
 
     def test_lora_tags_are_applied_once_and_are_no_text(self):
-        self.write_lora("wash", "unet", "attentions")
+        self.write_lora("styles/wash", "unet", "attentions")
         (expected,) = self.paint(
             "red hills", "sea", loras={"wash": 0.75}, prompt_syntax=None
         ).images
         self.expect_another_image(self.paint("red hills", "sea"), expected)
         for prompt, loras in [
             ("red <lora:wash:0.75>hills", None),
-            ("red hills <lyco:wash:te=.75:unet=.75>", {"wash": 0.75}),
+            ("red hills <lyco:wash:te=.75:unet=.75>", {"styles/wash.safetensors": 0.75}),
             ("<lora:wash>red hills<lora:wash:-0.25>", "wash"),
         ]:
             self.expect_image(self.paint(prompt, "sea", loras=loras), expected)
