@@ -28,7 +28,7 @@ from safetensors.torch import save_file
 SAME_IMAGE_DB = 65
 OTHER_IMAGE_DB = 45
 FP8_DB = 30
-REQUEST = dict(prompt="red hills", width=48, height=32, num_inference_steps=2, guidance_scale=3.0)
+REQUEST = dict(prompt="red hills", width=48, height=32, num_inference_steps=2, guidance_scale=1.0)
 PREFIXES = {"unet": "lora_unet", "text_encoder": "lora_te1", "text_encoder_2": "lora_te2"}
 RANK = 2
 ALPHA = 0.5
@@ -80,7 +80,8 @@ def lokr(whole_first: bool, whole_second: bool, tucker: bool = False) -> Kind:
         two, second = pair(block, ["lokr_w2_a", "lokr_w2_b", "lokr_t2"], tucker)
         tensors = {"lokr_w1": first} if whole_first else one
         tensors |= {"lokr_w2": second} if whole_second else two
-        product = torch.kron(first.view(rows, columns, *[1] * (second.ndim - 2)), second)
+        blocks = first.view(rows, columns, *[1] * (second.ndim - 2))
+        product = torch.kron(blocks, second.contiguous())
         return tensors, product.view(*shape) * (1 if whole_first and whole_second else ALPHA / RANK)
 
     return draw
@@ -271,7 +272,7 @@ class Sdxl(LoraCase):
         lora = {"lora_up.weight": (32, 2), "lora_down.weight": (2, 32)}
         faults = {
             "lacks one of its factors": {"hada_w1_a": (32, 2), "hada_w1_b": (2, 32)},
-            "lora_down does not belong": lora | {"lokr_w1": (4, 4), "lokr_w2": (8, 8)},
+            "tensors of two kinds": lora | {"lokr_w1": (4, 4), "lokr_w2": (8, 8)},
             r"\[5, 4\] do not fit": {"lokr_w1": (5, 4), "lokr_w2": (8, 8)},
             r"\[16, 1\] do not fit": lora | {"dora_scale": (16, 1)},
             "oft_blocks is no part": {"oft_blocks": (4, 8, 8)},

@@ -72,7 +72,7 @@ class UpdateLoader {
     }
     for (const auto& [suffix, part] : kLoraSuffixes) {
       if ((left_.*part).defined())
-        Refuse(c10::str(layer_.name, suffix, " does not belong with the layer's other tensors"));
+        Refuse(layer_.name + " has tensors of two kinds of LoRA, or of two forms of one");
     }
     return update;
   }

@@ -69,6 +69,23 @@ TEST_F(Adapters, TakeTurnsWithoutDriftOrTrace) {
   }
 }
 
+TEST_F(Adapters, MergeIntoAFilterInSixteenBits) {
+  const at::Tensor taps = at::randn({3, 2, 3, 3}) * 0.1;
+  const at::Tensor filter =
+      weights.Get("weight", {6, 8, 3, 3}) + 0.7 * at::kron(blocks.view({2, 4, 1, 1}), taps);
+  const at::Tensor image = at::randn({1, 8, 5, 4});
+  const at::Tensor expected = at::conv2d(image, filter, bias, /*stride=*/1, /*padding=*/1);
+  const nn::Weights narrow = nn::Weights(weights::Checkpoint::Random(), at::kHalf).Scope("layer");
+  for (const nn::Weights& view : {narrow, narrow.WithSpareCopies()}) {
+    const std::unique_ptr<nn::Conv> layer = nn::LayerFactory().MakeConv(view, {8, 6});
+    const auto adapter = Of({.factors = {taps}, .kronecker = blocks}, 0.7);
+    nn::Step step = {.adapter = adapter.get()};
+    const at::Tensor y =
+        layer->Forward(image.permute({0, 2, 3, 1}).contiguous().to(at::kHalf), step);
+    EXPECT_TRUE(IsClose(y.permute({0, 3, 1, 2}).to(at::kFloat), expected, 4e-3));
+  }
+}
+
 // A graph's replay reads the tensors that it was recorded with, and never calls Adapter::For.
 TEST_F(Adapters, ReclaimTheirTensorsWhereTheyLie) {
   const nn::AdaptableLayer layer = {
