@@ -80,6 +80,7 @@ absl::Status DecodeStart(const v1::Limits& limits, const std::function<bool()>& 
 absl::Status CheckResize(const std::string& field, const std::string& name) {
   if (name.empty()) return absl::OkStatus();
   std::vector<std::string> names;
+  names.reserve(media::kFittings.size());
   for (const auto& [known, fitting] : media::kFittings) names.push_back(known);
   return CheckChoice(field, name, names);
 }

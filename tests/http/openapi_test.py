@@ -9,7 +9,7 @@ import openapi_spec_validator
 from frontends import QUICK, FrontendTest, Image, file_of
 
 GENERATE = QUICK | {"prompt": "hills", "steps": 2, "seed": 1, "previewInterval": 1}
-IMAGES = {"prompt": "hills", "size": "32x32", "num_inference_steps": 2, "priority": "high"}
+IMAGES = {"prompt": "hills", "size": "32x32", "num_inference_steps": 4, "priority": "high"}
 
 
 def closed(schema):
