@@ -247,6 +247,7 @@ class Passes(Comparison):
         """Z-Image pads each pass's tokens to another length."""
         base = tiny_patch_models.z_image()
         again = diffusers.ZImageImg2ImgPipeline(**base.components)
+        again.image_processor.register_to_config(vae_latent_channels=16)
         generator = seeded()
         latents = upscaled(run(base, generator, width=64, height=48, output_type="latent"), 128, 96)
         expected = run(again, generator, 6, image=latents, strength=0.5, width=128, height=96)

@@ -32,10 +32,18 @@ class FakeWorker {
   void HangUp() {
     loop_.Post([this] { inbox_(nullptr); });
   }
+  // The latest question, which it never answers by itself.
+  void Answer() {
+    wire::WorkerMessage message;
+    message.mutable_answer()->set_number(question);
+    message.mutable_answer()->mutable_token_count()->set_tokens(7);
+    Send(message);
+  }
   bool is_ended() const { return ended_; }
 
   std::atomic<bool> silent = false;
   std::atomic<int> admissions = 0;
+  std::atomic<uint64_t> question = 0;
   std::atomic<int> specs_received = 0;
   std::atomic<int> specs_held = 0;
   std::atomic<const void*> latest_spec = nullptr;
@@ -58,6 +66,7 @@ class FakeWorker {
       latest_spec = &message.spec();
       ++specs_received;
     }
+    if (message.has_question()) question = message.question().number();
     if (message.has_drop_spec()) specs_.erase(message.drop_spec());
     specs_held = static_cast<int>(specs_.size());
     Send(answer);
@@ -210,6 +219,16 @@ class CoordinatorTest : public ::testing::Test {
     OnLoop([&] {
       coordinator->Submit({.id = "test", .reply = client.stream.outbox(), .key = key}, spec);
     });
+    return client;
+  }
+
+  // Returns once both ranks have been asked to read it.
+  FakeClient& SubmitWithLora() {
+    FakeClient& client = clients.emplace_back();
+    JobSpec spec = SpecFor("", 5);
+    spec.mutable_generate()->add_loras()->set_name("ink");
+    OnLoop([&] { coordinator->Submit({"test", client.stream.outbox()}, spec); });
+    EXPECT_TRUE(Eventually([&] { return Worker(0).question > 0 && Worker(1).question > 0; }));
     return client;
   }
 
@@ -407,6 +426,47 @@ TEST_F(CoordinatorTest, ClientThatDoesNotReadWaitsAlone) {
   }
   EXPECT_EQ(slow.Await(), absl::OkStatus());
   EXPECT_EQ(slow.files.size(), 12);
+}
+
+TEST_F(CoordinatorTest, OtherRequestsGoOnUntilEveryRankHasReadANewLora) {
+  Start();
+  FakeClient& adapted = SubmitWithLora();
+  Worker(0).Answer();
+  EXPECT_EQ(Submit("", 50).Await(), absl::OkStatus());
+  EXPECT_EQ(Worker(0).admissions, 1);
+  Worker(1).Answer();
+  EXPECT_EQ(adapted.Await(), absl::OkStatus());
+}
+
+TEST_F(CoordinatorTest, ARequestOutlivesTheRanksThatWereReadingItsLora) {
+  Start();
+  FakeClient& adapted = SubmitWithLora();
+  Worker(1).HangUp();
+  EXPECT_EQ(adapted.Await(), absl::OkStatus());
+}
+
+TEST_F(CoordinatorTest, StoppingEndsARequestWhoseLoraIsBeingRead) {
+  Start();
+  FakeClient& adapted = SubmitWithLora();
+  OnLoop([&] { coordinator->Stop(); });
+  EXPECT_EQ(adapted.Await(), absl::UnavailableError("the server is stopping"));
+}
+
+TEST_F(CoordinatorTest, OneRankCountsTokensOrTheCallerHearsThatNoneDid) {
+  Start();
+  for (const bool answers : {true, false}) {
+    std::promise<int> tokens;
+    Worker(0).question = 0;
+    OnLoop([&] {
+      coordinator->CountTokens({}, [&](const absl::StatusOr<v1::TokenCount>& count) {
+        tokens.set_value(count.ok() ? count->tokens() : -1);
+      });
+    });
+    ASSERT_TRUE(Eventually([&] { return Worker(0).question > 0; }));
+    EXPECT_EQ(Worker(1).question, 0);
+    answers ? Worker(0).Answer() : Worker(0).HangUp();
+    EXPECT_EQ(tokens.get_future().get(), answers ? 7 : -1);
+  }
 }
 
 TEST_F(CoordinatorTest, DrainingFinishesWhatItHasEvenAcrossARestart) {
