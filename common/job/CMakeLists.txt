@@ -1,1 +1,1 @@
-tessera_library(job DEPS tessera_planner tessera_worker_proto)
+tessera_library(job DEPS tessera_planner tessera_prompt tessera_worker_proto)

@@ -41,6 +41,14 @@ absl::Status CheckLoras(const v1::GenerateRequest& request, const v1::ModelInfo&
   return status;
 }
 
+// There are too many to list one by one.
+absl::Status CheckScheduler(const std::string& name, const v1::ModelInfo& model) {
+  const auto& known = model.schedulers();
+  if (std::ranges::find(known, name) != known.end()) return absl::OkStatus();
+  return Invalid("scheduler ", Quoted(name), ": must be one of ", SamplerChoices(model),
+                 DidYouMean(name, {known.begin(), known.end()}));
+}
+
 absl::Status CheckClipSkip(int32_t layers, const v1::Limits& limits) {
   if (layers != 0 && limits.max_clip_skip() == 0)
     return Invalid("clip_skip ", layers, ": does not apply to this model (leave it out)");
@@ -148,7 +156,7 @@ absl::Status CheckResolved(const v1::GenerateRequest& request, const v1::ModelIn
   status.Update(CheckRange("guidance", request.guidance(), 0.0F, limits.max_guidance()));
   status.Update(CheckRange("count", request.count(), 1, limits.max_count()));
   status.Update(CheckCommon(request, limits));
-  status.Update(CheckChoice("scheduler", request.scheduler(), model.schedulers()));
+  status.Update(CheckScheduler(request.scheduler(), model));
   status.Update(CheckRange("preview_interval", request.preview_interval(), 0, kMaxSteps));
   status.Update(CheckRange("guidance_rescale", request.guidance_rescale(), 0.0F, 1.0F));
   status.Update(CheckClipSkip(request.clip_skip(), limits));

@@ -12,7 +12,7 @@ from doc_blocks import ROOT, Workspace, examples_of
 from local_server import serve
 
 # Each page, with the fewest examples to run, so that they cannot all be marked as not run.
-PAGES = {"api.md": 5, "python.md": 7, "migrating.md": 1, "webui-api.md": 1}
+PAGES = {"api.md": 5, "python.md": 7, "webui-api.md": 1}
 
 
 class Examples(unittest.TestCase):
@@ -31,9 +31,8 @@ class Examples(unittest.TestCase):
 
     def test_pages(self):
         for name, fewest in PAGES.items():
-            if (ROOT / "docs" / name).exists():
-                with self.subTest(name):
-                    self.run_page(name, fewest)
+            with self.subTest(name):
+                self.run_page(name, fewest)
 
     def test_deployment(self):
         needs.programs("docker-compose", "helm", "promtool")

@@ -14,6 +14,7 @@ SKIPPED = 77  # SKIP_RETURN_CODE in tests/CMakeLists.txt.
 
 
 def run(file):
+    sys.dont_write_bytecode = sys.pycache_prefix is None
     sys.path[0] = str(Path(file).resolve().parent)
     try:
         runpy.run_path(file, run_name="__main__")

@@ -78,7 +78,7 @@ v1::ModelInfo DiffusionTask::DescribeDiffusion(const models::DiffusionModel& mod
 v1::ModelInfo DiffusionTask::DescribeFlowMatching(const models::DiffusionModel& model) {
   const FlowSchedule checked(model.scheduler);
   v1::ModelInfo info = DescribeDiffusion(model, kMaxSteps);
-  info.add_schedulers(FlowSchedule::kName);
+  for (const std::string& name : FlowSchedule::Names()) info.add_schedulers(name);
   info.mutable_defaults()->set_scheduler(FlowSchedule::kName);
   return info;
 }

@@ -122,6 +122,9 @@ absl::Status ImageTask::HandToRefiner(const SamplingPass& pass, double share,
 absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) const {
   if (absl::Status status = CheckPrompts(start.spec); !status.ok()) return status;
   const v1::GenerateRequest& request = start.spec.generate();
+  if (request.has_refiner_start()) {
+    if (absl::Status status = refiner_->CheckPrompts(start.spec); !status.ok()) return status;
+  }
   absl::StatusOr<Phases> phases = PhasesOf(request);
   if (!phases.ok()) return phases.status();
   std::unique_ptr<DiffusionJob> job;

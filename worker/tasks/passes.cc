@@ -28,7 +28,7 @@ PassSamplers::PassSamplers(const models::DiffusionModel& model)
 PassSamplers::SamplerOrRefusal PassSamplers::Make(const SamplingPass& pass) const {
   if (registry_) return registry_->Make(pass.scheduler, pass.steps, pass.strength);
   return flow_.value().Make(pass.steps, pass.size.pixels() / (token_side_ * token_side_),
-                            pass.strength);
+                            pass.strength, pass.scheduler);
 }
 
 // Flow matching rounds the steps that it takes up, and the others round them down.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "worker/tasks/image_task.h"
+#include "worker/tasks/samplers/noise_schedule.h"
 #include "worker/weights/model_error.h"
 
 namespace tessera::tasks {
@@ -15,6 +16,7 @@ const char* WhyNotRefine(const models::DiffusionModel& model,
   for (const models::DiffusionModel* each : {&model, &refiner}) {
     if (each->sampling.matches_flow || each->makes_videos() || !each->reads_text())
       return "both must be of the SD or SDXL families";
+    if (IsEdm(each->scheduler)) return "neither may have an EDM noise schedule";
     if (each->only_inpaints()) return "neither may be an inpainting model";
   }
   const models::Autoencoder& own = model.autoencoder;

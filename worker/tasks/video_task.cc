@@ -34,7 +34,8 @@ absl::StatusOr<std::unique_ptr<Job>> VideoTask::NewJob(const JobStart& start) co
   const Job::Shape latent = LatentShape(request);
   auto job = std::make_unique<VideoJob>(
       start, guidance(),
-      OnePhase(request, schedule_.Make(request.steps(), latent.frames * latent.extent.pixels())),
+      OnePhase(request, schedule_.Make(request.steps(), latent.frames * latent.extent.pixels(),
+                                       /*strength=*/1, request.scheduler())),
       options());
   if (starts()) job->Begin({});
   return job;
