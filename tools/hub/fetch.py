@@ -1,6 +1,7 @@
 """Downloads a model's needed files, and no others, into the Hugging Face cache.
 
 ./run fetch ORG/NAME
+./run fetch ORG/NAME/PATH                     # one file, or one network's folder
 ./run fetch FILE [--model-config ORG/NAME]    # what a .safetensors or .gguf file lacks
 """
 
@@ -135,14 +136,14 @@ def convert_pickles(files: list[Path], snapshot: Path, repository: Repository) -
 
 
 def download(wanted: Wanted, repository: Repository) -> Path:
-    """Returns the snapshot's folder."""
+    """Returns the snapshot's folder, or the wanted path in it."""
     files = needed_files(wanted, repository.listing, repository.get)
     paths = [repository.get(file) for file in files]
-    snapshot = paths[0].parent
+    snapshot = paths[0].parents[files[0].count("/")]
     if pickles := [path for path in paths if ".bin" in path.suffixes]:
         convert_pickles(pickles, snapshot, repository)
     repository.finish(snapshot)
-    return snapshot
+    return snapshot / wanted.path
 
 
 def fetch(wanted: Wanted) -> Path:
@@ -161,7 +162,7 @@ def fetch(wanted: Wanted) -> Path:
 def wanted_by_server(flags: list[str], environment: Mapping[str, str]) -> list[Wanted]:
     """Whatever is wrong with the flags is left for the server to report."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in ("model", "vae", "model_config"):
+    for name in ("model", "vae", "model_config", "refiner", "image_encoder"):
         default = environment.get(f"TESSERA_{name.upper()}", "")
         parser.add_argument(f"--{name.replace('_', '-')}", default=default)
     parser.add_argument("--controlnet", action="extend", nargs="+")
@@ -188,18 +189,24 @@ def wanted_by_server(flags: list[str], environment: Mapping[str, str]) -> list[W
     if other_parts.without:
         without = other_parts.without | ({"vae"} if given.vae else set())
         other_parts = dataclasses.replace(other_parts, only=only, without=without)
+    refiner = Wanted(given.refiner, only)
+    if os.path.isfile(given.refiner):
+        with contextlib.suppress(ModelError):
+            refiner = wanted_by_file(Path(given.refiner))
     named = [
         Wanted(given.model, only),
         Wanted(given.vae, only or "vae"),
         other_parts,
+        refiner,
+        Wanted(given.image_encoder, only),
         *(Wanted(item.partition("=")[2], only) for item in controlnets.split(",")),
     ]
-    return [item for item in named if is_repository_name(item.repository)]
+    return [item for item in named if is_repository_name(item.repository) and not item.path]
 
 
 def wanted_by_user(arguments: list[str]) -> Wanted:
     parser = argparse.ArgumentParser(prog="./run fetch", description=__doc__.splitlines()[0])
-    parser.add_argument("model", help="ORG/NAME, or a single-file checkpoint")
+    parser.add_argument("model", help="ORG/NAME, ORG/NAME/PATH, or a single file")
     parser.add_argument("--only", choices=["config", "vae"], help="no weights, or only the VAE")
     parser.add_argument("--variant", help="the weights to prefer: fp16 (default), fp32, bf16, ...")
     parser.add_argument(
@@ -213,6 +220,10 @@ def wanted_by_user(arguments: list[str]) -> Wanted:
     if is_repository_name(given.model):
         return Wanted(given.model, given.only, given.variant)
     if not os.path.isfile(given.model):
+        parts = given.model.removesuffix("/").split("/", 2)
+        repository = "/".join(parts[:2])
+        if len(parts) == 3 and is_repository_name(repository) and not os.path.lexists(parts[0]):
+            return Wanted(repository, given.only, given.variant, path=parts[2])
         raise ModelError(f"{given.model}: is neither ORG/NAME nor a single-file checkpoint")
     wanted = wanted_by_file(Path(given.model), given.model_config)
     return dataclasses.replace(wanted, only=given.only or wanted.only, variant=given.variant)

@@ -33,6 +33,12 @@ class Wanted:
     only: str | None = None  # "config": no weights; "vae": no other component.
     variant: str | None = None  # Any will do if there is none.
     without: frozenset[str] = frozenset()  # The components whose weights the user has elsewhere.
+    path: str = ""  # One file of the repository, or the folder of one network, and nothing else.
+
+    @property
+    def variants(self) -> list[str]:
+        """In the order of preference."""
+        return [self.variant or "fp16", "fp32", "fp16"]
 
 
 def is_repository_name(location: str) -> bool:
@@ -118,8 +124,20 @@ def language_model_files(listing: Collection[str]) -> list[str]:
     return [file for file in files if file in listing]
 
 
+def files_at(wanted: Wanted, listing: Collection[str], get: GetFile) -> list[str]:
+    if wanted.path in listing:
+        return [wanted.path]
+    folder = f"{wanted.path}/"
+    if folder + "config.json" not in listing:
+        raise ModelError(f"has no file {wanted.path}, and no {folder}config.json")
+    weights = [] if wanted.only == "config" else weight_files(listing, get, folder, wanted.variants)
+    return [folder + "config.json", *weights]
+
+
 def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list[str]:
     """In the order of their download. Raises ModelError if the listing lacks one of them."""
+    if wanted.path:
+        return files_at(wanted, listing, get)
     files: list[str] = []
     networks: list[str] = []  # The folders that have a config.json and weights.
     if "model_index.json" in listing:
@@ -140,11 +158,15 @@ def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list
                 networks.append(folder)
     elif "config.json" in listing:
         networks.append("")
-        if "model_type" in read_object(get("config.json")):  # Only transformers writes it.
+        # Only transformers writes it. Of a CLIP, only the image encoder is ever wanted alone.
+        model_type = read_object(get("config.json")).get("model_type")
+        if model_type not in (None, "clip", "clip_vision_model"):
             files += language_model_files(listing)
     else:
         single = sorted(file for file in listing if file.endswith((".safetensors", ".gguf")))
-        advice = f": download one of its files, such as {single[0]}, for --model" if single else ""
+        advice = ""
+        if single:
+            advice = f": fetch one of its files, such as {single[0]}, as {wanted.repository}/FILE"
         raise ModelError(
             "is not in diffusers' or transformers' layout: "
             f"it has no model_index.json or config.json{advice}"
@@ -154,7 +176,7 @@ def needed_files(wanted: Wanted, listing: Collection[str], get: GetFile) -> list
         for folder in networks:
             if folder.removesuffix("/") in wanted.without:
                 continue
-            files += weight_files(listing, get, folder, [wanted.variant or "fp16", "fp32", "fp16"])
+            files += weight_files(listing, get, folder, wanted.variants)
     for file in files:
         if file not in listing:
             raise ModelError(f"has no {file}")
@@ -167,6 +189,8 @@ def is_cached(wanted: Wanted) -> bool:
     if snapshot is None:
         return False
     files = [*snapshot.glob("*"), *snapshot.glob("*/*")]
+    if wanted.path:
+        files += [snapshot / wanted.path, *(snapshot / wanted.path).glob("*")]
     listing = {str(file.relative_to(snapshot)) for file in files if file.is_file()}
     try:
         needed = needed_files(wanted, listing, snapshot.joinpath)

@@ -194,6 +194,50 @@ class Fetch(unittest.TestCase):
         file.write_bytes(len(header).to_bytes(8, "little") + header)
         return str(file)
 
+    def test_a_refiner_needs_its_repository_or_that_ones_configuration(self) -> None:
+        file = self.single_file("refiner.safetensors", {"conditioner.embedders.0.model.w": []})
+        wanted = Wanted("stabilityai/stable-diffusion-xl-refiner-1.0", "config")
+        self.assertEqual(fetch.wanted_by_server(["--refiner", file], {}), [wanted])
+        index = INDEX | {"text_encoder": [None, None], "tokenizer": [None, None]}
+        fetched = self.fetched(PIPELINE | {"model_index.json": json.dumps(index)})
+        self.assertEqual(
+            {file.partition("/")[0] for file in fetched} & INDEX.keys(),
+            {"scheduler", "unet", "vae"},
+        )
+
+    def test_takes_one_file_or_folder_of_a_repository(self) -> None:
+        encoder = {
+            f"models/image_encoder/{name}": "{}" for name in ("config.json", "model.safetensors")
+        }
+        others = ["models/a.safetensors", "models/a.bin", "models/image_encoder/pytorch_model.bin"]
+        for path, files in (
+            ("models/a.safetensors", {others[0]}),
+            ("models/image_encoder", set(encoder)),
+        ):
+            wanted = fetch.wanted_by_user([f"org/name/{path}"])
+            repository = FakeRepository(encoder | dict.fromkeys(others, ""))
+            self.assertFalse(is_cached(wanted))
+            self.assertEqual(fetch.download(wanted, repository), repository.snapshot / path)
+            self.assertEqual(repository.fetched, files)
+            self.assertTrue(is_cached(wanted))
+        with self.assertRaisesRegex(ModelError, "has no file models, and no models/config.json"):
+            fetch.download(Wanted("org/name", path="models"), repository)
+
+    def test_an_image_encoder_needs_no_tokenizer(self) -> None:
+        files = {"config.json": '{"model_type": "clip_vision_model"}', "model.safetensors": ""}
+        self.assertEqual(self.fetched(files), set(files))
+
+    def test_an_ip_adapter_needs_its_image_encoder_and_a_controlnet_nothing(self) -> None:
+        for key, folder in ("proj", "sdxl_models"), ("proj_in", "models"):
+            file = self.single_file("a.safetensors", {f"image_proj.{key}.weight": [8, 1280]})
+            wanted = Wanted("h94/IP-Adapter", path=f"{folder}/image_encoder")
+            self.assertEqual(fetch.wanted_by_user([file]), wanted)
+            self.assertEqual(fetch.wanted_by_server(["--ip-adapter", file], {}), [])
+        file = self.single_file("a.safetensors", {"control_model.input_hint_block.0.bias": []})
+        self.assertEqual(fetch.wanted_by_server(["--controlnet", f"a={file}"], {}), [])
+        with self.assertRaisesRegex(ModelError, "lacks nothing"):
+            fetch.wanted_by_user([file])
+
     def test_a_transformer_needs_the_other_parts_of_its_repository(self) -> None:
         sources = "".join(file.read_text() for file in ROOT.glob("worker/models/*/single_file.cc"))
         sources += (ROOT / "worker/models/vae/vae_file.h").read_text()
@@ -280,6 +324,7 @@ class Fetch(unittest.TestCase):
             "--random-weights --model o/m": [Wanted("o/m", "config")],
             "--model . --model-config o/c": [Wanted("o/c", "config")],
             "--model . --controlnet a=o/a,b=. --controlnet=c=o/c": [Wanted("o/a"), Wanted("o/c")],
+            "--model . --refiner o/r --image-encoder o/e": [Wanted("o/r"), Wanted("o/e")],
             "--model o/none.safetensors": [],
             "--model": [],
             "--help": [],
