@@ -119,6 +119,18 @@ class IpAdapters(Comparison):
             control = dict(flags=f"--control a={edges}", extra=dict(image=Image.open(edges)))
             self.expect_prompted(server, steered, [self.tall], **control)
 
+            chunks = [pipe.encode_prompt(text, "cpu", 1, False)[0] for text in ("red hills", "sea")]
+            (expected,) = adapted(
+                prompt_embeds=torch.cat(chunks, 1),
+                ip_adapter_image=Image.open(self.wide),
+                guidance_scale=1,
+                num_inference_steps=3,
+                generator=torch.Generator().manual_seed(3),
+            ).images
+            long = "--prompt-syntax webui --prompt 'red hills BREAK sea' --guidance 1 --steps 3"
+            got = server.generate(f"{long} --seed 3 --reference {self.wide}")
+            self.assertGreater(psnr(got, expected), SAME_IMAGE_DB)
+
             words = ["", *(f"--reference {file}" for file in (self.wide, self.tall))]
             words.append(f"{words[1]} --reference-scale 0.3")
             requests = [f"--seed 1 --steps 6 {given}" for given in words]

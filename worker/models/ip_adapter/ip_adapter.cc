@@ -123,17 +123,17 @@ ConditioningAddition ImagePromptsBy(std::shared_ptr<ReferenceEncoder> encoder) {
 }
 
 void DeclareImagePrompts(DiffusionModel& model, int64_t tokens_each) {
-  model.conditioning_shapes =
-      [inner = std::move(model.conditioning_shapes), usual = model.denoiser.conditioning,
-       tokens_each, channels = model.denoiser.text_channels()](
-          const std::optional<std::string>& text, const PromptEncoder::Options& options) {
-        ConditioningShapes shapes = inner ? inner(text, options) : usual;
-        if (const int64_t tokens = tokens_each * CountImagePrompts(*options.request); tokens > 0) {
-          shapes[kImagePrompt] = {{tokens, channels}};
-          shapes[kImagePromptScales] = {{tokens}};
-        }
-        return shapes;
-      };
+  model.conditioning_shapes = [inner = std::move(model.conditioning_shapes), tokens_each,
+                               channels = model.denoiser.text_channels()](
+                                  const std::optional<std::string>& text,
+                                  const PromptEncoder::Options& options) {
+    ConditioningShapes shapes = inner ? inner(text, options) : ConditioningShapes();
+    if (const int64_t tokens = tokens_each * CountImagePrompts(*options.request); tokens > 0) {
+      shapes[kImagePrompt] = {{tokens, channels}};
+      shapes[kImagePromptScales] = {{tokens}};
+    }
+    return shapes;
+  };
 }
 
 }  // namespace
