@@ -20,6 +20,8 @@ from safetensors.torch import save_file
 sys.path.insert(0, str(ROOT / "tests" / "models"))
 
 import tiny_models  # noqa: E402
+from ip_adapter_test import image_encoder, write_adapter  # noqa: E402
+from passes_test import refiner_of  # noqa: E402
 
 QUICK = {"prompt": "green hills", "steps": 3, "seed": 5}
 MARKUP = "<img id=planted src=x>"
@@ -35,6 +37,9 @@ def write_server_files(folder):
     torch.manual_seed(0)
     pipe = tiny_models.sdxl()
     pipe.save_pretrained(folder / "model")
+    refiner_of(pipe).save_pretrained(folder / "refiner")
+    image_encoder().save_pretrained(folder / "image_encoder")
+    write_adapter(folder / "adapter.safetensors", pipe.unet, "plain")
     for name in ("depth", "edges"):
         tiny_models.controlnet(pipe).save_pretrained(folder / name)
     for name in ("loras/styles", "loras/many", "embeddings"):
@@ -50,7 +55,8 @@ def write_server_files(folder):
     save_file(vectors, folder / "embeddings/murk.safetensors")
     return (
         f"--device cpu --model {folder}/model --lora-dir {folder}/loras "
-        f"--embedding-dir {folder}/embeddings "
+        f"--embedding-dir {folder}/embeddings --refiner {folder}/refiner "
+        f"--ip-adapter {folder}/adapter.safetensors "
         f"--controlnet depth={folder}/depth --controlnet edges={folder}/edges"
     )
 
@@ -99,7 +105,7 @@ class Recipes(PageTest):
         file = b"".join(base64.b64decode(e["chunk"]["data"]) for e in events if "chunk" in e)
         expected = Image.open(io.BytesIO(file)).convert("RGB")
         expect(tab["#notice[data-kind=error]:visible"]).to_have_count(0, timeout=1000)
-        self.assertTrue(tab.downloaded_image() == expected)
+        self.assertTrue(tab.downloaded_pixels() == expected.tobytes(), "the images differ")
 
     def drag(self, tab, file):
         """Brings a file over the page as the desktop would, and returns what drops it."""
@@ -287,7 +293,20 @@ class Recipes(PageTest):
         other.choose("Choose the image of ControlNet 1", guide)
         expect(other["#control-list img"]).to_be_visible()
         other.generate()
-        self.assertTrue(other.downloaded_image() == tab.downloaded_image())
+        self.assertTrue(other.downloaded_pixels() == tab.downloaded_pixels(), "the images differ")
+
+    def test_the_refiner_and_an_ip_adapters_references(self):
+        tab = self.open_ready()
+        style = upload((120, 80))
+        self.drag(tab, style)("#drop [value=reference]")
+        tab.switch("Refiner").check()
+        fields = QUICK | dict(referenceScale=0.6, refinerStart=0.5)
+        tab.generate(**fields)
+        self.expect_image(tab, **fields, references=[encoded(style)])
+        tab.press("Remove reference 1")
+        tab.switch("Refiner").uncheck()
+        tab.generate()
+        self.expect_image(tab, **QUICK)
 
     def test_restores_a_web_uis_recipe_and_says_what_is_missing(self):
         tab = self.open_ready(refusals=["status of 400"])

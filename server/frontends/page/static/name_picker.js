@@ -13,14 +13,15 @@ let active = 0;
 let openings = 0;
 
 /**
- * Those with every word of the query, and first those whose file's name starts with it.
+ * Those with every word of the query, and first those whose file's name starts with one.
  * @param {string[]} names
  * @param {string} query
  */
 function matching(names, query) {
   const words = query.toLowerCase().trim().split(/\s+/);
   /** @param {string} name */
-  const leads = (name) => name.toLowerCase().startsWith(words[0], name.lastIndexOf("/") + 1);
+  const leads = (name) =>
+    words.some((word) => name.toLowerCase().startsWith(word, name.lastIndexOf("/") + 1));
   const found = names.filter((name) => words.every((word) => name.toLowerCase().includes(word)));
   return [...found.filter(leads), ...found.filter((name) => !leads(name))];
 }
