@@ -23,7 +23,7 @@
 namespace tessera::server {
 namespace {
 
-// Room for two prompts with every byte escaped.
+// Room for a prompt with every byte escaped.
 constexpr size_t kMaxTextBodyBytes = 1 << 20;
 
 constexpr char kPagePolicy[] =
@@ -140,8 +140,7 @@ Route Routes::Mirror(const HttpRequest& request) {
 }
 
 Route Routes::Images(const HttpRequest& request, bool is_edit) {
-  Route route = {.max_body_bytes = is_edit ? size_t{kMaxRequestBytes} : kMaxTextBodyBytes,
-                 .takes_forms = true};
+  Route route = {.max_body_bytes = kMaxRequestBytes, .takes_forms = true};
   const auto call = Open<v1::GenerateRequest, v1::GenerateResponse>(request, route);
   const auto options = std::make_shared<ImagesOptions>(ImagesOptions{.is_edit = is_edit});
   const auto parse = [call, options](HttpBody body) {

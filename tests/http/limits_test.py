@@ -97,7 +97,7 @@ class Limits(FrontendTest):
             self.send("/api/generate", (bytes(MIB) for _ in range(33))),
         ]:
             self.assert_refused(upload.getresponse(), 413, words)
-        self.assert_refused(self.call("/v1/images/generations", bytes(2 * MIB)), 413, str(MIB))
+        self.assert_refused(self.call("/api/tokens", bytes(2 * MIB)), 413, str(MIB))
 
     def has_read_all(self):
         port = f":{int(self.server.http.rpartition(':')[2]):04X} "

@@ -43,8 +43,11 @@ ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {
       .gpu_memory_bytes = GpuMemoryBytes()};
   for (const auto& [component, part] : model.parts) {
     const int64_t parameters = weights::ParametersOf(part.shapes);
-    if (component.starts_with("text_encoder")) shape.text_parameters += parameters;
-    if (component.starts_with("controlnet")) shape.control_parameters += parameters;
+    if (models::EncodesPrompts(component) || component.starts_with("refiner text_encoder"))
+      shape.text_parameters += parameters;
+    // A refiner is counted whole, though the ranks may split it.
+    if (component.starts_with("controlnet") || component == "refiner unet")
+      shape.control_parameters += parameters;
     if (component == "vae") shape.encoder_parameters = parameters - shape.decoder.parameters();
   }
   shape.offloadable_parameters = (TaskWeightBytes(model, dtype, /*text_on_host=*/false) -

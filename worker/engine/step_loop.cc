@@ -145,7 +145,6 @@ void StepLoop::StartStep(const std::vector<Job*>& jobs, int pieces) {
     }
   }
 
-  if (const auto& adapter = jobs[0]->rows[0].adapter) adapter->Reclaim();
   InFlight started = {jobs};
   for (const auto& [key, pass] : passes)
     started.predictions.emplace_back(split.denoiser().Start({pass.first, extent}, pieces),

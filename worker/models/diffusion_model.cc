@@ -60,6 +60,7 @@ void MeasureInto(DiffusionModel::Part& part, nn::Network& network) {
 weights::LoraTargets ListLoraTargets(const DiffusionModel& model) {
   weights::LoraTargets targets(model.denoiser_component);
   for (const std::string& component : model.lora_components) {
+    targets.SetWeights(component, model.parts.at(component).weights);
     const bool has_original = component == model.denoiser_component && model.original_naming;
     for (const auto& [name, shape] : model.parts.at(component).shapes) {
       if (shape.size() < 2 || !name.ends_with(".weight") || absl::StrContains(name, ".embeddings."))

@@ -68,8 +68,8 @@ struct DiffusionModel {
   // Its layers come from the factory, which may keep their weights in host memory.
   std::function<std::unique_ptr<PromptEncoder>(const at::TensorOptions&, const nn::LayerFactory&)>
       load_prompt_encoder;
-  // For a family whose conditioning differs in shape between prompts; otherwise null. Every rank
-  // calls it, so it may use a tokenizer but no weights.
+  // The shapes that depend on the request, in place of the denoiser's declared ones; may be null.
+  // Every rank calls it, so it may use a tokenizer but no weights. It may throw PromptError.
   std::function<ConditioningShapes(const std::optional<std::string>& text,
                                    const PromptEncoder::Options& options)>
       conditioning_shapes;
@@ -78,8 +78,8 @@ struct DiffusionModel {
   Sampling sampling;
   int max_clip_skip = 0;
   int max_references = 0;
-  int reference_side = 0;  // Above 0 if they go to an IP-Adapter, and not into the sequence.
-  bool takes_embeddings = false;
+  int reference_side = 0;         // Above 0 if they go to an IP-Adapter, and not into the sequence.
+  bool takes_embeddings = false;  // And so its prompt encoder reads `webui` syntax itself.
   int64_t size_multiple = 1;
   std::string denoiser_component;
   // Those whose layers consult an adapter. The family's prompt encoder passes on its own.

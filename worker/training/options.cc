@@ -84,7 +84,9 @@ class TrainingFlags {
  private:
   void AddFiles(CLI::App& app) {
     AddModelFlags(app, given_.files);
-    for (const char* flag : {"--lora-dir", "--controlnet"}) app.remove_option(app.get_option(flag));
+    for (const char* flag :
+         {"--lora-dir", "--controlnet", "--refiner", "--ip-adapter", "--image-encoder"})
+      app.remove_option(app.get_option(flag));
     const auto add = [&](const char* flag, std::filesystem::path& path, const char* help) {
       // "tuned/" is "tuned".
       const auto read = [flag, &path](const std::string& text) {

@@ -14,8 +14,8 @@ namespace tessera::server {
 class CoordinationService final
     : public wire::Coordination::WithRawCallbackMethod_Attach<wire::Coordination::Service> {
  public:
-  // The largest image, as a file that compresses badly.
-  static constexpr int kMaxMessageBytes = 8 * kMaxPixels;
+  // The largest image, which is one laid over an upload, as a file that compresses badly.
+  static constexpr int kMaxMessageBytes = 4 * kMaxUploadPixels;
 
   CoordinationService(EventLoop& loop, Coordinator& coordinator, const GrpcPort& port,
                       const std::string& token)

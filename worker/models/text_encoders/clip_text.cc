@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "worker/models/layers/transformer.h"
+#include "worker/models/layers/clip_layer.h"
 
 namespace tessera::models {
 namespace {
@@ -16,30 +16,6 @@ int64_t PooledPosition(const std::vector<int64_t>& ids, int64_t end_id) {
 }
 
 }  // namespace
-
-class ClipTextEncoder::Layer {
- public:
-  Layer(const LayerFactory& factory, const Weights& weights, const Spec& spec)
-      : norm1_(factory.MakeLayerNorm(weights.Scope("layer_norm1"), {spec.channels, spec.epsilon})),
-        attention_(factory, weights.Scope("self_attn"),
-                   {.attention = {spec.heads, spec.channels / spec.heads,
-                                  nn::Attention::Keys::kEarlierTokens},
-                    .names = {"q_proj", "k_proj", "v_proj", "out_proj"}}),
-        norm2_(factory.MakeLayerNorm(weights.Scope("layer_norm2"), {spec.channels, spec.epsilon})),
-        feed_forward_(factory, weights.Scope("mlp"),
-                      {spec.channels, spec.hidden_channels, spec.activation, {"fc1", "fc2"}}) {}
-
-  at::Tensor Forward(const at::Tensor& x, Step& step) const {
-    const at::Tensor h = attention_.Forward(norm1_->Forward(x), step, {.residual = x});
-    return feed_forward_.Forward(norm2_->Forward(h), step, {.residual = h});
-  }
-
- private:
-  std::unique_ptr<nn::LayerNorm> norm1_;
-  SelfAttention attention_;
-  std::unique_ptr<nn::LayerNorm> norm2_;
-  FeedForward feed_forward_;
-};
 
 ClipTextEncoder::Spec ClipTextEncoder::Spec::Read(const Config& config, Use use) {
   config.RequireIfPresent({{"use_attention_mask", "false"}});
@@ -72,9 +48,11 @@ ClipTextEncoder::ClipTextEncoder(const LayerFactory& factory, const Weights& wei
       model.Get("embeddings.token_embedding.weight", {spec.vocabulary, spec.channels});
   position_embedding_ =
       model.Get("embeddings.position_embedding.weight", {spec.positions, spec.channels});
-  for (int64_t i = 0; i < spec.layers; ++i) {
-    layers_.emplace_back(factory, model.Scope("encoder.layers", i), spec);
-  }
+  const ClipLayer::Spec layer = {spec.channels,   spec.hidden_channels,
+                                 spec.heads,      spec.epsilon,
+                                 spec.activation, nn::Attention::Keys::kEarlierTokens};
+  for (int64_t i = 0; i < spec.layers; ++i)
+    layers_.emplace_back(factory, model.Scope("encoder.layers", i), layer);
   final_norm_ =
       factory.MakeLayerNorm(model.Scope("final_layer_norm"), {spec.channels, spec.epsilon});
   if (spec.pooled_channels == 0) return;

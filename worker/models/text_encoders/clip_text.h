@@ -9,6 +9,8 @@
 
 namespace tessera::models {
 
+class ClipLayer;
+
 // CLIP's text transformer.
 class ClipTextEncoder {
  public:
@@ -49,12 +51,10 @@ class ClipTextEncoder {
                  const LearnedVectors& learned = {}) const;
 
  private:
-  class Layer;
-
   Spec spec_;
   at::Tensor token_embedding_;
   at::Tensor position_embedding_;
-  std::vector<Layer> layers_;
+  std::vector<ClipLayer> layers_;
   std::unique_ptr<nn::LayerNorm> final_norm_;
   std::unique_ptr<nn::Linear> projection_;
 };

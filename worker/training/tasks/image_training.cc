@@ -145,6 +145,10 @@ std::unique_ptr<TrainingTask> OpenImageTraining(const TrainingContext& context) 
     Fail(options.files.model,
          ": only the text-to-image UNets of SD 1.x, SD 2.x and SDXL can be trained");
   }
+  if (!model.guidance.cfg_above || tasks::IsEdm(model.scheduler)) {
+    Fail(options.files.model,
+         ": a model with a guidance embedding or an EDM noise schedule cannot be trained");
+  }
   if (options.lora.rank == 0 && !options.out.empty() &&
       !fs::is_directory(weights::Locate(options.files.model))) {
     Fail(options.files.model, ": a full fine-tune needs a diffusers folder, whose other parts it ",
