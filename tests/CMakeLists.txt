@@ -137,7 +137,7 @@ foreach(name examples migrating tables)
 endforeach()
 tessera_python_test(Install.rpath install/rpath_test.py)
 tessera_python_test(Install install/install_test.py ${PROJECT_BINARY_DIR} ${TESSERA_TORCH_DIR})
-foreach(name page tasks)
+foreach(name page recipes tasks)
   tessera_python_test(Web.${name} web/${name}_test.py)
 endforeach()
 

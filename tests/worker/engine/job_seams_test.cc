@@ -1,5 +1,5 @@
-// Through a whole engine: phases, prompts of two lengths, and other rules of guidance. Each is set up
-// so as to give the plain job's image.
+// Through a whole engine: phases, prompts of two lengths, and other rules of guidance. Each is set
+// up so as to give the plain job's image.
 #include <future>
 
 #include <gtest/gtest.h>
