@@ -42,6 +42,9 @@ std::string OneLine(const std::string& bytes) {
 }
 
 std::string LooseName(const std::string& name) {
+  // Sorting a run of accents takes time by the square of its length.
+  constexpr size_t kLongestName = 1024;
+  if (name.size() > kLongestName) return name;
   UErrorCode error = U_ZERO_ERROR;
   std::string loose;
   return icu::Normalizer2::getNFKCCasefoldInstance(error)

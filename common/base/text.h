@@ -13,7 +13,7 @@ std::string AsUtf8(const std::string& bytes);
 std::string OneLine(const std::string& bytes);
 
 // The same for names that differ only in case, or in how accents are composed, as those from macOS
-// do.
+// do. A text of over 1024 bytes is no name, and stays as it is.
 std::string LooseName(const std::string& name);
 
 // " (did you mean NAME?)" if `given` is a few slips away from one of `names`, and otherwise empty.

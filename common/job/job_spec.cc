@@ -7,7 +7,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/base/limits.h"
-#include "common/prompt/request_prompts.h"
 
 namespace tessera {
 namespace {
@@ -142,7 +141,7 @@ planner::JobShape ShapeOf(const JobSpec& spec) {
   for (const v1::Control& control : request.controls()) job.controls.push_back(control.name());
   job.references = ReferenceSizes(spec);
   job.is_refined = request.has_refiner_start();
-  job.text_chunks = MostTextChunks(spec);
+  job.text_chunks = std::max(1, spec.text_chunks());
   return job;
 }
 

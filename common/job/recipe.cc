@@ -5,13 +5,13 @@
 #include <charconv>
 #include <span>
 
-#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
 #include "common/job/infotext.h"
 #include "common/job/sampler_names.h"
 #include "common/job/webui_terms.h"
+#include "common/prompt/request_prompts.h"
 
 namespace tessera {
 namespace {
@@ -101,12 +101,9 @@ void WriteSteering(const v1::GenerateRequest& request, RecipeSettings& out) {
 // Those that the prompt names are there already.
 void WriteLoras(const v1::GenerateRequest& request, Infotext& out) {
   std::vector<std::string> uses;
+  const auto tags = TaggedLoras(request).value_or(std::vector<v1::Lora>());
   for (const v1::Lora& lora : request.loras()) {
-    const auto is_named_before = [&](const char* end) {
-      return absl::StrContains(request.prompt(), absl::StrCat("<lora:", lora.name(), end));
-    };
-    if (request.prompt_syntax() == "webui" && (is_named_before(":") || is_named_before(">")))
-      continue;
+    if (std::ranges::count(tags, lora.name(), &v1::Lora::name) > 0) continue;
     uses.push_back(absl::StrCat(lora.name(), ":", SpellNumber(lora.scale())));
     out.prompt += LoraTag(lora);
   }

@@ -74,7 +74,10 @@ void SetStrengthOfWebUi(double denoising, bool takes_all_steps, v1::GenerateRequ
   const double share = std::clamp(denoising, 0.001, 0.999);
   int wanted = request.steps();
   if (takes_all_steps) {
-    request.set_steps(static_cast<int32_t>(wanted / share));
+    // No schedule is finer than the model's timesteps, so the lightest touches take fewer steps.
+    request.set_steps(std::min(static_cast<int32_t>(wanted / share), kMaxSteps));
+    if (request.steps() == kMaxSteps)
+      wanted = std::min(wanted, static_cast<int>(share * kMaxSteps));
   } else {
     const int more = is("ddim") || is("pndm") || is("unipc") ? 0 : 1;
     wanted = std::max(1, static_cast<int>(share * wanted) + more);

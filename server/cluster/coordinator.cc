@@ -140,6 +140,9 @@ void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<JobSpec> sp
     auto request = std::make_unique<Kind>(call, *std::move(spec), absl::Now());
     SchedulingInfo scheduling = request->SchedulingInfoFor(options_.layout);
     scheduling.api_key = call.key;
+    if (request->spec().text_chunks() > 1)
+      scheduling.held =
+          scheduling.memory_cost() * memory_limit_.TextFactor(ShapeOf(request->spec()));
     status = CheckRoomFor(scheduling);
     if (status.ok()) return Enqueue(std::move(request), std::move(scheduling));
   }
@@ -149,56 +152,23 @@ void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<JobSpec> sp
 }
 
 void Coordinator::Submit(const Call& call, absl::StatusOr<JobSpec> spec) {
-  if (spec.ok() && model_.ok()) {
-    const absl::Status fits = memory_limit_.Check(ShapeOf(*spec), model_->limits());
-    if (!fits.ok()) spec = fits;
-  }
-  if (spec.ok() && !spec->generate().loras().empty())
-    return OpenOnceLorasAreRead(call, *std::move(spec));
-  Open<Generation>(call, std::move(spec));
+  if (!spec.ok()) return Open<Generation>(call, std::move(spec));
+  const auto shared = std::make_shared<JobSpec>(*std::move(spec));
+  // Only a UNet's prompts come in chunks.
+  if (!model_.ok() || model_->band_multiple() == 0) return OpenIfItFits(call, shared);
+  questions_.CountChunks(*shared, [this, call, shared](int chunks) {
+    shared->set_text_chunks(chunks);
+    OpenIfItFits(call, shared);
+  });
 }
 
-uint64_t Coordinator::Await(std::map<int, int> ranks, Questions::Done done) {
-  const uint64_t number = questions_.Add(std::move(ranks), std::move(done));
-  loop_.PostAfter(options_.timeouts.patience(), [this, number] { questions_.GiveUp(number); });
-  return number;
-}
-
-// An admission reads what its rank lacks, and all the group's steps wait for that.
-void Coordinator::OpenOnceLorasAreRead(const Call& call, JobSpec spec) {
-  std::map<int, int> ranks;
-  for (int group = 0; group < std::ssize(groups_); ++group) {
-    if (groups_[group]->serving()) ranks[group] = options_.layout.mesh.group_size();
-  }
-  if (ranks.empty()) return Open<Generation>(call, std::move(spec));
-  wire::CoordinatorMessage message;
-  wire::Question& question = *message.mutable_question();
-  for (const v1::Lora& lora : spec.generate().loras())
-    question.mutable_read_loras()->add_names(lora.name());
-  question.set_number(
-      Await(std::move(ranks), [this, call, waiting = std::make_shared<JobSpec>(std::move(spec))](
-                                  const auto&) { Open<Generation>(call, std::move(*waiting)); }));
-  for (const auto& group : groups_) group->Tell(message);
-}
-
-void Coordinator::CountTokens(JobSpec spec,
-                              std::function<void(const absl::StatusOr<v1::TokenCount>&)> reply) {
-  const auto group = std::ranges::find_if(groups_, &WorkerGroup::serving);
-  if (group == groups_.end()) return reply(absl::UnavailableError("no workers are ready"));
-  constexpr int kMostQuestions = 256;
-  if (questions_.size() >= kMostQuestions)
-    return reply(
-        OverloadedError("too many counts are under way; try again later", absl::Seconds(1)));
-  const auto done = [reply = std::move(reply)](const std::optional<wire::Answer>& answer) {
-    if (!answer) return reply(absl::UnavailableError("the workers gave no count; try again"));
-    if (!answer->refusal().empty()) return reply(absl::InvalidArgumentError(answer->refusal()));
-    reply(answer->token_count());
-  };
-  wire::CoordinatorMessage message;
-  *message.mutable_question()->mutable_count_tokens() = std::move(spec);
-  message.mutable_question()->set_number(
-      Await({{static_cast<int>(group - groups_.begin()), 1}}, done));
-  (*group)->TellFirst(std::move(message));
+void Coordinator::OpenIfItFits(const Call& call, const std::shared_ptr<JobSpec>& spec) {
+  const absl::Status fits =
+      model_.ok() ? memory_limit_.Check(ShapeOf(*spec), model_->limits()) : absl::OkStatus();
+  if (!fits.ok()) return Open<Generation>(call, fits);
+  // An admission would read what its rank lacks, and all the group's steps would wait for that.
+  questions_.ReadLoras(spec->generate(),
+                       [this, call, spec] { Open<Generation>(call, std::move(*spec)); });
 }
 
 void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec) {

@@ -45,8 +45,9 @@ class Coordinator final : private WorkerGroup::Listener {
   // Finishes the call's reply, sooner or later, and counts and logs its outcome.
   void Submit(const Call& call, absl::StatusOr<JobSpec> spec);
   void Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec);
-  // Of the spec's prompt, by a rank that serves. The reply is called once.
-  void CountTokens(JobSpec spec, std::function<void(const absl::StatusOr<v1::TokenCount>&)> reply);
+  void CountTokens(JobSpec spec, Questions::CountReply reply) {
+    questions_.CountTokens(std::move(spec), std::move(reply));
+  }
   // Takes the call's outbox.
   void Cancel(const std::shared_ptr<const void>& reply);
 
@@ -73,9 +74,7 @@ class Coordinator final : private WorkerGroup::Listener {
     questions_.OnAnswer(group, answer);
   }
 
-  // Returns the number of a question that is given up in the end if no answer comes.
-  uint64_t Await(std::map<int, int> ranks, Questions::Done done);
-  void OpenOnceLorasAreRead(const Call& call, JobSpec spec);
+  void OpenIfItFits(const Call& call, const std::shared_ptr<JobSpec>& spec);
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);
   template <typename Kind, typename Response>
@@ -102,7 +101,7 @@ class Coordinator final : private WorkerGroup::Listener {
   LoraHolds lora_holds_{[this](const wire::CoordinatorMessage& message) {
     for (const auto& group : groups_) group->Tell(message);
   }};
-  Questions questions_;
+  Questions questions_{options_, loop_, groups_};
   absl::StatusOr<v1::ModelInfo> model_ = absl::UnavailableError("the model is still loading");
   MemoryLimit memory_limit_{options_.layout};
   bool is_stopping_ = false;

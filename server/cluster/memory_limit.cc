@@ -78,6 +78,12 @@ absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) c
     plain.references.clear();
     if (Shrunk(plain, limits.size_multiple())) fitting.emplace_back("fewer or smaller references");
   }
+  if (job.text_chunks > 1) {
+    absl::StrAppend(&given, ", prompts of ", job.text_chunks, " chunks");
+    JobShape plain = job;
+    plain.text_chunks = 1;
+    if (!ShortageOf(plain)) fitting.emplace_back("shorter prompts or fewer references");
+  }
   return absl::ResourceExhaustedError(absl::StrFormat(
       "size %s: needs %.1f MB of a worker's memory, and the model leaves %.1f MB (%s)", given,
       static_cast<double>(shortage->needed_bytes) / 1e6,
@@ -85,6 +91,21 @@ absl::Status MemoryLimit::Check(const JobShape& job, const v1::Limits& limits) c
       fitting.empty() ? "no size fits: the server needs more memory, as --max-memory may limit it, "
                         "or more devices"
                       : "try " + absl::StrJoin(fitting, ", or ")));
+}
+
+double MemoryLimit::TextFactor(const JobShape& job) const {
+  JobShape plain = job;
+  plain.text_chunks = 1;
+  double factor = 1;
+  if (stages_.empty()) return factor;
+  for (const planner::StageShape& stage : stages_.begin()->second) {
+    const auto bytes_of = [&](const JobShape& each) {
+      return static_cast<double>(planner::PlanMemory(stage, layout_, each).step_bytes -
+                                 stage.workspace_bytes);
+    };
+    factor = std::max(factor, bytes_of(job) / bytes_of(plain));
+  }
+  return factor;
 }
 
 int64_t MemoryLimit::MostPixels(const v1::ModelInfo& model) const {

@@ -28,6 +28,9 @@ class MemoryLimit {
   // the most frames. The job's size and frames are valid.
   absl::Status Check(const planner::JobShape& job, const v1::Limits& limits) const;
 
+  // How many times the memory of a step with a plain prompt the job's takes.
+  double TextFactor(const planner::JobShape& job) const;
+
   // See Limits.max_pixels_in_memory.
   int64_t MostPixels(const v1::ModelInfo& model) const;
 

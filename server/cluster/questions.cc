@@ -1,16 +1,84 @@
 #include "server/cluster/questions.h"
 
+#include <algorithm>
 #include <utility>
-#include <vector>
+
+#include "common/net/grpc_status.h"
+#include "common/prompt/request_prompts.h"
 
 namespace tessera::server {
 
-uint64_t Questions::Add(std::map<int, int> ranks, Done done) {
-  open_[next_number_] = {std::move(ranks), std::move(done)};
-  return next_number_++;
+void Questions::CountTokens(JobSpec spec, CountReply reply) {
+  // No limit on streams covers these.
+  constexpr int kMostOpen = 256;
+  if (open_token_counts_ >= kMostOpen)
+    return reply(
+        OverloadedError("too many counts are under way; try again later", absl::Seconds(1)));
+  ++open_token_counts_;
+  wire::Question question;
+  *question.mutable_count_tokens() = std::move(spec);
+  AskOneRank(std::move(question),
+             [this, reply = std::move(reply)](const std::optional<wire::Answer>& answer) {
+               --open_token_counts_;
+               if (!answer) return reply(absl::UnavailableError("no workers are ready"));
+               if (!answer->refusal().empty())
+                 return reply(absl::InvalidArgumentError(answer->refusal()));
+               reply(answer->token_count());
+             });
 }
 
-void Questions::OnAnswer(int group, const worker::v1::Answer& answer) {
+void Questions::CountChunks(const JobSpec& spec, std::function<void(int)> done) {
+  const v1::GenerateRequest& request = spec.generate();
+  const int most = MostTextChunks(spec);
+  if (most == 1 && !request.has_reference_scale()) return done(1);
+  wire::Question question;
+  JobSpec& prompts = *question.mutable_count_chunks();
+  prompts.set_branches(spec.branches());
+  *prompts.mutable_embeddings() = spec.embeddings();
+  v1::GenerateRequest& part = *prompts.mutable_generate();
+  part.set_prompt_syntax(request.prompt_syntax());
+  part.set_prompt(request.prompt());
+  part.set_negative_prompt(request.negative_prompt());
+  *part.mutable_references() = request.references();
+  part.set_reference_scale(request.reference_scale());
+  // A refusal gives 0, and comes again at the admission.
+  AskOneRank(std::move(question),
+             [most, done = std::move(done)](const std::optional<wire::Answer>& answer) {
+               done(answer ? answer->text_chunks() : most);
+             });
+}
+
+void Questions::ReadLoras(const v1::GenerateRequest& request, std::function<void()> done) {
+  std::map<int, int> ranks;
+  for (int group = 0; group < std::ssize(groups_) && !request.loras().empty(); ++group) {
+    if (groups_[group]->serving()) ranks[group] = options_.layout.mesh.group_size();
+  }
+  if (ranks.empty()) return done();
+  wire::CoordinatorMessage message;
+  wire::Question& question = *message.mutable_question();
+  for (const v1::Lora& lora : request.loras())
+    question.mutable_read_loras()->add_names(lora.name());
+  question.set_number(Await({std::move(ranks), [done = std::move(done)](const auto&) { done(); }}));
+  for (const auto& group : groups_) group->Tell(message);
+}
+
+void Questions::AskOneRank(wire::Question question, Done done) {
+  const auto group = std::ranges::find_if(groups_, &WorkerGroup::serving);
+  if (group == groups_.end()) return done(std::nullopt);
+  question.set_number(Await({{{static_cast<int>(group - groups_.begin()), 1}}, std::move(done)}));
+  wire::CoordinatorMessage message;
+  *message.mutable_question() = std::move(question);
+  (*group)->TellFirst(std::move(message));
+}
+
+uint64_t Questions::Await(Open open) {
+  const uint64_t number = next_number_++;
+  open_[number] = std::move(open);
+  loop_.PostAfter(options_.timeouts.patience(), [this, number] { GiveUp(number); });
+  return number;
+}
+
+void Questions::OnAnswer(int group, const wire::Answer& answer) {
   const auto question = open_.find(answer.number());
   if (question == open_.end()) return;
   std::map<int, int>& ranks = question->second.ranks;

@@ -3,37 +3,58 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
+#include <vector>
 
-#include "tessera/worker/v1/worker.pb.h"
+#include "common/job/job_spec.h"
+#include "server/cluster/worker_group.h"
 
 namespace tessera::server {
 
-// The questions that ranks have yet to answer. See Question in worker.proto.
+// Asks the ranks for what they can do beside their plans: see Question in worker.proto. Lives on
+// the event loop. Each callback is called once, perhaps at once, and at the latest after
+// Timeouts::patience.
 class Questions {
  public:
-  // Takes the last answer, or none if the question was given up.
-  using Done = std::function<void(const std::optional<worker::v1::Answer>&)>;
+  using Groups = std::vector<std::unique_ptr<WorkerGroup>>;
+  using CountReply = std::function<void(const absl::StatusOr<v1::TokenCount>&)>;
 
-  // `ranks` is how many are asked in each group, and is not empty. Returns the question's number.
-  uint64_t Add(std::map<int, int> ranks, Done done);
+  Questions(const ClusterOptions& options, EventLoop& loop, const Groups& groups)
+      : options_(options), loop_(loop), groups_(groups) {}
 
-  void OnAnswer(int group, const worker::v1::Answer& answer);
+  // Of the spec's prompt.
+  void CountTokens(JobSpec spec, CountReply reply);
+  // Gives JobSpec.text_chunks, or an upper estimate if no rank tells. It asks only where that may
+  // be above 1.
+  void CountChunks(const JobSpec& spec, std::function<void(int)> done);
+  // Has every rank that serves read the request's LoRAs, if there are any.
+  void ReadLoras(const v1::GenerateRequest& request, std::function<void()> done);
+
+  void OnAnswer(int group, const wire::Answer& answer);
   // No question waits for that group any longer.
   void OnGroupDown(int group);
-  // Does nothing if it has been answered.
-  void GiveUp(uint64_t number);
-
-  int64_t size() const { return std::ssize(open_); }
 
  private:
+  // Takes the last answer, or none if the question was given up.
+  using Done = std::function<void(const std::optional<wire::Answer>&)>;
+
   struct Open {
-    std::map<int, int> ranks;
+    std::map<int, int> ranks;  // How many of each group have yet to answer.
     Done done;
   };
 
+  void AskOneRank(wire::Question question, Done done);
+  // Returns the question's number.
+  uint64_t Await(Open open);
+  void GiveUp(uint64_t number);
+
+  const ClusterOptions& options_;
+  EventLoop& loop_;
+  const Groups& groups_;
   std::map<uint64_t, Open> open_;
   uint64_t next_number_ = 1;
+  int open_token_counts_ = 0;
 };
 
 }  // namespace tessera::server

@@ -1,8 +1,9 @@
 #include "server/requests/prompts.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
-#include <utility>
+#include <string>
 #include <vector>
 
 #include <absl/strings/str_replace.h>
@@ -15,20 +16,54 @@
 namespace tessera::server {
 namespace {
 
-// Tags seldom name a LoRA's subfolders, so "ink" is taken for "styles/ink".
-template <typename Loras>
-v1::Lora* SameLoraIn(Loras& loras, const v1::Lora& wanted) {
-  const auto key_of = [](const v1::Lora& lora) {
-    return LooseName(
-        absl::StrReplaceAll(absl::StripSuffix(lora.name(), ".safetensors"), {{"\\", "/"}}));
-  };
-  const auto last_part = [](const std::string& key) { return key.substr(key.rfind('/') + 1); };
-  const std::string key = key_of(wanted);
-  for (v1::Lora& lora : loras) {
-    const std::string other = key_of(lora);
-    if (other == key || last_part(other) == key || other == last_part(key)) return &lora;
+// The same for the spellings of a name that always mean one file.
+std::string LoraPath(const v1::Lora& lora) {
+  return absl::StrReplaceAll(absl::StripSuffix(lora.name(), ".safetensors"), {{"\\", "/"}});
+}
+
+// Only the workers' folder can tell whether "Ink" is "styles/ink".
+bool MayBeOneLora(const v1::Lora& one, const v1::Lora& other) {
+  const std::string a = LooseName(LoraPath(one));
+  const std::string b = LooseName(LoraPath(other));
+  const auto last_part = [](const std::string& path) { return path.substr(path.rfind('/') + 1); };
+  return a == b || last_part(a) == b || a == last_part(b);
+}
+
+// Tags for one name add up.
+absl::StatusOr<std::vector<v1::Lora>> SumOfTags(const std::vector<v1::Lora>& tags) {
+  std::vector<v1::Lora> sums;
+  for (const v1::Lora& tag : tags) {
+    if (const auto sum = std::ranges::find(sums, LoraPath(tag), LoraPath); sum != sums.end()) {
+      sum->set_scale(sum->scale() + tag.scale());
+    } else if (sums.size() == kMaxLoras) {
+      return Invalid("prompt names more than ", kMaxLoras, " LoRAs");
+    } else {
+      sums.push_back(tag);
+    }
   }
-  return nullptr;
+  return sums;
+}
+
+// The tag takes the place of its entry in `listed`, or else joins `added`.
+absl::Status AddTaggedLora(const v1::Lora& tag, std::vector<v1::Lora>& listed,
+                           std::vector<v1::Lora>& added) {
+  // A file's recipe has a LoRA both ways, with its scale in decimals.
+  constexpr float kSameScale = 1e-4F;
+  if (const auto same = std::ranges::find(listed, LoraPath(tag), LoraPath); same != listed.end()) {
+    if (same->has_scale() && std::abs(same->scale() - tag.scale()) > kSameScale) {
+      return Invalid("lora ", Quoted(tag.name()), " has the scale ", tag.scale(),
+                     " in the prompt and ", same->scale(), " in loras: give it once");
+    }
+    *same = tag;
+    return absl::OkStatus();
+  }
+  for (const v1::Lora& other : listed) {
+    if (!MayBeOneLora(tag, other)) continue;
+    return Invalid("lora ", Quoted(tag.name()), " in the prompt may be ", Quoted(other.name()),
+                   " in loras: give it once, or if they are two, give both in the same place");
+  }
+  added.push_back(tag);
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -45,30 +80,16 @@ absl::Status ResolvePrompts(v1::GenerateRequest& request, const v1::ModelInfo& m
                    ", and this server was started without --lora-dir");
   }
 
-  std::vector<v1::Lora> tagged;
-  for (v1::Lora& tag : *tags) {
-    if (v1::Lora* earlier = SameLoraIn(tagged, tag)) {
-      earlier->set_scale(earlier->scale() + tag.scale());
-    } else if (tagged.size() == kMaxLoras) {
-      return Invalid("prompt names more than ", kMaxLoras, " LoRAs");
-    } else {
-      tagged.push_back(std::move(tag));
-    }
-  }
-  // A file's recipe has a LoRA both ways, with its scale in decimals.
-  constexpr float kSameScale = 1e-4F;
-  for (const v1::Lora& tag : tagged) {
-    v1::Lora* listed = SameLoraIn(*request.mutable_loras(), tag);
-    if (listed == nullptr) {
-      *request.add_loras() = tag;
-    } else if (!listed->has_scale()) {
-      listed->set_scale(tag.scale());
-    } else if (std::abs(listed->scale() - tag.scale()) > kSameScale) {
-      return Invalid("lora ", Quoted(tag.name()), " has the scale ", tag.scale(),
-                     " in the prompt and ", listed->scale(), " in loras: give it once");
-    }
-  }
-  return absl::OkStatus();
+  tags = SumOfTags(*tags);
+  status = tags.status();
+  status.Update(CheckRange("number of loras", request.loras_size(), 0, kMaxLoras));
+  if (!status.ok()) return status;
+  std::vector<v1::Lora> listed(request.loras().begin(), request.loras().end());
+  std::vector<v1::Lora> added;
+  for (const v1::Lora& tag : *tags) status.Update(AddTaggedLora(tag, listed, added));
+  request.mutable_loras()->Assign(listed.begin(), listed.end());
+  request.mutable_loras()->Add(added.begin(), added.end());
+  return status;
 }
 
 }  // namespace tessera::server

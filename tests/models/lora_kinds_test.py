@@ -282,6 +282,13 @@ class Sdxl(LoraCase):
             tensors = {f"{layer}.{part}": torch.ones(shape) for part, shape in shapes.items()}
             save_file(tensors, self.scratch / f"loras/fault{index}.safetensors")
             self.expect_refusal(message, self.client.generate, "", loras={f"fault{index}": 1})
+        for part, shape in (lora | {"alpha": ()}).items():
+            tensors = {f"{layer}.{name}": torch.ones(sizes) for name, sizes in lora.items()}
+            tensors[f"{layer}.{part}"] = torch.full(shape, torch.nan)
+            save_file(tensors, self.scratch / f"loras/nan-{part}.safetensors")
+            self.expect_refusal(
+                "not finite: its training", self.client.generate, "", loras=f"nan-{part}"
+            )
 
     def test_a_dora_is_never_normalised_with_other_weights_than_those_served(self) -> None:
         expected = self.merged({"dora": 1})

@@ -231,13 +231,38 @@ class Sdxl(Prompts):
         self.expect_another_image(self.paint("red hills", "sea"), expected)
         for prompt, loras in [
             ("red <lora:wash:0.75>hills", None),
-            ("red hills <lyco:wash:te=.75:unet=.75>", {"styles/wash.safetensors": 0.75}),
+            ("red hills <lyco:wash:te=.75:unet=.75>", {"wash.safetensors": 0.75}),
             ("<lora:wash>red hills<lora:wash:-0.25>", "wash"),
         ]:
             self.expect_image(self.paint(prompt, "sea", loras=loras), expected)
         idle = self.paint("red hills <lora:wash:.75> # sun", "sea <lora:wash:2>")
         self.expect_image(idle, expected, "comment.*sun", "^negative_prompt.*wash.*left out")
         self.expect_refusal("give it once", self.paint, "<lora:wash:1>", loras={"wash": 0.5})
+        self.expect_refusal("may be .*styles/wash", self.paint, "<lora:Wash>", loras="styles/wash")
+
+    def test_two_loras_of_one_file_name_stay_two(self):
+        self.write_lora("ink", "unet", "attentions")
+        self.write_lora("styles/ink", "unet", "attentions")
+        (expected,) = self.paint("red", loras={"ink": 1, "styles/ink": 0.5}).images
+        self.expect_another_image(self.paint("red", loras={"ink": 1.5}), expected)
+        self.expect_image(self.paint("red<lora:ink:1><lora:styles/ink:0.5>"), expected)
+
+    def test_a_recipe_names_each_lora_once(self):
+        self.write_lora("once", "unet", "attentions")
+        prompt = "red <lyco: once :0.5>"
+        (image,) = self.paint(prompt, loras="once.safetensors", metadata=True).images
+        self.assertEqual(image.info["parameters"].splitlines()[0], prompt)
+
+    def test_memory_is_planned_for_the_chunks_that_a_prompt_has(self):
+        longest = "a BREAK " * 31 + "b"
+        with self.served("--max-memory 0.02") as (_, client):
+            paint(client, "mountains " * 100, "mountains " * 100)  # 1000 bytes, and 2 chunks.
+            with self.assertRaisesRegex(Exception, "prompts of 32 chunks.*shorter prompts"):
+                paint(client, longest, longest)
+        with self.served("--max-memory 0.07 --max-batch 8") as (server, client):
+            paint(client, ["red hills"] * 8, "sea")
+            self.assertEqual(len(paint(client, [longest] * 8, longest).images), 8)
+            self.assertEqual(server.series("tessera_group_restarts_total"), [0])
 
     def test_what_is_not_implemented_is_refused_by_name(self):
         for prompt, message in [

@@ -190,7 +190,7 @@ class Engine::Impl {
     StepLoop::Issued issued = loop_.Issue(plan);
     graphs_.EndPlan();
     const MemoryShares shares = device_->TakeMemoryShares();
-    issued.report.memory_share = std::max(shares.plan, loop_.ComingMemoryShare());
+    issued.report.memory_share = shares.plan + loop_.ComingMemoryShare();
     issued.report.held_memory_share = shares.held;
     return issued;
   }
@@ -401,6 +401,12 @@ absl::StatusOr<v1::TokenCount> Engine::CountTokens(const JobSpec& spec) const {
   absl::StatusOr<v1::TokenCount> count;
   const absl::Status status = Guarded([&] { count = impl_->task().CountTokens(spec); });
   return status.ok() ? count : status;
+}
+
+int Engine::CountChunks(const JobSpec& spec) const {
+  int chunks = 0;
+  Guarded([&] { chunks = impl_->task().CountChunks(spec); }).IgnoreError();
+  return chunks;
 }
 
 }  // namespace tessera::engine

@@ -56,10 +56,12 @@ class Engine {
   // Between plans. Whatever goes wrong shows when a job needs those LoRAs.
   void HoldLoras(const tasks::LoraHold& hold);
 
-  // These two may be called from other threads at any time.
+  // These three may be called from other threads at any time.
   void PreloadLoras(const std::vector<std::string>& names);
   // On the first rank of a group.
   absl::StatusOr<v1::TokenCount> CountTokens(const JobSpec& spec) const;
+  // See JobSpec.text_chunks. 0 for a prompt that cannot be read.
+  int CountChunks(const JobSpec& spec) const;
 
  private:
   class Impl;

@@ -63,12 +63,9 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
 
 double StepLoop::ComingMemoryShare() const {
   int64_t bytes = 0;
-  bool may_grow = false;
-  for (const auto& [id, job] : jobs_) {
-    bytes += job.memory.step_bytes;
-    may_grow |= job.phase + 1 < job.state->phases().size();
-  }
-  return may_grow ? static_cast<double>(bytes) / static_cast<double>(shape_.value().room_bytes) : 0;
+  for (const auto& [id, job] : jobs_) bytes += job.phase == 0 ? job.coming_bytes : 0;
+  return bytes == 0 ? 0
+                    : static_cast<double>(bytes) / static_cast<double>(shape_.value().room_bytes);
 }
 
 void StepLoop::Admit(const Admission& admission, PlanDone& report) {
@@ -81,7 +78,15 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
   if (job.ok()) {
     if (!job->loras.versions.empty())
       report.lora_holds.push_back({admission.lora_hold.request, job->loras.versions});
-    jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory});
+    int64_t coming_bytes = 0;
+    if (shape_ && job->state->phases().size() > 1) {
+      planner::JobShape first = ShapeOf(*admission.spec);
+      first.size = job->state->phases()[0].size;
+      first.is_refined = false;
+      coming_bytes = std::max<int64_t>(
+          0, memory.step_bytes - planner::PlanMemory(*shape_, layout_, first).step_bytes);
+    }
+    jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory, coming_bytes});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
     if (absl::IsAborted(job.status())) report.aborted.push_back(admission.job);

@@ -45,14 +45,16 @@ class StepLoop {
 
   Issued Issue(const Plan& plan);
 
-  // The share of the room that the jobs are planned to take, if any has a later phase, which no
-  // measurement has shown yet. Otherwise 0.
+  // The share of the room by which the jobs' steps are planned to grow in their later phases. The
+  // scheduler counts each job at its largest, and must not learn from a first pass that that is
+  // little.
   double ComingMemoryShare() const;
 
  private:
   struct Job : AdmittedJob {
     JobId id = 0;
     planner::MemoryPlan memory;
+    int64_t coming_bytes = 0;  // By which its step grows after the first phase.
     int started_steps = 0;
     bool in_flight = false;  // The task has not had the latest step's prediction.
   };

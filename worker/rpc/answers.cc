@@ -15,6 +15,8 @@ wire::WorkerMessage AnswerTo(const wire::Question& question, engine::Engine& eng
   if (question.has_read_loras()) {
     const auto& names = question.read_loras().names();
     engine.PreloadLoras({names.begin(), names.end()});
+  } else if (question.has_count_chunks()) {
+    answer.set_text_chunks(engine.CountChunks(question.count_chunks()));
   } else if (const auto count = engine.CountTokens(question.count_tokens()); count.ok()) {
     *answer.mutable_token_count() = *count;
   } else {

@@ -56,6 +56,19 @@ int64_t ImageTask::weight_bytes() const {
          (refiner_ ? refiner_->DiffusionTask::weight_bytes() : 0);
 }
 
+int ImageTask::CountChunks(const JobSpec& spec) const {
+  const int64_t chunk = std::max<int64_t>(1, denoiser().text_tokens());
+  int64_t most = chunk;
+  for (int branch = 0; branch < spec.branches(); ++branch) {
+    int64_t tokens = 0;
+    // What a UNet attends to is [tokens, channels].
+    for (const auto& [name, shape] : DiffusionTask::ShapesOf(spec, {}, branch))
+      tokens += shape.sizes.size() == 2 ? shape.sizes[0] : 0;
+    most = std::max(most, tokens);
+  }
+  return static_cast<int>((most + chunk - 1) / chunk);
+}
+
 ConditioningShapes ImageTask::ShapesOf(const JobSpec& spec, const Job::Phase& phase,
                                        int branch) const {
   return TaskOf(phase).DiffusionTask::ShapesOf(spec, phase, branch);

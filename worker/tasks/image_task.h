@@ -26,6 +26,7 @@ class ImageTask final : public DiffusionTask {
 
   absl::StatusOr<std::unique_ptr<Job>> NewJob(const JobStart& start) const override;
   int64_t weight_bytes() const override;
+  int CountChunks(const JobSpec& spec) const override;
   ConditioningShapes ShapesOf(const JobSpec& spec, const Job::Phase& phase,
                               int branch) const override;
   std::unique_ptr<nn::StepCache> NewStepCache(const JobSpec& spec,

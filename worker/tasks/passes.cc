@@ -45,9 +45,10 @@ SamplingPass PassSamplers::HiresPass(const v1::GenerateRequest& request) const {
 PassSamplers::SamplerOrRefusal PassSamplers::MakeFrom(SamplingPass pass, double share) const {
   const auto training_steps = static_cast<double>(registry_.value().training_steps());
   const double cutoff = std::nearbyint(training_steps - share * training_steps);
-  SamplerOrRefusal longest = absl::InvalidArgumentError(
-      absl::StrCat("refiner_start ", share,
-                   ": leaves the refiner none of the steps (lower it, or take more steps)"));
+  SamplerOrRefusal longest =
+      absl::InvalidArgumentError(absl::StrCat("refiner_start ", share,
+                                              ": leaves the refiner none of the steps (lower it, "
+                                              "or take more steps or another scheduler)"));
   // A sampler may run the denoiser more than once in a step, so only it can tell where one starts.
   for (int least = 1, most = static_cast<int>(pass.steps * pass.strength); least <= most;) {
     const int taken = (least + most) / 2;

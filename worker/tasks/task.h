@@ -116,7 +116,10 @@ class Task {
 
   // The rest is for a rank that starts.
 
-  // Of the spec's prompt. Unlike all else here, it may be called from another thread at any time.
+  // Unlike all else here, these two may be called from another thread at any time.
+  // See JobSpec.text_chunks. It may throw for a prompt that NewJob would refuse.
+  virtual int CountChunks(const JobSpec& /*spec*/) const { return 1; }
+  // Of the spec's prompt.
   virtual absl::StatusOr<v1::TokenCount> CountTokens(const JobSpec& /*spec*/) const {
     return absl::InvalidArgumentError("this model has no prompt for an image to count");
   }

@@ -87,11 +87,18 @@ class UpdateLoader {
                     ": is it for another model?"));
   }
 
+  at::Tensor LoadFinite(const at::Tensor& part) const {
+    at::Tensor values = LoadWidened(part);
+    if (values.isfinite().all().item<bool>()) return values;
+    Refuse(layer_.name +
+           " has values that are not finite: its training went wrong, or the file is damaged");
+  }
+
   // A 1x1 convolution is a linear layer.
   at::Tensor Take(at::Tensor& part) const {
     if (!part.defined()) Refuse(layer_.name + " lacks one of its factors");
     if (!part.is_floating_point() || part.dim() == 0 || part.numel() == 0) RefuseShapes(part);
-    const at::Tensor values = LoadWidened(std::exchange(part, {}));
+    const at::Tensor values = LoadFinite(std::exchange(part, {}));
     const bool has_unit_kernel = values.dim() == 4 && values.size(2) * values.size(3) == 1;
     return has_unit_kernel ? values.squeeze({2, 3}) : values;
   }
@@ -153,7 +160,7 @@ class UpdateLoader {
     if (const at::Tensor alpha = std::exchange(left_.alpha, {}); alpha.defined()) {
       if (alpha.numel() != 1) RefuseShapes(alpha);
       // LyCORIS does not scale a LoKr of two whole matrices, whatever alpha it is saved with.
-      return rank_ ? LoadWidened(alpha).item<double>() / static_cast<double>(*rank_) : 1;
+      return rank_ ? LoadFinite(alpha).item<double>() / static_cast<double>(*rank_) : 1;
     }
     // That of a whole pipeline has each key after its component's name.
     const Config& peft = layer_.peft;

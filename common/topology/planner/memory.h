@@ -25,7 +25,7 @@ struct JobShape {
   std::vector<std::string> controls;  // One that the model lacks takes nothing.
   std::vector<Extent> references;
   bool is_refined = false;
-  int64_t text_chunks = 1;  // For a UNet, how many times its declared text a prompt may be.
+  int64_t text_chunks = 1;  // See JobSpec.text_chunks.
 };
 
 // The same for all the ranks of one pipeline stage, and fixed once they have loaded.

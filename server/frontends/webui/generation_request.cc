@@ -83,6 +83,8 @@ void ReadSampler(const JsonFields& fields, const v1::ModelInfo& model, v1::Gener
   request.set_scheduler(SamplerNamed(name.empty() ? fields.Text("sampler_index") : name,
                                      fields.Text("scheduler"), model));
   request.set_steps(fields.Whole("steps").value_or(model.defaults().steps()));
+  if (request.scheduler().starts_with("ddim") && fields.Text("ddim_discretize") != "uniform")
+    fields.RefuseIfOn("ddim_discretize", "only uniform is implemented");
   const std::optional<double> eta = fields.Number("eta");
   if (IsAncestral(request.scheduler())) {
     if (eta.value_or(1) != 1) fields.Refuse("eta", "only 1 is implemented for this sampler");

@@ -12,7 +12,7 @@ namespace tessera::server {
 namespace {
 
 // The requests for which any value but the usual one is refused.
-enum class Refused : uint8_t { kNever, kAlways, kImg2Img, kAncestral, kDdim };
+enum class Refused : uint8_t { kNever, kAlways, kImg2Img, kAncestral, kDdim, kUniPc };
 
 struct KnownOption {
   const char* name;
@@ -39,11 +39,17 @@ const std::vector<KnownOption>& KnownOptions() {
       {"enable_emphasis", true},
       {"face_restoration", false},
       {"forge_additional_modules", nlohmann::json::array()},
+      {"hypertile_enable_unet", false},
+      {"hypertile_enable_unet_secondpass", false},
+      {"hypertile_enable_vae", false},
+      {"pad_cond_uncond", false},
+      {"pad_cond_uncond_v0", false},
       {"randn_source", "CPU"},
       {"rho", 0},
       {"s_churn", 0},
       {"s_min_uncond", 0},
       {"sd_hypernetwork", "None"},
+      {"sd_lora", "None"},
       {"sd_noise_schedule", "Default"},
       {"sd_vae", "None", Refused::kAlways, "Automatic"},
       {"sd_vae_decode_method", "Full"},
@@ -57,6 +63,7 @@ const std::vector<KnownOption>& KnownOptions() {
       {"tiling", false},
       {"token_merging_ratio", 0},
       {"token_merging_ratio_hr", 0},
+      {"use_downcasted_alpha_bar", false},
       {"use_old_emphasis_implementation", false},
       {"use_old_hires_fix_width_height", false},
       {"use_old_karras_scheduler_sigmas", false},
@@ -74,7 +81,13 @@ const std::vector<KnownOption>& KnownOptions() {
       {"eta_ancestral", 1, Refused::kAncestral},
       {"eta_noise_seed_delta", 0, Refused::kAncestral},
       {"s_noise", 1, Refused::kAncestral},
-      {"eta_ddim", 0, Refused::kDdim}};
+      {"ddim_discretize", "uniform", Refused::kDdim},
+      {"eta_ddim", 0, Refused::kDdim},
+      // A web UI's defaults, which stand for diffusers' UniPC.
+      {"uni_pc_lower_order_final", true, Refused::kUniPc},
+      {"uni_pc_order", 3, Refused::kUniPc},
+      {"uni_pc_skip_type", "time_uniform", Refused::kUniPc},
+      {"uni_pc_variant", "bh1", Refused::kUniPc}};
   return kOptions;
 }
 
@@ -137,6 +150,7 @@ void CheckOptionsFor(const v1::GenerateRequest& request, const JsonFields& optio
   if (!request.image().empty()) RefuseUnusual(options, Refused::kImg2Img);
   if (IsAncestral(request.scheduler())) RefuseUnusual(options, Refused::kAncestral);
   if (request.scheduler().starts_with("ddim")) RefuseUnusual(options, Refused::kDdim);
+  if (request.scheduler().starts_with("unipc")) RefuseUnusual(options, Refused::kUniPc);
 }
 
 }  // namespace tessera::server

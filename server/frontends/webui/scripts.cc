@@ -90,7 +90,7 @@ void ReadControlUnit(const JsonFields& unit, const v1::ModelInfo& model,
                                              " ControlNets"));
   }
   for (const char* name : {"mask", "mask_image", "effective_region_mask", "advanced_weighting",
-                           "ipadapter_input", "batch_images"}) {
+                           "ipadapter_input", "batch_images", "guess_mode", "guessmode"}) {
     unit.RefuseIfOn(name, "is not implemented (leave it out)");
   }
   if (!IsFirstChoice(unit, "control_mode", "Balanced"))
