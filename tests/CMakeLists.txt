@@ -73,7 +73,7 @@ function(tessera_python_test name file)
                                 ${CMAKE_CURRENT_SOURCE_DIR}/support/launch.py
                                 ${CMAKE_CURRENT_SOURCE_DIR}/${file} ${ARGN})
   set_tests_properties(${name} PROPERTIES SKIP_RETURN_CODE 77 TIMEOUT 600
-                       ENVIRONMENT OWN_LIBTORCH=${own_libtorch})
+                       ENVIRONMENT "OWN_LIBTORCH=${own_libtorch};OMP_NUM_THREADS=1")
 endfunction()
 tessera_python_test(Support.needs support/needs_test.py)
 

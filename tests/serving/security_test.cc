@@ -133,7 +133,7 @@ TEST_F(SecurityTest, OnlyWorkersWithTheTokenAndTheModelJoin) {
   };
   for (const auto& [token, model, message] :
        {std::tuple("keys", kPostcard, "token is not this server's"),
-        {"token", other_model, "its model, VAE"}}) {
+        {"token", other_model, "its model files"}}) {
     const auto worker = join(token, model);
     EXPECT_EQ(worker->AwaitExit(), "exited with status 1");
     EXPECT_THAT(worker->output(), HasSubstr(message));

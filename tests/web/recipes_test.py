@@ -54,7 +54,7 @@ def write_server_files(folder):
     vectors = {"clip_l": torch.randn(3, 8), "clip_g": torch.randn(3, 16)}
     save_file(vectors, folder / "embeddings/murk.safetensors")
     return (
-        f"--device cpu --model {folder}/model --lora-dir {folder}/loras "
+        f"--device cpu --threads 1 --model {folder}/model --lora-dir {folder}/loras "
         f"--embedding-dir {folder}/embeddings --refiner {folder}/refiner "
         f"--ip-adapter {folder}/adapter.safetensors "
         f"--controlnet depth={folder}/depth --controlnet edges={folder}/edges"
