@@ -13,10 +13,12 @@ from unittest import mock
 from diffusers_test import Comparison, Loras, with_scheduler  # isort: skip
 
 import diffusers
+import lora_kinds_test as lycoris
 import numpy as np
 import tiny_models
 import tiny_patch_models
 import torch
+from ip_adapter_test import image_encoder, write_adapter
 from local_server import BIN, psnr, serve
 from PIL import Image
 from tiny_transformers import CORPUS, make_ltx
@@ -111,6 +113,27 @@ class Images(Simulated):
                 together = pool.map(lambda flags: server.generate(f"{same} {flags}"), pipes)
                 for image, expected in zip(together, alone, strict=True):
                     self.assertGreater(psnr(image, expected), 65)
+
+    def test_a_web_uis_recipe_is_that_of_the_reference(self):
+        pipe = tiny_models.sdxl()
+        lycoris.LoraCase.scratch = self.scratch
+        lycoris.LoraCase.write(
+            "dora", lycoris.Sdxl.weights_of(pipe), lycoris.EVERY_KIND, axes=(None, 0, 1)
+        )
+        self.save(image_encoder(), "image_encoder")
+        adapter = write_adapter(self.scratch / "adapter.safetensors", pipe.unet, "plus")
+        model, photo = self.save(pipe), self.input_image("photo.png", (32, 32))
+        flags = f"--lora-dir {self.scratch}/loras --ip-adapter {adapter}"
+        flags += f" --controlnet edges={self.save(tiny_models.controlnet(pipe), 'edges')}"
+        request = "--prompt-syntax webui --prompt '(red:1.2) hills BREAK dawn <lora:dora:0.7>'"
+        request += f" --reference {photo} --control edges={photo} --control-end 0.5 --seed 3"
+        request += " --steps 2 --guidance 1.5 --hires-scale 1.5 --scheduler 'DPM++ 2M Karras'"
+        with self.serve(model, f"{flags} --kernels reference") as server:
+            expected = server.generate(request)
+        self.assertGreater(np.asarray(expected).std(), 10)
+        for dtype, least in [("fp32", 65), ("fp16", FP16_DB)]:
+            with self.subTest(dtype), self.serve(model, f"{flags} --dtype {dtype}") as server:
+                self.assertGreater(psnr(server.generate(request), expected), least)
 
     def test_a_video_is_that_of_diffusers(self):
         pipe = diffusers.LTXPipeline.from_pretrained(make_ltx(self.scratch / "ltx"))

@@ -95,6 +95,9 @@ class Samplers(Comparison):
         self.amend(folder, stochastic_sampling=True)
         with self.serve(folder) as server:
             self.expect_same(server, pipe, "--scheduler 'Euler Simple'", **SMALL)
+            karras = copy.copy(plain)
+            karras.scheduler = plain.scheduler.from_config(config_of(plain), use_karras_sigmas=True)
+            self.expect_same(server, karras, "--scheduler 'Euler Karras'", **SMALL)
             with self.assertRaises(AssertionError):
                 self.expect_same(server, plain, **SMALL)
             self.assertRegex((server.scratch / "log").read_text(), "stochastic_sampling")

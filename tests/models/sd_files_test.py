@@ -149,6 +149,11 @@ class Checkpoints(Files):
                 server.generate("--seed 3 --prompt 'red hills at dawn!'").tobytes(), usual.tobytes()
             )
 
+        train = [BIN / "tessera-train", "--device", "cpu", "--model", self.scratch / "sd"]
+        train += ["--data", self.scratch, "--out", self.scratch / "tuned"]
+        refusal = subprocess.run(train, capture_output=True, text=True, timeout=120).stderr
+        self.assertRegex(refusal, "guidance embedding .* cannot be trained")
+
         key = "time_embedding.cond_proj.weight"
         tensors = original_layout(xl) | {f"model.diffusion_model.{key}": xl.unet.state_dict()[key]}
         base = tiny_models.sdxl()
