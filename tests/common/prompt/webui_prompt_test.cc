@@ -69,7 +69,7 @@ TEST(EmbeddingNames, FindsTheLongestWholeNameInAnyCase) {
 TEST(MostTextChunks, AllowsForBreaksCommasAndEmbeddings) {
   worker::v1::JobSpec spec;
   v1::GenerateRequest& request = *spec.mutable_generate();
-  request.set_prompt(std::string(2 * 56, '1') + " BREAK ink");
+  request.set_prompt(std::string(size_t{2} * 56, '1') + " BREAK ink");
   request.set_negative_prompt(std::string(30'000, '1'));
   EXPECT_EQ(MostTextChunks(spec), 1);
   request.set_prompt_syntax("webui");
