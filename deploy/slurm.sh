@@ -27,13 +27,14 @@ worker_flags=()
 layout=
 while (($#)); do
   case $1 in
-    --model | --model-config | --vae | --lora-dir | --controlnet | --log-format | --parallel)
+    --model | --model-config | --vae | --refiner | --ip-adapter | --image-encoder | --lora-dir | \
+      --controlnet | --log-format | --parallel)
       (($# > 1)) || fail "$1 needs a value"
       set -- "$1=$2" "${@:3}"
       continue
       ;;
-    --model=* | --model-config=* | --vae=* | --lora-dir=* | --controlnet=* | --log-format=* | \
-      --random-weights) worker_flags+=("$1") ;;
+    --model=* | --model-config=* | --vae=* | --refiner=* | --ip-adapter=* | --image-encoder=* | \
+      --lora-dir=* | --controlnet=* | --log-format=* | --random-weights) worker_flags+=("$1") ;;
     --parallel=*) layout=${1#*=} ;;
   esac
   shift

@@ -85,6 +85,7 @@ class Rendering(Case):
 
     def test_each_node_gets_its_gpus_and_the_models_flags(self):
         flags = {"controlnet": ["edges=a", "depth=$(b)"], "max-batch": 2, "random-weights": True}
+        flags |= {"refiner": "r", "ip-adapter": "i", "image-encoder": "e"}
         leader, other = (
             pod["spec"] for pod in pods_of(helm_template(TWO_NODES | {"flags": flags}))
         )
@@ -92,6 +93,7 @@ class Rendering(Case):
         for workers in (leader["initContainers"][0], other["containers"][0]):
             self.assertEqual(workers["resources"]["limits"], {"nvidia.com/gpu": 4})
             wanted = "--workers=4 --controlnet=edges=a --controlnet=depth=$$(b) --random-weights"
+            wanted += " --refiner=r --ip-adapter=i --image-encoder=e"
             self.assertLessEqual(set(wanted.split()), set(workers["args"]))
             self.assertNotIn("--max-batch=2", workers["args"])
 

@@ -58,9 +58,12 @@ class Slurm(Case):
         srun = (
             '#!/bin/sh\necho "$*"\nuntil grep -q "ranks 0 to 7" job.log; do sleep 0.1; done\nexit 9'
         )
-        job = self.submit(["--parallel=cfg=2,patch=4"], srun, SLURM_GPUS_ON_NODE="4")
+        (self.scratch / "file").touch()
+        files = ["--refiner", "file", "--ip-adapter=file", "--image-encoder", "file"]
+        job = self.submit(["--parallel=cfg=2,patch=4", *files], srun, SLURM_GPUS_ON_NODE="4")
         self.assert_exits(job, 9)
         self.assertIn("--workers 4", self.logs())
+        self.assertIn("--refiner=file --ip-adapter=file --image-encoder=file", self.logs())
 
     def test_one_task_gets_all_gpus_of_a_job_that_asked_for_one_to_a_task(self):
         srun = '#!/bin/sh\necho "$*"\nenv\nexit 9'

@@ -68,5 +68,5 @@
 - --tls-ca=/etc/tessera/authority/ca.crt
 {{- end }}
 {{- include "tessera.flags" (dict "model" (.Values.model | default false)) }}
-{{- include "tessera.flags" (pick .Values.flags "model-config" "vae" "lora-dir" "controlnet" "random-weights" "log-format") }}
+{{- include "tessera.flags" (pick .Values.flags "model-config" "vae" "refiner" "ip-adapter" "image-encoder" "lora-dir" "controlnet" "random-weights" "log-format") }}
 {{- end }}
