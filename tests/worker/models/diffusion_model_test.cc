@@ -108,7 +108,8 @@ TEST(DiffusionModel, RefusesAConfigurationByFileKeyAndValue) {
            {"unet/config.json", R"(in_channels": 4)", R"(in_channels": 8)", "= 8 does not fit"},
            {"text_encoder/config.json", "614", "600", "vocab_size = 600 is too small"},
            {"vae/config.json", R"(shift_factor": null)", R"(shift_factor": 1)", "shift_factor = 1"},
-           {"scheduler/scheduler_config.json", "epsilon", "flow", R"(prediction_type = "flow")"}}) {
+           {"scheduler/scheduler_config.json", "v_prediction", "flow",
+            R"(prediction_type = "flow")"}}) {
     const std::string original = ReadFile(folder / edit.file);
     ReplaceInFile(folder / edit.file, edit.from, edit.to);
     EXPECT_THAT(ErrorOpening(folder), AllOf(HasSubstr(edit.file), HasSubstr(edit.message)));
