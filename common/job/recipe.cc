@@ -100,6 +100,7 @@ void WriteSteering(const v1::GenerateRequest& request, RecipeSettings& out) {
 
 // Those that the prompt names are there already.
 void WriteLoras(const v1::GenerateRequest& request, Infotext& out) {
+  if (request.loras().empty()) return;
   std::vector<std::string> uses;
   const auto tags = TaggedLoras(request).value_or(std::vector<v1::Lora>());
   for (const v1::Lora& lora : request.loras()) {
@@ -131,8 +132,7 @@ std::string WriteRecipe(const JobSpec& spec, uint64_t seed) {
   WriteSteering(request, infotext.settings);
   WriteLoras(request, infotext);
   infotext.settings.emplace_back("RNG", "CPU");
-  infotext.settings.emplace_back("Prompt syntax",
-                                 request.prompt_syntax() == "webui" ? "webui" : "plain");
+  infotext.settings.emplace_back("Prompt syntax", HasWebuiSyntax(request) ? "webui" : "plain");
   return FormatInfotext(std::move(infotext));
 }
 

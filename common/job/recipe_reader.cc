@@ -305,9 +305,8 @@ class RecipeReader {
   }
 
   v1::Control* AddControl(const std::string& given) {
-    const auto name = std::ranges::find_if(
-        model_.controlnets(), [&](const std::string& ours) { return NamesFile(given, ours); });
-    if (name == model_.controlnets().end()) {
+    const std::optional<std::string> name = ControlNetNamed(given, model_);
+    if (!name) {
       fields_.LeaveOut("ControlNet", given, "this server has none of that name");
       return nullptr;
     }

@@ -44,6 +44,13 @@ bool NamesFile(const std::string& given, const std::string& ours) {
   return given.size() <= kLongestPath && BareFileName(given) == BareFileName(ours);
 }
 
+std::optional<std::string> ControlNetNamed(const std::string& given, const v1::ModelInfo& model) {
+  for (const std::string& ours : model.controlnets()) {
+    if (NamesFile(given, ours)) return ours;
+  }
+  return std::nullopt;
+}
+
 int32_t SideOfWebUi(int32_t side, const v1::ModelInfo& model) {
   const int32_t multiple = std::max(1, model.limits().size_multiple());
   return side < multiple ? side : side - side % multiple;

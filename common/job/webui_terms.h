@@ -39,6 +39,9 @@ std::optional<std::string> ResizeLabelled(const std::string& label);
 // `ours`.
 bool NamesFile(const std::string& given, const std::string& ours);
 
+// The served ControlNet that such a name stands for.
+std::optional<std::string> ControlNetNamed(const std::string& given, const v1::ModelInfo& model);
+
 // Rounded down, as a web UI's latents are.
 int32_t SideOfWebUi(int32_t side, const v1::ModelInfo& model);
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 #include <utility>
+#include <vector>
 
 namespace tessera::media {
 namespace {
@@ -61,6 +62,13 @@ absl::StatusOr<MaskRegion> RegionOfMask(const StoredImage& mask) {
   return absl::InvalidArgumentError(
       "it is partly transparent, and either that part or the painted one could be meant; save it "
       "without an alpha channel, white where the image is to be painted anew and black elsewhere");
+}
+
+absl::StatusOr<std::string> EncodeMask(const Raster& mask) {
+  std::vector<uint8_t> rgb(3 * mask.pixels.size());
+  auto pixel = rgb.begin();
+  for (const uint8_t grey : mask.pixels) pixel = std::fill_n(pixel, 3, grey);
+  return Encode(rgb.data(), mask.extent, {});
 }
 
 }  // namespace tessera::media

@@ -15,4 +15,7 @@ enum class MaskRegion : uint8_t { kWhite, kTransparent };
 // ways, the error says how to save the mask.
 absl::StatusOr<MaskRegion> RegionOfMask(const StoredImage& mask);
 
+// A PNG of a grey raster, which DecodeMask reads back.
+absl::StatusOr<std::string> EncodeMask(const Raster& mask);
+
 }  // namespace tessera::media

@@ -9,7 +9,7 @@
 namespace tessera::server {
 
 void Questions::CountTokens(JobSpec spec, CountReply reply) {
-  // No limit on streams covers these.
+  // Far fewer than the streams, since each may hold its embeddings.
   constexpr int kMostOpen = 256;
   if (open_token_counts_ >= kMostOpen)
     return reply(

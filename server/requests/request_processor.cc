@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/model_files/lora_folder.h"
+#include "common/prompt/request_prompts.h"
 #include "server/requests/embeddings.h"
 #include "server/requests/passes.h"
 #include "server/requests/uploads.h"
@@ -16,7 +17,7 @@ namespace {
 absl::StatusOr<JobSpec> WithoutSpareRoom(const absl::StatusOr<JobSpec>& spec) { return spec; }
 
 bool MayNameEmbeddings(const JobSpec& spec, const v1::ModelInfo& model) {
-  return model.takes_embeddings() && spec.generate().prompt_syntax() == "webui";
+  return model.takes_embeddings() && HasWebuiSyntax(spec.generate());
 }
 
 // All that is too slow for the event loop.

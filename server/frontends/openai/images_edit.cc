@@ -10,6 +10,7 @@
 
 #include "common/base/limits.h"
 #include "common/media/image.h"
+#include "common/media/mask.h"
 #include "server/requests/mask_region.h"
 
 namespace tessera::server {
@@ -18,10 +19,7 @@ namespace {
 // A PNG that is white where the file is transparent, or nothing if no pixel is half so.
 absl::StatusOr<std::string> MaskFileOf(const media::Raster& transparency) {
   if (!PaintsAnything(transparency)) return "";
-  std::vector<uint8_t> rgb(3 * transparency.pixels.size());
-  auto pixel = rgb.begin();
-  for (const uint8_t grey : transparency.pixels) pixel = std::fill_n(pixel, 3, grey);
-  return media::Encode(rgb.data(), transparency.extent, {});
+  return media::EncodeMask(transparency);
 }
 
 bool ImageDecidesSize(const v1::GenerateRequest& request) {

@@ -12,6 +12,7 @@
 #include "common/job/sampler_names.h"
 #include "common/job/webui_terms.h"
 #include "common/media/image.h"
+#include "common/media/mask.h"
 #include "server/frontends/webui/json_fields.h"
 #include "server/frontends/webui/options.h"
 #include "server/frontends/webui/scripts.h"
@@ -191,13 +192,11 @@ void ReadRefinerSwitch(const JsonFields& fields, const v1::ModelInfo& model,
 
 // To a web UI, a mask with any transparency marks its opaque part, whatever its colours.
 absl::StatusOr<std::string> MaskOfWebUi(std::string file) {
-  const absl::StatusOr<media::Raster> clear = media::DecodeTransparency(file, kMaxUploadPixels);
+  absl::StatusOr<media::Raster> clear = media::DecodeTransparency(file, kMaxUploadPixels);
   if (!clear.ok()) return Invalid("mask: ", clear.status().message());
   if (clear->pixels.find_first_not_of('\0') == std::string::npos) return file;
-  std::vector<uint8_t> rgb(3 * clear->pixels.size());
-  auto pixel = rgb.begin();
-  for (const uint8_t grey : clear->pixels) pixel = std::fill_n(pixel, 3, grey < 127 ? 255 : 0);
-  return media::Encode(rgb.data(), clear->extent, {});
+  for (char& grey : clear->pixels) grey = static_cast<uint8_t>(grey) < 127 ? '\xff' : '\0';
+  return media::EncodeMask(*clear);
 }
 
 void ReadInpainting(const JsonFields& fields, v1::GenerateRequest& request) {

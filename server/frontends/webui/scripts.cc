@@ -102,10 +102,8 @@ void ReadControlUnit(const JsonFields& unit, const v1::ModelInfo& model,
   const bool has_own_image = !image.empty();
   if (!has_own_image) image = request.image();
   const std::string given = unit.Text("model");
-  const auto name = std::ranges::find_if(
-      model.controlnets(), [&](const std::string& ours) { return NamesFile(given, ours); });
-  const bool is_known = name != model.controlnets().end();
-  const bool is_image_prompt = !is_known && NamesIpAdapter(given);
+  const std::optional<std::string> name = ControlNetNamed(given, model);
+  const bool is_image_prompt = !name && NamesIpAdapter(given);
   if (!is_image_prompt) {
     unit.RefuseIfOn("module",
                     "this server has no preprocessors: send the edges, depth or pose as the unit's "
@@ -115,7 +113,7 @@ void ReadControlUnit(const JsonFields& unit, const v1::ModelInfo& model,
   if (is_image_prompt) return AddImagePrompt(unit, std::move(image), model, request);
 
   v1::Control& control = *request.add_controls();
-  control.set_name(is_known ? *name : given);
+  control.set_name(name.value_or(given));
   control.set_image(std::move(image));
   control.set_scale(static_cast<float>(unit.Number("weight").value_or(1)));
   control.set_start(static_cast<float>(unit.Number("guidance_start").value_or(0)));
