@@ -44,6 +44,11 @@ class Live(unittest.TestCase):
         torch.set_num_threads(1)
         cls.scratch = Path(cls.enterClassContext(tempfile.TemporaryDirectory()))
         cls.folder = cls.scratch / "model"
+        torch.manual_seed(0)
+
+    def setUp(self):
+        """A model that a test makes is the same in every run, whichever tests came before."""
+        torch.manual_seed(0)
 
     @contextlib.contextmanager
     def served(self, flags="", folder=None):

@@ -103,9 +103,6 @@ class Family(Live):
         weights.unlink()
         cls.original = original_transformer(cls.pipe.transformer)
 
-    def setUp(self) -> None:
-        torch.manual_seed(0)
-
     def write(self, name: str, tensors: Tensors, metadata: dict[str, str] | None = None) -> Path:
         file = self.scratch / f"{name}.safetensors"
         file.parent.mkdir(exist_ok=True)

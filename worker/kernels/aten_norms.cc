@@ -1,4 +1,7 @@
 // The norms in plain ATen.
+#include <algorithm>
+#include <vector>
+
 #include <c10/core/GradMode.h>
 
 #include "worker/kernels/aten_ops.h"
@@ -7,19 +10,39 @@
 namespace tessera::kernels {
 namespace {
 
-// [batch, pixels, channels] to [batch, channels], fp32.
-at::Tensor MeanSquare(const at::Tensor& pixels) {
+// ATen's channels-last group norm adds up pixel after pixel in fp32. On values of unit size that is
+// off by 6e-5 at this many pixels, and by 2e-3 at 1024x1024, which shows in the image.
+constexpr int64_t kMostPixelsForRunningSums = int64_t{256} * 256;
+
+// Runs of rows, whose copies in fp32 stay in a CPU's cache.
+std::vector<at::Tensor> CacheSizedRows(const at::Tensor& x) {
+  constexpr int64_t kValues = 1 << 17;
+  const int64_t row_values = std::max<int64_t>(1, x.size(0) * x.size(2) * x.size(3));
+  return x.split(std::max<int64_t>(1, kValues / row_values), 1);
+}
+
+// The means of x and of its square: [batch, 2, channels], fp32.
+at::Tensor ChannelMoments(const at::Tensor& x) {
+  const int64_t count = x.size(1) * x.size(2);
   // On a GPU the norm needs no fp32 copy; on a CPU it is slow across rows.
-  if (pixels.is_cpu()) return pixels.to(at::kFloat).square().mean(1);
-  return at::linalg_vector_norm(pixels, 2, 1, /*keepdim=*/false, at::kFloat).square() /
-         pixels.size(1);
+  if (!x.is_cpu()) {
+    const at::Tensor pixels = x.flatten(1, 2);
+    const at::Tensor norm = at::linalg_vector_norm(pixels, 2, 1, /*keepdim=*/false, at::kFloat);
+    return at::stack({pixels.mean(1, /*keepdim=*/false, at::kFloat), norm.square() / count}, 1);
+  }
+  std::vector<at::Tensor> sums;
+  for (const at::Tensor& rows : CacheSizedRows(x)) {
+    const at::Tensor pixels = rows.flatten(1, 2).to(at::kFloat);
+    sums.push_back(at::stack({pixels.sum(1), pixels.square().sum(1)}, 1));
+  }
+  return at::stack(sums).sum(0) / count;
 }
 
 // The means of x + shift and of its square: [batch, 2, groups].
 at::Tensor OwnMoments(const at::Tensor& x, const at::Tensor& shift, int64_t groups) {
-  const at::Tensor pixels = x.flatten(1, 2);
-  at::Tensor mean = pixels.mean(1, /*keepdim=*/false, at::kFloat);
-  at::Tensor mean_square = MeanSquare(pixels);
+  const at::Tensor moments = ChannelMoments(x);
+  at::Tensor mean = moments.select(1, 0);
+  at::Tensor mean_square = moments.select(1, 1);
   if (shift.defined()) {
     const at::Tensor shifted_mean = mean + shift;
     mean_square = at::addcmul(mean_square, shift, mean + shifted_mean);
@@ -68,11 +91,16 @@ at::Tensor NormaliseGroups(const at::Tensor& x, const at::Tensor& shift,
   const at::Tensor mean = statistics.mean.unsqueeze(2);
   const at::Tensor centre = shift.defined() ? mean - grouped(shift) : mean;
   const at::Tensor offset = PerSample((grouped(parameters.bias) - centre * scale).flatten(1), x);
+  const at::Tensor factor = PerSample(scale.flatten(1), x);
   at::Tensor y = at::empty_like(x);
-  if (c10::GradMode::is_enabled())
-    return y.copy_(at::addcmul(offset, x, PerSample(scale.flatten(1), x)));
+  if (c10::GradMode::is_enabled()) return y.copy_(at::addcmul(offset, x, factor));
   // The same with no fp32 result in between, which autograd cannot follow.
-  return at::addcmul_out(y, offset, x, PerSample(scale.flatten(1), x));
+  if (!x.is_cpu() || x.scalar_type() == at::kFloat) return at::addcmul_out(y, offset, x, factor);
+  // A CPU makes one all the same, and an fp32 copy of x.
+  const std::vector<at::Tensor> inputs = CacheSizedRows(x);
+  std::vector<at::Tensor> outputs = CacheSizedRows(y);
+  for (size_t i = 0; i < inputs.size(); ++i) at::addcmul_out(outputs[i], offset, inputs[i], factor);
+  return y;
 }
 
 }  // namespace
@@ -145,7 +173,7 @@ ScaledTensor AtenOps::GroupNorm(const at::Tensor& x, const GroupNormParameters& 
   const auto& [shift, silu, precision] = fusion;
   // Only on a CPU does ATen's own take channels last. Elsewhere it would transpose there and back.
   const at::Tensor normal =
-      x.is_cpu() && !bands.table.defined()
+      x.is_cpu() && !bands.table.defined() && x.size(1) * x.size(2) <= kMostPixelsForRunningSums
           ? ChannelsLast(
                 at::group_norm(ChannelsFirst(shift.defined() ? x + PerSample(shift, x) : x),
                                parameters.groups, parameters.weight, parameters.bias,

@@ -97,11 +97,8 @@ int64_t SegmentBytes(const NetworkShape& network, int index, const Pass& pass) {
     int64_t channels = 0;  // For each pixel of the output.
     int64_t beside = 0;    // In bytes.
     if (layer.kind == LayerKind::kGroupNorm) {
-      // An inner one reads a convolution's result, and shifts it by any timestep. With moments from
-      // elsewhere, a CPU works on two copies in fp32.
-      const bool widens = backend.is_cpu && is_narrow && pass.in_bands;
-      const int64_t copies = layer.role != Role::kInner ? 1 : has_timestep ? 3 : 2;
-      channels = layer.in * (copies + (widens ? 4 : 0));
+      // An inner one reads a convolution's result, and shifts it by any timestep.
+      channels = layer.in * (layer.role != Role::kInner ? 1 : has_timestep ? 3 : 2);
     } else if (layer.kind == LayerKind::kConv) {
       const bool pads = pass.in_bands || (layer.stride > 1 && layer.top_padding == 0);
       const int64_t copies = (has_norm || upsamples ? 1 : 0) + (pads ? 1 : 0);
@@ -169,10 +166,8 @@ int64_t TiledBytes(const NetworkShape& network, const Pass& pass, int64_t tile_v
     if (pass.in_bands) most = std::max(most, 2 * widened);
     for (int i = range.begin; i < range.end; ++i) {
       // A tile's input is cut from the last segment's output, which had a wider margin.
-      Pass tile =
+      const Pass tile =
           with_margins(std::min(rows, pass.part.height), margins[std::max(0, i - range.begin - 1)]);
-      // Its norms are like a band's.
-      tile.in_bands = pass.in_bands || (pass.backend.is_cpu && pass.backend.value_bytes < 4);
       most = std::max(most, widened + pass.BytesOf(network.value(range.end)) +
                                 tile.BytesOf(network.value(i)) + SegmentBytes(network, i, tile));
     }

@@ -91,6 +91,20 @@ TEST(GroupNorm, TheMomentsOfBandsAddUpToTheWhole) {
   }
 }
 
+TEST(GroupNorm, LosesNoPrecisionOverAMillionPixels) {
+  const c10::NoGradGuard no_autograd;
+  at::manual_seed(0);
+  const at::Tensor values = at::randn({1, 1040, 1072, 4}) + at::arange(4);
+  // Half of the last place in bf16.
+  for (const auto& [dtype, tolerance] : {std::pair(at::kFloat, 2e-6), {at::kBFloat16, 4e-3}}) {
+    const at::Tensor x = values.to(dtype);
+    const at::Tensor expected = kernels::ChannelsLast(
+        at::group_norm(kernels::ChannelsFirst(x).to(at::kDouble).contiguous(), 2));
+    const kernels::GroupNormParameters parameters = {2, 1e-5, x.new_ones({4}), x.new_zeros({4})};
+    EXPECT_TRUE(IsClose(kernels::GroupNorm(x, parameters, {}).values, expected, tolerance));
+  }
+}
+
 TEST(GroupNorm, GpuInFp16AgreesWithTheCpu) {
   if (!at::hasCUDA()) GTEST_SKIP() << "there is no GPU";
   const c10::NoGradGuard no_autograd;
