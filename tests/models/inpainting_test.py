@@ -58,7 +58,6 @@ class Inpainting(Live):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        torch.manual_seed(0)
         pipe = tiny_models.stable_diffusion()
         pipe.save_pretrained(cls.folder)
         net = tiny_models.controlnet(pipe)

@@ -169,7 +169,6 @@ class Sdxl(LoraCase):
     @classmethod
     def setUpClass(cls) -> None:
         super().setUpClass()
-        torch.manual_seed(0)
         cls.pipe = tiny_models.sdxl()
         cls.pipe.save_pretrained(cls.folder)
         cls.plain = cls.image_of(cls.pipe)

@@ -139,7 +139,6 @@ class Sdxl(Prompts):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        torch.manual_seed(0)
         cls.pipe = tiny_models.sdxl()
         cls.pipe.save_pretrained(cls.folder)
         cls.refiner = refiner_of(cls.pipe)
@@ -295,7 +294,6 @@ class StableDiffusion(Prompts):
     @classmethod
     def setUpClass(cls):
         super().setUpClass()
-        torch.manual_seed(0)
         cls.pipe = tiny_models.stable_diffusion()
         cls.pipe.save_pretrained(cls.folder)
         cls.serve_with_folders()
