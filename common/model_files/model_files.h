@@ -20,6 +20,12 @@ struct ModelFiles {
   std::string refiner;
   std::string ip_adapter;
   std::string image_encoder;  // The IP-Adapter's, unless that lies beside it.
+  std::string name;           // Of `model`, if it was given one.
+  // Beside `model`, which is the default. See model_catalog.h.
+  std::map<std::string, std::string> other_models;  // By name.
+  std::string model_dir;
+
+  bool has_several_models() const { return !other_models.empty() || !model_dir.empty(); }
 
   // As AddModelFlags reads them.
   std::vector<std::string> AsFlags() const;

@@ -24,6 +24,7 @@ struct Layout {
   Wire wire = Wire::kNone;
   bool shard_weights = false;
   TensorScope tensor_scope = TensorScope::kAll;
+  bool elastic = false;  // The ranks of a group regroup into teams: see teams.h.
 
   // Refuses what cannot work with any model, giving the reason and a layout that would. What
   // depends on the model is for CheckNetwork and ChooseStages.

@@ -52,7 +52,11 @@ struct ClusterOptions {
   std::vector<Extent> warmup_sizes;
   int threads = 1;               // For each worker; 0 leaves it to the worker.
   int64_t max_memory_bytes = 0;  // For each worker; 0 for all there is.
+  // For each worker, with several models. 0 for half of its device, and of its share of the host.
+  int64_t weight_memory_bytes = 0;
+  int64_t model_cache_bytes = 0;
   Layout layout;
+  bool measures_steps = true;  // Otherwise teams are chosen by the planner's times alone.
   std::filesystem::path trace_file;  // Empty for none.
   int max_batch = 4;
   ServingLimits limits;

@@ -89,6 +89,17 @@ void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
   });
 }
 
+void RequestProcessor::GetModelInfo(const std::string& /*key*/, const std::string& /*name*/,
+                                    Reply<v1::ModelInfo> reply) {
+  loop_.Post([this, reply = std::move(reply)] { reply(coordinator_.model()); });
+}
+
+void RequestProcessor::ListModels(const std::string& /*key*/, Reply<v1::ModelList> reply) {
+  v1::ModelList list;
+  list.add_models()->set_name(coordinator_.options().files.DisplayName());
+  reply(list);
+}
+
 void RequestProcessor::ListAdapters(const std::string& key, Reply<v1::AdapterList> reply) {
   decoders_.Post({key}, [&options = coordinator_.options(), reply = std::move(reply)] {
     v1::AdapterList list;

@@ -39,6 +39,9 @@ class RequestProcessor {
   // From any thread, for the caller with that API key. The reply is called once, on any thread.
   template <typename Message>
   using Reply = std::function<void(const absl::StatusOr<Message>&)>;
+  // The empty name is the default. The reply may have to wait for a worker to open the model.
+  void GetModelInfo(const std::string& key, const std::string& name, Reply<v1::ModelInfo> reply);
+  void ListModels(const std::string& key, Reply<v1::ModelList> reply);
   void ListAdapters(const std::string& key, Reply<v1::AdapterList> reply);
   void CountTokens(const std::string& key, v1::CountTokensRequest request,
                    Reply<v1::TokenCount> reply);

@@ -1,1 +1,1 @@
-tessera_library(scheduler DEPS tessera_base)
+tessera_library(scheduler DEPS tessera_base tessera_topology)

@@ -19,6 +19,7 @@
 namespace tessera::engine {
 
 using JobId = uint64_t;
+using ModelId = int;
 
 struct Setup {
   int rank = 0;
@@ -37,6 +38,7 @@ struct Setup {
   Layout layout;
   comm::Rendezvous rendezvous;
   int64_t max_memory_bytes = 0;
+  int64_t weight_memory_bytes = 0;
   std::vector<Extent> warmup_sizes;
   int workers_on_host = 0;  // 0 if all are on this one.
 
@@ -52,11 +54,19 @@ struct Admission {
   tasks::LoraHold lora_hold;
 };
 
+struct Move {
+  Admission admission;  // Its spec is null on a rank outside the plan's team.
+  int from_team = 0;
+};
+
 struct Plan {
   uint64_t sequence = 0;
   std::vector<JobId> removals;
   std::vector<Admission> admissions;
   std::vector<std::vector<JobId>> micro_batches;
+  int team = 0;
+  ModelId model = 0;
+  std::vector<Move> moves;
 };
 
 struct Memory {
@@ -77,6 +87,7 @@ struct Usage {
   Memory memory;
   int64_t weight_bytes = 0;
   std::vector<Traffic> traffic;
+  std::vector<ModelId> resident_models;
 };
 
 struct JobProgress {
@@ -106,6 +117,7 @@ struct PlanDone {
   double held_memory_share = 0;
   std::vector<Span> spans;
   Usage usage;
+  double swap_seconds = 0;
 };
 
 struct EncodedImage {

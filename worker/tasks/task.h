@@ -88,6 +88,12 @@ class Job {
   // Takes each branch's row of Task::Predict.
   virtual std::optional<Piece> Advance(at::TensorList predictions, int step) = 0;
   virtual at::Tensor LatentsToDecode(int /*completed_steps*/) const { return {}; }
+
+  // Between steps: all that the steps so far have changed, such as the latents, the sampler's history
+  // and the generator. Each tensor is on the job's device or the CPU, of any dtype, or undefined.
+  virtual std::vector<at::Tensor> Save() const { return {}; }
+  // Takes a new job of the same spec to where the saved one was, so that both go on alike.
+  virtual void Restore(const std::vector<at::Tensor>& /*saved*/, int /*completed_steps*/) {}
 };
 
 class Task {
