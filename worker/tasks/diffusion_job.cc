@@ -119,8 +119,9 @@ at::Tensor DiffusionJob::NextLatents(at::TensorList predictions, int step) {
   const std::optional<LinearStep> linear =
       may_fuse ? phase.sampler->LinearStepAt(own_step) : std::nullopt;
   if (!linear) {
-    return phase.sampler->Advance(latents_, Guided(predictions).view_as(latents_), own_step,
-                                  [&] { return DrawNoise(phase.latent); });
+    return phase.sampler->Advance(
+        latents_, Guided(predictions).view_as(latents_), own_step,
+        [&] { return DrawNoise(phase.latent); }, history_);
   }
   kernels::SamplerOperands operands = {.latents = latents_, .prompted = predictions[0]};
   if (linear->draws_noise) {
@@ -157,8 +158,25 @@ std::optional<Piece> DiffusionJob::Advance(at::TensorList predictions, int step)
         at::lerp(is_clean ? original_ : sampler.AddNoise(original_, first_noise_, own_step + 1),
                  latents_, mask_);
   }
+  if (own_step + 1 == phases_[phase].steps) history_.clear();
   if (is_clean && phase + 1 < sampling_.size()) latents_ = EnterPhase(sampling_[phase + 1]);
   return std::nullopt;
+}
+
+std::vector<at::Tensor> DiffusionJob::Save() const {
+  std::vector<at::Tensor> saved = {generator_.get_state()};
+  for (const auto member : kSavedTensors) saved.push_back(this->*member);
+  saved.insert(saved.end(), history_.begin(), history_.end());
+  return saved;
+}
+
+void DiffusionJob::Restore(const std::vector<at::Tensor>& saved, int /*completed_steps*/) {
+  TORCH_CHECK(saved.size() > kSavedTensors.size(),
+              "too few tensors for a saved job: ", saved.size());
+  auto next = saved.begin();
+  generator_.set_state(*next++);
+  for (const auto member : kSavedTensors) this->*member = *next++;
+  history_.assign(next, saved.end());
 }
 
 }  // namespace tessera::tasks

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 
@@ -32,13 +33,13 @@ class DiffusionJob : public Job {
     std::string backbone;
     Extent size;
     Shape latent;
-    std::unique_ptr<Sampler> sampler;
+    std::unique_ptr<const Sampler> sampler;
     int steps_left = 0;  // Of the sampler's, for the next phase to take in its place.
     bool is_steered = true;
   };
 
-  // Until Begin it only follows the timesteps, as later pipeline stages do. The phases of a job
-  // with a mask have one size.
+  // Until Begin or Restore it only follows the timesteps, as later pipeline stages do. The phases
+  // of a job with a mask have one size.
   DiffusionJob(const JobStart& start, const models::Guidance& guidance,
                std::vector<SamplingPhase> phases, const at::TensorOptions& denoiser_options);
 
@@ -54,6 +55,8 @@ class DiffusionJob : public Job {
   at::Tensor LatentsToDecode(int completed_steps) const override {
     return completed_steps == total_steps() ? latents_ : preview_latents_;
   }
+  std::vector<at::Tensor> Save() const override;
+  void Restore(const std::vector<at::Tensor>& saved, int completed_steps) override;
 
  protected:
   const Shape& LatentAt(int step) const { return sampling_[Locate(step).first].latent; }
@@ -80,8 +83,11 @@ class DiffusionJob : public Job {
   int preview_interval_;
   std::string upscaler_;
   at::ScalarType denoiser_dtype_;
-  at::Generator generator_;
   at::Tensor timesteps_;
+
+  // The rest is what Save returns. Tensors are replaced and never written to.
+  at::Generator generator_;
+  SamplerHistory history_;  // Of the current phase's sampler.
   at::Tensor latents_;
   at::Tensor estimate_;  // Of the latest LinearStep.
   at::Tensor preview_latents_;
@@ -90,6 +96,11 @@ class DiffusionJob : public Job {
   at::Tensor surroundings_;
   // ...or puts that back after each step, as noisy as the rest.
   at::Tensor mask_, original_, first_noise_;
+
+  static constexpr std::array kSavedTensors = {
+      &DiffusionJob::latents_,      &DiffusionJob::estimate_, &DiffusionJob::preview_latents_,
+      &DiffusionJob::surroundings_, &DiffusionJob::mask_,     &DiffusionJob::original_,
+      &DiffusionJob::first_noise_};
 };
 
 }  // namespace tessera::tasks

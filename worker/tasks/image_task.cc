@@ -140,6 +140,7 @@ absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) co
   }
   absl::StatusOr<Phases> phases = PhasesOf(request);
   if (!phases.ok()) return phases.status();
+  const bool begins = inputs_ && !start.is_restored;
   std::unique_ptr<DiffusionJob> job;
   if (denoiser().patch_size == 0) {
     job = std::make_unique<DiffusionJob>(start, guidance(), *std::move(phases), options());
@@ -151,11 +152,10 @@ absl::StatusOr<std::unique_ptr<Job>> ImageTask::NewJob(const JobStart& start) co
     }
     auto tokens =
         std::make_unique<TokenJob>(start, guidance(), *std::move(phases), options(), packing);
-    if (inputs_)
-      tokens->SetReferences(inputs_->ReferencesOf(start.spec, start.encoder_tile_values));
+    if (begins) tokens->SetReferences(inputs_->ReferencesOf(start.spec, start.encoder_tile_values));
     job = std::move(tokens);
   }
-  if (inputs_) job->Begin(inputs_->SourceOf(request, start.encoder_tile_values));
+  if (begins) job->Begin(inputs_->SourceOf(request, start.encoder_tile_values));
   return job;
 }
 

@@ -31,6 +31,8 @@ struct JobStart {
   // What the client has had before a text's replay. These are taken again, whatever is drawn.
   std::vector<int64_t> given_tokens;
   int64_t encoder_tile_values = kUntiled;  // From the engine's plan of memory.
+  // If Job::Restore is to follow, which brings the request's images already encoded.
+  bool is_restored = false;
 };
 
 // One image, video or text under way: a list of phases, through all of which its steps are counted.
@@ -89,10 +91,12 @@ class Job {
   virtual std::optional<Piece> Advance(at::TensorList predictions, int step) = 0;
   virtual at::Tensor LatentsToDecode(int /*completed_steps*/) const { return {}; }
 
-  // Between steps: all that the steps so far have changed, such as the latents, the sampler's history
-  // and the generator. Each tensor is on the job's device or the CPU, of any dtype, or undefined.
+  // Between steps: all that the steps so far have changed, such as the latents, the sampler's
+  // history and the generator. Each tensor is on the job's device or the CPU, of any dtype, or
+  // undefined. It does not wait for the device, and later steps leave the tensors as they are.
   virtual std::vector<at::Tensor> Save() const { return {}; }
-  // Takes a new job of the same spec to where the saved one was, so that both go on alike.
+  // Takes a new job of the same spec to where the saved one was, so that both go on alike. It
+  // keeps the tensors, each of which is on the CPU if it was, and otherwise on this job's device.
   virtual void Restore(const std::vector<at::Tensor>& /*saved*/, int /*completed_steps*/) {}
 };
 

@@ -71,4 +71,17 @@ std::optional<Piece> TokenJob::Advance(at::TensorList predictions, int step) {
   return DiffusionJob::Advance(images, step);
 }
 
+std::vector<at::Tensor> TokenJob::Save() const {
+  std::vector<at::Tensor> saved = DiffusionJob::Save();
+  saved.insert(saved.end(), rests_.begin(), rests_.end());
+  return saved;
+}
+
+void TokenJob::Restore(const std::vector<at::Tensor>& saved, int completed_steps) {
+  TORCH_CHECK(saved.size() > phases().size(), "too few tensors for a saved job: ", saved.size());
+  const auto first_rest = saved.end() - std::ssize(phases());
+  rests_.assign(first_rest, saved.end());
+  DiffusionJob::Restore({saved.begin(), first_rest}, completed_steps);
+}
+
 }  // namespace tessera::tasks

@@ -25,6 +25,8 @@ class TokenJob final : public DiffusionJob {
 
   Extent ExtentAt(int step) const override { return packing_.columns[Locate(step).first]; }
   std::optional<Piece> Advance(at::TensorList predictions, int step) override;
+  std::vector<at::Tensor> Save() const override;
+  void Restore(const std::vector<at::Tensor>& saved, int completed_steps) override;
 
  private:
   at::Tensor Arranged(const at::Tensor& latents, int step) const override;

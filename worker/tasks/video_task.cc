@@ -37,7 +37,7 @@ absl::StatusOr<std::unique_ptr<Job>> VideoTask::NewJob(const JobStart& start) co
       OnePhase(request, schedule_.Make(request.steps(), latent.frames * latent.extent.pixels(),
                                        /*strength=*/1, request.scheduler())),
       options());
-  if (starts()) job->Begin({});
+  if (starts() && !start.is_restored) job->Begin({});
   return job;
 }
 

@@ -89,8 +89,9 @@ class HalfOfSampler final : public tasks::Sampler {
     return whole_->Estimate(latents, prediction, first_ + step);
   }
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const tasks::NoiseSource& noise) override {
-    return whole_->Advance(latents, prediction, first_ + step, noise);
+                     const tasks::NoiseSource& noise,
+                     tasks::SamplerHistory& history) const override {
+    return whole_->Advance(latents, prediction, first_ + step, noise, history);
   }
 
  private:

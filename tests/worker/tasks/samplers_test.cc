@@ -41,7 +41,7 @@ std::string SamplerRefusal(const tasks::SamplerRegistry& registry, const std::st
 }
 
 // The twin of `run` in tools/fixtures/make_sampler_goldens.py.
-void ExpectSamplerOutcome(tasks::Sampler& sampler, int steps, double strength,
+void ExpectSamplerOutcome(const tasks::Sampler& sampler, int steps, double strength,
                           const at::Tensor& expected) {
   const at::Generator generator = at::detail::createCPUGenerator(steps);
   const tasks::NoiseSource draw = [&] { return at::randn({4}, generator); };
@@ -53,11 +53,12 @@ void ExpectSamplerOutcome(tasks::Sampler& sampler, int steps, double strength,
   at::Tensor latents =
       strength == 1 ? sampler.InitialLatents(noise) : sampler.AddNoise(clean, noise, 0);
   double timestep_sum = 0;
+  tasks::SamplerHistory history;
   for (int step = 0; step < std::ssize(timesteps); ++step) {
     timestep_sum += timesteps[step];
     const at::Tensor prediction =
         0.8 * sampler.DenoiserInput(latents, step).tanh() + 0.3 * std::cos(timesteps[step] / 100.0);
-    const at::Tensor next = sampler.Advance(latents, prediction, step, draw);
+    const at::Tensor next = sampler.Advance(latents, prediction, step, draw, history);
     // The caller may reuse every buffer.
     latents.copy_(next);
     prediction.fill_(NAN);
@@ -146,8 +147,9 @@ TEST(Samplers, AllTurnNoiseIntoTheDataOfAnEdmModel) {
     const tasks::NoiseSource draw = [&] { return at::randn({4096}, generator); };
     const auto sampler = *registry.Make(name, 150);
     at::Tensor latents = sampler->InitialLatents(draw());
+    tasks::SamplerHistory history;
     for (int step = 0; step < std::ssize(sampler->timesteps()); ++step)
-      latents = sampler->Advance(latents, at::zeros_like(latents), step, draw);
+      latents = sampler->Advance(latents, at::zeros_like(latents), step, draw, history);
     EXPECT_NEAR(latents.std().item<double>(), 0.25, 0.025) << name;
   }
 }
@@ -164,13 +166,15 @@ TEST(Samplers, TakeTheSameStepsAsOneKernel) {
       if (!sampler->LinearStepAt(0)) continue;
       at::Tensor latents = sampler->InitialLatents(at::linspace(-1, 1, 6));
       at::Tensor estimate = at::zeros({6});
+      tasks::SamplerHistory history;
       for (int step = 0; step < std::ssize(sampler->timesteps()); ++step) {
         const at::Tensor prediction = sampler->DenoiserInput(latents, step).tanh();
         const auto [weights, draws_noise] = sampler->LinearStepAt(step).value();
         const kernels::SamplerResult fused = kernels::SamplerStep(
             {.latents = latents, .extra = draws_noise ? fresh : estimate, .prompted = prediction},
             weights);
-        latents = sampler->Advance(latents, prediction, step, [&] { return at::alias(fresh); });
+        latents = sampler->Advance(
+            latents, prediction, step, [&] { return at::alias(fresh); }, history);
         EXPECT_TRUE(IsClose(fused.latents, latents)) << name << " " << step;
         estimate = fused.estimate;
       }
@@ -199,8 +203,10 @@ TEST(Samplers, NeverReadATensorOnTheHost) {
   for (const std::string& name : registry.names()) {
     const auto sampler = *registry.Make(name, 6);
     at::Tensor latents = sampler->AddNoise(draw(), sampler->InitialLatents(draw()), 0);
+    tasks::SamplerHistory history;
     for (int step = 0; step < std::ssize(sampler->timesteps()); ++step) {
-      latents = sampler->Advance(latents, sampler->DenoiserInput(latents, step), step, draw);
+      latents =
+          sampler->Advance(latents, sampler->DenoiserInput(latents, step), step, draw, history);
     }
     EXPECT_TRUE(latents.is_meta()) << name;
   }

@@ -14,7 +14,7 @@ class DdimSampler final : public PathSampler {
       : PathSampler(std::move(path)), targets_(std::move(targets)) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource&) override {
+                     const NoiseSource&, SamplerHistory& /*history*/) const override {
     return targets_.at(step).Mix(Estimate(latents, prediction, step),
                                  level(step).NoisePart(latents, prediction, prediction_kind()));
   }

@@ -15,7 +15,7 @@ class DdpmSampler final : public PathSampler {
       : PathSampler(std::move(path)), large_variance_(large_variance) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource& noise) override {
+                     const NoiseSource& noise, SamplerHistory& /*history*/) const override {
     const NoiseLevel from = level(step);
     const NoiseLevel to = level(step + 1);
     const double signal_kept = from.signal / to.signal;

@@ -19,7 +19,7 @@ class EulerSampler final : public PathSampler {
   // Sigmas reach 4096 with zero terminal SNR, where the rounding of fp32 shows in the result. So
   // the scalars are fp32 too and no product is fused with a sum, as in diffusers.
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource& noise) override {
+                     const NoiseSource& noise, SamplerHistory& /*history*/) const override {
     const auto from = static_cast<float>(level(step).noise);
     const auto [kept, fresh] = NoiseAfter(step);
     const at::Tensor slope = (latents - Estimate(latents, prediction, step)).div_(from);

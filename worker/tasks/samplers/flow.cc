@@ -39,7 +39,7 @@ class FlowSampler final : public Sampler {
     return at::add(latents, prediction, -noises_[step]);
   }
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource& /*noise*/) override {
+                     const NoiseSource& /*noise*/, SamplerHistory& /*history*/) const override {
     return at::add(latents, prediction, noises_[step + 1] - noises_[step]);
   }
 

@@ -18,7 +18,7 @@ class LcmSampler final : public PathSampler {
       : PathSampler(std::move(path)), time_scale_(time_scale) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource& noise) override {
+                     const NoiseSource& noise, SamplerHistory& /*history*/) const override {
     // The boundary condition: at time 0 the latents pass through unchanged.
     constexpr double kDataSpread = 0.5;
     const double time = timesteps().at(step) * time_scale_;

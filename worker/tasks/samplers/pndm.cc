@@ -1,7 +1,8 @@
 // Liu et al. 2022: DDIM's step, along a prediction that Adams-Bashforth extrapolates from the last
 // four. A run starts with three Runge-Kutta steps, or with skip_prk_steps with one of Heun's.
+#include <algorithm>
 #include <array>
-#include <deque>
+#include <span>
 #include <utility>
 
 #include "worker/tasks/samplers/families.h"
@@ -35,32 +36,42 @@ class PndmSampler final : public PathSampler {
       : PathSampler(std::move(path)), moves_(std::move(moves)), runge_kutta_(runge_kutta) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource&) override {
-    if (runge_kutta_ && step < kRungeKuttaCalls) return RungeKutta(latents, prediction, step);
-    if (step == 0) start_ = latents.clone();
-    if (step == 1) return Move(start_, (prediction + history_.front()) / 2, step);
-    Precompute(prediction);
-    const auto& weights = kAdamsBashforth[history_.size() - 1];
-    at::Tensor blend = history_[0] * weights[0];
-    for (size_t age = 1; age < history_.size(); ++age) blend.add_(history_[age], weights[age]);
+                     const NoiseSource&, SamplerHistory& history) const override {
+    history.resize(kStageSum + 1);
+    if (runge_kutta_ && step < kRungeKuttaCalls)
+      return RungeKutta(latents, prediction, step, history);
+    if (step == 0) history[kStart] = latents.clone();
+    const std::span recent = Predictions(history);
+    if (step == 1) return Move(history[kStart], (prediction + recent[0]) / 2, step);
+    PushNewest(recent, prediction.clone());
+    const int64_t order = std::ranges::count_if(recent, &at::Tensor::defined);
+    const auto& weights = kAdamsBashforth[order - 1];
+    at::Tensor blend = recent[0] * weights[0];
+    for (int64_t age = 1; age < order; ++age) blend.add_(recent[age], weights[age]);
     return Move(latents, blend, step);
   }
 
  private:
-  at::Tensor RungeKutta(const at::Tensor& latents, const at::Tensor& prediction, int step) {
-    const int stage = step % kRungeKuttaStages;
-    if (stage == 0) {
-      Precompute(prediction);
-      start_ = latents.clone();
-      stage_sum_ = at::zeros_like(prediction);
-    }
-    stage_sum_.add_(prediction, kRungeKuttaWeights[stage]);
-    return Move(start_, stage + 1 == kRungeKuttaStages ? stage_sum_ : prediction, step);
+  // The history has the recent predictions, and then of a step that takes several calls its first
+  // latents and the sum of its stages.
+  static constexpr size_t kStart = kAdamsBashforth.size();
+  static constexpr size_t kStageSum = kStart + 1;
+
+  static std::span<at::Tensor> Predictions(SamplerHistory& history) {
+    return std::span(history).first(kStart);
   }
 
-  void Precompute(const at::Tensor& prediction) {
-    history_.push_front(prediction.clone());
-    if (history_.size() > kAdamsBashforth.size()) history_.pop_back();
+  at::Tensor RungeKutta(const at::Tensor& latents, const at::Tensor& prediction, int step,
+                        SamplerHistory& history) const {
+    const int stage = step % kRungeKuttaStages;
+    at::Tensor& sum = history[kStageSum];
+    if (stage == 0) {
+      PushNewest(Predictions(history), prediction.clone());
+      history[kStart] = latents.clone();
+      sum = at::zeros_like(prediction);
+    }
+    sum = sum.add(prediction, kRungeKuttaWeights[stage]);
+    return Move(history[kStart], stage + 1 == kRungeKuttaStages ? sum : prediction, step);
   }
 
   at::Tensor Move(const at::Tensor& latents, const at::Tensor& prediction, int step) const {
@@ -71,9 +82,6 @@ class PndmSampler final : public PathSampler {
 
   std::vector<PndmMove> moves_;
   bool runge_kutta_;
-  std::deque<at::Tensor> history_;  // Newest first.
-  at::Tensor start_;                // The latents before a step that takes several calls.
-  at::Tensor stage_sum_;
 };
 
 // The timestep of each call of the denoiser.

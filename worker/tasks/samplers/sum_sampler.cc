@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <cmath>
-#include <deque>
 #include <numeric>
+#include <span>
 #include <utility>
 
 namespace tessera::tasks {
 namespace {
 
-// The recent values of one kind that a run's steps weigh.
+// The recent values of one kind that a run's steps weigh. The history has them from `first` on.
 class SumTerms {
  public:
-  SumTerms(const std::vector<SumStep>& steps, SumStep::Weights SumStep::*kind) {
+  SumTerms(const std::vector<SumStep>& steps, SumStep::Weights SumStep::*kind, size_t first)
+      : first_(first) {
     for (const SumStep& step : steps) {
       for (size_t age = depth_; age < (step.*kind).size(); ++age) {
         if ((step.*kind)[age] != 0) depth_ = age + 1;
@@ -21,21 +22,23 @@ class SumTerms {
   }
 
   // Adds the terms to `sum`, which may be undefined, and keeps `newest` if later steps need it.
-  void AddTo(at::Tensor& sum, const at::Tensor& newest, const SumStep::Weights& weights) {
-    values_.push_front(newest);
+  void AddTo(at::Tensor& sum, const at::Tensor& newest, const SumStep::Weights& weights,
+             SamplerHistory& history) const {
+    const std::span earlier = std::span(history).subspan(first_, end() - first_);
     for (size_t age = 0; age < depth_; ++age) {
       if (weights[age] == 0) continue;
-      sum =
-          sum.defined() ? sum.add_(values_.at(age), weights[age]) : values_.at(age) * weights[age];
+      const at::Tensor& value = age == 0 ? newest : earlier[age - 1];
+      sum = sum.defined() ? sum.add_(value, weights[age]) : value * weights[age];
     }
-    if (values_.size() >= depth_) values_.pop_back();
+    PushNewest(earlier, newest);
   }
 
   size_t depth() const { return depth_; }
+  size_t end() const { return first_ + (depth_ == 0 ? 0 : depth_ - 1); }
 
  private:
+  size_t first_;
   size_t depth_ = 0;
-  std::deque<at::Tensor> values_;
 };
 
 class SumSampler final : public PathSampler {
@@ -43,25 +46,27 @@ class SumSampler final : public PathSampler {
   SumSampler(SamplerPath path, std::vector<SumStep> steps)
       : PathSampler(std::move(path)),
         steps_(std::move(steps)),
-        latents_(steps_, &SumStep::latents),
-        estimates_(steps_, &SumStep::estimates),
-        slopes_(steps_, &SumStep::slopes),
-        noises_(steps_, &SumStep::noises),
+        latents_(steps_, &SumStep::latents, 0),
+        estimates_(steps_, &SumStep::estimates, latents_.end()),
+        slopes_(steps_, &SumStep::slopes, estimates_.end()),
+        noises_(steps_, &SumStep::noises, slopes_.end()),
         is_one_kernel_(latents_.depth() <= 1 && estimates_.depth() <= 2 && slopes_.depth() <= 1 &&
                        std::ranges::none_of(steps_, &SumStep::draws_noise)) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource& noise) override {
+                     const NoiseSource& noise, SamplerHistory& history) const override {
+    history.resize(noises_.end());
     const SumStep& weights = steps_.at(step);
     const at::Tensor estimate = Estimate(latents, prediction, step);
     at::Tensor next;
-    latents_.AddTo(next, latents_.depth() > 1 ? latents.clone() : latents, weights.latents);
-    estimates_.AddTo(next, estimate, weights.estimates);
+    latents_.AddTo(next, latents_.depth() > 1 ? latents.clone() : latents, weights.latents,
+                   history);
+    estimates_.AddTo(next, estimate, weights.estimates, history);
     if (slopes_.depth() > 0) {
       slopes_.AddTo(next, latents.sub(estimate, level(step).signal).div_(level(step).noise),
-                    weights.slopes);
+                    weights.slopes, history);
     }
-    if (weights.draws_noise) noises_.AddTo(next, noise(), weights.noises);
+    if (weights.draws_noise) noises_.AddTo(next, noise(), weights.noises, history);
     return next;
   }
 

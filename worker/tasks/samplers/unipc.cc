@@ -26,29 +26,32 @@ class UniPcSampler final : public PathSampler {
       : PathSampler(std::move(path)), plan_(std::move(plan)) {}
 
   at::Tensor Advance(const at::Tensor& latents, const at::Tensor& prediction, int step,
-                     const NoiseSource&) override {
+                     const NoiseSource&, SamplerHistory& history) const override {
+    history.resize(kEarlier + 1);
     at::Tensor estimate = Estimate(latents, prediction, step);
-    start_ = step == 0 ? latents.clone() : Move(step - 1, plan_.correctors.at(step - 1), estimate);
-    earlier_ = std::exchange(own_, std::move(estimate));
-    return Move(step, plan_.predictors.at(step), /*later=*/{});
+    history[kStart] = step == 0 ? latents.clone()
+                                : Move(step - 1, plan_.correctors.at(step - 1), history, estimate);
+    history[kEarlier] = std::exchange(history[kOwn], std::move(estimate));
+    return Move(step, plan_.predictors.at(step), history, /*later=*/{});
   }
 
  private:
-  at::Tensor Move(int step, const EstimateWeights& weights, const at::Tensor& later) const {
-    at::Tensor constant = own_;
-    if (weights.earlier != 0) constant = constant.add(earlier_ - own_, weights.earlier);
-    if (weights.later != 0) constant = constant.add(later - own_, weights.later);
+  // The history has, of the latest step: its latents, its estimate, and the estimate before that.
+  enum Slot : uint8_t { kStart, kOwn, kEarlier };
+
+  at::Tensor Move(int step, const EstimateWeights& weights, const SamplerHistory& history,
+                  const at::Tensor& later) const {
+    const at::Tensor& own = history[kOwn];
+    at::Tensor constant = own;
+    if (weights.earlier != 0) constant = constant.add(history[kEarlier] - own, weights.earlier);
+    if (weights.later != 0) constant = constant.add(later - own, weights.later);
     const NoiseLevel from = level(step);
     const NoiseLevel to = level(step + 1);
     const double noise_kept = to.noise / from.noise;
-    return (start_ * noise_kept).add_(constant, to.signal - noise_kept * from.signal);
+    return (history[kStart] * noise_kept).add_(constant, to.signal - noise_kept * from.signal);
   }
 
   UniPcPlan plan_;
-  // Of the latest step: its latents, its estimate, and the estimate before that.
-  at::Tensor start_;
-  at::Tensor own_;
-  at::Tensor earlier_;
 };
 
 // `length` and `earlier_length` are those of the step and the one before, in log(signal / noise).
