@@ -21,7 +21,16 @@ Examples:
   tessera-server                                   the built-in model, on one device
   tessera-server --model ./sdxl --devices 0,1      one guidance branch on each of two GPUs
   tessera-server --model ./sdxl --parallel cfg=2,patch=4
+  tessera-server --model xl=./sdxl --model-dir ./checkpoints --devices 0,1,2,3
   tessera-server --listen 0.0.0.0:50051 --api-keys-file keys --tls-cert cert.pem --tls-key key.pem)";
+
+CLI::Option* AddGigabytes(CLI::App& app, const std::string& flag, int64_t& bytes,
+                          const std::string& help) {
+  const auto read = [flag, &bytes](const std::string& text) {
+    bytes = std::llround(ReadNumber(flag, text, 1e-6F, 1e6F) * 1e6) * 1'000;
+  };
+  return app.add_option_function<std::string>(flag, read, help)->type_name("GB");
+}
 
 void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>& gigabytes) {
   ServingLimits& limits = cluster.limits;
@@ -43,6 +52,11 @@ void AddLimitFlags(CLI::App& app, ClusterOptions& cluster, std::optional<float>&
            AddNumber<float>(app, "--max-memory", gigabytes,
                             "For each worker's tensors (default: all the device's)", 1e-3F, 1e6F)
                ->type_name("GB"),
+           AddGigabytes(app, "--weight-memory", cluster.weight_memory_bytes,
+                        "For the weights of several models on each device (default: half of it)"),
+           AddGigabytes(app, "--model-cache", cluster.model_cache_bytes,
+                        "Host memory in which each worker keeps models (default: its share of half "
+                        "the host's)"),
            AddNumber<int>(app, "--prompt-cache", cluster.prompt_cache_megabytes,
                           "Host memory for each worker's encoded prompts (default: 128)", 0,
                           1'000'000)
@@ -103,10 +117,10 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   PlacementFlags placement;
   AccessFlags access;
 
-  CLI::App app("Serves a diffusion model over gRPC, on one worker process for each device.",
+  CLI::App app("Serves diffusion models over gRPC, on one worker process for each device.",
                "tessera-server");
   app.footer(kExamples);
-  AddModelFlags(app, cluster.files);
+  AddServedModelFlags(app, cluster.files);
   app.add_option("--embedding-dir", cluster.embedding_dir,
                  "Prompts in webui syntax may name the textual inversions here")
       ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
@@ -114,6 +128,9 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
   app.add_flag("--check", options.check,
                "Print what the model's files hold, or what is wrong, and exit");
   placement.AddTo(app);
+  AddChoice<bool>(
+      app, "--step-times", cluster.measures_steps, {{"measured", true}, {"planned", false}},
+      "What --elastic chooses by; planned is the planner's figures alone (default: measured)");
   AddChoice(app, "--kernels", cluster.kernels, kKernels,
             "On GPUs; reference is LibTorch's operations alone (default: fused)");
   app.add_flag_callback(

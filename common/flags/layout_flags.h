@@ -60,6 +60,12 @@ class LayoutFlags {
                        "Quantise the activations that travel (default: none)"),
              app.add_flag("--shard-weights", layout_.shard_weights,
                           "The ranks of cfg, patch and sequence each keep a part of the denoiser"),
+             app.add_flag_function(
+                    "--elastic", [this](int64_t count) { elastic_ = layout_.elastic = count > 0; },
+                    "The scheduler chooses how many of a replica's ranks share each request "
+                    "(default: where --parallel is auto or left to --devices; --elastic=false "
+                    "keeps a fixed layout)")
+                 ->default_str("auto"),
          }) {
       option->group(group);
     }
@@ -67,6 +73,8 @@ class LayoutFlags {
 
   bool has_mesh() const { return mesh_.has_value(); }
   bool is_auto() const { return mesh_ == "auto"; }
+  // Nothing if neither --elastic nor --elastic=false was given.
+  std::optional<bool> elastic() const { return elastic_; }
 
   // What to search from, with a mesh of one worker.
   const Layout& Template() const { return layout_; }
@@ -84,6 +92,7 @@ class LayoutFlags {
  private:
   Layout layout_;
   std::optional<std::string> mesh_;
+  std::optional<bool> elastic_;
 };
 
 }  // namespace tessera

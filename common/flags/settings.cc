@@ -17,6 +17,7 @@
 #include "common/base/files.h"
 #include "common/base/text.h"
 #include "common/flags/command_line.h"
+#include "common/flags/model_argument.h"
 #include "common/flags/suggestions.h"
 
 namespace tessera {
@@ -27,8 +28,10 @@ namespace fs = std::filesystem;
 constexpr absl::string_view kVariablePrefix = "TESSERA_";
 
 struct Setting {
-  std::string value;
-  std::string origin;  // Empty for the command line.
+  std::vector<std::string> values;  // Of a list, or of a flag that is repeated.
+  std::string origin;               // Empty for the command line.
+
+  std::string value() const { return absl::StrJoin(values, ","); }
 };
 using Settings = std::map<std::string, Setting>;  // By the flag's name, without its dashes.
 
@@ -38,6 +41,23 @@ using Settings = std::map<std::string, Setting>;  // By the flag's name, without
 
 std::string AsFlagName(absl::string_view key) {
   return absl::StrReplaceAll(absl::AsciiStrToLower(key), {{"_", "-"}});
+}
+
+std::string ResolvedAs(const std::string& type, const std::string& value, const fs::path& folder) {
+  const size_t start = type == "NAME=MODEL" ? value.find('=') + 1 : 0;
+  const fs::path path = folder / value.substr(start);
+  const bool is_path = type == "FILE" || type == "DIR" ||
+                       (type.ends_with("MODEL") &&
+                        (ModelArgument::Exists(path) || std::ranges::count(value, '/') != 1));
+  return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
+}
+
+// A variable cannot be repeated, so commas part its models, unless it is one whose path has them.
+std::vector<std::string> ModelsOfVariable(const std::string& value) {
+  if (ModelArgument::Exists(ModelArgument::Parse(value).location)) return {value};
+  std::vector<std::string> models = absl::StrSplit(value, ',', absl::SkipWhitespace());
+  for (std::string& model : models) absl::StripAsciiWhitespace(&model);
+  return models;
 }
 
 class Flags {
@@ -59,6 +79,11 @@ class Flags {
     bool on = true;
     return IsSwitch(name) && absl::SimpleAtob(value, &on) && !on;
   }
+  bool HearsOff(const std::string& name) const {
+    return !by_name_.at(name)->get_default_str().empty();
+  }
+  // Commas do not part the values of such a flag, since paths have them.
+  bool TakesModels(const std::string& name) const { return TypeOf(name) == kModelArgumentType; }
   // As --help shows it, such as FILE.
   std::string TypeOf(const std::string& name) const {
     const std::string with_checks = by_name_.at(name)->get_type_name();
@@ -69,13 +94,10 @@ class Flags {
   // ORG/NAME.
   std::string Resolved(const std::string& name, const std::string& value,
                        const fs::path& folder) const {
-    const std::string type = TypeOf(name);
-    const size_t start = type == "NAME=MODEL" ? value.find('=') + 1 : 0;
-    const fs::path path = folder / value.substr(start);
-    const bool is_path =
-        type == "FILE" || type == "DIR" ||
-        (type.ends_with("MODEL") && (fs::exists(path) || std::ranges::count(value, '/') != 1));
-    return is_path && start < value.size() ? value.substr(0, start) + path.string() : value;
+    if (!TakesModels(name)) return ResolvedAs(TypeOf(name), value, folder);
+    const ModelArgument model = ModelArgument::Parse(value, folder);
+    return (model.name.empty() ? "" : model.name + "=") +
+           ResolvedAs("MODEL", model.location, folder);
   }
 
   std::vector<std::string> Names() const {
@@ -89,16 +111,18 @@ class Flags {
   std::map<std::string, const CLI::Option*> by_name_;
 };
 
-std::string TextOf(const toml::node& node, const std::string& origin,
-                   const std::function<std::string(const std::string&)>& resolve) {
-  if (const auto* text = node.as_string()) return resolve(text->get());
-  if (const auto* number = node.as_integer()) return absl::StrCat(number->get());
-  if (const auto* number = node.as_floating_point()) return absl::StrFormat("%.15g", number->get());
-  if (const auto* truth = node.as_boolean()) return truth->get() ? "true" : "false";
+std::vector<std::string> TextsOf(const toml::node& node, const std::string& origin,
+                                 const std::function<std::string(const std::string&)>& resolve) {
+  if (const auto* text = node.as_string()) return {resolve(text->get())};
+  if (const auto* number = node.as_integer()) return {absl::StrCat(number->get())};
+  if (const auto* number = node.as_floating_point())
+    return {absl::StrFormat("%.15g", number->get())};
+  if (const auto* truth = node.as_boolean()) return {truth->get() ? "true" : "false"};
   if (!node.is_array()) Refuse(origin, "must be a text, a number, true, false or a list of them");
   std::vector<std::string> items;
-  for (const toml::node& item : *node.as_array()) items.push_back(TextOf(item, origin, resolve));
-  return absl::StrJoin(items, ",");
+  for (const toml::node& item : *node.as_array())
+    std::ranges::copy(TextsOf(item, origin, resolve), std::back_inserter(items));
+  return items;
 }
 
 Settings FromFile(const fs::path& file, const Flags& flags) {
@@ -125,10 +149,10 @@ Settings FromFile(const fs::path& file, const Flags& flags) {
       Refuse(origin,
              "there is no key " + OneLine(given) + SuggestName(name, flags.Names(), as_key));
     }
-    const std::string value = TextOf(node, origin, [&](const std::string& text) {
+    const std::vector<std::string> values = TextsOf(node, origin, [&](const std::string& text) {
       return flags.Resolved(name, text, file.parent_path());
     });
-    if (!settings.insert({name, {value, origin}}).second) Refuse(origin, name + " is given twice");
+    if (!settings.insert({name, {values, origin}}).second) Refuse(origin, name + " is given twice");
   }
   return settings;
 }
@@ -142,7 +166,9 @@ Settings FromEnvironment(const Environment& environment, const Flags& flags) {
     if (flags.Has(name)) {
       // An empty one is as if unset, but not where that could turn a guard off.
       if (value.empty() && flags.TypeOf(name) != "FILE") continue;
-      settings[name] = {std::string(absl::StripAsciiWhitespace(value)), variable};
+      const std::string text(absl::StripAsciiWhitespace(value));
+      settings[name] = {flags.TakesModels(name) ? ModelsOfVariable(text) : std::vector{text},
+                        variable};
       continue;
     }
     std::string near = name;
@@ -157,7 +183,7 @@ Settings FromEnvironment(const Environment& environment, const Flags& flags) {
 }
 
 struct Arguments {
-  Settings settings;               // The values of a repeated flag are joined by commas.
+  Settings settings;
   std::vector<std::string> words;  // For CLI11, to which a switch that is off would count as given.
   bool print = false;
 };
@@ -180,12 +206,16 @@ Arguments ReadArguments(const std::vector<std::string>& arguments, const Flags& 
       known.insert(known.end(), {"help", "print-config", "version"});
       Refuse("--" + OneLine(name), "there is no such flag" + SuggestFlag(name, known));
     }
-    if (flags.IsOff(name, value)) read.words.pop_back();
+    if (flags.IsOff(name, value)) {
+      read.words.pop_back();
+      if (flags.HearsOff(name)) read.words.push_back("--" + name + "=false");
+    }
     if (!flags.IsSwitch(name) && !absl::StrContains(word, '=') && i + 1 < arguments.size()) {
       value = read.words.emplace_back(arguments[++i]);
     }
-    const auto [entry, is_first] = read.settings.insert({name, {value}});
-    if (!is_first) absl::StrAppend(&entry->second.value, ",", value);
+    std::vector<std::string>& values = read.settings[name].values;
+    if (flags.IsSwitch(name)) values.clear();
+    values.push_back(value);
   }
   return read;
 }
@@ -193,7 +223,7 @@ Arguments ReadArguments(const std::vector<std::string>& arguments, const Flags& 
 // Adds those of `lower` that `settings` neither has nor excludes.
 void MergeBelow(Settings lower, const Flags& flags, Settings& settings) {
   for (const auto& higher : settings) {
-    if (flags.IsOff(higher.first, higher.second.value)) continue;
+    if (flags.IsOff(higher.first, higher.second.value())) continue;
     std::erase_if(lower,
                   [&](const auto& each) { return flags.Excludes(higher.first, each.first); });
   }
@@ -202,11 +232,26 @@ void MergeBelow(Settings lower, const Flags& flags, Settings& settings) {
 
 std::vector<std::string> AsArguments(const std::string& name, const Setting& setting,
                                      const Flags& flags) {
-  if (!flags.IsSwitch(name)) return {"--" + name, setting.value};
+  if (flags.TakesModels(name) && !setting.values.empty()) {
+    std::vector<std::string> words;
+    for (const std::string& value : setting.values) words.insert(words.end(), {"--" + name, value});
+    return words;
+  }
+  if (!flags.IsSwitch(name)) return {"--" + name, setting.value()};
   bool on = false;
-  if (!absl::SimpleAtob(setting.value, &on))
+  if (!absl::SimpleAtob(setting.value(), &on))
     Refuse(setting.origin, name + " must be true or false");
-  return on ? std::vector{"--" + name} : std::vector<std::string>();
+  if (on) return {"--" + name};
+  return flags.HearsOff(name) ? std::vector{"--" + name + "=false"} : std::vector<std::string>();
+}
+
+toml::table AsKey(const std::string& name, const Setting& setting, const Flags& flags) {
+  if (flags.IsSwitch(name)) return toml::table{{name, !flags.IsOff(name, setting.value())}};
+  if (!flags.TakesModels(name) || setting.values.size() == 1)
+    return toml::table{{name, AsUtf8(setting.value())}};
+  toml::array models;
+  for (const std::string& value : setting.values) models.push_back(AsUtf8(value));
+  return toml::table{{name, models}};
 }
 
 // The flags of `arguments` as a configuration file, with each one's origin in a comment.
@@ -215,9 +260,8 @@ void PrintConfig(const std::vector<std::string>& arguments, const Settings& sour
   for (const auto& [name, setting] : ReadArguments(arguments, flags).settings) {
     if (name == "config") continue;
     const std::string& origin = sources.at(name).origin;
-    std::cout << (flags.IsSwitch(name) ? toml::table{{name, true}}
-                                       : toml::table{{name, AsUtf8(setting.value)}})
-              << "  # " << (origin.empty() ? "command line" : OneLine(origin)) << '\n';
+    std::cout << AsKey(name, setting, flags) << "  # "
+              << (origin.empty() ? "command line" : OneLine(origin)) << '\n';
   }
 }
 
@@ -250,7 +294,7 @@ absl::StatusOr<bool> ParseSettings(CLI::App& app, const std::vector<std::string>
   Settings& settings = given.settings;
   MergeBelow(FromEnvironment(environment, flags), flags, settings);
   if (settings.contains("config")) {
-    MergeBelow(FromFile(settings["config"].value, flags), flags, settings);
+    MergeBelow(FromFile(settings["config"].value(), flags), flags, settings);
   }
   std::vector<std::string> all;
   for (const auto& [name, setting] : settings) {

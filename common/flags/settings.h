@@ -18,6 +18,9 @@ namespace tessera {
 // --config names. Of two flags that exclude each other, the same order decides. A name that is not
 // known is refused, with the nearest one that is. --print-config shows the outcome, as --help
 // would.
+//
+// A source gives all the values of a repeatable flag, or none. A switch that is set to false counts
+// as not given, unless it has a default_str, which says that its default depends on other flags.
 absl::StatusOr<bool> ParseSettings(CLI::App& app, const std::vector<std::string>& arguments,
                                    const Environment& environment);
 

@@ -1,18 +1,16 @@
 #include "common/model_files/lora_folder.h"
 
 #include <algorithm>
-#include <deque>
 #include <map>
 #include <set>
 #include <utility>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
 #include "common/base/text.h"
+#include "common/model_files/folder_walk.h"
 
 namespace tessera {
 namespace {
@@ -46,37 +44,19 @@ std::optional<fs::path> SavedLoraIn(const fs::path& folder) {
 }
 
 LoraFiles WalkLoras(const fs::path& root) {
-  std::error_code none;
-  // A link to a folder above the root would lead back to it, by way of all its neighbours.
-  std::set<fs::path> entered;
-  for (fs::path inner = fs::canonical(root, none); inner.has_relative_path();) {
-    inner = inner.parent_path();
-    entered.insert(inner);
-  }
   LoraFiles files;
-  // Links wait at the back, so that a folder is first reached by its own path.
-  for (std::deque<std::string> pending = {""}; !pending.empty();) {
-    const std::string subfolder = std::move(pending.front());
-    pending.pop_front();
-    const fs::path folder = root / subfolder;
-    if (root.empty() || !entered.insert(fs::canonical(folder, none)).second) continue;
-    const std::optional<fs::path> saved = subfolder.empty() ? std::nullopt : SavedLoraIn(folder);
+  WalkFolder(root, [&](const std::string& subfolder, const FolderEntries& entries) {
+    const std::optional<fs::path> saved =
+        IsLoraName(subfolder) ? SavedLoraIn(root / subfolder) : std::nullopt;
     if (saved) files[subfolder] = *saved;
-
-    std::set<fs::directory_entry> entries;  // In one order on every host.
-    for (fs::directory_iterator entry(folder, none), end; entry != end; entry.increment(none))
-      entries.insert(*entry);
     for (const fs::directory_entry& entry : entries) {
       const std::string name = subfolder / entry.path().filename();
-      if (!IsLoraName(name)) continue;
-      if (entry.is_directory(none)) {
-        pending.insert(entry.is_symlink(none) ? pending.end() : pending.begin(), name);
-      } else if (const std::string stem = WithoutLoraExtension(name);
-                 stem != name && entry.is_regular_file(none) && entry.path() != saved) {
+      const std::string stem = WithoutLoraExtension(name);
+      std::error_code none;
+      if (stem != name && IsLoraName(name) && entry.is_regular_file(none) && entry.path() != saved)
         files.try_emplace(stem, entry.path());
-      }
     }
-  }
+  });
   return files;
 }
 
@@ -108,11 +88,7 @@ LoraFiles LorasLike(const std::string& name, const LoraFiles& files) {
   return alike;
 }
 
-std::string SomeOfLoras(const LoraFiles& files) {
-  constexpr size_t kListedBytes = 300;  // A status travels in a header.
-  const std::string all = absl::StrJoin(NamesOfLoras(files), ", ");
-  return all.size() <= kListedBytes ? all : AsUtf8(all.substr(0, kListedBytes)) + "...";
-}
+std::string SomeOfLoras(const LoraFiles& files) { return SomeNames(NamesOfLoras(files)); }
 
 std::string SuggestLora(const std::string& name, const LoraFiles& files) {
   std::vector<std::string> names = NamesOfLoras(files);
@@ -127,13 +103,7 @@ std::vector<std::string> ListLoras(const fs::path& folder) {
   return NamesOfLoras(WalkLoras(folder));
 }
 
-bool IsLoraName(const std::string& name) {
-  constexpr size_t kLongestName = 512;
-  if (name.size() > kLongestName || OneLine(name) != name) return false;
-  const std::string path = "/" + WithSlashes(name) + "/";
-  const bool has_drive = absl::ascii_isalpha(path[1]) && path.compare(2, 2, ":/") == 0;
-  return !has_drive && !absl::StrContains(path, "//") && !absl::StrContains(path, "/.");
-}
+bool IsLoraName(const std::string& name) { return IsNameInFolder(name); }
 
 absl::StatusOr<fs::path> FindLora(const fs::path& folder, const std::string& name) {
   const auto refuse = [&](const auto&... words) {

@@ -11,12 +11,15 @@
 namespace tessera {
 
 struct CatalogEntry {
-  std::string name;  // One line of UTF-8.
-  // Of this model alone. Only the default one has the --model-config and the --vae. The others have
-  // the ControlNets, the IP-Adapter and the refiner, and go without those that do not fit them.
+  std::string name;  // As listed, whichever way it was asked for. One line of UTF-8.
+  // Of this model alone. Only the default one has the --model-config and the --vae; a file of the
+  // folder has the VAE that lies beside it. The others have the ControlNets, the IP-Adapter and the
+  // refiner, and go without those that do not fit them.
   ModelFiles files;
   bool is_default = false;
-  std::string stamp;  // Changes when its files do, and says nothing on another host.
+  // Changes when its files do, and says nothing on another host. The default, which is read only at
+  // start, has none.
+  std::string stamp;
 };
 
 // The default first, and the others in order.

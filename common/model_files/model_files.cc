@@ -15,15 +15,17 @@ std::vector<std::string> ModelFiles::AsFlags() const {
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) flags.insert(flags.end(), {flag, value});
   };
-  add("--model", model);
+  // A name that was not given but taken from the path may have "=".
+  const bool is_named = !name.empty() && name != OneLine(ModelFiles{model}.DisplayName());
+  add("--model", is_named ? absl::StrCat(name, "=", model) : model);
   add("--model-config", model_config);
   add("--vae", vae);
   add("--refiner", refiner);
   add("--ip-adapter", ip_adapter);
   add("--image-encoder", image_encoder);
   add("--lora-dir", lora_dir);
-  for (const auto& [name, location] : controlnets)
-    add("--controlnet", absl::StrCat(name, "=", location));
+  for (const auto& [control, location] : controlnets)
+    add("--controlnet", absl::StrCat(control, "=", location));
   if (random_weights) flags.emplace_back("--random-weights");
   return flags;
 }
@@ -35,7 +37,8 @@ absl::StatusOr<std::string> ModelFiles::Fingerprint() const {
                                                             {"+refiner:", refiner},
                                                             {"+ip-adapter:", ip_adapter},
                                                             {"+image-encoder:", image_encoder}};
-  for (const auto& [name, location] : controlnets) parts.emplace_back("+" + name + ":", location);
+  for (const auto& [control, location] : controlnets)
+    parts.emplace_back("+" + control + ":", location);
   std::string fingerprint = lora_dir.empty() ? "" : "loras+";
   for (const auto& [label, location] : parts) {
     if (location.empty()) continue;
@@ -49,8 +52,10 @@ absl::StatusOr<std::string> ModelFiles::Fingerprint() const {
 
 std::string ModelFiles::DisplayName() const {
   namespace fs = std::filesystem;
-  if (!fs::exists(model)) return AsUtf8(model);
-  if (!fs::is_directory(model)) return AsUtf8(fs::path(model).stem());
+  if (!name.empty()) return name;
+  std::error_code none;
+  if (!fs::exists(model, none)) return AsUtf8(model);
+  if (!fs::is_directory(model, none)) return AsUtf8(fs::path(model).stem());
   // By way of an entry in it, since the folder may be spelled "sdxl/" or ".".
   return AsUtf8(fs::absolute(fs::path(model) / "unet").lexically_normal().parent_path().filename());
 }

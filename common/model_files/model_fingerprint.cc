@@ -1,5 +1,7 @@
 #include "common/model_files/model_fingerprint.h"
 
+#include <sys/stat.h>
+
 #include <algorithm>
 #include <fstream>
 #include <iterator>
@@ -67,6 +69,13 @@ std::string SampleFolder(const fs::path& folder) {
   return samples;
 }
 
+std::string StampOfFile(const fs::path& file) {
+  struct stat status = {};
+  stat(file.c_str(), &status);  // A missing file has zeros.
+  return absl::StrCat(file.string(), " ", status.st_ino, " ", status.st_size, " ",
+                      status.st_ctim.tv_sec, " ", status.st_ctim.tv_nsec, "\n");
+}
+
 absl::Status Unreadable(const fs::filesystem_error& error) {
   return absl::InvalidArgumentError(
       absl::StrCat("cannot read ", error.path1().string(), ": ", error.code().message()));
@@ -78,6 +87,19 @@ absl::StatusOr<std::string> ModelFingerprint(const fs::path& model) try {
   return ShortDigest(fs::is_regular_file(model) ? Sample(model) : SampleFolder(model));
 } catch (const fs::filesystem_error& error) {
   return Unreadable(error);
+}
+
+std::string ModelStamp(const ModelFiles& files) try {
+  const fs::path model = LocateModel(files.model).value_or(files.model);
+  std::string stamps;
+  if (fs::is_directory(model)) {
+    for (const fs::path& file : ModelFilesIn(model)) stamps += StampOfFile(model / file);
+  } else {
+    stamps = StampOfFile(model) + StampOfFile(YamlBeside(model).value_or(""));
+  }
+  return ShortDigest(stamps + StampOfFile(files.vae));
+} catch (const fs::filesystem_error& error) {
+  return ShortDigest(error.what());
 }
 
 absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
@@ -100,6 +122,11 @@ absl::StatusOr<std::string> ModelManifest(const ModelFiles& files) try {
   for (const auto& [name, location] : files.controlnets)
     parts.emplace_back("--controlnet " + name, location);
   std::string manifest = files.lora_dir.empty() ? "" : "--lora-dir\n";
+  for (const auto& [name, location] : files.other_models)
+    absl::StrAppend(&manifest, "--model ", name, "\n");
+  // The default's name hides a model of the folder that has it too.
+  if (!files.model_dir.empty())
+    absl::StrAppend(&manifest, "--model-dir\nthe name of --model\t", files.DisplayName(), "\n");
   const auto add = [&](const std::string& name, const fs::path& file) {
     absl::StrAppend(&manifest, OneLine(name), "\t", ShortDigest(Sample(file)), "\n");
   };

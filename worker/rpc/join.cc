@@ -30,7 +30,7 @@ namespace {
 constexpr const char* kJoinExamples =
     R"(Each flag may also be a key of the --config file, or a variable: --model is TESSERA_MODEL.
 With no server, it has tools: see --check --help.
-The flags that name the model are the server's, with this host's copies.
+The flags that name the models are the server's, with this host's copies under the same names.
 
 Examples, for a server with --worker-listen 10.0.0.1:50052:
   tessera-worker --coordinator 10.0.0.1:50052 --worker-token-file token --model ./sdxl --rank 0 --workers 4
@@ -45,7 +45,7 @@ class JoinFlags {
     app.add_option("--worker-token-file", token_file_, "As the server's")
         ->type_name("FILE")
         ->required();
-    AddModelFlags(app, *base_.files);
+    AddServedModelFlags(app, *base_.files);
     AddNumber<int>(app, "--rank", rank_,
                    "The first (default: from torchrun, Slurm or the pod's index)", 0,
                    Mesh::kMaxWorkers);
