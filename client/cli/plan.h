@@ -14,9 +14,10 @@ struct PlanOptions {
   ModelFiles files;
   planner::Query query;
   bool json = false;
+  bool all = false;  // Whether the table has also the layouts that are not worth choosing.
 };
 
-// `tessera plan`: prints what each layout would cost, and chooses one. Needs no server.
+// `tessera plan`: prints what the layouts would cost, and chooses one. Needs no server.
 absl::Status Plan(const PlanOptions& options);
 
 }  // namespace tessera::cli

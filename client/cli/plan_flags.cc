@@ -18,7 +18,10 @@ void PlanFlags::AddTo(CLI::App& command) {
   AddNumber<float>(command, "--link", link_, "What a GPU can send, in GB/s (default: 200)", 1e-3F,
                    1e6F);
   AddNumber<float>(command, "--tflops", tflops_, "That a GPU sustains (default: 425)", 1e-3F, 1e6F);
-  command.add_flag("--json", options_.json, "Print the layouts as JSON, the chosen one first");
+  AddNumber<int>(command, "--max-batch", options_.query.max_batch,
+                 "The server's, for the throughput (default: 4)", 1, 1024);
+  command.add_flag("--all", options_.all, "Also list the layouts that others beat");
+  command.add_flag("--json", options_.json, "Print all the layouts as JSON, the chosen one first");
   layout_.AddTo(command);
   command.final_callback([this] {
     options_.query.precision = precision_.Read(Dtype::kFp16);

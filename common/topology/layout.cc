@@ -7,9 +7,56 @@
 #include "common/topology/partition.h"
 
 namespace tessera {
+namespace {
+
+// Any team may take any job, so each rank needs all the weights, and all teams must agree on the
+// image. --quantize fp8 passes: its scales are by token or fixed, whatever the band and the batch.
+absl::Status ValidateElastic(const Layout& layout) {
+  const Mesh& mesh = layout.mesh;
+  const auto refuse = [](const std::string& given, const auto&... rest) {
+    return absl::InvalidArgumentError(absl::StrCat("--elastic with ", given, ": ", rest...));
+  };
+  constexpr const char* kNeedsWeights =
+      "a rank that takes a request alone must hold all the weights; ";
+  constexpr const char* kDependsOnLoad = "an image would depend on how many ranks were free; ";
+  constexpr const char* kFixed = ", or leave out --elastic";
+  const std::string parallel = absl::StrCat("--parallel ", mesh.ToString());
+  Mesh whole = mesh;
+  if (mesh.pipeline * mesh.tensor > 1) {
+    if (mesh.bands() == 1) whole.model_chooses_axis = true;
+    (mesh.sequence > 1 ? whole.sequence : whole.patch) *=
+        std::exchange(whole.pipeline, 1) * std::exchange(whole.tensor, 1);
+    return refuse(parallel, kNeedsWeights, "use ", whole.ToString(), kFixed);
+  }
+  if (mesh.replica > 1 && mesh.group_size() == 1) {
+    whole = {.patch = mesh.replica, .model_chooses_axis = true};
+    return refuse(parallel, "ranks regroup only within a replica; use ", whole.ToString(), kFixed);
+  }
+  if (layout.shard_weights) return refuse("--shard-weights", kNeedsWeights, "leave out either");
+  if (layout.patch_mode != PatchMode::kFullSync) {
+    return refuse("--patch-mode " + Spell(layout.patch_mode, kPatchModes), kDependsOnLoad,
+                  "use --patch-mode full_sync", kFixed);
+  }
+  if (layout.wire != Wire::kNone) {
+    return refuse("--wire " + Spell(layout.wire, kWires), kDependsOnLoad, "use --wire none",
+                  kFixed);
+  }
+  constexpr const char* kNoPipeline = "a team has no pipeline; leave out either";
+  if (layout.micro_batches > 1) return refuse("--micro-batches", kNoPipeline);
+  if (layout.partition != Layout().partition) return refuse("--partition", kNoPipeline);
+  return absl::OkStatus();
+}
+
+}  // namespace
 
 absl::Status Layout::Validate() const {
   const std::string given = absl::StrCat("--parallel ", mesh.ToString());
+  if (elastic) {
+    if (absl::Status status = ValidateElastic(*this); !status.ok()) return status;
+  } else if (mesh.model_chooses_axis && mesh.patch > 1) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        given, ": a fixed layout names its axis; use patch or sequence, or add --elastic"));
+  }
   if (mesh.patch > 1 && mesh.tensor > 1) {
     Mesh bands = mesh;
     bands.patch *= std::exchange(bands.tensor, 1);

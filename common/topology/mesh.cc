@@ -19,6 +19,9 @@ namespace {
 constexpr std::array kAxes = {kReplicaAxis, kCfgAxis,      kPipelineAxis,
                               kPatchAxis,   kSequenceAxis, kTensorAxis};
 
+constexpr const char* kAnyBandAxis = "bands";
+constexpr const char* kOneBandAxis = "bands stands for patch or sequence; give one of the three";
+
 }  // namespace
 
 absl::StatusOr<Mesh> Mesh::Parse(const std::string& layout) {
@@ -32,13 +35,19 @@ absl::StatusOr<Mesh> Mesh::Parse(const std::string& layout) {
     std::pair<std::string, std::string> parts = absl::StrSplit(item, absl::MaxSplits('=', 1));
     auto& [name, count] = parts;
     absl::StripAsciiWhitespace(&name);
+    const bool is_any = name == kAnyBandAxis;
+    const std::string wanted = is_any ? kPatchAxis.name : name;
     const Axis* axis = std::find_if(kAxes.begin(), kAxes.end(),
-                                    [&](const Axis& known) { return parts.first == known.name; });
+                                    [&](const Axis& known) { return wanted == known.name; });
     if (axis == kAxes.end()) {
       const auto list = [](std::string* out, const Axis& known) { out->append(known.name); };
       return refuse("there is no mode \"", name, "\" (use ", absl::StrJoin(kAxes, ", ", list), ")");
     }
-    if (!given.insert(axis).second) return refuse(name, " is given twice");
+    if (!given.insert(axis).second) {
+      const bool both = axis->size == &Mesh::patch && is_any != mesh.model_chooses_axis;
+      return both ? refuse(kOneBandAxis) : refuse(name, " is given twice");
+    }
+    mesh.model_chooses_axis |= is_any;
     int& size = mesh.*axis->size;
     if (!absl::SimpleAtoi(count, &size) || size < 1) {
       return refuse(name, " needs a count of 1 or more, as in ", name, "=2");
@@ -46,6 +55,7 @@ absl::StatusOr<Mesh> Mesh::Parse(const std::string& layout) {
     workers *= size;
     if (workers > kMaxWorkers) return refuse("at most ", kMaxWorkers, " workers are allowed");
   }
+  if (mesh.model_chooses_axis && mesh.sequence > 1) return refuse(kOneBandAxis);
   if (mesh.cfg > 2) return refuse("cfg must be 1 or 2, since guidance has two branches");
   return mesh;
 }
@@ -69,7 +79,8 @@ Coordinates Mesh::Locate(int rank) const {
 std::string Mesh::ToString() const {
   std::vector<std::string> items;
   for (const Axis& axis : kAxes) {
-    if (this->*axis.size > 1) items.push_back(absl::StrCat(axis.name, "=", this->*axis.size));
+    const char* name = model_chooses_axis && axis.size == &Mesh::patch ? kAnyBandAxis : axis.name;
+    if (this->*axis.size > 1) items.push_back(absl::StrCat(name, "=", this->*axis.size));
   }
   return absl::StrJoin(items, ",");
 }

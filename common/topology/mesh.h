@@ -28,6 +28,8 @@ struct Mesh {
   int patch = 1;
   int sequence = 1;
   int tensor = 1;
+  // `patch` was given as `bands`, which in an elastic layout leaves the axis to each model.
+  bool model_chooses_axis = false;
 
   // Reads `--parallel`, such as "cfg=2,patch=4". The empty text is one worker.
   static absl::StatusOr<Mesh> Parse(const std::string& layout);

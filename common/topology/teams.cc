@@ -37,7 +37,8 @@ std::vector<TeamShape> TeamShapesOf(const Layout& layout) {
 }
 
 Layout LayoutOfTeam(const Layout& layout, TeamShape shape, bool is_transformer) {
-  const bool shares_tokens = layout.mesh.bands() > 1 ? layout.mesh.sequence > 1 : is_transformer;
+  const bool names_axis = layout.mesh.bands() > 1 && !layout.mesh.model_chooses_axis;
+  const bool shares_tokens = names_axis ? layout.mesh.sequence > 1 : is_transformer;
   Layout fixed = layout;
   fixed.elastic = false;
   fixed.mesh = {.cfg = shape.cfg};

@@ -24,6 +24,7 @@ planner::Traffic TakeCounts(Links& links) {
     for (const auto& [kind, volume] : traffic) {
       if (mode == kShardMode || kind.first == kBackgroundSend) {
         counts.background_bytes += volume.bytes;
+        if (mode == kShardMode) counts.weight_bytes += volume.bytes;
       } else {
         counts.awaited_bytes += volume.bytes;
         counts.waits += volume.calls;

@@ -11,6 +11,7 @@
 #include "common/base/extent.h"
 #include "common/topology/layout.h"
 #include "common/topology/model_shape.h"
+#include "common/topology/teams.h"
 
 namespace tessera::planner {
 
@@ -23,7 +24,12 @@ struct Hardware {
   double flops_per_second = 425e12;
   double seconds_per_layer = 9e-6;
   double host_bytes_per_second = 25e9;  // PCIe 4.0 with 16 lanes.
+  // For each value that a layer makes, attention's scores too. A GPU hides it behind its products.
+  double seconds_per_value = 0;
+  double memory_bytes_per_second = 2.5e12;  // Only a text model's steps are bound by it.
 };
+
+inline bool IsTransformer(const ModelShape& model) { return model.denoiser.blocks.end > 0; }
 
 // The rows of one step.
 struct StepLoad {
@@ -37,6 +43,7 @@ struct Traffic {
   int64_t waits = 0;
   int64_t awaited_bytes = 0;     // Sent while the rank waits.
   int64_t background_bytes = 0;  // Sent while it computes.
+  int64_t weight_bytes = 0;      // The part of those that is weights, the same for any batch.
 
   int64_t bytes() const { return awaited_bytes + background_bytes; }
 };
@@ -70,8 +77,22 @@ struct Workload {
   Precision precision = {Dtype::kFp16};
   int64_t frames = 1;
   TextEncoders text_encoders = TextEncoders::kAuto;
+  int max_batch = 4;  // Such jobs in a micro-batch of a busy server.
 };
 
+// What the scheduler counts for one step of one job of `workload`. See StepTime.
+inline double CostOfJob(const ModelShape& model, const Workload& workload) {
+  return static_cast<double>(workload.image.pixels() * workload.frames * model.branches);
+}
+
+// One shape of an elastic layout's teams.
+struct TeamForecast {
+  StepTime step;
+  double decode_seconds = 0;
+};
+
+// An elastic layout's memory is that of a rank that works alone. Its other figures are those of the
+// quickest team for one job, and of the most productive for many.
 struct Forecast {
   Layout layout;
   std::vector<int64_t> weight_bytes;  // By rank in a group.
@@ -80,7 +101,17 @@ struct Forecast {
   StepCost step;
   double seconds = 0;         // All steps, the decoding, and fetching text encoders from the host.
   bool text_on_host = false;  // The encoders' weights, which `weight_bytes` then leaves out.
+  double decode_seconds = 0;  // Of one job.
+  // From one plan of a busy group to the next, with 1 to `max_batch` jobs in every micro-batch.
+  std::vector<double> plan_seconds;
+  // Of all replicas, with decoding, in the fullest batches that memory allows.
+  double images_per_second = 0;
+  std::vector<TeamForecast> teams;  // If the layout is elastic, the narrowest first.
 };
+
+// What `layout`, which has only cfg and exact bands, takes for a step. It counts one rank.
+StepTime ProjectLine(const ModelShape& model, const Layout& layout, const Workload& workload,
+                     const Hardware& hardware, Counter& counter);
 
 absl::StatusOr<Forecast> MakeForecast(const ModelShape& model, const Layout& layout,
                                       const Workload& workload, const Hardware& hardware,

@@ -25,6 +25,29 @@ Hardware WithGpus(Hardware hardware, std::vector<int> indices,
   return hardware;
 }
 
+absl::StatusOr<std::vector<Forecast>> ForecastsFor(const Query& query, const ModelShape& model,
+                                                   const Workload& workload,
+                                                   const Hardware& hardware, Counter& counter) {
+  const auto only = [&](Layout layout) -> absl::StatusOr<std::vector<Forecast>> {
+    if (absl::Status status = layout.Validate(); !status.ok()) return status;
+    layout.elastic &= layout.mesh.size() > 1;
+    const auto forecast = MakeForecast(model, layout, workload, hardware, counter);
+    if (!forecast.ok()) return forecast.status();
+    return std::vector{*forecast};
+  };
+  if (!query.search) return only(query.layout);
+  Layout elastic = query.layout;
+  elastic.mesh = ElasticMesh(&model, hardware.devices);
+  elastic.elastic = true;
+  if (query.layout.elastic) return only(elastic);
+
+  auto ranked = RankLayouts(model, query.layout, workload, hardware, counter);
+  if (!ranked.ok() || !query.may_be_elastic || hardware.devices == 1) return ranked;
+  const auto group = only(elastic);
+  if (group.ok() && Fits(group->front(), hardware)) ranked->insert(ranked->begin(), group->front());
+  return ranked;
+}
+
 }  // namespace
 
 absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, Counter& counter) {
@@ -32,7 +55,8 @@ absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, 
                              .steps = query.steps.value_or(model.default_steps),
                              .precision = query.precision,
                              .frames = query.frames ? *query.frames : model.default_frames,
-                             .text_encoders = query.text_encoders};
+                             .text_encoders = query.text_encoders,
+                             .max_batch = query.max_batch};
   absl::Status status = CheckSize(workload.image, model.size_multiple);
   if (query.frames && !model.makes_videos())
     status.Update(absl::InvalidArgumentError("--frames: this model makes still images"));
@@ -42,16 +66,16 @@ absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, 
   }
   if (!status.ok()) return status;
 
-  const Hardware hardware =
+  Hardware hardware =
       query.gpus ? WithGpus(query.hardware, *query.gpus, model.gpu_memory_bytes) : query.hardware;
-  if (query.search) {
-    const auto ranked = RankLayouts(model, query.layout, workload, hardware, counter);
-    if (!ranked.ok()) return ranked.status();
-    return Answer{workload, hardware, *ranked};
+  if (query.max_memory_bytes > 0) {
+    hardware.memory_bytes =
+        std::min(hardware.memory_bytes, static_cast<double>(query.max_memory_bytes));
   }
-  const auto forecast = MakeForecast(model, query.layout, workload, hardware, counter);
-  if (!forecast.ok()) return forecast.status();
-  return Answer{workload, hardware, {*forecast}};
+  const auto forecasts = ForecastsFor(query, model, workload, hardware, counter);
+  if (!forecasts.ok()) return forecasts.status();
+  return Answer{workload, hardware, *forecasts, CostOfJob(model, workload),
+                ElasticMesh(&model, hardware.devices)};
 }
 
 }  // namespace tessera::planner

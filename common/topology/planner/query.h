@@ -22,14 +22,20 @@ struct Query {
   // If set, the devices and their memory are those of these GPUs of the worker's host, which may
   // repeat. An empty list is all of them.
   std::optional<std::vector<int>> gpus;
+  int64_t max_memory_bytes = 0;  // If it is not 0, no device has more.
+  int max_batch = Workload().max_batch;
   Layout layout;
-  bool search = true;  // Whether `layout` is only where to search from.
+  // Whether `layout` is only where to search from. If it is elastic, only its mesh is then sought.
+  bool search = true;
+  bool may_be_elastic = true;  // Whether a search puts an elastic group first, where that works.
 };
 
 struct Answer {
   Workload workload;
   Hardware hardware;
   std::vector<Forecast> forecasts;  // The best first.
+  double job_cost = 0;              // See CostOfJob.
+  Mesh elastic_mesh;                // For all the devices, whatever the layout.
 };
 
 absl::StatusOr<Answer> AnswerQuery(const Query& query, const ModelShape& model, Counter& counter);

@@ -1,14 +1,13 @@
 #include "common/topology/planner/search.h"
 
 #include <algorithm>
+#include <optional>
 #include <tuple>
 
 #include <absl/strings/str_cat.h>
 
 namespace tessera::planner {
 namespace {
-
-bool IsTransformer(const ModelShape& model) { return model.denoiser.blocks.end > 0; }
 
 std::vector<Mesh> MeshesOf(int devices, const ModelShape& model) {
   std::vector<Mesh> meshes;
@@ -29,7 +28,25 @@ std::vector<Mesh> MeshesOf(int devices, const ModelShape& model) {
   return meshes;
 }
 
+// Sharding is never the quicker, though it may send a little less while ranks wait: it does without
+// graphs and joined products, whose gains the projection leaves out.
+void HoldToUnsharded(Forecast& sharded, const Forecast& unsharded, const Hardware& hardware) {
+  if (unsharded.text_on_host) return;
+  sharded.seconds = std::max(sharded.seconds, unsharded.seconds);
+  if (Fits(unsharded, hardware))
+    sharded.images_per_second = std::min(sharded.images_per_second, unsharded.images_per_second);
+}
+
 }  // namespace
+
+Mesh ElasticMesh(const ModelShape* model, int devices) {
+  const bool has_branches = model == nullptr || model->branches > 1;
+  Mesh mesh = {.cfg = has_branches && devices % 2 == 0 ? 2 : 1};
+  const int bands = devices / mesh.cfg;
+  (model != nullptr && IsTransformer(*model) ? mesh.sequence : mesh.patch) = bands;
+  mesh.model_chooses_axis = model == nullptr && bands > 1;
+  return mesh;
+}
 
 Mesh DefaultMesh(const ModelShape& model, int devices) {
   const bool shares_tokens = model.branches == 1 && IsTransformer(model);
@@ -46,7 +63,7 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
   std::vector<Forecast> forecasts;
   absl::Status refusal;
   for (const Mesh& mesh : MeshesOf(hardware.devices, model)) {
-    double unsharded_seconds = 0;
+    std::optional<Forecast> unsharded;
     for (const bool sharded : {false, true}) {
       if (base.shard_weights && !sharded) continue;
       Layout layout = base;
@@ -58,26 +75,39 @@ absl::StatusOr<std::vector<Forecast>> RankLayouts(const ModelShape& model, const
       // That this mesh is invalid says less than why a valid one cannot be had.
       if (valid.ok() || refusal.ok()) refusal = forecast.status();
       if (!forecast.ok()) continue;
-      // Sharding is never the quicker, though it may send a little less while ranks wait: it does
-      // without graphs and joined products, whose gains the projection leaves out.
-      double& seconds = forecasts.emplace_back(*forecast).seconds;
-      if (!sharded) unsharded_seconds = forecast->text_on_host ? 0 : seconds;
-      seconds = std::max(seconds, unsharded_seconds);
+      forecasts.push_back(*forecast);
+      if (unsharded) HoldToUnsharded(forecasts.back(), *unsharded, hardware);
+      if (!sharded) unsharded = *forecast;
     }
   }
   if (forecasts.empty()) return refusal;
   const auto badness = [&](const Forecast& forecast) {
-    return std::tuple(Fits(forecast, hardware) ? 0 : forecast.peak_bytes, forecast.seconds);
+    return std::tuple(Fits(forecast, hardware) ? 0 : forecast.peak_bytes, forecast.seconds,
+                      -forecast.images_per_second);
   };
   std::stable_sort(forecasts.begin(), forecasts.end(),
                    [&](const Forecast& a, const Forecast& b) { return badness(a) < badness(b); });
   return forecasts;
 }
 
+std::vector<bool> WorthChoosing(const std::vector<Forecast>& forecasts, const Hardware& hardware) {
+  // Projections do not tell layouts apart that are closer than this.
+  constexpr double kMargin = 1.01;
+  std::vector<bool> worth;
+  double most_per_second = 0;  // Of the quicker fixed layouts.
+  for (const Forecast& forecast : forecasts) {
+    const bool fits = Fits(forecast, hardware);
+    const bool does_more = forecast.images_per_second > kMargin * most_per_second;
+    worth.push_back(fits && (forecast.layout.elastic || does_more));
+    if (worth.back() && !forecast.layout.elastic) most_per_second = forecast.images_per_second;
+  }
+  return worth;
+}
+
 std::string FlagsOf(const Layout& layout) {
   const Mesh& mesh = layout.mesh;
   std::string flags = "--parallel " + (mesh.size() == 1 ? "replica=1" : mesh.ToString());
-  if (mesh.patch > 1)
+  if (mesh.patch > 1 && !layout.elastic)
     absl::StrAppend(&flags, " --patch-mode ", Spell(layout.patch_mode, kPatchModes));
   const auto add_unless_default = [&](const char* flag, auto Layout::*field, const auto& text) {
     if (layout.*field != Layout().*field) absl::StrAppend(&flags, " ", flag, " ", text);
@@ -92,6 +122,7 @@ std::string FlagsOf(const Layout& layout) {
                      Spell(layout.tensor_scope, kTensorScopes));
   add_unless_default("--wire", &Layout::wire, Spell(layout.wire, kWires));
   if (layout.shard_weights) flags += " --shard-weights";
+  if (layout.elastic) flags += " --elastic";
   return flags;
 }
 

@@ -47,10 +47,13 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(NetworkShape, input, made, segments, conditio
                                    embedder_parameters, patch_size, token_multiple, blocks,
                                    residual_sites, residuals)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Precision, dtype, quantize)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, sequence, tensor)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Mesh, replica, cfg, pipeline, patch, sequence, tensor,
+                                   model_chooses_axis)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Layout, mesh, patch_mode, split_scheme, warmup_steps,
                                    comm_checkpoint, partition, micro_batches, wire, shard_weights,
-                                   tensor_scope)
+                                   tensor_scope, elastic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TeamShape, cfg, bands)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepTime, shape, fixed_seconds, seconds_per_cost)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(ModelShape, denoiser, decoder, text_parameters,
                                    offloadable_parameters, control_parameters, encoder_parameters,
                                    size_multiple, default_size, default_frames, default_steps,
@@ -65,14 +68,19 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StageShape, denoiser, range, decoder, encoder
 
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Hardware, devices, memory_bytes, link_bytes_per_second,
                                    link_latency_seconds, flops_per_second, seconds_per_layer,
-                                   host_bytes_per_second)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, image, steps, precision, frames, text_encoders)
+                                   host_bytes_per_second, seconds_per_value,
+                                   memory_bytes_per_second)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Workload, image, steps, precision, frames, text_encoders,
+                                   max_batch)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(StepCost, bytes, seconds)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(TeamForecast, step, decode_seconds)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Forecast, layout, weight_bytes, peak_bytes, warmup_step, step,
-                                   seconds, text_on_host)
+                                   seconds, text_on_host, decode_seconds, plan_seconds,
+                                   images_per_second, teams)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, size, steps, frames, precision, model_chooses_dtype,
-                                   text_encoders, hardware, gpus, layout, search)
-NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, workload, hardware, forecasts)
+                                   text_encoders, hardware, gpus, max_memory_bytes, max_batch,
+                                   layout, search, may_be_elastic)
+NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, workload, hardware, forecasts, job_cost, elastic_mesh)
 
 Query QueryOf(const std::string& json) { return nlohmann::json::parse(json).get<Query>(); }
 

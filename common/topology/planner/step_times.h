@@ -12,8 +12,9 @@ namespace tessera::planner {
 Hardware TypicalHardware(DeviceKind device, int threads);
 
 // One for a single rank and, if `layout` is elastic, one for each other shape of its teams that can
-// run the model. Each line is exact for one job of `workload`. Workers call it whenever they open a
-// model, so it is quick.
+// run the model. Each line passes through the time of one job of `workload`, and its fixed part is
+// the layers' launches and the waits. Workers call it whenever they open a model, so it counts only
+// one rank of each shape.
 std::vector<StepTime> ProjectStepTimes(const ModelShape& model, const Layout& layout,
                                        const Workload& workload, const Hardware& hardware,
                                        Counter& counter);
