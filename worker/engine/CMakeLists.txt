@@ -11,5 +11,6 @@ endif()
 tessera_library(engine ATEN
   SOURCES admission.cc counting_allocator.cc cpu_device.cc engine.cc frames.cc graph_cache.cc
           graph_transfers_check.cc host_memory.cc inspection.cc dry_run.cc model_choices.cc
+          loaded_model.cc model_runner.cc rank_team.cc rank_teams.cc
           sample_spec.cc self_test.cc stage_shape.cc step_loop.cc tuned_kernels.cc
   DEPS tessera_engine_cuda tessera_fused_ops tessera_parallel tessera_planner tessera_tasks)

@@ -8,18 +8,20 @@
 
 namespace tessera::engine {
 
-Admitter::Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
-                   const tasks::Task& task, Backbones& backbones, parallel::Links& links,
-                   Layout layout, at::Device device)
+comm::Communicator* JoinLoraPeers(parallel::Links& links) {
+  return links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "lora");
+}
+
+Admitter::Admitter(tasks::LoraLibrary* loras, int team, const tasks::Task& task,
+                   Backbones& backbones, parallel::Links& links, Layout layout, at::Device device)
     : task_(task),
       backbones_(backbones),
       layout_(std::move(layout)),
       starts_jobs_(links.place().pipeline == 0),
-      device_(device) {
-  if (lora_dir.empty()) return;
-  loras_.emplace(lora_dir, lora_targets);
-  group_ = links.Join({kCfgAxis, kPipelineAxis, kPatchAxis, kSequenceAxis, kTensorAxis}, "lora");
-}
+      device_(device),
+      loras_(loras),
+      team_(team),
+      group_(loras != nullptr ? JoinLoraPeers(links) : nullptr) {}
 
 absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
                                             int64_t encoder_tile_values) {
@@ -46,6 +48,10 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
 void Admitter::EnterNextPhase(AdmittedJob& job, int64_t encoder_tile_values) {
   ++job.phase;
   MakeRows(job, encoder_tile_values);
+}
+
+void Admitter::ForgetAdapters() {
+  if (loras_ != nullptr) loras_->Forget(team_);
 }
 
 void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
@@ -79,13 +85,14 @@ void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
 absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const v1::GenerateRequest& request,
                                                        const tasks::LoraHold& hold) {
   if (request.loras().empty()) return tasks::LoraStack();
+  if (loras_ == nullptr) return absl::InvalidArgumentError("loras: the worker has no --lora-dir");
   constexpr int kTries = 3;  // A file may be replaced between two ranks' reads.
   for (int tries = 0; tries < kTries; ++tries) {
-    absl::StatusOr<tasks::LoraStack> own = loras_.value().Stack(request.loras(), hold);
+    absl::StatusOr<tasks::LoraStack> own = loras_->Stack(request.loras(), hold, team_);
     if (!AllRanksHave(own.ok() ? own->digest : 0)) continue;
     if (!own.ok()) return own;
     // Only what all have agreed on, so that adapters and their graphs go on all ranks at once.
-    loras_->Keep(*own);
+    loras_->Keep(*own, team_);
     // The request's next jobs may be in plans that were sent before this one is reported.
     if (hold.request != 0) loras_->Hold({hold.request, own->versions});
     return own;

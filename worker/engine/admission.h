@@ -35,13 +35,15 @@ struct AdmittedJob {
   const std::string& backbone() const { return state->phases()[phase].backbone; }
 };
 
-// Turns specs into jobs. All ranks of a group make the same calls, and admit the same jobs.
+// The ranks that compare their LoRAs; null if there are no others. Waits for them.
+comm::Communicator* JoinLoraPeers(parallel::Links& links);
+
+// Turns specs into jobs. All ranks of a team make the same calls, and admit the same jobs.
 class Admitter {
  public:
-  // `lora_dir` may be empty.
-  Admitter(const weights::LoraTargets& lora_targets, const std::string& lora_dir,
-           const tasks::Task& task, Backbones& backbones, parallel::Links& links, Layout layout,
-           at::Device device);
+  // `loras` is null without a folder. `team` is an index into TeamsOf.
+  Admitter(tasks::LoraLibrary* loras, int team, const tasks::Task& task, Backbones& backbones,
+           parallel::Links& links, Layout layout, at::Device device);
 
   // Returns the job in its first phase. A refusal leaves the ranks in step.
   absl::StatusOr<AdmittedJob> Admit(const Admission& admission, int64_t encoder_tile_values);
@@ -49,9 +51,7 @@ class Admitter {
   // Once the job's rows have finished their last step.
   void EnterNextPhase(AdmittedJob& job, int64_t encoder_tile_values);
 
-  void HoldLoras(const tasks::LoraHold& hold) { loras_.value().Hold(hold); }
-  // From any thread.
-  void PreloadLoras(const std::vector<std::string>& names) { loras_.value().Preload(names); }
+  void ForgetAdapters();
 
  private:
   absl::StatusOr<tasks::LoraStack> AgreedLoras(const v1::GenerateRequest& request,
@@ -67,8 +67,9 @@ class Admitter {
   Layout layout_;
   bool starts_jobs_;
   at::Device device_;
-  std::optional<tasks::LoraLibrary> loras_;
-  comm::Communicator* group_ = nullptr;  // Only with LoRAs, and other ranks.
+  tasks::LoraLibrary* loras_;
+  int team_;
+  comm::Communicator* group_;  // Only with LoRAs, and other ranks.
   int unguided_admissions_ = 0;
 };
 

@@ -27,7 +27,7 @@ class Reporter {
   // In the order of the plans.
   virtual void OnPlanDone(const PlanDone& report) = 0;
   virtual void OnImage(EncodedImage image) = 0;
-  // In order, and from one rank of a group.
+  // In order, and from one rank of a team.
   virtual void OnPiece(const worker::v1::Piece& piece) = 0;
   // The device failed after Run had returned.
   virtual void OnFailure(const absl::Status& status) = 0;
@@ -50,8 +50,8 @@ class Engine {
   // None for a text model.
   const std::optional<planner::StageShape>& stage_shape() const;
 
-  // Returns once the plan's work is queued on the device. After a failure the rank is out of step
-  // with its group, which must be ended.
+  // Returns once the plan's work is queued on the device. Only the ranks of its team report it.
+  // After a failure the rank is out of step with its group, which must be ended.
   absl::Status Run(const Plan& plan);
   // Between plans. Whatever goes wrong shows when a job needs those LoRAs.
   void HoldLoras(const tasks::LoraHold& hold);

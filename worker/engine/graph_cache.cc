@@ -63,6 +63,14 @@ void GraphCache::EndPlan() {
 
 void GraphCache::DropIdle() { Evict(/*all_idle=*/true); }
 
+void GraphCache::Clear() {
+  if (graphs_.empty()) return;
+  device_.Uncounted([&] {
+    graphs_.clear();
+    TellDevice();
+  });
+}
+
 std::shared_ptr<const void> GraphCache::Lease(const parallel::GraphKey& key) {
   const auto leased = std::ranges::find_if(
       graphs_, [&](const Graph& graph) { return graph.Serves(key) && !graph.lease.expired(); });
@@ -172,7 +180,7 @@ void GraphCache::TellDevice() {
       memory.idle_tensor_bytes += tensors;
     }
   }
-  device_.SetGraphMemory(memory);
+  account_ ? account_(memory) : device_.SetGraphMemory(memory);
 }
 
 }  // namespace tessera::engine

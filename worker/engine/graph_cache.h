@@ -22,9 +22,12 @@ namespace tessera::engine {
 // graph's size (their largest) and on the budget (their smallest), and then all evict alike.
 class GraphCache {
  public:
-  // `budget` gives this rank's bytes, and is asked after each recording.
-  GraphCache(Device& device, std::function<int64_t()> budget)
-      : device_(device), own_budget_(std::move(budget)) {}
+  using Account = std::function<void(const GraphMemory&)>;
+
+  // `budget` gives this rank's bytes, and is asked after each recording. Where a device has several
+  // caches, `account` hears of this one's memory in the device's place.
+  GraphCache(Device& device, std::function<int64_t()> budget, Account account = nullptr)
+      : device_(device), own_budget_(std::move(budget)), account_(std::move(account)) {}
 
   // A parallel::Replay. The results are the caller's own: no later replay overwrites them. Each
   // call does the work, and so its transfers, exactly once, whether it records or replays.
@@ -36,6 +39,8 @@ class GraphCache {
   // Drops all that no live row has used last. The device must have finished with them, and any
   // peers make the same call.
   void DropIdle();
+  // Drops them all, likewise. Any peers make the same call before their next pass.
+  void Clear();
   // What counts toward the budget. It is the same on all peers.
   int64_t AgreedBytes() const;
 
@@ -88,6 +93,7 @@ class GraphCache {
 
   Device& device_;
   std::function<int64_t()> own_budget_;
+  Account account_;
   int64_t agreed_budget_ = 0;
   int64_t plan_ = 0;
   std::list<Graph> graphs_;  // The most recently used first.

@@ -7,14 +7,16 @@
 
 namespace tessera::engine {
 
-StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
-                   const tasks::Task& task, Backbones& backbones, parallel::SplitDecoder* decoder,
+StepLoop::StepLoop(RankTeams& teams, RankTeam& team, const tasks::Task& task,
+                   tasks::LoraLibrary* loras, Backbones& backbones, parallel::SplitDecoder* decoder,
                    const Layout& layout, const std::optional<planner::StageShape>& shape,
                    Sinks sinks)
-    : device_(device),
-      graphs_(graphs),
-      timeline_(timeline),
-      admitter_(admitter),
+    : teams_(teams),
+      team_(team),
+      device_(teams.device()),
+      graphs_(team.graphs()),
+      timeline_(teams.timeline()),
+      admitter_(loras, team.index(), task, backbones, team.links(layout), layout, device_.id()),
       task_(task),
       backbones_(backbones),
       decoder_(decoder),
@@ -22,15 +24,25 @@ StepLoop::StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline,
       shape_(shape),
       sinks_(std::move(sinks)) {}
 
-StepLoop::Issued StepLoop::Issue(const Plan& plan) {
-  Issued issued = {.report = {.sequence = plan.sequence}};
-  for (const JobId id : plan.removals) {
-    if (const auto job = jobs_.find(id); job != jobs_.end()) {
-      FinishStepOf(job->second);
-      jobs_.erase(job);
-    }
-  }
+StepLoop::~StepLoop() {
+  if (has_issued_) team_.RemoveUser(*this);
+}
 
+void StepLoop::Remove(JobId id) {
+  if (const auto job = jobs_.find(id); job != jobs_.end()) {
+    FinishStepOf(job->second);
+    jobs_.erase(job);
+  }
+}
+
+void StepLoop::FinishSteps() {
+  while (!in_flight_.empty()) FinishOldestStep();
+}
+
+StepLoop::Issued StepLoop::Issue(const Plan& plan) {
+  if (!std::exchange(has_issued_, true)) team_.AddUser(*this);
+  teams_.AgreeOnGraphs(team_, plan);
+  Issued issued = {.report = {.sequence = plan.sequence}};
   issued.start = device_.Mark();
   for (const Admission& admission : plan.admissions) Admit(admission, issued.report);
   issued.admitted = device_.Mark();
@@ -58,6 +70,10 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   }
   issued.end = device_.Mark();
   issued.spans = timeline_.Take();
+  graphs_.EndPlan();
+  const MemoryShares shares = device_.TakeMemoryShares();
+  issued.report.memory_share = shares.plan + ComingMemoryShare();
+  issued.report.held_memory_share = shares.held;
   return issued;
 }
 
@@ -188,7 +204,10 @@ void StepLoop::FinishStepOf(const Job& job) {
 }
 
 void StepLoop::MakeRoomFor(int64_t bytes) {
-  if (!shape_ || graphs_.AgreedBytes() + bytes <= shape_->room_bytes) return;
+  if (!shape_) return;
+  const int64_t left = shape_->room_bytes - bytes - graphs_.AgreedBytes();
+  teams_.LimitOtherGraphs(team_, left);
+  if (left >= 0) return;
   const MarkerPtr now = device_.Mark();
   now->AwaitSecondsSince(*now);
   graphs_.DropIdle();

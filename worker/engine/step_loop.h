@@ -11,17 +11,16 @@
 #include "worker/engine/admission.h"
 #include "worker/engine/device.h"
 #include "worker/engine/frames.h"
-#include "worker/engine/graph_cache.h"
-#include "worker/engine/marker_timeline.h"
 #include "worker/engine/messages.h"
+#include "worker/engine/rank_teams.h"
 #include "worker/parallel/split_decoder.h"
 #include "worker/parallel/split_denoiser.h"
 
 namespace tessera::engine {
 
-// Holds a rank's jobs and issues each plan's work to the device. What it does depends on the plans
-// alone, never on timing, so the ranks of a group stay in step without talking.
-class StepLoop {
+// Holds the jobs of one model on one team, and issues each plan's work to the device. What it does
+// depends on the plans alone, never on timing, so the team's ranks stay in step without talking.
+class StepLoop final : public RankTeam::User {
  public:
   // Called within Issue, as soon as there is something to send.
   struct Sinks {
@@ -39,16 +38,19 @@ class StepLoop {
 
   // `decoder` is null except on the last pipeline stage of a model that has one. `shape` is
   // set before the first plan, unless the model makes text.
-  StepLoop(Device& device, GraphCache& graphs, MarkerTimeline& timeline, Admitter& admitter,
-           const tasks::Task& task, Backbones& backbones, parallel::SplitDecoder* decoder,
-           const Layout& layout, const std::optional<planner::StageShape>& shape, Sinks sinks);
+  StepLoop(RankTeams& teams, RankTeam& team, const tasks::Task& task, tasks::LoraLibrary* loras,
+           Backbones& backbones, parallel::SplitDecoder* decoder, const Layout& layout,
+           const std::optional<planner::StageShape>& shape, Sinks sinks);
+  StepLoop(const StepLoop&) = delete;
+  ~StepLoop() override;
 
+  // All of the plan but its removals.
   Issued Issue(const Plan& plan);
 
-  // The share of the room by which the jobs' steps are planned to grow in their later phases. The
-  // scheduler counts each job at its largest, and must not learn from a first pass that that is
-  // little.
-  double ComingMemoryShare() const;
+  bool has_jobs() const override { return !jobs_.empty(); }
+  void Remove(JobId id) override;
+  void FinishSteps() override;
+  void ForgetAdapters() override { admitter_.ForgetAdapters(); }
 
  private:
   struct Job : AdmittedJob {
@@ -66,6 +68,10 @@ class StepLoop {
     std::vector<std::pair<parallel::Prediction, std::vector<size_t>>> predictions;
   };
 
+  // The share of the room by which the jobs' steps are planned to grow in their later phases. The
+  // scheduler counts each job at its largest, and must not learn from a first pass that that is
+  // little.
+  double ComingMemoryShare() const;
   void Admit(const Admission& admission, PlanDone& report);
   // For the job's next step, one for each row.
   static std::vector<std::string> KeysOf(const Job& job);
@@ -78,10 +84,12 @@ class StepLoop {
   // Drops the idle graphs if they leave less than `bytes` of the room.
   void MakeRoomFor(int64_t bytes);
 
+  RankTeams& teams_;
+  RankTeam& team_;
   Device& device_;
   GraphCache& graphs_;
   MarkerTimeline& timeline_;
-  Admitter& admitter_;
+  Admitter admitter_;
   const tasks::Task& task_;
   Backbones& backbones_;
   parallel::SplitDecoder* decoder_;
@@ -90,6 +98,7 @@ class StepLoop {
   Sinks sinks_;
   std::map<JobId, Job> jobs_;
   std::deque<InFlight> in_flight_;
+  bool has_issued_ = false;
 };
 
 }  // namespace tessera::engine

@@ -4,6 +4,8 @@
 
 #include <absl/strings/str_format.h>
 
+#include "worker/comm/subset.h"
+
 namespace tessera::parallel {
 namespace {
 
@@ -15,6 +17,13 @@ void Add(const Links::TrafficByMode& traffic, Links::TrafficByMode& total) {
 
 }  // namespace
 
+Links::Links(const Mesh& mesh, comm::Communicator& whole, int first, comm::Timeline* waits)
+    : mesh_(mesh),
+      place_(mesh.Locate(whole.rank() - first)),
+      whole_(&whole),
+      first_(first),
+      waits_(waits) {}
+
 comm::Communicator* Links::Join(std::initializer_list<Axis> axes, const std::string& mode,
                                 const std::string& purpose) {
   Coordinates first = place_;
@@ -24,7 +33,7 @@ comm::Communicator* Links::Join(std::initializer_list<Axis> axes, const std::str
     rank = rank * mesh_.*axis.size + std::exchange(first.*axis.position, 0);
     size *= mesh_.*axis.size;
   }
-  return size == 1 ? nullptr : Connect(mode, purpose, first, rank, size);
+  return size == 1 ? nullptr : Connect(mode, purpose, first, rank, size, axes);
 }
 
 std::vector<comm::Communicator*> Links::JoinPairs(const Axis& axis, const std::string& mode) {
@@ -52,15 +61,27 @@ std::vector<comm::Communicator*> Links::JoinEnds(const Axis& axis, const std::st
 }
 
 comm::Communicator* Links::Connect(const std::string& mode, const std::string& purpose,
-                                   const Coordinates& first, int rank, int size) {
+                                   const Coordinates& first, int rank, int size,
+                                   std::initializer_list<Axis> axes) {
   const std::string name =
       absl::StrFormat("%s.%s.%d.%d.%d.%d.%d", mode, purpose, first.cfg, first.pipeline, first.patch,
                       first.sequence, first.tensor);
-  comm::Communicator*& link = by_name_[name];
-  if (link != nullptr) return link;
-  link = by_mode_.emplace_back(mode, connect_(name, rank, size)).second.get();
+  if (const auto known = by_name_.find(name); known != by_name_.end()) return known->second;
+  std::unique_ptr<comm::Communicator> link =
+      whole_ != nullptr ? comm::SubsetOf(*whole_, MembersAlong(axes)) : connect_(name, rank, size);
   link->ShowWaitsOn(waits_);
-  return link;
+  return by_name_[name] = by_mode_.emplace_back(mode, std::move(link)).second.get();
+}
+
+std::vector<int> Links::MembersAlong(std::initializer_list<Axis> axes) const {
+  std::vector<int> members;
+  for (int rank = 0; rank < mesh_.group_size(); ++rank) {
+    Coordinates other = mesh_.Locate(rank);
+    for (const Axis& axis : axes) other.*axis.position = place_.*axis.position;
+    if (other.cfg == place_.cfg && other.band() == place_.band() && other.tensor == place_.tensor)
+      members.push_back(first_ + rank);
+  }
+  return members;
 }
 
 Links::TrafficByMode Links::TakeTraffic() {
@@ -70,16 +91,17 @@ Links::TrafficByMode Links::TakeTraffic() {
 
 Replay Links::CountingTraffic(Replay replay) {
   if (!replay) return nullptr;
-  return [this, replay = std::move(replay)](const GraphKey& key, const Tensors& inputs,
-                                            const Computation& computation) {
+  const auto recorded = std::make_shared<std::map<std::vector<int64_t>, TrafficByMode>>();
+  return [this, recorded, replay = std::move(replay)](const GraphKey& key, const Tensors& inputs,
+                                                      const Computation& computation) {
     // Neither the adapter nor the state changes what is sent.
     std::vector<int64_t> kind = key.variant;
     kind.insert(kind.end(), {key.batch.size(), key.batch.extent.height, key.batch.extent.width});
     Computation counted;
     if (computation) {
-      counted = [this, kind, computation](const Tensors& given) {
+      counted = [this, recorded, kind, computation](const Tensors& given) {
         Tensors results = computation(given);
-        recorded_[kind] = TakeTraffic();
+        (*recorded)[kind] = TakeTraffic();
         return results;
       };
     }
@@ -87,7 +109,7 @@ Replay Links::CountingTraffic(Replay replay) {
     Tensors outputs = replay(key, inputs, counted);
     TakeTraffic();  // What the ranks' graph caches tell each other belongs to no step.
     counted_ = std::move(before);
-    if (computation) Add(recorded_.at(kind), counted_);
+    if (computation) Add(recorded->at(kind), counted_);
     return outputs;
   };
 }

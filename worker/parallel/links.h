@@ -24,12 +24,15 @@ class Links {
   // `waits` may be null.
   Links(const Mesh& mesh, const Coordinates& place, comm::Connector connect, comm::Timeline* waits)
       : mesh_(mesh), place_(place), connect_(std::move(connect)), waits_(waits) {}
+  // For a team, whose ranks are those of `whole` from `first` on. Its communicators are subsets of
+  // that one, so joining them waits for nobody. `mesh` has no pipeline.
+  Links(const Mesh& mesh, comm::Communicator& whole, int first, comm::Timeline* waits);
 
   const Coordinates& place() const { return place_; }
 
   // Connects the ranks that differ from this one only along `axes`, and waits for them. Null if
   // there are no others. Its traffic counts toward `mode`; `purpose` tells apart several of a mode.
-  // Joining again returns the same communicator.
+  // Joining again returns the same communicator, and may be done on any thread.
   comm::Communicator* Join(std::initializer_list<Axis> axes, const std::string& mode,
                            const std::string& purpose = "");
 
@@ -51,16 +54,20 @@ class Links {
  private:
   // `first` is the place of the communicator's rank 0.
   comm::Communicator* Connect(const std::string& mode, const std::string& purpose,
-                              const Coordinates& first, int rank, int size);
+                              const Coordinates& first, int rank, int size,
+                              std::initializer_list<Axis> axes = {});
+  // Within `whole_`, the ranks that differ from this one only along `axes`.
+  std::vector<int> MembersAlong(std::initializer_list<Axis> axes) const;
 
   Mesh mesh_;
   Coordinates place_;
   comm::Connector connect_;
+  comm::Communicator* whole_ = nullptr;  // In its place.
+  int first_ = 0;
   comm::Timeline* waits_;
   std::vector<std::pair<std::string, std::unique_ptr<comm::Communicator>>> by_mode_;
   std::map<std::string, comm::Communicator*> by_name_;
   TrafficByMode counted_;
-  std::map<std::vector<int64_t>, TrafficByMode> recorded_;
 };
 
 }  // namespace tessera::parallel

@@ -44,6 +44,20 @@ comm::Communicator* JoinBands(Links& links, const Mesh& mesh, const std::string&
   return links.Join({axis}, axis.name, purpose);
 }
 
+comm::Communicator* JoinShards(Links& links) {
+  return links.Join({kCfgAxis, kPatchAxis, kSequenceAxis}, kShardMode);
+}
+
+Pipeline::Channels JoinPipeline(Links& links, const Mesh& mesh) {
+  return {links.JoinPairs(kPipelineAxis, "pipeline"),
+          links.JoinEnds(kPipelineAxis, "pipeline", Pipeline::BackChannels(mesh.pipeline))};
+}
+
+// Only the first stage gets predictions.
+comm::Communicator* JoinBranches(Links& links) {
+  return links.place().pipeline == 0 ? links.Join({kCfgAxis}, "cfg") : nullptr;
+}
+
 // Bands send each other their convolutions' inputs, which are in fp8 only on some cards.
 void RequireLikeConvolutions(comm::Communicator& bands, at::Device device) {
   const bool cannot = !kernels::OpsFor(device).Uses(kernels::Form::kHopperConv);
@@ -68,7 +82,7 @@ class RunnerFactory {
         slices_(JoinSlices(links)),
         bands_({JoinBands(links, layout_.mesh, "urgent"), JoinBackground(links, layout_)}),
         graph_peers_(JoinGraphPeers(links, layout_)) {
-    if (options.fp8_products && bands_.urgent != nullptr &&
+    if (options.fp8_products && !options.has_joined && bands_.urgent != nullptr &&
         !options.tensor_options.device().is_meta())
       RequireLikeConvolutions(*bands_.urgent, options.tensor_options.device());
     if (layout_.shard_weights) return;
@@ -137,6 +151,17 @@ comm::Communicator* JoinBackground(Links& links, const Layout& layout) {
   return layout.is_displaced() ? JoinBands(links, layout.mesh, "background") : nullptr;
 }
 
+void JoinDenoisers(Links& links, const Layout& layout, bool fp8_products, at::Device device) {
+  if (layout.shard_weights) JoinShards(links);
+  JoinSlices(links);
+  comm::Communicator* const bands = JoinBands(links, layout.mesh, "urgent");
+  JoinBackground(links, layout);
+  JoinGraphPeers(links, layout);
+  if (fp8_products && bands != nullptr) RequireLikeConvolutions(*bands, device);
+  JoinPipeline(links, layout.mesh);
+  JoinBranches(links);
+}
+
 SplitDenoiser::SplitDenoiser(const nn::Network& network,
                              const std::shared_ptr<const weights::Checkpoint>& checkpoint,
                              Links& links, const Options& options) {
@@ -155,8 +180,7 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (options.fp8_products) plan.weights = plan.weights.WithFp8Products();
   if (options.merges_adapters) plan.weights = plan.weights.WithSpareCopies();
   if (layout.shard_weights) {
-    shards_ = std::make_unique<WeightShards>(
-        *links.Join({kCfgAxis, kPatchAxis, kSequenceAxis}, kShardMode));
+    shards_ = std::make_unique<WeightShards>(*JoinShards(links));
     plan.network = shards_->Wrap(network);
     plan.sit_out = [this](SegmentRange part) {
       shards_->SitOut(part.begin - range_.begin, part.end - part.begin);
@@ -175,16 +199,13 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
     weight_bytes_ += whole.weights.bytes_read();
   }
 
-  const Pipeline::Channels stages = {
-      links.JoinPairs(kPipelineAxis, "pipeline"),
-      links.JoinEnds(kPipelineAxis, "pipeline", Pipeline::BackChannels(layout.mesh.pipeline))};
   pipeline_ = std::make_unique<Pipeline>(
-      network, *ranges, *runner_, controls_, stages,
+      network, *ranges, *runner_, controls_, JoinPipeline(links, layout.mesh),
       Pipeline::Options{place.pipeline, options.tensor_options, layout.wire, options.timeline});
 
   if (layout.mesh.cfg > 1) {
     cfg_split_ = std::make_unique<CfgSplit>(
-        *pipeline_, place.cfg, pipeline_->is_first() ? links.Join({kCfgAxis}, "cfg") : nullptr,
+        *pipeline_, place.cfg, JoinBranches(links),
         at::empty({0, 1, 1, network.output().channels}, options.tensor_options),
         std::bind_front(plan.sit_out, range_), network.build_embedder != nullptr);
   }

@@ -16,6 +16,8 @@ namespace tessera::parallel {
 comm::Communicator* JoinGraphPeers(Links& links, const Layout& layout);
 // The same ranks again, for the transfers of displaced patches; null in any other layout.
 comm::Communicator* JoinBackground(Links& links, const Layout& layout);
+// Joins all that a SplitDenoiser of any network uses, and checks that the ranks can work together.
+void JoinDenoisers(Links& links, const Layout& layout, bool fp8_products, at::Device device);
 
 // One rank's share of a denoiser, with each mode of a layout attached at its seam:
 //
@@ -40,6 +42,8 @@ class SplitDenoiser {
     bool replay_transfers = false;  // Whether to use it where a stage's layers communicate.
     comm::Timeline* timeline = nullptr;
     std::vector<Control> controls;
+    // Whether JoinDenoisers was called. Only `--partition profile` then needs other ranks.
+    bool has_joined = false;
   };
 
   // Waits for the other ranks of the group, and loads this rank's weights. `network` is measured.

@@ -24,6 +24,16 @@ void Fill(const engine::Usage& usage, wire::Usage& out) {
     sent.set_calls(traffic.calls);
     sent.set_bytes(traffic.bytes);
   }
+  out.mutable_resident_models()->Add(usage.resident_models.begin(), usage.resident_models.end());
+}
+
+engine::Admission AdmissionOf(const wire::Admission& admission,
+                              std::shared_ptr<const JobSpec> spec) {
+  return {admission.job(),
+          std::move(spec),
+          static_cast<int>(admission.job() - admission.request()),
+          {admission.given_tokens().begin(), admission.given_tokens().end()},
+          FromWire(admission.lora_hold())};
 }
 
 }  // namespace
@@ -46,7 +56,10 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                 .random_weights = files.random_weights(),
                 .refiner = files.refiner(),
                 .ip_adapter = files.ip_adapter(),
-                .image_encoder = files.image_encoder()},
+                .image_encoder = files.image_encoder(),
+                .name = files.name(),
+                .other_models = {files.other_models().begin(), files.other_models().end()},
+                .model_dir = files.model_dir()},
       .device = kDeviceKinds.at(setup.device()),
       .device_index = setup.device_index(),
       .dtype = kDtypes.at(setup.dtype()),
@@ -67,10 +80,12 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank) {
                  .micro_batches = layout.micro_batches(),
                  .wire = kWires.at(layout.wire()),
                  .shard_weights = layout.shard_weights(),
-                 .tensor_scope = kTensorScopes.at(layout.tensor_scope())},
+                 .tensor_scope = kTensorScopes.at(layout.tensor_scope()),
+                 .elastic = layout.elastic()},
       .rendezvous = {.transfer_timeout = absl::ToChronoMilliseconds(
                          absl::Seconds(setup.transfer_timeout_seconds()))},
       .max_memory_bytes = setup.max_memory_bytes(),
+      .weight_memory_bytes = setup.weight_memory_bytes(),
       .warmup_sizes = warmup_sizes,
       .trace = setup.trace()};
 }
@@ -84,14 +99,17 @@ tasks::LoraHold FromWire(const wire::LoraHold& hold) {
 
 engine::Plan FromWire(const wire::Plan& plan, const Specs& specs) {
   engine::Plan out = {.sequence = plan.sequence(),
-                      .removals = {plan.removals().begin(), plan.removals().end()}};
-  for (const wire::Admission& admission : plan.admissions()) {
-    out.admissions.push_back({admission.job(),
-                              specs.at(admission.request()),
-                              static_cast<int>(admission.job() - admission.request()),
-                              {admission.given_tokens().begin(), admission.given_tokens().end()},
-                              FromWire(admission.lora_hold())});
+                      .removals = {plan.removals().begin(), plan.removals().end()},
+                      .team = plan.team(),
+                      .model = plan.model()};
+  for (const wire::Move& move : plan.moves()) {
+    const auto spec = specs.find(move.admission().request());
+    out.moves.push_back(
+        {AdmissionOf(move.admission(), spec != specs.end() ? spec->second : nullptr),
+         move.from_team()});
   }
+  for (const wire::Admission& admission : plan.admissions())
+    out.admissions.push_back(AdmissionOf(admission, specs.at(admission.request())));
   for (const wire::MicroBatch& batch : plan.micro_batches()) {
     out.micro_batches.emplace_back(batch.jobs().begin(), batch.jobs().end());
   }
@@ -109,6 +127,7 @@ wire::WorkerMessage ToWire(const engine::PlanDone& report) {
   wire::WorkerMessage message;
   wire::PlanDone& done = *message.mutable_plan_done();
   done.set_sequence(report.sequence);
+  done.set_swap_seconds(report.swap_seconds);
   done.set_step_seconds(report.step_seconds);
   done.set_text_encode_seconds(report.text_encode_seconds);
   for (const engine::JobProgress& progress : report.progress) {

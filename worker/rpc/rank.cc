@@ -94,6 +94,9 @@ absl::Status Serve(CoordinatorLink& link, engine::Engine& engine) {
       for (const wire::Admission& admission : message.plan().admissions()) {
         if (admission.drops_spec()) specs.erase(admission.request());
       }
+      for (const wire::Move& move : message.plan().moves()) {
+        if (move.admission().drops_spec()) specs.erase(move.admission().request());
+      }
       if (absl::Status status = engine.Run(plan); !status.ok()) return status;
     }
   }

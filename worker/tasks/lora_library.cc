@@ -183,25 +183,27 @@ std::vector<LoraVersion> LoraLibrary::VersionsFor(const LoraHold& hold) {
   return hold.versions.empty() && held != holds_.end() ? held->second : hold.versions;
 }
 
-std::list<LoraLibrary::Kept>::iterator LoraLibrary::KeptLike(const LoraStack& stack) {
-  return std::ranges::find_if(kept_, [&](const Kept& kept) {
+std::list<LoraLibrary::Kept>::iterator LoraLibrary::KeptLike(std::list<Kept>& stacks,
+                                                             const LoraStack& stack) {
+  return std::ranges::find_if(stacks, [&](const Kept& kept) {
     return std::ranges::equal(kept.stack.versions, stack.versions, {}, &LoraVersion::digest,
                               &LoraVersion::digest);
   });
 }
 
-void LoraLibrary::Keep(const LoraStack& stack) {
+void LoraLibrary::Keep(const LoraStack& stack, int team) {
+  std::list<Kept>& stacks = kept_[team];
   int64_t rescalings = 0;
-  if (const auto old = KeptLike(stack); old != kept_.end()) {
+  if (const auto old = KeptLike(stacks, stack); old != stacks.end()) {
     rescalings = old->rescalings + (old->stack.digest != stack.digest ? 1 : 0);
-    kept_.erase(old);
+    stacks.erase(old);
   }
-  if (rescalings < kMostRescalings) kept_.push_front({stack, rescalings});
-  if (kept_.size() > kRecentStacks) kept_.pop_back();
+  if (rescalings < kMostRescalings) stacks.push_front({stack, rescalings});
+  if (stacks.size() > kRecentStacks) stacks.pop_back();
 }
 
 absl::StatusOr<LoraStack> LoraLibrary::Stack(
-    const google::protobuf::RepeatedPtrField<v1::Lora>& uses, const LoraHold& hold) {
+    const google::protobuf::RepeatedPtrField<v1::Lora>& uses, const LoraHold& hold, int team) {
   const std::vector<LoraVersion> wanted = VersionsFor(hold);
   LoraStack stack;
   std::vector<uint64_t> contents;
@@ -220,10 +222,11 @@ absl::StatusOr<LoraStack> LoraLibrary::Stack(
     }
   }
   stack.digest = static_cast<int64_t>(weights::JoinDigests(contents) | 1);
-  const auto kept = KeptLike(stack);
+  std::list<Kept>& stacks = kept_[team];
+  const auto kept = KeptLike(stacks, stack);
   for (const auto& [component, own] : by_component) {
     const auto& [loras, scales] = own;
-    stack.adapters[component] = kept != kept_.end()
+    stack.adapters[component] = kept != stacks.end()
                                     ? kept->stack.adapters.at(component)->WithScales(scales)
                                     : nn::Adapter::Create(loras, scales);
   }

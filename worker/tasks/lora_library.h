@@ -25,7 +25,7 @@ struct LoraStack {
 };
 
 // The LoRAs in a folder, whose files may come, go and change at any time. Hold and Preload may
-// be called from any thread, and while they read they hold up no other call. Stack and Keep belong
+// be called from any thread, and while they read they hold up no other call. The others belong
 // to the thread that uses the adapters.
 class LoraLibrary {
  public:
@@ -37,7 +37,7 @@ class LoraLibrary {
   // now. An error is fit for a client, since it shows no path: ABORTED if a new request may fare
   // better, or else INVALID_ARGUMENT.
   absl::StatusOr<LoraStack> Stack(const google::protobuf::RepeatedPtrField<v1::Lora>& uses,
-                                  const LoraHold& hold = {});
+                                  const LoraHold& hold = {}, int team = 0);
   // Keeps these versions in memory for the request, reading those that it lacks and still can. One
   // without versions lets them go.
   void Hold(const LoraHold& hold);
@@ -47,7 +47,9 @@ class LoraLibrary {
   void Preload(const std::vector<std::string>& names);
   // Keeps the stack's sets of adapters, with what they have on the device, until those of four
   // other lists of files have been kept since. Nothing but these calls decides which are kept.
-  void Keep(const LoraStack& stack);
+  // Each team has its own, so that its ranks have the same whatever else they do.
+  void Keep(const LoraStack& stack, int team = 0);
+  void Forget(int team) { kept_.erase(team); }
 
  private:
   using LoraPtr = std::shared_ptr<const weights::Lora>;
@@ -82,11 +84,11 @@ class LoraLibrary {
   // With the mutex held.
   void Evict();
 
-  std::list<Kept>::iterator KeptLike(const LoraStack& stack);
+  static std::list<Kept>::iterator KeptLike(std::list<Kept>& stacks, const LoraStack& stack);
 
   const std::filesystem::path folder_;
   const weights::LoraTargets targets_;
-  std::list<Kept> kept_;  // Each list has the most recently used first.
+  std::map<int, std::list<Kept>> kept_;  // By team. Each list has the most recently used first.
 
   std::mutex mutex_;                                    // Guards the rest.
   std::map<uint64_t, std::vector<LoraVersion>> holds_;  // By request.
