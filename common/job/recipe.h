@@ -21,8 +21,13 @@ struct Recipe {
   std::vector<std::string> left_out;
 };
 
-// Reads the text of any release of Tessera, or of a web UI. INVALID_ARGUMENT if it is no recipe.
-absl::StatusOr<Recipe> ReadRecipe(const std::string& text, const v1::ModelInfo& model);
+// The one of `models` that the text says made its image. Empty if there is no such one.
+std::string ModelOfRecipe(const std::string& text, const v1::ModelList& models);
+
+// Reads the text of any release of Tessera, or of a web UI, as a request for `model`, which is one
+// of `models`. INVALID_ARGUMENT if it is no recipe.
+absl::StatusOr<Recipe> ReadRecipe(const std::string& text, const v1::ModelInfo& model,
+                                  const v1::ModelList& models);
 
 // The shortest text that reads back as the same number.
 std::string SpellNumber(float number);

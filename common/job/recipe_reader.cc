@@ -13,6 +13,7 @@
 
 #include "common/base/limits.h"
 #include "common/base/text.h"
+#include "common/job/checkpoint_names.h"
 #include "common/job/infotext.h"
 #include "common/job/recipe.h"
 #include "common/job/sampler_names.h"
@@ -134,11 +135,12 @@ std::vector<std::pair<std::string, float>> NamesAndScales(const std::string& tex
 
 class RecipeReader {
  public:
-  RecipeReader(const Infotext& infotext, const v1::ModelInfo& model)
+  RecipeReader(const Infotext& infotext, const v1::ModelInfo& model, const v1::ModelList& models)
       : model_(model),
         fields_(infotext.settings, recipe_.left_out),
         is_ours_(fields_.Has("Prompt syntax") || IsOfEarlierRelease(infotext.settings)) {
     ReadPrompts(infotext);
+    ReadModel(models);
     ReadSampling();
     ReadGuidance();
     ReadHires();
@@ -176,9 +178,20 @@ class RecipeReader {
     if (infotext.negative_prompt) request_.set_negative_prompt(*infotext.negative_prompt);
   }
 
+  void ReadModel(const v1::ModelList& models) {
+    request_.set_model(model_.name());
+    const std::optional<std::string> title = fields_.Text("Model");
+    if (!title) return;
+    const std::vector<std::string> matches = CheckpointsNamed(*title, models);
+    if (matches == std::vector{model_.name()}) return;
+    if (models.models_size() == 1)
+      return fields_.LeaveOut("Model", *title, "this server has " + model_.name());
+    fields_.LeaveOut("Model", *title,
+                     absl::StrCat("this server has ", matches.empty() ? "none" : "several",
+                                  " of that name, so the request is for ", model_.name()));
+  }
+
   void ReadSampling() {
-    if (const auto name = fields_.Text("Model"); name && !NamesFile(*name, model_.name()))
-      fields_.LeaveOut("Model", *name, "this server has " + model_.name());
     if (const auto steps = fields_.Number<int32_t>("Steps")) request_.set_steps(*steps);
     if (const auto seed = fields_.Number<uint64_t>("Seed")) request_.set_seed(*seed);
     if (const std::string source = fields_.Text("RNG").value_or(is_ours_ ? "CPU" : "GPU");
@@ -329,10 +342,19 @@ class RecipeReader {
 
 }  // namespace
 
-absl::StatusOr<Recipe> ReadRecipe(const std::string& text, const v1::ModelInfo& model) {
+std::string ModelOfRecipe(const std::string& text, const v1::ModelList& models) {
+  std::vector<std::string> left_out;
+  RecipeFields fields(ParseInfotext(text).settings, left_out);
+  const std::vector<std::string> matches =
+      CheckpointsNamed(fields.Text("Model").value_or(""), models);
+  return matches.size() == 1 ? matches[0] : "";
+}
+
+absl::StatusOr<Recipe> ReadRecipe(const std::string& text, const v1::ModelInfo& model,
+                                  const v1::ModelList& models) {
   const Infotext infotext = ParseInfotext(text);
   if (std::ranges::count(infotext.settings, "Steps", &Infotext::Settings::value_type::first) > 0)
-    return RecipeReader(infotext, model).recipe();
+    return RecipeReader(infotext, model, models).recipe();
   return absl::InvalidArgumentError(
       "the file has no recipe: it was saved without one, or an editor or a site has removed it");
 }

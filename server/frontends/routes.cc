@@ -1,6 +1,7 @@
 #include "server/frontends/routes.h"
 
 #include <memory>
+#include <string_view>
 #include <utility>
 
 #include <absl/time/clock.h>
@@ -15,6 +16,7 @@
 #include "server/frontends/http/proto_json.h"
 #include "server/frontends/http/questions.h"
 #include "server/frontends/openai/images_reply.h"
+#include "server/frontends/openai/models.h"
 #include "server/frontends/openai/openapi.h"
 #include "server/frontends/page/assets.h"
 #include "server/requests/checks.h"
@@ -25,6 +27,8 @@ namespace {
 
 // Room for a prompt with every byte escaped.
 constexpr size_t kMaxTextBodyBytes = 1 << 20;
+
+constexpr std::string_view kOpenAiModelPath = "/v1/models/";
 
 constexpr char kPagePolicy[] =
     "default-src 'self'; img-src 'self' blob: data:; object-src 'none'; base-uri 'none'; "
@@ -45,20 +49,36 @@ std::string AuthorizationOf(const HttpRequest& request) {
   return WebUiRoutes::Has(request.path) ? BasicAsBearer(header) : header;
 }
 
-template <typename Message>
-RequestProcessor::Reply<Message> InJson(const Answer& answer) {
-  return [answer](const absl::StatusOr<Message>& message) {
-    message.ok() ? answer(ToJson(*message)) : answer(message.status());
-  };
+std::string ModelInQuery(const HttpRequest& request) {
+  const auto name = request.query.find("model");
+  return name == request.query.end() ? "" : name->second;
 }
 
-absl::StatusOr<std::string> RecipeJson(const std::string& file, const v1::ModelInfo& model) {
-  const absl::StatusOr<std::string> text = media::ReadSettings(file);
-  const absl::StatusOr<Recipe> recipe = text.ok() ? ReadRecipe(*text, model) : text.status();
+absl::StatusOr<std::string> RecipeJson(const std::string& text, const ChosenModel& model) {
+  const absl::StatusOr<Recipe> recipe = ReadRecipe(text, model.info, model.among);
   if (!recipe.ok()) return recipe.status();
   return absl::StrCat("{\"request\":", ToJson(recipe->request),
-                      ",\"text\":", nlohmann::json(*text).dump(),
+                      ",\"text\":", nlohmann::json(text).dump(),
                       ",\"left_out\":", nlohmann::json(recipe->left_out).dump(), "}");
+}
+
+// On one of the parsers. While the model is looked up, only the file's text is kept and counted.
+void AnswerWithRecipe(RequestProcessor& processor, const std::string& key,
+                      const std::string& fallback, const HttpBody& file, const Answer& answer) {
+  absl::StatusOr<std::string> read = media::ReadSettings(file.text);
+  const absl::Status status = read.ok() ? file.held->Resize(std::ssize(*read)) : read.status();
+  if (!status.ok()) return answer(status);
+  const auto text = std::make_shared<const std::string>(*std::move(read));
+  const auto choose = [text, fallback](const v1::ModelList& models) {
+    const std::string own = ModelOfRecipe(*text, models);
+    return own.empty() ? fallback : own;
+  };
+  LookUpModel(processor, key, {.choose = choose},
+              [=, &processor, held = file.held](const absl::StatusOr<ChosenModel>& model) {
+                if (!model.ok()) return answer(model.status());
+                processor.parsers().Post(
+                    {key}, [text, answer, held, model] { answer(RecipeJson(*text, *model)); });
+              });
 }
 
 }  // namespace
@@ -93,20 +113,6 @@ AccessControl::Pass Routes::Enter(const HttpRequest& request) {
   const absl::Status caller = CheckCaller(request);
   return caller.ok() ? context_.access.Enter(AuthorizationOf(request))
                      : AccessControl::Pass{caller};
-}
-
-Route Routes::Ask(const HttpRequest& request, Query query) const {
-  return Question(KeyOf(request), OwnError,
-                  [this, query = std::move(query)](const std::string&, const Answer& answer) {
-                    context_.loop.Post([query, answer] { answer(query()); });
-                  });
-}
-
-Routes::Query Routes::OfModel(
-    std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const {
-  return [&model = context_.coordinator.model(), query = std::move(query)] {
-    return model.ok() ? query(*model) : model.status();
-  };
 }
 
 FairExecutor* Routes::ParsersFor(const HttpBody& body) const {
@@ -146,29 +152,38 @@ Route Routes::Images(const HttpRequest& request, bool is_edit) {
   const auto parse = [call, options](HttpBody body) {
     return ReadImagesRequest(std::move(body), *options, call->request());
   };
-  const auto submit = [call, options, &loop = context_.loop,
-                       &model = context_.coordinator.model()](const absl::Status& parsed) {
-    loop.Post([call, options, &model, admitted = parsed]() mutable {
-      v1::GenerateRequest& generate = call->request();
-      if (admitted.ok())
-        admitted = model.ok() ? FitToModel(*model, *options, generate) : model.status();
-      call->Submit(admitted,
-                   {ImagesRenderer(*options, generate.count()), options->is_stream, InImagesTerms});
-    });
+  const auto submit = [call, options](const absl::StatusOr<ChosenModel>& model) {
+    v1::GenerateRequest& generate = call->request();
+    const absl::Status admitted =
+        model.ok() ? FitToModel(model->info, *options, generate) : model.status();
+    call->Submit(admitted,
+                 {ImagesRenderer(*options, generate.count()), options->is_stream, InImagesTerms});
+  };
+  const auto look_up = [call, submit](const absl::Status& parsed) {
+    if (!parsed.ok()) return submit(parsed);
+    call->AwaitModel(OpenAiModelQuery(call->request().model()), submit);
   };
   route.handle = [=, this](HttpBody&& whole, const std::shared_ptr<HttpReply>& reply) {
     // Reading an edit means decoding its mask.
     FairExecutor* const executor =
         is_edit && !whole.text.empty() ? &context_.processor.decoders() : ParsersFor(whole);
-    call->Read(std::move(whole), reply, executor, parse, submit);
+    call->Read(std::move(whole), reply, executor, parse, look_up);
   };
   return route;
 }
 
-Route Routes::Adapters(const HttpRequest& request) {
-  return Question(KeyOf(request), OwnError, [this](const std::string& key, const Answer& answer) {
-    context_.processor.ListAdapters(key, InJson<v1::AdapterList>(answer));
-  });
+Route Routes::OpenAiModels(const HttpRequest& request) {
+  const auto render = [path = request.path, created = start_seconds_](
+                          const v1::ModelList& models) -> absl::StatusOr<std::string> {
+    if (!path.starts_with(kOpenAiModelPath)) return ModelListJson(models, created);
+    const auto name = OpenAiModelNamed(path.substr(kOpenAiModelPath.size()), models);
+    if (!name.ok()) return name.status();
+    return ModelJson(*name, created);
+  };
+  return Question(
+      KeyOf(request), OwnError, [this, render](const std::string& key, const Answer& answer) {
+        ListServedModels(context_.processor, key, Answering<v1::ModelList>(answer, render));
+      });
 }
 
 Route Routes::Tokens(const HttpRequest& request) {
@@ -177,7 +192,8 @@ Route Routes::Tokens(const HttpRequest& request) {
     auto count = [this, key, body = std::move(whole), answer] {
       v1::CountTokensRequest asked;
       if (const absl::Status read = FromJson(body, asked); !read.ok()) return answer(read);
-      context_.processor.CountTokens(key, std::move(asked), InJson<v1::TokenCount>(answer));
+      context_.processor.CountTokens(key, std::move(asked),
+                                     Answering<v1::TokenCount>(answer, ToJson));
     };
     parsers != nullptr ? parsers->Post({key}, std::move(count)) : count();
   };
@@ -185,14 +201,40 @@ Route Routes::Tokens(const HttpRequest& request) {
 }
 
 Route Routes::RecipeOfFile(const HttpRequest& request) {
-  Route route = QuestionWithBody(Enter(request), kMaxRequestBytes, OwnError,
-                                 FromBodyAndModel(context_.loop, context_.coordinator,
-                                                  context_.processor.parsers(), RecipeJson));
+  const auto handle = [&processor = context_.processor, fallback = ModelInQuery(request)](
+                          const std::string& key, HttpBody whole, const Answer& answer) {
+    processor.parsers().Post({key}, [=, &processor, file = std::move(whole)] {
+      AnswerWithRecipe(processor, key, fallback, file, answer);
+    });
+  };
+  Route route = QuestionWithBody(Enter(request), kMaxRequestBytes, OwnError, handle);
   route.takes_file = true;
   return route;
 }
 
-// These two return a route without a handler for a path that is not theirs.
+// These three return a route without a handler for a path that is not theirs.
+Route Routes::FindNativeGet(const HttpRequest& request) {
+  std::function<void(const std::string& key, const Answer&)> ask;
+  if (request.path == "/api/model") {
+    ask = [this, name = ModelInQuery(request)](const std::string& key, const Answer& answer) {
+      context_.processor.GetModelInfo(key, name, Answering<v1::ModelInfo>(answer, ToJson));
+    };
+  } else if (request.path == "/api/model-list") {
+    ask = [this](const std::string& key, const Answer& answer) {
+      context_.processor.ListModels(key, Answering<v1::ModelList>(answer, ToJson));
+    };
+  } else if (request.path == "/api/adapters") {
+    ask = [this](const std::string& key, const Answer& answer) {
+      context_.processor.ListAdapters(key, Answering<v1::AdapterList>(answer, ToJson));
+    };
+  } else if (request.path == "/api/cluster") {
+    ask = [this](const std::string&, const Answer& answer) {
+      context_.loop.Post([this, answer] { answer(ToJson(context_.coordinator.Describe())); });
+    };
+  }
+  return ask ? Question(KeyOf(request), OwnError, std::move(ask)) : Route();
+}
+
 Route Routes::FindGet(const HttpRequest& request) {
   const std::string& path = request.path;
   if (path == "/metrics") {
@@ -201,23 +243,9 @@ Route Routes::FindGet(const HttpRequest& request) {
     if (!admitted.ok()) return Refusal(admitted);
     return Fixed(MetricsHead(), context_.metrics.Render());
   }
-  if (path == "/api/model") return Ask(request, OfModel(ToJson));
-  if (path == "/api/adapters") return Adapters(request);
+  if (path.starts_with("/api/")) return FindNativeGet(request);
   if (path == "/openapi.json") return Fixed(JsonHead(), OpenApiDocument());
-  if (path == "/api/cluster")
-    return Ask(request, [this] { return ToJson(context_.coordinator.Describe()); });
-  if (path == "/v1/models") {
-    return Ask(request,
-               OfModel([this](const auto& model) { return ModelListJson(model, start_seconds_); }));
-  }
-  if (const std::string_view models = "/v1/models/"; path.starts_with(models)) {
-    const auto query = [this, id = path.substr(models.size())](
-                           const v1::ModelInfo& model) -> absl::StatusOr<std::string> {
-      if (absl::Status named = CheckModelName(id, model); !named.ok()) return named;
-      return ModelJson(model, start_seconds_);
-    };
-    return Ask(request, OfModel(query));
-  }
+  if (path == "/v1/models" || path.starts_with(kOpenAiModelPath)) return OpenAiModels(request);
   const WebAsset* asset = FindWebAsset(path);
   if (asset == nullptr) return {};
   return Fixed({.headers = {{"Content-Type", std::string(asset->content_type)},

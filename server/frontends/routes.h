@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <string>
 
 #include "common/net/address.h"
@@ -34,24 +33,20 @@ class Routes {
   Route Find(const HttpRequest& request);
 
  private:
-  // Makes a reply's JSON, on the event loop.
-  using Query = std::function<absl::StatusOr<std::string>()>;
-
   Route Dispatch(const HttpRequest& request);
   Route Probe(absl::Status Probes::Health::*aspect, const char* text) const;
   Route FindGet(const HttpRequest& request);
+  Route FindNativeGet(const HttpRequest& request);
   Route FindPost(const HttpRequest& request);
   absl::Status CheckCaller(const HttpRequest& request) const;
   absl::StatusOr<std::string> KeyOf(const HttpRequest& request) const;
   AccessControl::Pass Enter(const HttpRequest& request);
-  Route Ask(const HttpRequest& request, Query query) const;
-  Query OfModel(std::function<absl::StatusOr<std::string>(const v1::ModelInfo&)> query) const;
   template <typename Request, typename Response>
   auto Open(const HttpRequest& request, Route& route);
   template <typename Request, typename Response>
   Route Mirror(const HttpRequest& request);
   Route Images(const HttpRequest& request, bool is_edit);
-  Route Adapters(const HttpRequest& request);
+  Route OpenAiModels(const HttpRequest& request);
   Route Tokens(const HttpRequest& request);
   Route RecipeOfFile(const HttpRequest& request);
   // Null if the body is quick to parse, so that it does not wait behind uploads.
@@ -61,7 +56,7 @@ class Routes {
   const bool is_loopback_;
   const int64_t start_seconds_;
   FairExecutor writers_;
-  WebUiRoutes webui_{{context_.loop, context_.coordinator, context_.processor, writers_}};
+  WebUiRoutes webui_{{context_.processor, writers_, context_.coordinator.options().files.refiner}};
 };
 
 }  // namespace tessera::server

@@ -104,17 +104,36 @@ bool InferenceService::OpenStream(GrpcCall& call, grpc::CallbackServerContext& h
   return true;
 }
 
-template <typename Query>
-void InferenceService::Answer(GrpcCall& call, Query query) {
+void InferenceService::GetClusterInfo(GrpcCall& call) {
   // Its request has no fields.
-  call.Read(kSmallRequestBytes, "", nullptr,
-            [&call, &loop = context_.loop, query](const absl::StatusOr<std::string>& bytes) {
-              if (!bytes.ok()) return call.Finish(ToGrpc(bytes.status()));
-              loop.Post([&call, query] {
-                const auto reply = query();
-                reply.ok() ? call.FinishWith(*reply) : call.Finish(ToGrpc(reply.status()));
-              });
-            });
+  call.Read(
+      kSmallRequestBytes, "", nullptr, [&call, this](const absl::StatusOr<std::string>& bytes) {
+        if (!bytes.ok()) return call.Finish(ToGrpc(bytes.status()));
+        context_.loop.Post([&call, this] { call.FinishWith(context_.coordinator.Describe()); });
+      });
+}
+
+void InferenceService::GetModelInfo(GrpcCall& call, const std::string& key) {
+  // The reply may be late, and a cancelled call does not wait for it.
+  const auto outbox = call.OpenOutbox<v1::ModelInfo>();
+  call.set_on_cancel([outbox] { outbox->Finish(absl::CancelledError()); });
+  const auto reply = [outbox](const absl::StatusOr<v1::ModelInfo>& model) {
+    if (model.ok()) outbox->Send(*model);
+    outbox->Finish(model.status());
+  };
+  ReadSmall<v1::GetModelInfoRequest>(
+      call, [key, reply, this](const absl::Status& status, const v1::GetModelInfoRequest& request) {
+        if (!status.ok()) return reply(status);
+        context_.processor.GetModelInfo(key, request.model(), reply);
+      });
+}
+
+void InferenceService::ListModels(GrpcCall& call, const std::string& key) {
+  ReadSmall<v1::ListModelsRequest>(
+      call, [&call, key, this](const absl::Status& status, const v1::ListModelsRequest&) {
+        if (!status.ok()) return call.Finish(ToGrpc(status));
+        context_.processor.ListModels(key, Finisher<v1::ModelList>(call));
+      });
 }
 
 void InferenceService::ListAdapters(GrpcCall& call, const std::string& key) {
@@ -185,7 +204,6 @@ grpc::ServerGenericBidiReactor* InferenceService::CreateReactor(
       context_.access.Authenticate(MetadataOf(*headers, "authorization"));
   if (key.ok()) context_.port.MarkAuthenticated(socket);
   auto* const call = new GrpcCall(*headers, socket, meter_);
-  const Coordinator& coordinator = context_.coordinator;
   const std::string& method = headers->method();
   bool has_place = false;
   if (socket < 0) {
@@ -197,14 +215,15 @@ grpc::ServerGenericBidiReactor* InferenceService::CreateReactor(
   } else if (method.starts_with("/tessera.v1.Inference/") && !key.ok()) {
     call->Finish(ToGrpc(key.status()));
   } else if (method == "/tessera.v1.Inference/GetModelInfo") {
-    Answer(*call, [&coordinator] { return coordinator.model(); });
+    GetModelInfo(*call, *key);
+  } else if (method == "/tessera.v1.Inference/ListModels") {
+    ListModels(*call, *key);
   } else if (method == "/tessera.v1.Inference/ListAdapters") {
     ListAdapters(*call, *key);
   } else if (method == "/tessera.v1.Inference/CountTokens") {
     has_place = CountTokens(*call, *headers);
   } else if (method == "/tessera.v1.Inference/GetClusterInfo") {
-    Answer(*call,
-           [&coordinator] { return absl::StatusOr<v1::ClusterInfo>(coordinator.Describe()); });
+    GetClusterInfo(*call);
   } else if (method == "/grpc.health.v1.Health/Check") {
     CheckHealth(*call);
   } else if (method == "/grpc.health.v1.Health/Watch") {

@@ -40,9 +40,9 @@ class InferenceService final : public grpc::CallbackGenericService {
   // Returns whether the call has taken a place among the open streams.
   template <typename Request, typename Response>
   bool OpenStream(GrpcCall& call, grpc::CallbackServerContext& headers);
-  // `query` runs on the event loop.
-  template <typename Query>
-  void Answer(GrpcCall& call, Query query);
+  void GetClusterInfo(GrpcCall& call);
+  void GetModelInfo(GrpcCall& call, const std::string& key);
+  void ListModels(GrpcCall& call, const std::string& key);
   void ListAdapters(GrpcCall& call, const std::string& key);
   // Returns the same as OpenStream.
   bool CountTokens(GrpcCall& call, grpc::CallbackServerContext& headers);

@@ -3,11 +3,13 @@
 #include <atomic>
 #include <functional>
 #include <memory>
+#include <mutex>
 #include <string>
 #include <utility>
 
 #include "common/net/server/http_errors.h"
 #include "common/net/server/http_message.h"
+#include "server/frontends/http/model_lookup.h"
 #include "server/requests/access_control.h"
 #include "server/requests/fair_executor.h"
 #include "server/requests/request_processor.h"
@@ -48,15 +50,41 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
     reply_ = std::move(reply);
     reply_->OnClose([self = this->shared_from_this()] { self->Cancel(); });
     upload_ = std::move(body.held);
-    const FairExecutor::Owner owner = {pass_.key, body.priority, outbox_.get()};
-    auto task = [self = this->shared_from_this(), body = std::move(body), parse = std::move(parse),
-                 submit = std::move(submit)]() mutable {
-      absl::Status admitted = self->pass_.status;
-      admitted.Update(body.status);
-      if (self->outbox_->is_abandoned()) admitted.Update(absl::CancelledError());
-      submit(admitted.ok() ? parse(std::move(body)) : admitted);
+    priority_ = body.priority;
+    absl::Status admitted = pass_.status;
+    admitted.Update(body.status);
+    if (!admitted.ok()) return submit(admitted);
+    Continue(
+        executor,
+        [body = std::move(body), parse = std::move(parse)]() mutable {
+          return parse(std::move(body));
+        },
+        std::move(submit));
+  }
+
+  // A further part of the parsing, on the same terms.
+  void Continue(FairExecutor* executor, std::function<absl::Status()> parse,
+                std::function<void(const absl::Status&)> submit) {
+    auto task = [outbox = outbox_, parse = std::move(parse), submit = std::move(submit)] {
+      submit(outbox->is_abandoned() ? absl::CancelledError() : parse());
     };
-    executor != nullptr ? executor->Post(owner, std::move(task)) : task();
+    if (executor == nullptr || outbox_->is_abandoned()) return task();
+    executor->Post({pass_.key, priority_, outbox_.get()}, std::move(task));
+  }
+
+  // At most once, between Read and Submit. Calls `next` once, on any thread: with the model, or
+  // with CANCELLED as soon as the call is. The body stays counted meanwhile, and a late answer
+  // keeps nothing of the call.
+  void AwaitModel(ModelQuery query, RequestProcessor::Reply<ChosenModel> next) {
+    {
+      const std::lock_guard lock(mutex_);
+      on_model_ = std::move(next);
+    }
+    if (outbox_->is_abandoned()) return TakeModel(absl::CancelledError());
+    LookUpModel(processor_, pass_.key, std::move(query),
+                [weak = this->weak_from_this()](const absl::StatusOr<ChosenModel>& model) {
+                  if (const auto self = weak.lock()) self->TakeModel(model);
+                });
   }
 
   // Once, from any thread. If `admitted` is not OK, it is the reason to refuse the request.
@@ -70,7 +98,9 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
 
   // From any thread. The call ends as CANCELLED, without the messages that are not yet rendered.
   void Cancel() {
-    if (!is_finished_) processor_.Cancel(outbox_);
+    if (is_finished_) return;
+    processor_.Cancel(outbox_);
+    TakeModel(absl::CancelledError());
   }
 
   // For the Outbox.
@@ -93,11 +123,19 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   void Finish(const grpc::Status& status) {
     is_finished_ = true;
     writers_.Post({pass_.key, priority_}, [self = std::move(until_finished_), status] {
-      self->Conclude(self->admitted_.ok() ? FromGrpc(status) : self->admitted_);
+      self->Conclude(
+          WithLoadFailureStatus(self->admitted_.ok() ? FromGrpc(status) : self->admitted_));
     });
   }
 
  private:
+  void TakeModel(const absl::StatusOr<ChosenModel>& model) {
+    std::unique_lock lock(mutex_);
+    const RequestProcessor::Reply<ChosenModel> next = std::exchange(on_model_, nullptr);
+    lock.unlock();
+    if (next) next(model);
+  }
+
   HttpHead Named(HttpHead head) const {
     head.headers["X-Request-Id"] = id_;
     return head;
@@ -122,6 +160,8 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
   FairExecutor& writers_;
   const std::shared_ptr<Outbox<Response>> outbox_ = std::make_shared<Outbox<Response>>(this);
   std::shared_ptr<void> upload_;
+  std::mutex mutex_;
+  RequestProcessor::Reply<ChosenModel> on_model_;  // Guarded by mutex_.
   Request request_;
   Priority priority_ = Priority::kNormal;
   absl::Status admitted_;

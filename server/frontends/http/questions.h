@@ -10,6 +10,7 @@
 
 #include "common/net/server/http_errors.h"
 #include "common/net/server/http_message.h"
+#include "server/frontends/http/model_lookup.h"
 #include "server/requests/access_control.h"
 #include "server/requests/request_processor.h"
 
@@ -27,11 +28,12 @@ inline WholeReply OwnError(const absl::Status& error) {
 
 inline Answer AnswerBy(std::shared_ptr<HttpReply> reply, ErrorWording word,
                        std::shared_ptr<void> kept = nullptr) {
-  return [reply = std::move(reply), word,
-          kept = std::move(kept)](absl::StatusOr<std::string> json) {
-    WholeReply whole = json.ok() ? WholeReply{JsonHead(), *std::move(json)} : word(json.status());
-    reply->Send(std::move(whole.head), std::move(whole.body));
-  };
+  return
+      [reply = std::move(reply), word, kept = std::move(kept)](absl::StatusOr<std::string> json) {
+        WholeReply whole = json.ok() ? WholeReply{JsonHead(), *std::move(json)}
+                                     : word(WithLoadFailureStatus(json.status()));
+        reply->Send(std::move(whole.head), std::move(whole.body));
+      };
 }
 
 // Drops any body. `key` is the caller's, or the reason to refuse. `handle` runs on the HTTP thread.
@@ -59,17 +61,13 @@ inline Route QuestionWithBody(AccessControl::Pass pass, size_t max_body_bytes, E
   return route;
 }
 
-// Has one of `parsers` answer from the body and the served model.
-inline BodyHandler FromBodyAndModel(
-    EventLoop& loop, const Coordinator& coordinator, FairExecutor& parsers,
-    std::function<absl::StatusOr<std::string>(const std::string&, const v1::ModelInfo&)> reply) {
-  return [&loop, &model = coordinator.model(), &parsers, reply = std::move(reply)](
-             const std::string& key, HttpBody whole, const Answer& answer) {
-    const auto body = std::make_shared<const HttpBody>(std::move(whole));
-    loop.Post([=, &model, &parsers] {
-      if (!model.ok()) return answer(model.status());
-      parsers.Post({key}, [=, served = *model] { answer(reply(body->text, served)); });
-    });
+// A reply of the RequestProcessor that answers with what `render` makes of its message.
+template <typename Message>
+RequestProcessor::Reply<Message> Answering(
+    Answer answer, std::function<absl::StatusOr<std::string>(const Message&)> render) {
+  return [answer = std::move(answer),
+          render = std::move(render)](const absl::StatusOr<Message>& message) {
+    answer(message.ok() ? render(*message) : message.status());
   };
 }
 

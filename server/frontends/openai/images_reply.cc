@@ -10,7 +10,6 @@
 #include <nlohmann/json.hpp>
 
 #include "common/base/limits.h"
-#include "common/base/text.h"
 #include "common/media/image.h"
 
 namespace tessera::server {
@@ -116,26 +115,11 @@ class ImagesReply {
   std::map<int, EncodedImage> images_;
 };
 
-Json ModelObject(const v1::ModelInfo& model, int64_t created) {
-  return {{"id", AsUtf8(model.name())},
-          {"object", "model"},
-          {"created", created},
-          {"owned_by", "tessera"}};
-}
-
 }  // namespace
 
 std::function<std::string(const v1::GenerateResponse&)> ImagesRenderer(const ImagesOptions& options,
                                                                        int count) {
   return ImagesReply(options, count);
-}
-
-std::string ModelJson(const v1::ModelInfo& model, int64_t created) {
-  return ModelObject(model, created).dump();
-}
-
-std::string ModelListJson(const v1::ModelInfo& model, int64_t created) {
-  return Json{{"object", "list"}, {"data", Json::array({ModelObject(model, created)})}}.dump();
 }
 
 }  // namespace tessera::server

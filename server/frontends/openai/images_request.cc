@@ -15,14 +15,13 @@
 #include "server/frontends/http/message_fields.h"
 #include "server/frontends/http/multipart.h"
 #include "server/frontends/openai/images_edit.h"
+#include "server/frontends/openai/models.h"
 #include "server/requests/checks.h"
 
 namespace tessera::server {
 namespace {
 
 constexpr int kMaxPartialImages = 3;
-constexpr char kDallEPrefix[] = "dall-e-";
-constexpr char kGptImagePrefix[] = "gpt-image-";
 
 // The fields of a GenerateRequest that this API has in its own way, with their names here. All the
 // others are extra fields, under their own names.
@@ -33,6 +32,7 @@ const Names kOwnNames = {{"count", "n"},
                          {"height", "size"},
                          {"image", "image"},
                          {"mask", "mask"},
+                         {"model", "model"},
                          {"preview_interval", "partial_images"},
                          {"quality", "output_compression"},
                          {"steps", "num_inference_steps"},
@@ -80,9 +80,9 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   const bool has_prompt = fields.Has("prompt");
   ReadImageSettings(fields, request);
   options.is_stream = fields.Choice("stream", {"false", "true"}) == "true";
-  options.model = std::string(absl::StripAsciiWhitespace(fields.Text("model").value_or("")));
+  request.set_model(fields.Text("model").value_or(""));
   // Each of OpenAI's families has its default, which callers of that family count on.
-  options.wants_urls = (absl::StartsWithIgnoreCase(options.model, kDallEPrefix)
+  options.wants_urls = (NamesDallE(request.model())
                             ? fields.Choice("response_format", {"url", "b64_json"})
                             : fields.Choice("response_format", {"b64_json", "url"})) == "url";
   options.partial_images = fields.Number<int32_t>("partial_images").value_or(0);
@@ -96,25 +96,10 @@ absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options,
   return status;
 }
 
-absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model) {
-  if (name.empty() || LooseName(name) == LooseName(model.name()) ||
-      absl::StartsWithIgnoreCase(name, kDallEPrefix) ||
-      absl::StartsWithIgnoreCase(name, kGptImagePrefix)) {
-    return absl::OkStatus();
-  }
-  return WithParam("model", absl::NotFoundError(absl::StrCat(
-                                "model ", Quoted(name), ": this server has only ", model.name())));
-}
-
 absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request) {
-  if (absl::Status named = CheckModelName(options.model, model); !named.ok()) return named;
-  if (model.task() != v1::TASK_IMAGE) {
-    return Invalid(
-        "this server's model makes ",
-        model.task() == v1::TASK_VIDEO ? "videos: use /api/generate" : "text: use /api/complete",
-        " or gRPC, not the Images API");
-  }
+  request.set_model(model.name());
+  if (absl::Status task = CheckMakesImages(model.name(), model.task()); !task.ok()) return task;
   if (options.is_edit) {
     if (absl::Status fits = FitEdit(model, options, request); !fits.ok()) return fits;
   }

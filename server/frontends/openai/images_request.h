@@ -23,7 +23,6 @@ bool IsExtraImagesField(const std::string& name);
 
 // What such a request says beside its GenerateRequest.
 struct ImagesOptions {
-  std::string model;  // As asked for; empty for the default.
   bool is_edit = false;
   bool has_mask = false;  // Of its own, and not from the image's transparency.
   bool has_several_images = false;
@@ -34,14 +33,11 @@ struct ImagesOptions {
   std::vector<std::string> approximations;
 };
 
-// Checks only what validation cannot. Slow for an edit, whose mask it redraws.
+// Checks only what validation cannot. Slow for an edit, whose mask it redraws. The request's
+// `model` is as it was given: see OpenAiModelNamed.
 absl::Status ReadImagesRequest(HttpBody body, ImagesOptions& options, v1::GenerateRequest& request);
 
-// NOT_FOUND unless `name` stands for the served model. No name does, and so do those of OpenAI's
-// own models, which many tools cannot change.
-absl::Status CheckModelName(const std::string& name, const v1::ModelInfo& model);
-
-// Refuses a model that is not the one asked for or makes no images, fits an edit to it (see
+// Makes it a request for that model, unless that makes no images: names it, fits an edit to it (see
 // FitEdit), notes its approximations, and spreads the partial images over the steps.
 absl::Status FitToModel(const v1::ModelInfo& model, ImagesOptions& options,
                         v1::GenerateRequest& request);

@@ -9,7 +9,8 @@ namespace {
 
 // A request's own fields. The others are those of GenerateRequest.
 constexpr char kImagesFields[] = R"({
-  "model": {"type": "string", "description": "The served model, dall-e-* or gpt-image-*."},
+  "model": {"type": "string", "description":
+    "A name from /v1/models. None, dall-e-*, gpt-image-* and chatgpt-image-* mean the first."},
   "n": {"type": "integer", "minimum": 1},
   "size": {"type": "string", "default": "auto", "description": "WIDTHxHEIGHT, or auto."},
   "num_inference_steps": {"type": "integer", "minimum": 1},

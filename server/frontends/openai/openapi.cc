@@ -67,6 +67,16 @@ nlohmann::json ImageFileContent() {
   return content;
 }
 
+// The `parameters` of an operation that has a model's name in its "path" or its "query".
+nlohmann::json ModelParameter(const std::string& place, const char* description) {
+  const nlohmann::json parameter = {{"name", "model"},
+                                    {"in", place},
+                                    {"required", place == "path"},
+                                    {"description", description},
+                                    {"schema", {{"type", "string"}}}};
+  return nlohmann::json::array({parameter});
+}
+
 nlohmann::json OpenApiPaths() {
   nlohmann::json paths;
   // One with a body is a POST.
@@ -81,8 +91,10 @@ nlohmann::json OpenApiPaths() {
     return operation;
   };
 
-  add("/api/model", "getModelInfo", "The model, its defaults and its limits",
-      JsonContent("ModelInfo"));
+  add("/api/model", "getModelInfo", "A model, its defaults and its limits",
+      JsonContent("ModelInfo"))["parameters"] = ModelParameter("query", "Default: the first.");
+  add("/api/model-list", "listModelStatuses", "The models that requests may name",
+      JsonContent("ModelStatusList"));
   add("/api/cluster", "getClusterInfo", "The workers and the queue", JsonContent("ClusterInfo"));
   add("/api/adapters", "listAdapters", "The LoRAs and embeddings", JsonContent("AdapterList"));
   add("/api/generate", "generate", "Make images or videos", EventContent("GenerateResponse"),
@@ -92,7 +104,8 @@ nlohmann::json OpenApiPaths() {
   add("/api/tokens", "countTokens", "Count a prompt's tokens", JsonContent("TokenCount"),
       JsonContent("CountTokensRequest"));
   add("/api/recipe", "readRecipe", "Read the settings that an image was made with",
-      JsonContent("Recipe"), ImageFileContent());
+      JsonContent("Recipe"), ImageFileContent())["parameters"] =
+      ModelParameter("query", "For a recipe that names none of the server's. Default: the first.");
 
   nlohmann::json images = JsonContent("ImagesResponse");
   images.update(EventContent("ImagesEvent"));
@@ -100,11 +113,9 @@ nlohmann::json OpenApiPaths() {
       JsonContent("ImageGeneration"));
   add("/v1/images/edits", "createImageEdit", "Edit images", images,
       ContentOf("multipart/form-data", SchemaReference("ImageEdit")));
-  add("/v1/models", "listModels", "The served model, in a list", JsonContent("ModelList"));
-  add("/v1/models/{model}", "retrieveModel", "The served model",
-      JsonContent("Model"))["parameters"] =
-      nlohmann::json::parse(
-          R"([{"name": "model", "in": "path", "required": true, "schema": {"type": "string"}}])");
+  add("/v1/models", "listModels", "The models, the default first", JsonContent("ModelList"));
+  add("/v1/models/{model}", "retrieveModel", "A model", JsonContent("Model"))["parameters"] =
+      ModelParameter("path", "As in ImageGeneration.");
 
   add("/metrics", "getMetrics", "Prometheus's metrics", TextContent());
   for (nlohmann::json* probe :
@@ -123,6 +134,7 @@ std::string WriteOpenApiDocument() {
   document["paths"] = OpenApiPaths();
   nlohmann::json& schemas = document["components"]["schemas"];
   schemas.update(SchemasOfFile(*v1::GenerateRequest::descriptor()->file()));
+  schemas["ModelStatusList"] = schemas["ModelList"];  // OpenAI's list takes that name.
   schemas.update(ImagesSchemas());
   return document.dump();
 }

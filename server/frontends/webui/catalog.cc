@@ -11,7 +11,7 @@
 #include "common/job/sampler_names.h"
 #include "common/job/webui_terms.h"
 #include "common/media/metadata.h"
-#include "server/frontends/webui/options.h"
+#include "server/frontends/webui/json_fields.h"
 #include "server/frontends/webui/scripts.h"
 #include "server/requests/checks.h"
 
@@ -23,16 +23,6 @@ nlohmann::json JsonListOf(const Items& items, Describe describe) {
   nlohmann::json list = nlohmann::json::array();
   for (const auto& item : items) list.push_back(describe(item));
   return list;
-}
-
-nlohmann::json CheckpointList(const v1::ModelInfo& model) {
-  const std::string title = CheckpointTitle(model);
-  return nlohmann::json::array({nlohmann::json{{"title", title},
-                                               {"model_name", title},
-                                               {"filename", title},
-                                               {"hash", nullptr},
-                                               {"sha256", nullptr},
-                                               {"config", nullptr}}});
 }
 
 nlohmann::json SamplerList(const v1::ModelInfo& model) {
@@ -87,7 +77,6 @@ nlohmann::json EmbeddingList(const v1::AdapterList& adapters) {
   return {{"loaded", loaded}, {"skipped", nlohmann::json::object()}};
 }
 
-// Those that are the same on every server.
 const std::map<std::string, nlohmann::json>& FixedLists() {
   static const std::map<std::string, nlohmann::json> kLists = {
       {"/controlnet/module_list", nlohmann::json::parse(R"({"module_list": ["none"],
@@ -117,15 +106,17 @@ const std::map<std::string, nlohmann::json>& FixedLists() {
 
 }  // namespace
 
+const nlohmann::json* FixedListAt(const std::string& path) {
+  const auto fixed = FixedLists().find(path);
+  return fixed == FixedLists().end() ? nullptr : &fixed->second;
+}
+
 std::function<nlohmann::json(const v1::ModelInfo&)> ModelListAt(const std::string& path) {
-  if (path == "/sdapi/v1/sd-models") return CheckpointList;
   if (path == "/sdapi/v1/samplers") return SamplerList;
   if (path == "/sdapi/v1/scripts") return ScriptList;
   if (path == "/controlnet/model_list") return UnitModelList;
   if (path == "/controlnet/control_types") return ControlTypeList;
-  const auto fixed = FixedLists().find(path);
-  if (fixed == FixedLists().end()) return nullptr;
-  return [fixed](const v1::ModelInfo&) { return fixed->second; };
+  return nullptr;
 }
 
 std::function<nlohmann::json(const v1::AdapterList&)> AdapterListAt(const std::string& path) {

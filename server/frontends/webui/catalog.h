@@ -11,7 +11,8 @@
 
 namespace tessera::server {
 
-// Each is null for a path that is not such a list.
+// Each is null for a path that is not such a list. The first are the same on every server.
+const nlohmann::json* FixedListAt(const std::string& path);
 std::function<nlohmann::json(const v1::ModelInfo&)> ModelListAt(const std::string& path);
 std::function<nlohmann::json(const v1::AdapterList&)> AdapterListAt(const std::string& path);
 

@@ -9,10 +9,12 @@
 #include <absl/strings/strip.h>
 
 #include "common/base/limits.h"
+#include "common/job/checkpoint_names.h"
 #include "common/job/sampler_names.h"
 #include "common/job/webui_terms.h"
 #include "common/media/image.h"
 #include "common/media/mask.h"
+#include "server/frontends/webui/checkpoints.h"
 #include "server/frontends/webui/json_fields.h"
 #include "server/frontends/webui/options.h"
 #include "server/frontends/webui/scripts.h"
@@ -126,9 +128,14 @@ void RefuseWhatIsLacking(const JsonFields& fields, const v1::GenerateRequest& re
     fields.Refuse("seed_resize_from_w", kLeaveItOut);
 }
 
+bool NamesChosen(const std::string& title, const ChosenModel& chosen) {
+  return CheckpointsNamed(title, chosen.among) == std::vector{chosen.info.name()};
+}
+
 // The second pass has the first one's prompts, sampler, scales and model.
-void RefuseOtherSecondPass(const JsonFields& fields, const v1::ModelInfo& model,
+void RefuseOtherSecondPass(const JsonFields& fields, const ChosenModel& chosen,
                            const v1::GenerateRequest& request) {
+  const v1::ModelInfo& model = chosen.info;
   constexpr char kSame[] = "both passes have the first one's (leave it out)";
   const auto own = [&](const char* name, const std::string& first) {
     const std::string given = fields.Text(name);
@@ -139,7 +146,8 @@ void RefuseOtherSecondPass(const JsonFields& fields, const v1::ModelInfo& model,
     if (const std::string given = fields.Text(name); !given.empty() && given != first)
       fields.Refuse(name, kSame);
   }
-  if (!NamesCheckpoint(own("hr_checkpoint_name", CheckpointTitle(model)), model))
+  if (const std::string title = own("hr_checkpoint_name", "");
+      !title.empty() && !NamesChosen(title, chosen))
     fields.Refuse("hr_checkpoint_name", kSame);
   const auto [sampler, schedule] = WebUiNameOf(request.scheduler());
   if (SamplerNamed(own("hr_sampler_name", sampler), schedule, model) != request.scheduler())
@@ -154,11 +162,12 @@ void RefuseOtherSecondPass(const JsonFields& fields, const v1::ModelInfo& model,
     fields.RefuseIfOn("hr_additional_modules", kSame);
 }
 
-void ReadHiresFix(const JsonFields& fields, const v1::ModelInfo& model,
+void ReadHiresFix(const JsonFields& fields, const ChosenModel& chosen,
                   v1::GenerateRequest& request) {
+  const v1::ModelInfo& model = chosen.info;
   for (const char* name : {"firstphase_width", "firstphase_height"})
     fields.RefuseIfOn(name, "give the first pass as width and height, and hr_scale");
-  RefuseOtherSecondPass(fields, model, request);
+  RefuseOtherSecondPass(fields, chosen, request);
   const int32_t width = fields.Whole("hr_resize_x").value_or(0);
   const int32_t height = fields.Whole("hr_resize_y").value_or(0);
   if (width != 0) request.set_hires_width(SideOfWebUi(width, model));
@@ -178,15 +187,21 @@ void ReadHiresFix(const JsonFields& fields, const v1::ModelInfo& model,
                     }));
 }
 
-void ReadRefinerSwitch(const JsonFields& fields, const v1::ModelInfo& model,
-                       v1::GenerateRequest& request) {
+void ReadRefinerSwitch(const JsonFields& fields, const ChosenModel& chosen,
+                       const std::string& refiner, v1::GenerateRequest& request) {
+  constexpr char kField[] = "refiner_checkpoint";
   const float start = FloatField(fields, "refiner_switch_at").value_or(0.8F);
-  if (IsOff(fields["refiner_checkpoint"]) || start >= 1 ||
-      NamesCheckpoint(fields.Text("refiner_checkpoint"), model)) {
-    return;
+  const std::string title = CheckpointTitleIn(fields, kField);
+  if (IsOff(title) || start >= 1 || NamesChosen(title, chosen)) return;
+  if (!chosen.info.has_refiner()) {
+    fields.Refuse(kField, "this server has no --refiner for " + chosen.info.name());
+  } else if (!CheckpointsNamed(title, chosen.among).empty() &&
+             !NamesFile(title, std::string(absl::StripSuffix(refiner, "/")))) {
+    // A web UI's folder of checkpoints has the refiner too, so its own name passes.
+    fields.Refuse(kField,
+                  "no model refines but the server's --refiner (for that, give any name that is "
+                  "not in sd-models)");
   }
-  if (!model.has_refiner())
-    fields.Refuse("refiner_checkpoint", "this server was started without --refiner");
   request.set_refiner_start(start);
 }
 
@@ -263,7 +278,7 @@ nlohmann::json InfoOf(const JsonFields& fields, const JsonFields& options,
           {"steps", fields.Whole("steps").value_or(model.defaults().steps())},
           {"batch_size", fields.Whole("batch_size").value_or(1)},
           {"restore_faces", false},
-          {"sd_model_name", CheckpointTitle(model)},
+          {"sd_model_name", model.name()},
           {"sd_model_hash", nullptr},
           {"denoising_strength", fields["denoising_strength"]},
           {"extra_generation_params", nlohmann::json::object()},
@@ -275,24 +290,25 @@ nlohmann::json InfoOf(const JsonFields& fields, const JsonFields& options,
 }  // namespace
 
 absl::Status ReadWebUiRequest(const nlohmann::json& body, bool is_img2img,
-                              nlohmann::json option_changes, const v1::ModelInfo& model,
-                              v1::GenerateRequest& request, WebUiExtras& extras) {
-  if (model.task() != v1::TASK_IMAGE) {
-    return Invalid("this server's model makes ", model.task() == v1::TASK_VIDEO
-                                                     ? "videos: use /api/generate"
-                                                     : "text: use /api/complete");
-  }
-  absl::Status status;
+                              nlohmann::json option_changes, const ChosenModel& chosen,
+                              const std::string& refiner, v1::GenerateRequest& request,
+                              WebUiExtras& extras) {
+  const v1::ModelInfo& model = chosen.info;
+  request.set_model(model.name());
+  absl::Status status = CheckMakesImages(model.name(), model.task());
+  if (!status.ok()) return status;
   const JsonFields fields(body, status);
-  nlohmann::json overrides =
-      ReadOptionChanges(fields.Within("override_settings", fields["override_settings"]), model);
+  const JsonFields settings = fields.Within("override_settings", fields["override_settings"]);
+  nlohmann::json overrides = ReadOptionChanges(settings);
+  if (NamesChosen(settings.Text(kCheckpointOption), chosen))
+    overrides[kCheckpointOption] = model.name();
   if (!fields.Flag("override_settings_restore_afterwards", true))
     extras.lasting_changes = overrides;
   // SD.Next's field.
   if (const auto layers = fields.Whole("clip_skip"))
     option_changes["CLIP_stop_at_last_layers"] = *layers;
   option_changes.update(overrides);
-  const nlohmann::json all_options = OptionsWith(option_changes, model);
+  const nlohmann::json all_options = OptionsWith(option_changes, model.name());
   const JsonFields options(all_options, status, "option ");
 
   if (const auto width = fields.Whole("width")) request.set_width(SideOfWebUi(*width, model));
@@ -304,9 +320,9 @@ absl::Status ReadWebUiRequest(const nlohmann::json& body, bool is_img2img,
   if (is_img2img) {
     ReadImg2Img(fields, options, request);
   } else if (fields.Flag("enable_hr")) {
-    ReadHiresFix(fields, model, request);
+    ReadHiresFix(fields, chosen, request);
   }
-  ReadRefinerSwitch(fields, model, request);
+  ReadRefinerSwitch(fields, chosen, refiner, request);
   ReadScripts(fields, model, request);
   ApplyOptions(options, model, request);
   if (!status.ok()) return status;

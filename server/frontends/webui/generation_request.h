@@ -7,6 +7,7 @@
 #include <absl/status/status.h>
 #include <nlohmann/json.hpp>
 
+#include "server/frontends/http/model_lookup.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {
@@ -20,11 +21,13 @@ struct WebUiExtras {
   std::vector<std::string> warnings;
 };
 
-// `option_changes` are the caller's. Checks only what validation cannot. Slow for img2img, whose
-// mask it may redraw.
+// `option_changes` are the caller's, `chosen` is the answer to the body's CheckpointQuery, and
+// `refiner` is the path of the server's --refiner. Checks only what validation cannot. Slow for
+// img2img, whose mask it may redraw.
 absl::Status ReadWebUiRequest(const nlohmann::json& body, bool is_img2img,
-                              nlohmann::json option_changes, const v1::ModelInfo& model,
-                              v1::GenerateRequest& request, WebUiExtras& extras);
+                              nlohmann::json option_changes, const ChosenModel& chosen,
+                              const std::string& refiner, v1::GenerateRequest& request,
+                              WebUiExtras& extras);
 
 // Gives the field that an error starts with the name that it has in this API.
 absl::Status InWebUiTerms(const absl::Status& status);

@@ -5,7 +5,7 @@
 #include <absl/strings/match.h>
 
 #include "common/base/limits.h"
-#include "common/job/webui_terms.h"
+#include "server/frontends/webui/checkpoints.h"
 #include "server/requests/checks.h"
 
 namespace tessera::server {
@@ -104,23 +104,15 @@ void RefuseUnusual(const JsonFields& options, Refused which) {
 
 }  // namespace
 
-std::string CheckpointTitle(const v1::ModelInfo& model) { return model.name(); }
-
-bool NamesCheckpoint(const std::string& given, const v1::ModelInfo& model) {
-  return NamesFile(given, CheckpointTitle(model));
-}
-
-nlohmann::json OptionsWith(const nlohmann::json& changes, const v1::ModelInfo& model) {
-  nlohmann::json options = {{"sd_model_checkpoint", CheckpointTitle(model)}};
+nlohmann::json OptionsWith(const nlohmann::json& changes, const std::string& model) {
+  nlohmann::json options = {{kCheckpointOption, model}};
   for (const KnownOption& option : KnownOptions()) options[option.name] = option.usual;
   options.update(changes);
   return options;
 }
 
-nlohmann::json ReadOptionChanges(const JsonFields& given, const v1::ModelInfo& model) {
+nlohmann::json ReadOptionChanges(const JsonFields& given) {
   constexpr size_t kLongestValue = 256;
-  if (!NamesCheckpoint(given.Text("sd_model_checkpoint"), model))
-    given.RefuseIfOn("sd_model_checkpoint", "this server has only " + CheckpointTitle(model));
   RefuseUnusual(given, Refused::kAlways);
   const auto check_range = [&](const char* name, int32_t least, int32_t most) {
     given.Check(CheckRange(name, given.Whole(name).value_or(least), least, most));

@@ -9,15 +9,12 @@
 
 namespace tessera::server {
 
-// The served model among a web UI's checkpoints. No other code of this frontend names it.
-std::string CheckpointTitle(const v1::ModelInfo& model);
-bool NamesCheckpoint(const std::string& given, const v1::ModelInfo& model);
+// Every known option, with `changes` made. The checkpoint is `model` unless they have one.
+nlohmann::json OptionsWith(const nlohmann::json& changes, const std::string& model);
 
-// Every known option, with `changes` made.
-nlohmann::json OptionsWith(const nlohmann::json& changes, const v1::ModelInfo& model);
-
-// The changes that `given` makes, which are few and short. Refuses what no request could have.
-nlohmann::json ReadOptionChanges(const JsonFields& given, const v1::ModelInfo& model);
+// The changes that `given` makes, which are few and short. Refuses what no request could have. The
+// checkpoint is not among them, since it has to be looked up.
+nlohmann::json ReadOptionChanges(const JsonFields& given);
 
 // Whether the scheduler adds noise at each step, so that a web UI's eta applies to it.
 bool IsAncestral(const std::string& scheduler);

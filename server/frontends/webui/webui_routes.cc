@@ -7,6 +7,7 @@
 #include "server/frontends/http/questions.h"
 #include "server/frontends/webui/caller.h"
 #include "server/frontends/webui/catalog.h"
+#include "server/frontends/webui/checkpoints.h"
 #include "server/frontends/webui/options.h"
 #include "server/requests/checks.h"
 
@@ -18,16 +19,54 @@ Route WebUiAnswer(const absl::StatusOr<std::string>& key, std::function<std::str
                   [make = std::move(make)](const auto&, const Answer& answer) { answer(make()); });
 }
 
-absl::StatusOr<std::string> ChangeOptionsOf(const std::shared_ptr<WebUiCaller>& caller,
-                                            const std::string& body, const v1::ModelInfo& model) {
-  const absl::StatusOr<nlohmann::json> object = ParseJsonObject(body);
-  if (!object.ok()) return object.status();
-  absl::Status status;
-  const nlohmann::json changes = ReadOptionChanges({*object, status}, model);
-  if (!status.ok()) return status;
-  caller->ChangeOptions(changes);
-  return "null";
+// Has the answer say what `list` makes of the message.
+template <typename Message>
+RequestProcessor::Reply<Message> Listing(const Answer& answer,
+                                         std::function<nlohmann::json(const Message&)> list) {
+  return Answering<Message>(answer, [list = std::move(list)](const Message& message) {
+    // File names need not be UTF-8.
+    return list(message).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
+  });
 }
+
+// A switch of checkpoints waits for no worker, so that a slow one cannot undo a later one.
+void ChangeOptionsOf(RequestProcessor& processor, const std::string& key,
+                     const std::shared_ptr<WebUiCaller>& caller, const std::string& body,
+                     const Answer& answer) {
+  const absl::StatusOr<nlohmann::json> object = ParseJsonObject(body);
+  if (!object.ok()) return answer(object.status());
+  absl::Status status;
+  const JsonFields given(*object, status);
+  const std::string title = CheckpointTitleIn(given, kCheckpointOption);
+  const nlohmann::json changes = ReadOptionChanges(given);
+  if (!status.ok()) return answer(status);
+  const auto change = [=](const v1::ModelList& models) -> absl::StatusOr<std::string> {
+    const absl::StatusOr<std::string> name = CheckpointTitled(kCheckpointOption, title, models);
+    if (!name.ok()) return name.status();
+    nlohmann::json all = changes;
+    if (!name->empty()) all[kCheckpointOption] = *name;
+    caller->ChangeOptions(all);
+    return "null";
+  };
+  ListServedModels(processor, key, Answering<v1::ModelList>(answer, change));
+}
+
+// A txt2img or img2img body, while its model is looked up.
+struct WebUiDraft {
+  nlohmann::json body;
+  nlohmann::json option_changes;  // The caller's, when the body arrived.
+  ModelQuery query;
+
+  absl::Status Read(const std::string& text) {
+    absl::StatusOr<nlohmann::json> object = ParseJsonObject(text);
+    if (!object.ok()) return object.status();
+    body = *std::move(object);
+    absl::StatusOr<ModelQuery> wanted =
+        CheckpointQuery(body, option_changes.value(kCheckpointOption, ""));
+    if (wanted.ok()) query = *wanted;
+    return wanted.status();
+  }
+};
 
 }  // namespace
 
@@ -57,25 +96,32 @@ Route WebUiRoutes::FindGet(const HttpRequest& request, const std::string& key,
     const bool with_preview = skip == request.query.end() || IsOff(skip->second);
     return WebUiAnswer(key, [=] { return caller->ProgressJson(with_preview); });
   }
-  if (const auto list = AdapterListAt(request.path)) {
-    return Question(key, WebUiError, [list, this](const std::string& name, const Answer& answer) {
-      context_.processor.ListAdapters(name, [=](const absl::StatusOr<v1::AdapterList>& adapters) {
-        if (!adapters.ok()) return answer(adapters.status());
-        // File names need not be UTF-8.
-        answer(list(*adapters).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-      });
-    });
+  RequestProcessor& processor = context_.processor;
+  std::function<void(const std::string& key, const Answer&)> ask;
+  if (const auto of_adapters = AdapterListAt(request.path)) {
+    ask = [=, &processor](const std::string& name, const Answer& answer) {
+      processor.ListAdapters(name, Listing(answer, of_adapters));
+    };
+  } else if (const auto of_model = ModelListAt(request.path)) {
+    ask = [=, &processor](const std::string& name, const Answer& answer) {
+      processor.GetModelInfo(name, caller->option_changes().value(kCheckpointOption, ""),
+                             Listing(answer, of_model));
+    };
+  } else if (request.path == "/sdapi/v1/sd-models") {
+    ask = [&processor](const std::string& name, const Answer& answer) {
+      ListServedModels(processor, name, Listing<v1::ModelList>(answer, CheckpointList));
+    };
+  } else if (const nlohmann::json* fixed = FixedListAt(request.path);
+             fixed != nullptr || request.path == "/sdapi/v1/options") {
+    // Of the default model, so that a caller whose own is gone can still connect and switch.
+    const auto list = [=](const v1::ModelInfo& model) {
+      return fixed != nullptr ? *fixed : OptionsWith(caller->option_changes(), model.name());
+    };
+    ask = [list, &processor](const std::string& name, const Answer& answer) {
+      processor.GetModelInfo(name, "", Listing<v1::ModelInfo>(answer, list));
+    };
   }
-  auto list = ModelListAt(request.path);
-  if (request.path == "/sdapi/v1/options")
-    list = [caller](const auto& model) { return OptionsWith(caller->option_changes(), model); };
-  if (!list) return {};
-  return Question(key, WebUiError, [list, this](const std::string&, const Answer& answer) {
-    context_.loop.Post([list, answer, &model = context_.coordinator.model()] {
-      if (!model.ok()) return answer(model.status());
-      answer(list(*model).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace));
-    });
-  });
+  return ask ? Question(key, WebUiError, std::move(ask)) : Route();
 }
 
 Route WebUiRoutes::FindPost(const HttpRequest& request, const std::string& key,
@@ -86,10 +132,13 @@ Route WebUiRoutes::FindPost(const HttpRequest& request, const std::string& key,
     return Generate(request, enter(), caller);
   if (path == "/sdapi/v1/options") {
     constexpr size_t kMostBytes = 1 << 20;
-    return QuestionWithBody(
-        enter(), kMostBytes, WebUiError,
-        FromBodyAndModel(context_.loop, context_.coordinator, context_.processor.parsers(),
-                         std::bind_front(ChangeOptionsOf, caller)));
+    const auto handle = [&processor = context_.processor, caller](
+                            const std::string& name, HttpBody whole, const Answer& answer) {
+      processor.parsers().Post({name}, [=, &processor, body = std::move(whole)] {
+        ChangeOptionsOf(processor, name, caller, body.text, answer);
+      });
+    };
+    return QuestionWithBody(enter(), kMostBytes, WebUiError, handle);
   }
   if (path == "/sdapi/v1/interrupt") {
     return WebUiAnswer(key, [caller] {
@@ -117,13 +166,10 @@ Route WebUiRoutes::Generate(const HttpRequest& request, AccessControl::Pass pass
       RequestId(request.Header("x-request-id")), std::move(pass), context_.processor,
       context_.writers);
   const auto generation = std::make_shared<WebUiGeneration>();
-  const auto parse = [=](const absl::StatusOr<v1::ModelInfo>& model, HttpBody body) {
-    if (!model.ok()) return model.status();
-    const auto object = ParseJsonObject(std::exchange(body.text, ""));
-    if (!object.ok()) return object.status();
+  const auto parse = [=, refiner = context_.refiner](WebUiDraft draft, const ChosenModel& model) {
     WebUiExtras extras;
-    absl::Status status = ReadWebUiRequest(*object, is_img2img, caller->option_changes(), *model,
-                                           call->request(), extras);
+    absl::Status status = ReadWebUiRequest(draft.body, is_img2img, std::move(draft.option_changes),
+                                           model, refiner, call->request(), extras);
     if (!status.ok()) return status;
     caller->ChangeOptions(extras.lasting_changes);
     generation->set_extras(std::move(extras));
@@ -144,14 +190,23 @@ Route WebUiRoutes::Generate(const HttpRequest& request, AccessControl::Pass pass
     caller->Add(generation, [weak = std::weak_ptr(call)] {
       if (const auto open = weak.lock()) open->Cancel();
     });
-    FairExecutor* executor = nullptr;
-    if (std::ssize(whole.text) > kSmallRequestBytes) executor = &context_.processor.parsers();
+    FairExecutor* const parsers =
+        std::ssize(whole.text) > kSmallRequestBytes ? &context_.processor.parsers() : nullptr;
     // Reading img2img means decoding its mask.
-    if (is_img2img && !whole.text.empty()) executor = &context_.processor.decoders();
-    context_.loop.Post([=, this, body = std::move(whole)]() mutable {
-      call->Read(std::move(body), reply, executor,
-                 std::bind_front(parse, context_.coordinator.model()), submit);
-    });
+    FairExecutor* const executor = is_img2img ? &context_.processor.decoders() : parsers;
+    const auto draft = std::make_shared<WebUiDraft>();
+    draft->option_changes = caller->option_changes();
+    const auto read_for = [=](const absl::StatusOr<ChosenModel>& model) {
+      if (!model.ok()) return submit(model.status());
+      call->Continue(
+          executor, [=] { return parse(std::move(*draft), *model); }, submit);
+    };
+    call->Read(
+        std::move(whole), reply, parsers,
+        [draft](const HttpBody& body) { return draft->Read(body.text); },
+        [=](const absl::Status& read) {
+          read.ok() ? call->AwaitModel(std::move(draft->query), read_for) : submit(read);
+        });
   };
   return route;
 }

@@ -17,10 +17,9 @@ class WebUiCaller;
 class WebUiRoutes {
  public:
   struct Context {
-    EventLoop& loop;
-    const Coordinator& coordinator;
     RequestProcessor& processor;
     FairExecutor& writers;
+    const std::string& refiner;  // The path of the server's --refiner.
   };
 
   explicit WebUiRoutes(const Context& context) : context_(context) {}
