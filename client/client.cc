@@ -30,19 +30,20 @@ absl::StatusOr<typename Reader::Summary> ReadStream(const ClientConnection& conn
   absl::Status own;
   absl::StatusOr<typename Reader::Summary> summary =
       absl::DataLossError("the server ended its reply without a summary");
-  const auto attempt = [&](grpc::ClientContext& context, bool& heard) {
+  const auto attempt = [&](grpc::ClientContext& context, ClientConnection::Reply& reply) {
     const auto stream = (connection.stub().*method)(&context, request);
     reader.StartTry();
-    for (typename Reader::Response response; stream->Read(&response); heard = true) {
+    for (typename Reader::Response response; stream->Read(&response); reply.heard = true) {
       if (!own.ok()) continue;  // Cancelled: gRPC wants the stream read to its end.
       own = reader.Take(response);
       if (!own.ok()) context.TryCancel();
       if (response.has_summary()) summary = response.summary();
     }
+    reply.unnamed = summary.ok() && summary->model().empty();
     const grpc::Status status = stream->Finish();
     return own.ok() ? status : grpc::Status::CANCELLED;
   };
-  const absl::Status status = connection.Call(attempt, on_retry);
+  const absl::Status status = connection.Call(request.model(), attempt, on_retry);
   own.Update(status);
   return own.ok() ? summary : own;
 }
@@ -51,10 +52,12 @@ template <typename Request, typename Info>
 absl::StatusOr<Info> ReadInfo(const ClientConnection& connection,
                               grpc::Status (Stub::*method)(grpc::ClientContext*, const Request&,
                                                            Info*),
-                              const Request& request, const Client::OnRetry& on_retry) {
+                              const Request& request, const Client::OnRetry& on_retry,
+                              const std::string& model = "") {
   Info info;
   const absl::Status status = connection.Call(
-      [&](auto& context, bool&) { return (connection.stub().*method)(&context, request, &info); },
+      model,
+      [&](auto& context, auto&) { return (connection.stub().*method)(&context, request, &info); },
       on_retry);
   if (!status.ok()) return status;
   return info;
@@ -68,6 +71,7 @@ Client::Client(Options options)
 absl::StatusOr<v1::Summary> Client::Generate(v1::GenerateRequest request,
                                              const Callbacks& callbacks) const {
   absl::Status texts = CheckUtf8("prompt", request.prompt());
+  texts.Update(CheckUtf8("model", request.model()));
   texts.Update(CheckUtf8("negative_prompt", request.negative_prompt()));
   texts.Update(CheckUtf8("scheduler", request.scheduler()));
   texts.Update(CheckUtf8("format", request.format()));
@@ -88,14 +92,27 @@ absl::StatusOr<v1::Summary> Client::Generate(v1::GenerateRequest request,
 absl::StatusOr<v1::CompletionSummary> Client::Complete(v1::CompleteRequest request,
                                                        const TextCallbacks& callbacks) const {
   absl::Status texts = CheckUtf8("prompt", request.prompt());
+  texts.Update(CheckUtf8("model", request.model()));
   for (const std::string& stop : request.stop()) texts.Update(CheckUtf8("stop", stop));
   if (!texts.ok()) return texts;
   return ReadStream(*connection_, &Stub::Complete, request, PieceReader(callbacks),
                     callbacks.on_retry);
 }
 
+absl::StatusOr<v1::ModelList> Client::ListModels(const OnRetry& on_retry) const {
+  return ReadInfo(*connection_, &Stub::ListModels, v1::ListModelsRequest(), on_retry);
+}
+
 absl::StatusOr<v1::ModelInfo> Client::GetModelInfo(const OnRetry& on_retry) const {
-  return ReadInfo(*connection_, &Stub::GetModelInfo, v1::GetModelInfoRequest(), on_retry);
+  return GetModelInfoByName("", on_retry);
+}
+
+absl::StatusOr<v1::ModelInfo> Client::GetModelInfoByName(const std::string& model,
+                                                         const OnRetry& on_retry) const {
+  if (absl::Status text = CheckUtf8("model", model); !text.ok()) return text;
+  v1::GetModelInfoRequest request;
+  request.set_model(model);
+  return ReadInfo(*connection_, &Stub::GetModelInfo, request, on_retry, model);
 }
 
 absl::StatusOr<v1::ClusterInfo> Client::GetClusterInfo(const OnRetry& on_retry) const {
@@ -110,8 +127,9 @@ absl::StatusOr<v1::TokenCount> Client::CountTokens(const v1::CountTokensRequest&
                                                    const OnRetry& on_retry) const {
   absl::Status texts = CheckUtf8("prompt", request.prompt());
   texts.Update(CheckUtf8("prompt_syntax", request.prompt_syntax()));
+  texts.Update(CheckUtf8("model", request.model()));
   if (!texts.ok()) return texts;
-  return ReadInfo(*connection_, &Stub::CountTokens, request, on_retry);
+  return ReadInfo(*connection_, &Stub::CountTokens, request, on_retry, request.model());
 }
 
 std::optional<absl::Duration> Client::OverloadDelay(const absl::Status& status) {

@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "tessera/client.h"
 
@@ -27,12 +28,13 @@ absl::Status Generate(const Client::Options& connection, v1::GenerateRequest req
 absl::Status Complete(const Client::Options& connection, const v1::CompleteRequest& request,
                       bool json);
 
-// The served model decides which of the two requests is sent.
+// The models' task decides which of the two requests is sent.
 struct BenchRequests {
   v1::GenerateRequest images;
   v1::CompleteRequest text;
   // A flag that was given and that only the one or the other has; empty for none.
   std::string image_flag, text_flag;
+  std::vector<std::string> models;  // They take turns. None for the default.
 };
 
 struct BenchOptions {
@@ -47,8 +49,12 @@ struct BenchOptions {
 absl::Status Bench(const Client::Options& connection, const BenchRequests& requests,
                    const BenchOptions& options);
 
-// `tessera status`: the model, the layout, the queue, the workers and the names that requests may
-// use. Without `json` or `all`, long lists of those are cut.
-absl::Status ShowStatus(const Client::Options& connection, bool json, bool all);
+// `tessera status`: the models, the layout, the queue, the workers and the names that requests for
+// `model_name` may use. Without `json` or `all`, long lists of those are cut.
+absl::Status ShowStatus(const Client::Options& connection, const std::string& model_name, bool json,
+                        bool all);
+
+// `tessera models`: each model that requests may name, and its state.
+absl::Status ShowModels(const Client::Options& connection, bool json);
 
 }  // namespace tessera::cli

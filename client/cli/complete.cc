@@ -34,6 +34,7 @@ absl::Status Complete(const Client::Options& connection, const v1::CompleteReque
                {"ending", absl::AsciiStrToLower(absl::StripPrefix(ending, "ENDING_"))},
                {"prompt_tokens", summary->prompt_tokens()},
                {"completion_tokens", summary->completion_tokens()},
+               {"model", summary->model()},
                {"seed", summary->seed()},
                {"flops", summary->flops()},
                {"total_seconds", summary->total_seconds()},

@@ -41,24 +41,28 @@ Destination::Destination(GenerateOptions options, const std::vector<Prompt>& pro
 
 absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
                                                  const v1::GenerateRequest& request,
-                                                 const v1::ModelInfo& model,
+                                                 const std::vector<const v1::ModelInfo*>& models,
                                                  const std::vector<Prompt>& prompts) {
   Destination self(options, prompts);
   const v1::GenerateRequest& nothing = v1::GenerateRequest::default_instance();
-  for (const Prompt& prompt : prompts) {
-    self.AddPart(request, prompt.settings ? prompt.settings->values() : nothing, model);
+  for (size_t i = 0; i < models.size(); ++i) {
+    const bool has_settings = !prompts.empty() && prompts[i].settings;
+    self.AddPart(request, has_settings ? prompts[i].settings->values() : nothing, *models[i]);
   }
-  if (prompts.empty()) self.AddPart(request, nothing, model);
   if (!prompts.empty()) {
     v1::GenerateRequest settings = request;
     settings.clear_priority();
     settings.clear_seed();
-    self.settings_digest_ =
-        ShortDigest(absl::StrCat(model.name(), "\n", model.defaults().SerializeAsString(), "\n",
-                                 settings.SerializeAsString()));
+    settings.clear_model();  // The server's name for it counts, however it was asked for.
+    for (const v1::ModelInfo* model : models) {
+      if (self.settings_digests_.contains(model)) continue;
+      self.settings_digests_[model] =
+          ShortDigest(absl::StrCat(model->name(), "\n", model->defaults().SerializeAsString(), "\n",
+                                   settings.SerializeAsString()));
+    }
   }
 
-  const bool video = model.task() == v1::TASK_VIDEO;
+  const bool video = models.at(0)->task() == v1::TASK_VIDEO;
   const int frames = video ? self.parts_[0].files_each : 0;
   const std::string pattern = options.out.value_or(video ? "out.webp" : "out.png");
   const bool finds_names = !options.out && !options.overwrite;
@@ -91,7 +95,8 @@ absl::StatusOr<Destination> Destination::Prepare(const GenerateOptions& options,
 // The server refuses a value out of range, and says why.
 void Destination::AddPart(const v1::GenerateRequest& request, const v1::GenerateRequest& line,
                           const v1::ModelInfo& model) {
-  Part part = {.first = images_,
+  Part part = {.model = &model,
+               .first = images_,
                .count = 1,
                .frame_rate = model.defaults().frame_rate(),
                .quality = media::Encoding().quality};
@@ -239,7 +244,7 @@ std::string Destination::DigestOf(int index) const {
   const Prompt& prompt = (*prompts_)[PromptOf(index)];
   const Part& part = PartOf(index);
   const std::string own = prompt.settings ? prompt.settings->digest() : "";
-  return ShortDigest(absl::StrCat(own, settings_digest_,
+  return ShortDigest(absl::StrCat(own, settings_digests_.at(part.model),
                                   part.seed ? absl::StrCat(*part.seed + index - part.first) : "",
                                   "\n", prompt.text));
 }

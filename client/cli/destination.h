@@ -26,6 +26,7 @@ class Destination {
  public:
   // What one prompt is to make.
   struct Part {
+    const v1::ModelInfo* model = nullptr;
     int first = 0;
     int count = 0;
     int files_each = 1;
@@ -41,11 +42,12 @@ class Destination {
     std::optional<uint64_t> seed;  // Of a video that has some of its frames.
   };
 
-  // Fails if the results could not be saved. `prompts` is empty without --prompts, and must outlive
-  // the result. For a list it makes the folders.
+  // Fails if the results could not be saved. `prompts` is empty without --prompts. `models` has
+  // each one's, or else the request's, and all or none make videos. The prompts and the models must
+  // outlive the result. For a list it makes the folders.
   static absl::StatusOr<Destination> Prepare(const GenerateOptions& options,
                                              const v1::GenerateRequest& request,
-                                             const v1::ModelInfo& model,
+                                             const std::vector<const v1::ModelInfo*>& models,
                                              const std::vector<Prompt>& prompts);
 
   const OutputNames& names() const { return names_; }
@@ -91,10 +93,10 @@ class Destination {
   OutputNames names_;
   std::vector<Part> parts_;  // By prompt.
   int images_ = 0;
-  std::string settings_digest_;
-  std::map<int, Existing> existing_;  // By image.
-  std::vector<std::string> chosen_;   // By image, where the default name is in use.
-  int next_number_ = 0;               // From which to look for a free name.
+  std::map<const v1::ModelInfo*, std::string> settings_digests_;  // Of the flags and that model.
+  std::map<int, Existing> existing_;                              // By image.
+  std::vector<std::string> chosen_;  // By image, where the default name is in use.
+  int next_number_ = 0;              // From which to look for a free name.
   bool has_preview_ = false;
 };
 

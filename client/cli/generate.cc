@@ -1,7 +1,12 @@
+#include <map>
+#include <string>
 #include <utility>
 #include <vector>
 
+#include <absl/strings/str_cat.h>
+
 #include "client/cli/commands.h"
+#include "client/cli/models.h"
 #include "client/cli/printing.h"
 #include "client/cli/progress_bar.h"
 #include "client/cli/prompt_batch.h"
@@ -48,6 +53,32 @@ absl::Status GenerateOne(const Client& client, v1::GenerateRequest request,
   return outcome;
 }
 
+// The model of each prompt, or with none that of the flag. They are kept in `by_name`.
+absl::StatusOr<std::vector<const v1::ModelInfo*>> AskForModels(
+    const Client& client, const std::string& of_flag, const std::vector<Prompt>& prompts,
+    std::map<std::string, v1::ModelInfo>& by_name) {
+  std::vector<const v1::ModelInfo*> models;
+  const std::vector<Prompt> one(1);
+  for (const Prompt& prompt : prompts.empty() ? one : prompts) {
+    const std::string& name = prompt.settings ? prompt.settings->ModelOr(of_flag) : of_flag;
+    if (!by_name.contains(name)) {
+      absl::StatusOr<v1::ModelInfo> asked = client.GetModelInfoByName(name, SayRetry);
+      if (!asked.ok()) {
+        const std::string place = name == of_flag ? "" : absl::StrCat("line ", prompt.line, ": ");
+        return absl::Status(asked.status().code(), absl::StrCat(place, asked.status().message()));
+      }
+      by_name[name] = *std::move(asked);
+    }
+    const v1::ModelInfo& model = *models.emplace_back(&by_name[name]);
+    if (model.task() == models[0]->task()) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "line ", prompt.line, ": ", ShownName(model.name()), " is for ", TaskName(model.task()),
+        ", and ", ShownName(models[0]->name()), " of line ", prompts[0].line, " for ",
+        TaskName(models[0]->task()), "; a list makes either images or videos"));
+  }
+  return models;
+}
+
 }  // namespace
 
 absl::Status Generate(const Client::Options& connection, v1::GenerateRequest request,
@@ -62,11 +93,12 @@ absl::Status Generate(const Client::Options& connection, v1::GenerateRequest req
   if (!prompts.ok()) return prompts.status();
 
   const Client client(connection);
-  const absl::StatusOr<v1::ModelInfo> model = client.GetModelInfo(SayRetry);
-  if (!model.ok()) return model.status();
+  std::map<std::string, v1::ModelInfo> by_name;
+  const auto models = AskForModels(client, request.model(), *prompts, by_name);
+  if (!models.ok()) return models.status();
   request.set_metadata(!options.no_metadata);
   absl::StatusOr<Destination> destination =
-      Destination::Prepare(options, request, *model, *prompts);
+      Destination::Prepare(options, request, *models, *prompts);
   if (!destination.ok()) return destination.status();
   request.set_format(destination->names().format());
   if (options.prompts) return RunPromptBatch(connection, request, *prompts, *destination, options);

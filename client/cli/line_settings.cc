@@ -235,17 +235,24 @@ absl::StatusOr<LineSettings> LineSettings::Parse(std::string_view line, Images& 
   settings.clear_prompt();
   settings.clear_seed();
   settings.clear_priority();
+  settings.clear_model();
   std::ranges::sort(self.given_, {}, &FieldDescriptor::number);
   std::string names;
   for (const FieldDescriptor* field : self.given_) {
     const std::string& name = field->name();
-    if (name != "prompt" && name != "seed" && name != "priority")
+    if (name != "prompt" && name != "seed" && name != "priority" && name != "model")
       absl::StrAppend(&names, name, " ");
   }
   if (!names.empty()) self.digest_ = ShortDigest(names + settings.SerializeAsString());
   return self;
 } catch (const CLI::ValidationError& error) {
   return absl::InvalidArgumentError(error.what());
+}
+
+const std::string& LineSettings::ModelOr(const std::string& of_flag) const {
+  const int model = v1::GenerateRequest::kModelFieldNumber;
+  return std::ranges::count(given_, model, &FieldDescriptor::number) > 0 ? values_.model()
+                                                                         : of_flag;
 }
 
 absl::Status LineSettings::ApplyTo(v1::GenerateRequest& request) const try {

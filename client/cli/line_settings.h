@@ -26,9 +26,12 @@ class LineSettings {
   static absl::StatusOr<LineSettings> Parse(std::string_view line, Images& images);
 
   const std::string& prompt() const { return values_.prompt(); }
+  // As the line spells it, where the empty name is the server's default, or else `of_flag`.
+  const std::string& ModelOr(const std::string& of_flag) const;
   // Those that the line has; each image is its path.
   const v1::GenerateRequest& values() const { return values_; }
-  // Of all that decides the images, but the prompt and the seed. Empty if there is nothing else.
+  // Of all that decides the images, but the prompt, the seed and the model. Empty if there is
+  // nothing else.
   const std::string& digest() const { return digest_; }
 
   // Reads the images again.

@@ -1,5 +1,6 @@
 #include "client/cli/load.h"
 
+#include <algorithm>
 #include <atomic>
 #include <chrono>
 #include <future>
@@ -24,16 +25,23 @@ double SecondsSince(Clock::time_point start) {
 // Thread-safe.
 class LoadRun {
  public:
-  LoadRun(const Client::Options& connection, const AnyRequest& request)
-      : request_(request),
+  LoadRun(const Client::Options& connection, const std::vector<AnyRequest>& mix)
+      : mix_(mix),
+        measured_{.turns = std::vector<Turns>(mix.size())},
         prober_([this, connection](const std::stop_token& stop) { Probe(connection, stop); }) {}
 
   // Returns false once the run has failed.
   bool Send(const Client& client, Clock::time_point due) {
-    const absl::Status status =
-        std::visit([&](const auto& request) { return Measure(client, request, due); }, request_);
-    if (status.ok()) Record("end_to_end", SecondsSince(due));
+    const size_t turn = sent_++ % mix_.size();
+    Turns& turns = measured_.turns[turn];
+    const absl::Status status = std::visit(
+        [&](const auto& request) { return Measure(client, request, due, turns); }, mix_[turn]);
+    const double seconds = SecondsSince(due);
     const std::lock_guard lock(mutex_);
+    if (status.ok()) {
+      measured_.seconds["end_to_end"].push_back(seconds);
+      turns.seconds.push_back(seconds);
+    }
     if (Client::OverloadDelay(status)) {
       ++measured_.refused;
     } else {
@@ -55,7 +63,7 @@ class LoadRun {
 
  private:
   absl::Status Measure(const Client& client, const v1::GenerateRequest& request,
-                       Clock::time_point /*due*/) {
+                       Clock::time_point /*due*/, Turns& turns) {
     const auto on_progress = [&](const v1::Progress& progress) {
       if (progress.step_seconds() > 0) Record("step", progress.step_seconds());
     };
@@ -69,12 +77,14 @@ class LoadRun {
     };
     const absl::StatusOr<v1::Summary> summary = client.Generate(request, {on_progress, on_image});
     const std::lock_guard lock(mutex_);
-    if (summary.ok()) measured_.settings = summary->settings();
-    return summary.status();
+    if (!summary.ok()) return summary.status();
+    turns.settings = summary->settings();
+    measured_.frames += int64_t{std::max(1, request.count())} * turns.settings.frames();
+    return absl::OkStatus();
   }
 
   absl::Status Measure(const Client& client, const v1::CompleteRequest& request,
-                       Clock::time_point due) {
+                       Clock::time_point due, Turns& turns) {
     const char* part = "first_token";
     Clock::time_point since = due;
     const auto on_piece = [&](const v1::Piece& /*piece*/) {
@@ -85,9 +95,9 @@ class LoadRun {
     const absl::StatusOr<v1::CompletionSummary> summary = client.Complete(request, {on_piece});
     if (!summary.ok()) return summary.status();
     const std::lock_guard lock(mutex_);
-    *measured_.settings.mutable_approximations() = summary->approximations();
-    measured_.prompt_tokens = summary->prompt_tokens();
-    measured_.completion_tokens += summary->completion_tokens();
+    *turns.settings.mutable_approximations() = summary->approximations();
+    turns.prompt_tokens = summary->prompt_tokens();
+    turns.completion_tokens += summary->completion_tokens();
     measured_.flops += summary->flops();
     return absl::OkStatus();
   }
@@ -110,7 +120,8 @@ class LoadRun {
     }
   }
 
-  const AnyRequest& request_;
+  const std::vector<AnyRequest>& mix_;
+  std::atomic<size_t> sent_ = 0;
   const Clock::time_point start_ = Clock::now();
   std::mutex mutex_;
   Measurements measured_;
@@ -121,8 +132,9 @@ class LoadRun {
 }  // namespace
 
 absl::StatusOr<Measurements> RunClosedLoop(const Client::Options& connection,
-                                           const AnyRequest& request, int requests, int clients) {
-  LoadRun run(connection, request);
+                                           const std::vector<AnyRequest>& mix, int requests,
+                                           int clients) {
+  LoadRun run(connection, mix);
   std::atomic<int> left = requests;
   std::vector<std::jthread> threads(clients);
   for (std::jthread& thread : threads) {
@@ -137,9 +149,9 @@ absl::StatusOr<Measurements> RunClosedLoop(const Client::Options& connection,
 }
 
 absl::StatusOr<Measurements> RunOpenLoop(const Client::Options& connection,
-                                         const AnyRequest& request, int requests,
+                                         const std::vector<AnyRequest>& mix, int requests,
                                          double per_second) {
-  LoadRun run(connection, request);
+  LoadRun run(connection, mix);
   const Client client(connection);
   std::mt19937 generator;
   std::exponential_distribution<double> gap(per_second);

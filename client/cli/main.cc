@@ -8,6 +8,7 @@
 #include <map>
 #include <string>
 #include <system_error>
+#include <utility>
 #include <vector>
 
 #include "client/cli/commands.h"
@@ -28,14 +29,31 @@ struct Flags {
   GenerateOptions generate;
   BenchOptions bench;
   PlanFlags plan;
+  std::vector<std::string> models;
   bool json = false;
   bool all = false;
+
+  std::string Model() const { return models.empty() ? "" : models[0]; }
 };
 
 using Action = std::function<absl::Status()>;
 
+// It has no variable: TESSERA_MODEL is the server's, and holds a path.
+CLI::Option* AddModelNameFlag(CLI::App& command, Flags& flags, const std::string& help) {
+  const CLI::callback_t read = [&flags](const CLI::results_t& names) {
+    if (std::ranges::count(names, "") > 0) {
+      throw CLI::ValidationError("--model", "must not be empty");
+    }
+    flags.models = names;
+    return true;
+  };
+  return command.add_option("--model", read, help + " (default: the server's first)")
+      ->type_name("NAME");
+}
+
 Action SetUpGenerate(CLI::App& command, Flags& flags) {
   GenerateOptions& options = flags.generate;
+  AddModelNameFlag(command, flags, "One that `tessera models` lists");
   flags.request.AddTo(command);
   AddText(
       command, "--out", options.out,
@@ -63,12 +81,18 @@ Action SetUpGenerate(CLI::App& command, Flags& flags) {
   tessera generate --prompt "blue sea at night" --size 384x256 --count 4 --out sea-%03d.png
   tessera generate --prompt "snow" --image photo.jpg --strength 0.6 --lora ink:0.8 --out snow.jpg
   tessera generate --prompt "(red:1.3) hills" --prompt-syntax webui --hires-scale 1.5
+  tessera generate --prompt "a lighthouse in a storm" --model sdxl
   tessera generate --prompts prompts.txt --seed 1 --out %03d.webp --json
   tessera generate --prompt "a red car on a beach" --frames 49 --frame-rate 24 --out car.mp4)");
-  return [&] { return Generate(flags.connection, flags.request.Request(), options); };
+  return [&] {
+    v1::GenerateRequest request = flags.request.Request();
+    request.set_model(flags.Model());
+    return Generate(flags.connection, std::move(request), options);
+  };
 }
 
 Action SetUpComplete(CLI::App& command, Flags& flags) {
+  AddModelNameFlag(command, flags, "One that `tessera models` lists");
   flags.request.AddSharedTo(command);
   flags.request.AddTextTo(command);
   command.add_flag("--json", flags.json, "Print the text at the end, with its tokens and seed");
@@ -76,11 +100,18 @@ Action SetUpComplete(CLI::App& command, Flags& flags) {
   command.footer(R"(Examples:
   tessera complete --prompt "The lighthouse keeper" --max-tokens 40 --temperature 0
   tessera complete --prompt "Once upon a time" --top-p 0.9 --seed 1 --stop . --json)");
-  return [&] { return Complete(flags.connection, flags.request.Completion(), flags.json); };
+  return [&] {
+    v1::CompleteRequest request = flags.request.Completion();
+    request.set_model(flags.Model());
+    return Complete(flags.connection, request, flags.json);
+  };
 }
 
 Action SetUpBench(CLI::App& command, Flags& flags) {
   BenchOptions& options = flags.bench;
+  AddModelNameFlag(command, flags,
+                   "One that `tessera models` lists; several take turns. With no server, a path")
+      ->take_all();
   flags.request.AddTo(command);
   flags.request.AddFormatTo(command);
   flags.request.AddTextTo(command);
@@ -104,6 +135,7 @@ Action SetUpBench(CLI::App& command, Flags& flags) {
   command.footer(R"(Examples:
   tessera bench --size 1024x1024 --steps 30 --requests 10
   tessera bench --rate 2.5 --requests 200 --json
+  tessera bench --model sdxl --model pony --clients 8 --requests 64
   tessera bench --size 512x512 --frames 49
   tessera bench --prompt "Once upon a time" --max-tokens 128 --clients 8 --requests 32
   tessera bench --rank-alone --model ./sdxl --random-weights --parallel cfg=2,patch=4
@@ -113,7 +145,7 @@ Action SetUpBench(CLI::App& command, Flags& flags) {
   return [&] {
     return Bench(flags.connection,
                  {flags.request.Request(), flags.request.Completion(),
-                  GivenFlag(command, kImageFlags), GivenFlag(command, kTextFlags)},
+                  GivenFlag(command, kImageFlags), GivenFlag(command, kTextFlags), flags.models},
                  options);
   };
 }
@@ -127,14 +159,25 @@ Action SetUpPlan(CLI::App& command, Flags& flags) {
 }
 
 Action SetUpStatus(CLI::App& command, Flags& flags) {
-  command.add_flag("--all", flags.all, "List every sampler, LoRA and embedding, one to a line");
+  AddModelNameFlag(command, flags, "The one to describe, with its samplers");
+  command.add_flag("--all", flags.all,
+                   "List every model, sampler, LoRA and embedding, one to a line");
   command.add_flag("--json", flags.json, "Print the same as JSON, with the whole lists");
   AddConnectionFlags(command, flags.connection);
   command.footer(R"(Examples:
   tessera status
   tessera status --all
   tessera status --server 127.0.0.1:50051 --retry-for 0 --json)");
-  return [&] { return ShowStatus(flags.connection, flags.json, flags.all); };
+  return [&] { return ShowStatus(flags.connection, flags.Model(), flags.json, flags.all); };
+}
+
+Action SetUpModels(CLI::App& command, Flags& flags) {
+  command.add_flag("--json", flags.json, "Print the same as JSON");
+  AddConnectionFlags(command, flags.connection);
+  command.footer(R"(Examples:
+  tessera models
+  tessera models --server 127.0.0.1:50051 --json)");
+  return [&] { return ShowModels(flags.connection, flags.json); };
 }
 
 bool NeedsLibTorch(const std::vector<std::string>& arguments) {
@@ -168,7 +211,8 @@ int Main(const std::vector<std::string>& arguments) {
   add("complete", "Continue a text", SetUpComplete);
   add("bench", "Measure latency, throughput and memory", SetUpBench);
   add("plan", "Compare the ways to split a model, and choose one", SetUpPlan);
-  add("status", "Show a server's model, workers, queue and LoRAs", SetUpStatus);
+  add("models", "List a server's models", SetUpModels);
+  add("status", "Show a server's models, workers, queue and LoRAs", SetUpStatus);
   app.footer("`tessera SUBCOMMAND --help` has that command's flags, and examples.");
 
   const absl::StatusOr<bool> proceed = ParseCommandLine(app, arguments);

@@ -2,27 +2,14 @@
 
 #include <algorithm>
 
-#include <absl/strings/ascii.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/strip.h>
-#include <unicode/uchar.h>
-#include <unicode/unistr.h>
 
-#include "client/cli/printing.h"
+#include "client/cli/terminal_text.h"
 
 namespace tessera::cli {
 namespace {
-
-std::string ShownName(const std::string& name) {
-  const icu::UnicodeString text = icu::UnicodeString::fromUTF8(name);
-  bool has_control = false;
-  for (int32_t i = 0; i < text.length(); ++i) has_control |= u_iscntrl(text.char32At(i)) != 0;
-  const bool is_plain = !has_control && name.find_first_of(",\"") == std::string::npos &&
-                        absl::StripAsciiWhitespace(name).size() == name.size();
-  if (is_plain) return name;
-  return Json(name).dump(kOneLine, ' ', has_control, Json::error_handler_t::replace);
-}
 
 std::string FewLinesOf(const std::vector<std::string>& names) {
   constexpr size_t kLineBytes = 80;

@@ -7,7 +7,7 @@
 namespace tessera::cli {
 
 // A heading with their number, and then as many as fit in a few lines or, with `all`, one to a
-// line. A name that could be misread, or could drive the terminal, is written as a JSON string.
+// line. Each is written as ShownName says.
 std::string NameList(const std::string& heading, const std::vector<std::string>& names, bool all);
 
 // The same, but that without `all` the spacings of the samplers are said once.

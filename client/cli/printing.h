@@ -8,6 +8,8 @@
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
+#include "client/cli/terminal_text.h"
+
 namespace tessera::cli {
 
 using Json = nlohmann::ordered_json;
@@ -21,11 +23,16 @@ inline void PrintJson(const Json& json, int indent = 2) {
 }
 
 inline std::string Explain(const absl::Status& status) {
-  return status.ToString(absl::StatusToStringMode::kWithNoExtraData);
+  return ShownText(status.ToString(absl::StatusToStringMode::kWithNoExtraData));
 }
 
 inline void SayRetry(const absl::Status& cause) {
-  std::cerr << "trying again: " << cause.message() << '\n';
+  std::cerr << "trying again: " << ShownText(std::string(cause.message())) << '\n';
+}
+
+// From the fields of a ClusterInfo.
+inline std::string DescribeLayout(const std::string& layout, bool elastic) {
+  return (layout.empty() ? "one worker" : layout) + (elastic ? " (elastic)" : "");
 }
 
 // A line for the approximations of a Settings or a CompletionSummary; nothing if it has none.
@@ -37,7 +44,9 @@ std::string ApproximationsLine(const Message& message) {
 
 template <typename Summary>
 void SayWarnings(const Summary& summary) {
-  for (const std::string& warning : summary.warnings()) std::cerr << "warning: " << warning << '\n';
+  for (const std::string& warning : summary.warnings()) {
+    std::cerr << "warning: " << ShownText(warning) << '\n';
+  }
 }
 
 }  // namespace tessera::cli

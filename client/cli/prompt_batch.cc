@@ -100,6 +100,8 @@ class PromptBatch {
       if (absl::Status status = settings->ApplyTo(request); !status.ok()) return status;
     }
     const Destination::Part& part = destination_.part(index);
+    // By name, as the manifest notes it: a server that comes back may have another default.
+    request.set_model(part.model->name());
     if (gap.count < part.count) request.set_count(gap.count);
     if (part.seed) request.set_seed(*part.seed + gap.first - part.first);
     if (gap.seed) request.set_seed(*gap.seed);
@@ -165,7 +167,7 @@ class PromptBatch {
       unwritable_.Update(FlushOutput());
     }
     if (summary != nullptr) {
-      for (const std::string& warning : summary->warnings()) say("warning: " + warning);
+      for (const std::string& warning : summary->warnings()) say("warning: " + ShownText(warning));
       const std::string line = ApproximationsLine(summary->settings());
       if (std::exchange(approximations_, line) != line) std::cerr << line;
     }

@@ -61,6 +61,7 @@ Json Saver::Report(const std::string& prompt, const v1::Summary* summary) const 
   for (const auto& [index, output] : saved_) report["outputs"].push_back(output);
   if (summary != nullptr) {
     const v1::Settings& settings = summary->settings();
+    report["model"] = summary->model();
     report["steps"] = settings.steps();
     report["guidance"] = settings.guidance();
     report["scheduler"] = settings.scheduler();

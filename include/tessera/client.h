@@ -21,6 +21,9 @@ class ClientConnection;
 // A call that ends in UNAVAILABLE is made again, with growing pauses and the same seed. Overload is
 // the caller's to handle: see OverloadDelay.
 //
+// A server from before requests had a `model` would ignore it. There, a call that names any model
+// but that server's own is INVALID_ARGUMENT, and is not sent.
+//
 // Callbacks run on the thread that made the call, and any may be null. One that returns an error
 // cancels the request, and the call returns that error.
 class Client {
@@ -60,7 +63,11 @@ class Client {
                                        const Callbacks& callbacks) const;
   absl::StatusOr<v1::CompletionSummary> Complete(v1::CompleteRequest request,
                                                  const TextCallbacks& callbacks) const;
+  absl::StatusOr<v1::ModelList> ListModels(const OnRetry& on_retry = nullptr) const;
+  // Of the default model, which the empty name also stands for.
   absl::StatusOr<v1::ModelInfo> GetModelInfo(const OnRetry& on_retry = nullptr) const;
+  absl::StatusOr<v1::ModelInfo> GetModelInfoByName(const std::string& model,
+                                                   const OnRetry& on_retry = nullptr) const;
   absl::StatusOr<v1::ClusterInfo> GetClusterInfo(const OnRetry& on_retry = nullptr) const;
   absl::StatusOr<v1::AdapterList> ListAdapters(const OnRetry& on_retry = nullptr) const;
   absl::StatusOr<v1::TokenCount> CountTokens(const v1::CountTokensRequest& request,

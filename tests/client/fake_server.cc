@@ -119,6 +119,7 @@ grpc::Status FakeServer::Generate(grpc::ServerContext* /*context*/,
     }
   }
   v1::Settings& settings = *response.mutable_summary()->mutable_settings();
+  response.mutable_summary()->set_model("fake");
   settings.set_frames(frames);
   for (const std::string& name : script_.approximations) settings.add_approximations(name);
   stream->Write(response);
@@ -139,6 +140,7 @@ grpc::Status FakeServer::Complete(grpc::ServerContext* context, const v1::Comple
   }
   v1::CompletionSummary& summary = *response.mutable_summary();
   summary.set_ending(v1::ENDING_STOP_STRING);
+  summary.set_model("fake");
   summary.set_prompt_tokens(3);
   summary.set_completion_tokens(sent);
   summary.set_seed(request->seed());
@@ -159,6 +161,13 @@ grpc::Status FakeServer::GetModelInfo(grpc::ServerContext* context,
   info->mutable_defaults()->set_frames(kFakeFrames);
   info->mutable_defaults()->set_frame_rate(24);
   info->mutable_limits()->set_max_frames(257);
+  return grpc::Status::OK;
+}
+
+grpc::Status FakeServer::ListModels(grpc::ServerContext* context,
+                                    const v1::ListModelsRequest* /*request*/, v1::ModelList* list) {
+  RecordCaller(*context);
+  list->add_models()->set_name("fake");
   return grpc::Status::OK;
 }
 

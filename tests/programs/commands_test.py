@@ -60,8 +60,9 @@ class Requests(WithService):
             clip_skip=1, quality=70, frames=1, frame_rate=12, cache_interval=2,
             cache_threshold=0.125, hires_scale=1.5, hires_strength=0.5, hires_steps=4,
             hires_upscaler="latent-nearest", refiner_start=0.75, mask_padding=0, mask_blur=0,
-            masked_content="fill", resize="crop", reference_scale=0.5,
+            masked_content="fill", resize="crop", reference_scale=0.5, model="ink",
         )  # fmt: skip
+        self.service.others["ink"] = proto.ModelInfo(name="ink")
         controls = [dict(name=n, start=s, end=0.75, resize="fill") for n, s in [("a", 0), ("b", 1)]]
         loras = [dict(name="styles/ink", scale=0.5), dict(name="b")]
         expected = proto.GenerateRequest(

@@ -19,6 +19,7 @@ def generate(
     prompt: str | Sequence[str] = "",
     *,
     negative_prompt: str | Sequence[str | None] | None = None,
+    model: str | None = None,
     prompt_syntax: PromptSyntax | None = None,
     seed: int | Sequence[int] | None = None,
     num_inference_steps: int | None = None,
@@ -79,6 +80,7 @@ def generate(
         prompt: One, or a list, whose images come in its order. If one of a list fails, the others
             are cancelled, and the error has the `pictures` that were finished.
         negative_prompt: One for all the prompts, or a list with one for each.
+        model: A name from `list_models()`. Default: the server's first.
         prompt_syntax: "webui" reads any length, (weights:1.2), BREAK, <lora:NAME:SCALE> and the
             names of embeddings. The default, "plain", is diffusers' reading.
         seed: Image i is diffusers' for `torch.Generator().manual_seed(seed + i)`. A list has a
@@ -121,6 +123,7 @@ def generate(
     image_size = size if all(given is None for given in edits) else None
     request = _messages.build(
         proto.GenerateRequest,
+        model=model,
         prompt_syntax=prompt_syntax,
         steps=Argument("num_inference_steps", num_inference_steps),
         guidance=Argument("guidance_scale", guidance_scale),
@@ -181,6 +184,7 @@ def generate(
 def complete(
     prompt: str = "",
     *,
+    model: str | None = None,
     max_new_tokens: int | None = None,
     temperature: float | None = None,
     top_k: int | None = None,
@@ -197,6 +201,7 @@ def complete(
     Arguments are named as in transformers, and None takes the server's default.
 
     Args:
+        model: A name from `list_models()`. Default: the server's first.
         temperature: 0 takes the likeliest token each time.
         stop_strings: The text ends before the first of these.
         on_text: Gets each new piece of the text once. An exception from it cancels the request.
@@ -205,6 +210,7 @@ def complete(
     """
     request = _messages.build(
         proto.CompleteRequest,
+        model=model,
         prompt=prompt,
         max_tokens=Argument("max_new_tokens", max_new_tokens),
         temperature=temperature,
@@ -219,9 +225,15 @@ def complete(
 
 
 @explains_keywords
-def model_info(*, timeout: float | None = None) -> Call[proto.ModelInfo]:
-    """The served model, its defaults and the limits on requests."""
-    request = proto.GetModelInfoRequest()
+def list_models(*, timeout: float | None = None) -> Call[proto.ModelList]:
+    """The `models` that requests may name, the default first, each with its `name` and `state`."""
+    return Call("ListModels", proto.ListModelsRequest(), proto.ModelList, InfoReader(), timeout)
+
+
+@explains_keywords
+def model_info(model: str | None = None, *, timeout: float | None = None) -> Call[proto.ModelInfo]:
+    """The model of that name, or the default one, with its defaults and the limits on requests."""
+    request = _messages.build(proto.GetModelInfoRequest, model=model)
     return Call("GetModelInfo", request, proto.ModelInfo, InfoReader(), timeout)
 
 
@@ -234,10 +246,16 @@ def list_adapters(*, timeout: float | None = None) -> Call[proto.AdapterList]:
 
 @explains_keywords
 def count_tokens(
-    prompt: str, *, prompt_syntax: PromptSyntax | None = None, timeout: float | None = None
+    prompt: str,
+    *,
+    model: str | None = None,
+    prompt_syntax: PromptSyntax | None = None,
+    timeout: float | None = None,
 ) -> Call[proto.TokenCount]:
     """The prompt's `tokens`, and the `capacity` of the text encoder, which reads so many."""
-    request = _messages.build(proto.CountTokensRequest, prompt=prompt, prompt_syntax=prompt_syntax)
+    request = _messages.build(
+        proto.CountTokensRequest, prompt=prompt, model=model, prompt_syntax=prompt_syntax
+    )
     return Call("CountTokens", request, proto.TokenCount, InfoReader(), timeout)
 
 

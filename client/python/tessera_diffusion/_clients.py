@@ -97,8 +97,9 @@ class Client(Connection):
             try:
                 for response in stream:
                     yield from exchange.take(response)
-                exchange.finish()
-                return
+                if exchange.finish():
+                    return
+                pause = 0.0
             except grpc.RpcError as failure:
                 pause = exchange.pause_after(failure)
             finally:
@@ -152,6 +153,7 @@ class Client(Connection):
     generate = _blocking(_calls.generate)
     complete = _blocking(_calls.complete)
     complete_stream = _streaming(_calls.complete, _run)
+    list_models = _blocking(_calls.list_models)
     model_info = _blocking(_calls.model_info)
     list_adapters = _blocking(_calls.list_adapters)
     count_tokens = _blocking(_calls.count_tokens)
@@ -187,8 +189,9 @@ class AsyncClient(Connection):
                 async for response in stream:
                     for event in exchange.take(response):
                         yield event
-                exchange.finish()
-                return
+                if exchange.finish():
+                    return
+                pause = 0.0
             except grpc.RpcError as failure:
                 pause = exchange.pause_after(failure)
             finally:
@@ -238,6 +241,7 @@ class AsyncClient(Connection):
     generate = _awaitable(_calls.generate)
     complete = _awaitable(_calls.complete)
     complete_stream = _streaming(_calls.complete, _run)
+    list_models = _awaitable(_calls.list_models)
     model_info = _awaitable(_calls.model_info)
     list_adapters = _awaitable(_calls.list_adapters)
     count_tokens = _awaitable(_calls.count_tokens)

@@ -26,6 +26,9 @@ def _read_pem(argument: str, file: FilePath | None, label: str) -> bytes | None:
 class Connection:
     """The settings that the blocking client and the asyncio one share."""
 
+    _reads_names = False
+    """Whether the server is known to read a request's `model`, since it was last lost."""
+
     @explains_keywords
     def __init__(
         self,

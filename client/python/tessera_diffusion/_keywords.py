@@ -31,6 +31,7 @@ _OTHER_NAMES = {
     "mask_image": "mask",
     "masked_content": "inpainting_fill",
     "max_new_tokens": "max_length max_tokens",
+    "model": "checkpoint ckpt model_id model_name name sd_model_checkpoint",
     "negative_prompt": "negative",
     "num_frames": "frames",
     "num_images_per_prompt": "batch_size count n n_iter num_images num_videos_per_prompt",

@@ -112,6 +112,7 @@ class ImageReader(Reader[Generation]):
             warnings=list(summary.warnings),
             request_id=summary.request_id,
             total_seconds=summary.total_seconds,
+            model=summary.model,
         )
 
 
@@ -158,4 +159,5 @@ class TextReader(Reader[Completion]):
             warnings=list(summary.warnings),
             request_id=summary.request_id,
             total_seconds=summary.total_seconds,
+            model=summary.model,
         )

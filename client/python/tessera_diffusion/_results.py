@@ -55,6 +55,8 @@ class Generation:
     request_id: str
     """With a list of prompts or seeds, the first one's."""
     total_seconds: float
+    model: str = ""
+    """The name of the model that made them."""
 
     @property
     def images(self) -> list[Image.Image]:
@@ -157,3 +159,5 @@ class Completion:
     total_seconds: float
     approximations: list[str] = field(default_factory=list)
     """As in `Generation`."""
+    model: str = ""
+    """The name of the model that made it."""

@@ -51,7 +51,7 @@ class EitherClient:
 
     def test_every_field_of_the_requests_can_be_set(self):
         self.serve(DONE, [TEXT_DONE], api_key=" secret\r\n")
-        common = dict(seed=0, priority="high", request_id="mine")
+        common = dict(model="ink", seed=0, priority="high", request_id="mine")
         named_alike = dict(
             prompt_syntax="webui", hires_scale=1.5, hires_width=24, hires_height=16,
             hires_strength=0.5, hires_steps=4, hires_upscaler="latent-nearest", mask_blur=0,
@@ -72,7 +72,7 @@ class EitherClient:
             "complete", "Once", max_new_tokens=5, temperature=0, top_k=4, top_p=0.5,
             stop_strings="end", **common,
         )  # fmt: skip
-        common = dict(seed=0, priority=proto.PRIORITY_HIGH)
+        common = dict(model="ink", seed=0, priority=proto.PRIORITY_HIGH)
         both = dict(scale=2, end=0.75, resize="fill")
         images = proto.GenerateRequest(
             prompt="hügel 🌄", negative_prompt="", steps=3, guidance=0, guidance_rescale=0.5,

@@ -75,6 +75,10 @@ class FakeService(grpc.GenericRpcHandler):
             "GetClusterInfo": proto.ClusterInfo(),
             "ListAdapters": proto.AdapterList(),
         }
+        self.others = {}  # The ModelInfo of each model but the default, by name.
+        self.model_list = proto.ModelList()
+        self.is_earlier_release = False  # Which has no ListModels, and reads no `model`.
+        self.calls = []  # The name of each.
         self.scripts = scripts
         self.requests = []
         self.metadata = []
@@ -91,10 +95,36 @@ class FakeService(grpc.GenericRpcHandler):
 
     def service(self, details):
         method = details.method.removeprefix("/tessera.v1.Inference/")
+        self.calls.append(method)
+        if method == "ListModels":
+            reply = self.model_list.SerializeToString()
+            handler = grpc.unary_unary_rpc_method_handler(lambda request, context: reply)
+            return None if self.is_earlier_release else handler
+        if method == "GetModelInfo":
+            read = proto.GetModelInfoRequest.FromString
+            return grpc.unary_unary_rpc_method_handler(self._describe, read)
         if method in self.info:
             reply = self.info[method].SerializeToString()
             return grpc.unary_unary_rpc_method_handler(lambda request, context: reply)
         return grpc.unary_stream_rpc_method_handler(self._answer, REQUESTS[method].FromString)
+
+    def _describe(self, request, context):
+        default = self.info["GetModelInfo"]
+        if self.is_earlier_release or request.model in ("", default.name):
+            return default.SerializeToString()
+        if request.model not in self.others:
+            message = f"model {request.model}: must be one of {', '.join(self.others)}"
+            context.abort(grpc.StatusCode.INVALID_ARGUMENT, message)
+        return self.others[request.model].SerializeToString()
+
+    def _named(self, response, request):
+        """A summary gets the model's name."""
+        if self.is_earlier_release or not hasattr(response, "summary"):
+            return response
+        named = type(response).FromString(response.SerializeToString())
+        if named.HasField("summary"):
+            named.summary.model = request.model or self.info["GetModelInfo"].name
+        return named
 
     def _answer(self, request, context):
         script = self.scripts[min(len(self.requests), len(self.scripts) - 1)]
@@ -110,5 +140,7 @@ class FakeService(grpc.GenericRpcHandler):
                 code, message, details = entry
                 context.set_trailing_metadata([("grpc-status-details-bin", details)])
                 context.abort(code, message)
+            elif isinstance(entry, bytes):
+                yield entry
             else:
-                yield entry if isinstance(entry, bytes) else entry.SerializeToString()
+                yield self._named(entry, request).SerializeToString()

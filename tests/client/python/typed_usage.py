@@ -15,6 +15,8 @@ async def use(client: Client, async_client: AsyncClient) -> None:
     assert_type(next(client.complete_stream("Once")), str)
     assert_type(await anext(async_client.complete_stream("Once")), str)
     assert_type(client.generate(["a", "b"], seed=[1, 2], image=io.BytesIO()).seeds, list[int])
+    assert_type(client.list_models().models[0].name, str)
+    assert_type((await async_client.generate("hills", model="sdxl")).model, str)
     assert_type(client.list_adapters().loras[0], str)
     assert_type((await async_client.count_tokens("hills")).capacity, int)
     with Client() as entered:
