@@ -1,9 +1,9 @@
 #!/usr/bin/env bash
-# Serves one model from all the GPUs of a Slurm job. Its arguments are tessera-server's:
+# Serves from all the GPUs of a Slurm job. Its arguments are tessera-server's:
 #
 #   sbatch --nodes 2 --gpus-per-node 4 deploy/slurm.sh --model /models/sdxl --parallel cfg=2,patch=4
 #
-# The programs must be on PATH, and every node must see the model and the current folder. A job
+# The programs must be on PATH, and every node must see the models and the current folder. A job
 # without GPUs has one CPU worker on each node. `scancel --batch --signal TERM JOB` drains.
 #
 #SBATCH --job-name=tessera
@@ -22,22 +22,23 @@ nodes=$SLURM_JOB_NUM_NODES
 workers_each=${SLURM_GPUS_ON_NODE:-1}
 device=${SLURM_GPUS_ON_NODE:+cuda}
 
+# Those of the server's flags that its workers take too.
+shared_flags=(model model-dir model-config vae refiner ip-adapter image-encoder lora-dir controlnet
+  random-weights log-format)
 server_flags=("$@")
 worker_flags=()
 layout=
 while (($#)); do
-  case $1 in
-    --model | --model-config | --vae | --refiner | --ip-adapter | --image-encoder | --lora-dir | \
-      --controlnet | --log-format | --parallel)
-      (($# > 1)) || fail "$1 needs a value"
-      set -- "$1=$2" "${@:3}"
-      continue
-      ;;
-    --model=* | --model-config=* | --vae=* | --refiner=* | --ip-adapter=* | --image-encoder=* | \
-      --lora-dir=* | --controlnet=* | --log-format=* | --random-weights) worker_flags+=("$1") ;;
-    --parallel=*) layout=${1#*=} ;;
-  esac
+  flag=$1
   shift
+  name=${flag%%=*}
+  [[ $name == --parallel || " ${shared_flags[*]/#/--} " == *" $name "* ]] || continue
+  if [[ $flag != *=* && $name != --random-weights ]]; then
+    (($#)) || fail "$flag needs a value"
+    flag+="=$1"
+    shift
+  fi
+  if [[ $name == --parallel ]]; then layout=${flag#*=}; else worker_flags+=("$flag"); fi
 done
 
 # With too few workers, the server would hold the allocation and wait.

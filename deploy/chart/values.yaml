@@ -7,10 +7,14 @@ image:
   pullSecrets: []
 
 # A folder or file on modelVolume, or ORG/NAME if that is a Hugging Face cache. By default, the
-# built-in model.
+# built-in model. NAME=MODEL gives it a name.
 model: ""
+# Further ones that requests may name, such as {klein: black-forest-labs/FLUX.2-klein-4B}.
+models: {}
+# A folder of further ones on modelVolume, which may grow while the servers run.
+modelDir: ""
 # Any source of a volume, such as {persistentVolumeClaim: {claimName: models}}. It is mounted
-# read-only in every pod, and paths in `model` and `flags` start from its root.
+# read-only in every pod, and paths in the values above and in `flags` start from its root.
 modelVolume: {}
 # Where workers keep which kernels are fastest on their card: any source of a volume that user 10001
 # can write in every pod. By default an emptyDir, so that each new pod times them again.
@@ -32,6 +36,8 @@ rdma:
 # How a server's workers share the model, such as {cfg: 2, patch: 4}; the product is nodes × gpus.
 # On one node it may be left out, or be `auto`.
 parallel: null
+# Whether a server's GPUs regroup with the load. By default they do unless `parallel` is a map.
+elastic: null
 # Further flags of tessera-server, such as {max-batch: 8, lora-dir: loras, shard-weights: true}.
 flags:
   log-format: json
@@ -81,6 +87,8 @@ autoscaling:
   prometheusUrl: ""
 
 # Of each container that runs workers. The GPUs and rdma.resource are added to the limits.
+# With several models, set limits.memory: the workers keep models in half of it, and otherwise in
+# half of the node's. flags.model-cache, in GB for each worker, takes the place of that half.
 resources: {}
 podAnnotations: {}
 nodeSelector: {}

@@ -48,20 +48,21 @@ tests:
               summary: bad has work and takes no steps
               description: Its workers are missing, loading or stuck. See `tessera status` and the log.
 
-  # What callers get wrong neither counts as failure nor hides it.
+  # What callers get wrong neither counts as failure nor hides it. The shares are the server's,
+  # over all its models.
   - interval: 1m
     input_series:
-      - {series: 'tessera_requests_total{instance="bad", outcome="ok"}', values: 0+90x20}
-      - {series: 'tessera_requests_total{instance="bad", outcome="failed"}', values: 0+4x20}
-      - {series: 'tessera_requests_total{instance="bad", outcome="unavailable"}', values: 0+6x20}
-      - {series: 'tessera_requests_total{instance="bad", outcome="exhausted"}', values: 0+30x20}
-      - {series: 'tessera_requests_total{instance="bad", outcome="invalid"}', values: 0+900x20}
-      - {series: 'tessera_requests_total{instance="good", outcome="ok"}', values: 0+96x20}
-      - {series: 'tessera_requests_total{instance="good", outcome="failed"}', values: 0+4x20}
-      - {series: 'tessera_requests_total{instance="good", outcome="exhausted"}', values: 0+4x20}
-      - {series: 'tessera_requests_total{instance="good", outcome="cancelled"}', values: 0+900x20}
-      - {series: 'tessera_requests_total{instance="idle", outcome="ok"}', values: 0x20}
-      - {series: 'tessera_requests_total{instance="idle", outcome="failed"}', values: 0x20}
+      - {series: 'tessera_requests_total{instance="bad", model="a", outcome="ok"}', values: 0+90x20}
+      - {series: 'tessera_requests_total{instance="bad", model="a", outcome="failed"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="bad", model="b", outcome="unavailable"}', values: 0+6x20}
+      - {series: 'tessera_requests_total{instance="bad", model="a", outcome="exhausted"}', values: 0+30x20}
+      - {series: 'tessera_requests_total{instance="bad", model="a", outcome="invalid"}', values: 0+900x20}
+      - {series: 'tessera_requests_total{instance="good", model="a", outcome="ok"}', values: 0+96x20}
+      - {series: 'tessera_requests_total{instance="good", model="b", outcome="failed"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="good", model="b", outcome="exhausted"}', values: 0+4x20}
+      - {series: 'tessera_requests_total{instance="good", model="a", outcome="cancelled"}', values: 0+900x20}
+      - {series: 'tessera_requests_total{instance="idle", model="a", outcome="ok"}', values: 0x20}
+      - {series: 'tessera_requests_total{instance="idle", model="a", outcome="failed"}', values: 0x20}
     alert_rule_test:
       - {alertname: TesseraRequestsFailing, eval_time: 5m}
       - alertname: TesseraRequestsFailing
@@ -82,12 +83,15 @@ tests:
 
   - interval: 1m
     input_series:
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="30"}', values: 0+90x20}
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="60"}', values: 0+100x20}
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", le="+Inf"}', values: 0+100x20}
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="30"}', values: 0+97x20}
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="60"}', values: 0+100x20}
-      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", le="+Inf"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", model="a", le="30"}', values: 0+90x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", model="a", le="60"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="bad", model="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="a", le="30"}', values: 0+97x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="a", le="60"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="a", le="+Inf"}', values: 0+100x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="b", le="30"}', values: 0x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="b", le="60"}', values: 0+1x20}
+      - {series: 'tessera_queue_duration_seconds_bucket{instance="good", model="b", le="+Inf"}', values: 0+1x20}
     alert_rule_test:
       - {alertname: TesseraQueueSlow, eval_time: 10m}
       - alertname: TesseraQueueSlow
@@ -140,3 +144,36 @@ tests:
             exp_annotations:
               summary: Replica 1 of bad runs without group_norm
               description: That fused form failed its check, so steps are slower. `tessera status` says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_model_state{instance="bad", model="ink", state="failed"}', values: 0 1x5}
+      - {series: 'tessera_model_state{instance="bad", model="sdxl", state="cached"}', values: 1x6}
+      - {series: 'tessera_model_state{instance="mended", model="ink", state="failed"}', values: 1 0x5}
+    alert_rule_test:
+      - alertname: TesseraModelFailed
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad, model: ink, state: failed}
+            exp_annotations:
+              summary: bad cannot load the model ink
+              description: Requests for that model fail. `tessera status` says why.
+
+  - interval: 1m
+    input_series:
+      - {series: 'tessera_model_swap_seconds_sum{instance="bad", model="a"}', values: 0+12x20}
+      - {series: 'tessera_model_swap_seconds_sum{instance="bad", model="b"}', values: 0+12x20}
+      - {series: 'tessera_step_duration_seconds_sum{instance="bad"}', values: 0+36x20}
+      - {series: 'tessera_model_swap_seconds_sum{instance="large", model="a"}', values: 0+30x20}
+      - {series: 'tessera_step_duration_seconds_sum{instance="large"}', values: 0+400x20}
+      - {series: 'tessera_model_swap_seconds_sum{instance="quiet", model="a"}', values: 0+1x20}
+      - {series: 'tessera_step_duration_seconds_sum{instance="quiet"}', values: 0+1x20}
+    alert_rule_test:
+      - {alertname: TesseraSwapping, eval_time: 10m}
+      - alertname: TesseraSwapping
+        eval_time: 14m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: bad}
+            exp_annotations:
+              summary: bad spends 40% of its working time swapping models
+              description: Raise --weight-memory, add replicas, or give a busy model its own server.

@@ -7,13 +7,26 @@ import shutil
 import subprocess
 
 from pods import Node
-from support import CHART, ROOT, Case, helm_template, main, needs, read_yaml
+from support import (
+    CHART,
+    ROOT,
+    Case,
+    flags_that_workers_share,
+    helm_template,
+    main,
+    needs,
+    read_yaml,
+)
 
 MODEL = {"model": "postcard", "modelVolume": {"hostPath": {"path": str(ROOT / "models")}}}
 MONITORED = {"monitoring": {"podMonitor": True, "alerts": True, "dashboard": True}}
 SCALING = {"enabled": True, "prometheusUrl": "http://prometheus:9090"}
 TWO_NODES = {"nodes": 2, "gpus": 4, "parallel": {"cfg": 2, "patch": 4}}
 RDMA = {"rdma": {"resource": "rdma/hca", "count": 2}}
+
+
+def with_cache(gigabytes, limit):
+    return {"flags": {"model-cache": gigabytes}, "resources": {"limits": {"memory": limit}}}
 
 
 def pods_of(rendered):
@@ -52,6 +65,12 @@ class Rendering(Case):
             (RDMA | TWO_NODES | {"gpus": 0}, "and gpus is 0"),
             ({"rdma": {"resource": "hca"}}, "resource"),
             ({"model": "org/name"}, "set modelVolume"),
+            ({"models": {"a": "org/name"}}, "set model,"),
+            (MODEL | {"models": {"a=b": "org/name"}}, "a=b"),
+            ({"modelDir": "checkpoints"}, "set modelVolume"),
+            ({"flags": {"elastic": False}}, "use elastic"),
+            (TWO_NODES | with_cache(16, "61Gi"), "4 workers and sharedMemory alone take 66.1 GB"),
+            (with_cache("7.5", 9_000_000_000), "take 9.6 GB"),
             ({"flags": {"allow-unauthenticated": True}}, "use auth"),
             ({"rollout": {"maxUnavailable": 0}}, "no upgrade could start"),
             ({"autoscaling": SCALING}, "set monitoring.podMonitor"),
@@ -84,18 +103,30 @@ class Rendering(Case):
         )
 
     def test_each_node_gets_its_gpus_and_the_models_flags(self):
-        flags = {"controlnet": ["edges=a", "depth=$(b)"], "max-batch": 2, "random-weights": True}
-        flags |= {"refiner": "r", "ip-adapter": "i", "image-encoder": "e"}
-        leader, other = (
-            pod["spec"] for pod in pods_of(helm_template(TWO_NODES | {"flags": flags}))
-        )
-        self.assertNotIn("limits", leader["containers"][0]["resources"])
+        shared = sorted(flags_that_workers_share() - {"model", "model-dir"})
+        values = TWO_NODES | MODEL | with_cache(16, "0.1Ti") | {"elastic": True}
+        values |= {"models": {"b": "x,y", "a": "org/name"}, "modelDir": "more"}
+        values["flags"] |= dict.fromkeys(shared, "x")
+        values["flags"] |= {"controlnet": ["edges=a", "depth=$(b)"], "random-weights": True}
+        leader, other = (pod["spec"] for pod in pods_of(helm_template(values)))
+        (server,) = leader["containers"]
+        self.assertNotIn("limits", server["resources"])
+        self.assertIn("--elastic=true", server["args"])
+        models = ["--model=postcard", "--model=a=org/name", "--model=b=x,y", "--model-dir=more"]
         for workers in (leader["initContainers"][0], other["containers"][0]):
-            self.assertEqual(workers["resources"]["limits"], {"nvidia.com/gpu": 4})
+            self.assertEqual(workers["resources"]["limits"]["nvidia.com/gpu"], 4)
             wanted = "--workers=4 --controlnet=edges=a --controlnet=depth=$$(b) --random-weights"
-            wanted += " --refiner=r --ip-adapter=i --image-encoder=e"
             self.assertLessEqual(set(wanted.split()), set(workers["args"]))
-            self.assertNotIn("--max-batch=2", workers["args"])
+            names = {word[2:].partition("=")[0] for word in workers["args"]}
+            self.assertLessEqual(set(shared), names)
+            self.assertFalse(names & {"model-cache", "elastic"})
+            for container in (server, workers):
+                self.assertEqual([word for word in container["args"] if word in models], models)
+
+    def test_elastic_is_left_to_the_server_unless_it_is_set(self):
+        for values, wanted in (({}, []), ({"elastic": False}, ["--elastic=false"])):
+            (server,) = pods_of(helm_template(values))[0]["spec"]["containers"]
+            self.assertEqual([word for word in server["args"] if "elastic" in word], wanted)
 
     def test_only_workers_get_rdma_and_only_when_asked(self):
         plain = {"drop": ["ALL"]}
@@ -126,13 +157,16 @@ class Rendering(Case):
 class Running(Case):
     def test_server_accepts_one_pod_of_gpus(self):
         flags = {"max-pixels": 4194304, "max-memory": 7.5, "log-prompts": False, "check": True}
-        rendered = helm_template(MODEL | {"gpus": 4, "flags": flags})
+        rendered = helm_template(
+            MODEL | {"gpus": 4, "flags": flags, "models": {"b": "postcard"}, "elastic": True}
+        )
         pod = pods_of(rendered)[0]["spec"]
         (server,) = pod["containers"]
         self.assertEqual(server["resources"]["limits"], {"nvidia.com/gpu": 4})
         self.assertIn("--devices=0,1,2,3", server["args"])
         self.assertNotIn("--log-prompts", server["args"])
         self.assert_exits(Node(self, rendered).start(pod, server, "tessera-abc"))
+        self.assertEqual(re.findall(r"^model +(\w+),", self.logs(), re.M), ["postcard", "b"])
 
     def test_workers_really_get_ipc_lock_and_keep_the_drivers_path(self):
         setcap = shutil.which("setcap", path="/usr/sbin:/sbin")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -67,6 +68,18 @@ class Compose(Case):
 
         (self.scratch / "key").write_text(KEY)
         self.assert_exits(self.check(server, TESSERA_API_KEYS_FILE=str(self.scratch / "key")))
+
+    def test_gpus_serve_several_models(self):
+        (self.scratch / "more").mkdir()
+        (self.scratch / "sd").symlink_to(ROOT / "models/postcard")
+        variables = {"MODELS": str(self.scratch), "MODEL": "a=sd,b=sd", "MODEL_DIR": "more"}
+        server = config(".gpu", ELASTIC="false", MODEL_CACHE="8", **variables)["tessera"]
+        self.assert_exits(self.check(server))
+        self.assertEqual(re.findall(r"^model +(\w+),", self.logs(), re.M), ["a", "b"])
+        server["command"].append("--print-config")
+        self.assert_exits(self.check(server))
+        for line in ("elastic = false", "model-cache = '8'", "model-dir = 'more'"):
+            self.assertIn(line, self.logs())
 
     def test_the_cache_outlasts_the_container(self):
         server = config(".gpu", MODEL="postcard")["tessera"]

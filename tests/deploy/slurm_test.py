@@ -2,7 +2,7 @@
 
 import json
 
-from support import PATH, ROOT, Case, main
+from support import PATH, ROOT, Case, flags_that_workers_share, main
 
 SRUN = """#!/bin/bash
 echo "$*" >srun.log
@@ -64,6 +64,22 @@ class Slurm(Case):
         self.assert_exits(job, 9)
         self.assertIn("--workers 4", self.logs())
         self.assertIn("--refiner=file --ip-adapter=file --image-encoder=file", self.logs())
+
+    def test_workers_get_each_flag_that_they_share_with_the_server(self):
+        (self.scratch / "tessera-server").write_text(
+            "#!/bin/sh\nuntil [ -s arguments ]; do sleep 0.1; done"
+        )
+        (self.scratch / "tessera-server").chmod(0o755)
+        shared = sorted(flags_that_workers_share() - {"random-weights"})
+        flags = [word for name in shared for word in (f"--{name}", "a=b c")]
+        flags += ["--model=d", "--model-cache", "8", "--random-weights", "--elastic"]
+        srun = '#!/bin/sh\nprintf "%s\\n" "$@" >arguments'
+        self.assert_exits(self.submit([*flags, "--parallel", "cfg=2"], srun))
+        given = (self.scratch / "arguments").read_text().splitlines()
+        self.assertEqual(
+            given[given.index("--workers") + 2 :],
+            [*(f"--{name}=a=b c" for name in shared), "--model=d", "--random-weights"],
+        )
 
     def test_one_task_gets_all_gpus_of_a_job_that_asked_for_one_to_a_task(self):
         srun = '#!/bin/sh\necho "$*"\nenv\nexit 9'

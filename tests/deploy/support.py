@@ -40,6 +40,22 @@ def image_variables(target):
     return dict(re.findall(r" (TESSERA_\w+)=(\S+)", text))
 
 
+def flags_that_workers_share():
+    """The names of those that a launcher must give both the server and the workers that join it."""
+    server, worker = (
+        set(
+            re.findall(
+                r"^  --([\w-]+)",
+                subprocess.check_output([BIN / program, "--help"], text=True),
+                re.M,
+            )
+        )
+        for program in ("tessera-server", "tessera-worker")
+    )
+    own = {"config", "print-config", "version", "worker-token-file"}
+    return {name for name in server & worker if name not in own and not name.startswith("tls-")}
+
+
 def helm_template(values, release="tessera"):
     """The rendered objects, by kind."""
     command = ["helm", "template", release, CHART, "--namespace", "art", "--values", "-"]

@@ -30,8 +30,8 @@ groups:
 
       - alert: TesseraRequestsFailing
         expr: |
-          sum without (outcome) (rate(tessera_requests_total{outcome=~"failed|unavailable"}[5m]))
-          / sum without (outcome) (rate(tessera_requests_total{outcome=~"ok|failed|unavailable"}[5m]))
+          sum without (outcome, model) (rate(tessera_requests_total{outcome=~"failed|unavailable"}[5m]))
+          / sum without (outcome, model) (rate(tessera_requests_total{outcome=~"ok|failed|unavailable"}[5m]))
           > 0.05
         for: 5m
         labels: {severity: critical}
@@ -41,8 +41,8 @@ groups:
 
       - alert: TesseraOverloaded
         expr: |
-          sum without (outcome) (rate(tessera_requests_total{outcome="exhausted"}[5m]))
-          / sum without (outcome) (rate(tessera_requests_total{outcome=~"ok|exhausted"}[5m]))
+          sum without (outcome, model) (rate(tessera_requests_total{outcome="exhausted"}[5m]))
+          / sum without (outcome, model) (rate(tessera_requests_total{outcome=~"ok|exhausted"}[5m]))
           > 0.05
         for: 10m
         labels: {severity: warning}
@@ -51,7 +51,9 @@ groups:
           description: Its queue is full, or the images do not fit in its memory.
 
       - alert: TesseraQueueSlow
-        expr: histogram_quantile(0.95, rate(tessera_queue_duration_seconds_bucket[5m])) > 30
+        expr: |
+          histogram_quantile(0.95, sum without (model) (rate(tessera_queue_duration_seconds_bucket[5m])))
+          > 30
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -80,3 +82,25 @@ groups:
         annotations:
           summary: "Replica {{ $labels.replica }} of {{ $labels.instance }} runs without {{ $labels.form }}"
           description: That fused form failed its check, so steps are slower. `tessera status` says why.
+
+      - alert: TesseraModelFailed
+        expr: tessera_model_state{state="failed"} > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} cannot load the model {{ $labels.model }}"
+          description: Requests for that model fail. `tessera status` says why.
+
+      # Against the steps' time, so that it suits any number of GPUs. A server that is mostly idle
+      # may swap for each request.
+      - alert: TesseraSwapping
+        expr: |
+          (sum without (model) (rate(tessera_model_swap_seconds_sum[5m])) > 0.1)
+          / (
+            sum without (model) (rate(tessera_model_swap_seconds_sum[5m]))
+            + rate(tessera_step_duration_seconds_sum[5m])
+          ) > 0.25
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} spends {{ $value | humanizePercentage }} of its working time swapping models"
+          description: Raise --weight-memory, add replicas, or give a busy model its own server.

@@ -25,6 +25,15 @@
 {{- end }}
 {{- end }}
 
+{{/* The default comes first. */}}
+{{- define "tessera.modelArguments" -}}
+{{- $models := compact (list .Values.model) }}
+{{- range $name, $model := .Values.models }}
+{{- $models = append $models (printf "%s=%s" $name $model) }}
+{{- end }}
+{{- include "tessera.flags" (dict "model" $models "model-dir" (.Values.modelDir | default false)) }}
+{{- end }}
+
 {{- define "tessera.serverArguments" -}}
 - --listen=0.0.0.0:50051
 - --http=0.0.0.0:8000
@@ -45,6 +54,9 @@
 {{- end }}
 - --parallel={{ join "," $modes }}
 {{- end }}
+{{- if kindIs "bool" .Values.elastic }}
+- --elastic={{ .Values.elastic }}
+{{- end }}
 {{- if .Values.auth.allowUnauthenticated }}
 - --allow-unauthenticated
 {{- else }}
@@ -54,7 +66,7 @@
 - --tls-cert=/etc/tessera/tls/tls.crt
 - --tls-key=/etc/tessera/tls/tls.key
 {{- end }}
-{{- include "tessera.flags" (dict "model" (.Values.model | default false)) }}
+{{- include "tessera.modelArguments" . }}
 {{- include "tessera.flags" .Values.flags }}
 {{- end }}
 
@@ -67,6 +79,6 @@
 {{- if .Values.tls.existingSecret }}
 - --tls-ca=/etc/tessera/authority/ca.crt
 {{- end }}
-{{- include "tessera.flags" (dict "model" (.Values.model | default false)) }}
+{{- include "tessera.modelArguments" . }}
 {{- include "tessera.flags" (pick .Values.flags "model-config" "vae" "refiner" "ip-adapter" "image-encoder" "lora-dir" "controlnet" "random-weights" "log-format") }}
 {{- end }}

@@ -90,6 +90,13 @@ securityContext:
   capabilities: {drop: [ALL]{{ if . }}, add: [IPC_LOCK]{{ end }}}
 {{- end }}
 
+{{/* A quantity of memory, such as 64Gi, in bytes. */}}
+{{- define "tessera.bytes" -}}
+{{- $units := dict "k" 1e3 "M" 1e6 "G" 1e9 "T" 1e12 "Ki" 1024 "Mi" 1048576 "Gi" 1073741824 "Ti" 1099511627776 -}}
+{{- $unit := regexFind "[kKMGT]i?$" (toString .) -}}
+{{- mulf (trimSuffix $unit (toString .)) (get $units $unit | default 1) | int64 -}}
+{{- end }}
+
 {{- define "tessera.resources" -}}
 {{- $gpus := ternary dict (dict "limits" (dict "nvidia.com/gpu" .Values.gpus)) (not .Values.gpus) -}}
 {{- with .Values.rdma.resource }}{{ $_ := set ($gpus.limits | default dict) . $.Values.rdma.count }}{{ end -}}

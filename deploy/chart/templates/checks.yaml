@@ -32,7 +32,21 @@
 {{- if and .model (not .modelVolume) }}
 {{- fail (printf "model is %q, and the image neither holds nor downloads models: set modelVolume" .model) }}
 {{- end }}
-{{- range $flag, $value := dict "model" "model" "parallel" "parallel" "device" "gpus" "devices" "gpus" "listen" "service" "http" "service" "worker-listen" "nodes" "worker-token-file" "auth" "api-keys-file" "auth" "allow-unauthenticated" "auth" "tls-cert" "tls" "tls-key" "tls" "drain-timeout" "drainSeconds" }}
+{{- if and .models (not .model) }}
+{{- fail "models are served beside a default one: set model, which may be NAME=MODEL" }}
+{{- end }}
+{{- if and .modelDir (not .modelVolume) }}
+{{- fail (printf "modelDir is %q, a folder on a volume: set modelVolume" .modelDir) }}
+{{- end }}
+{{- $cache := get .flags "model-cache" }}
+{{- $limit := get (.resources.limits | default dict) "memory" }}
+{{- if and $cache $limit }}
+{{- $needed := addf (mulf $cache 1e9 (div $ranks $nodes)) (include "tessera.bytes" .sharedMemory) }}
+{{- if ge $needed (float64 (include "tessera.bytes" $limit)) }}
+{{- fail (printf "resources.limits.memory is %v, but flags.model-cache for each of a pod's %d workers and sharedMemory alone take %.1f GB" $limit (div $ranks $nodes) (divf $needed 1e9)) }}
+{{- end }}
+{{- end }}
+{{- range $flag, $value := dict "model" "model" "model-dir" "modelDir" "elastic" "elastic" "parallel" "parallel" "device" "gpus" "devices" "gpus" "listen" "service" "http" "service" "worker-listen" "nodes" "worker-token-file" "auth" "api-keys-file" "auth" "allow-unauthenticated" "auth" "tls-cert" "tls" "tls-key" "tls" "drain-timeout" "drainSeconds" }}
 {{- if hasKey $.Values.flags $flag }}
 {{- fail (printf "flags.%s is set by the chart: use %s" $flag $value) }}
 {{- end }}
