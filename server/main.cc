@@ -10,6 +10,7 @@
 #include "common/base/log.h"
 #include "common/base/log_relay.h"
 #include "common/flags/command_line.h"
+#include "common/model_files/model_catalog.h"
 #include "common/net/channel.h"
 #include "server/server.h"
 
@@ -37,8 +38,8 @@ int Fail(const absl::Status& status, int exit_code) {
 }
 
 // Only workers know models.
-int Check(const ClusterOptions& cluster) {
-  std::vector<std::string> command = cluster.files.AsFlags();
+int CheckOne(const ClusterOptions& cluster, const ModelFiles& files) {
+  std::vector<std::string> command = files.AsFlags();
   command.insert(command.begin(), {cluster.worker_program, "--check", "--dtype",
                                    Spell(cluster.precision.dtype, kDtypes)});
   const absl::StatusOr<std::string> report = OutputOf(command);
@@ -46,6 +47,23 @@ int Check(const ClusterOptions& cluster) {
   std::cout << *report;
   const absl::Status printed = FlushOutput();
   return printed.ok() ? EXIT_SUCCESS : Fail(printed, EXIT_FAILURE);
+}
+
+// Goes on after a damaged model, as the server would.
+int Check(const ClusterOptions& cluster) {
+  int status = CheckOne(cluster, cluster.files);
+  for (const std::string& name : ListModelNames(cluster.files)) {
+    const absl::StatusOr<CatalogEntry> other = FindModel(cluster.files, name);
+    if (!other.ok() || other->is_default) continue;
+    std::cout << std::endl;
+    // It goes without the adapters that do not fit it, so those are no fault of its own.
+    const ModelFiles& files = other->files;
+    status |= CheckOne(cluster, {.model = files.model,
+                                 .vae = files.vae,
+                                 .random_weights = files.random_weights,
+                                 .name = name});
+  }
+  return status;
 }
 
 int Main(const std::vector<std::string>& arguments) {

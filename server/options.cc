@@ -126,7 +126,7 @@ absl::StatusOr<std::optional<ServerOptions>> ParseOptions(const std::vector<std:
       ->check(CLI::Validator(CLI::ExistingDirectory).description(""))
       ->type_name("DIR");
   app.add_flag("--check", options.check,
-               "Print what the model's files hold, or what is wrong, and exit");
+               "Print what each model's files hold, or what is wrong, and exit");
   placement.AddTo(app);
   AddChoice<bool>(
       app, "--step-times", cluster.measures_steps, {{"measured", true}, {"planned", false}},

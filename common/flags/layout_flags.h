@@ -65,7 +65,8 @@ class LayoutFlags {
                     "The scheduler chooses how many of a replica's ranks share each request "
                     "(default: where --parallel is auto or left to --devices; --elastic=false "
                     "keeps a fixed layout)")
-                 ->default_str("auto"),
+                 ->default_str("auto")  // See ParseSettings.
+                 ->option_text(" "),
          }) {
       option->group(group);
     }

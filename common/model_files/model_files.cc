@@ -2,6 +2,7 @@
 
 #include <filesystem>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include "common/base/text.h"
@@ -15,8 +16,8 @@ std::vector<std::string> ModelFiles::AsFlags() const {
   const auto add = [&](const char* flag, const std::string& value) {
     if (!value.empty()) flags.insert(flags.end(), {flag, value});
   };
-  // A name that was not given but taken from the path may have "=".
-  const bool is_named = !name.empty() && name != OneLine(ModelFiles{model}.DisplayName());
+  // A name that was taken from a path may be one that cannot be given.
+  const bool is_named = !name.empty() && !name.starts_with('.') && !absl::StrContains(name, '=');
   add("--model", is_named ? absl::StrCat(name, "=", model) : model);
   add("--model-config", model_config);
   add("--vae", vae);

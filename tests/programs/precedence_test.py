@@ -92,7 +92,7 @@ class EachProgram:
             expected = {
                 name: ",".join(value) if isinstance(value, list) else value
                 for name, value in given[highest].items()
-                if value is not False
+                if value is not False or name == "elastic"  # Off is not its default.
             }
             with self.subTest(highest=highest, on=on):
                 self.assertEqual(self.in_force(**given), expected)

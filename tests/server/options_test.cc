@@ -142,6 +142,36 @@ TEST(Options, ModelsInAFileAreFromItsFolderOrTheHub) {
                                                                    {"b", "org/depth"}}));
 }
 
+TEST(Options, ReadsTheBoundsOnModelsAndWhereStepTimesComeFrom) {
+  const ClusterOptions plain = Parse("").value()->cluster;
+  EXPECT_EQ(plain.model_cache_bytes, 0);
+  EXPECT_EQ(plain.weight_memory_bytes, 0);
+  EXPECT_TRUE(plain.measures_steps);
+  const ClusterOptions cluster =
+      Parse("--model-cache 24 --weight-memory 0.5 --step-times planned").value()->cluster;
+  EXPECT_EQ(cluster.model_cache_bytes, 24'000'000'000);
+  EXPECT_EQ(cluster.weight_memory_bytes, 500'000'000);
+  EXPECT_FALSE(cluster.measures_steps);
+  EXPECT_THAT(Parse("--model-cache 0").status().ToString(), HasSubstr("must be from"));
+}
+
+TEST(Options, TheFirstModelIsTheDefaultAndPathsMayHaveCommasAndEquals) {
+  const testing::ScratchFolder scratch;
+  const std::string odd = scratch / "lr=1,b=2";
+  std::filesystem::create_directory(odd);
+  testing::WriteFile(scratch / "tessera.toml", "model = ['a = lr=1,b=2', 'lr=1,b=2']");
+  for (const std::string& flags : {absl::StrCat("--model a=", odd, " --model ", odd),
+                                   "--config " + (scratch / "tessera.toml").string()}) {
+    const ModelFiles files = Parse(flags).value()->cluster.files;
+    EXPECT_EQ(files.name, "a");
+    EXPECT_EQ(files.model, odd);
+    EXPECT_EQ(files.other_models, (std::map<std::string, std::string>{{"lr=1,b=2", odd}}));
+  }
+  const ModelFiles one = Parse("", false, {{"TESSERA_MODEL", odd}}).value()->cluster.files;
+  EXPECT_EQ(one.model, odd);
+  EXPECT_FALSE(one.has_several_models());
+}
+
 TEST(Options, NamesTheLineAndTheKeyThatWasMeant) {
   const testing::ScratchFolder scratch;
   const std::string file = scratch / "tessera.toml";

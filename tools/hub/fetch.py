@@ -159,12 +159,41 @@ def fetch(wanted: Wanted) -> Path:
         raise ModelError(f"{wanted.repository}: {explain(error, wanted.repository)}") from error
 
 
+def location_of(model: str) -> str:
+    """Of a [NAME=]MODEL, as common/flags/model_argument.h decides it."""
+    if "=" not in model or model.startswith(("=", "/", ".")) or os.path.lexists(model):
+        return model
+    return model.partition("=")[2].strip()
+
+
+def models_of_variable(value: str) -> list[str]:
+    if os.path.lexists(location_of(value.strip())):
+        return [value.strip()]
+    return [model.strip() for model in value.split(",") if model.strip()]
+
+
+def wanted_by_model(location: str, only: str | None, config: str = "", vae: str = "") -> Wanted:
+    """For a single file, the parts that it lacks."""
+    if not os.path.isfile(location):
+        return Wanted(location, only)
+    try:
+        parts = wanted_by_file(Path(location), config)
+    except ModelError:
+        return Wanted(config, "config")
+    if not parts.without:
+        return parts
+    return dataclasses.replace(
+        parts, only=only, without=parts.without | ({"vae"} if vae else set())
+    )
+
+
 def wanted_by_server(flags: list[str], environment: Mapping[str, str]) -> list[Wanted]:
     """Whatever is wrong with the flags is left for the server to report."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False, exit_on_error=False)
-    for name in ("model", "vae", "model_config", "refiner", "image_encoder"):
+    for name in ("vae", "model_config", "refiner", "image_encoder"):
         default = environment.get(f"TESSERA_{name.upper()}", "")
         parser.add_argument(f"--{name.replace('_', '-')}", default=default)
+    parser.add_argument("--model", action="append")
     parser.add_argument("--controlnet", action="extend", nargs="+")
     parser.add_argument(
         "--random-weights",
@@ -182,26 +211,19 @@ def wanted_by_server(flags: list[str], environment: Mapping[str, str]) -> list[W
 
     only = "config" if given.random_weights.lower() in ("true", "1", "yes", "on") else None
     controlnets = ",".join(given.controlnet or [environment.get("TESSERA_CONTROLNET", "")])
-    other_parts = Wanted(given.model_config, "config")
-    if os.path.isfile(given.model):
-        with contextlib.suppress(ModelError):
-            other_parts = wanted_by_file(Path(given.model), given.model_config)
-    if other_parts.without:
-        without = other_parts.without | ({"vae"} if given.vae else set())
-        other_parts = dataclasses.replace(other_parts, only=only, without=without)
-    refiner = Wanted(given.refiner, only)
-    if os.path.isfile(given.refiner):
-        with contextlib.suppress(ModelError):
-            refiner = wanted_by_file(Path(given.refiner))
+    models = given.model or models_of_variable(environment.get("TESSERA_MODEL", ""))
+    default, *others = map(location_of, models or [""])
     named = [
-        Wanted(given.model, only),
+        wanted_by_model(default, only, given.model_config, given.vae),
         Wanted(given.vae, only or "vae"),
-        other_parts,
-        refiner,
+        Wanted("" if os.path.isfile(default) else given.model_config, "config"),
+        *(wanted_by_model(other, only) for other in others),
+        wanted_by_model(given.refiner, only),
         Wanted(given.image_encoder, only),
         *(Wanted(item.partition("=")[2], only) for item in controlnets.split(",")),
     ]
-    return [item for item in named if is_repository_name(item.repository) and not item.path]
+    distinct = dict.fromkeys(named)
+    return [item for item in distinct if is_repository_name(item.repository) and not item.path]
 
 
 def wanted_by_user(arguments: list[str]) -> Wanted:

@@ -83,7 +83,7 @@ def gguf_shapes(file: BinaryIO) -> Shapes:
 
 
 def read_shapes(path: Path) -> Shapes:
-    is_gguf = path.suffix == ".gguf"
+    is_gguf = path.suffix.lower() == ".gguf"
     try:
         with path.open("rb") as file:
             return gguf_shapes(file) if is_gguf else safetensors_shapes(file)

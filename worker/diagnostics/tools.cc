@@ -169,6 +169,9 @@ int RunTool(const std::vector<std::string>& arguments) {
     if (layout.is_auto()) {
       throw CLI::ValidationError("--parallel auto: name a layout, such as `tessera plan` chooses");
     }
+    if (layout.elastic().value_or(false)) {
+      throw CLI::ValidationError("--elastic needs a server: give one team's layout as --parallel");
+    }
     setup.layout = layout.Read();
     const int first_displaced = setup.layout.is_displaced() ? setup.layout.warmup_steps + 1 : 0;
     dry_run.steps = steps.value_or(verify ? first_displaced + 1 : 12);

@@ -67,6 +67,20 @@ TEST(ModelManifest, NamesTheFileOrTheFlagThatDiffers) {
   EXPECT_EQ(difference({copy}), "vae/config.json of --model");
 }
 
+TEST(ModelManifest, HasOnlyTheNamesOfOtherModels) {
+  const auto difference = [](const ModelFiles& files, const ModelFiles& other) {
+    return FirstDifference(ModelManifest(files).value(), ModelManifest(other).value());
+  };
+  const ModelFiles two = {.model = kPostcard, .other_models = {{"b", "/no/such/model"}}};
+  EXPECT_EQ(difference(two, {.model = kPostcard, .other_models = {{"b", kPostcard}}}), "");
+  EXPECT_EQ(difference(two, {kPostcard}), "--model b");
+  const ModelFiles folder = {.model = kPostcard, .model_dir = "here"};
+  EXPECT_EQ(difference(folder, {.model = kPostcard, .model_dir = "there"}), "");
+  EXPECT_EQ(difference(folder, {kPostcard}), "--model-dir");
+  EXPECT_EQ(difference(folder, {.model = kPostcard, .name = "a", .model_dir = "here"}),
+            "the name of --model");
+}
+
 TEST(ModelManifest, CoversTheYamlBesideASingleFile) {
   const testing::ScratchFolder scratch;
   for (const char* name : {"a.safetensors", "b.safetensors", "b.yaml"})

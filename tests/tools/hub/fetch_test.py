@@ -325,12 +325,25 @@ class Fetch(unittest.TestCase):
             "--model . --model-config o/c": [Wanted("o/c", "config")],
             "--model . --controlnet a=o/a,b=. --controlnet=c=o/c": [Wanted("o/a"), Wanted("o/c")],
             "--model . --refiner o/r --image-encoder o/e": [Wanted("o/r"), Wanted("o/e")],
+            "--model a=o/a --model o/b --model c=o/a": [Wanted("o/a"), Wanted("o/b")],
+            "--model /runs/lr=o/a --model-dir o/d": [],
             "--model o/none.safetensors": [],
             "--model": [],
             "--help": [],
         }.items():
             found = fetch.wanted_by_server(flags.split(), {"TESSERA_MODEL": "o/env"})
             self.assertEqual(found, wanted, flags)
+
+    def test_each_model_gets_its_own_parts(self) -> None:
+        file = self.single_file("lr=1,b=2.safetensors", {"cond_stage_model.transformer.w": []})
+        base = Wanted("stable-diffusion-v1-5/stable-diffusion-v1-5", "config")
+        flags = ["--model", f"a={file}", "--model-config", "o/c", "--model", file]
+        self.assertEqual(fetch.wanted_by_server(flags, {}), [Wanted("o/c", "config"), base])
+        for variable, wanted in {
+            f"a={file}": [base],
+            "a = o/a, o/b,": [Wanted("o/a"), Wanted("o/b")],
+        }.items():
+            self.assertEqual(fetch.wanted_by_server([], {"TESSERA_MODEL": variable}), wanted)
 
     def test_the_check_before_serving_is_silent_and_needs_no_packages(self):
         def check():
