@@ -262,7 +262,10 @@ void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
 }
 
 void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
-  scheduler_.OnPlanDone(group, report.memory_share(), report.held_memory_share());
+  scheduler_.OnPlanDone(
+      group,
+      {.memory_share = report.memory_share(), .held_memory_share = report.held_memory_share()},
+      absl::Now());
   metrics_.RecordPlan(report);
   for (const auto& [job, cause] : lora_holds_.OnPlanDone(report)) {
     if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, cause);

@@ -29,11 +29,11 @@ void MemoryModel::RecordExhaustion(double load) {
   ends_until_forgiven_ = 100;
 }
 
-bool MemoryModel::Fits(double load, double largest_cost) const {
+bool MemoryModel::Fits(double load, double largest_cost, double held_share) const {
   constexpr double kUsableShare = 0.9;  // The rest is for fragmentation.
   constexpr double kEndOverStep = 7;    // A guess, until an end has been seen.
   if (ends_until_forgiven_ > 0 && load >= exhausting_load_) return false;
-  const double room = kUsableShare - held_share_;
+  const double room = kUsableShare - held_share;
   // Jobs of one step are nothing but ends.
   if (steps_.empty()) return !ends_.empty() && ends_.At(load) <= room;
   const double end =

@@ -4,9 +4,9 @@
 
 namespace tessera::server {
 
-// Learns from a group's reports how much of its spare memory its jobs take. A load is the sum of
-// the memory costs of the jobs that the workers hold, and a share of 1 is all of it on the fullest
-// rank.
+// Learns from a lane's reports how much of its spare memory a model's jobs take. A load is the sum
+// of the memory costs of the jobs that the workers hold, and a share of 1 is all of it on the
+// fullest rank.
 //
 // Steps take memory by the load. A job's end, which decodes it, takes more by that job's cost
 // alone, since jobs are decoded one at a time.
@@ -14,13 +14,11 @@ class MemoryModel {
  public:
   // `ending_cost` is that of the largest job that the plan ended; 0 if none.
   void Record(double load, double share, double ending_cost);
-  // The share that is taken whatever the load, such as by graphs. It includes the running batch's:
-  // a larger batch needs its own graph before that one can go.
-  void SetHeld(double share) { held_share_ = share; }
   // Holds for the next hundred jobs, since the memory may have gone to another program.
   void RecordExhaustion(double load);
-  // False until something has been recorded.
-  bool Fits(double load, double largest_cost) const;
+  // False until something has been recorded. `held_share` is taken whatever the load, such as by
+  // graphs. It includes the running batch's: a larger batch needs its own graph before that can go.
+  bool Fits(double load, double largest_cost, double held_share = 0) const;
 
  private:
   // The largest share seen for a unit of size, by the size's power of two. Memory grows more slowly
@@ -37,7 +35,6 @@ class MemoryModel {
 
   Curve steps_;
   Curve ends_;
-  double held_share_ = 0;
   double exhausting_load_ = 0;
   int ends_until_forgiven_ = 0;
 };

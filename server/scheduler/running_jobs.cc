@@ -6,58 +6,85 @@
 #include <string>
 #include <utility>
 
+#include <absl/strings/str_cat.h>
+
 namespace tessera::server {
 namespace {
 
 double ClockTime(double cost, int job_class) { return cost / std::pow(4, job_class); }
 
+bool IsUnfinishedOf(const RunningJobs::Job& job, ModelId model) {
+  return job.steps_left() > 0 && job.scheduling->model == model;
+}
+
+// A batch runs on one team, and such jobs cannot follow it to another.
+std::string KeyOfNextStep(const RunningJobs::Job& job, bool has_teams) {
+  std::string key = job.scheduling->keys(job.planned_steps);
+  if (!has_teams || job.scheduling->can_move) return key;
+  return absl::StrCat(job.has_started() ? job.team : -1, "@", key);
+}
+
 }  // namespace
 
-std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling) const {
+std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, double swap_cost) const {
   const int slots = shape_.max_batch * shape_.micro_batches;
   const int ordinary = OrdinaryClass(scheduling.priority);
   int in_ordinary = 0;
   int in_short = 0;
   double until_a_slot = std::numeric_limits<double>::infinity();
+  double until_empty = 0;
   for (const auto& [id, job] : jobs_) {
     if (job.steps_left() == 0) continue;
     if (job.job_class == ordinary + 1) ++in_short;
     if (job.job_class != ordinary) continue;
     ++in_ordinary;
-    until_a_slot = std::min(until_a_slot, job.steps_left() * job.scheduling->step_cost);
+    until_a_slot = std::min(until_a_slot, job.work_left());
+    until_empty += job.work_left();
   }
-  if (in_ordinary < slots) return ordinary;
-  if (in_short < slots && 2 * scheduling.job_work() <= until_a_slot) return ordinary + 1;
-  return std::nullopt;
+  const bool must_drain = HasOtherModel(ordinary, scheduling.model);
+  if (in_ordinary < slots && !must_drain) return ordinary;
+  // A short job of another model costs a swap each way.
+  const bool is_short =
+      2 * (scheduling.job_work() + 2 * swap_cost) <= (must_drain ? until_empty : until_a_slot);
+  if (is_short && in_short < slots && !HasOtherModel(ordinary + 1, scheduling.model))
+    return ordinary + 1;
+  return in_ordinary < slots ? std::optional(ordinary) : std::nullopt;
 }
 
-void RunningJobs::Add(JobId id, const SchedulingInfo& scheduling, int job_class) {
-  jobs_[id] = {.scheduling = &scheduling,
-               .job_class = job_class,
-               .steps = scheduling.steps,
-               .due = clock_ + ClockTime(scheduling.step_cost, job_class)};
+bool RunningJobs::HasOtherModel(int job_class, ModelId model) const {
+  return std::ranges::any_of(jobs_, [&](const auto& entry) {
+    const Job& job = entry.second;
+    return job.steps_left() > 0 && job.job_class == job_class && job.scheduling->model != model;
+  });
 }
 
-std::vector<std::vector<JobId>> RunningJobs::TakeTurn() {
+void RunningJobs::Add(JobId id, Job job, int job_class) {
+  job.job_class = job_class;
+  job.due = clock_ + ClockTime(job.scheduling->step_cost, job_class);
+  jobs_[id] = job;
+}
+
+RunningJobs::Turn RunningJobs::NextTurn(const std::function<bool(const Job&)>& may_run) const {
   std::vector<JobId> waiting;
   for (const auto& [id, job] : jobs_) {
-    if (job.steps_left() > 0) waiting.push_back(id);
+    if (job.steps_left() > 0 && may_run(job)) waiting.push_back(id);
   }
   if (waiting.empty()) return {};
   std::stable_sort(waiting.begin(), waiting.end(),
                    [&](JobId a, JobId b) { return jobs_.at(a).due < jobs_.at(b).due; });
-  const int job_class = jobs_.at(waiting[0]).job_class;
-  clock_ = std::max(clock_, jobs_.at(waiting[0]).due);
-  std::erase_if(waiting, [&](JobId id) { return jobs_.at(id).job_class != job_class; });
+  const Job& first = jobs_.at(waiting[0]);
+  std::erase_if(waiting, [&](JobId id) {
+    const Job& job = jobs_.at(id);
+    return job.job_class != first.job_class || job.scheduling->model != first.scheduling->model;
+  });
 
   // As large as they can be while there are enough of them to fill the pipeline.
   const int64_t largest = std::min<int64_t>(
       shape_.max_batch, (std::ssize(waiting) + shape_.micro_batches - 1) / shape_.micro_batches);
-  std::vector<std::vector<JobId>> batches;
+  Turn batches;
   std::map<std::string, size_t> open_batch;  // By key.
   for (const JobId id : waiting) {
-    const Job& job = jobs_.at(id);
-    const std::string key = job.scheduling->keys(job.planned_steps);
+    const std::string key = KeyOfNextStep(jobs_.at(id), shape_.has_teams);
     if (const auto open = open_batch.find(key);
         open != open_batch.end() && std::ssize(batches[open->second]) < largest) {
       batches[open->second].push_back(id);
@@ -66,38 +93,57 @@ std::vector<std::vector<JobId>> RunningJobs::TakeTurn() {
       batches.push_back({id});
     }
   }
+  // A batch in the same order as in its last step needs no copy of its stale activations.
+  for (std::vector<JobId>& batch : batches) std::sort(batch.begin(), batch.end());
+  return batches;
+}
 
-  for (std::vector<JobId>& batch : batches) {
-    // A batch in the same order as in its last step needs no copy of its stale activations.
-    std::sort(batch.begin(), batch.end());
+void RunningJobs::Take(const Turn& turn, int team) {
+  double earliest = std::numeric_limits<double>::infinity();
+  for (const JobId id : turn.at(0)) earliest = std::min(earliest, jobs_.at(id).due);
+  clock_ = std::max(clock_, earliest);
+  for (const std::vector<JobId>& batch : turn) {
     double cost = 0;
     for (const JobId id : batch) cost += jobs_.at(id).scheduling->step_cost;
     for (const JobId id : batch) {
       Job& job = jobs_.at(id);
       ++job.planned_steps;
-      job.due = clock_ + ClockTime(cost, job_class);
+      ++job.unreported_steps;
+      job.team = team;
+      job.due = clock_ + ClockTime(cost, job.job_class);
     }
   }
-  return batches;
 }
 
-double RunningJobs::load() const {
+int RunningJobs::unfinished() const {
+  return static_cast<int>(std::ranges::count_if(
+      jobs_, [](const auto& entry) { return entry.second.steps_left() > 0; }));
+}
+
+double RunningJobs::load(ModelId model) const {
   double sum = 0;
   for (const auto& [id, job] : jobs_)
-    sum += job.steps_left() > 0 ? job.scheduling->memory_cost() : 0;
+    sum += IsUnfinishedOf(job, model) ? job.scheduling->memory_cost() : 0;
   return sum;
 }
 
-double RunningJobs::largest_cost() const {
+double RunningJobs::largest_cost(ModelId model) const {
   double most = 0;
   for (const auto& [id, job] : jobs_)
-    most = std::max(most, job.steps_left() > 0 ? job.scheduling->memory_cost() : 0);
+    most = std::max(most, IsUnfinishedOf(job, model) ? job.scheduling->memory_cost() : 0);
   return most;
+}
+
+int RunningJobs::top_class(ModelId model) const {
+  int top = -1;
+  for (const auto& [id, job] : jobs_)
+    top = std::max(top, IsUnfinishedOf(job, model) ? job.job_class : -1);
+  return top;
 }
 
 double RunningJobs::work_left() const {
   double sum = 0;
-  for (const auto& [id, job] : jobs_) sum += job.steps_left() * job.scheduling->step_cost;
+  for (const auto& [id, job] : jobs_) sum += job.work_left();
   return sum;
 }
 

@@ -7,16 +7,59 @@ namespace tessera::server {
 
 Scheduler::Scheduler(const Options& options)
     : options_(options),
+      teams_(is_elastic() ? options.teams : std::vector<Team>(1)),
       places_(kPriorities, FairShare(options.max_queue, options.has_several_keys)),
-      groups_(options.groups, {.running = NoJobs()}) {
+      groups_(options.groups),
+      lanes_(groups_.size() * teams_[0].size, NewLane()) {
   last_assigned_.fill(absl::InfinitePast());
 }
 
-RunningJobs Scheduler::NoJobs() const {
-  return RunningJobs({options_.micro_batches, options_.max_batch});
+Lane Scheduler::NewLane() const {
+  return {.running = RunningJobs({options_.micro_batches, options_.max_batch, is_elastic()})};
+}
+
+void Scheduler::AddModel(ModelId model, const std::vector<StepTime>& projected) {
+  models_.try_emplace(model, projected);
+}
+
+void Scheduler::RemoveModel(ModelId model) {
+  models_.erase(model);
+  for (Group& group : groups_) group.ready.erase(model);
+  for (Lane& lane : lanes_) lane.memory.erase(model);
+}
+
+void Scheduler::SetModelReady(int group, ModelId model, bool ready) {
+  if (ready) {
+    groups_[group].ready.insert(model);
+  } else {
+    groups_[group].ready.erase(model);
+  }
+}
+
+bool Scheduler::HasJobsOf(int group, ModelId model) const {
+  for (const Lane& lane : LanesOf(group)) {
+    for (const auto& [id, job] : lane.running.jobs()) {
+      if (job.scheduling->model == model) return true;
+    }
+  }
+  for (const auto& [team, plans] : groups_[group].outstanding) {
+    for (const Outstanding& plan : plans) {
+      if (plan.lane != kNoLane && plan.model == model) return true;
+    }
+  }
+  return groups_[group].models_of_removals.contains(model);
+}
+
+double Scheduler::SwapSeconds(std::span<const Lane> lanes, ModelId model) const {
+  const bool is_there =
+      std::ranges::all_of(lanes, [&](const Lane& lane) { return lane.resident.contains(model); });
+  return is_there ? 0 : models_.at(model).swap_seconds();
 }
 
 void Scheduler::Submit(JobId request, SchedulingInfo scheduling, absl::Time now) {
+  const double weight = models_.try_emplace(scheduling.model).first->second.weight();
+  scheduling.held = scheduling.memory_cost() * weight;
+  scheduling.step_cost *= weight;
   Enqueue(request, requests_[request] = {.scheduling = std::move(scheduling), .arrival = now});
 }
 
@@ -62,18 +105,21 @@ void Scheduler::Forget(JobId job) {
   Request& request = requests_.at(state.request);
   if (state.alone) --request.suspects;
   if (displaced_.erase(job) + suspects_.erase(job) > 0) return CountQueued(request.scheduling, -1);
-  Group& group = groups_[state.group];
-  if (group.running.jobs().at(job).planned_steps > 0 && !state.finished) {
-    group.removals.push_back(job);
+  Lane& lane = lanes_[state.lane];
+  const RunningJobs::Job& running = lane.running.jobs().at(job);
+  if (running.has_started() && !state.finished) {
+    Group& group = groups_[GroupOf(state.lane)];
+    group.removals[running.team].push_back(job);
+    group.models_of_removals.insert(request.scheduling.model);
   }
-  group.running.Erase(job);
-  if (group.reservation) group.reservation->Forget(job);
+  lane.running.Erase(job);
+  if (lane.reservation) lane.reservation->Forget(job);
 }
 
 void Scheduler::OnProgress(JobId job, int completed_steps, int total_steps) {
   Job& state = jobs_.at(job);
   state.finished = completed_steps == total_steps;
-  groups_[state.group].running.SetSteps(job, total_steps);
+  lanes_[state.lane].running.SetSteps(job, total_steps);
 }
 
 void Scheduler::OnDelivered(JobId job) {
@@ -85,91 +131,56 @@ void Scheduler::OnDelivered(JobId job) {
   Forget(job);
 }
 
-void Scheduler::OnGroupUp(int group) { groups_[group].up = groups_[group].has_just_started = true; }
+void Scheduler::OnGroupUp(int group) {
+  groups_[group].up = true;
+  groups_[group].ready = {0};
+  for (Lane& lane : LanesOf(group)) lane.has_just_started = true;
+}
+
+// Nothing says which rank ran out, so it is taken to be the one with the largest load.
+double Scheduler::RecordExhaustion(int group) {
+  const Outstanding* heaviest = nullptr;
+  double largest_cost = 0;
+  for (const auto& [team, plans] : groups_[group].outstanding) {
+    for (const Outstanding& plan : plans) {
+      if (heaviest == nullptr || plan.load > heaviest->load) heaviest = &plan;
+      largest_cost = std::max(largest_cost, plan.largest_cost);
+    }
+  }
+  if (largest_cost == 0) return 0;
+  if (models_.contains(heaviest->model)) {
+    for (Lane& lane : LanesOf(group)) lane.memory[heaviest->model].RecordExhaustion(heaviest->load);
+  }
+  suspect_cost_ = std::min(suspect_cost_, largest_cost);
+  return largest_cost;
+}
 
 std::optional<JobId> Scheduler::OnGroupDown(int group, Fault fault, absl::Time now) {
-  Group& fallen = groups_[group];
-  double least_suspect = 0;  // In memory cost.
-  if (fault == Fault::kOutOfMemory && !fallen.outstanding.empty()) {
-    fallen.memory.RecordExhaustion(
-        std::ranges::max(fallen.outstanding, {}, &Outstanding::load).load);
-    least_suspect =
-        std::ranges::max(fallen.outstanding, {}, &Outstanding::largest_cost).largest_cost;
-    if (least_suspect > 0) suspect_cost_ = std::min(suspect_cost_, least_suspect);
-  }
+  const double least_suspect = fault == Fault::kOutOfMemory ? RecordExhaustion(group) : 0;
   std::optional<JobId> blamed;
-  for (const auto& [id, assigned] : fallen.running.jobs()) {
-    Job& job = jobs_.at(id);
-    job.group = kNoGroup;
-    job.finished = false;
-    const double cost = assigned.scheduling->memory_cost();
-    bool is_suspect = cost >= suspect_cost_;
-    if (assigned.planned_steps > 0) {
-      job.waiting_since = now;
-      const bool is_explained = fault != Fault::kUnexplained;
-      if (job.alone && (is_explained || ++job.faults_alone == kUnexplainedFaults))
-        blamed = job.request;
-      if (std::exchange(job.is_replay, true) || (is_explained && cost >= least_suspect))
-        is_suspect = true;
+  for (Lane& lane : LanesOf(group)) {
+    for (const auto& [id, assigned] : lane.running.jobs()) {
+      Job& job = jobs_.at(id);
+      job.lane = kNoLane;
+      job.finished = false;
+      const double cost = assigned.scheduling->memory_cost();
+      bool is_suspect = cost >= suspect_cost_;
+      if (assigned.has_started()) {
+        job.waiting_since = now;
+        const bool is_explained = fault != Fault::kUnexplained;
+        if (job.alone && (is_explained || ++job.faults_alone == kUnexplainedFaults))
+          blamed = job.request;
+        if (std::exchange(job.is_replay, true) || (is_explained && cost >= least_suspect))
+          is_suspect = true;
+      }
+      if (is_suspect && !std::exchange(job.alone, true)) ++requests_.at(job.request).suspects;
+      (job.alone ? suspects_ : displaced_).insert(id);
+      CountQueued(*assigned.scheduling, 1);
     }
-    if (is_suspect && !std::exchange(job.alone, true)) ++requests_.at(job.request).suspects;
-    (job.alone ? suspects_ : displaced_).insert(id);
-    CountQueued(*assigned.scheduling, 1);
+    lane.memory = std::exchange(lane, NewLane()).memory;
   }
-  fallen.memory.SetHeld(0);
-  fallen = {.running = NoJobs(), .memory = fallen.memory};
+  groups_[group] = {};
   return blamed;
-}
-
-void Scheduler::OnPlanDone(int group, double memory_share, double held_memory_share) {
-  Group& state = groups_[group];
-  state.memory.SetHeld(held_memory_share);
-  state.memory.Record(state.outstanding.front().load, memory_share,
-                      state.outstanding.front().ending_cost);
-  state.outstanding.pop_front();
-}
-
-std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
-  // A plan for each stage to work on, and one waiting, so that no device idles for a round trip.
-  const int window = options_.stages + 1;
-  std::vector<Plan> plans;
-  AssignSlots(now);
-  for (int index = 0; index < options_.groups; ++index) {
-    Group& group = groups_[index];
-    while (std::ssize(group.outstanding) < window) {
-      Plan plan = {.group = index,
-                   .removals = std::exchange(group.removals, {}),
-                   .micro_batches = group.running.TakeTurn()};
-      if (plan.removals.empty() && plan.micro_batches.empty()) break;
-      const bool frees_a_slot = Issue(plan, now).ending_cost > 0;
-      plans.push_back(std::move(plan));
-      if (frees_a_slot) AssignSlots(now);
-    }
-  }
-  return plans;
-}
-
-const Scheduler::Outstanding& Scheduler::Issue(Plan& plan, absl::Time now) {
-  Group& group = groups_[plan.group];
-  Outstanding& outstanding = group.outstanding.emplace_back(Outstanding());
-  const auto hold = [&](const RunningJobs::Job& job) {
-    outstanding.load += job.scheduling->memory_cost();
-    outstanding.largest_cost = std::max(outstanding.largest_cost, job.scheduling->memory_cost());
-  };
-  for (const auto& [id, job] : group.running.jobs()) {
-    if (job.planned_steps > 0 && job.steps_left() > 0) hold(job);
-  }
-  for (const std::vector<JobId>& batch : plan.micro_batches) {
-    for (const JobId id : batch) {
-      const RunningJobs::Job& job = group.running.jobs().at(id);
-      if (job.planned_steps == 1) plan.admissions.push_back({id, now - jobs_.at(id).waiting_since});
-      if (group.reservation) group.reservation->RecordStep(id, job.scheduling->step_cost);
-      if (job.steps_left() > 0) continue;
-      hold(job);
-      outstanding.ending_cost = std::max(outstanding.ending_cost, job.scheduling->memory_cost());
-    }
-  }
-  return outstanding;
 }
 
 std::vector<JobId> Scheduler::WaitingRequests(size_t most) const {

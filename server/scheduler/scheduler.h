@@ -7,6 +7,7 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -14,23 +15,43 @@
 
 #include "common/base/fair_share.h"
 #include "server/scheduler/fair_queue.h"
-#include "server/scheduler/memory_model.h"
-#include "server/scheduler/reservation.h"
-#include "server/scheduler/running_jobs.h"
+#include "server/scheduler/lane.h"
+#include "server/scheduler/model_times.h"
 
 namespace tessera::server {
 
-// What one group of workers does next. Jobs that it holds and that are in no micro-batch wait.
+// What one team of workers does next. Jobs that it holds and that are in no micro-batch wait.
 struct Plan {
   struct Admission {
     JobId job = 0;
     absl::Duration waited;  // Since it was submitted, or its group went down.
   };
 
+  // All of the job's earlier plans have been reported.
+  struct Move {
+    JobId job = 0;
+    int from_team = 0;
+  };
+
   int group = 0;
+  int team = 0;
+  ModelId model = 0;  // Of the micro-batches.
   std::vector<JobId> removals;
+  std::vector<Move> moves;
   std::vector<Admission> admissions;
   std::vector<std::vector<JobId>> micro_batches;
+};
+
+// Every rank of the team has finished its oldest outstanding plan.
+struct PlanReport {
+  int team = 0;
+  // See MemoryModel.
+  double memory_share = 0;
+  double held_memory_share = 0;
+  double step_seconds = 0;
+  double admission_seconds = 0;  // With the moves.
+  double swap_seconds = 0;
+  std::vector<ModelId> resident_models;  // On all of the team's ranks.
 };
 
 // Why a group went down, as far as that says anything about its jobs.
@@ -41,8 +62,8 @@ enum class Fault : uint8_t {
 };
 
 // Decides which jobs run where and together: events and the time in, plans out. It does no I/O,
-// reads no clock and is not thread-safe. docs/operations.md describes the policy. No event's work
-// grows faster than the logarithm of the queue.
+// reads no clock and is not thread-safe. docs/operations.md and docs/parallelism.md
+// describe the policy. No event's work grows faster than the logarithm of the queue.
 class Scheduler {
  public:
   struct Options {
@@ -52,12 +73,23 @@ class Scheduler {
     int max_batch = 4;      // Jobs in a micro-batch.
     int max_queue = 4096;   // Jobs of one priority.
     bool has_several_keys = false;
+    std::vector<Team> teams;  // TeamsOf, if the groups are elastic.
+    bool measures_steps = true;
   };
 
   // How often a job that runs alone as a suspect may see an unexplained fault before it is blamed.
   static constexpr int kUnexplainedFaults = 2;
 
   explicit Scheduler(const Options& options);
+
+  // Before the model's first request. A repeat is ignored.
+  void AddModel(ModelId model, const std::vector<StepTime>& projected);
+  // Once no request has it.
+  void RemoveModel(ModelId model);
+  // Whether the group may be given more jobs of it. One that has just come up takes only model 0's.
+  void SetModelReady(int group, ModelId model, bool ready);
+  // Also while the workers have yet to be told of one's removal, or to report a step of one.
+  bool HasJobsOf(int group, ModelId model) const;
 
   // The places in a priority's queue, by API key. Submit does not check them.
   const FairShare& places(Priority priority) const { return places_[static_cast<int>(priority)]; }
@@ -78,8 +110,8 @@ class Scheduler {
   // after an error all, after running out of memory the largest, and any that has seen a fault
   // before. Returns the request of a job that is to blame, for the caller to remove.
   std::optional<JobId> OnGroupDown(int group, Fault fault, absl::Time now);
-  // Every rank has finished the group's oldest outstanding plan. See MemoryModel for the shares.
-  void OnPlanDone(int group, double memory_share, double held_memory_share = 0);
+  // Pass on the report's progress and refusals before the next TakePlans.
+  void OnPlanDone(int group, const PlanReport& report, absl::Time now);
 
   // The plans to send now, in order. Call it after each event.
   std::vector<Plan> TakePlans(absl::Time now);
@@ -97,7 +129,7 @@ class Scheduler {
   std::map<std::string, int> TakeQueuedByKey();
 
  private:
-  static constexpr int kNoGroup = -1;
+  static constexpr int kNoLane = -1;
   // How many requests that find no slot are passed over in search of one that does.
   static constexpr size_t kLookAhead = 64;
 
@@ -114,67 +146,119 @@ class Scheduler {
   struct Job {
     JobId request = 0;
     absl::Time waiting_since;
-    int group = kNoGroup;
+    int lane = kNoLane;
     bool finished = false;
     bool is_replay = false;
     bool alone = false;  // It is a suspect.
     int faults_alone = 0;
+    bool needs_team = false;  // No single rank can run it.
+
+    bool takes_group() const { return alone || needs_team; }
   };
 
   // A plan that is not done.
   struct Outstanding {
+    int lane = kNoLane;  // None if it only removes jobs.
+    ModelId model = 0;
+    bool changes_model = false;
+    std::vector<JobId> jobs;
+    int entries = 0;  // Its admissions and moves.
+    // Of its batch. 0 if the time will say nothing of other steps of that cost.
+    double timed_cost = 0;
     double load = 0;
     double ending_cost = 0;  // See MemoryModel::Record.
     double largest_cost = 0;
   };
 
   struct Group {
-    RunningJobs running;
-    MemoryModel memory;
     bool up = false;
-    std::deque<Outstanding> outstanding;
-    std::vector<JobId> removals;
-    bool has_just_started = false;
-    std::optional<Reservation> reservation;
-
-    bool is_reserved_for(JobId job) const { return reservation && reservation->holder() == job; }
+    std::set<ModelId> ready;
+    // By team, with no empty entries.
+    std::map<int, std::deque<Outstanding>> outstanding;
+    std::map<int, std::vector<JobId>> removals;
+    std::set<ModelId> models_of_removals;
   };
 
   // One pass over the waiting jobs, the most urgent first. It tries each of them once.
   struct Round {
-    std::set<int> open;  // The groups that may take jobs.
+    std::set<int> open;  // The lanes that may take jobs.
     // A reservation binds only the jobs that come after its holder.
     std::set<int> reserved;
     bool has_yielded = false;
   };
 
   struct Choice {
-    int group = 0;
+    int lane = 0;
     std::optional<int> job_class;  // None if the job must wait there for room.
   };
 
   enum class Assignment : uint8_t { kNone, kInTurn, kBackfilled };
 
-  RunningJobs NoJobs() const;
+  struct TeamChoice {
+    int team = 0;
+    double seconds = 0;  // Until the jobs would have finished there.
+  };
+
+  // Lanes are numbered through all groups.
+  bool is_elastic() const { return !options_.teams.empty(); }
+  int GroupOf(int lane) const { return lane / teams_[0].size; }
+  int MemberOf(int lane) const { return lane % teams_[0].size; }
+  std::span<Lane> LanesOf(int group, int team = 0) {
+    return std::span(lanes_).subspan(group * teams_[0].size + teams_[team].first,
+                                     teams_[team].size);
+  }
+  std::span<const Lane> LanesOf(int group, int team = 0) const {
+    return std::span(lanes_).subspan(group * teams_[0].size + teams_[team].first,
+                                     teams_[team].size);
+  }
+  // What it would take to bring the model to all of those lanes.
+  double SwapSeconds(std::span<const Lane> lanes, ModelId model) const;
+
+  Lane NewLane() const;
   FairQueue& QueueOf(const Request& request);
   void CountQueued(const SchedulingInfo& scheduling, int change);
   void Enqueue(JobId id, Request& request);
   void Dequeue(Request& request);
   void Forget(JobId job);
-  // Notes what a plan will hold, and adds its admissions.
-  const Outstanding& Issue(Plan& plan, absl::Time now);
+  // The memory cost below which a job is no suspect.
+  double RecordExhaustion(int group);
+
+  // In planning.cc.
+  bool HasCredit(int group, int team) const;
+  // The lane's next plan, unless it must wait.
+  std::optional<Plan> NextPlan(int lane, absl::Time now) const;
+  // Notes what a plan will hold, and adds its removals, moves and admissions.
+  const Outstanding& Issue(Plan& plan, int lane, absl::Time now);
 
   // In slot_assignment.cc.
   void AssignSlots(absl::Time now);
+  Round NewRound() const;
   void AssignDisplaced(Round& round);
   void AssignFrom(int priority, Round& round, absl::Time now);
   Assignment TryAssignNextOf(JobId id, Round& round);
-  static bool HasMemoryFor(const Group& group, const Job& job, const SchedulingInfo& scheduling);
-  std::optional<Choice> ChooseGroup(JobId id, const Job& job, const Round& round) const;
-  // Gives the job a slot, or else reserves the group that it is to wait for, if there is one.
+  bool IsEmpty(int group) const;
+  std::optional<Choice> ChooseLane(JobId id, const Job& job, const Round& round) const;
+  // The work that may start on a lane ahead of a job that waits for it. See Reservation.
+  double AllowanceOf(const Job& job, const Lane& lane) const;
+  // Gives the job a slot, or else reserves the lanes that it is to wait for, if there are any.
   Assignment TryAssign(JobId id, Job job, Round& round);
 
+  // In regrouping.cc, and for elastic groups alone.
+  // For each of the group's ranks, the lane whose jobs need it, if any.
+  std::vector<int> ClaimsOn(int group) const;
+  // The size of the widest team around the lane that no other lane has a claim on; 0 for none.
+  int FreeRanksAround(int lane, const std::vector<int>& claims) const;
+  // The team around the lane, of at most `ranks`, that would finish those jobs soonest.
+  std::optional<TeamChoice> ChooseTeam(const std::vector<const RunningJobs::Job*>& jobs, int lane,
+                                       int ranks, absl::Time now) const;
+  void Regroup(int group, absl::Time now);
+  bool EvenOutOnce(int group);
+  bool SpreadOnce(int group, absl::Time now);
+  void Transfer(JobId job, int lane, int job_class);
+
   Options options_;
+  std::vector<Team> teams_;  // Of lanes. The first is all of a group's.
+  std::map<ModelId, ModelTimes> models_;
   std::map<JobId, Request> requests_;
   std::array<FairQueue, kPriorities> queues_;
   std::array<absl::Time, kPriorities> last_assigned_;
@@ -188,6 +272,7 @@ class Scheduler {
   // that is no smaller is a suspect from its start.
   double suspect_cost_ = std::numeric_limits<double>::infinity();
   std::vector<Group> groups_;
+  std::vector<Lane> lanes_;
 };
 
 }  // namespace tessera::server

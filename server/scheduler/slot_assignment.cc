@@ -1,4 +1,4 @@
-// The part of Scheduler that gives waiting jobs to groups.
+// The part of Scheduler that gives waiting jobs to lanes.
 #include <algorithm>
 #include <limits>
 #include <tuple>
@@ -18,15 +18,27 @@ constexpr double kPassingShare = 1.0 / 16;
 
 }  // namespace
 
-void Scheduler::AssignSlots(absl::Time now) {
-  // A job that has yielded takes its group in the next round, unless another has.
-  for (bool again = true; again;) {
-    Round round;
-    for (int index = 0; index < options_.groups; ++index) {
-      const auto& held = groups_[index].running.jobs();
-      const bool has_suspect = !held.empty() && jobs_.at(held.begin()->first).alone;
-      if (groups_[index].up && !has_suspect) round.open.insert(index);
+Scheduler::Round Scheduler::NewRound() const {
+  Round round;
+  for (int group = 0; group < options_.groups; ++group) {
+    const int first = group * teams_[0].size;
+    // Such a job is the only one, and in the first lane.
+    const auto& held = lanes_[first].running.jobs();
+    if (!groups_[group].up || (!held.empty() && jobs_.at(held.begin()->first).takes_group()))
+      continue;
+    const std::vector<int> claims = is_elastic() ? ClaimsOn(group) : std::vector{first};
+    for (int lane = first; const int claim : claims) {
+      if (claim == kNoLane || claim == lane) round.open.insert(lane);
+      ++lane;
     }
+  }
+  return round;
+}
+
+void Scheduler::AssignSlots(absl::Time now) {
+  // A job that has yielded takes its lane in the next round, unless another has.
+  for (bool again = true; again;) {
+    Round round = NewRound();
     AssignDisplaced(round);
 
     std::multimap<absl::Time, int> by_urgency;
@@ -38,8 +50,10 @@ void Scheduler::AssignSlots(absl::Time now) {
     }
     for (const auto& [urgency, priority] : by_urgency) AssignFrom(priority, round, now);
 
-    for (Group& group : groups_) {
-      if (std::exchange(group.has_just_started, false)) group.reservation.reset();
+    for (int index = 0; index < std::ssize(lanes_); ++index) {
+      Lane& lane = lanes_[index];
+      if (std::exchange(lane.has_just_started, false)) lane.reservation.reset();
+      lane.is_awaited = round.reserved.contains(index);
     }
     again = round.has_yielded;
   }
@@ -87,9 +101,12 @@ void Scheduler::AssignFrom(int priority, Round& round, absl::Time now) {
 Scheduler::Assignment Scheduler::TryAssignNextOf(JobId id, Round& round) {
   Request& request = requests_.at(id);
   if (request.suspects > 0) return Assignment::kNone;
+  const std::vector<TeamShape>& shapes = request.scheduling.shapes;
   const Job job = {.request = id,
                    .waiting_since = request.arrival,
-                   .alone = request.scheduling.memory_cost() >= suspect_cost_};
+                   .alone = request.scheduling.memory_cost() >= suspect_cost_,
+                   .needs_team = is_elastic() && !shapes.empty() &&
+                                 std::ranges::find(shapes, TeamShape()) == shapes.end()};
   const Assignment assignment = TryAssign(id + request.assigned, job, round);
   if (assignment == Assignment::kNone) return assignment;
   if (job.alone) ++request.suspects;
@@ -101,37 +118,50 @@ Scheduler::Assignment Scheduler::TryAssignNextOf(JobId id, Round& round) {
   return assignment;
 }
 
-bool Scheduler::HasMemoryFor(const Group& group, const Job& job, const SchedulingInfo& scheduling) {
-  // Plans still under way for a cancelled job could get a suspect blamed.
-  if (job.alone)
-    return group.running.jobs().empty() && group.outstanding.empty() && group.removals.empty();
-  const double load = group.running.load();
-  return load == 0 ||
-         group.memory.Fits(load + scheduling.memory_cost(),
-                           std::max(scheduling.memory_cost(), group.running.largest_cost()));
+// Plans still under way for a cancelled job could get a suspect blamed.
+bool Scheduler::IsEmpty(int group) const {
+  return groups_[group].outstanding.empty() && groups_[group].removals.empty() &&
+         std::ranges::all_of(LanesOf(group),
+                             [](const Lane& lane) { return lane.running.jobs().empty(); });
 }
 
-std::optional<Scheduler::Choice> Scheduler::ChooseGroup(JobId id, const Job& job,
-                                                        const Round& round) const {
+std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
+                                                       const Round& round) const {
   const SchedulingInfo& scheduling = requests_.at(job.request).scheduling;
   std::optional<Choice> best;
-  std::tuple<bool, bool, int, double> best_rank;  // The least is best.
+  std::tuple<bool, bool, int, double, int> best_rank;  // The least is best.
+  std::map<int, std::vector<int>> claims;              // By group.
   for (const int index : round.open) {
-    const Group& group = groups_[index];
-    const bool holds = group.is_reserved_for(id);
-    const std::optional<int> job_class = job.alone ? RunningJobs::OrdinaryClass(scheduling.priority)
-                                                   : group.running.ClassFor(scheduling);
+    const int group = GroupOf(index);
+    if (!groups_[group].ready.contains(scheduling.model)) continue;
+    const Lane& lane = lanes_[index];
+    const bool holds = lane.is_reserved_for(id);
+    double swap = SwapSeconds({&lane, 1}, scheduling.model);
+    const std::optional<int> job_class = job.takes_group()
+                                             ? RunningJobs::OrdinaryClass(scheduling.priority)
+                                             : lane.running.ClassFor(scheduling, swap);
     // A reservation lasts also while the jobs that backfill have all the slots.
     if (!job_class && !holds) continue;
-    const bool has_room = job_class && HasMemoryFor(group, job, scheduling);
+    const bool has_room =
+        job.takes_group() ? IsEmpty(group) : job_class && lane.HasRoomFor(scheduling, *job_class);
     const bool backfills = round.reserved.contains(index);
-    const double work_left = group.running.work_left();
-    if (backfills &&
-        (job.alone || !has_room || scheduling.job_work() > group.reservation->Room(work_left))) {
+    const double work_left = lane.running.work_left();
+    if (job.takes_group()) {
+      const auto reserved = round.reserved.lower_bound(index);
+      if (MemberOf(index) > 0 || (reserved != round.reserved.end() && GroupOf(*reserved) == group))
+        continue;
+    } else if (backfills &&
+               (!has_room || scheduling.job_work() > lane.reservation->Room(work_left))) {
       continue;
     }
-    const auto rank =
-        std::tuple(!has_room, has_room ? backfills : !holds, job_class.value_or(0), work_left);
+    int free_ranks = 0;
+    if (is_elastic() && work_left == 0) {
+      if (!claims.contains(group)) claims[group] = ClaimsOn(group);
+      free_ranks = FreeRanksAround(index, claims[group]);
+      if (free_ranks > 1) swap = 0;  // That is for the choice of a team to weigh.
+    }
+    const auto rank = std::tuple(!has_room, has_room ? backfills : !holds, job_class.value_or(0),
+                                 work_left + swap, -free_ranks);
     if (best && !(rank < best_rank)) continue;
     best = Choice{index, has_room ? job_class : std::nullopt};
     best_rank = rank;
@@ -139,41 +169,54 @@ std::optional<Scheduler::Choice> Scheduler::ChooseGroup(JobId id, const Job& job
   return best;
 }
 
+double Scheduler::AllowanceOf(const Job& job, const Lane& lane) const {
+  const SchedulingInfo& scheduling = requests_.at(job.request).scheduling;
+  if (job.alone) return scheduling.job_work();
+  double allowance = scheduling.job_work() * kPassingShare;
+  // Jobs of the model that the lane has are worth a full batch, and worth more the dearer a swap.
+  if (lane.running.HasOtherModel(RunningJobs::OrdinaryClass(scheduling.priority),
+                                 scheduling.model)) {
+    allowance += (options_.max_batch * options_.micro_batches - 1) * scheduling.job_work() +
+                 kStayOverSwap * SwapSeconds({&lane, 1}, scheduling.model);
+  }
+  return allowance;
+}
+
 Scheduler::Assignment Scheduler::TryAssign(JobId id, Job job, Round& round) {
-  const std::optional<Choice> choice = ChooseGroup(id, job, round);
+  const std::optional<Choice> choice = ChooseLane(id, job, round);
   if (!choice) return Assignment::kNone;
-  Group& group = groups_[choice->group];
+  Lane& lane = lanes_[choice->lane];
+  const int end_lane = choice->lane + (job.takes_group() ? teams_[0].size : 1);
   Request& request = requests_.at(job.request);
   const SchedulingInfo& scheduling = request.scheduling;
-  const bool backfills = round.reserved.contains(choice->group);
+  const bool backfills = round.reserved.contains(choice->lane);
 
-  // Nothing can join a job that takes a whole group, so it first lets others by, once. After a
+  // Nothing can join a job that takes a whole lane, so it first lets others by, once. After a
   // restart, a suspect lets by all that find a slot.
-  const bool yields_to_all = job.alone && group.has_just_started && !request.has_yielded;
-  const bool takes_group =
-      choice->job_class &&
-      (job.alone || !group.memory.Fits(scheduling.memory_cost(), scheduling.memory_cost()));
-  const bool yields = yields_to_all || (takes_group && !backfills && !request.has_yielded);
+  const bool yields_to_all = job.alone && lane.has_just_started && !request.has_yielded;
+  const bool takes_lane = choice->job_class && (job.takes_group() || !lane.FitsAlone(scheduling));
+  const bool yields = yields_to_all || (takes_lane && !backfills && !request.has_yielded);
   const bool waits = yields || !choice->job_class;
   if (yields) request.has_yielded = round.has_yielded = true;
-  if (waits) round.reserved.insert(choice->group);
-  if (waits && !yields && group.is_reserved_for(id)) return Assignment::kNone;
 
-  for (Group& any : groups_) {
-    if (any.is_reserved_for(id)) any.reservation.reset();
+  for (int index = 0; index < std::ssize(lanes_); ++index) {
+    Lane& any = lanes_[index];
+    const bool is_awaited = waits && index >= choice->lane && index < end_lane;
+    if (any.is_reserved_for(id) && (yields || !is_awaited)) any.reservation.reset();
+    if (!is_awaited) continue;
+    round.reserved.insert(index);
+    if (any.is_reserved_for(id)) continue;
+    any.reservation.emplace(
+        id, yields_to_all ? std::numeric_limits<double>::infinity() : AllowanceOf(job, any));
   }
-  if (waits) {
-    group.reservation.emplace(id, yields_to_all
-                                      ? std::numeric_limits<double>::infinity()
-                                      : scheduling.job_work() * (job.alone ? 1 : kPassingShare));
-    return Assignment::kNone;
-  }
-  if (backfills) group.reservation->Backfill(id, scheduling.job_work(), group.running.work_left());
-  if (job.alone) round.open.erase(choice->group);
+  if (waits) return Assignment::kNone;
+  if (backfills) lane.reservation->Backfill(id, scheduling.job_work(), lane.running.work_left());
+  for (int index = choice->lane; job.takes_group() && index < end_lane; ++index)
+    round.open.erase(index);
   request.has_yielded = false;
-  job.group = choice->group;
+  job.lane = choice->lane;
   jobs_[id] = job;
-  group.running.Add(id, scheduling, *choice->job_class);
+  lane.running.Add(id, {.scheduling = &scheduling, .steps = scheduling.steps}, *choice->job_class);
   return backfills ? Assignment::kBackfilled : Assignment::kInTurn;
 }
 

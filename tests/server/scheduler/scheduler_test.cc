@@ -37,7 +37,8 @@ class SchedulerTest : public ::testing::Test {
     for (int group = 0; group < options.groups; ++group) scheduler.OnGroupUp(group);
     for (int group = 0; group < options.groups; ++group)
       scheduler.Submit(900 + group, Work(2), now);
-    for (const Plan& plan : Take()) scheduler.OnPlanDone(plan.group, share_per_cost);
+    for (const Plan& plan : Take())
+      scheduler.OnPlanDone(plan.group, {.memory_share = share_per_cost}, now);
     for (int group = 0; group < options.groups; ++group) {
       scheduler.OnProgress(900 + group, 2, 2);
       scheduler.Remove(900 + group);
@@ -49,7 +50,7 @@ class SchedulerTest : public ::testing::Test {
   std::vector<Plan> Take() { return scheduler.TakePlans(now); }
   // Completes a plan of group 0, and returns the one that takes its place.
   Plan Next() {
-    scheduler.OnPlanDone(0, memory_share);
+    scheduler.OnPlanDone(0, {.memory_share = memory_share}, now);
     const std::vector<Plan> plans = Take();
     EXPECT_THAT(plans, SizeIs(1));
     return plans.at(0);
@@ -229,9 +230,9 @@ TEST_F(SchedulerTest, MemoryThatWorkersHoldKeepsAJobOutUntilItIsFreed) {
   scheduler.OnGroupUp(0);
   Submit({1, 2});
   Take();
-  scheduler.OnPlanDone(0, /*memory_share=*/0.05, /*held_memory_share=*/0.5);
+  scheduler.OnPlanDone(0, {.memory_share = 0.05, .held_memory_share = 0.5}, now);
   EXPECT_EQ(Take().at(0).micro_batches, Batches({{1}}));
-  scheduler.OnPlanDone(0, 0.05, 0.4);
+  scheduler.OnPlanDone(0, {.memory_share = 0.05, .held_memory_share = 0.4}, now);
   EXPECT_EQ(Take().at(0).micro_batches, Batches({{1, 2}}));
 }
 
@@ -266,7 +267,7 @@ TEST_F(SchedulerTest, CancellingIsARemovalInALaterPlanForJobsThatWorkersHold) {
   EXPECT_THAT(plan.removals, ElementsAre(1));
   EXPECT_THAT(plan.micro_batches, IsEmpty());
   EXPECT_EQ(scheduler.queued() + scheduler.running(), 0);
-  scheduler.OnPlanDone(0, 0);
+  scheduler.OnPlanDone(0, {}, now);
   EXPECT_THAT(Take(), IsEmpty());
 }
 
@@ -406,7 +407,7 @@ TEST_F(SchedulerTest, OnlyTheLargestJobIsSuspectedOfExhaustingMemoryAndTheInnoce
   Deliver(5);
   scheduler.Remove(4);
   EXPECT_THAT(Next().removals, ElementsAre(4));
-  for (int plan = 0; plan < 2; ++plan) scheduler.OnPlanDone(0, 0);
+  for (int plan = 0; plan < 2; ++plan) scheduler.OnPlanDone(0, {}, now);
   EXPECT_THAT(Take().at(0).admissions, ElementsAre(Admits(1)));
   EXPECT_EQ(Restart(Fault::kOutOfMemory), 1);
 }
