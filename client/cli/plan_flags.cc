@@ -28,6 +28,7 @@ void PlanFlags::AddTo(CLI::App& command) {
     options_.query.model_chooses_dtype = !precision_.has_dtype();
     options_.query.search = !layout_.has_mesh() || layout_.is_auto();
     options_.query.layout = options_.query.search ? layout_.Template() : layout_.Read();
+    options_.query.may_be_elastic = layout_.elastic().value_or(true);
     const int workers = options_.query.layout.mesh.size();
     options_.query.hardware.devices = gpus_.value_or(workers);
     if (!options_.query.search && options_.query.hardware.devices != workers) {

@@ -10,7 +10,8 @@ namespace tessera {
 namespace {
 
 // Any team may take any job, so each rank needs all the weights, and all teams must agree on the
-// image. --quantize fp8 passes: its scales are by token or fixed, whatever the band and the batch.
+// image. --quantize fp8 passes: its scales are by token or fixed, so teams differ only in rounding,
+// as batches do.
 absl::Status ValidateElastic(const Layout& layout) {
   const Mesh& mesh = layout.mesh;
   const auto refuse = [](const std::string& given, const auto&... rest) {

@@ -48,7 +48,7 @@ class Layouts(AgainstDiffusers):
 
     def test_devices_alone_share_the_tokens_and_send_what_the_planner_says(self):
         (plan,) = self.plan("--parallel sequence=2 --dtype fp32 --size 64x96")
-        with self.served("--devices 0,1") as (server, client):
+        with self.served("--devices 0,1 --elastic=false") as (server, client):
             self.assertEqual(client.cluster_info().layout, "sequence=2")
             client.generate(**IMAGE)
             sent = sum(server.series('tessera_comm_bytes_total.*mode="sequence"'))
@@ -57,7 +57,7 @@ class Layouts(AgainstDiffusers):
 
     def test_the_planner_offers_cfg_only_to_a_model_that_is_guided(self):
         flags = [layout["flags"] for layout in self.plan("--gpus 3 --tflops 0.01 --link 0.1")]
-        self.assertEqual(flags[0], "--parallel sequence=3")
+        self.assertEqual(flags[:2], ["--parallel sequence=3 --elastic", "--parallel sequence=3"])
         for shift, is_guided in [(3.0, False), (6.0, True)]:
             folder = saved(z_image(shift), self.scratch / f"shift-{shift}")
             flags = [layout["flags"] for layout in self.plan("--gpus 2", folder)]

@@ -49,8 +49,24 @@ TEST(Options, LeavesTheDtypeToTheModelOnGpusUnlessItIsGiven) {
 }
 
 TEST(Options, EveryListedDeviceGetsAWorker) {
-  EXPECT_EQ(Parse("--devices 0,1,2,3").value()->cluster.layout.mesh.ToString(), "replica=2,cfg=2");
-  EXPECT_EQ(Parse("--devices 0,1,2").value()->cluster.layout.mesh.ToString(), "replica=3");
+  // No worker is installed here to say which axis suits the model.
+  for (const auto& [flags, mesh, elastic] :
+       {std::tuple("--devices 0,1,2,3", "cfg=2,bands=2", true),
+        {"--devices 0,1,2 --parallel auto", "bands=3", true},
+        {"--devices 0,1,2,3 --parallel cfg=2,patch=2", "cfg=2,patch=2", false},
+        {"--parallel replica=2,cfg=2 --elastic", "replica=2,cfg=2", true},
+        {"--devices 0,1,2,3 --elastic=false", "replica=2,cfg=2", false},
+        {"--devices 0,1,2 --elastic=false", "replica=3", false},
+        {"--devices 0,1 --shard-weights", "cfg=2", false},
+        {"--devices 0,1 --wire int8", "cfg=2", false},
+        {"--devices 0,1 --patch-mode stale_gn", "cfg=2", false},
+        {"--devices 0", "", false},
+        {"--devices 0 --elastic", "", false},
+        {"--device cpu --elastic", "", false}}) {
+    const Layout layout = Parse(flags).value()->cluster.layout;
+    EXPECT_EQ(layout.mesh.ToString(), mesh) << flags;
+    EXPECT_EQ(layout.elastic, elastic) << flags;
+  }
 }
 
 TEST(Options, ReadsSizesToWarmUp) {
@@ -201,6 +217,7 @@ TEST(Options, NamesWhatIsWrong) {
   for (const auto& [flags, message] :
        {std::pair("--devices 0 --parallel cfg=2", "lists 1, but --parallel cfg=2 needs 2"),
         {"--paralel cfg=2", "--paralel: there is no such flag (did you mean --parallel?)"},
+        {"--devices 0,1 --elastic --wire int8", "--elastic with --wire int8"},
         {"--devices a", "--devices a: must be GPU numbers"},
         {"--dtype half", "--dtype half: must be bf16|fp16|fp32"},
         {"--listen 50051", "--listen 50051: must be HOST:PORT"},

@@ -46,7 +46,7 @@ TEST(Planner, PredictsTheBytesThatAServerReports) {
 
 TEST(Planner, ChoosesForMemoryFirstAndChangesNoImageUnasked) {
   // Computing is worth splitting, and patch=4 would send three times the bytes.
-  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1 --link 1");
+  const nlohmann::json roomy = PlannedLayouts("--gpus 4 --tflops 0.1 --link 1 --elastic=false");
   EXPECT_EQ(roomy[0]["flags"], "--parallel cfg=2,patch=2 --patch-mode full_sync");
   EXPECT_THAT(PlannedLayouts("--gpus 4 --tflops 0.1 --patch-mode stale_gn")[0]["flags"].dump(),
               HasSubstr("stale_gn"));
@@ -79,7 +79,9 @@ TEST(Planner, RefusesFlagsThatItCannotHonour) {
 TEST(Planner, ServerTakesItsChoice) {
   const std::string chosen = PlannedLayouts("--gpus 2 --dtype fp32")[0]["flags"];
   const TestServer server("--device cpu --devices 0,1 --parallel auto");
-  EXPECT_EQ("--parallel " + server.client().GetClusterInfo()->layout(), chosen);
+  const auto cluster = server.client().GetClusterInfo();
+  EXPECT_TRUE(cluster->elastic());
+  EXPECT_EQ("--parallel " + cluster->layout() + " --elastic", chosen);
 }
 
 TEST(Planner, NamesABadModel) {

@@ -25,8 +25,8 @@ tasks::ModelSpec OpenWithoutWeights(ModelFiles files) {
   tasks::ModelSpec model = tasks::OpenModel(files);
   if (model.decoder) return model;
   throw std::invalid_argument(
-      "the planner covers images and videos; for a text model, name a layout with replica, "
-      "pipeline or tensor");
+      "the planner covers images and videos; for a text model, give the server --devices, or a "
+      "layout with replica, pipeline or tensor");
 }
 
 ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {

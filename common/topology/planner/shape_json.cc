@@ -82,6 +82,20 @@ NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Query, size, steps, frames, precision, model_
                                    layout, search, may_be_elastic)
 NLOHMANN_DEFINE_TYPE_NON_INTRUSIVE(Answer, workload, hardware, forecasts, job_cost, elastic_mesh)
 
+namespace {
+
+// What a worker prints from `opening` on, which is after any warnings.
+template <typename Reply>
+absl::StatusOr<Reply> ReplyOf(const std::vector<std::string>& command, const char* opening) {
+  const absl::StatusOr<std::string> json = OutputOf(command);
+  if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
+  const size_t begin = json->find(opening);
+  if (begin == std::string::npos) return absl::InternalError(*json);
+  return nlohmann::json::parse(json->substr(begin)).get<Reply>();
+}
+
+}  // namespace
+
 Query QueryOf(const std::string& json) { return nlohmann::json::parse(json).get<Query>(); }
 
 std::string ToJson(const Answer& answer) { return nlohmann::json(answer).dump(); }
@@ -101,20 +115,14 @@ absl::StatusOr<Answer> AskWorker(const std::filesystem::path& worker_program,
       nlohmann::json(query).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
   std::vector<std::string> command = files.AsFlags();
   command.insert(command.begin(), {worker_program, "--plan", question});
-  const absl::StatusOr<std::string> json = OutputOf(command);
-  if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
-  return nlohmann::json::parse(*json).get<Answer>();
+  return ReplyOf<Answer>(command, "{\"");
 }
 
 absl::StatusOr<ModelShape> AskShape(const std::filesystem::path& worker_program,
                                     const ModelFiles& files) {
   std::vector<std::string> command = files.AsFlags();
   command.insert(command.begin(), {worker_program, "--describe"});
-  const absl::StatusOr<std::string> json = OutputOf(command);
-  if (!json.ok()) return absl::InvalidArgumentError(json.status().message());
-  const size_t begin = json->find("{\n");  // After any warnings.
-  if (begin == std::string::npos) return absl::InternalError(*json);
-  return nlohmann::json::parse(json->substr(begin)).get<ModelShape>();
+  return ReplyOf<ModelShape>(command, "{\n");
 }
 
 }  // namespace planner

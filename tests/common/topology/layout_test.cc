@@ -19,6 +19,25 @@ TEST(Layout, RefusalsGiveTheReasonAndALayoutThatWorks) {
   }
 }
 
+TEST(Layout, ElasticOnesAreExactAndHaveAllTheWeightsOnEachRank) {
+  for (auto [layout, message] : std::vector<std::pair<Layout, std::string>>{
+           {{.mesh = {.replica = 2, .cfg = 2, .patch = 2}}, "OK"},
+           {{.mesh = {.sequence = 3}}, "OK"},
+           {{.mesh = {.cfg = 2, .pipeline = 2}}, "all the weights; use cfg=2,bands=2"},
+           {{.mesh = {.sequence = 2, .tensor = 2}}, "all the weights; use sequence=4"},
+           {{.mesh = {.replica = 4}}, "only within a replica; use bands=4"},
+           {{.mesh = {.cfg = 2}, .shard_weights = true}, "--shard-weights: a rank that"},
+           // Its teams have bands, though its mesh has none.
+           {{.mesh = {.cfg = 2}, .patch_mode = PatchMode::kStaleGn}, "use --patch-mode full_sync"},
+           {{.mesh = {.cfg = 2}, .wire = Wire::kInt8}, "use --wire none"},
+           {{.mesh = {.cfg = 2}, .micro_batches = 2}, "--micro-batches: a team has no pipeline"}}) {
+    layout.elastic = true;
+    EXPECT_THAT(layout.Validate().ToString(), ::testing::HasSubstr(message));
+  }
+  EXPECT_THAT(Layout{Mesh::Parse("bands=2").value()}.Validate().ToString(),
+              ::testing::HasSubstr("use patch or sequence, or add --elastic"));
+}
+
 TEST(Layout, PhaseChangesOnlyWhereRowsCannotShareAStep) {
   const auto phases = [](const Layout& layout) {
     std::string text;
