@@ -85,7 +85,9 @@ void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
 absl::StatusOr<tasks::LoraStack> Admitter::AgreedLoras(const v1::GenerateRequest& request,
                                                        const tasks::LoraHold& hold) {
   if (request.loras().empty()) return tasks::LoraStack();
-  if (loras_ == nullptr) return absl::InvalidArgumentError("loras: the worker has no --lora-dir");
+  if (loras_ == nullptr)
+    return absl::InvalidArgumentError(
+        "loras: this model takes none, or the worker has no --lora-dir");
   constexpr int kTries = 3;  // A file may be replaced between two ranks' reads.
   for (int tries = 0; tries < kTries; ++tries) {
     absl::StatusOr<tasks::LoraStack> own = loras_->Stack(request.loras(), hold, team_);

@@ -65,6 +65,9 @@ class CpuDevice final : public Device {
     return std::min(max_bytes_ - CpuTensorBytes(), HostMemoryBytes() - heap);
   }
   int64_t TakePeakBytes() override { return TakePeakCpuTensorBytes(); }
+  void LeaveUnused(int64_t bytes) override {
+    if (max_bytes_ > 0) CountCpuTensors(std::max<int64_t>(1, max_bytes_ - bytes));
+  }
 
  private:
   int64_t max_bytes_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <mutex>
 #include <stdexcept>
 
 #include <ATen/core/CachingHostAllocator.h>
@@ -14,6 +15,7 @@
 
 #include "common/launch/gpu_host.h"
 #include "worker/comm/transports.h"
+#include "worker/engine/cuda_weight_memory.h"
 #include "worker/engine/device.h"
 #include "worker/engine/loading_heap.h"
 
@@ -45,11 +47,10 @@ class CudaDevice final : public Device {
     size_t free = 0;
     size_t total = 0;
     C10_CUDA_CHECK(cudaMemGetInfo(&free, &total));
-    limit_bytes_ = static_cast<int64_t>(total);
+    limit_bytes_ = total_bytes_ = static_cast<int64_t>(total);
     if (max_bytes == 0) return;
     limit_bytes_ = std::min(limit_bytes_, max_bytes);
-    c10::cuda::CUDACachingAllocator::setMemoryFraction(
-        static_cast<double>(limit_bytes_) / static_cast<double>(total), index);
+    LimitAllocator(limit_bytes_);
   }
 
   at::Device id() const override { return {at::kCUDA, index_}; }
@@ -70,6 +71,10 @@ class CudaDevice final : public Device {
     return [this](const auto& warm_up, const auto& work, ScratchPool& pool) {
       return Capture(warm_up, work, pool);
     };
+  }
+
+  std::unique_ptr<WeightMemory> OpenWeightMemory() override {
+    return OpenCudaWeightMemory(index_, capturing_);
   }
 
   void ReleaseCaches() override {
@@ -93,7 +98,16 @@ class CudaDevice final : public Device {
     return stats.allocated_bytes[kAllPools].peak;
   }
 
+  void LeaveUnused(int64_t bytes) override {
+    if (limit_bytes_ < total_bytes_) LimitAllocator(std::max<int64_t>(1, limit_bytes_ - bytes));
+  }
+
  private:
+  void LimitAllocator(int64_t bytes) const {
+    c10::cuda::CUDACachingAllocator::setMemoryFraction(
+        static_cast<double>(bytes) / static_cast<double>(total_bytes_), index_);
+  }
+
   std::function<void()> Capture(const std::function<void()>& warm_up,
                                 const std::function<void()>& work, ScratchPool& pool) {
     // Memory that one stream has cached is of no use to another, nor to a pool.
@@ -113,6 +127,7 @@ class CudaDevice final : public Device {
     if (pool.id == decltype(pool.id)()) pool.id = at::cuda::graph_pool_handle();
     const int64_t before = unallocated_bytes();
     const auto graph = std::make_shared<at::cuda::CUDAGraph>();
+    const std::lock_guard lock(capturing_);
     // Thread-local, since other threads go on waiting for events and NCCL goes on polling them.
     graph->capture_begin(pool.id, cudaStreamCaptureModeThreadLocal);
     work();
@@ -123,6 +138,8 @@ class CudaDevice final : public Device {
 
   c10::DeviceIndex index_;
   c10::cuda::CUDAStream capture_stream_;
+  std::mutex capturing_;
+  int64_t total_bytes_;
   int64_t limit_bytes_;
   std::atomic<int64_t> peak_reserved_ = 0;  // Up to the last time that the allocator's was reset.
 };

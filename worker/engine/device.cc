@@ -15,6 +15,11 @@ void Device::FinishLoading(int64_t lent_bytes) {
   plan_bytes_ = 0;
 }
 
+void Device::SetWeights(int64_t mapped_bytes, int64_t room_bytes) {
+  spare_bytes_ = room_bytes;
+  LeaveUnused(mapped_bytes);
+}
+
 int64_t Device::free_bytes() const {
   return std::max<int64_t>(0, spare_bytes_ > 0 ? spare_bytes_ : AvailableBytes());
 }

@@ -10,6 +10,7 @@
 
 #include "worker/comm/communicator.h"
 #include "worker/engine/messages.h"
+#include "worker/engine/weight_memory.h"
 
 namespace tessera::engine {
 
@@ -51,7 +52,7 @@ struct MemoryShares {
 };
 
 // All that differs between a CPU and a GPU, and the account of its memory. Open and use it on the
-// thread that issues the work; only memory() may be called from others.
+// thread that issues the work; only id() and memory() may be called from others.
 class Device {
  public:
   virtual ~Device() = default;
@@ -62,12 +63,17 @@ class Device {
   virtual comm::Connector Connect(const comm::Rendezvous& rendezvous) const = 0;
   // Null if the device cannot record.
   virtual Recorder recorder() = 0;
+  // It must not outlast the device.
+  virtual std::unique_ptr<WeightMemory> OpenWeightMemory() { return OpenCpuWeightMemory(); }
 
   // Returns to the system what the allocators keep for later.
   virtual void ReleaseCaches() = 0;
   // Gives back the memory that loading used on the way, and notes what is then in use and free.
   // `lent_bytes` is what others that share its memory leave to it, or take if it is negative.
   void FinishLoading(int64_t lent_bytes = 0);
+  // With several models, whenever another runs: what the WeightMemory takes now, and what is to
+  // count as free after loading.
+  void SetWeights(int64_t mapped_bytes, int64_t room_bytes);
   // What was free after loading. Before then, what is free now.
   int64_t free_bytes() const;
   // Runs `work`, whose peak is charged to no request. What it leaves allocated is charged from then
@@ -82,6 +88,8 @@ class Device {
   virtual int64_t AvailableBytes() const = 0;
   // The most that they have taken since the last call.
   virtual int64_t TakePeakBytes() = 0;
+  // Lowers by so much any limit that it was opened with.
+  virtual void LeaveUnused(int64_t /*bytes*/) {}
 
  private:
   // Call it before any change in how the tensors' bytes are divided.

@@ -15,9 +15,8 @@
 #include "common/base/serial_executor.h"
 #include "common/launch/worker_environment.h"
 #include "worker/engine/guarded.h"
-#include "worker/engine/loaded_model.h"
-#include "worker/engine/loading_heap.h"
 #include "worker/engine/model_choices.h"
+#include "worker/engine/rank_models.h"
 #include "worker/engine/sample_spec.h"
 #include "worker/engine/tuned_kernels.h"
 #include "worker/kernels/card.h"
@@ -45,6 +44,10 @@ std::vector<JobSpec> WarmUpSpecs(const Setup& setup, const v1::ModelInfo& model)
   return specs;
 }
 
+absl::Status ModelIsGone() {
+  return absl::AbortedError("the model has just left the worker's memory: try again");
+}
+
 }  // namespace
 
 class Engine::Impl {
@@ -53,57 +56,32 @@ class Engine::Impl {
   Impl(const Setup& setup, const tasks::ModelSpec& model, Reporter& reporter)
       : reporter_(reporter),
         trace_(setup.trace),
-        device_(OpenDevice(setup)),
+        device_(OpenDevice(WithModelsDtype(setup, model))),
         timeline_(*device_),
-        kernels_(setup, model, *device_, reporter),
+        kernels_(setup.files.has_several_models() ? setup : WithModelsDtype(setup, model), model,
+                 *device_, reporter),
         teams_(setup, *device_, timeline_, reporter),
-        model_(setup, model, teams_, {.has_fused_kernels = kernels_.is_on(), .sinks = Sinks()}) {
-    loading_heap_.reset();
-    FinishLoading(setup);
+        models_(setup, model, teams_, {.has_fused_kernels = kernels_.is_on(), .sinks = Sinks()}) {
     timeline_.Take();
     if (setup.rank == 0) LogFiles(model);
-    if (setup.dtype == Dtype::kBf16 && kernels::IsCardWithoutBf16(device_->id())) {
+    if (models_.description().dtype == Dtype::kBf16 && kernels::IsCardWithoutBf16(device_->id())) {
       Warn(
           "this GPU only emulates bf16, which is slow: --dtype fp16 is faster, but some models "
           "overflow in it");
     }
-    Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(), model_.summary()));
+    Log(absl::StrFormat("rank %d on %s: %s", setup.rank, device_->id().str(),
+                        models_.Find(0)->summary()));
   }
 
-  LoadedModel& model() { return model_; }
-
-  Usage usage() const {
-    return {.memory = device_->memory(), .weight_bytes = model_.weight_bytes()};
-  }
+  RankModels& models() { return models_; }
+  SerialExecutor& reader() { return reader_; }
 
   void Run(const Plan& plan) {
-    teams_.BeginPlan(plan);
-    std::optional<StepLoop::Issued> issued = model_.runner().Issue(plan);
-    if (!issued) return;
-    issued->report.usage.traffic = teams_.TakeTraffic();
-    Post(completions_, [this, issued = *std::move(issued)] { ReportWhenDone(issued); });
+    if (std::optional<RankModels::Issued> issued = models_.Issue(plan))
+      Post(completions_, [this, issued = *std::move(issued)] { ReportWhenDone(issued); });
   }
 
  private:
-  // Stages on one host's CPUs have equal shares of its memory, but unequal weights.
-  int64_t LentByOtherStages(const Setup& setup) {
-    if (!device_->id().is_cpu() || setup.max_memory_bytes > 0 || setup.workers_on_host > 0 ||
-        setup.has_no_peers) {
-      return 0;
-    }
-    const int64_t own = device_->memory().allocated_bytes;
-    return own - teams_.SumOverStages(own) / setup.layout.mesh.pipeline;
-  }
-
-  // The ranks of a stage must tile alike, so all plan for the least room among them.
-  void FinishLoading(const Setup& setup) {
-    const bool decodes = model_.stage_shape().has_value();
-    // A first transfer takes its buffers, and waits until all have loaded.
-    if (decodes) teams_.LeastOf(0);
-    device_->FinishLoading(LentByOtherStages(setup));
-    if (decodes) model_.SetRoom(teams_.LeastOf(device_->free_bytes()));
-  }
-
   StepLoop::Sinks Sinks() {
     return {.frames =
                 [this](Frames frames) {
@@ -129,7 +107,7 @@ class Engine::Impl {
     });
   }
 
-  void ReportWhenDone(const StepLoop::Issued& issued) {
+  void ReportWhenDone(const RankModels::Issued& issued) {
     PlanDone report = issued.report;
     issued.end->AwaitSecondsSince(*issued.start);
     // The device has only just got there, which ties its clock to the host's.
@@ -144,7 +122,9 @@ class Engine::Impl {
     }
     report.text_encode_seconds = issued.admitted->AwaitSecondsSince(*issued.start);
     report.step_seconds = issued.stepped->AwaitSecondsSince(*issued.admitted);
-    report.usage = usage();
+    if (issued.swap_end)
+      report.swap_seconds = issued.swap_end->AwaitSecondsSince(*issued.swap_start);
+    report.usage = models_.usage();
     report.usage.traffic = issued.report.usage.traffic;
     reporter_.OnPlanDone(report);
   }
@@ -156,8 +136,8 @@ class Engine::Impl {
   MarkerTimeline timeline_;
   TunedKernels kernels_;  // The checks come before the loading of weights, and so fail early.
   RankTeams teams_;
-  std::optional<LoadingHeap> loading_heap_{std::in_place};
-  LoadedModel model_;
+  RankModels models_;
+  SerialExecutor reader_;  // It also frees the models that are dropped, so that the next has room.
   SerialExecutor completions_;
   SerialExecutor encoder_;
 };
@@ -171,8 +151,8 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
     CheckLayout(model, setup.layout);
     if (review) review(model);
     const std::vector<JobSpec> warm_ups = WarmUpSpecs(setup, model.info);
-    impl = std::make_unique<Impl>(WithModelsDtype(setup, model), model, reporter);
-    for (const JobSpec& spec : warm_ups) impl->model().runner().WarmUp(spec);
+    impl = std::make_unique<Impl>(setup, model, reporter);
+    for (const JobSpec& spec : warm_ups) impl->models().Find(0)->runner().WarmUp(spec);
   });
   if (!status.ok()) return status;
   return std::unique_ptr<Engine>(new Engine(std::move(impl)));
@@ -181,11 +161,32 @@ absl::StatusOr<std::unique_ptr<Engine>> Engine::Create(
 Engine::Engine(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
 Engine::~Engine() = default;
 
-const v1::ModelInfo& Engine::model_info() const { return impl_->model().info(); }
-Dtype Engine::dtype() const { return impl_->model().dtype(); }
-Usage Engine::usage() const { return impl_->usage(); }
-const std::optional<planner::StageShape>& Engine::stage_shape() const {
-  return impl_->model().stage_shape();
+const ModelDescription& Engine::description() const { return impl_->models().description(); }
+Usage Engine::usage() const { return impl_->models().usage(); }
+
+absl::StatusOr<ModelDescription> Engine::OpenModel(const std::string& name) const {
+  ModelDescription description;
+  const absl::Status status = Guarded([&] { description = impl_->models().Open(name); });
+  if (!status.ok()) return status;
+  return description;
+}
+
+void Engine::ReadModel(ModelId model, const std::string& name,
+                       std::function<void(const absl::StatusOr<ModelDescription>&)> done) {
+  impl_->reader().Post([&models = impl_->models(), model, name, done = std::move(done)] {
+    absl::StatusOr<ModelDescription> description;
+    const absl::Status status = Guarded([&] { description = models.Read(model, name); });
+    done(status.ok() ? description : status);
+  });
+}
+
+absl::Status Engine::DropModel(ModelId model) {
+  return Guarded([&] {
+    // The executor's copies of a task share the one pointer, so this thread is not left with it.
+    const auto dropped =
+        std::make_shared<std::shared_ptr<LoadedModel>>(impl_->models().Drop(model));
+    impl_->reader().Post([dropped] { dropped->reset(); });
+  });
 }
 
 absl::Status Engine::Run(const Plan& plan) {
@@ -193,24 +194,30 @@ absl::Status Engine::Run(const Plan& plan) {
 }
 
 void Engine::HoldLoras(const tasks::LoraHold& hold) {
-  if (tasks::LoraLibrary* loras = impl_->model().loras())
-    Guarded([&] { loras->Hold(hold); }).IgnoreError();
+  Guarded([&] { impl_->models().HoldLoras(hold); }).IgnoreError();
 }
 
-void Engine::PreloadLoras(const std::vector<std::string>& names) {
-  if (tasks::LoraLibrary* loras = impl_->model().loras())
+absl::Status Engine::PreloadLoras(ModelId model, const std::vector<std::string>& names) {
+  const std::shared_ptr<LoadedModel> loaded = impl_->models().Find(model);
+  if (!loaded) return ModelIsGone();
+  if (tasks::LoraLibrary* loras = loaded->loras())
     Guarded([&] { loras->Preload(names); }).IgnoreError();
+  return absl::OkStatus();
 }
 
-absl::StatusOr<v1::TokenCount> Engine::CountTokens(const JobSpec& spec) const {
+absl::StatusOr<v1::TokenCount> Engine::CountTokens(ModelId model, const JobSpec& spec) const {
+  const std::shared_ptr<LoadedModel> loaded = impl_->models().Find(model);
+  if (!loaded) return ModelIsGone();
   absl::StatusOr<v1::TokenCount> count;
-  const absl::Status status = Guarded([&] { count = impl_->model().task().CountTokens(spec); });
+  const absl::Status status = Guarded([&] { count = loaded->task().CountTokens(spec); });
   return status.ok() ? count : status;
 }
 
-int Engine::CountChunks(const JobSpec& spec) const {
+absl::StatusOr<int> Engine::CountChunks(ModelId model, const JobSpec& spec) const {
+  const std::shared_ptr<LoadedModel> loaded = impl_->models().Find(model);
+  if (!loaded) return ModelIsGone();
   int chunks = 0;
-  Guarded([&] { chunks = impl_->model().task().CountChunks(spec); }).IgnoreError();
+  Guarded([&] { chunks = loaded->task().CountChunks(spec); }).IgnoreError();
   return chunks;
 }
 

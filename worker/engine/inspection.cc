@@ -8,6 +8,7 @@
 
 #include "common/base/text.h"
 #include "common/model_files/lora_folder.h"
+#include "common/topology/planner/step_times.h"
 #include "worker/engine/device.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/model_choices.h"
@@ -39,8 +40,7 @@ ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {
       .default_frames = std::max(1, defaults.frames()),
       .default_steps = defaults.steps(),
       .branches =
-          model.info.has_cfg_above() && defaults.guidance() > model.info.cfg_above() ? 2 : 1,
-      .gpu_memory_bytes = GpuMemoryBytes()};
+          model.info.has_cfg_above() && defaults.guidance() > model.info.cfg_above() ? 2 : 1};
   for (const auto& [component, part] : model.parts) {
     const int64_t parameters = weights::ParametersOf(part.shapes);
     if (models::EncodesPrompts(component) || component.starts_with("refiner text_encoder"))
@@ -56,12 +56,35 @@ ModelShape ShapeOfModel(const tasks::ModelSpec& model, at::ScalarType dtype) {
   return shape;
 }
 
+// Asking for the GPUs starts the driver.
+ModelShape WithGpus(ModelShape shape) {
+  shape.gpu_memory_bytes = GpuMemoryBytes();
+  return shape;
+}
+
 }  // namespace
+
+std::vector<StepTime> StepTimesOf(const Setup& setup, const tasks::ModelSpec& model) {
+  const planner::Hardware hardware = planner::TypicalHardware(setup.device, setup.threads);
+  const at::ScalarType dtype = nn::ScalarTypeOf(setup.dtype);
+  if (!model.decoder) {
+    const auto bytes_each = static_cast<int64_t>(at::elementSize(dtype));
+    return {planner::ProjectTextStepTime(model.info.denoiser_parameters() * bytes_each, hardware)};
+  }
+  const ModelShape shape = ShapeOfModel(model, dtype);
+  parallel::MetaCounter counter(model.backbone().network, model.decoder->network);
+  return planner::ProjectStepTimes(shape, setup.layout,
+                                   {.image = shape.default_size,
+                                    .steps = shape.default_steps,
+                                    .precision = {setup.dtype, setup.quantize},
+                                    .frames = shape.default_frames},
+                                   hardware, counter);
+}
 
 absl::StatusOr<ModelShape> DescribeShape(const ModelFiles& files) {
   ModelShape shape;
   const absl::Status status =
-      Guarded([&] { shape = ShapeOfModel(OpenWithoutWeights(files), at::kFloat); });
+      Guarded([&] { shape = WithGpus(ShapeOfModel(OpenWithoutWeights(files), at::kFloat)); });
   if (!status.ok()) return status;
   return shape;
 }
@@ -76,7 +99,8 @@ absl::StatusOr<planner::Answer> PlanLayouts(const ModelFiles& files, const plann
     dtype =
         WithModelsDtype({.dtype = dtype, .model_chooses_dtype = query.model_chooses_dtype}, model)
             .dtype;
-    answer = planner::AnswerQuery(settled, ShapeOfModel(model, nn::ScalarTypeOf(dtype)), counter);
+    answer = planner::AnswerQuery(settled, WithGpus(ShapeOfModel(model, nn::ScalarTypeOf(dtype))),
+                                  counter);
   });
   return status.ok() ? answer : status;
 }

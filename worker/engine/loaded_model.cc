@@ -1,132 +1,127 @@
 #include "worker/engine/loaded_model.h"
 
-#include <stdexcept>
 #include <utility>
+#include <vector>
 
 #include <absl/strings/str_cat.h>
 
 #include "common/base/log.h"
 #include "worker/engine/model_choices.h"
-#include "worker/engine/stage_shape.h"
 #include "worker/nn/dtypes.h"
-#include "worker/tasks/diffusion_task.h"
 
 namespace tessera::engine {
+namespace {
+
+struct TeamShare {
+  RankTeam& team;
+  Layout layout;
+  std::unique_ptr<parallel::SplitDecoder> decoder;
+};
+
+// The narrowest first: the first to be built packs the weights, and only a whole image's
+// convolutions fold their filters.
+std::list<TeamShare> TeamsFor(const tasks::ModelSpec& model, const Layout& layout,
+                              RankTeams& teams) {
+  std::list<TeamShare> shares;
+  for (RankTeam& team : teams.all()) {
+    if (layout.elastic && model.info.task() == v1::TASK_TEXT && team.team().size > 1) continue;
+    shares.push_front({team, teams.LayoutOf(team, model.backbone().network.patch_size > 0)});
+    shares.front().layout.partition = layout.partition;
+  }
+  return shares;
+}
+
+}  // namespace
 
 LoadedModel::LoadedModel(const Setup& setup, const tasks::ModelSpec& model, RankTeams& teams,
                          const Options& options)
-    : teams_(teams),
-      info_(model.info),
-      dtype_(setup.dtype),
-      tensors_(at::dtype(nn::ScalarTypeOf(setup.dtype)).device(teams.device().id())),
-      has_fused_kernels_(options.has_fused_kernels),
-      main_backbone_(model.main_backbone),
-      networks_(LoadBackbones(setup, model, options.is_default)),
-      shape_(ShapeOfModel(model)),
-      task_(LoadTask(setup, model)),
-      loras_(setup.files.lora_dir.empty() ? std::optional<tasks::LoraLibrary>()
-                                          : std::make_optional<tasks::LoraLibrary>(
-                                                setup.files.lora_dir, model.lora_targets)),
-      runner_(teams, LoadDecoders(model), *task_, loras(), shape_, options.sinks) {}
+    : teams_(teams) {
+  const Shelving* const shelving = options.shelving;
+  const at::Device device = teams.device().id();
+  const at::TensorOptions tensors = at::dtype(nn::ScalarTypeOf(setup.dtype)).device(device);
+  std::list<TeamShare> shares = TeamsFor(model, setup.layout, teams);
+  std::optional<weights::WeightCollector> collector;
+  if (shelving != nullptr || shares.size() > 1) collector.emplace(device, shelving != nullptr);
 
-int64_t LoadedModel::weight_bytes() const {
-  const TeamNetworks& networks = networks_.front();
-  int64_t bytes = task_->weight_bytes() + (networks.decoder ? networks.decoder->weight_bytes() : 0);
-  for (const auto& [name, backbone] : networks.backbones) bytes += backbone.weight_bytes();
-  return bytes;
-}
-
-// The weights and their spare copies must leave half of the device for all else.
-bool LoadedModel::MergesAdapters(const Setup& setup, const tasks::ModelSpec& model) const {
-  const Mesh& mesh = setup.layout.mesh;
-  const int64_t bytes = model.backbone().network.parameters() / mesh.pipeline / mesh.tensor *
-                        static_cast<int64_t>(tensors_.dtype().itemsize());
-  return has_fused_kernels_ && !setup.files.lora_dir.empty() && !setup.layout.shard_weights &&
-         4 * bytes <= teams_.device().free_bytes();
-}
-
-std::list<TeamNetworks> LoadedModel::LoadBackbones(const Setup& setup,
-                                                   const tasks::ModelSpec& model,
-                                                   bool is_default) const {
-  CheckLayout(model, setup.layout);
-  const bool merges_adapters = MergesAdapters(setup, model);
-  std::list<TeamNetworks> networks;
-  for (RankTeam& team : teams_.all()) {
-    if (setup.layout.elastic && model.info.task() == v1::TASK_TEXT && team.team().size > 1)
-      continue;
-    TeamNetworks& own = networks.emplace_back(
-        TeamNetworks{team, teams_.LayoutOf(team, model.backbone().network.patch_size > 0)});
-    for (const auto& [name, backbone] : model.backbones) {
-      parallel::SplitDenoiser::Options options = teams_.SplitOptions(team, own.layout);
-      options.tensor_options = tensors_;
-      options.fp8_products = setup.quantize == Quantize::kFp8;
-      options.typical_extent = model.typical_extent;
-      if (name == model.main_backbone) {
-        options.merges_adapters = merges_adapters;
-        for (const auto& [control_name, control] : model.controls)
-          options.controls.push_back({control_name, &control.network, control.weights});
-      }
-      // Cuts that were given are those of the default model's main backbone.
-      if (name != model.main_backbone || !is_default) options.layout.partition = Layout().partition;
-      own.backbones.try_emplace(name, backbone.network, backbone.weights, team.links(own.layout),
-                                options);
-    }
+  const bool merges_adapters =
+      shelving != nullptr
+          ? shelving->fit.merges_adapters
+          : MergesAdapters(setup, model, options.has_fused_kernels, teams.device().free_bytes());
+  for (const TeamShare& share : shares) {
+    parallel::SplitDenoiser::Options split = teams.SplitOptions(share.team, share.layout);
+    split.tensor_options = tensors;
+    split.merges_adapters = merges_adapters;
+    architecture_->backbones[share.team.index()] =
+        BuildBackbones(setup, model, share.team.links(share.layout), split);
   }
-  return networks;
-}
+  const size_t of_backbones = collector ? collector->sets().size() : 0;
+  // The other teams have read nothing.
+  Backbones& first = architecture_->backbones.at(shares.front().team.index());
+  for (const auto& [name, backbone] : first) weight_bytes_ += backbone.weight_bytes();
+  parallel::SplitDenoiser& main = first.at(model.main_backbone);
+  summary_ = main.summary();
+  shape_ = ShapeOfBackbones(model, first, tensors, options.has_fused_kernels);
 
-std::optional<planner::StageShape> LoadedModel::ShapeOfModel(const tasks::ModelSpec& model) const {
-  if (!model.decoder) return std::nullopt;
-  planner::StageShape shape = ShapeOfStage(model, main().range(), tensors_, has_fused_kernels_);
-  for (const auto& [name, backbone] : model.backbones) {
-    if (name == model.main_backbone) continue;
-    shape.refiner_range = networks_.front().backbones.at(name).range();
-    shape.refiner = static_cast<const NetworkShape&>(backbone.network);
+  const bool starts = main.pipeline().is_first();
+  const bool on_host = shelving != nullptr
+                           ? shelving->fit.text_on_host
+                           : starts && KeepsTextOnHost(setup, model, shares.front().layout);
+  if (on_host) Log(absl::StrCat("rank ", setup.rank, " keeps its text encoders in host memory"));
+  task_ = model.load_task(tensors, starts, {on_host, setup.prompt_cache_bytes});
+  weight_bytes_ += task_->weight_bytes();
+  for (TeamShare& share : shares) {
+    if (!model.decoder || !main.pipeline().is_last()) break;
+    share.decoder = std::make_unique<parallel::SplitDecoder>(
+        model.decoder->network, DecoderWeights(model, tensors), share.team.links(share.layout));
+    weight_bytes_ += share.decoder->weight_bytes();
   }
-  return shape;
+
+  if (shelving != nullptr) Shelve(setup, model, *shelving, collector->sets(), of_backbones);
+  for (TeamShare& share : shares) {
+    networks_.push_front({share.team, share.layout, architecture_->backbones.at(share.team.index()),
+                          std::move(share.decoder)});
+  }
+  if (!setup.files.lora_dir.empty()) loras_.emplace(setup.files.lora_dir, model.lora_targets);
+  runner_.emplace(teams, networks_, *task_, loras(), shape_, options.sinks);
 }
 
 // Each rank decides for itself, which changes no result. A CPU has no other memory to turn to.
-bool LoadedModel::KeepsTextOnHost(const Setup& setup, const tasks::ModelSpec& model) const {
+bool LoadedModel::KeepsTextOnHost(const Setup& setup, const tasks::ModelSpec& model,
+                                  const Layout& narrowest) const {
   if (!model.decoder || !model.info.reads_text()) return false;
   if (setup.text_encoders != TextEncoders::kAuto) return setup.text_encoders == TextEncoders::kHost;
   Device& device = teams_.device();
   if (device.id().is_cpu()) return false;
   device.ReleaseCaches();  // What quantising has left there is free too.
-  Setup narrowest = setup;
-  narrowest.layout = networks_.back().layout;
-  return !HasRoomForTextEncoders(model, narrowest, *shape_, device.free_bytes());
+  Setup alone = setup;
+  alone.layout = narrowest;
+  return !HasRoomForTextEncoders(model, alone, *shape_, device.free_bytes());
 }
 
-std::unique_ptr<tasks::Task> LoadedModel::LoadTask(const Setup& setup,
-                                                   const tasks::ModelSpec& model) {
-  const bool starts = networks_.front().backbones.at(main_backbone_).pipeline().is_first();
-  const bool on_host = starts && KeepsTextOnHost(setup, model);
-  if (on_host) Log(absl::StrCat("rank ", setup.rank, " keeps its text encoders in host memory"));
-  return model.load_task(tensors_, starts, {on_host, setup.prompt_cache_bytes});
+// A fine-tune of a known architecture gives up the backbones that it was read through.
+void LoadedModel::Shelve(const Setup& setup, const tasks::ModelSpec& model,
+                         const Shelving& shelving, WeightStore::Sets& sets, size_t of_backbones) {
+  const std::string key =
+      absl::StrCat(model.architecture, " ", Spell(setup.dtype, kDtypes), " ",
+                   setup.layout.partition, " ", WeightStore::LayoutOf(sets, of_backbones));
+  if (const auto known = shelving.architectures.find(key); known != shelving.architectures.end())
+    architecture_ = known->second;
+  placement_ = shelving.store.Add(sets, of_backbones, architecture_->regions);
+  shelving.architectures.emplace(key, architecture_);
+  weight_bytes_ = WeightStore::BytesOf(placement_);
 }
 
-std::list<TeamNetworks>& LoadedModel::LoadDecoders(const tasks::ModelSpec& model) {
-  for (TeamNetworks& own : networks_) {
-    if (!model.decoder || !own.backbones.at(main_backbone_).pipeline().is_last()) continue;
-    const nn::Weights weights(model.decoder->weights, tensors_.dtype(tasks::AutoencoderDtype(
-                                                          model.decoder_overflows_fp16, tensors_)));
-    own.decoder = std::make_unique<parallel::SplitDecoder>(model.decoder->network, weights,
-                                                           own.team.links(own.layout));
+void LoadedModel::SetRoom(int64_t bytes) {
+  room_bytes_ = bytes;
+  if (shape_) shape_->room_bytes = bytes;
+}
+
+void LoadedModel::Retire() {
+  runner_.reset();
+  // Now, so that all ranks of a team lose the adapters' graphs before the same plan.
+  for (const TeamNetworks& own : networks_) {
+    if (loras_) loras_->Forget(own.team.index());
   }
-  return networks_;
-}
-
-// Bands need the whole of a sequence in every step.
-void CheckLayout(const tasks::ModelSpec& model, const Layout& layout) {
-  const Mesh& mesh = layout.mesh;
-  if (model.info.task() != v1::TASK_TEXT || mesh.bands() == 1 || layout.elastic) return;
-  Mesh instead = mesh;
-  instead.tensor *= std::exchange(instead.patch, 1) * std::exchange(instead.sequence, 1);
-  throw std::invalid_argument(
-      absl::StrCat("--parallel ", mesh.ToString(),
-                   ": a text grows by one token a step, which cannot be cut into bands; use ",
-                   instead.ToString()));
 }
 
 }  // namespace tessera::engine

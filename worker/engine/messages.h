@@ -67,6 +67,8 @@ struct Plan {
   int team = 0;
   ModelId model = 0;
   std::vector<Move> moves;
+
+  bool only_removes() const { return moves.empty() && admissions.empty() && micro_batches.empty(); }
 };
 
 struct Memory {

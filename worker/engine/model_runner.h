@@ -14,7 +14,7 @@ namespace tessera::engine {
 struct TeamNetworks {
   RankTeam& team;
   Layout layout;
-  Backbones backbones;
+  Backbones& backbones;
   std::unique_ptr<parallel::SplitDecoder> decoder;  // Only on the last stage, if the model has one.
 };
 

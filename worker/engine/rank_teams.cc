@@ -171,6 +171,7 @@ void RankTeams::BeginPlan(const Plan& plan) {
 // Agreeing makes the host wait for the device, so it is left out where no rank can have forgotten.
 // One does so for a team without jobs, or for a plan that has to bring its model to the device.
 void RankTeams::AgreeOnGraphs(RankTeam& team, const Plan& plan) {
+  if (plan.only_removes()) return;  // Its model need not have come.
   const LatestPlan latest = std::exchange(latest_plans_[plan.team], {plan.sequence, plan.model});
   const bool gains_jobs = !plan.admissions.empty() || !plan.moves.empty();
   const bool may_have_swapped =

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <filesystem>
+#include <iterator>
 #include <stdexcept>
 
 #include <absl/strings/ascii.h>
@@ -36,25 +37,29 @@ bool HasLayer(const tasks::ModelSpec& model, LayerShape::Kind kind) {
          (model.decoder && has(*model.decoder));
 }
 
+// With several models, one that comes later may be of any family.
 bool IsNeeded(Form form, const Setup& setup, const tasks::ModelSpec& model) {
+  const bool may_be_any = setup.files.has_several_models();
+  const auto has = [&](LayerShape::Kind kind) { return may_be_any || HasLayer(model, kind); };
+  const bool diffuses = may_be_any || model.info.task() != v1::TASK_TEXT;
   switch (form) {
     case Form::kGroupNorm:
-      return HasLayer(model, LayerShape::Kind::kGroupNorm);
+      return has(LayerShape::Kind::kGroupNorm);
     case Form::kQkNorm:
       // The transformers over patches normalise their heads with no layer of that kind.
-      return HasLayer(model, LayerShape::Kind::kRmsNorm) || model.backbone().network.patch_size > 0;
+      return has(LayerShape::Kind::kRmsNorm) || model.backbone().network.patch_size > 0;
     case Form::kQuantise:
       return setup.quantize == Quantize::kFp8;
     case Form::kHopperLinear:
       return setup.dtype != Dtype::kFp32;
     case Form::kLibraryConv:
     case Form::kHopperConv:
-      return setup.dtype != Dtype::kFp32 && HasLayer(model, LayerShape::Kind::kConv);
+      return setup.dtype != Dtype::kFp32 && has(LayerShape::Kind::kConv);
     case Form::kHopperAttention:
-      return setup.dtype != Dtype::kFp32 && model.info.task() != v1::TASK_TEXT;
+      return setup.dtype != Dtype::kFp32 && diffuses;
     case Form::kEpilogue:
     case Form::kSampler:
-      return model.info.task() != v1::TASK_TEXT;
+      return diffuses;
     case Form::kCopy:
       return setup.layout.mesh.group_size() > 1;
     case Form::kWire:
@@ -145,10 +150,17 @@ TunedKernels::TunedKernels(const Setup& setup, const tasks::ModelSpec& model, De
     reporter.OnCheck("");  // A peer on a later card would wait for this rank's checks.
     return;
   }
+  Setup in_bf16 = setup;
+  in_bf16.dtype = Dtype::kBf16;
   for (const auto& [form, name] : kernels::kFormNames) {
     if (!forms.contains(form)) continue;
     reporter.OnCheck(std::string(name));
-    for (const kernels::Comparison& each : CompareForm(form, setup, device, /*timed=*/false)) {
+    std::vector<kernels::Comparison> all = CompareForm(form, setup, device, /*timed=*/false);
+    if (setup.model_chooses_dtype && setup.dtype != in_bf16.dtype) {
+      std::ranges::move(CompareForm(form, in_bf16, device, /*timed=*/false),
+                        std::back_inserter(all));
+    }
+    for (const kernels::Comparison& each : all) {
       if (each.agrees()) continue;
       throw std::runtime_error(absl::StrFormat(
           "the fused form %s disagrees with the reference: %s is off by %.2g, and %.2g is allowed",

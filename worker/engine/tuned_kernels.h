@@ -29,7 +29,8 @@ std::vector<kernels::Comparison> CompareForm(kernels::Form form, const Setup& se
 // Puts the fused forms in use while it lasts, and no form that it has not checked on the device.
 class TunedKernels {
  public:
-  // Announces each check to the reporter. Throws if a form disagrees with the reference.
+  // Announces each check to the reporter. Throws if a form disagrees with the reference. If
+  // `setup` still leaves the dtype to its models, each form is checked in bf16 too.
   TunedKernels(const Setup& setup, const tasks::ModelSpec& model, Device& device,
                Reporter& reporter);
 

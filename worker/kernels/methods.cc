@@ -16,6 +16,12 @@ ScaledTensor QuantiseFilter(const at::Tensor& weight) {
   return {ChannelsFirst(values.view(taps.sizes())), scales.view({-1, 1, 1, 1})};
 }
 
+void KeepAll(std::initializer_list<at::Tensor*> tensors, const Keeper& keep) {
+  for (at::Tensor* tensor : tensors) {
+    if (tensor->defined()) *tensor = keep(*tensor);
+  }
+}
+
 }  // namespace
 
 LinearMethod::LinearMethod(const at::Tensor& weight, const at::Tensor& bias, Precision precision)
@@ -32,6 +38,10 @@ ScaledTensor LinearMethod::ApplyQuantised(const ScaledTensor& x, Activation acti
   return QuantisedLinear(InputOf(x), weight_, bias_, activation);
 }
 
+void LinearMethod::KeepWith(const Keeper& keep) {
+  KeepAll({&weight_.values, &weight_.scales, &bias_}, keep);
+}
+
 ScaledTensor LinearMethod::InputOf(const ScaledTensor& x) const {
   return weight_.is_fp8() && !x.is_fp8() ? QuantiseRows(x.values) : x;
 }
@@ -46,6 +56,10 @@ ConvMethod::ConvMethod(const at::Tensor& weight, const at::Tensor& bias, const O
       bias_(BiasFor(weight, bias, options.precision)),
       options_(options) {
   if (options.folds_upsampling && CanFold()) folded_ = FoldUpsampling(weight);
+}
+
+void ConvMethod::KeepWith(const Keeper& keep) {
+  KeepAll({&weight_.values, &weight_.scales, &bias_, &folded_}, keep);
 }
 
 bool ConvMethod::CanFold() const {

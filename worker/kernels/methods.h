@@ -4,10 +4,14 @@
 
 #include <array>
 #include <cstdint>
+#include <functional>
 
 #include "worker/kernels/ops.h"
 
 namespace tessera::kernels {
+
+// Returns what a method is to hold in place of one of its packed tensors.
+using Keeper = std::function<at::Tensor(const at::Tensor&)>;
 
 class LinearMethod {
  public:
@@ -20,6 +24,8 @@ class LinearMethod {
                    const at::Tensor& out = {}) const;
   // Likewise, as QuantisedLinear.
   ScaledTensor ApplyQuantised(const ScaledTensor& x, Activation activation) const;
+
+  void KeepWith(const Keeper& keep);
 
   const ScaledTensor& weight() const { return weight_; }
   const at::Tensor& bias() const { return bias_; }
@@ -49,6 +55,9 @@ class ConvMethod {
   at::Tensor Apply(const ScaledTensor& x, const at::Tensor& residual = {}) const;
   // Of x after UpsampleNearest.
   at::Tensor ApplyUpsampled(const at::Tensor& x, int64_t height, int64_t width) const;
+
+  void KeepWith(const Keeper& keep);
+  void set_padding(const std::array<int64_t, 4>& padding) { options_.padding = padding; }
 
   const ScaledTensor& weight() const { return weight_; }
   const at::Tensor& bias() const { return bias_; }

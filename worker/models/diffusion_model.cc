@@ -52,6 +52,13 @@ std::string PredictionOf(const DiffusionModel& model) {
          (model.scheduler.Get("rescale_betas_zero_snr", false) ? " with zero terminal SNR" : "");
 }
 
+// Fine-tunes differ in some keys that change no layer, by the version of diffusers that saved them.
+std::string FingerprintOfDenoiser(const Config& config) {
+  constexpr char kLaterKey[] = "reverse_transformer_layers_per_block";
+  return (config.Has(kLaterKey) ? config : config.With(kLaterKey, "null"))
+      .Fingerprint({"attention_type", "dropout", "sample_size", "upcast_attention"});
+}
+
 void MeasureInto(DiffusionModel::Part& part, nn::Network& network) {
   part.shapes.merge(nn::Measure(network, part.weights));
 }
@@ -122,6 +129,9 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
   const auto [pipeline, family] = FamilyOf(*source);
   DiffusionModel model = family.open(*source);
   model.pipeline = pipeline;
+  const std::string denoiser = FingerprintOfDenoiser(source->ReadConfig(model.denoiser_component));
+  model.architecture = absl::StrCat(family.pipelines.at(0), denoiser, model.denoiser.text_tokens(),
+                                    " ", files.ip_adapter);
   model.prediction = absl::StrCat(PredictionOf(model), ", from ", source->PredictionOrigin());
   if (const std::optional<Config> given = source->Defaults()) ReadDefaults(*given, model.defaults);
   if (!model.parts.contains("vae") && !files.vae.empty())
@@ -143,6 +153,7 @@ DiffusionModel OpenDiffusionModel(const ModelFiles& files, bool prefer_fp16) {
       source->Index().Refuse("_class_name", "takes no --controlnet");
     const auto [config, checkpoint] =
         OpenControlNet(location, source->ReadConfig("unet"), files.random_weights, prefer_fp16);
+    absl::StrAppend(&model.architecture, " ", name, config.Fingerprint());
     ControlNet& control = model.controlnets[name] =
         model.describe_controlnet(config, model.denoiser, model.autoencoder.latent());
     DiffusionModel::Part& part = model.parts["controlnet " + name] = {checkpoint};

@@ -100,6 +100,8 @@ struct DiffusionModel {
 
   // Filled in for every family.
   std::string pipeline;  // The diffusers class.
+  // Equal for models whose denoisers and ControlNets differ in nothing but their weights' values.
+  std::string architecture;
   std::map<std::string, ControlNet> controlnets;
   weights::LoraTargets lora_targets;
 

@@ -32,8 +32,8 @@ class DeviceGroupNorm final : public GroupNorm {
 class DeviceLayerNorm final : public LayerNorm {
  public:
   DeviceLayerNorm(const Weights& weights, const Spec& spec)
-      : weight_(weights.Keep(weights.Get("weight", {spec.channels}))),
-        bias_(weights.Keep(weights.Get("bias", {spec.channels}))),
+      : weight_(weights.Get("weight", {spec.channels})),
+        bias_(weights.Get("bias", {spec.channels})),
         epsilon_(spec.epsilon) {}
 
   Activations Forward(const at::Tensor& x, Precision precision) const override {
@@ -126,25 +126,33 @@ std::unique_ptr<RmsNorm> LayerFactory::MakeRmsNorm(const std::vector<Weights>& s
 
 at::Tensor LayerFactory::MakeTable(const Weights& weights, const std::string& name,
                                    at::IntArrayRef shape) const {
-  return weights.Keep(weights.Get(name, shape));
+  return weights.Get(name, shape);
 }
 
 at::Tensor LayerFactory::ReadRmsNorm(const std::vector<Weights>& sections, int64_t channels) {
-  std::vector<at::Tensor> parts;
-  parts.reserve(sections.size());
-  for (const Weights& section : sections) parts.push_back(section.Get("weight", {channels}));
-  return sections[0].Keep(at::stack(parts));
+  return sections[0].Once("norms of " + std::to_string(sections.size()), [&] {
+    std::vector<at::Tensor> parts;
+    parts.reserve(sections.size());
+    for (const Weights& section : sections)
+      parts.push_back(section.Staged().Read("weight", {channels}));
+    return sections[0].Keep(at::stack(parts));
+  });
 }
 
 kernels::GroupNormParameters LayerFactory::ReadGroupNorm(const Weights& weights,
                                                          const GroupNorm::Spec& spec) {
-  kernels::GroupNormParameters parameters = {
-      .groups = spec.groups,
-      .epsilon = spec.epsilon,
-      .weight = weights.Keep(weights.Get("weight", {spec.channels})),
-      .bias = weights.Keep(weights.Get("bias", {spec.channels}))};
-  if (weights.has_fp8_products()) parameters.fp8_scale = kernels::GroupNormFp8Scale(parameters);
-  return parameters;
+  return weights.Once("group norm", [&] {
+    kernels::GroupNormParameters parameters = {
+        .groups = spec.groups,
+        .epsilon = spec.epsilon,
+        .weight = weights.Staged().Read("weight", {spec.channels}),
+        .bias = weights.Staged().Read("bias", {spec.channels})};
+    if (weights.has_fp8_products())
+      parameters.fp8_scale = weights.Keep(kernels::GroupNormFp8Scale(parameters));
+    parameters.weight = weights.Keep(parameters.weight);
+    parameters.bias = weights.Keep(parameters.bias);
+    return parameters;
+  });
 }
 
 }  // namespace tessera::nn

@@ -1,8 +1,10 @@
 #include "worker/nn/offloading_layers.h"
 
+#include <functional>
 #include <utility>
 
 #include "worker/nn/host_copy.h"
+#include "worker/weights/weight_set.h"
 
 namespace tessera::nn {
 namespace {
@@ -12,7 +14,7 @@ constexpr int64_t kOffloadAlignment = 512;
 
 struct OffloadedParameter {
   at::Tensor on_device;  // The layer's own tensor, now a view of the buffer.
-  HostCopy on_host;
+  weights::WeightSet::Fetch fetch;
 };
 
 class OffloadedLinear final : public Linear {
@@ -21,7 +23,7 @@ class OffloadedLinear final : public Linear {
       : inner_(std::move(inner)), parameters_(std::move(parameters)) {}
 
   at::Tensor Forward(const Activations& x, Step& step, const Epilogue& epilogue) const override {
-    for (const auto& [on_device, on_host] : parameters_) on_host.CopyTo(on_device);
+    for (const auto& [on_device, fetch] : parameters_) fetch(on_device);
     return inner_->Forward(x, step, epilogue);
   }
 
@@ -40,7 +42,11 @@ std::unique_ptr<Linear> OffloadingLayerFactory::MakeFusedLinear(
   for (const Weights& section : sections) managed.push_back(section.KeptIn(kept));
   std::unique_ptr<Linear> layer = inner().MakeFusedLinear(managed, spec);
 
-  if (!buffer_.defined()) buffer_ = at::empty({0}, sections[0].options().dtype(at::kByte));
+  weights::WeightSet* const parking = sections[0].parking();
+  if (!buffer_.defined()) {
+    buffer_ = at::empty({0}, sections[0].options().dtype(at::kByte));
+    if (parking != nullptr) parking->AddScratch(buffer_);
+  }
   std::vector<OffloadedParameter> parameters;
   int64_t end = 0;
   for (at::Tensor& parameter : kept) {
@@ -48,7 +54,9 @@ std::unique_ptr<Linear> OffloadingLayerFactory::MakeFusedLinear(
     const auto bytes = static_cast<int64_t>(parameter.nbytes());
     end = start + bytes;
     offloaded_bytes_ += bytes;
-    parameters.push_back({parameter, HostCopy(parameter)});
+    parameters.push_back(
+        {parameter, parking != nullptr ? parking->Stow(parameter)
+                                       : std::bind_front(&HostCopy::CopyTo, HostCopy(parameter))});
     if (end > buffer_.numel()) buffer_.resize_({end});
     if (parameter.is_meta()) continue;
     parameter.set_(buffer_.storage(), start / parameter.element_size(), parameter.sizes().vec());

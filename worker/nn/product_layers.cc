@@ -1,11 +1,13 @@
 #include "worker/nn/product_layers.h"
 
+#include <array>
 #include <optional>
 #include <string>
 #include <utility>
 
 #include "worker/kernels/methods.h"
 #include "worker/nn/adapter.h"
+#include "worker/weights/weight_set.h"
 
 namespace tessera::nn {
 namespace {
@@ -15,25 +17,43 @@ using kernels::LinearMethod;
 using weights::LoraFactors;
 using weights::Weights;
 
-// A layer's method, and one with the step's adapter merged in if there is room for that.
+std::shared_ptr<SpareWeight> SpareFor(const at::Tensor& weight, const Weights& weights) {
+  weights::WeightSet* const parking = weights.parking();
+  auto spare = std::make_shared<SpareWeight>(SpareWeight{
+      weight, parking != nullptr ? parking->NewScratch(weight) : at::empty_like(weight)});
+  if (parking != nullptr) parking->AddScratch(spare->merged, [spare] { spare->holder = 0; });
+  return spare;
+}
+
+// A layer's method, and one with the step's adapter merged in if there is room for that. Copies
+// share all their tensors, and are one layer to adapters.
 template <typename Method>
 class Adaptable {
  public:
-  // make(weight, precision) returns a Method.
+  // make(weight, bias) returns a Method.
   template <typename Make>
-  Adaptable(const std::vector<Weights>& sections, const at::Tensor& weight, Precision precision,
+  Adaptable(const std::vector<Weights>& sections, const at::Tensor& weight, const at::Tensor& bias,
             bool may_merge, const Make& make)
-      : plain_(make(weight, precision)),
-        layer_{.outputs = weight.size(0), .options = weight.options()} {
-    for (const Weights& section : sections) layer_.sites.push_back(section.site());
-    if (precision == Precision::kFp8) {
-      const auto& [values, scales] = plain_.weight();
-      sections[0].NoteBytesSaved(
+      : plain_(make(weight, bias)) {
+    const Weights& first = sections[0];
+    plain_.KeepWith([&](const at::Tensor& tensor) { return first.Keep(tensor); });
+    const auto& [values, scales] = plain_.weight();
+    layer_->outputs = weight.size(0);
+    layer_->options = weight.options().device(values.device());
+    for (const Weights& section : sections) layer_->sites.push_back(section.site());
+    if (plain_.weight().is_fp8()) {
+      first.NoteBytesSaved(
           static_cast<int64_t>(weight.nbytes() - values.nbytes() - scales.nbytes()));
-    } else if (may_merge && sections[0].has_spare_copies()) {
-      layer_.spare = std::make_shared<SpareWeight>(SpareWeight{weight, at::empty_like(weight)});
-      merged_ = make(layer_.spare->merged, precision);
+    } else if (may_merge && first.has_spare_copies()) {
+      layer_->spare = SpareFor(values, first);
+      merged_ = make(layer_->spare->merged, plain_.bias());
     }
+  }
+
+  // For a convolution.
+  void SetPadding(const std::array<int64_t, 4>& padding) {
+    plain_.set_padding(padding);
+    if (merged_) merged_->set_padding(padding);
   }
 
   struct Choice {
@@ -49,7 +69,7 @@ class Adaptable {
 
   // Null if the step does not adapt the layer.
   const AdaptedLayer* AdaptedIn(const Step& step) const {
-    return step.adapter == nullptr ? nullptr : step.adapter->For(layer_);
+    return step.adapter == nullptr ? nullptr : step.adapter->For(*layer_);
   }
 
   // For one product. To keep it would take as much memory as a spare weight.
@@ -58,11 +78,11 @@ class Adaptable {
   }
 
   const Method& plain() const { return plain_; }
-  at::ScalarType dtype() const { return layer_.options.dtype().toScalarType(); }
+  at::ScalarType dtype() const { return layer_->options.dtype().toScalarType(); }
 
  private:
   Method plain_;
-  AdaptableLayer layer_;
+  std::shared_ptr<AdaptableLayer> layer_ = std::make_shared<AdaptableLayer>();
   std::optional<Method> merged_;
 };
 
@@ -148,56 +168,71 @@ class DeviceConv final : public Conv {
   ConvMethod::Options geometry_;
 };
 
+Adaptable<LinearMethod> PackLinear(const std::vector<Weights>& sections, const Linear::Spec& spec) {
+  const LayerShape shape = {.role = spec.role,
+                            .in = spec.in,
+                            .out = spec.out * std::ssize(sections),
+                            .per_pixel = spec.per_pixel};
+  const bool is_fp8 = sections[0].has_fp8_products() && shape.TakesFp8();
+  const auto fuse = [&](const std::string& name, at::IntArrayRef sizes) {
+    std::vector<at::Tensor> parts;
+    parts.reserve(sections.size());
+    for (const Weights& section : sections)
+      parts.push_back((is_fp8 ? section : section.Staged()).Read(name, sizes));
+    return parts.size() == 1 ? parts[0] : at::cat(parts);
+  };
+  const at::Tensor weight = fuse("weight", {spec.out, spec.in});
+  return {sections, weight, spec.bias ? fuse("bias", {spec.out}) : at::Tensor(),
+          /*may_merge=*/spec.per_pixel, [&](const at::Tensor& own, const at::Tensor& bias) {
+            return LinearMethod(own, bias, is_fp8 ? Precision::kFp8 : Precision::kSame);
+          }};
+}
+
+Adaptable<ConvMethod> PackConv(const Weights& weights, const Conv::Spec& spec,
+                               const ConvMethod::Options& geometry) {
+  const bool may_be_fp8 = weights.has_fp8_products() && spec.input == Conv::Input::kNormalised;
+  // What is packed from a weight must not outlast its values.
+  const bool folds = spec.input == Conv::Input::kUpsampled && !weights.are_managed() &&
+                     (!weights.options().device().is_meta() || weights.parking() != nullptr);
+  const Weights source = may_be_fp8 || folds ? weights : weights.Staged();
+  const int64_t side = spec.kernel;
+  const at::Tensor stored =
+      spec.depth == 0
+          ? source.Read("weight", {spec.out, spec.in, side, side})
+          : source.Read("weight", {spec.out, spec.in / spec.depth, spec.depth, side, side})
+                .transpose(1, 2)
+                .flatten(1, 2);
+  const at::Tensor weight = stored.contiguous(at::MemoryFormat::ChannelsLast);
+  const auto make = [&](const at::Tensor& own, const at::Tensor& bias) {
+    ConvMethod::Options options = geometry;
+    if (may_be_fp8 && ConvMethod::GainsFromFp8(weight)) options.precision = Precision::kFp8;
+    options.folds_upsampling = folds && own.is_same(weight);
+    return ConvMethod(own, bias, options);
+  };
+  return {{weights},
+          weight,
+          spec.bias ? source.Read("bias", {spec.out}) : at::Tensor(),
+          /*may_merge=*/true,
+          make};
+}
+
 }  // namespace
 
 std::unique_ptr<Linear> MakeDeviceLinear(const std::vector<Weights>& sections,
                                          const Linear::Spec& spec) {
-  const auto fuse = [&](const std::string& name, at::IntArrayRef shape) {
-    std::vector<at::Tensor> parts;
-    parts.reserve(sections.size());
-    for (const Weights& section : sections) parts.push_back(section.Get(name, shape));
-    return sections[0].Keep(parts.size() == 1 ? parts[0] : at::cat(parts));
-  };
-  const at::Tensor weight = fuse("weight", {spec.out, spec.in});
-  const at::Tensor bias = spec.bias ? fuse("bias", {spec.out}) : at::Tensor();
-  const LayerShape shape = {
-      .role = spec.role, .in = spec.in, .out = weight.size(0), .per_pixel = spec.per_pixel};
-  const bool is_fp8 = sections[0].has_fp8_products() && shape.TakesFp8();
   return std::make_unique<DeviceLinear>(
-      Adaptable<LinearMethod>(sections, weight, is_fp8 ? Precision::kFp8 : Precision::kSame,
-                              /*may_merge=*/spec.per_pixel,
-                              [&](const at::Tensor& own, Precision precision) {
-                                return LinearMethod(own, bias, precision);
-                              }),
+      sections[0].Once("linear of " + std::to_string(sections.size()),
+                       [&] { return PackLinear(sections, spec); }),
       spec.activation);
 }
 
 std::unique_ptr<Conv> MakeDeviceConv(const Weights& weights, const Conv::Spec& spec) {
-  const int64_t side = spec.kernel;
-  const at::Tensor stored =
-      spec.depth == 0
-          ? weights.Get("weight", {spec.out, spec.in, side, side})
-          : weights.Get("weight", {spec.out, spec.in / spec.depth, spec.depth, side, side})
-                .transpose(1, 2)
-                .flatten(1, 2);
-  const at::Tensor weight = weights.Keep(stored.contiguous(at::MemoryFormat::ChannelsLast));
-  const at::Tensor bias = spec.bias ? weights.Keep(weights.Get("bias", {spec.out})) : at::Tensor();
   const auto [top, bottom, left, right] = spec.padding;
   const ConvMethod::Options geometry = {spec.stride, {top, bottom, left, right}};
-  const bool is_fp8 = weights.has_fp8_products() && spec.input == Conv::Input::kNormalised &&
-                      ConvMethod::GainsFromFp8(weight);
-  const auto make = [&](const at::Tensor& own, Precision precision) {
-    ConvMethod::Options options = geometry;
-    options.precision = precision;
-    // What is packed from a weight must not outlast its values.
-    options.folds_upsampling = spec.input == Conv::Input::kUpsampled && own.is_same(weight) &&
-                               !weights.are_managed() && !own.is_meta();
-    return ConvMethod(own, bias, options);
-  };
-  return std::make_unique<DeviceConv>(
-      Adaptable<ConvMethod>({weights}, weight, is_fp8 ? Precision::kFp8 : Precision::kSame,
-                            /*may_merge=*/true, make),
-      geometry);
+  Adaptable<ConvMethod> methods =
+      weights.Once("conv", [&] { return PackConv(weights, spec, geometry); });
+  methods.SetPadding(geometry.padding);  // A band's differs from a whole image's.
+  return std::make_unique<DeviceConv>(std::move(methods), geometry);
 }
 
 }  // namespace tessera::nn

@@ -4,8 +4,12 @@
 #include <numeric>
 #include <utility>
 
+#include "worker/weights/weight_set.h"
+
 namespace tessera::nn {
 namespace {
+
+constexpr char kJoinedModulations[] = "joined modulations";
 
 // The outputs of the modulations from after `segment` up to `end`. None are known if its `own` are
 // not those that were measured, as when a mode slices them.
@@ -25,7 +29,10 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
   if (network.build_embedder) embedder_ = network.build_embedder(factory, weights);
   // Each modulation moves into one matrix as soon as it is read. They are a quarter of FLUX.1, and
   // must not be held twice even while it loads.
+  weights::WeightSet* const parking = weights.parking();
+  const bool moves = parking == nullptr && !weights.HasMade(kJoinedModulations);
   at::Tensor joined;
+  Tensors matrices;
   Tensors biases;
   int64_t outputs = 0;
   for (int i = range.begin; i < range.end; ++i) {
@@ -34,18 +41,25 @@ Stage::Stage(const Network& network, SegmentRange range, const LayerFactory& fac
     if (method == nullptr) continue;
     const at::Tensor& weight = method->weight().values;
     const int64_t own = weight.size(0);
-    if (!joined.defined()) joined = weight.new_empty({0, weight.size(1)});
-    if (outputs + own > joined.size(0)) {
-      // The earlier layers' views follow the storage.
-      joined.resize_(
-          {outputs + own + LaterModulations(network, i, range.end, own), weight.size(1)});
-    }
-    weight.set_(joined.narrow(0, outputs, own).copy_(weight));
+    matrices.push_back(weight);
     biases.push_back(method->bias());
-    built.modulation = {std::exchange(outputs, outputs + own), own};
+    const int64_t first = std::exchange(outputs, outputs + own);
+    built.modulation = {first, own};
+    if (!moves) continue;
+    if (!joined.defined()) joined = weight.new_empty({0, weight.size(1)});
+    if (outputs > joined.size(0)) {
+      // The earlier layers' views follow the storage.
+      joined.resize_({outputs + LaterModulations(network, i, range.end, own), weight.size(1)});
+    }
+    weight.set_(joined.narrow(0, first, own).copy_(weight));
   }
-  if (outputs > 0)
-    modulations_.emplace(joined.narrow(0, 0, outputs), at::cat(biases), Precision::kSame);
+  if (outputs == 0) return;
+  modulations_ = weights.Once(kJoinedModulations, [&] {
+    if (parking == nullptr)
+      return kernels::LinearMethod(joined.narrow(0, 0, outputs), at::cat(biases), Precision::kSame);
+    joined = parking->Join(matrices);
+    return kernels::LinearMethod(joined, parking->Join(biases), Precision::kSame);
+  });
 }
 
 ContextCache Stage::Precompute(const Conditioning& conditioning, const Adapter* adapter) const {

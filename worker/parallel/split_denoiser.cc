@@ -170,8 +170,8 @@ SplitDenoiser::SplitDenoiser(const nn::Network& network,
   if (const absl::Status status = layout.CheckNetwork(network); !status.ok())
     throw std::invalid_argument(std::string(status.message()));
   const auto ranges = ChooseStages(network, layout.partition, layout.mesh.pipeline, [&] {
-    return AgreedProfile(network, {checkpoint, options.tensor_options}, options.typical_extent,
-                         links);
+    return AgreedProfile(network, nn::Weights(checkpoint, options.tensor_options).Apart(),
+                         options.typical_extent, links);
   });
   if (!ranges.ok()) throw std::invalid_argument(std::string(ranges.status().message()));
 

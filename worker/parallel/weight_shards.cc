@@ -31,13 +31,13 @@ nn::Network WeightShards::Wrap(nn::Network network) {
       nn::Tensors parameters;
       std::unique_ptr<nn::Segment> whole = build(factory, weights.KeptIn(parameters));
       return std::make_unique<ShardedSegment>(std::move(whole), *this,
-                                              AddShard(parameters, weights.options()));
+                                              AddShard(parameters, weights));
     };
   }
   return network;
 }
 
-size_t WeightShards::AddShard(const nn::Tensors& parameters, const at::TensorOptions& options) {
+size_t WeightShards::AddShard(const nn::Tensors& parameters, const nn::Weights& weights) {
   Shard shard;
   int64_t total = 0;
   for (const at::Tensor& parameter : parameters) {
@@ -45,12 +45,12 @@ size_t WeightShards::AddShard(const nn::Tensors& parameters, const at::TensorOpt
     total += parameter.numel();
   }
   const int64_t own_size = (total + holders_.size() - 1) / holders_.size();
-  const at::Tensor flat = at::zeros({holders_.size() * own_size}, options);
+  const at::Tensor flat = at::zeros({holders_.size() * own_size}, weights.options());
   for (const Slot& slot : shard.slots) {
     flat.as_strided(slot.sizes, slot.strides, slot.offset).copy_(slot.tensor);
     slot.tensor.set_();
   }
-  shard.own = flat.narrow(0, holders_.rank() * own_size, own_size).clone();
+  shard.own = weights.Keep(flat.narrow(0, holders_.rank() * own_size, own_size).clone());
   parameters_saved_ += total - own_size;
   shards_.push_back(std::move(shard));
   return shards_.size() - 1;

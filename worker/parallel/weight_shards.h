@@ -48,7 +48,7 @@ class WeightShards {
     comm::Pending arrival;
   };
 
-  size_t AddShard(const nn::Tensors& parameters, const at::TensorOptions& options);
+  size_t AddShard(const nn::Tensors& parameters, const nn::Weights& weights);
   Gathering StartGathering(size_t shard);
   // Calls `work` with the shard's layers whole.
   nn::Tensors WithWeights(size_t shard, const std::function<nn::Tensors()>& work);

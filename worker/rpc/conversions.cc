@@ -6,6 +6,7 @@
 #include <absl/time/time.h>
 
 #include "common/base/text.h"
+#include "common/topology/planner/shape_json.h"
 
 namespace tessera::rpc {
 namespace {
@@ -25,6 +26,27 @@ void Fill(const engine::Usage& usage, wire::Usage& out) {
     sent.set_bytes(traffic.bytes);
   }
   out.mutable_resident_models()->Add(usage.resident_models.begin(), usage.resident_models.end());
+}
+
+void Fill(const engine::ModelDescription& model, const Coordinates& place, wire::Ready& out) {
+  *out.mutable_model() = model.info;
+  out.set_dtype(Spell(model.dtype, kDtypes));
+  for (const auto& [path, digest] : model.files) {
+    wire::LoadedFile& file = *out.add_files();
+    file.set_path(OneLine(path));
+    file.set_digest(digest);
+  }
+  if (model.stage_shape && place.cfg + place.band() + place.tensor == 0)
+    out.set_stage_shape(planner::ToJson(*model.stage_shape));
+  for (const StepTime& time : model.step_times) {
+    wire::StepTime& line = *out.add_step_times();
+    line.set_cfg(time.shape.cfg);
+    line.set_bands(time.shape.bands);
+    line.set_fixed_seconds(time.fixed_seconds);
+    line.set_seconds_per_cost(time.seconds_per_cost);
+  }
+  out.set_host_bytes(model.host_bytes);
+  out.set_host_room_bytes(model.host_room_bytes);
 }
 
 engine::Admission AdmissionOf(const wire::Admission& admission,
@@ -116,10 +138,26 @@ engine::Plan FromWire(const wire::Plan& plan, const Specs& specs) {
   return out;
 }
 
-wire::WorkerMessage ToWire(const v1::ModelInfo& model, const engine::Usage& usage) {
+wire::WorkerMessage ToWire(const engine::ModelDescription& model, const Coordinates& place,
+                           const engine::Usage& usage) {
   wire::WorkerMessage message;
+  Fill(model, place, *message.mutable_ready());
   Fill(usage, *message.mutable_ready()->mutable_usage());
-  *message.mutable_ready()->mutable_model() = model;
+  return message;
+}
+
+wire::WorkerMessage ToWire(const wire::ModelOrder& order,
+                           const absl::StatusOr<engine::ModelDescription>& model,
+                           const Coordinates& place, const engine::Usage& usage) {
+  wire::WorkerMessage message;
+  wire::ModelReport& report = *message.mutable_model_report();
+  *report.mutable_order() = order;
+  if (!model.ok()) {
+    report.set_error(OneLine(std::string(model.status().message())));
+    return message;
+  }
+  Fill(*model, place, *report.mutable_ready());
+  if (order.kind() == wire::ModelOrder::READ) Fill(usage, *report.mutable_ready()->mutable_usage());
   return message;
 }
 

@@ -4,7 +4,7 @@
 #include <absl/status/statusor.h>
 
 #include "tessera/worker/v1/worker.pb.h"
-#include "worker/engine/messages.h"
+#include "worker/engine/engine.h"
 
 namespace tessera::rpc {
 
@@ -17,7 +17,12 @@ absl::StatusOr<engine::Setup> FromWire(const wire::Setup& setup, int rank);
 engine::Plan FromWire(const wire::Plan& plan, const Specs& specs);
 tasks::LoraHold FromWire(const wire::LoraHold& hold);
 
-wire::WorkerMessage ToWire(const v1::ModelInfo& model, const engine::Usage& usage);
+// What the rank at `place` says of the default model, and of any other in answer to `order`.
+wire::WorkerMessage ToWire(const engine::ModelDescription& model, const Coordinates& place,
+                           const engine::Usage& usage);
+wire::WorkerMessage ToWire(const wire::ModelOrder& order,
+                           const absl::StatusOr<engine::ModelDescription>& model,
+                           const Coordinates& place, const engine::Usage& usage);
 wire::WorkerMessage ToWire(const engine::PlanDone& report);
 wire::WorkerMessage ToWire(engine::EncodedImage image);
 wire::WorkerMessage ToWire(const wire::Piece& piece);

@@ -90,6 +90,9 @@ void CoordinatorLink::ReadUntilClosed() {
       store_.Deliver(message.store_entry().key(), message.store_entry().value());
     } else if (message.has_question()) {
       questions_.Push(std::move(*message.mutable_question()));
+    } else if (message.has_model_order() &&
+               message.model_order().kind() == wire::ModelOrder::OPEN) {
+      opens_.Push(message.model_order());
     } else if (!message.has_heartbeat()) {
       inbox_.Push(std::move(message));
     }

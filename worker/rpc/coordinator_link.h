@@ -36,10 +36,12 @@ class CoordinatorLink {
   // Returns once the rank is admitted, and ends the process if it is not.
   explicit CoordinatorLink(Options options);
 
-  // The setup, the answer to each check, and then each plan, JobSpec and LoraHold.
+  // The setup, the answer to each check, and then each plan, JobSpec, LoraHold, READ and DROP.
   wire::CoordinatorMessage Receive() { return inbox_.Pop().value_or(wire::CoordinatorMessage()); }
   // Apart from those, so that no question waits for a plan.
   wire::Question ReceiveQuestion() { return questions_.Pop().value_or(wire::Question()); }
+  // Likewise, the orders to OPEN a model.
+  wire::ModelOrder ReceiveOpen() { return opens_.Pop().value_or(wire::ModelOrder()); }
   // Thread-safe.
   void Send(const wire::WorkerMessage& message);
   Store& store() { return store_; }
@@ -59,6 +61,7 @@ class CoordinatorLink {
   std::mutex write_mutex_;
   BlockingQueue<wire::CoordinatorMessage> inbox_;
   BlockingQueue<wire::Question> questions_;
+  BlockingQueue<wire::ModelOrder> opens_;
   Store store_;
   absl::Duration timeout_;
   std::atomic<int> silent_beats_ = 0;

@@ -11,9 +11,7 @@
 
 #include "common/base/log.h"
 #include "common/base/log_relay.h"
-#include "common/base/text.h"
 #include "common/launch/gpu_host.h"
-#include "common/topology/planner/shape_json.h"
 #include "worker/engine/engine.h"
 #include "worker/rpc/answers.h"
 #include "worker/weights/input_file.h"
@@ -64,21 +62,18 @@ void WarnOfSmallSharedMemory() {
                       bytes / (1 << 20)));
 }
 
-// Fails if any has changed since it was read, for the model may then be a mix of two.
-absl::Status ListLoadedFiles(const weights::FileLog& log, wire::Ready& ready) try {
-  for (const auto& file : log.files()) {
-    wire::LoadedFile& loaded = *ready.add_files();
-    loaded.set_path(OneLine(file->path()));
-    loaded.set_digest(file->Digest());
-  }
-  for (const auto& file : log.files()) file->Confirm();
+// A READ or a DROP.
+absl::Status Obey(const wire::ModelOrder& order, CoordinatorLink& link, engine::Engine& engine,
+                  const Coordinates& place) {
+  if (order.kind() == wire::ModelOrder::DROP) return engine.DropModel(order.model());
+  engine.ReadModel(order.model(), order.name(), [&link, &engine, order, place](const auto& model) {
+    link.Send(ToWire(order, model, place, engine.usage()));
+  });
   return absl::OkStatus();
-} catch (const weights::ModelError& error) {
-  return absl::InternalError(error.what());
 }
 
 // Returns only if the engine fails.
-absl::Status Serve(CoordinatorLink& link, engine::Engine& engine) {
+absl::Status Serve(CoordinatorLink& link, engine::Engine& engine, const Coordinates& place) {
   Specs specs;
   for (;;) {
     wire::CoordinatorMessage message = link.Receive();
@@ -89,6 +84,9 @@ absl::Status Serve(CoordinatorLink& link, engine::Engine& engine) {
       specs.erase(message.drop_spec());
     } else if (message.has_lora_hold()) {
       engine.HoldLoras(FromWire(message.lora_hold()));
+    } else if (message.has_model_order()) {
+      if (absl::Status status = Obey(message.model_order(), link, engine, place); !status.ok())
+        return status;
     } else {
       const engine::Plan plan = FromWire(message.plan(), specs);
       for (const wire::Admission& admission : message.plan().admissions()) {
@@ -147,17 +145,18 @@ void RunRank(RankOptions options) {
   const auto created = engine::Engine::Create(*setup, reporter);
   if (!created.ok()) reporter.OnFailure(created.status());
   engine::Engine& engine = **created;
-  wire::WorkerMessage ready = ToWire(engine.model_info(), engine.usage());
-  ready.mutable_ready()->set_dtype(Spell(engine.dtype(), kDtypes));
-  const absl::Status listed = ListLoadedFiles(*log, *ready.mutable_ready());
-  if (!listed.ok()) reporter.OnFailure(listed);
+  engine::ModelDescription model = engine.description();
+  try {
+    model.files = engine::LoadedFilesOf(*log);
+  } catch (const weights::ModelError& error) {
+    reporter.OnFailure(absl::InternalError(error.what()));
+  }
   log.reset();
   const Coordinates place = setup->layout.mesh.Locate(hello.rank());
-  if (engine.stage_shape() && place.cfg + place.band() + place.tensor == 0)
-    ready.mutable_ready()->set_stage_shape(planner::ToJson(*engine.stage_shape()));
   StartAnswering(link, engine);
-  link.Send(ready);
-  reporter.OnFailure(Serve(link, engine));
+  if (setup->files.has_several_models()) StartOpeningModels(link, engine, place);
+  link.Send(ToWire(model, place, engine.usage()));
+  reporter.OnFailure(Serve(link, engine, place));
 }
 
 }  // namespace tessera::rpc

@@ -29,7 +29,8 @@ ModelSpec SpecOf(const models::TextModel& model) {
   return WithTask<TextTask>({.parts = {{TextTask::kBackbone, {model.weights, model.shapes}}},
                              .backbones = {{TextTask::kBackbone, {model.network, model.weights}}},
                              .main_backbone = TextTask::kBackbone,
-                             .typical_extent = {1, 1}},
+                             .typical_extent = {1, 1},
+                             .architecture = model.architecture},
                             model);
 }
 
@@ -43,7 +44,8 @@ ModelSpec SpecOf(const models::DiffusionModel& model) {
                     .decoder_overflows_fp16 = autoencoder.overflows_fp16,
                     .prefers_bf16 = model.prefers_bf16,
                     .lora_targets = model.lora_targets,
-                    .prediction = model.prediction};
+                    .prediction = model.prediction,
+                    .architecture = model.architecture};
   for (const auto& [name, control] : model.controlnets) {
     spec.controls[name] = {control.network, model.ControlWeights(name)};
     spec.hint_embedders[name] = static_cast<const NetworkShape&>(control.hint_embedder);

@@ -34,6 +34,8 @@ struct ModelSpec {
   std::map<std::string, NetworkShape> hint_embedders;
   weights::LoraTargets lora_targets;
   std::string prediction;  // See DiffusionModel. Empty for a text model.
+  // Equal for models whose backbones and controls differ in nothing but their weights' values.
+  std::string architecture;
   std::function<std::unique_ptr<Task>(const at::TensorOptions&, bool starts, const TextEncoding&)>
       load_task;
 

@@ -42,6 +42,7 @@ void AddRefiner(ModelSpec& spec, const models::DiffusionModel& model, const Mode
                               std::string("cannot be the --refiner of this model: ") + why);
   refiner.autoencoder.encoder.reset();
 
+  spec.architecture += " refined by " + refiner.architecture;
   spec.info.set_has_refiner(true);
   v1::Limits& limits = *spec.info.mutable_limits();
   limits.set_max_clip_skip(std::min(limits.max_clip_skip(), refiner.max_clip_skip));

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <type_traits>
 #include <utility>
 
@@ -115,6 +116,16 @@ std::vector<std::string> Config::Keys() const {
   std::vector<std::string> keys;
   for (const auto& item : json_->items()) keys.push_back(item.key());
   return keys;
+}
+
+std::string Config::Fingerprint(std::initializer_list<std::string_view> ignored) const {
+  std::map<std::string, std::string> values;
+  for (const auto& item : json_->items()) {
+    const std::string& key = item.key();
+    if (!key.starts_with('_') && std::ranges::count(ignored, key) == 0)
+      values[key] = item.value().dump();
+  }
+  return Json(values).dump();
 }
 
 Config Config::Child(const std::string& key) const {

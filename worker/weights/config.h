@@ -30,6 +30,9 @@ class Config {
   bool IsNull(const std::string& key) const;
   bool IsObject(const std::string& key) const;
   std::vector<std::string> Keys() const;
+  // Equal for objects with equal values. It passes over the `ignored` keys, and those that
+  // start with "_", which only say where a file came from.
+  std::string Fingerprint(std::initializer_list<std::string_view> ignored = {}) const;
   Config Child(const std::string& key) const;
   // The objects in the list at `key`; none if it is absent.
   std::vector<Config> Children(const std::string& key) const;

@@ -2,7 +2,10 @@
 
 #include <utility>
 
+#include <absl/strings/str_cat.h>
 #include <c10/util/accumulate.h>
+
+#include "worker/weights/weight_set.h"
 
 namespace tessera::weights {
 
@@ -13,7 +16,9 @@ int64_t ParametersOf(const Shapes& shapes) {
 }
 
 Weights::Weights(std::shared_ptr<const Checkpoint> checkpoint, const at::TensorOptions& options)
-    : checkpoint_(std::move(checkpoint)), options_(options) {}
+    : checkpoint_(std::move(checkpoint)),
+      options_(options),
+      set_(WeightCollector::SetFor(checkpoint_.get(), options)) {}
 
 Weights Weights::Scope(const std::string& name) const {
   Weights scope = *this;
@@ -52,10 +57,33 @@ Weights Weights::WithSpareCopies() const {
 }
 
 at::Tensor Weights::Keep(at::Tensor parameter) const {
+  if (WeightSet* const own = parking()) return own->Park(parameter);
   // A view would hold on to its first memory when it is put on other memory.
   if (parameter.is_view()) parameter = parameter.tensor_data();
   if (kept_ != nullptr) kept_->push_back(parameter);
   return parameter;
+}
+
+std::any& Weights::MadeFor(const std::string& name) const {
+  std::string key = absl::StrCat(prefix_, name, fp8_products_ ? " fp8" : "",
+                                 spare_copies_ ? " spare " : " ", selection_.dim);
+  for (const auto [first, count] : selection_.runs) absl::StrAppend(&key, " ", first, "+", count);
+  return set_->made()[key];
+}
+
+Weights Weights::Staged() const {
+  Weights view = *this;
+  if (parking() != nullptr && !options_.device().is_meta())
+    view.options_ = options_.device(at::kCPU);
+  return view;
+}
+
+WeightSet* Weights::parking() const { return set() != nullptr && set_->parks() ? set_ : nullptr; }
+
+Weights Weights::Apart() const {
+  Weights view = *this;
+  view.set_ = nullptr;
+  return view;
 }
 
 Weights Weights::KeptIn(std::vector<at::Tensor>& kept) const {
@@ -65,6 +93,10 @@ Weights Weights::KeptIn(std::vector<at::Tensor>& kept) const {
 }
 
 at::Tensor Weights::Get(const std::string& name, at::IntArrayRef shape) const {
+  return Once(name, [&] { return Keep(Staged().Read(name, shape)); });
+}
+
+at::Tensor Weights::Read(const std::string& name, at::IntArrayRef shape) const {
   const bool sliced = !selection_.runs.empty() && selection_.dim < std::ssize(shape);
   std::vector<int64_t> stored_shape = shape.vec();
   if (sliced) stored_shape[selection_.dim] = whole_size_;

@@ -20,7 +20,8 @@ TextModel OpenTextModel(const ModelFiles& files, bool prefer_fp16) {
   const std::filesystem::path folder = weights::Locate(files.model);
   const Config config = Config::Read(folder / "config.json");
   TextModel model = {.spec = Gpt2Spec::Read(config),
-                     .tokenizer = std::make_shared<Gpt2Tokenizer>(folder)};
+                     .tokenizer = std::make_shared<Gpt2Tokenizer>(folder),
+                     .architecture = config.Fingerprint()};
   for (const auto& [flag, is_given] : {std::pair("--vae", !files.vae.empty()),
                                        {"--model-config", !files.model_config.empty()},
                                        {"--refiner", !files.refiner.empty()},

@@ -15,6 +15,7 @@ struct TextModel {
   nn::Network network;  // Measured, and with the embedding as its first stage's parameters.
   std::shared_ptr<const weights::Checkpoint> weights;
   weights::Shapes shapes;
+  std::string architecture;  // See DiffusionModel.
 };
 
 // Whether the files are a folder of transformers, and not of diffusers. Throws ModelError.

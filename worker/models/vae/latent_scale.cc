@@ -27,7 +27,7 @@ LatentScale::LatentScale(const Autoencoder& autoencoder, const nn::Weights& weig
   if (!autoencoder.batch_norm_epsilon) return;
   const auto read = [&](const char* name) {
     return weights.Scope("bn")
-        .Get(name, {4 * channels})
+        .Read(name, {4 * channels})
         .view({1, channels, 2, 2})
         .permute({0, 2, 3, 1});
   };
