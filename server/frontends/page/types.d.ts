@@ -50,6 +50,13 @@ interface ModelInfo {
   bandMultiple: number;
 }
 
+interface ModelStatus {
+  name: string;
+  state: `MODEL_STATE_${"ON_DISK" | "LOADING" | "CACHED" | "ON_DEVICE" | "FAILED"}`;
+  error: string;
+}
+
+type ModelList = { models: ModelStatus[] };
 type AdapterList = Record<"loras" | "embeddings", string[]>;
 type TokenCount = Record<"tokens" | "capacity", number>;
 type Size = Record<"width" | "height", number>;
@@ -64,12 +71,16 @@ interface WorkerInfo {
   host: string;
   ready: boolean;
   load: number;
+  /** Both are empty while it is idle. */
+  model: string;
+  teamRanks: number[];
   place?: Place;
   memory?: Record<"allocatedBytes" | "reservedBytes" | "peakBytes" | "weightBytes", string>;
 }
 
 interface ClusterInfo {
   layout: string;
+  elastic: boolean;
   dtype: string;
   quantize: string;
   workers: WorkerInfo[];
@@ -115,6 +126,8 @@ interface RequestFields extends Partial<Settings> {
 
 /** What the composer holds. */
 interface Draft {
+  /** Its name. Without one, whichever is chosen. */
+  model?: string;
   /** Browsers have stored galleries under this name. */
   order: RequestFields;
   image?: Blob;
@@ -125,7 +138,7 @@ interface Draft {
 
 /** The reply of /api/recipe. */
 interface Recipe {
-  request: RequestFields & { controls?: Control[] };
+  request: RequestFields & { model: string; controls?: Control[] };
   /** As the file has it. */
   text: string;
   left_out: string[];

@@ -31,12 +31,14 @@ export function notify(text, kind = "note", undo = undefined) {
   };
 }
 
-/** @param {boolean} isActive */
-function setActive(isActive) {
+export const isActive = () => !byId("activity").hidden;
+
+/** @param {boolean} isOn */
+function setActive(isOn) {
   if (document.activeElement === byId("cancel")) byId("generate").focus({ preventScroll: true });
-  byId("activity").hidden = !isActive;
+  byId("activity").hidden = !isOn;
   // Not `disabled`, which would take the keyboard's focus away.
-  byId("generate").setAttribute("aria-disabled", String(isActive));
+  byId("generate").setAttribute("aria-disabled", String(isOn));
 }
 
 /**
@@ -44,7 +46,7 @@ function setActive(isActive) {
  * @param {(signal: AbortSignal) => Promise<string[]>} request Resolves to the server's warnings.
  */
 export async function perform(request) {
-  if (!byId("activity").hidden) return;
+  if (isActive()) return;
   const control = new AbortController();
   byId("cancel").onclick = () => control.abort();
   document.onkeydown = (event) => {

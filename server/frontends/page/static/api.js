@@ -47,7 +47,18 @@ async function get(route) {
 }
 
 /** @returns {Promise<ModelInfo>} */
-export const getModel = () => get("model");
+export const getDefaultModel = () => get("model");
+
+/**
+ * With no limit on its time, since the server may first have to open the model's files.
+ * @param {string} model
+ * @returns {Promise<ModelInfo>}
+ */
+export const getModel = async (model) =>
+  (await call(`model?model=${encodeURIComponent(model)}`, {})).json().catch(lose);
+
+/** @returns {Promise<ModelList>} */
+export const getModelList = () => get("model-list");
 
 /** @returns {Promise<ClusterInfo>} */
 export const getCluster = () => get("cluster");
@@ -68,7 +79,7 @@ function post(route, request, signal) {
 }
 
 /**
- * @param {RequestFields} request
+ * @param {RequestFields & {model?: string}} request
  * @param {AbortSignal} signal
  * @returns {Promise<TokenCount>}
  */
@@ -77,9 +88,11 @@ export const countTokens = async (request, signal) =>
 
 /**
  * @param {Blob} image
+ * @param {string} model What to read it for, if the server lacks the recipe's own.
  * @returns {Promise<Recipe>}
  */
-export const getRecipe = async (image) => (await post("recipe", image)).json().catch(lose);
+export const getRecipe = async (image, model) =>
+  (await post(`recipe?model=${encodeURIComponent(model)}`, image)).json().catch(lose);
 
 /**
  * Yields the events of a call, and throws unless a summary ends them. EventSource cannot POST.

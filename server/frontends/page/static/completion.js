@@ -7,15 +7,15 @@ import { showText, showTextFacts } from "./stage.js";
 import { counted, facts } from "./words.js";
 
 /**
- * @param {RequestFields} request
+ * @param {Draft} draft
  * @param {AbortSignal} signal
  */
-export async function complete(request, signal) {
+export async function complete({ model, order: request }, signal) {
   const continuation = make("span", { id: "continuation" });
   const page = showText(make("span", { className: "quiet" }, request.prompt ?? ""), continuation);
   let tokens = 0;
   let warnings = /** @type {string[]} */ ([]);
-  for await (const event of stream("complete", request, signal)) {
+  for await (const event of stream("complete", { ...request, model }, signal)) {
     const { piece, summary } = /** @type {CompleteResponse} */ (event);
     if (piece) {
       const isFollowing = page.scrollHeight - page.scrollTop - page.clientHeight < 8;
@@ -26,11 +26,12 @@ export async function complete(request, signal) {
     }
     if (summary) {
       warnings = summary.warnings;
-      showTextFacts({ ...request, seed: summary.seed }, facts(
+      showTextFacts({ model, order: { ...request, seed: summary.seed } }, facts(
         `seed ${summary.seed}`,
         counted(summary.completionTokens, "token"),
         `${(summary.completionTokens / summary.totalSeconds).toFixed(1)} a second`,
         summary.ending === "ENDING_LENGTH" && "cut at the limit",
+        model,
       ));
     }
   }

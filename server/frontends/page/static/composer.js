@@ -1,6 +1,7 @@
 // The form as a whole: its defaults and limits follow the model, and it is submitted as a draft.
 
 import { showAbilities } from "./abilities.js";
+import { notify } from "./activity.js";
 import { adaptControls } from "./controls.js";
 import { byId, make, setText, styled } from "./dom.js";
 import { readDraft } from "./draft.js";
@@ -8,6 +9,7 @@ import { changed, field, fill, form, onChange, readFields } from "./form.js";
 import { adaptHires } from "./hires.js";
 import { adaptInputImage } from "./input_image.js";
 import { adaptLoras } from "./loras.js";
+import { isSettled, pickModel } from "./models.js";
 import { adaptPrompts } from "./prompts.js";
 import { adaptReferences } from "./references.js";
 import { adaptSamplers } from "./samplers.js";
@@ -19,6 +21,10 @@ import { facts, mainFacts, rareFacts } from "./words.js";
 
 const MAX_SEED = 2n ** 64n - 1n;
 const DEFAULT_TOKENS = 64;
+const SET_ASIDE = "Set aside for another model, since";
+
+/** The name of the shape that was last pressed. */
+let pressedShape = "";
 
 function reflect() {
   const request = readFields();
@@ -54,26 +60,44 @@ function setLimits({ limits }) {
   for (const [name, range] of Object.entries(ranges)) Object.assign(field(name), range);
 }
 
-/** @param {ModelInfo} model */
+/**
+ * A field follows its default until it is edited.
+ * @param {ModelInfo} model
+ */
 function setDefaults({ defaults, limits }) {
   const { width, height, steps, guidance, frames, frameRate } = defaults ?? {};
   const maxTokens = Math.min(DEFAULT_TOKENS, limits.contextTokens);
   const values = { width, height, steps, guidance, frames, frameRate, maxTokens };
   for (const [name, value] of Object.entries(values)) {
-    field(name).value = field(name).defaultValue = String(value ?? "");
+    field(name).defaultValue = String(value ?? "");
   }
 }
 
-/** @param {ModelInfo} model */
+/**
+ * A shape that was pressed stays, at the new model's size.
+ * @param {ModelInfo} model
+ */
 function offerShapes({ defaults, limits }) {
   const shapes = defaults?.width ? shapesFor(defaults, limits.sizeMultiple) : [];
-  byId("shapes").replaceChildren(...shapes.map(({ name, width, height }) => make(
-    "button",
-    { type: "button", title: `${width}×${height}`, onclick: () => fill({ width, height }) },
-    styled(make("i"), { ratio: width / height }),
-    name,
-  )));
+  const isKept = byId("shapes").querySelector("[aria-pressed=true]")?.textContent === pressedShape;
+  byId("shapes").replaceChildren(...shapes.map(({ name, width, height }) => {
+    const onclick = () => {
+      pressedShape = name;
+      fill({ width, height });
+    };
+    if (isKept && name === pressedShape) onclick();
+    const icon = styled(make("i"), { ratio: width / height });
+    return make("button", { type: "button", title: `${width}×${height}`, onclick }, icon, name);
+  }));
 }
+
+/** @param {Draft} draft */
+const additionsOf = ({ order, image, references = [], controls = [] }) => [
+  ...image ? ["the image"] : [],
+  ...references.map((_, index) => `reference ${index + 1}`),
+  ...(order.loras ?? []).map(({ name }) => `LoRA ${name}`),
+  ...controls.map(({ name }) => `ControlNet ${name}`),
+];
 
 /** @param {ModelInfo} model */
 export function adaptComposer(model) {
@@ -81,9 +105,14 @@ export function adaptComposer(model) {
     showAbilities, setLimits, setDefaults, offerShapes, adaptUploads, adaptSamplers, adaptHires,
     adaptPrompts, adaptInputImage, adaptReferences, adaptLoras, adaptControls,
   ];
+  const before = additionsOf(readDraft());
   form.hidden = false;
   for (const adapt of steps) adapt(model);
   changed();
+  const after = additionsOf(readDraft());
+  const aside = before.filter((addition) => !after.includes(addition)).join(", ");
+  if (aside) notify(`${SET_ASIDE} ${model.name} does not take them: ${aside}.`);
+  else if (byId("notice-text").textContent?.startsWith(SET_ASIDE)) notify("");
   if (document.activeElement === document.body && matchMedia("(pointer: fine)").matches) {
     field("prompt").focus();
   }
@@ -99,9 +128,11 @@ export function startComposer(onDraft) {
   form.addEventListener("invalid", ({ target }) => {
     /** @type {Element} */ (target).closest("details")?.setAttribute("open", "");
   }, { capture: true });
-  form.onsubmit = (event) => {
+  form.onsubmit = async (event) => {
     event.preventDefault();
-    onDraft(readDraft());
+    // Never with the model before the one that the picker shows.
+    if (isSettled() || (await pickModel() && form.reportValidity())) onDraft(readDraft());
+    else if (!isSettled()) byId("model").focus();
   };
   byId("random-seed").onclick = () => fill({ seed: "" });
 }

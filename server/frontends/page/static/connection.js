@@ -1,7 +1,8 @@
 // Keeps asking the server how it is, shows that in the header, and asks for a key if need be.
 
-import { ApiError, getCluster, getModel, hasKey, setKey } from "./api.js";
+import { ApiError, getCluster, getDefaultModel, getModelList, hasKey, setKey } from "./api.js";
 import { byId, setText, sleep } from "./dom.js";
+import { currentModel, isDefaultModel, isModelLoading } from "./models.js";
 import { compact, facts } from "./words.js";
 
 const POLL_MS = 1000;
@@ -13,6 +14,9 @@ const STATES = {
   locked: "Needs a key",
   gone: "Offline",
 };
+
+/** The default model's. */
+let precision = "";
 
 /**
  * @param {keyof STATES} state
@@ -39,22 +43,26 @@ async function askForKey() {
   input.value = "";
 }
 
-/**
- * @param {ModelInfo} model
- * @param {ClusterInfo} cluster
- */
-function showModel(model, cluster) {
+export function showModelFacts() {
+  const model = currentModel();
+  if (!model) return;
   document.title = `${model.name} · Tessera`;
   setText(byId("model-name"), model.name);
   setText(byId("model-facts"), facts(
     model.pipeline,
     `${compact(model.denoiserParameters)} parameters`,
-    cluster.quantize === "fp8" && cluster.dtype !== "fp8"
-      ? `${cluster.dtype} with fp8`
-      : cluster.dtype,
+    isDefaultModel() && precision,
     model.randomWeights && "random weights",
   ));
+}
+
+/** @param {ClusterInfo} cluster Of a server that has loaded its default model. */
+function showServing(cluster) {
+  const { dtype, quantize } = cluster;
+  precision = quantize === "fp8" && dtype !== "fp8" ? `${dtype} with fp8` : dtype;
+  showModelFacts();
   if (!cluster.workers.some((worker) => worker.ready)) show("restarting");
+  else if (isModelLoading()) show("loading");
   else show(cluster.runningImages + cluster.queuedImages > 0 ? "busy" : "ready");
 }
 
@@ -65,16 +73,20 @@ function nullIfLoading(error) {
 }
 
 /**
- * Never returns. The model is asked for each time, as another server may have taken the address.
- * @param {(cluster: ClusterInfo, model: ModelInfo | null) => void} onNews
+ * Never returns. All is asked for each time, as another server may have taken the address.
+ * @param {(cluster: ClusterInfo, list: ModelList | null, byDefault: ModelInfo | null) => void}
+ *   onNews
  */
 export async function watchServer(onNews) {
   for (;;) {
     try {
-      const [cluster, model] = await Promise.all([getCluster(), getModel().catch(nullIfLoading)]);
-      if (model) showModel(model, cluster);
+      const [cluster, list, byDefault] = await Promise.all([
+        getCluster(), getModelList().catch(nullIfLoading), getDefaultModel().catch(nullIfLoading),
+      ]);
+      byId("main").hidden = false; // Before the composer asks for the focus.
+      onNews(cluster, list, byDefault);
+      if (byDefault) showServing(cluster);
       else show("loading");
-      onNews(cluster, model);
     } catch (error) {
       if (!(error instanceof ApiError)) throw error;
       if (error.status === 401) {

@@ -12,6 +12,8 @@ const MOST_CONTROLS = 4;
 const addButton = byId("add-control");
 
 let names = /** @type {string[]} */ ([]);
+/** Those that the model lacks, kept for one that has them. */
+let aside = /** @type {Control[]} */ ([]);
 let rows = /** @type {ReturnType<typeof makeRow>[]} */ ([]);
 
 /** @param {number} share */
@@ -69,6 +71,7 @@ export const chosenControls = () => rows.map(({ read }) => read());
 /** @param {Control[]} controls */
 export function setControls(controls) {
   rows = controls.filter(({ name }) => names.includes(name)).slice(0, MOST_CONTROLS).map(makeRow);
+  aside = controls.filter(({ name }) => !names.includes(name));
   byId("control-list").replaceChildren(...rows.map(({ item }) => item));
   byId("control-part").hidden = !rows.length;
   addButton.hidden = !names.length || rows.length === MOST_CONTROLS;
@@ -113,7 +116,7 @@ export const addControlImages = (files) => forEachFile(files, (file) => {
 /** @param {ModelInfo} model */
 export function adaptControls(model) {
   names = model.controlnets;
-  setControls(chosenControls());
+  setControls([...chosenControls(), ...aside]);
 }
 
 addButton.onclick = () => chooseFiles(addControlImages, { multiple: true });

@@ -19,7 +19,10 @@ const warnOfStorage = (error) =>
 /** @param {Work} work */
 function makeTile(work) {
   const onchange = () => showWork(work, () => deleteWork(work));
-  const radio = make("input", { type: "radio", name: "work", onchange });
+  const onclick = () => {
+    if (byId("frame").hidden) onchange(); // A text may have taken the chosen work's place.
+  };
+  const radio = make("input", { type: "radio", name: "work", onchange, onclick });
   const view = make("span", { className: "view" });
   const seed = make("span", { className: "seed" });
   const title = work.order.prompt ?? "";
@@ -36,6 +39,9 @@ function choose(tile) {
   radio.checked = true;
   radio.dispatchEvent(new Event("change"));
 }
+
+export const showChosenWork = () =>
+  choose(gallery.querySelector("input:checked")?.parentElement ?? null);
 
 /** @param {Work[]} works They go in front, and the first is chosen. */
 export function addWorks(works) {

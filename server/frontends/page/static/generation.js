@@ -13,13 +13,14 @@ const MOST_STEPS_UNSEEN = 5;
  * A GenerateRequest.
  * @param {Draft} draft
  */
-async function requestFor({ order, image, mask, references = [], controls = [] }) {
+async function requestFor({ model, order, image, mask, references = [], controls = [] }) {
   const files = [image, mask, ...references, ...controls.map((control) => control.image)];
   checkRoom(files.flatMap((file) => (file ? [file] : [])));
   /** @param {Blob} [file] */
   const encode = (file) => file && base64Of(file);
   return {
     ...order,
+    model,
     image: await encode(image),
     mask: await encode(mask),
     references: await Promise.all(references.map(encode)),

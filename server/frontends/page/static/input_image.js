@@ -11,6 +11,8 @@ const addButton = byId("add-image");
 const onlyMasked = byId("only-masked", HTMLInputElement);
 
 let chosen = /** @type {Pick<Draft, "image" | "mask">} */ ({});
+/** The same, but kept through a model that takes none. */
+let given = chosen;
 let model = /** @type {ModelInfo | null} */ (null);
 let isExpected = false;
 
@@ -30,7 +32,8 @@ export function expectImage(isLacking) {
  */
 export function setInputImage(image, mask) {
   const isTaken = model && abilitiesOf(model).image;
-  chosen = isTaken && image ? { image, mask } : {};
+  given = image ? { image, mask } : {};
+  chosen = isTaken ? given : {};
   addButton.hidden = !isTaken || Boolean(image);
   byId("input-image").hidden = !chosen.image;
   byId("mask-fields").hidden = !chosen.mask;
@@ -77,7 +80,7 @@ async function offerSize() {
 /** @param {ModelInfo} served */
 export function adaptInputImage(served) {
   model = served;
-  setInputImage(chosen.image, chosen.mask);
+  setInputImage(given.image, given.mask);
 }
 
 addButton.onclick = byId("input-thumbnail").onclick = () => chooseFiles(startFromFiles);

@@ -50,6 +50,17 @@ export function rolesOf(worker, mesh) {
   ];
 }
 
+/** @param {WorkerInfo} worker Of an elastic layout, whose teams are runs of ranks. */
+export function teamOf({ teamRanks }) {
+  if (teamRanks.length < 2) return teamRanks.length ? "alone" : "idle";
+  return `team ${Math.min(...teamRanks)}–${Math.max(...teamRanks)}`;
+}
+
+/** @param {Mesh} mesh The widest. */
+export const explainElastic = ({ replica, cfg, patch, sequence }) =>
+  `${replica > 1 ? `In each of ${replica} replicas, the` : "The"} ranks regroup with the load. ` +
+  `Up to ${cfg * patch * sequence} share a lone request, and under load each takes its own.`;
+
 /**
  * @param {Mesh} mesh
  * @param {ModelInfo["task"]} [task]

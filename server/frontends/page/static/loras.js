@@ -10,6 +10,8 @@ import { makeScale } from "./slider.js";
 const addButton = byId("add-lora");
 
 let rows = /** @type {{name: string, number: HTMLInputElement}[]} */ ([]);
+/** Those that the model has no room for, kept for one that has. */
+let aside = /** @type {Lora[]} */ ([]);
 let most = 0;
 
 /** @returns {Lora[]} */
@@ -30,6 +32,7 @@ export function setLoras(loras) {
     return { name, number, item };
   });
   rows = made;
+  aside = loras.slice(most);
   byId("lora-list").replaceChildren(...made.map(({ item }) => item));
   byId("lora-part").hidden = !rows.length;
   addButton.hidden = rows.length === most;
@@ -39,7 +42,7 @@ export function setLoras(loras) {
 /** @param {ModelInfo} model */
 export function adaptLoras(model) {
   most = abilitiesOf(model).loras ? model.limits.maxLoras : 0;
-  setLoras(chosenLoras());
+  setLoras([...chosenLoras(), ...aside]);
 }
 
 addButton.onclick = async () => {

@@ -11,6 +11,7 @@ const NEGATIVE_PLACEHOLDER = negative.placeholder;
 
 let cfgAbove = 0;
 let hasClip = false;
+let isSyntaxOwn = false;
 let isEmptyKept = false;
 
 /**
@@ -45,7 +46,10 @@ async function insertEmbedding(prompt, where) {
 export function adaptPrompts(model) {
   cfgAbove = model.cfgAbove ?? 0;
   field("prompt").placeholder = model.task === "TASK_TEXT" ? "Begin a text" : "Describe a scene";
-  hasClip = field("promptSyntax").checked = abilitiesOf(model).clip;
+  const syntax = field("promptSyntax");
+  if (syntax.checked !== hasClip) isSyntaxOwn = true;
+  hasClip = abilitiesOf(model).clip;
+  if (!isSyntaxOwn) syntax.checked = hasClip;
 }
 
 for (const [name, where] of [["prompt", "prompt"], ["negativePrompt", "negative prompt"]]) {

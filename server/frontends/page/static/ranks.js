@@ -1,7 +1,7 @@
 // The list of ranks, with each one's readiness, load and memory, and the queue below it.
 
 import { byId, make, setText, styled } from "./dom.js";
-import { parseMesh, rolesOf } from "./layout.js";
+import { parseMesh, rolesOf, teamOf } from "./layout.js";
 import { bytes, facts } from "./words.js";
 
 const SAMPLES = 24;
@@ -28,6 +28,7 @@ function makeRow(rank) {
     load: part("load"),
     gauge: part("gauge"),
     memory: part("memory"),
+    work: part("work quiet"),
   };
   parts.history.append(...Array.from({ length: SAMPLES }, () => make("i")));
   const item = coloured(make("li", {}, rankBadge(rank), ...Object.values(parts)), rank);
@@ -40,14 +41,16 @@ let rows = /** @type {ReturnType<typeof makeRow>[]} */ ([]);
  * @param {ReturnType<typeof makeRow>} row
  * @param {WorkerInfo} worker
  * @param {Mesh} mesh
+ * @param {boolean} isElastic
  * @param {number} mostBytes What a full gauge stands for.
  */
-function update(row, worker, mesh, mostBytes) {
+function update(row, worker, mesh, isElastic, mostBytes) {
   const { reservedBytes = 0, weightBytes = 0, peakBytes = 0 } = worker.memory ?? {};
   const [reserved, weights, peak] = [reservedBytes, weightBytes, peakBytes].map(Number);
   row.item.classList.toggle("down", !worker.ready);
   setText(row.device, facts(worker.device, worker.host));
-  setText(row.role, facts(...rolesOf(worker, mesh)));
+  setText(row.role, facts(...isElastic ? [teamOf(worker)] : rolesOf(worker, mesh)));
+  setText(row.work, worker.model || "no model at work");
   setText(row.load, worker.ready ? `${Math.round(worker.load * 100)}% load` : "not ready");
   row.history.firstChild?.remove();
   row.history.append(styled(make("i"), { load: worker.load }));
@@ -57,8 +60,11 @@ function update(row, worker, mesh, mostBytes) {
     `Memory: ${bytes(reserved)} now, ${bytes(weights)} of it weights; ${bytes(peak)} at its peak`;
 }
 
-/** @param {ClusterInfo} cluster */
-export function showRanks({ workers, layout, runningImages, queuedImages }) {
+/**
+ * @param {ClusterInfo} cluster
+ * @param {boolean} namesModels
+ */
+export function showRanks({ workers, layout, elastic, runningImages, queuedImages }, namesModels) {
   if (rows.length !== workers.length) {
     rows = workers.map(({ rank }) => makeRow(rank));
     byId("ranks").replaceChildren(...rows.map(({ item }) => item));
@@ -68,7 +74,8 @@ export function showRanks({ workers, layout, runningImages, queuedImages }) {
   }
   const mostBytes = Math.max(1, ...workers.map(({ memory }) => Number(memory?.peakBytes ?? 0)));
   const mesh = parseMesh(layout);
-  workers.forEach((worker, index) => update(rows[index], worker, mesh, mostBytes));
-  setText(byId("layout"), layout || (workers[0]?.device ?? ""));
+  workers.forEach((worker, index) => update(rows[index], worker, mesh, elastic, mostBytes));
+  for (const { work } of rows) work.hidden = !namesModels;
+  setText(byId("layout"), facts(layout || workers[0]?.device, elastic && "elastic"));
   setText(byId("queue"), facts(`${runningImages} running`, `${queuedImages} queued`));
 }

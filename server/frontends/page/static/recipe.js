@@ -2,10 +2,11 @@
 
 import { abilitiesOf, isOffered } from "./abilities.js";
 import { notify } from "./activity.js";
-import { getAdapters, getModel, getRecipe } from "./api.js";
+import { getAdapters, getRecipe } from "./api.js";
 import { byId } from "./dom.js";
-import { readDraft, setDraft } from "./draft.js";
+import { readDraft, restoreDraft, setDraft } from "./draft.js";
 import { field, takes } from "./form.js";
+import { currentModel, isSettled, pickModel } from "./models.js";
 import { checkRoom } from "./uploads.js";
 
 const LORA_TAG = / ?<(?:lora|lyco):([^<>:]*)[^<>]*>/gi;
@@ -77,18 +78,21 @@ function missingEmbeddings(text, available) {
 /** @param {File} file */
 async function restore(file) {
   checkRoom([file]);
-  const [{ request, text, left_out: leftOut }, adapters, model] =
-    await Promise.all([getRecipe(file), getAdapters(), getModel()]);
+  const [{ request, text, left_out: leftOut }, adapters] =
+    await Promise.all([getRecipe(file, currentModel()?.name ?? ""), getAdapters()]);
+  const before = readDraft();
+  const isCurrent = isSettled() && request.model === before.model;
+  const model = (isCurrent || await pickModel(request.model)) && currentModel();
+  if (!model) throw new Error(`its model ${request.model} was not opened`);
   const order = { ...fieldsOf(request, leftOut), loras: request.loras };
   dropMissingLoras(order, abilitiesOf(model).loras ? adapters.loras : [], leftOut);
   leftOut.push(...missingEmbeddings(text, adapters.embeddings));
   const controls = request.controls?.map((control) => ({ ...control, image: undefined }));
 
-  const before = readDraft();
   setDraft({ order, controls });
   const list = [...new Set(leftOut)].map((line) => `\n• ${line}`).join("");
   const ending = list ? `, except for:${list}` : ".";
-  notify(`Restored the recipe of ${file.name}${ending}`, "note", () => setDraft(before));
+  notify(`Restored the recipe of ${file.name}${ending}`, "note", () => restoreDraft(before));
   byId("generate").focus({ preventScroll: true });
 }
 

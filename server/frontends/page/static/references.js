@@ -11,6 +11,8 @@ const MOST_PIXELS = 1024 * 1024;
 const addButton = byId("add-reference");
 
 let chosen = /** @type {Blob[]} */ ([]);
+/** Those that the model has no room for, kept for one that has. */
+let aside = /** @type {Blob[]} */ ([]);
 let most = 0;
 let firstSetsSize = false;
 
@@ -19,6 +21,7 @@ export const chosenReferences = () => chosen;
 /** @param {Blob[]} files */
 export function setReferences(files) {
   chosen = files.slice(0, most);
+  aside = files.slice(most);
   addButton.hidden = chosen.length === most;
   byId("references").hidden = !chosen.length;
   byId("reference-list").replaceChildren(...chosen.map((file, index) => {
@@ -65,7 +68,7 @@ export async function setFirstReference(image) {
 export function adaptReferences(model) {
   most = model.limits.maxReferences;
   firstSetsSize = !model.referenceSide;
-  setReferences(chosen);
+  setReferences([...chosen, ...aside]);
 }
 
 addButton.onclick = () => chooseFiles(addReferences, { multiple: true });

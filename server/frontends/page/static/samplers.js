@@ -28,6 +28,8 @@ const samplerList = byId("sampler", HTMLSelectElement);
 const spacingList = byId("spacing", HTMLSelectElement);
 
 let names = /** @type {string[]} */ ([]);
+/** The one that the last model was given, and the user's own, which that model may have lacked. */
+let [given, own] = ["", ""];
 
 /** @param {string} name */
 function split(name) {
@@ -40,11 +42,14 @@ const nameWith = (spacing) => [samplerList.value, spacing].filter(Boolean).join(
 
 /** @param {ModelInfo} model */
 export function adaptSamplers({ schedulers, defaults }) {
+  if (scheduler.value !== given) own = scheduler.value;
   names = schedulers;
   scheduler.replaceChildren(...names.map((name) => {
     const isDefault = name === defaults?.scheduler;
     return new Option(name, name, isDefault, isDefault);
   }));
+  if (names.includes(own)) scheduler.value = own;
+  given = scheduler.value;
   const samplers = [...new Set(names.map((name) => split(name).sampler))];
   samplerList.replaceChildren(...samplers.map((name) => new Option(TITLES.get(name) ?? name, name))
     .sort((one, other) => one.text.localeCompare(other.text)));

@@ -2,7 +2,7 @@
 // branch, cut into bands that name their ranks, and the same bands over the stage.
 
 import { byId, make, setText, styled } from "./dom.js";
-import { BRANCHES, bandShares, explain, parseMesh, placeOf } from "./layout.js";
+import { BRANCHES, bandShares, explain, explainElastic, parseMesh, placeOf } from "./layout.js";
 import { drawWork } from "./work_view.js";
 import { rankBadge } from "./ranks.js";
 
@@ -46,6 +46,13 @@ function draw() {
   const { workers, layout } = cluster;
   const { width, height } = work?.order ?? model?.defaults ?? {};
   const mesh = parseMesh(layout);
+  byId("split").hidden = cluster.elastic;
+  if (cluster.elastic) { // No one split holds for an image, and teams.js draws the present ones.
+    state.drawn = "";
+    byId("split").replaceChildren();
+    byId("bands").replaceChildren();
+    return setText(byId("split-words"), explainElastic(mesh));
+  }
   const axis = mesh.sequence > 1 ? "sequence" : "patch";
   const shares = bandShares(mesh[axis], height || 1, model?.bandMultiple ?? 0);
   const ratio = width && height ? width / height : 3;

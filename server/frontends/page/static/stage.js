@@ -5,7 +5,7 @@ import { notify } from "./activity.js";
 import { VideoPlayer } from "./video_player.js";
 import { byId, setText, styled } from "./dom.js";
 import { download } from "./download.js";
-import { setDraft } from "./draft.js";
+import { restoreDraft } from "./draft.js";
 import { startFrom } from "./input_image.js";
 import { drawWork } from "./work_view.js";
 import { setFirstReference } from "./references.js";
@@ -25,8 +25,8 @@ function reveal(shown, isForming = false) {
 
 /** @param {Draft} draft */
 function offerReuse(draft) {
-  byId("reuse").onclick = () => {
-    setDraft(draft);
+  byId("reuse").onclick = async () => {
+    if (!await restoreDraft(draft)) return;
     byId("composer").scrollIntoView({ block: "nearest" });
     byId("generate").focus({ preventScroll: true });
   };
@@ -99,12 +99,12 @@ export function showText(...parts) {
 }
 
 /**
- * @param {RequestFields} order What makes the text again.
+ * @param {Draft} draft What makes the text again.
  * @param {string} line
  */
-export function showTextFacts(order, line) {
+export function showTextFacts(draft, line) {
   byId("caption").hidden = false;
   setText(byId("caption-prompt"), "");
   setText(byId("caption-facts"), line);
-  offerReuse({ order });
+  offerReuse(draft);
 }

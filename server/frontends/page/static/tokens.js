@@ -4,6 +4,7 @@ import { isOffered } from "./abilities.js";
 import { ApiError, countTokens } from "./api.js";
 import { byId, setText, sleep } from "./dom.js";
 import { field, onChange, readFields } from "./form.js";
+import { currentModel, isModelLoaded } from "./models.js";
 
 const PAUSE_MS = 250;
 const RETRY_MS = 3000;
@@ -20,17 +21,19 @@ class TokenCounter {
 
   update() {
     const { [this.name]: prompt, promptSyntax } = readFields();
-    const asked = JSON.stringify([prompt, promptSyntax, byId("model-name").textContent]);
+    const request = { prompt, promptSyntax, model: currentModel()?.name };
+    const asked = JSON.stringify([request, isModelLoaded()]);
     if (asked === this.asked) return;
     this.asked = asked;
     this.control.abort();
     this.control = new AbortController();
-    if (prompt && isOffered(this.output)) this.count({ prompt, promptSyntax }, this.control.signal);
+    const isCounted = prompt && isOffered(this.output) && isModelLoaded();
+    if (isCounted) this.count(request, this.control.signal);
     else this.show(null);
   }
 
   /**
-   * @param {RequestFields} request
+   * @param {RequestFields & {model?: string}} request
    * @param {AbortSignal} signal Aborted once the prompt has changed.
    */
   async count(request, signal) {
