@@ -64,7 +64,10 @@ class Server {
       Log(absl::StrCat("waiting for ranks 0 to ", options_.cluster.layout.mesh.size() - 1, " on ",
                        endpoint.address));
     }
-    loop_.Post([this, endpoint] { coordinator_.Start(endpoint); });
+    loop_.Post([this, endpoint] {
+      coordinator_.Start(endpoint);
+      processor_.ReadModelsAhead();
+    });
     return absl::OkStatus();
   }
 
@@ -138,6 +141,14 @@ class Server {
     return absl::OkStatus();
   }
 
+  std::string ServedModels() {
+    const ModelFiles& files = options_.cluster.files;
+    std::string models = coordinator_.models().default_model()->name;
+    for (const auto& [name, location] : files.other_models) absl::StrAppend(&models, ", ", name);
+    if (!files.model_dir.empty()) absl::StrAppend(&models, " and the models in ", files.model_dir);
+    return models;
+  }
+
   void OnClusterChange() {
     probes_.Refresh();
     const v1::ClusterInfo cluster = coordinator_.Describe();
@@ -146,7 +157,8 @@ class Server {
       return;
     }
     const std::string layout = cluster.layout().empty() ? "one worker" : cluster.layout();
-    Log(absl::StrCat("serving ", coordinator_.model()->name(), " (", layout, ", ",
+    Log(absl::StrCat("serving ", ServedModels(), " (", layout,
+                     cluster.elastic() ? ", elastic, " : ", ",
                      DescribePrecision(cluster.dtype(), cluster.quantize()), "): gRPC on ",
                      options_.grpc.ToString(), ", HTTP on ", options_.tls ? "https://" : "http://",
                      http_->address().ToString(), "/"));

@@ -15,7 +15,7 @@ Completion::Completion(const CompletionCall& call, JobSpec spec, absl::Time arri
 SchedulingInfo Completion::SchedulingInfoFor(const Layout& layout) const {
   return {.keys = [key = BatchKey(spec(), layout)](int step) { return key.At(step); },
           .steps = request().max_tokens(),
-          .priority = PriorityOf(request().priority()),
+          .priority = priority(),
           .held = static_cast<double>(spec().max_sequence_tokens())};
 }
 
@@ -67,6 +67,7 @@ void Completion::Finish(const absl::Status& status, absl::Time now) {
     *summary.mutable_approximations() = spec().approximations();
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     summary.set_request_id(id());
+    summary.set_model(spec().model_name());
     reply_->Send(std::move(response));
   }
   reply_->Finish(status);

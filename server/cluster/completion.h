@@ -17,6 +17,7 @@ class Completion final : public OpenRequest {
   Completion(const CompletionCall& call, JobSpec spec, absl::Time arrival);
 
   int jobs() const override { return 1; }
+  bool has_started() const override { return !sent_tokens_.empty(); }
   SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
   LogFields Describe(bool with_prompts) const override;
 

@@ -6,28 +6,17 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_format.h>
 #include <absl/time/clock.h>
 
 #include "common/base/log.h"
 #include "common/launch/worker_environment.h"
 #include "common/model_files/model_fingerprint.h"
-#include "server/cluster/served_model.h"
 
 namespace tessera::server {
 namespace {
 
-int IndexIn(const std::pair<const JobId, std::unique_ptr<OpenRequest>>& request, JobId job) {
+int IndexIn(const std::pair<const JobId, std::shared_ptr<OpenRequest>>& request, JobId job) {
   return static_cast<int>(job - request.first);
-}
-
-// How the one line of each request begins.
-LogFields OutcomeFields(const std::string& id, const std::string& key,
-                        const absl::Status& outcome) {
-  LogFields fields = {{"request_id", id}, {"status", absl::StatusCodeToString(outcome.code())}};
-  if (!outcome.message().empty()) fields.emplace_back("error", outcome.message());
-  if (!key.empty()) fields.emplace_back("key", key);
-  return fields;
 }
 
 }  // namespace
@@ -42,7 +31,9 @@ Coordinator::Coordinator(ClusterOptions options, EventLoop& loop, Metrics& metri
                   .micro_batches = options_.layout.micro_batch_count(),
                   .max_batch = options_.max_batch,
                   .max_queue = options_.limits.queue,
-                  .has_several_keys = options_.limits.has_several_keys}) {}
+                  .has_several_keys = options_.limits.has_several_keys,
+                  .teams = options_.layout.elastic ? TeamsOf(options_.layout) : std::vector<Team>(),
+                  .measures_steps = options_.measures_steps}) {}
 
 void Coordinator::Start(const WorkerEndpoint& endpoint) {
   if (!options_.trace_file.empty()) {
@@ -67,16 +58,13 @@ void Coordinator::Every(absl::Duration period, void (Coordinator::*chore)()) {
 
 void Coordinator::Beat() {
   for (const auto& group : groups_) group->Beat();
+  loader_.Beat();
   down_for_ = readiness().ok() ? absl::ZeroDuration()
                                : down_for_ + options_.timeouts.silence / kBeatsPerTimeout;
 }
 
 void Coordinator::AttendToWaitingClients() {
-  std::erase_if(paused_, [&](JobId request) {
-    if (requests_.at(request)->is_backed_up()) return false;
-    scheduler_.SetPaused(request, false);
-    return true;
-  });
+  for (const JobId id : std::set(backed_up_)) SetBackedUp(id, requests_.at(id)->is_backed_up());
   Dispatch();
   for (const auto& [id, position] : positions_.Tick(scheduler_)) {
     if (const auto request = requests_.find(id); request != requests_.end())
@@ -86,14 +74,16 @@ void Coordinator::AttendToWaitingClients() {
 
 void Coordinator::Drain() {
   is_stopping_ = true;
-  model_ = absl::UnavailableError("the server is stopping");
+  availability_ = absl::UnavailableError("the server is stopping");
   hooks_.on_change();
 }
 
 void Coordinator::Stop() {
   Drain();
   is_stopped_ = true;
-  while (!requests_.empty()) Finish(requests_.begin(), model_.status());
+  loader_.Stop(availability_);
+  pending_.EndAll(availability_);
+  while (!requests_.empty()) Finish(requests_.begin(), availability_);
   for (const auto& group : groups_) group->Stop();
   for (int group = 0; group < std::ssize(groups_); ++group) questions_.OnGroupDown(group);
 }
@@ -103,7 +93,8 @@ absl::Status Coordinator::CloseTrace() {
 }
 
 absl::Status Coordinator::readiness() const {
-  if (!model_.ok() || std::ranges::any_of(groups_, &WorkerGroup::serving)) return model_.status();
+  if (!availability_.ok() || std::ranges::any_of(groups_, &WorkerGroup::serving))
+    return availability_;
   return absl::UnavailableError("no workers are ready");
 }
 
@@ -129,87 +120,6 @@ absl::StatusOr<WorkerInbox> Coordinator::Attach(const wire::Hello& hello,
   return absl::FailedPreconditionError(refusal);
 }
 
-template <typename Kind, typename Response>
-void Coordinator::Open(const CallFor<Response>& call, absl::StatusOr<JobSpec> spec) {
-  absl::Status status = spec.status();
-  // Its images may have been decoding for a while.
-  if (is_stopped_) status.Update(model_.status());
-  if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
-  if (status.ok()) {
-    spec->set_request(next_job_);
-    auto request = std::make_unique<Kind>(call, *std::move(spec), absl::Now());
-    SchedulingInfo scheduling = request->SchedulingInfoFor(options_.layout);
-    scheduling.api_key = call.key;
-    if (request->spec().text_chunks() > 1)
-      scheduling.held =
-          scheduling.memory_cost() * memory_limit_.TextFactor(ShapeOf(request->spec()));
-    status = CheckRoomFor(scheduling);
-    if (status.ok()) return Enqueue(std::move(request), std::move(scheduling));
-  }
-  metrics_.RecordRequest(status, absl::ZeroDuration(), call.key);
-  Log("request refused", OutcomeFields(call.id, call.key, status));
-  call.reply->Finish(status);
-}
-
-void Coordinator::Submit(const Call& call, absl::StatusOr<JobSpec> spec) {
-  if (!spec.ok()) return Open<Generation>(call, std::move(spec));
-  const auto shared = std::make_shared<JobSpec>(*std::move(spec));
-  // Only a UNet's prompts come in chunks.
-  if (!model_.ok() || model_->band_multiple() == 0) return OpenIfItFits(call, shared);
-  questions_.CountChunks(*shared, [this, call, shared](int chunks) {
-    shared->set_text_chunks(chunks);
-    OpenIfItFits(call, shared);
-  });
-}
-
-void Coordinator::OpenIfItFits(const Call& call, const std::shared_ptr<JobSpec>& spec) {
-  const absl::Status fits =
-      model_.ok() ? memory_limit_.Check(ShapeOf(*spec), model_->limits()) : absl::OkStatus();
-  if (!fits.ok()) return Open<Generation>(call, fits);
-  // An admission would read what its rank lacks, and all the group's steps would wait for that.
-  questions_.ReadLoras(spec->generate(),
-                       [this, call, spec] { Open<Generation>(call, std::move(*spec)); });
-}
-
-void Coordinator::Submit(const CompletionCall& call, absl::StatusOr<JobSpec> spec) {
-  Open<Completion>(call, std::move(spec));
-}
-
-absl::Status Coordinator::CheckRoomFor(const SchedulingInfo& scheduling) const {
-  // A request may as well wait out a restart, but past that another server is its better chance.
-  if (down_for_ > options_.timeouts.patience() && !is_stopping_ && !readiness().ok())
-    return readiness();
-  const FairShare& places = scheduler_.places(scheduling.priority);
-  // An empty queue takes any request, or one larger than the queue could never be served.
-  if (places.total() == 0 || places.HasRoom(scheduling.api_key, scheduling.count))
-    return absl::OkStatus();
-  const std::string why =
-      places.total() + scheduling.count > places.capacity()
-          ? absl::StrCat(": ", places.total(), " jobs wait and the limit is ", places.capacity())
-          : absl::StrCat(" for this API key: ", places.held(scheduling.api_key),
-                         " of its jobs wait, and it may hold no more of the ", places.capacity(),
-                         " places than it leaves free");
-  // By then a running job is likely to have given up its slot.
-  return OverloadedError(absl::StrCat("the queue is full", why, "; try again later"),
-                         std::clamp(latest_job_time_, absl::Milliseconds(100), absl::Seconds(30)));
-}
-
-void Coordinator::Enqueue(std::unique_ptr<OpenRequest> request, SchedulingInfo scheduling) {
-  const JobId id = std::exchange(next_job_, next_job_ + request->jobs());
-  scheduler_.Submit(id, std::move(scheduling), request->arrival());
-  by_client_[request->client()] = id;
-  OpenRequest& open = *(requests_[id] = std::move(request));
-  Dispatch();
-  open.SendQueuePosition(scheduler_.PositionOf(id));
-}
-
-void Coordinator::Cancel(const std::shared_ptr<const void>& reply) {
-  const auto client = by_client_.find(reply.get());
-  if (client == by_client_.end()) return;
-  Finish(requests_.find(client->second), absl::CancelledError());
-  Dispatch();
-}
-
 v1::ClusterInfo Coordinator::Describe() const {
   v1::ClusterInfo info;
   info.set_version(TESSERA_VERSION);
@@ -218,7 +128,9 @@ v1::ClusterInfo Coordinator::Describe() const {
   info.set_quantize(Spell(options_.precision.quantize, kQuantizations));
   info.set_kernels(Spell(options_.kernels, kKernels));
   for (const auto& group : groups_) group->Describe(info);
-  info.set_queued_images(scheduler_.queued());
+  info.set_elastic(options_.layout.elastic);
+  models_.Describe(info);
+  info.set_queued_images(places_.queued());
   info.set_running_images(scheduler_.running());
   return info;
 }
@@ -229,28 +141,33 @@ void Coordinator::CountGroups() {
 }
 
 void Coordinator::CountLoad() {
-  metrics_.SetLoad(scheduler_.queued(), scheduler_.running());
-  for (const auto& [key, jobs] : scheduler_.TakeQueuedByKey()) metrics_.SetQueued(key, jobs);
+  metrics_.SetLoad(places_.queued(), scheduler_.running());
+  for (const auto& [key, jobs] : places_.TakeQueuedByKey()) metrics_.SetQueued(key, jobs);
 }
 
-void Coordinator::OnGroupUp(int group, const v1::ModelInfo& model) {
-  memory_limit_.Set(group, groups_[group]->StageShapes());
-  if (!is_stopping_) model_ = AsServed(model, options_, memory_limit_);
+void Coordinator::OnGroupUp(int group, const std::vector<wire::Ready>& ranks) {
+  ServedModel& model = *models_.default_model();
+  model.Learn(group, ranks, options_);
+  if (!is_stopping_) availability_ = absl::OkStatus();
+  scheduler_.AddModel(model.id, model.step_times);
   scheduler_.OnGroupUp(group);
+  loader_.OnGroupUp(group, ranks);
   lora_holds_.OnGroupUp();
   CountGroups();
-  hooks_.on_change();
   Dispatch();
+  hooks_.on_change();
 }
 
 void Coordinator::OnGroupDown(int group, const WorkerGroup::Failure& failure) {
-  if (const auto blamed = scheduler_.OnGroupDown(group, failure.fault, absl::Now())) {
+  const std::optional<JobId> blamed = scheduler_.OnGroupDown(group, failure.fault, absl::Now());
+  if (blamed) {
     groups_[group]->ResetBackoff();
     Finish(requests_.find(*blamed),
            {failure.cause.code(),
             absl::StrCat("this request brought the workers down while it ran alone: ",
                          failure.cause.message())});
   }
+  loader_.OnGroupDown(group, failure, /*is_explained=*/blamed.has_value());
   questions_.OnGroupDown(group);
   CountGroups();
   hooks_.on_change();
@@ -261,12 +178,18 @@ void Coordinator::OnStartFailed(const absl::Status& cause, bool has_served) {
   if (!has_served || std::ranges::none_of(groups_, &WorkerGroup::serving)) hooks_.on_fatal(cause);
 }
 
-void Coordinator::OnPlanDone(int group, const wire::PlanDone& report) {
-  scheduler_.OnPlanDone(
-      group,
-      {.memory_share = report.memory_share(), .held_memory_share = report.held_memory_share()},
-      absl::Now());
-  metrics_.RecordPlan(report);
+void Coordinator::OnPlanDone(int group, const FinishedPlan& plan) {
+  const wire::PlanDone& report = plan.report;
+  scheduler_.OnPlanDone(group,
+                        {.team = plan.team,
+                         .memory_share = report.memory_share(),
+                         .held_memory_share = report.held_memory_share(),
+                         .step_seconds = report.step_seconds(),
+                         .admission_seconds = report.text_encode_seconds(),
+                         .swap_seconds = report.swap_seconds(),
+                         .resident_models = plan.resident_models},
+                        absl::Now());
+  if (!plan.model_name.empty()) metrics_.RecordPlan(plan.model_name, plan.ranks, report);
   for (const auto& [job, cause] : lora_holds_.OnPlanDone(report)) {
     if (const auto request = RequestOf(job); request != requests_.end()) Finish(request, cause);
   }
@@ -304,12 +227,26 @@ void Coordinator::OnPiece(const wire::Piece& piece) {
   const auto request = RequestOf(piece.job());
   if (request == requests_.end()) return;
   if (piece.error().empty()) {
-    if (request->second->RecordPiece(piece)) metrics_.RecordToken();
+    if (request->second->RecordPiece(piece)) metrics_.RecordToken(request->second->model()->name);
     TryDeliver(piece.job());
   } else {
     Finish(request, absl::InternalError(piece.error()));
   }
   Dispatch();
+}
+
+void Coordinator::OnAnswer(int group, const wire::Answer& answer) {
+  questions_.OnAnswer(group, answer);
+  Dispatch();
+}
+
+void Coordinator::OnModelReport(int group, int member, const wire::ModelReport& report) {
+  loader_.OnReport(group, member, report);
+  Dispatch();
+}
+
+bool Coordinator::IsInUse(int group, ModelId model) const {
+  return scheduler_.HasJobsOf(group, model) || questions_.AwaitsAnswer(group, model);
 }
 
 Coordinator::Requests::iterator Coordinator::RequestOf(JobId job) {
@@ -324,55 +261,53 @@ void Coordinator::TryDeliver(JobId job) {
   if (request == requests_.end()) return;
   const std::optional<v1::Timings> timings = request->second->TryDeliver(IndexIn(*request, job));
   if (!timings) return;
-  metrics_.RecordImage(*timings);
+  metrics_.RecordImage(request->second->model()->name, *timings);
   latest_job_time_ = absl::Seconds(timings->denoise_seconds());
   scheduler_.OnDelivered(job);
   if (request->second->all_delivered()) return Finish(request, absl::OkStatus());
-  if (!request->second->is_backed_up()) return;
-  scheduler_.SetPaused(request->first, true);
-  paused_.insert(request->first);
-}
-
-void Coordinator::Finish(Requests::iterator request, const absl::Status& status) {
-  const auto& [id, open] = *request;
-  scheduler_.Remove(id);
-  lora_holds_.OnRequestEnded(id);
-  for (const auto& group : groups_) group->DropSpec(id);
-  paused_.erase(id);
-  by_client_.erase(open->client());
-  const absl::Time now = absl::Now();
-  const absl::Duration duration = now - open->arrival();
-  CountLoad();
-  metrics_.RecordRequest(status, duration, open->key());
-  LogFields fields = OutcomeFields(open->id(), open->key(), status);
-  fields.emplace_back("seconds", absl::StrFormat("%.3f", absl::ToDoubleSeconds(duration)));
-  std::ranges::move(open->Describe(options_.log_prompts), std::back_inserter(fields));
-  Log("request ended", fields);
-  open->Finish(status, now);
-  requests_.erase(request);
+  if (request->second->is_backed_up()) SetBackedUp(request->first, true);
 }
 
 void Coordinator::Dispatch() {
-  for (const Plan& plan : scheduler_.TakePlans(absl::Now())) {
-    wire::Plan message;
-    message.mutable_removals()->Add(plan.removals.begin(), plan.removals.end());
-    for (const auto& [job, waited] : plan.admissions) {
-      const auto& [id, request] = *RequestOf(job);
-      groups_[plan.group]->ProvideSpec(request->spec_message());
-      wire::Admission& admission = *message.add_admissions();
-      admission = request->Admit(static_cast<int>(job - id), waited);
-      admission.set_job(job);
-      admission.set_request(id);
-      admission.set_drops_spec(job + 1 == id + request->jobs());
-      lora_holds_.OnAdmission(request->spec(), admission);
-      metrics_.RecordAdmission(waited);
-    }
-    for (const std::vector<JobId>& jobs : plan.micro_batches) {
-      message.add_micro_batches()->mutable_jobs()->Add(jobs.begin(), jobs.end());
-    }
-    groups_[plan.group]->Send(std::move(message));
-  }
+  if (is_stopped_) return;
+  loader_.Advance();
+  for (const Plan& plan : scheduler_.TakePlans(absl::Now())) Send(plan);
   CountLoad();
+}
+
+void Coordinator::Send(const Plan& plan) {
+  WorkerGroup& group = *groups_[plan.group];
+  wire::Plan message;
+  message.set_team(plan.team);
+  message.set_model(plan.model);
+  message.mutable_removals()->Add(plan.removals.begin(), plan.removals.end());
+  const auto introduce = [&](JobId job, const OpenRequest& request, wire::Admission& admission) {
+    group.ProvideSpec(plan.team, request.spec_message());
+    admission.set_job(job);
+    admission.set_request(request.spec().request());
+    lora_holds_.OnAdmission(request.spec(), admission);
+  };
+  for (const auto& [job, from_team] : plan.moves) {
+    wire::Move& move = *message.add_moves();
+    move.set_from_team(from_team);
+    introduce(job, *RequestOf(job)->second, *move.mutable_admission());
+    metrics_.RecordMove(group.team(from_team).size, group.team(plan.team).size);
+  }
+  for (const auto& [job, waited] : plan.admissions) {
+    const auto& [id, request] = *RequestOf(job);
+    wire::Admission& admission = *message.add_admissions() =
+        request->Admit(static_cast<int>(job - id), waited);
+    introduce(job, *request, admission);
+    // A job that may move needs its spec again.
+    admission.set_drops_spec(!options_.layout.elastic && job + 1 == id + request->jobs());
+    loader_.OnAdmission(plan.model);
+    metrics_.RecordAdmission(request->model()->name, waited);
+  }
+  for (const std::vector<JobId>& jobs : plan.micro_batches)
+    message.add_micro_batches()->mutable_jobs()->Add(jobs.begin(), jobs.end());
+  const bool has_step = !plan.micro_batches.empty();
+  group.Send(std::move(message),
+             has_step ? RequestOf(plan.micro_batches[0][0])->second->model()->name : "");
 }
 
 }  // namespace tessera::server

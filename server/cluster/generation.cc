@@ -39,7 +39,7 @@ SchedulingInfo Generation::SchedulingInfoFor(const Layout& layout) const {
           .count = request().count(),
           .steps = steps,
           .step_cost = std::lerp(cost_at(SizeOf(request())), last_cost, hires_share),
-          .priority = PriorityOf(request().priority()),
+          .priority = priority(),
           .held = last_cost};
 }
 
@@ -176,6 +176,7 @@ void Generation::Finish(const absl::Status& status, absl::Time now) {
     summary.set_total_seconds(absl::ToDoubleSeconds(now - arrival()));
     *summary.mutable_settings() = SettingsOf(spec());
     summary.set_request_id(id());
+    summary.set_model(spec().model_name());
     reply_->Send(std::move(response));
   }
   reply_->Finish(status);

@@ -20,6 +20,7 @@ class Generation final : public OpenRequest {
   Generation(const Call& call, JobSpec spec, absl::Time arrival);
 
   int jobs() const override { return request().count(); }
+  bool has_started() const override { return has_started_; }
   SchedulingInfo SchedulingInfoFor(const Layout& layout) const override;
   LogFields Describe(bool with_prompts) const override;
 

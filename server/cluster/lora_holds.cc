@@ -11,7 +11,7 @@ void LoraHolds::OnAdmission(const JobSpec& spec, worker::v1::Admission& admissio
   const JobId request = spec.request();
   Entry& entry = entries_[request];
   entry.hold.set_request(request);
-  entry.has_jobs_to_start = admission.job() + 1 < request + spec.generate().count();
+  entry.may_reach_others = jobs_move_ || admission.job() + 1 < request + spec.generate().count();
   *admission.mutable_lora_hold() = entry.hold;
 }
 
@@ -54,7 +54,7 @@ void LoraHolds::OnRequestEnded(JobId request) {
 
 // Reading a file holds up a replica's steps, so the others do it only if they may get a job.
 void LoraHolds::Share(const Entry& entry) const {
-  if (!entry.has_jobs_to_start || entry.hold.versions().empty()) return;
+  if (!entry.may_reach_others || entry.hold.versions().empty()) return;
   worker::v1::CoordinatorMessage message;
   *message.mutable_lora_hold() = entry.hold;
   broadcast_(message);

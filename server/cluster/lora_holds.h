@@ -13,15 +13,16 @@
 namespace tessera::server {
 
 // Keeps all the jobs of a request to the versions of its LoRAs that the first of them took, on any
-// replica and after any restart. See LoraHold in worker.proto.
+// team or replica and after any restart. See LoraHold in worker.proto.
 class LoraHolds {
  public:
   // Sends a message to every group that serves.
   using Broadcast = std::function<void(const worker::v1::CoordinatorMessage&)>;
 
-  explicit LoraHolds(Broadcast broadcast) : broadcast_(std::move(broadcast)) {}
+  explicit LoraHolds(Broadcast broadcast, bool jobs_move = false)
+      : broadcast_(std::move(broadcast)), jobs_move_(jobs_move) {}
 
-  // Adds the hold to the admission of one of a request's jobs.
+  // Adds the hold to the admission or the move of one of a request's jobs.
   void OnAdmission(const JobSpec& spec, worker::v1::Admission& admission);
   // Returns the jobs whose requests must end, and why. Call it before any of the plan's results is
   // delivered.
@@ -32,12 +33,13 @@ class LoraHolds {
  private:
   struct Entry {
     worker::v1::LoraHold hold;
-    bool has_jobs_to_start = false;
+    bool may_reach_others = false;
   };
 
   void Share(const Entry& entry) const;
 
   Broadcast broadcast_;
+  bool jobs_move_;
   std::map<JobId, Entry> entries_;  // By request, from its first admission.
 };
 

@@ -14,21 +14,65 @@ namespace tessera::server {
 
 using planner::JobShape;
 
-void MemoryLimit::Set(int group, const std::vector<std::string>& stage_shapes) {
+void MemoryLimit::Set(int group, const std::vector<std::string>& stage_shapes,
+                      std::vector<TeamShape> teams) {
+  teams_ = std::move(teams);
   std::vector<planner::StageShape>& stages = stages_[group] = {};
   for (const std::string& json : stage_shapes) {
     if (!json.empty()) stages.push_back(planner::StageShapeOf(json));
   }
 }
 
-std::optional<MemoryLimit::Shortage> MemoryLimit::ShortageOf(const JobShape& job) const {
+bool MemoryLimit::is_transformer() const {
+  if (stages_.empty() || stages_.begin()->second.empty()) return false;
+  return stages_.begin()->second[0].denoiser.patch_size > 0;
+}
+
+std::vector<TeamShape> MemoryLimit::TeamsThatRun(const JobShape& job) const {
+  if (!layout_.elastic) return {TeamShape()};
+  std::vector<TeamShape> teams = TeamShapesOf(layout_);
+  std::erase_if(teams, [&](TeamShape team) {
+    const bool runs_model = teams_.empty() || std::ranges::count(teams_, team) > 0;
+    // A UNet's step cache cannot be cut into bands.
+    const bool stays_whole = job.caches_steps && !is_transformer();
+    return team.size() > 1 &&
+           (!runs_model || team.cfg > job.branches || (team.bands > 1 && stays_whole));
+  });
+  return teams;
+}
+
+Layout MemoryLimit::LayoutOf(TeamShape team) const {
+  return layout_.elastic ? LayoutOfTeam(layout_, team, is_transformer()) : layout_;
+}
+
+std::vector<TeamShape> MemoryLimit::TeamsFor(const JobShape& job) const {
+  const std::vector<TeamShape> teams = TeamsThatRun(job);
+  std::vector<TeamShape> fitting = teams;
+  std::erase_if(fitting, [&](TeamShape team) { return ShortageIn(team, job).has_value(); });
+  // A replica may have restarted with less room since the job was checked.
+  return fitting.empty() ? std::vector{teams.back()} : fitting;
+}
+
+std::optional<MemoryLimit::Shortage> MemoryLimit::ShortageIn(TeamShape team,
+                                                             const JobShape& job) const {
+  const Layout layout = LayoutOf(team);
   for (const auto& [group, stages] : stages_) {
     for (const planner::StageShape& stage : stages) {
-      const int64_t needed = planner::PlanMemory(stage, layout_, job).peak_bytes();
+      const int64_t needed = planner::PlanMemory(stage, layout, job).peak_bytes();
       if (needed > stage.room_bytes) return Shortage{needed, stage.room_bytes};
     }
   }
   return std::nullopt;
+}
+
+std::optional<MemoryLimit::Shortage> MemoryLimit::ShortageOf(const JobShape& job) const {
+  std::optional<Shortage> least;
+  for (const TeamShape team : TeamsThatRun(job)) {
+    const std::optional<Shortage> shortage = ShortageIn(team, job);
+    if (!shortage) return std::nullopt;
+    if (!least || shortage->needed_bytes < least->needed_bytes) least = shortage;
+  }
+  return least;
 }
 
 std::optional<JobShape> MemoryLimit::Largest(
@@ -100,7 +144,7 @@ double MemoryLimit::TextFactor(const JobShape& job) const {
   if (stages_.empty()) return factor;
   for (const planner::StageShape& stage : stages_.begin()->second) {
     const auto bytes_of = [&](const JobShape& each) {
-      return static_cast<double>(planner::PlanMemory(stage, layout_, each).step_bytes -
+      return static_cast<double>(planner::PlanMemory(stage, LayoutOf({}), each).step_bytes -
                                  stage.workspace_bytes);
     };
     factor = std::max(factor, bytes_of(job) / bytes_of(plain));

@@ -15,6 +15,8 @@
 
 namespace tessera::server {
 
+struct ServedModel;
+
 // Who is waiting for a reply.
 template <typename Response>
 struct CallFor {
@@ -22,6 +24,7 @@ struct CallFor {
   std::shared_ptr<Outbox<Response>> reply;
   std::shared_ptr<void> held;  // Whatever is to be let go when the request ends.
   std::string key;             // The name of the caller's API key; empty on a server without keys.
+  std::shared_ptr<ServedModel> model;  // Null until the request's has been looked up.
 };
 
 // One request under way. Turns what the workers report of its jobs, by index, into the client's
@@ -34,6 +37,7 @@ class OpenRequest {
         key_(call.key),
         client_(call.reply.get()),
         held_(call.held),
+        model_(call.model),
         arrival_(arrival) {
     *spec_message_->mutable_spec() = std::move(spec);
   }
@@ -44,13 +48,23 @@ class OpenRequest {
   // The address of the call's outbox.
   const void* client() const { return client_; }
   absl::Time arrival() const { return arrival_; }
+  const std::shared_ptr<ServedModel>& model() const { return model_; }
   const JobSpec& spec() const { return spec_message_->spec(); }
+  Priority priority() const {
+    return PriorityOf(spec().has_complete() ? spec().complete().priority()
+                                            : spec().generate().priority());
+  }
+  // Only before it is scheduled.
+  void set_number(JobId number) { spec_message_->mutable_spec()->set_request(number); }
+  void set_text_chunks(int chunks) { spec_message_->mutable_spec()->set_text_chunks(chunks); }
   // The only copy of the spec and its uploads, which every rank's stream shares.
   std::shared_ptr<const worker::v1::CoordinatorMessage> spec_message() const {
     return spec_message_;
   }
 
   virtual int jobs() const = 0;
+  // Whether the client may have had something that came of the model's weights.
+  virtual bool has_started() const = 0;
   virtual SchedulingInfo SchedulingInfoFor(const Layout& layout) const = 0;
   // What was asked for, and `with_prompts` all that it takes to ask again.
   virtual LogFields Describe(bool with_prompts) const = 0;
@@ -84,6 +98,7 @@ class OpenRequest {
   std::string key_;
   const void* client_;
   std::shared_ptr<void> held_;
+  std::shared_ptr<ServedModel> model_;
   absl::Time arrival_;
   std::shared_ptr<worker::v1::CoordinatorMessage> spec_message_ =
       std::make_shared<worker::v1::CoordinatorMessage>();

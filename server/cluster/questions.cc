@@ -8,26 +8,35 @@
 
 namespace tessera::server {
 
-void Questions::CountTokens(JobSpec spec, CountReply reply) {
+void Questions::CountTokens(const ModelPtr& model, JobSpec spec, CountReply reply) {
   // Far fewer than the streams, since each may hold its embeddings.
   constexpr int kMostOpen = 256;
   if (open_token_counts_ >= kMostOpen)
     return reply(
         OverloadedError("too many counts are under way; try again later", absl::Seconds(1)));
   ++open_token_counts_;
+  loader_.AddDemand(model, {1, 1});
+  const auto finish = [this, model,
+                       reply = std::move(reply)](const absl::StatusOr<v1::TokenCount>& count) {
+    --open_token_counts_;
+    loader_.AddDemand(model, {-1, -1});
+    reply(count);
+  };
+  const auto take = [finish](const std::optional<wire::Answer>& answer) {
+    if (!answer) return finish(absl::UnavailableError("no workers are ready"));
+    if (!answer->refusal().empty()) return finish(absl::InvalidArgumentError(answer->refusal()));
+    finish(answer->token_count());
+  };
   wire::Question question;
   *question.mutable_count_tokens() = std::move(spec);
-  AskOneRank(std::move(question),
-             [this, reply = std::move(reply)](const std::optional<wire::Answer>& answer) {
-               --open_token_counts_;
-               if (!answer) return reply(absl::UnavailableError("no workers are ready"));
-               if (!answer->refusal().empty())
-                 return reply(absl::InvalidArgumentError(answer->refusal()));
-               reply(answer->token_count());
-             });
+  loader_.WhenReady(model, nullptr,
+                    [this, id = model->id, question = std::move(question), finish,
+                     take](const absl::Status& status) mutable {
+                      status.ok() ? AskOneRank(id, std::move(question), take) : finish(status);
+                    });
 }
 
-void Questions::CountChunks(const JobSpec& spec, std::function<void(int)> done) {
+void Questions::CountChunks(ModelId model, const JobSpec& spec, std::function<void(int)> done) {
   const v1::GenerateRequest& request = spec.generate();
   const int most = MostTextChunks(spec);
   if (most == 1 && !request.has_reference_scale()) return done(1);
@@ -42,33 +51,43 @@ void Questions::CountChunks(const JobSpec& spec, std::function<void(int)> done) 
   *part.mutable_references() = request.references();
   part.set_reference_scale(request.reference_scale());
   // A refusal gives 0, and comes again at the admission.
-  AskOneRank(std::move(question),
+  AskOneRank(model, std::move(question),
              [most, done = std::move(done)](const std::optional<wire::Answer>& answer) {
                done(answer ? answer->text_chunks() : most);
              });
 }
 
-void Questions::ReadLoras(const v1::GenerateRequest& request, std::function<void()> done) {
+void Questions::ReadLoras(ModelId model, const v1::GenerateRequest& request,
+                          std::function<void()> done) {
   std::map<int, int> ranks;
   for (int group = 0; group < std::ssize(groups_) && !request.loras().empty(); ++group) {
-    if (groups_[group]->serving()) ranks[group] = options_.layout.mesh.group_size();
+    if (loader_.IsReadyIn(group, model)) ranks[group] = options_.layout.mesh.group_size();
   }
   if (ranks.empty()) return done();
   wire::CoordinatorMessage message;
   wire::Question& question = *message.mutable_question();
   for (const v1::Lora& lora : request.loras())
     question.mutable_read_loras()->add_names(lora.name());
-  question.set_number(Await({std::move(ranks), [done = std::move(done)](const auto&) { done(); }}));
-  for (const auto& group : groups_) group->Tell(message);
+  question.set_model(model);
+  question.set_number(Await({model, ranks, [done = std::move(done)](const auto&) { done(); }}));
+  for (const auto& [group, count] : ranks) groups_[group]->Tell(message);
 }
 
-void Questions::AskOneRank(wire::Question question, Done done) {
-  const auto group = std::ranges::find_if(groups_, &WorkerGroup::serving);
-  if (group == groups_.end()) return done(std::nullopt);
-  question.set_number(Await({{{static_cast<int>(group - groups_.begin()), 1}}, std::move(done)}));
+void Questions::AskOneRank(ModelId model, wire::Question question, Done done) {
+  int group = 0;
+  while (group < std::ssize(groups_) && !loader_.IsReadyIn(group, model)) ++group;
+  if (group == std::ssize(groups_)) return done(std::nullopt);
+  question.set_model(model);
+  question.set_number(Await({model, {{group, 1}}, std::move(done)}));
   wire::CoordinatorMessage message;
   *message.mutable_question() = std::move(question);
-  (*group)->TellFirst(std::move(message));
+  groups_[group]->TellFirst(std::move(message));
+}
+
+bool Questions::AwaitsAnswer(int group, ModelId model) const {
+  return std::ranges::any_of(open_, [&](const auto& question) {
+    return question.second.model == model && question.second.ranks.contains(group);
+  });
 }
 
 uint64_t Questions::Await(Open open) {

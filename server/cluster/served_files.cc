@@ -24,10 +24,12 @@ std::optional<ServedFiles::Refusal> ServedFiles::Admit(const std::map<int, Files
   for (const auto& [rank, files] : by_rank) {
     const std::string change = FirstChange(first.second, files);
     if (change.empty()) continue;
-    return Refusal{rank, absl::FailedPreconditionError(absl::StrCat(
-                             "rank ", rank, " is refused: its model is not the one that rank ",
-                             first.first, " loaded when the server started: ", change,
-                             "; restore the files, or restart the server to serve new ones"))};
+    return Refusal{rank,
+                   absl::FailedPreconditionError(absl::StrCat(
+                       "rank ", rank, " is refused: its model is not the one that rank ",
+                       first.first, " loaded when the server started: ", change,
+                       "; restore the files, or restart the server to serve new ones")),
+                   change};
   }
   first_ = std::move(first);
   return std::nullopt;

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include <absl/status/status.h>
@@ -10,7 +11,7 @@
 
 namespace tessera::server {
 
-// The files that a server started with: those of the first group whose ranks all loaded the same.
+// The files of one version of a model: those of the first group whose ranks all loaded the same.
 // They are compared by content, in the order of opening, since paths differ between hosts and
 // between the snapshots of a repository.
 class ServedFiles {
@@ -19,7 +20,8 @@ class ServedFiles {
 
   struct Refusal {
     int rank = 0;
-    absl::Status cause;  // FAILED_PRECONDITION, with the file's name.
+    absl::Status cause;  // FAILED_PRECONDITION, as it is said of the default model.
+    std::string change;  // The part of that which names the file.
   };
 
   // Takes what each rank of a group has loaded. Returns nothing if the group may serve.

@@ -2,15 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
+#include <iterator>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include "common/base/limits.h"
+#include "common/base/text.h"
 #include "common/topology/approximations.h"
 
 namespace tessera::server {
+namespace {
 
-v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
-                       const MemoryLimit& memory) {
-  model.set_name(options.files.DisplayName());
+v1::ModelInfo WithServersLimits(v1::ModelInfo model, const ClusterOptions& options,
+                                const MemoryLimit& memory) {
   model.set_random_weights(options.files.random_weights);
   model.set_takes_loras(!options.files.lora_dir.empty());
   model.set_takes_embeddings(model.takes_embeddings() && !options.embedding_dir.empty());
@@ -32,7 +40,8 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   limits.set_max_upload_pixels(kMaxUploadPixels);
   limits.set_max_loras(kMaxLoras);
   const Layout& layout = options.layout;
-  if (layout.mesh.pipeline * layout.mesh.bands() > 1 || layout.shard_weights)
+  // An elastic group has teams without bands.
+  if (!layout.elastic && (layout.mesh.pipeline * layout.mesh.bands() > 1 || layout.shard_weights))
     limits.set_max_cache_interval(1);
   if (!layout.can_skip_segments()) limits.set_max_cache_threshold(0);
   v1::Settings& defaults = *model.mutable_defaults();
@@ -50,6 +59,64 @@ v1::ModelInfo AsServed(v1::ModelInfo model, const ClusterOptions& options,
   }
   limits.set_max_pixels_in_memory(memory.MostPixels(model));
   return model;
+}
+
+// Leaves the last name of each absolute path.
+std::string WithoutFolders(const std::string& text) {
+  std::vector<std::string> words = absl::StrSplit(text, ' ');
+  for (std::string& word : words) {
+    const size_t start = word.find_first_not_of("\"'`([");
+    if (start == std::string::npos || word[start] != '/') continue;
+    const size_t last = word.rfind('/', word.find_last_not_of('/'));
+    if (last != std::string::npos) word.erase(start, last + 1 - start);
+  }
+  return absl::StrJoin(words, " ");
+}
+
+}  // namespace
+
+void ServedModel::Learn(int group, const std::vector<worker::v1::Ready>& ranks,
+                        const ClusterOptions& options) {
+  step_times.clear();
+  std::vector<TeamShape> shapes;
+  for (const worker::v1::StepTime& time : ranks[0].step_times()) {
+    shapes.push_back({time.cfg(), time.bands()});
+    step_times.push_back({shapes.back(), time.fixed_seconds(), time.seconds_per_cost()});
+  }
+  std::vector<std::string> stage_shapes;
+  for (const worker::v1::Ready& rank : ranks) {
+    stage_shapes.push_back(rank.stage_shape());
+    host_bytes = std::max(host_bytes, rank.host_bytes());
+  }
+  memory.Set(group, stage_shapes, shapes);
+  workers_info = ranks[0].model();
+  info = WithServersLimits(workers_info, options, memory);
+  info->set_name(name);
+}
+
+void ServedModel::AddTo(SchedulingInfo& scheduling, const JobSpec& spec,
+                        const Layout& layout) const {
+  scheduling.model = id;
+  if (!spec.has_generate()) {
+    scheduling.can_move = false;
+    if (layout.elastic) scheduling.shapes = {TeamShape()};
+    return;
+  }
+  const planner::JobShape job = ShapeOf(spec);
+  scheduling.can_move = !job.caches_steps;
+  if (layout.elastic) scheduling.shapes = memory.TeamsFor(job);
+  if (job.text_chunks > 1) scheduling.held = scheduling.memory_cost() * memory.TextFactor(job);
+}
+
+absl::Status ServedModel::ErrorOf(const std::string& cause) const {
+  constexpr size_t kMostBytes = 1000;  // A status travels in a header.
+  std::string shown = cause;
+  // The folder that the server knows goes first, since it may be relative or have spaces.
+  const std::filesystem::path folder = std::filesystem::path(location).parent_path();
+  if (folder.has_relative_path())
+    absl::StrReplaceAll({{location, location.substr(folder.string().size() + 1)}}, &shown);
+  return absl::FailedPreconditionError(
+      absl::StrCat("model ", name, ": ", OneLine(WithoutFolders(shown).substr(0, kMostBytes))));
 }
 
 }  // namespace tessera::server

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <csignal>
+#include <span>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -31,7 +33,8 @@ bool IsFormName(const std::string& name) {
 WorkerGroup::WorkerGroup(int index, Context context)
     : index_(index),
       context_(std::move(context)),
-      workers_(context_.options.layout.mesh.group_size()) {
+      workers_(context_.options.layout.mesh.group_size()),
+      plans_(context_.options.layout) {
   // So that the metric exists while all is well. No other form is known before it is announced.
   context_.metrics.SetLeftOut(index_, kGraphTransfers, false);
 }
@@ -40,9 +43,7 @@ void WorkerGroup::Start() {
   if (state_ != State::kDown) return;
   Enter(State::kGathering);
   ++starts_;
-  next_sequence_ = 0;
-  provided_specs_.clear();
-  outstanding_plans_ = 0;
+  plans_ = OpenPlans(context_.options.layout);
   failure_.reset();
   suspect_.clear();
   const ClusterOptions& options = context_.options;
@@ -52,7 +53,7 @@ void WorkerGroup::Start() {
     if (!process.ok()) return Fail({process.status()});
     workers_[member].process = *std::move(process);
     workers_[member].process->OnExit([this, member](const Exit& exit) {
-      context_.loop.Post([this, member, exit] { OnExit(member, exit.ToString()); });
+      context_.loop.Post([this, member, exit] { OnExit(member, exit); });
     });
   }
 }
@@ -108,26 +109,33 @@ absl::StatusOr<WorkerInbox> WorkerGroup::Attach(const wire::Hello& hello,
   };
 }
 
-void WorkerGroup::ProvideSpec(const std::shared_ptr<const wire::CoordinatorMessage>& message) {
-  if (provided_specs_.insert(message->spec().request()).second) Broadcast(message);
+void WorkerGroup::ProvideSpec(int team,
+                              const std::shared_ptr<const wire::CoordinatorMessage>& message) {
+  const Team& ranks = plans_.team(team);
+  for (Worker& worker : std::span(workers_).subspan(ranks.first, ranks.size)) {
+    if (worker.specs.insert(message->spec().request()).second) worker.outbox->Send(message);
+  }
 }
 
 void WorkerGroup::DropSpec(JobId request) {
-  if (provided_specs_.erase(request) == 0) return;
-  wire::CoordinatorMessage message;
-  message.set_drop_spec(request);
-  Tell(message);
+  for (Worker& worker : workers_) {
+    if (worker.specs.erase(request) == 0) continue;
+    wire::CoordinatorMessage message;
+    message.set_drop_spec(request);
+    worker.outbox->Send(std::move(message));
+  }
 }
 
-void WorkerGroup::Send(wire::Plan plan) {
-  for (const wire::Admission& admission : plan.admissions()) {
-    if (admission.drops_spec()) provided_specs_.erase(admission.request());
+void WorkerGroup::Send(wire::Plan plan, std::string model_name) {
+  const std::set<int> members = plans_.Add(plan, std::move(model_name));
+  const auto message = std::make_shared<wire::CoordinatorMessage>();
+  *message->mutable_plan() = std::move(plan);
+  for (const int member : members) {
+    for (const wire::Admission& admission : message->plan().admissions()) {
+      if (admission.drops_spec()) workers_[member].specs.erase(admission.request());
+    }
+    workers_[member].outbox->Send(message);
   }
-  plan.set_sequence(next_sequence_++);
-  ++outstanding_plans_;
-  wire::CoordinatorMessage message;
-  *message.mutable_plan() = std::move(plan);
-  Broadcast(std::move(message));
 }
 
 void WorkerGroup::Broadcast(wire::CoordinatorMessage message) const {
@@ -160,6 +168,8 @@ void WorkerGroup::OnMessage(int member, wire::WorkerMessage& message) {
     context_.listener.OnPiece(message.piece());
   } else if (message.has_answer()) {
     context_.listener.OnAnswer(index_, message.answer());
+  } else if (message.has_model_report()) {
+    context_.listener.OnModelReport(index_, member, message.model_report());
   } else if (message.has_failure()) {
     const absl::Status cause(static_cast<absl::StatusCode>(message.failure().code()),
                              message.failure().message());
@@ -193,23 +203,25 @@ void WorkerGroup::OnCheck(int member, const std::string& form) {
 }
 
 void WorkerGroup::OnReady(int member, const wire::Ready& ready) {
-  workers_[member].ready = true;
-  workers_[member].files = ready.files();
-  workers_[member].stage_shape = ready.stage_shape();
+  workers_[member].ready = ready;
   OnUsage(member, ready.usage());
-  if (failure_ || !std::ranges::all_of(workers_, &Worker::ready) || !CheckFiles()) return;
+  const auto is_ready = [](const Worker& each) { return each.ready.has_value(); };
+  if (failure_ || !std::ranges::all_of(workers_, is_ready) || !CheckFiles()) return;
   if (kDtypes.contains(ready.dtype())) dtype_ = kDtypes.at(ready.dtype());
   Enter(State::kServing);
   suspect_.clear();
   has_served_ = true;
   failed_starts_ = 0;
-  context_.listener.OnGroupUp(index_, ready.model());
+  std::vector<wire::Ready> ranks(workers_.size());
+  std::ranges::transform(workers_, ranks.begin(),
+                         [](Worker& each) { return *std::move(each.ready); });
+  context_.listener.OnGroupUp(index_, ranks);
 }
 
 bool WorkerGroup::CheckFiles() {
   std::map<int, ServedFiles::Files> by_rank;
   for (int member = 0; member < std::ssize(workers_); ++member)
-    by_rank[RankOf(member)] = workers_[member].files;
+    by_rank[RankOf(member)] = workers_[member].ready->files();
   const std::optional<ServedFiles::Refusal> refusal = context_.files->Admit(by_rank);
   if (!refusal) return true;
   workers_[refusal->rank - RankOf(0)].outbox->Finish(refusal->cause);
@@ -219,35 +231,32 @@ bool WorkerGroup::CheckFiles() {
   return false;
 }
 
-std::vector<std::string> WorkerGroup::StageShapes() const {
-  std::vector<std::string> shapes(workers_.size());
-  std::ranges::transform(workers_, shapes.begin(), &Worker::stage_shape);
-  return shapes;
+bool WorkerGroup::HasOnDevice(ModelId model) const {
+  return serving() && std::ranges::any_of(workers_, [&](const Worker& each) {
+           return std::ranges::count(each.resident_models, model) > 0;
+         });
+}
+
+void WorkerGroup::ForgetModel(ModelId model) {
+  for (Worker& worker : workers_) std::erase(worker.resident_models, model);
 }
 
 void WorkerGroup::OnReport(int member, wire::PlanDone report) {
+  if (!plans_.Awaits(member, report.sequence()))
+    return Fail(Unexplained(member, "reported a plan that it was not given"));
   OnUsage(member, report.usage());
   workers_[member].load.Record(absl::Seconds(report.busy_seconds()), absl::Now());
   const int rank = RankOf(member);
   context_.metrics.RecordRankStep(rank, context_.options.layout.mesh.Locate(rank).pipeline, report);
   if (context_.trace != nullptr) context_.trace->Add(rank, report);
-  workers_[member].reports.push_back(std::move(report));
-  if (std::ranges::any_of(workers_, [](const Worker& each) { return each.reports.empty(); }))
-    return;
-  wire::PlanDone first = workers_[0].reports.front();
-  for (Worker& worker : workers_) {
-    const wire::PlanDone& own = worker.reports.front();
-    first.set_memory_share(std::max(first.memory_share(), own.memory_share()));
-    first.set_held_memory_share(std::max(first.held_memory_share(), own.held_memory_share()));
-    worker.reports.pop_front();
-  }
-  --outstanding_plans_;
-  stalled_ = absl::ZeroDuration();
-  context_.listener.OnPlanDone(index_, first);
+  if (const std::optional<FinishedPlan> plan = plans_.OnReport(member, std::move(report)))
+    context_.listener.OnPlanDone(index_, *plan);
 }
 
 void WorkerGroup::OnUsage(int member, const wire::Usage& usage) {
   workers_[member].memory = usage.memory();
+  workers_[member].resident_models.assign(usage.resident_models().begin(),
+                                          usage.resident_models().end());
   context_.metrics.RecordUsage(RankOf(member), usage);
 }
 
@@ -259,10 +268,13 @@ void WorkerGroup::OnGone(int member, const std::string& how) {
   std::exchange(workers_[member], {}).outbox->Finish(absl::AbortedError(how));
 }
 
-void WorkerGroup::OnExit(int member, const std::string& how) {
+void WorkerGroup::OnExit(int member, const Exit& exit) {
   if (state_ == State::kStopped) return;
   workers_[member].process.reset();
-  state_ == State::kEnding ? RestartOnceEmpty() : Fail(Unexplained(member, how));
+  if (state_ == State::kEnding) return RestartOnceEmpty();
+  Failure failure = Unexplained(member, exit.ToString());
+  failure.has_crashed = exit.signal != SIGKILL && exit.signal != SIGTERM;
+  Fail(std::move(failure));
 }
 
 void WorkerGroup::Beat() {
@@ -285,13 +297,14 @@ void WorkerGroup::Beat() {
     }
   }
   if (const std::optional<Failure> overdue = Overdue()) return Fail(*overdue);
-  if (!serving() || outstanding_plans_ > 0) stalled_ += silence / kBeatsPerTimeout;
+  stalled_ += silence / kBeatsPerTimeout;
+  plans_.Age(silence / kBeatsPerTimeout);
 }
 
 std::optional<WorkerGroup::Failure> WorkerGroup::Overdue() const {
   const Timeouts& timeouts = context_.options.timeouts;
   const auto check = [&](absl::Duration limit, const char* what) -> std::optional<Failure> {
-    if (stalled_ < limit) return std::nullopt;
+    if ((serving() ? plans_.LongestWait() : stalled_) < limit) return std::nullopt;
     return Failure{absl::InternalError(absl::StrCat(what, absl::FormatDuration(limit)))};
   };
   if (serving()) return check(timeouts.step, "a step took longer than --step-timeout, ");
@@ -393,6 +406,10 @@ void WorkerGroup::Describe(v1::ClusterInfo& info) const {
     out.set_ready(serving());
     *out.mutable_memory() = worker.memory;
     out.set_load(worker.load.Share(absl::Now()));
+    if (const auto step = serving() ? plans_.StepOf(member) : std::nullopt) {
+      out.set_model(step->model_name);
+      for (int i = 0; i < step->team.size; ++i) out.add_team_ranks(RankOf(step->team.first + i));
+    }
     const Coordinates at = options.layout.mesh.Locate(RankOf(member));
     v1::Place& place = *out.mutable_place();
     place.set_cfg(at.cfg);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <deque>
 #include <functional>
 #include <map>
 #include <memory>
@@ -11,6 +10,7 @@
 #include <vector>
 
 #include "common/base/child_process.h"
+#include "server/cluster/open_plans.h"
 #include "server/cluster/served_files.h"
 #include "server/cluster/worker_setup.h"
 #include "server/metrics/metrics.h"
@@ -38,23 +38,23 @@ class WorkerGroup {
   struct Failure {
     absl::Status cause;
     Fault fault = Fault::kUnexplained;
+    bool has_crashed = false;  // A worker is known to have ended by no doing of another process.
   };
 
   class Listener {
    public:
     virtual ~Listener() = default;
-    virtual void OnGroupUp(int group, const v1::ModelInfo& model) = 0;
+    virtual void OnGroupUp(int group, const std::vector<wire::Ready>& ranks) = 0;
     // After OnGroupUp only. The group will be started again.
     virtual void OnGroupDown(int group, const Failure& failure) = 0;
     // Workers that the server starts have never come up, or have failed to many times in a row.
     // In the second case the group goes on trying.
     virtual void OnStartFailed(const absl::Status& cause, bool has_served) = 0;
-    // Every rank has finished the plan. The report is the first rank's, with the largest share of
-    // memory.
-    virtual void OnPlanDone(int group, const wire::PlanDone& report) = 0;
+    virtual void OnPlanDone(int group, const FinishedPlan& plan) = 0;
     virtual void OnImage(wire::EncodedImage image) = 0;
     virtual void OnPiece(const wire::Piece& piece) = 0;
     virtual void OnAnswer(int group, const wire::Answer& answer) = 0;
+    virtual void OnModelReport(int group, int member, const wire::ModelReport& report) = 0;
   };
 
   struct Context {
@@ -72,18 +72,22 @@ class WorkerGroup {
   void Start();
   // For good. Returns once the workers that it started are gone.
   void Stop();
+  // Ends the workers of a group that serves, as for a fault of theirs.
+  void End(const absl::Status& cause) {
+    if (serving()) Fail({cause});
+  }
   // To be called kBeatsPerTimeout times in each Timeouts::silence.
   void Beat();
 
   // Takes the stream of one of the group's ranks, or says why not.
   absl::StatusOr<WorkerInbox> Attach(const wire::Hello& hello, const WorkerOutbox& outbox);
-  // Sends a message with a JobSpec to every rank, unless they still have it.
-  void ProvideSpec(const std::shared_ptr<const wire::CoordinatorMessage>& message);
+  // Sends a message with a JobSpec to each rank of the team that does not have it.
+  void ProvideSpec(int team, const std::shared_ptr<const wire::CoordinatorMessage>& message);
   // Has the ranks forget that request's, if they have it.
   void DropSpec(JobId request);
 
-  // Numbers a plan and sends it to every rank.
-  void Send(wire::Plan plan);
+  // Numbers a plan and sends it to its team, and to the ranks that its moves leave.
+  void Send(wire::Plan plan, std::string model_name);
   // Sends what needs no answer to every rank, if the group serves.
   void Tell(const wire::CoordinatorMessage& message) const {
     if (serving()) Broadcast(message);
@@ -94,14 +98,16 @@ class WorkerGroup {
     if (serving()) workers_[0].outbox->Send(std::move(message));
   }
 
-  // For Listener::OnGroupDown to call if a request is to blame. The failure then says nothing of
-  // the workers, so it does not count and the pauses start anew.
+  // For Listener::OnGroupDown to call if a request or a model is to blame. The failure then says
+  // nothing of the workers, so it does not count and the pauses start anew.
   void ResetBackoff() { restarts_ = -1; }
 
   bool serving() const { return state_ == State::kServing; }
   void Describe(v1::ClusterInfo& info) const;
-  // Each rank's Ready.stage_shape.
-  std::vector<std::string> StageShapes() const;
+  const Team& team(int index) const { return plans_.team(index); }
+  // On any rank, as of its latest report, unless the model has been forgotten since.
+  bool HasOnDevice(ModelId model) const;
+  void ForgetModel(ModelId model);
 
  private:
   enum class State : uint8_t { kDown, kGathering, kLoading, kServing, kEnding, kStopped };
@@ -112,12 +118,11 @@ class WorkerGroup {
     wire::Hello hello;
     int silent_beats = 0;
     std::optional<std::string> announced;  // The form that it waits to check.
-    bool ready = false;
-    ServedFiles::Files files;
-    std::string stage_shape;
+    std::optional<wire::Ready> ready;
+    std::set<JobId> specs;
+    std::vector<ModelId> resident_models;
     v1::Memory memory;
     LoadMeter load;
-    std::deque<wire::PlanDone> reports;  // Those that some other rank has yet to match.
   };
 
   int RankOf(int member) const {
@@ -137,7 +142,7 @@ class WorkerGroup {
   void OnReport(int member, wire::PlanDone report);
   void OnUsage(int member, const wire::Usage& usage);
   void OnGone(int member, const std::string& how);
-  void OnExit(int member, const std::string& how);
+  void OnExit(int member, const Exit& exit);
   std::optional<Failure> Overdue() const;
   void FailShortly(const Failure& failure);
   void Fail(Failure failure);
@@ -149,10 +154,8 @@ class WorkerGroup {
   State state_ = State::kDown;
   std::vector<Worker> workers_;
   uint64_t starts_ = 0;
-  uint64_t next_sequence_ = 0;
-  std::set<JobId> provided_specs_;
-  int outstanding_plans_ = 0;
-  // Since the state changed, a check began or ended, a plan was done, or there was none.
+  OpenPlans plans_;
+  // Since the state changed, or a check began or ended.
   absl::Duration stalled_;
   std::optional<Failure> failure_;
   // The form that a failure is blamed on, and after one that it was blamed on. Empty for none.

@@ -36,6 +36,10 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   files.set_image_encoder(options.files.image_encoder);
   files.set_lora_dir(options.files.lora_dir);
   files.set_random_weights(options.files.random_weights);
+  files.set_name(options.files.name);
+  files.mutable_other_models()->insert(options.files.other_models.begin(),
+                                       options.files.other_models.end());
+  files.set_model_dir(options.files.model_dir);
   setup.set_device(Spell(options.device, kDeviceKinds));
   setup.set_device_index(options.spawns_workers() ? options.device_indices[hello.rank()]
                                                   : hello.device_index());
@@ -48,6 +52,7 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   setup.set_cuda_graphs(options.cuda_graphs);
   setup.set_threads(options.threads);
   setup.set_max_memory_bytes(options.max_memory_bytes);
+  setup.set_weight_memory_bytes(options.weight_memory_bytes);
   setup.set_trace(!options.trace_file.empty());
   for (const Extent size : options.warmup_sizes) {
     wire::Size& out = *setup.add_warmup_sizes();
@@ -67,6 +72,7 @@ wire::Setup WorkerSetup(const ClusterOptions& options, const wire::Hello& hello)
   layout.set_wire(Spell(options.layout.wire, kWires));
   layout.set_shard_weights(options.layout.shard_weights);
   layout.set_tensor_scope(Spell(options.layout.tensor_scope, kTensorScopes));
+  layout.set_elastic(options.layout.elastic);
   return setup;
 }
 

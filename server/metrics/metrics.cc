@@ -34,6 +34,11 @@ const std::map<absl::StatusCode, const char*> kOutcomes = {
     {absl::StatusCode::kUnavailable, "unavailable"},
     {absl::StatusCode::kUnauthenticated, "unauthenticated"},
     {absl::StatusCode::kInternal, kFailed}};
+const std::map<v1::ModelState, const char*> kModelStateLabels = {
+    {v1::MODEL_STATE_LOADING, "loading"},
+    {v1::MODEL_STATE_CACHED, "cached"},
+    {v1::MODEL_STATE_ON_DEVICE, "on_device"},
+    {v1::MODEL_STATE_FAILED, kFailed}};
 
 template <typename Kind>
 prometheus::Family<Kind>& Define(prometheus::Registry& registry, const char* name,
@@ -47,21 +52,18 @@ Metrics::Metrics()
     : requests_(Define<Counter>(registry_, "tessera_requests_total",
                                 "Generate and Complete calls that have ended, by outcome.")),
       request_seconds_(Define<Histogram>(registry_, "tessera_request_duration_seconds",
-                                         "From a successful request's arrival to its summary.")
-                           .Add({}, kSeconds)),
+                                         "From a successful request's arrival to its summary.")),
       queue_seconds_(Define<Histogram>(registry_, "tessera_queue_duration_seconds",
-                                       "How long an image waited for workers.")
-                         .Add({}, kSeconds)),
+                                       "How long an image waited for workers.")),
       step_seconds_(Define<Histogram>(registry_, "tessera_step_duration_seconds",
-                                      "One turn of a group: a step of its micro-batches.")
+                                      "One turn of a team: a step of its micro-batches.")
                         .Add({}, kSeconds)),
       stage_seconds_(Define<Histogram>(registry_, "tessera_stage_duration_seconds",
                                        "An image's time in each stage of its making.")),
       rank_step_seconds_(Define<Histogram>(registry_, "tessera_worker_step_duration_seconds",
                                            "A step on one rank, its waits for others included.")),
       batch_size_(
-          Define<Histogram>(registry_, "tessera_batch_size_images", "Images in each micro-batch.")
-              .Add({}, kBatchSizes)),
+          Define<Histogram>(registry_, "tessera_batch_size_images", "Images in each micro-batch.")),
       queued_(
           Define<Gauge>(registry_, "tessera_queued_images", "Images waiting for workers.").Add({})),
       running_(Define<Gauge>(registry_, "tessera_running_images", "Images being made.").Add({})),
@@ -73,8 +75,7 @@ Metrics::Metrics()
       left_out_(Define<Gauge>(registry_, "tessera_kernel_left_out",
                               "1 for a fused form that failed its check and is not used.")),
       tokens_(Define<Counter>(registry_, "tessera_generated_tokens_total",
-                              "Tokens of text sent to clients.")
-                  .Add({})),
+                              "Tokens of text sent to clients.")),
       allocated_bytes_(
           Define<Gauge>(registry_, "tessera_worker_allocated_bytes", "Device memory in use.")),
       reserved_bytes_(Define<Gauge>(registry_, "tessera_worker_reserved_bytes",
@@ -82,7 +83,7 @@ Metrics::Metrics()
       peak_bytes_(Define<Gauge>(registry_, "tessera_worker_peak_bytes",
                                 "The most device memory that was held.")),
       weight_bytes_(Define<Gauge>(registry_, "tessera_worker_weight_bytes",
-                                  "Device memory that holds the model's weights.")),
+                                  "Device memory that holds models' weights.")),
       comm_bytes_(Define<Counter>(registry_, "tessera_comm_bytes_total",
                                   "Bytes that a rank has sent to others.")),
       comm_calls_(Define<Counter>(registry_, "tessera_comm_calls_total",
@@ -93,9 +94,26 @@ Metrics::Metrics()
       key_requests_(Define<Counter>(registry_, "tessera_key_requests_total",
                                     "Calls that have ended, by API key and outcome.")),
       key_queued_(Define<Gauge>(registry_, "tessera_key_queued_images",
-                                "Images waiting for workers, by API key.")) {
-  // A rate over a series that appears with its first event misses that event.
-  for (const auto& [code, outcome] : kOutcomes) requests_.Add({{"outcome", outcome}});
+                                "Images waiting for workers, by API key.")),
+      model_loads_(Define<Counter>(registry_, "tessera_model_loads_total",
+                                   "A replica's tries to load a model beside the default one.")),
+      model_load_seconds_(Define<Histogram>(registry_, "tessera_model_load_seconds",
+                                            "Reading a model into a replica's host memory.")),
+      model_swaps_(Define<Counter>(registry_, "tessera_model_swaps_total",
+                                   "Times that a team brought a model to its devices.")),
+      model_swap_seconds_(Define<Histogram>(registry_, "tessera_model_swap_seconds",
+                                            "Bringing a model from host memory to the devices.")),
+      model_state_(Define<Gauge>(registry_, "tessera_model_state",
+                                 "1 for the nearest to running that a model is on any worker.")),
+      model_cache_bytes_(
+          Define<Gauge>(registry_, "tessera_model_cache_bytes",
+                        "Host memory that each worker of a replica keeps models in.")),
+      team_steps_(Define<Counter>(registry_, "tessera_team_steps_total",
+                                  "Steps, by the number of ranks that shared them.")),
+      job_moves_(Define<Counter>(registry_, "tessera_job_moves_total",
+                                 "Running jobs that went to another team of ranks.")) {
+  for (const char* direction : {"widen", "narrow", "across"})
+    job_moves_.Add({{"direction", direction}});
 }
 
 std::string Metrics::Render() const {
@@ -118,26 +136,51 @@ Gauge& Metrics::AddKey(const std::string& key) {
   return key_queued_.Add(labels);
 }
 
-void Metrics::RecordRequest(const absl::Status& outcome, absl::Duration duration,
-                            const std::string& key) {
+std::unique_lock<std::mutex> Metrics::Lock(const std::string& model) {
+  std::unique_lock lock(model_mutex_);
+  if (model_series_.Has(model)) return lock;
+  for (const auto& [code, outcome] : kOutcomes)
+    model_series_.Of(requests_, model, {{"outcome", outcome}});
+  if (model.empty()) return lock;
+  for (auto* times :
+       {&request_seconds_, &queue_seconds_, &model_load_seconds_, &model_swap_seconds_})
+    model_series_.Of(*times, model, {}, kSeconds);
+  model_series_.Of(batch_size_, model, {}, kBatchSizes);
+  for (auto* count : {&tokens_, &model_swaps_}) model_series_.Of(*count, model, {});
+  for (const char* result : {"ok", kFailed})
+    model_series_.Of(model_loads_, model, {{"result", result}});
+  for (const auto& [state, label] : kModelStateLabels)
+    model_series_.Of(model_state_, model, {{"state", label}});
+  return lock;
+}
+
+void Metrics::AddModel(const std::string& model) { const auto lock = Lock(model); }
+
+void Metrics::RecordRequest(const std::string& model, const absl::Status& outcome,
+                            absl::Duration duration, const std::string& key) {
   const auto known = kOutcomes.find(outcome.code());
   const char* name = known == kOutcomes.end() ? kFailed : known->second;
-  requests_.Add({{"outcome", name}}).Increment();
+  const auto lock = Lock(model);
+  model_series_.Of(requests_, model, {{"outcome", name}}).Increment();
   if (!key.empty()) {
     AddKey(key);
     key_requests_.Add({{"key", key}, {"outcome", name}}).Increment();
   }
-  if (outcome.ok()) request_seconds_.Observe(absl::ToDoubleSeconds(duration));
+  if (!outcome.ok()) return;
+  model_series_.Of(request_seconds_, model, {}, kSeconds).Observe(absl::ToDoubleSeconds(duration));
 }
 
-void Metrics::RecordAdmission(absl::Duration waited) {
-  queue_seconds_.Observe(absl::ToDoubleSeconds(waited));
+void Metrics::RecordAdmission(const std::string& model, absl::Duration waited) {
+  const auto lock = Lock(model);
+  model_series_.Of(queue_seconds_, model, {}, kSeconds).Observe(absl::ToDoubleSeconds(waited));
 }
 
-void Metrics::RecordImage(const v1::Timings& timings) {
+void Metrics::RecordImage(const std::string& model, const v1::Timings& timings) {
+  const auto lock = Lock(model);
   const auto observe = [&](const char* stage, double seconds) {
     // A text has only its steps.
-    if (seconds > 0) stage_seconds_.Add({{"stage", stage}}, kSeconds).Observe(seconds);
+    if (seconds > 0)
+      model_series_.Of(stage_seconds_, model, {{"stage", stage}}, kSeconds).Observe(seconds);
   };
   observe("text_encode", timings.text_encode_seconds());
   observe("denoise", timings.denoise_seconds());
@@ -145,11 +188,48 @@ void Metrics::RecordImage(const v1::Timings& timings) {
   observe("image_encode", timings.image_encode_seconds());
 }
 
-void Metrics::RecordToken() { tokens_.Increment(); }
+void Metrics::RecordToken(const std::string& model) {
+  const auto lock = Lock(model);
+  model_series_.Of(tokens_, model, {}).Increment();
+}
 
-void Metrics::RecordPlan(const worker::v1::PlanDone& report) {
-  if (!report.batch_sizes().empty()) step_seconds_.Observe(report.step_seconds());
-  for (const int size : report.batch_sizes()) batch_size_.Observe(size);
+void Metrics::RecordPlan(const std::string& model, int ranks, const worker::v1::PlanDone& report) {
+  const auto lock = Lock(model);
+  if (report.swap_seconds() > 0) {
+    model_series_.Of(model_swaps_, model, {}).Increment();
+    model_series_.Of(model_swap_seconds_, model, {}, kSeconds).Observe(report.swap_seconds());
+  }
+  if (report.batch_sizes().empty()) return;
+  step_seconds_.Observe(report.step_seconds());
+  model_series_.Of(team_steps_, model, {{"ranks", std::to_string(ranks)}}).Increment();
+  Histogram& sizes = model_series_.Of(batch_size_, model, {}, kBatchSizes);
+  for (const int size : report.batch_sizes()) sizes.Observe(size);
+}
+
+void Metrics::RecordMove(int from_ranks, int to_ranks) {
+  const char* direction = to_ranks > from_ranks ? "widen" : "narrow";
+  job_moves_.Add({{"direction", to_ranks == from_ranks ? "across" : direction}}).Increment();
+}
+
+void Metrics::RecordModelLoad(const std::string& model, absl::Duration time) {
+  const auto lock = Lock(model);
+  model_series_.Of(model_loads_, model, {{"result", "ok"}}).Increment();
+  model_series_.Of(model_load_seconds_, model, {}, kSeconds).Observe(absl::ToDoubleSeconds(time));
+}
+
+void Metrics::RecordFailedModelLoad(const std::string& model) {
+  const auto lock = Lock(model);
+  model_series_.Of(model_loads_, model, {{"result", kFailed}}).Increment();
+}
+
+void Metrics::SetModelState(const std::string& model, v1::ModelState state) {
+  const auto lock = Lock(model);
+  for (const auto& [each, label] : kModelStateLabels)
+    model_series_.Of(model_state_, model, {{"state", label}}).Set(each == state ? 1 : 0);
+}
+
+void Metrics::SetModelCacheBytes(int replica, int64_t bytes) {
+  model_cache_bytes_.Add({{"replica", std::to_string(replica)}}).Set(static_cast<double>(bytes));
 }
 
 void Metrics::RecordRankStep(int rank, int pipeline_stage, const worker::v1::PlanDone& report) {

@@ -36,29 +36,56 @@ absl::Status ReadInputs(JobSpec& spec, const v1::ModelInfo& model, const std::st
 
 }  // namespace
 
-void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
-                              const absl::Status& admitted) {
-  loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
-    call.held = nullptr;
-    absl::Status status = admitted;
-    status.Update(coordinator_.model().status());
-    if (call.reply->is_abandoned()) status.Update(absl::CancelledError());
-    if (!status.ok()) return coordinator_.Submit(call, status);
-    absl::StatusOr<JobSpec> spec = Validate(std::move(request), *coordinator_.model());
-    if (spec.ok() &&
-        (HasUploads(spec->generate()) || MayNameEmbeddings(*spec, *coordinator_.model())))
-      return Decode(std::move(call), *std::move(spec));
-    coordinator_.Submit(call, WithoutSpareRoom(spec));
+template <typename Response, typename Request>
+void RequestProcessor::FindModelOf(CallFor<Response> call, Request request,
+                                   const absl::Status& admitted) {
+  // Shared, so that no copy of a task can copy the uploads, or keep what the call holds.
+  const auto shared =
+      std::make_shared<std::pair<CallFor<Response>, Request>>(std::move(call), std::move(request));
+  const auto go_on = [this, shared](const ModelPtr& model, absl::Status status) {
+    auto [caller, asked] = std::move(*shared);
+    caller.held = nullptr;
+    caller.model = model;
+    if (caller.reply->is_abandoned()) status.Update(absl::CancelledError());
+    status.ok() ? Check(std::move(caller), std::move(asked)) : coordinator_.Submit(caller, status);
+  };
+  loop_.Post([this, shared, go_on, admitted] {
+    if (!admitted.ok()) return go_on(nullptr, admitted);
+    const auto& [caller, asked] = *shared;
+    models_.Open({{caller.key, PriorityOf(asked.priority()), caller.reply.get()},
+                  [reply = caller.reply] { return reply->is_abandoned(); }},
+                 std::string(asked.model()), go_on);
   });
 }
 
+void RequestProcessor::Submit(Call call, v1::GenerateRequest request,
+                              const absl::Status& admitted) {
+  FindModelOf(std::move(call), std::move(request), admitted);
+}
+
+void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
+                              const absl::Status& admitted) {
+  FindModelOf(std::move(call), std::move(request), admitted);
+}
+
+void RequestProcessor::Check(Call call, v1::GenerateRequest request) {
+  const v1::ModelInfo& model = *call.model->info;
+  absl::StatusOr<JobSpec> spec = Validate(std::move(request), model);
+  if (spec.ok() && (HasUploads(spec->generate()) || MayNameEmbeddings(*spec, model)))
+    return Decode(std::move(call), *std::move(spec));
+  coordinator_.Submit(call, WithoutSpareRoom(spec));
+}
+
+void RequestProcessor::Check(const CompletionCall& call, v1::CompleteRequest request) {
+  coordinator_.Submit(call, WithoutSpareRoom(Validate(std::move(request), *call.model->info)));
+}
+
 void RequestProcessor::Decode(Call call, JobSpec spec) {
-  const v1::ModelInfo& model = *coordinator_.model();
+  const v1::ModelInfo& model = *call.model->info;
   const v1::Limits& limits = model.limits();
   // What cannot fit is not worth decoding. The coordinator checks again once the size is certain.
   const bool has_size = HasSize(spec.generate());
-  absl::Status room =
-      has_size ? coordinator_.memory_limit().Check(ShapeOf(spec), limits) : absl::OkStatus();
+  absl::Status room = has_size ? call.model->memory.Check(ShapeOf(spec), limits) : absl::OkStatus();
   const std::shared_ptr<ByteBudget::Reservation> held = held_.Reserve(call.key);
   if (room.ok()) room = held->Resize(static_cast<int64_t>(spec.SpaceUsedLong()));
   if (!room.ok()) return coordinator_.Submit(call, room);
@@ -78,26 +105,17 @@ void RequestProcessor::Decode(Call call, JobSpec spec) {
   });
 }
 
-void RequestProcessor::Submit(CompletionCall call, v1::CompleteRequest request,
-                              const absl::Status& admitted) {
-  loop_.Post([this, call = std::move(call), request = std::move(request), admitted]() mutable {
-    call.held = nullptr;
-    const absl::Status status = admitted.ok() ? coordinator_.model().status() : admitted;
-    if (!status.ok()) return coordinator_.Submit(call, status);
-    coordinator_.Submit(call,
-                        WithoutSpareRoom(Validate(std::move(request), *coordinator_.model())));
+void RequestProcessor::GetModelInfo(const std::string& key, const std::string& name,
+                                    Reply<v1::ModelInfo> reply) {
+  loop_.Post([this, key, name, reply = std::move(reply)] {
+    models_.Open({{key}}, name, [reply](const ModelPtr& model, const absl::Status& status) {
+      status.ok() ? reply(*model->info) : reply(status);
+    });
   });
 }
 
-void RequestProcessor::GetModelInfo(const std::string& /*key*/, const std::string& /*name*/,
-                                    Reply<v1::ModelInfo> reply) {
-  loop_.Post([this, reply = std::move(reply)] { reply(coordinator_.model()); });
-}
-
-void RequestProcessor::ListModels(const std::string& /*key*/, Reply<v1::ModelList> reply) {
-  v1::ModelList list;
-  list.add_models()->set_name(coordinator_.options().files.DisplayName());
-  reply(list);
+void RequestProcessor::ListModels(const std::string& key, Reply<v1::ModelList> reply) {
+  loop_.Post([this, key, reply = std::move(reply)] { models_.List(key, reply); });
 }
 
 void RequestProcessor::ListAdapters(const std::string& key, Reply<v1::AdapterList> reply) {
@@ -112,16 +130,24 @@ void RequestProcessor::ListAdapters(const std::string& key, Reply<v1::AdapterLis
 void RequestProcessor::CountTokens(const std::string& key, v1::CountTokensRequest request,
                                    Reply<v1::TokenCount> reply) {
   loop_.Post([this, key, request = std::move(request), reply = std::move(reply)] {
-    const absl::StatusOr<v1::ModelInfo>& model = coordinator_.model();
-    absl::StatusOr<JobSpec> spec = model.ok() ? Validate(request, *model) : model.status();
-    if (!spec.ok()) return reply(spec.status());
-    if (!MayNameEmbeddings(*spec, *model)) return coordinator_.CountTokens(*std::move(spec), reply);
-    decoders_.Post({key}, [this, spec = *std::move(spec), reply]() mutable {
-      const absl::Status status = AttachEmbeddings(coordinator_.options().embedding_dir, spec);
-      if (!status.ok()) return reply(status);
-      loop_.Post([this, spec = std::move(spec), reply]() mutable {
-        coordinator_.CountTokens(std::move(spec), reply);
-      });
+    models_.Open(
+        {{key}}, request.model(),
+        [this, key, request, reply](const ModelPtr& model, const absl::Status& status) {
+          absl::StatusOr<JobSpec> spec = status.ok() ? Validate(request, *model->info) : status;
+          spec.ok() ? CountTokensOf(model, key, *std::move(spec), reply) : reply(spec.status());
+        });
+  });
+}
+
+void RequestProcessor::CountTokensOf(const ModelPtr& model, const std::string& key, JobSpec spec,
+                                     const Reply<v1::TokenCount>& reply) {
+  if (!MayNameEmbeddings(spec, *model->info))
+    return coordinator_.CountTokens(model, std::move(spec), reply);
+  decoders_.Post({key}, [this, model, spec = std::move(spec), reply]() mutable {
+    const absl::Status status = AttachEmbeddings(coordinator_.options().embedding_dir, spec);
+    if (!status.ok()) return reply(status);
+    loop_.Post([this, model, spec = std::move(spec), reply]() mutable {
+      coordinator_.CountTokens(model, std::move(spec), reply);
     });
   });
 }

@@ -8,18 +8,23 @@
 #include "common/net/server/byte_budget.h"
 #include "server/cluster/coordinator.h"
 #include "server/requests/fair_executor.h"
+#include "server/requests/model_finder.h"
 
 namespace tessera::server {
 
-// Takes requests from any frontend to the coordinator, by way of validation. Those with images
-// are checked on other threads, and so many bytes of them may be held at once.
+// Takes requests from any frontend to the coordinator, by way of their models and validation. Those
+// with images are checked on other threads, and so many bytes of them may be held at once.
 class RequestProcessor {
  public:
   RequestProcessor(EventLoop& loop, Coordinator& coordinator,
                    int64_t max_held_bytes = kMaxHeldUploadBytes, bool has_several_keys = false)
       : loop_(loop),
         coordinator_(coordinator),
-        held_("the images of open requests", {max_held_bytes, has_several_keys}) {}
+        held_("the images of open requests", {max_held_bytes, has_several_keys}),
+        models_(loop, coordinator) {}
+
+  // On the event loop, once the coordinator has started.
+  void ReadModelsAhead() { models_.ReadAhead(); }
 
   // From any thread. If `admitted` is not OK, it is the reason to refuse the request. What the call
   // holds, such as room for its arriving bytes, is let go once the request is counted here.
@@ -52,11 +57,19 @@ class RequestProcessor {
   FairExecutor& decoders() { return decoders_; }
 
  private:
+  // Goes on to Check once the request's model is open.
+  template <typename Response, typename Request>
+  void FindModelOf(CallFor<Response> call, Request request, const absl::Status& admitted);
+  void Check(Call call, v1::GenerateRequest request);
+  void Check(const CompletionCall& call, v1::CompleteRequest request);
   void Decode(Call call, JobSpec spec);
+  void CountTokensOf(const ModelPtr& model, const std::string& key, JobSpec spec,
+                     const Reply<v1::TokenCount>& reply);
 
   EventLoop& loop_;
   Coordinator& coordinator_;
   const ByteBudget held_;
+  ModelFinder models_;
   FairExecutor parsers_;
   FairExecutor decoders_;
 };

@@ -109,7 +109,7 @@ class Api(FrontendTest):
             with self.assertRaisesRegex(openai.NotFoundError, '"flux".* only postcard') as caught:
                 ask(model="flux")
             self.assertEqual(caught.exception.param, "model")
-        self.assertIn('tessera_requests_total{outcome="failed"} 0\n', self.server.get("/metrics"))
+        self.assertEqual(self.server.series('tessera_requests_total.*outcome="failed"'), [0])
         expected = self.generate().data[0].b64_json
         for more in (
             {"model": ""},

@@ -23,7 +23,7 @@ class Limits(FrontendTest):
     flags = "--max-batch 1 --max-queue 1 --max-streams 10"
 
     def cancelled(self):
-        return self.server.series('tessera_requests_total{outcome="cancelled"')[0]
+        return self.server.series('tessera_requests_total.*outcome="cancelled"')[0]
 
     def begin_upload(self, length, headers=None):
         connection = self.connect()

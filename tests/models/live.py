@@ -87,7 +87,7 @@ class Live(unittest.TestCase):
 
     def expect_cancelled(self, server):
         for _ in range(600):
-            if server.series('tessera_requests_total{outcome="cancelled"') == [1]:
+            if server.series('tessera_requests_total.*outcome="cancelled"') == [1]:
                 return self.assertEqual(server.series("tessera_running_images"), [0])
             time.sleep(0.05)
         self.fail("the server never heard of the cancellation")

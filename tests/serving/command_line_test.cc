@@ -85,7 +85,8 @@ TEST(CommandLine, OpenLoopKeepsSendingAndCountsRefusals) {
   ASSERT_EQ(client.AwaitExit(), kExitedCleanly);
   const auto report = nlohmann::json::parse(client.output());
   EXPECT_GT(report["refused"], 0);
-  EXPECT_EQ(report["refused"], server.Metric("tessera_requests_total{outcome=\"exhausted\"}"));
+  EXPECT_EQ(report["refused"],
+            server.Metric("tessera_requests_total{model=\"postcard\",outcome=\"exhausted\"}"));
   EXPECT_EQ(server.Metric("tessera_requests_total"), 10);
 }
 

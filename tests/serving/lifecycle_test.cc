@@ -45,7 +45,7 @@ TEST(Lifecycle, CancelledWorkStopsAndTheNextRequestIsRight) {
   call.Cancel();
   Reply next = server.Generate(GoldenRequest("odd"));
   EXPECT_GT(Psnr(next.files[0], GoldenImage("odd")), kSameImage);
-  EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"cancelled\"}"), 1);
+  EXPECT_EQ(server.Metric("tessera_requests_total{model=\"postcard\",outcome=\"cancelled\"}"), 1);
   EXPECT_EQ(server.Metric("tessera_queued_images") + server.Metric("tessera_running_images"), 0);
 }
 

@@ -37,8 +37,8 @@ TEST(Observability, MetricsAreCurrentWhenTheReplyEnds) {
   EXPECT_GT(server.Metric("tessera_worker_idle_seconds_total"), 0);
   EXPECT_LT(server.Metric("tessera_worker_idle_seconds_total"),
             server.Metric("tessera_worker_step_duration_seconds_sum"));
-  EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"ok\"}"), 1);
-  EXPECT_EQ(server.Metric("tessera_requests_total{outcome=\"invalid\"}"), 1);
+  EXPECT_EQ(server.Metric("tessera_requests_total{model=\"postcard\",outcome=\"ok\"}"), 1);
+  EXPECT_EQ(server.Metric("tessera_requests_total{model=\"postcard\",outcome=\"invalid\"}"), 1);
   EXPECT_EQ(server.Metric("tessera_request_duration_seconds_count"), 1);
   EXPECT_EQ(server.Metric("tessera_queue_duration_seconds_count"), 1);
   EXPECT_EQ(server.Metric("tessera_step_duration_seconds_count"), 7);

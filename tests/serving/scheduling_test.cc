@@ -49,8 +49,9 @@ TEST(Scheduling, DeadlineFreesTheWorkers) {
   const auto summary = Client({.address = server.address(), .timeout = absl::Seconds(1)})
                            .Generate(Request(kEndless), {});
   EXPECT_EQ(summary.status().code(), absl::StatusCode::kDeadlineExceeded);
-  EXPECT_TRUE(Eventually(
-      [&] { return server.Metric("tessera_requests_total{outcome=\"cancelled\"}") == 1; }));
+  EXPECT_TRUE(Eventually([&] {
+    return server.Metric("tessera_requests_total{model=\"postcard\",outcome=\"cancelled\"}") == 1;
+  }));
   EXPECT_EQ(server.Metric("tessera_queued_images") + server.Metric("tessera_running_images"), 0);
 }
 

@@ -90,7 +90,7 @@ class FakeWorker {
       if (admission.drops_spec()) specs_.erase(admission.request());
     }
     if (wedged_) return answer;
-    answer.mutable_plan_done();
+    answer.mutable_plan_done()->set_sequence(plan.sequence());
     for (const wire::MicroBatch& batch : plan.micro_batches()) {
       for (const JobId id : batch.jobs()) {
         auto& [request, steps] = jobs_.at(id);
@@ -238,7 +238,8 @@ class CoordinatorTest : public ::testing::Test {
 
   static constexpr int kEndless = 1'000'000'000;
 
-  ClusterOptions options = {.model_fingerprint = "abc", .layout = {.mesh = {.cfg = 2}}};
+  ClusterOptions options = {
+      .model_fingerprint = "abc", .files = {.name = "m"}, .layout = {.mesh = {.cfg = 2}}};
   std::atomic<bool> workers_come = true;
   Metrics metrics;
   EventLoop loop;
@@ -350,7 +351,7 @@ TEST_F(CoordinatorTest, BlamedRequestsRaiseNoBackoffAndOnlyTheFirstOfASizeFailsT
   Start();
   for (int request = 0; request < 16; ++request) Submit("exhaust", 5);
   ASSERT_TRUE(Eventually([&] {
-    return absl::StrContains(metrics.Render(), "requests_total{outcome=\"exhausted\"} 16\n");
+    return absl::StrContains(metrics.Render(), "{model=\"m\",outcome=\"exhausted\"} 16\n");
   }));
   EXPECT_EQ(Submit("", 5).Await(), absl::OkStatus());
   EXPECT_THAT(metrics.Render(), HasSubstr("\ntessera_group_restarts_total 17\n"));
@@ -382,7 +383,7 @@ TEST_F(CoordinatorTest, KeyLeavesRoomInTheQueueForOthersAndIsCountedByName) {
         R"(key_requests_total{key="busy \"one\"",outcome="exhausted"} 1)",
         R"(key_requests_total{key="other",outcome="ok"} 2)",
         R"(key_requests_total{key="other",outcome="failed"} 0)",
-        R"(requests_total{outcome="ok"} 2)", "queued_images 4"}) {
+        R"(requests_total{model="m",outcome="ok"} 2)", "queued_images 4"}) {
     EXPECT_THAT(metrics.Render(), HasSubstr(absl::StrCat("\ntessera_", series, "\n")));
   }
 }
@@ -458,9 +459,10 @@ TEST_F(CoordinatorTest, OneRankCountsTokensOrTheCallerHearsThatNoneDid) {
     std::promise<int> tokens;
     Worker(0).question = 0;
     OnLoop([&] {
-      coordinator->CountTokens({}, [&](const absl::StatusOr<v1::TokenCount>& count) {
-        tokens.set_value(count.ok() ? count->tokens() : -1);
-      });
+      coordinator->CountTokens(coordinator->models().default_model(), {},
+                               [&](const absl::StatusOr<v1::TokenCount>& count) {
+                                 tokens.set_value(count.ok() ? count->tokens() : -1);
+                               });
     });
     ASSERT_TRUE(Eventually([&] { return Worker(0).question > 0; }));
     EXPECT_EQ(Worker(1).question, 0);

@@ -145,15 +145,16 @@ class FormChecks : public ::testing::Test, private WorkerGroup::Listener {
   BlockingQueue<std::string> failed_starts;
 
  private:
-  void OnGroupUp(int /*group*/, const v1::ModelInfo& /*model*/) override {}
+  void OnGroupUp(int /*group*/, const std::vector<wire::Ready>& /*ranks*/) override {}
   void OnGroupDown(int /*group*/, const WorkerGroup::Failure& /*failure*/) override {}
   void OnStartFailed(const absl::Status& cause, bool /*has_served*/) override {
     failed_starts.Push(std::string(cause.message()));
   }
-  void OnPlanDone(int /*group*/, const wire::PlanDone& /*report*/) override {}
+  void OnPlanDone(int /*group*/, const FinishedPlan& /*plan*/) override {}
   void OnImage(wire::EncodedImage /*image*/) override {}
   void OnPiece(const wire::Piece& /*piece*/) override {}
   void OnAnswer(int /*group*/, const wire::Answer& /*answer*/) override {}
+  void OnModelReport(int /*group*/, int /*member*/, const wire::ModelReport& /*report*/) override {}
 };
 
 TEST_F(FormChecks, FormThatFailsIsLeftOutThoughAnotherRankHasMovedOn) {

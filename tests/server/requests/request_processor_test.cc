@@ -116,7 +116,8 @@ TEST_F(RequestProcessorTest, DecodingStopsBetweenImages) {
   spec.mutable_generate()->set_image(BlackPng());
   spec.mutable_generate()->set_mask("never looked at");
   int asked = 0;
-  EXPECT_EQ(DecodeUploads(spec, *coordinator.model(), [&] { return ++asked == 2; }),
+  EXPECT_EQ(DecodeUploads(spec, *coordinator.models().default_model()->info,
+                          [&] { return ++asked == 2; }),
             absl::CancelledError());
 }
 
