@@ -1,6 +1,6 @@
 tessera_library(comm ATEN
   SOURCES c10d.cc codec.cc communicator.cc first_transfers.cc gloo.cc nccl_network.cc
-          nccl_peers.cc null_communicator.cc subset.cc
+          nccl_peers.cc null_communicator.cc subset.cc tensor_lists.cc
   DEPS tessera_kernels tessera_launch)
 
 if(TESSERA_CUDA)

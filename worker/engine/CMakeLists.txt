@@ -16,4 +16,5 @@ tessera_library(engine ATEN
           loaded_model.cc model_runner.cc rank_team.cc rank_teams.cc
           model_fit.cc opened_model.cc rank_models.cc weight_store.cc
           sample_spec.cc self_test.cc stage_shape.cc step_loop.cc tuned_kernels.cc
+          moves.cc
   DEPS tessera_engine_cuda tessera_fused_ops tessera_parallel tessera_planner tessera_tasks)

@@ -13,25 +13,27 @@ comm::Communicator* JoinLoraPeers(parallel::Links& links) {
 }
 
 Admitter::Admitter(tasks::LoraLibrary* loras, int team, const tasks::Task& task,
-                   Backbones& backbones, parallel::Links& links, Layout layout, at::Device device)
+                   Backbones& backbones, parallel::Links& links, Layout layout, at::Device device,
+                   bool jobs_move)
     : task_(task),
       backbones_(backbones),
       layout_(std::move(layout)),
       starts_jobs_(links.place().pipeline == 0),
+      jobs_move_(jobs_move),
       device_(device),
       loras_(loras),
       team_(team),
       group_(loras != nullptr ? JoinLoraPeers(links) : nullptr) {}
 
-absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
-                                            int64_t encoder_tile_values) {
+absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission, int64_t encoder_tile_values,
+                                            MovedJob* moved) {
   const JobSpec& spec = *admission.spec;
   absl::StatusOr<tasks::LoraStack> loras = AgreedLoras(spec.generate(), admission.lora_hold);
   if (!loras.ok()) return loras.status();
   const uint64_t first_seed = spec.has_generate() ? spec.generate().seed() : spec.complete().seed();
   const tasks::JobStart start = {spec, first_seed + admission.index, admission.given_tokens,
-                                 encoder_tile_values};
-  absl::StatusOr<std::unique_ptr<tasks::Job>> state = task_.NewJob(start);
+                                 encoder_tile_values, /*is_restored=*/moved != nullptr};
+  absl::StatusOr<std::unique_ptr<tasks::Job>> state = StateOf(start, moved);
   if (!state.ok()) return state.status();
 
   AdmittedJob job = {.state = *std::move(state),
@@ -40,9 +42,22 @@ absl::StatusOr<AdmittedJob> Admitter::Admit(const Admission& admission,
                      .spec = admission.spec};
   if (spec.has_generate()) job.encoding = tasks::EncodingOf(spec, start.seed);
   if (spec.has_overlay()) job.overlay = {admission.spec, &spec.overlay()};
-  if (starts_jobs_) job.warnings = task_.Warnings(spec);
-  MakeRows(job, encoder_tile_values);
+  const int completed_steps = moved != nullptr ? moved->completed_steps : 0;
+  if (starts_jobs_ && completed_steps == 0) job.warnings = task_.Warnings(spec);
+  job.phase = job.state->Locate(completed_steps).first;
+  MakeRows(job, encoder_tile_values,
+           moved != nullptr ? std::move(moved->controls) : std::vector<parallel::ControlInput>());
   return job;
+}
+
+// The old team's ranks made a job of this spec, so no rank of the new one refuses to.
+absl::StatusOr<std::unique_ptr<tasks::Job>> Admitter::StateOf(const tasks::JobStart& start,
+                                                              MovedJob* moved) const {
+  if (moved == nullptr) return task_.NewJob(start);
+  if (moved->state) return std::move(moved->state);
+  std::unique_ptr<tasks::Job> state = task_.NewJob(start).value();
+  state->Restore(moved->saved, moved->completed_steps);
+  return state;
 }
 
 void Admitter::EnterNextPhase(AdmittedJob& job, int64_t encoder_tile_values) {
@@ -54,12 +69,12 @@ void Admitter::ForgetAdapters() {
   if (loras_ != nullptr) loras_->Forget(team_);
 }
 
-void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
+void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values,
+                        std::vector<parallel::ControlInput> controls) {
   const JobSpec& spec = *job.spec;
   const tasks::Job::Phase& phase = job.state->phases().at(job.phase);
   const models::Adapters& adapters = job.loras.adapters;
-  const std::vector<parallel::ControlInput> controls =
-      ControlInputsOf(spec.generate(), phase, encoder_tile_values);
+  if (controls.empty()) controls = ControlInputsOf(spec.generate(), phase, encoder_tile_values);
   job.rows = std::vector<parallel::Row>(spec.branches());
   for (int branch = 0; branch < spec.branches(); ++branch) {
     parallel::Row& row = job.rows[branch];
@@ -76,7 +91,7 @@ void Admitter::MakeRows(AdmittedJob& job, int64_t encoder_tile_values) {
     });
   }
   if (job.phase + 1 < job.state->phases().size()) return;
-  job.spec.reset();
+  if (!jobs_move_) job.spec.reset();
   job.loras.adapters.clear();
 }
 

@@ -25,7 +25,7 @@ std::list<TeamShare> TeamsFor(const tasks::ModelSpec& model, const Layout& layou
   std::list<TeamShare> shares;
   for (RankTeam& team : teams.all()) {
     if (layout.elastic && model.info.task() == v1::TASK_TEXT && team.team().size > 1) continue;
-    shares.push_front({team, teams.LayoutOf(team, model.backbone().network.patch_size > 0)});
+    shares.push_front({team, teams.LayoutOf(team, model.backbone().network.blocks.end > 0)});
     shares.front().layout.partition = layout.partition;
   }
   return shares;

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "worker/engine/moves.h"
+
 namespace tessera::engine {
 
 ModelRunner::ModelRunner(RankTeams& teams, std::list<TeamNetworks>& networks,
@@ -26,17 +28,35 @@ ModelRunner::ModelRunner(RankTeams& teams, std::list<TeamNetworks>& networks,
 }
 
 std::optional<StepLoop::Issued> ModelRunner::Issue(const Plan& plan) {
+  // All transfers come first, so that no sender waits while prompts are encoded.
+  std::map<JobId, MovedJob> arrivals;
+  for (const Move& move : plan.moves) {
+    const JobId id = move.admission.job;
+    const bool had = teams_.Has(move.from_team);
+    if (!had && !teams_.Has(plan.team)) continue;
+    std::optional<MovedJob> job =
+        CarryJob(teams_, teams_.TeamAt(move.from_team), teams_.TeamAt(plan.team),
+                 had ? LoopOf(move.from_team).Release(id) : std::nullopt);
+    if (job) arrivals.emplace(id, *std::move(job));
+  }
   if (!teams_.Has(plan.team)) return std::nullopt;
-  return loops_.at(plan.team).Issue(plan);
+  return LoopOf(plan.team).Issue(plan, std::move(arrivals));
 }
 
-// The teams of the whole group, which take a lone request, and the single ranks.
+StepLoop& ModelRunner::LoopOf(int team) {
+  const auto found = loops_.find(team);
+  TORCH_CHECK(found != loops_.end(), "a team of ", teams_.TeamAt(team).size,
+              " ranks cannot run this model");
+  return found->second;
+}
+
+// The teams of the whole group, which take a lone request, and single ranks if it fits there.
 void ModelRunner::WarmUp(const JobSpec& spec) {
   constexpr JobId kJob = 0;
   drops_frames_ = true;
   for (auto& [team, loop] : loops_) {
     const int size = teams_.TeamAt(team).size;
-    if (size != 1 && size != teams_.TeamAt(0).size) continue;
+    if (size != teams_.TeamAt(0).size && (size != 1 || !loop.HasRoomFor(spec))) continue;
     Plan plan = {.admissions = {{kJob, std::make_shared<JobSpec>(spec)}},
                  .micro_batches = {{kJob}},
                  .team = team};

@@ -37,6 +37,8 @@ class ModelRunner {
   void WarmUp(const JobSpec& spec);
 
  private:
+  StepLoop& LoopOf(int team);
+
   RankTeams& teams_;
   bool drops_frames_ = false;
   std::map<int, StepLoop> loops_;  // By team.

@@ -88,7 +88,7 @@ std::shared_ptr<LoadedModel> RankModels::LoadFirst(const Setup& setup,
 ModelFit RankModels::Fit(Setup setup, const tasks::ModelSpec& model) const {
   CheckLayout(model, setup.layout);
   if (setup.layout.elastic)
-    setup.layout = teams_.LayoutOf(teams_.all().back(), model.backbone().network.patch_size > 0);
+    setup.layout = teams_.LayoutOf(teams_.all().back(), model.backbone().network.blocks.end > 0);
   ModelFit fit =
       FitModel(setup, model, teams_.device().id(), options_.has_fused_kernels, room_bytes_);
   if (fit.shape) fit.shape->room_bytes = RoomBeside(fit.sizes.device_bytes);

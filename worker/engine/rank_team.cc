@@ -33,23 +33,32 @@ void RankTeam::TakeTraffic(std::vector<Traffic>& traffic) {
 
 bool RankTeam::has_jobs() const { return std::ranges::any_of(users_, &User::has_jobs); }
 
-void RankTeam::Forget() {
+// The graphs of adapters that are gone go at the cache's next eviction.
+void RankTeam::Forget(Spare spare) {
+  if (spare == Spare::kNone) return;
   const MarkerPtr now = device_.Mark();
   now->AwaitSecondsSince(*now);
-  graphs_.Clear();
+  if (spare == Spare::kGraphs) graphs_.Clear();
   for (User* user : users_) user->ForgetAdapters();
-  has_forgotten_ = true;
+  forgotten_ = std::max(forgotten_, spare);
 }
 
 void RankTeam::AgreeOnGraphs() {
   const auto& [layout, links] = links_.front();
-  if (comm::Communicator* const peers = parallel::JoinGraphPeers(*links, layout)) {
-    const at::Tensor who_has =
-        peers->AllGather(at::full({1}, has_forgotten_, at::dtype(at::kInt).device(device_.id())), 0,
-                         std::vector<int64_t>(peers->size(), 1), "graphs");
-    if (who_has.any().item<bool>()) Forget();
+  comm::Communicator* const peers = parallel::JoinGraphPeers(*links, layout);
+  if (peers != nullptr) {
+    const at::Tensor all = GatherNumbers(peers, static_cast<int>(forgotten_), device_.id());
+    Forget(static_cast<Spare>(all.max().item<int>()));
   }
-  has_forgotten_ = false;
+  forgotten_ = Spare::kNone;
+}
+
+at::Tensor GatherNumbers(comm::Communicator* ranks, int64_t own, at::Device device) {
+  if (ranks == nullptr) return at::tensor(own);
+  at::Tensor all =
+      ranks->AllGather(at::tensor(own).to(device), 0, std::vector<int64_t>(ranks->size(), 1), "");
+  ranks->TakeTraffic();  // It belongs to no step.
+  return all;
 }
 
 void TakeTrafficOf(parallel::Links& links, std::vector<Traffic>& traffic) {

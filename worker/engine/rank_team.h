@@ -48,9 +48,11 @@ class RankTeam {
   const std::list<User*>& users() const { return users_; }
   bool has_jobs() const;
 
-  // Drops the team's graphs and spare LoRAs, on this rank alone.
-  void Forget();
-  // If any rank with which this one shares graphs has done that since they last agreed, all do.
+  // What is kept on the device for jobs to come. Each includes the one before.
+  enum class Spare : int { kNone, kAdapters, kGraphs };
+  // On this rank alone.
+  void Forget(Spare spare);
+  // All ranks with which this one shares graphs forget what any of them has since they last agreed.
   // They call this together.
   void AgreeOnGraphs();
 
@@ -62,8 +64,11 @@ class RankTeam {
   std::vector<std::pair<Layout, std::unique_ptr<parallel::Links>>> links_;
   GraphCache graphs_;  // After the communicators that its graphs use, and so destroyed before them.
   std::list<User*> users_;
-  bool has_forgotten_ = false;
+  Spare forgotten_ = Spare::kNone;
 };
+
+// One from each of `ranks`, or only `own` if that is null. Between plans, and counted in no metric.
+at::Tensor GatherNumbers(comm::Communicator* ranks, int64_t own, at::Device device);
 
 // Appends what `links` has sent since it was last asked.
 void TakeTrafficOf(parallel::Links& links, std::vector<Traffic>& traffic);

@@ -16,6 +16,8 @@ namespace {
 
 // A graph cache's budget is the device's free bytes over this.
 constexpr int64_t kGraphMemoryDivisor = 4;
+// Each team has its own copies of LoRAs on the device. So many keep them while they have no jobs.
+constexpr size_t kTeamsWithAdapters = 2;
 
 // In an elastic group a rank's peer may have two other plans to finish first, each of which may
 // wait for a third rank's. The server's deadline for a plan is what notices a rank that is stuck.
@@ -25,12 +27,11 @@ comm::Rendezvous RendezvousOf(const Setup& setup) {
   return rendezvous;
 }
 
-at::Tensor GatherNumbers(comm::Communicator* ranks, int64_t own, at::Device device) {
-  if (ranks == nullptr) return at::tensor(own);
-  at::Tensor all =
-      ranks->AllGather(at::tensor(own).to(device), 0, std::vector<int64_t>(ranks->size(), 1), "");
-  ranks->TakeTraffic();  // It belongs to no step.
-  return all;
+bool BringsLoras(const Plan& plan) {
+  // Only a job with LoRAs has a hold.
+  const auto has = [](const Admission& admission) { return admission.lora_hold.request != 0; };
+  return std::ranges::any_of(plan.admissions, has) ||
+         std::ranges::any_of(plan.moves, has, &Move::admission);
 }
 
 }  // namespace
@@ -170,16 +171,28 @@ void RankTeams::BeginPlan(const Plan& plan) {
 
 // Agreeing makes the host wait for the device, so it is left out where no rank can have forgotten.
 // One does so for a team without jobs, or for a plan that has to bring its model to the device.
-void RankTeams::AgreeOnGraphs(RankTeam& team, const Plan& plan) {
+void RankTeams::Prepare(RankTeam& team, const Plan& plan) {
   if (plan.only_removes()) return;  // Its model need not have come.
-  const LatestPlan latest = std::exchange(latest_plans_[plan.team], {plan.sequence, plan.model});
   const bool gains_jobs = !plan.admissions.empty() || !plan.moves.empty();
+  const LatestPlan latest = std::exchange(latest_plans_[plan.team], {plan.sequence, plan.model});
   const bool may_have_swapped =
       has_several_models_ &&
       (latest.model != plan.model || (layout_.elastic && latest.sequence + 1 != plan.sequence));
   if (replays_transfers_ && has_peers_ && (may_have_swapped || (layout_.elastic && gains_jobs)))
     team.AgreeOnGraphs();
   if (gains_jobs) LimitOtherGraphs(team, graph_budget());
+  if (BringsLoras(plan)) LimitOtherAdapters(team);
+}
+
+void RankTeams::LimitOtherAdapters(RankTeam& team) {
+  teams_with_adapters_.remove(&team);
+  teams_with_adapters_.push_front(&team);
+  size_t place = 0;
+  teams_with_adapters_.remove_if([&](RankTeam* other) {
+    if (place++ < kTeamsWithAdapters || other->has_jobs()) return false;
+    other->Forget(RankTeam::Spare::kAdapters);
+    return true;
+  });
 }
 
 void RankTeams::LimitOtherGraphs(const RankTeam& team, int64_t bytes) {
@@ -194,12 +207,12 @@ void RankTeams::LimitOtherGraphs(const RankTeam& team, int64_t bytes) {
   for (const auto& [sequence, other] : idle) {
     if (taken <= bytes) return;
     taken -= graph_memory_[other->index()].all_bytes;
-    other->Forget();
+    other->Forget(RankTeam::Spare::kGraphs);
   }
 }
 
 void RankTeams::ForgetGraphs() {
-  for (RankTeam& team : teams_) team.Forget();
+  for (RankTeam& team : teams_) team.Forget(RankTeam::Spare::kGraphs);
 }
 
 std::vector<Traffic> RankTeams::TakeTraffic() {

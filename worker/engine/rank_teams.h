@@ -34,6 +34,7 @@ class RankTeams {
   // With only the layout, and what concerns peers, graphs and the timeline.
   parallel::SplitDenoiser::Options SplitOptions(RankTeam& team, const Layout& layout) const;
 
+  bool is_elastic() const { return layout_.elastic; }
   // Whether this rank is in the team with that index.
   bool Has(int team) const { return members_.at(team).Has(member_); }
   const Team& TeamAt(int team) const { return members_.at(team); }
@@ -51,8 +52,9 @@ class RankTeams {
   // The first thing for each plan, before its model comes to the device. Carries out its removals,
   // and finishes the steps that other models have under way.
   void BeginPlan(const Plan& plan);
-  // For ModelRunner, once the model is on the device.
-  void AgreeOnGraphs(RankTeam& team, const Plan& plan);
+  // For StepLoop, once the model is on the device. Has the team's ranks agree on their graphs, and
+  // takes back what other teams keep beyond their share.
+  void Prepare(RankTeam& team, const Plan& plan);
   // Frees the graphs of other teams that have no jobs, the least recently used first, until all
   // others take no more than `bytes`.
   void LimitOtherGraphs(const RankTeam& team, int64_t bytes);
@@ -76,6 +78,7 @@ class RankTeams {
   bool CheckTransfers(const Setup& setup, Reporter& reporter);
   parallel::Links& group_links();
   int64_t graph_budget() const;
+  void LimitOtherAdapters(RankTeam& team);
 
   Device& device_;
   MarkerTimeline& timeline_;
@@ -90,6 +93,7 @@ class RankTeams {
   std::map<int, GraphMemory> graph_memory_;     // By team.
   std::map<int, LatestPlan> latest_plans_;      // Likewise.
   std::list<RankTeam> teams_;
+  std::list<RankTeam*> teams_with_adapters_;  // The latest to have taken some first.
   bool replays_transfers_ = false;
 };
 

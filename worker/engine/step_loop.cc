@@ -16,7 +16,8 @@ StepLoop::StepLoop(RankTeams& teams, RankTeam& team, const tasks::Task& task,
       device_(teams.device()),
       graphs_(team.graphs()),
       timeline_(teams.timeline()),
-      admitter_(loras, team.index(), task, backbones, team.links(layout), layout, device_.id()),
+      admitter_(loras, team.index(), task, backbones, team.links(layout), layout, device_.id(),
+                teams.is_elastic()),
       task_(task),
       backbones_(backbones),
       decoder_(decoder),
@@ -39,11 +40,39 @@ void StepLoop::FinishSteps() {
   while (!in_flight_.empty()) FinishOldestStep();
 }
 
-StepLoop::Issued StepLoop::Issue(const Plan& plan) {
+std::optional<MovedJob> StepLoop::Release(JobId id) {
+  const auto found = jobs_.find(id);
+  if (found == jobs_.end()) return std::nullopt;
+  Job& job = found->second;
+  FinishStepOf(job);
+  MovedJob moved = {.completed_steps = job.started_steps, .spec = job.spec};
+  // Hints are of the whole image, whatever the team.
+  if (job.state->Locate(job.started_steps).first == job.phase)
+    moved.controls = job.rows[0].controls;
+  for (parallel::ControlInput& control : moved.controls) control.row.reset();
+  moved.state = std::move(job.state);
+  jobs_.erase(found);
+  return moved;
+}
+
+bool StepLoop::HasRoomFor(const JobSpec& spec) const {
+  return !shape_ ||
+         planner::PlanMemory(*shape_, layout_, ShapeOf(spec)).peak_bytes() <= shape_->room_bytes;
+}
+
+StepLoop::Issued StepLoop::Issue(const Plan& plan, std::map<JobId, MovedJob> arrivals) {
   if (!std::exchange(has_issued_, true)) team_.AddUser(*this);
-  teams_.AgreeOnGraphs(team_, plan);
+  teams_.Prepare(team_, plan);
   Issued issued = {.report = {.sequence = plan.sequence}};
   issued.start = device_.Mark();
+  for (const Move& move : plan.moves) {
+    auto arrival = arrivals.extract(move.admission.job);
+    if (!arrival) continue;
+    Admission admission = move.admission;
+    if (!admission.spec) admission.spec = arrival.mapped().spec;
+    TORCH_CHECK(admission.spec, "job ", admission.job, " moves to a rank that lacks its spec");
+    Admit(admission, issued.report, &arrival.mapped());
+  }
   for (const Admission& admission : plan.admissions) Admit(admission, issued.report);
   issued.admitted = device_.Mark();
 
@@ -70,7 +99,8 @@ StepLoop::Issued StepLoop::Issue(const Plan& plan) {
   }
   issued.end = device_.Mark();
   issued.spans = timeline_.Take();
-  graphs_.EndPlan();
+  // An idle team's ranks may differ in what they have forgotten, and would evict different graphs.
+  if (!teams_.is_elastic() || !batches.empty()) graphs_.EndPlan();
   const MemoryShares shares = device_.TakeMemoryShares();
   issued.report.memory_share = shares.plan + ComingMemoryShare();
   issued.report.held_memory_share = shares.held;
@@ -84,13 +114,13 @@ double StepLoop::ComingMemoryShare() const {
                     : static_cast<double>(bytes) / static_cast<double>(shape_.value().room_bytes);
 }
 
-void StepLoop::Admit(const Admission& admission, PlanDone& report) {
+void StepLoop::Admit(const Admission& admission, PlanDone& report, MovedJob* moved) {
   const comm::Span span(&timeline_, "admit");
   const planner::MemoryPlan memory =
       shape_ ? planner::PlanMemory(*shape_, layout_, ShapeOf(*admission.spec))
              : planner::MemoryPlan();
   MakeRoomFor(std::max(memory.admission_bytes, memory.step_bytes));
-  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission, memory.encoder_tile_values);
+  absl::StatusOr<AdmittedJob> job = admitter_.Admit(admission, memory.encoder_tile_values, moved);
   if (job.ok()) {
     if (!job->loras.versions.empty())
       report.lora_holds.push_back({admission.lora_hold.request, job->loras.versions});
@@ -102,7 +132,8 @@ void StepLoop::Admit(const Admission& admission, PlanDone& report) {
       coming_bytes = std::max<int64_t>(
           0, memory.step_bytes - planner::PlanMemory(*shape_, layout_, first).step_bytes);
     }
-    jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory, coming_bytes});
+    jobs_.emplace(admission.job, Job{*std::move(job), admission.job, memory, coming_bytes,
+                                     moved != nullptr ? moved->completed_steps : 0});
   } else {
     report.refusals[admission.job] = std::string(job.status().message());
     if (absl::IsAborted(job.status())) report.aborted.push_back(admission.job);

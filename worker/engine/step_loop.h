@@ -44,8 +44,12 @@ class StepLoop final : public RankTeam::User {
   StepLoop(const StepLoop&) = delete;
   ~StepLoop() override;
 
-  // All of the plan but its removals.
-  Issued Issue(const Plan& plan);
+  // All of the plan but its removals. `arrivals` has the jobs of its moves.
+  Issued Issue(const Plan& plan, std::map<JobId, MovedJob> arrivals = {});
+  // Gives up a job that leaves the team, if it has it.
+  std::optional<MovedJob> Release(JobId id);
+  // Whether such a job would fit in memory alone.
+  bool HasRoomFor(const JobSpec& spec) const;
 
   bool has_jobs() const override { return !jobs_.empty(); }
   void Remove(JobId id) override;
@@ -72,7 +76,7 @@ class StepLoop final : public RankTeam::User {
   // scheduler counts each job at its largest, and must not learn from a first pass that that is
   // little.
   double ComingMemoryShare() const;
-  void Admit(const Admission& admission, PlanDone& report);
+  void Admit(const Admission& admission, PlanDone& report, MovedJob* moved = nullptr);
   // For the job's next step, one for each row.
   static std::vector<std::string> KeysOf(const Job& job);
   std::vector<std::vector<Job*>> BatchesOf(const Plan& plan);
