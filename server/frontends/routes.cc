@@ -73,7 +73,7 @@ void AnswerWithRecipe(RequestProcessor& processor, const std::string& key,
     const std::string own = ModelOfRecipe(*text, models);
     return own.empty() ? fallback : own;
   };
-  LookUpModel(processor, key, {.choose = choose},
+  ChooseModel(processor, key, {.choose = choose},
               [=, &processor, held = file.held](const absl::StatusOr<ChosenModel>& model) {
                 if (!model.ok()) return answer(model.status());
                 processor.parsers().Post(

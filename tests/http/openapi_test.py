@@ -57,7 +57,9 @@ class OpenApi(FrontendTest):
 
     def test_every_get_fits(self):
         paths = [path for path, methods in self.document["paths"].items() if "get" in methods]
-        self.assertLessEqual({"/api/adapters", "/v1/models", "/healthz", "/readyz"}, set(paths))
+        self.assertLessEqual(
+            {"/api/model-list", "/api/adapters", "/v1/models", "/readyz", "/healthz"}, set(paths)
+        )
         for path in paths:
             with self.subTest(path):
                 self.exchange(path)

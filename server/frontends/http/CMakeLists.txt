@@ -4,6 +4,6 @@ target_link_libraries(tessera_multipart PRIVATE fmt::fmt-header-only)
 target_include_directories(tessera_multipart SYSTEM PRIVATE ${restinio_include})
 
 tessera_library(http
-  SOURCES field_names.cc field_reader.cc message_fields.cc model_lookup.cc origin.cc proto_json.cc
+  SOURCES field_names.cc field_reader.cc message_fields.cc model_choice.cc origin.cc proto_json.cc
           proto_schema.cc
   DEPS tessera_multipart tessera_requests)

@@ -9,7 +9,7 @@
 
 #include "common/net/server/http_errors.h"
 #include "common/net/server/http_message.h"
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 #include "server/requests/access_control.h"
 #include "server/requests/fair_executor.h"
 #include "server/requests/request_processor.h"
@@ -81,7 +81,7 @@ class HttpCall : public std::enable_shared_from_this<HttpCall<Request, Response>
       on_model_ = std::move(next);
     }
     if (outbox_->is_abandoned()) return TakeModel(absl::CancelledError());
-    LookUpModel(processor_, pass_.key, std::move(query),
+    ChooseModel(processor_, pass_.key, std::move(query),
                 [weak = this->weak_from_this()](const absl::StatusOr<ChosenModel>& model) {
                   if (const auto self = weak.lock()) self->TakeModel(model);
                 });

@@ -10,7 +10,7 @@
 
 #include "common/net/server/http_errors.h"
 #include "common/net/server/http_message.h"
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 #include "server/requests/access_control.h"
 #include "server/requests/request_processor.h"
 

@@ -6,7 +6,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 
 namespace tessera::server {
 

@@ -6,7 +6,7 @@
 #include <absl/status/statusor.h>
 #include <nlohmann/json.hpp>
 
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 #include "server/frontends/webui/json_fields.h"
 
 namespace tessera::server {

@@ -7,7 +7,7 @@
 #include <absl/status/status.h>
 #include <nlohmann/json.hpp>
 
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 #include "tessera/v1/tessera.pb.h"
 
 namespace tessera::server {

@@ -1,4 +1,4 @@
-#include "server/frontends/http/model_lookup.h"
+#include "server/frontends/http/model_choice.h"
 
 #include <utility>
 
@@ -38,7 +38,7 @@ void DescribeChosenModel(RequestProcessor& processor, const std::string& key,
 
 }  // namespace
 
-void LookUpModel(RequestProcessor& processor, const std::string& key, ModelQuery query,
+void ChooseModel(RequestProcessor& processor, const std::string& key, ModelQuery query,
                  RequestProcessor::Reply<ChosenModel> reply) {
   if (!query.choose) return DescribeChosenModel(processor, key, query.name, {}, std::move(reply));
   processor.ListModels(

@@ -28,7 +28,7 @@ struct ChosenModel {
 };
 
 // Both reply once, on any thread. The first may wait for a worker to open the model.
-void LookUpModel(RequestProcessor& processor, const std::string& key, ModelQuery query,
+void ChooseModel(RequestProcessor& processor, const std::string& key, ModelQuery query,
                  RequestProcessor::Reply<ChosenModel> reply);
 // UNAVAILABLE while the server starts or stops, since clients ask for a list to see if it is up.
 void ListServedModels(RequestProcessor& processor, const std::string& key,
