@@ -43,8 +43,9 @@ std::string ModelsTable(const std::vector<v1::ModelStatus>& models) {
                     model.has_pipeline() ? ShownName(model.pipeline()) : "-",
                     rows.size() == 1 ? "(default)" : ""});
     if (model.error().empty()) continue;
-    absl::StrAppend(&failures, ShownName(model.name()),
-                    " failed: ", ShownText(OneLine(model.error())), "\n");
+    const std::string reason(absl::StripPrefix(model.error(), "model " + model.name() + ": "));
+    absl::StrAppend(&failures, ShownName(model.name()), " failed: ", ShownText(OneLine(reason)),
+                    "\n");
   }
   return Tabulate(rows, Alignment::kLeft) + failures;
 }

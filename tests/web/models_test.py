@@ -1,6 +1,7 @@
 """The web page with a server of several models, and with teams of ranks."""
 
 import io
+import json
 import re
 import shutil
 import sys
@@ -56,7 +57,9 @@ class Models(PageTest):
         expect(tab["#model"]).to_be_hidden()
         tab["#sampler"].select_option("heun")
         tab.press("Wide")
-        self.add(ODD)
+        wide = tab.field("width").input_value()
+        config = self.add(ODD) / "unet" / "config.json"
+        config.write_text(json.dumps(json.loads(config.read_text()) | {"sample_size": 64}))
         self.add("words")
         expect(tab["#model option"]).to_have_text(["postcard · loaded", ODD, "words"])
 
@@ -66,6 +69,7 @@ class Models(PageTest):
         defaults = tab.page.request.get(url, params={"model": ODD}).json()["defaults"]
         expect(tab.field("guidance")).to_have_value(f"{defaults['guidance']:g}")
         expect(tab["#shapes [aria-pressed=true]"]).to_have_text("Wide")
+        expect(tab.field("width")).not_to_have_value(wide)
         tab.choose("Add an image to start from", png())
         expect(tab["#input-image"]).to_be_visible()
 
