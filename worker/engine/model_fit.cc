@@ -127,7 +127,8 @@ ModelFit FitModel(const Setup& setup, const tasks::ModelSpec& model, at::Device 
       fit.sizes);
   if (fit.sizes.device_bytes < room_bytes) return fit;
   throw std::invalid_argument(absl::StrFormat(
-      "its weights take %.3g GB of a device that has %.3g GB free: split them with --parallel "
+      "the model's weights take %.3g GB of a device that has %.3g GB free: split them with "
+      "--parallel "
       "pipeline or tensor, or use --quantize fp8 or a larger --max-memory",
       static_cast<double>(fit.sizes.device_bytes) / 1e9, static_cast<double>(room_bytes) / 1e9));
 }

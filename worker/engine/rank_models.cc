@@ -178,6 +178,7 @@ std::shared_ptr<LoadedModel> RankModels::Drop(ModelId id) {
   placements.reserve(others.size());
   for (const auto& [other, model] : others) placements.push_back(&model->placement());
   store_->KeepOnly(placements);
+  teams_.device().SetWeights(store_->device_bytes(), teams_.device().free_bytes());
   NoteResidents();
   return dropped;
 }

@@ -241,7 +241,7 @@ TEST(RankModels, ADamagedModelLeavesNothingBehind) {
 
   const engine::Setup setup = {.files = shelf.Only("twin")};
   EXPECT_THAT([&] { engine::FitModel(setup, tasks::OpenModel(setup.files), at::kCPU, false, 1e6); },
-              ::testing::ThrowsMessage<std::invalid_argument>(HasSubstr("its weights take")));
+              ::testing::ThrowsMessage<std::invalid_argument>(HasSubstr("weights take")));
 }
 
 TEST(RankModels, EveryFormOfTheWeightsComesBackFromTheHost) {
