@@ -4,6 +4,7 @@ import json
 import math
 import os
 import re
+import shutil
 import signal
 import subprocess
 import urllib.error
@@ -18,6 +19,7 @@ RULES = CHART / "files/alerts.yaml"
 DASHBOARD = json.loads((CHART / "files/dashboard.json").read_text())
 # Grafana's variables.
 FILLED_IN = {"$__rate_interval": "5m", "$__range": "5m", "$job": JOB, "$instance": ".+"}
+FILLED_IN["$model"] = ".*"
 SELECTOR = re.compile(r"\b(tessera_\w+|up)(\{[^}]*\})?")
 
 
@@ -73,12 +75,20 @@ class Scraped(Case):
         command = ["tessera", "bench", *flags.split(), "--server", self.grpc]
         return self.start("bench", [*command, "--api-key-file", "key"])
 
+    def make_fine_tune(self, folder):
+        """Weights that are the same would be shared, and never swapped."""
+        (weights,) = shutil.copytree(ROOT / "models/postcard", folder).glob("unet/*.safetensors")
+        data = bytearray(weights.read_bytes())
+        data[-4] ^= 1  # The lowest bit of a number.
+        weights.write_bytes(data)
+
     def serve_load(self):
         (self.scratch / "key").write_text(KEY + "\n")
         self.grpc, self.http, self.moment = self.hold_address(), self.hold_address(), {}
         flags = f"--listen {self.grpc} --http {self.http} --api-keys-file key --ready-file ready"
-        flags += " --device cpu --parallel cfg=2 --threads 1 --max-batch 2"
-        self.start("server", ["tessera-server", *flags.split()])
+        flags += " --device cpu --parallel cfg=2 --threads 1 --max-batch 2 --weight-memory 0.001"
+        self.make_fine_tune(self.scratch / "models/second")
+        self.start("server", ["tessera-server", *flags.split(), "--model-dir", "models"])
         self.start_prometheus()
         self.wait_until((self.scratch / "ready").exists)
         self.wait_until(lambda: self.query("up == 1"))
@@ -91,21 +101,29 @@ class Scraped(Case):
         os.kill(worker, signal.SIGKILL)
         self.assert_exits(bench)
         self.wait_until(lambda: self.query('tessera_requests_total{outcome="ok"} == 12'))
+        for model in ("second", "postcard", "second"):
+            flags = f"--model {model} --steps 1 --api-key-file key --overwrite"
+            self.assert_image(self.start_image(self.grpc, *flags.split()))
+            self.wait_until(lambda: self.query('tessera_model_loads_total{result="ok"} == 1'))
         # Some series start with the first image, and a rate needs them to grow after that.
         self.assert_exits(self.bench(12))
-        last = self.wait_until(lambda: self.query('tessera_requests_total{outcome="ok"} == 24'))
+        last = self.wait_until(lambda: self.query('tessera_requests_total{outcome="ok"} == 25'))
         self.moment = {"time": last[0]["value"][0]}
 
     def assert_names_what_exists(self, expression):
         selectors = SELECTOR.findall(expression)
         self.assertTrue(selectors)
+        labels = set()
         for name, matchers in selectors:
             series = self.query(name + matchers)
             self.assertTrue(series, name + matchers)
-            for grouping in re.findall(r"\b(?:by|without) \(([^)]*)\)", expression):
+            labels.update(*(one["metric"] for one in series))
+            for grouping in re.findall(r"\bby \(([^)]*)\)", expression):
                 self.assertLessEqual(set(grouping.split(", ")), series[0]["metric"].keys())
             for label, choices in re.findall(r'(\w+)=~"([\w|]+)"', matchers):
                 self.assertEqual({one["metric"][label] for one in series}, set(choices.split("|")))
+        for dropped in re.findall(r"\bwithout \(([^)]*)\)", expression):
+            self.assertLessEqual(set(dropped.split(", ")), labels)
 
     def check_exposition(self):
         text = fetch(f"http://{self.http}/metrics", Authorization=f"Bearer {KEY}")
@@ -132,6 +150,9 @@ class Scraped(Case):
         self.assertEqual(self.value(panels["Restarts"][0]["expr"]), 1)
         self.assertEqual(self.value(panels["Failed requests"][0]["expr"]), 0)
         self.assertTrue(1 < self.value(panels["Batch size"][0]["expr"]) <= 2)
+        self.assertEqual(self.value(panels["Model loads"][0]["expr"]), 1)
+        of_second = panels["Batch size"][0]["expr"].replace("$model", "second")
+        self.assertEqual(self.value(of_second), 1)
         for title in ("Memory per rank", "Bytes exchanged by rank"):
             busy = self.query(panels[title][0]["expr"] + " > 0")
             self.assertEqual({series["metric"]["rank"] for series in busy}, {"0", "1"})

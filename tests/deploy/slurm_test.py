@@ -1,6 +1,7 @@
 """deploy/slurm.sh, with a stand-in for srun that starts each node's task on this machine."""
 
 import json
+import shutil
 
 from support import PATH, ROOT, Case, flags_that_workers_share, main
 
@@ -35,17 +36,19 @@ class Slurm(Case):
         return self.start("job", [ROOT / "deploy/slurm.sh", *flags], variables)
 
     def test_two_nodes_serve_with_a_key_until_told_to_drain(self):
-        # Workers that did not get --lora-dir would be refused.
+        # Workers that did not get both folders would be refused.
         (self.scratch / "my loras").mkdir()
-        job = self.submit(["--parallel", "cfg=2", "--lora-dir", "my loras", "--threads=1"])
+        (self.scratch / "my models").mkdir()
+        flags = ["--lora-dir", "my loras", "--model-dir", "my models"]
+        job = self.submit(["--parallel", "cfg=2", "--threads=1", *flags])
         ready = self.scratch / "tessera-7/ready.json"
         self.wait_until(ready.exists)
         self.assertEqual(ready.parent.stat().st_mode & 0o777, 0o700)
         server = json.loads(ready.read_text())["grpc"]
         self.assert_exits(self.start_image(server), 1)
-        self.assert_image(
-            self.start_image(server, "--steps", "2", "--api-key-file", "tessera-7/api-key")
-        )
+        shutil.copytree(ROOT / "models/postcard", self.scratch / "my models/new")
+        request = "--model new --steps 2 --api-key-file tessera-7/api-key"
+        self.assert_image(self.start_image(server, *request.split()))
         job.terminate()
         self.assert_exits(job)
         self.assertIn("draining", self.logs())

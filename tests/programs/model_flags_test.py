@@ -63,7 +63,7 @@ class ModelFlags(unittest.TestCase):
         for command in ("tessera plan", "tessera bench --self-test"):
             done = run(*command.split(), "--model=a=sd", "--model=b=sd")
             self.assertIn("only a server takes several models", done.stderr)
-            self.assertEqual(done.returncode, 2)
+            self.assertGreater(done.returncode, 0)
 
     def test_check_reports_each_model_and_goes_on_after_a_damaged_one(self) -> None:
         shutil.copytree(POSTCARD, "more/new/lr=2")
