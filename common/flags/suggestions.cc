@@ -56,6 +56,7 @@ constexpr std::pair<const char*, const char*> kOtherNames[] = {
     {"listen", "host port server-name"},
     {"max-batch", "batch-size max-num-seqs"},
     {"model", "checkpoint ckpt pretrained-model-name-or-path"},
+    {"model-dir", "checkpoint-dir checkpoints-dir ckpt-dir"},
     {"parallel", "num-gpus tensor-parallel-size tp"},
     {"quantize", "fp8 quantization"},
 
