@@ -36,7 +36,8 @@ absl::Status CheckRange(const std::string& field, Number value, Number least, Nu
 template <typename Names>
 absl::Status CheckChoice(const std::string& field, const std::string& name, const Names& known) {
   if (std::find(known.begin(), known.end(), name) != known.end()) return absl::OkStatus();
-  if (known.empty()) return Invalid(field, " ", Quoted(name), ": this server has none");
+  if (known.empty())
+    return Invalid(field, " ", Quoted(name), ": this server has none for this model");
   return Invalid(field, " ", Quoted(name), ": must be one of ", absl::StrJoin(known, ", "),
                  DidYouMean(name, {known.begin(), known.end()}));
 }

@@ -40,7 +40,9 @@ absl::Status CheckHires(const v1::GenerateRequest& request, const v1::ModelInfo&
 absl::Status CheckRefiner(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
   if (!request.has_refiner_start()) return absl::OkStatus();
   if (!model.has_refiner())
-    return Invalid("refiner_start: this server was started without --refiner");
+    return Invalid(
+        "refiner_start: this server was started without --refiner, or that does not fit this "
+        "model");
   if (request.refiner_start() > 0 && request.refiner_start() < 1) return absl::OkStatus();
   return Invalid("refiner_start ", request.refiner_start(),
                  ": must be above 0 and below 1 (try 0.8)");

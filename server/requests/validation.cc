@@ -87,7 +87,9 @@ absl::Status CheckReferences(int count, const v1::ModelInfo& model) {
 absl::Status CheckReferenceScale(const v1::GenerateRequest& request, const v1::ModelInfo& model) {
   if (!request.has_reference_scale()) return absl::OkStatus();
   if (model.reference_side() == 0)
-    return Invalid("reference_scale: this server was started without --ip-adapter");
+    return Invalid(
+        "reference_scale: this server was started without --ip-adapter, or that does not fit this "
+        "model");
   if (request.references().empty()) return Invalid("reference_scale: needs references");
   return CheckRange("reference_scale", request.reference_scale(), -kMaxScale, kMaxScale);
 }

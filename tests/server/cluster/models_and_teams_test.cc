@@ -256,9 +256,10 @@ TEST(OpenPlans, AStuckTeamAgesWhileOthersGoOnAndThoseBehindItDoNot) {
 class RandomClusterTest : public ModelsTest, public ::testing::WithParamInterface<int> {};
 
 TEST_P(RandomClusterTest, EveryRequestEndsOnceAndRightly) {
-  std::mt19937 random(GetParam());
+  // --gtest_random_seed=N gives other runs.
+  std::mt19937 random(GetParam() + 4 * GTEST_FLAG_GET(random_seed));
   const auto below = [&](int limit) { return std::uniform_int_distribution(0, limit - 1)(random); };
-  world.random.seed(GetParam());
+  world.random.seed(random());
   options.layout = {.mesh = {.replica = 1 + GetParam() / 2 % 2, .cfg = 2, .patch = 1 + below(2)},
                     .elastic = GetParam() % 2 == 1};
   options.measures_steps = false;
@@ -269,12 +270,13 @@ TEST_P(RandomClusterTest, EveryRequestEndsOnceAndRightly) {
   Write("bad", below(2) == 0 ? "damaged" : "short");
 
   constexpr int kRequests = 150;
+  const bool can_cache = options.layout.elastic || options.layout.mesh.patch == 1;
   const std::vector<std::string> names = {"", "first", "a", "a", "b", "b", "changing", "bad"};
   for (int i = 0; i < kRequests; ++i) {
     Submit(names[below(static_cast<int>(names.size()))],
            absl::StrCat("steps: ", 1 + below(below(4) == 0 ? 60 : 8), " count: ", 1 + below(3),
                         " guidance: ", 1 + below(2), " priority: ", below(3),
-                        below(5) == 0 ? " cache_interval: 2" : "",
+                        below(5) == 0 && can_cache ? " cache_interval: 2" : "",
                         below(5) == 0 ? " loras { name: 'ink' }" : ""));
     if (below(8) == 0) {
       Client& client = *std::prev(clients.end(), 1 + below(std::min(i + 1, 10)));
