@@ -7,7 +7,7 @@ namespace tessera {
 namespace {
 
 using testing::ElementsAre;
-using testing::IsEmpty;
+using ::testing::IsEmpty;
 
 std::vector<std::string> Titled(const std::string& title, const std::vector<std::string>& names) {
   v1::ModelList models;
