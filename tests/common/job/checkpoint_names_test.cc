@@ -6,7 +6,7 @@
 namespace tessera {
 namespace {
 
-using testing::ElementsAre;
+using ::testing::ElementsAre;
 using ::testing::IsEmpty;
 
 std::vector<std::string> Titled(const std::string& title, const std::vector<std::string>& names) {
