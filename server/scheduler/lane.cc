@@ -31,4 +31,9 @@ bool Lane::MayChangeModelFor(const RunningJobs::Job& job) const {
          kStayOverSwap * swap_seconds * std::pow(4, std::max(0, top_class - job.job_class));
 }
 
+bool AllHave(std::span<const Lane> lanes, ModelId model) {
+  return std::ranges::all_of(lanes,
+                             [&](const Lane& lane) { return lane.resident.contains(model); });
+}
+
 }  // namespace tessera::server

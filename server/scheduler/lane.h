@@ -3,8 +3,10 @@
 #include <map>
 #include <optional>
 #include <set>
+#include <span>
 
 #include "server/scheduler/memory_model.h"
+#include "server/scheduler/model_times.h"
 #include "server/scheduler/reservation.h"
 #include "server/scheduler/running_jobs.h"
 
@@ -32,6 +34,9 @@ struct Lane {
   double swap_seconds = 0;
 
   bool is_reserved_for(JobId job) const { return reservation && reservation->holder() == job; }
+  double SwapSeconds(ModelId wanted, const ModelTimes& times) const {
+    return resident.contains(wanted) ? 0 : times.swap_seconds();
+  }
   // Whether the job is known to fit with nothing beside it, with room to spare.
   bool FitsAlone(const SchedulingInfo& scheduling) const;
   // A class has one model at a time, and all have the one memory.
@@ -40,5 +45,8 @@ struct Lane {
   // new job of a higher class takes over at once.
   bool MayChangeModelFor(const RunningJobs::Job& job) const;
 };
+
+// Whether the model is on the devices of all those lanes.
+bool AllHave(std::span<const Lane> lanes, ModelId model);
 
 }  // namespace tessera::server

@@ -36,6 +36,24 @@ std::vector<Plan> Scheduler::TakePlans(absl::Time now) {
   return plans;
 }
 
+// The workers hear of a transfer with the job's next step.
+void Scheduler::Regroup(int group, absl::Time now) {
+  constexpr int kStepsBetweenRegroupings = 8;
+  if (groups_[group].plans_until_regrouping > 0) return;
+  const std::span<Lane> lanes = LanesOf(group);
+  groups_[group].plans_until_regrouping = kStepsBetweenRegroupings * teams_[0].size;
+  if (HasExclusiveJob(group)) return;
+  for (int most = 2 * teams_[0].size; most > 0; --most) {
+    const std::optional<Regrouping::Transfer> transfer = RegroupingOf(group, now).BestTransfer();
+    if (!transfer) return;
+    const auto [job, to, job_class] = *transfer;
+    Lane& from = lanes_[std::exchange(jobs_.at(job).lane, group * teams_[0].size + to)];
+    lanes[to].running.Add(job, from.running.jobs().at(job), job_class);
+    from.running.Erase(job);
+    if (from.reservation) from.reservation->Forget(job);
+  }
+}
+
 // A plan for each stage to work on, and one waiting, so that no device idles for a round trip.
 bool Scheduler::HasCredit(int group, int team) const {
   return std::ranges::all_of(LanesOf(group, team), [&](const Lane& lane) {
@@ -58,16 +76,11 @@ std::optional<Plan> Scheduler::NextPlan(int index, absl::Time now) const {
 
   // An elastic group has no pipeline to fill.
   plan.micro_batches.resize(1);
-  std::vector<const RunningJobs::Job*> jobs;
+  Regrouping::Jobs jobs;
   for (const JobId id : plan.micro_batches[0]) jobs.push_back(&lane.running.jobs().at(id));
-  if (jobs[0]->is_pinned()) {
-    plan.team = jobs[0]->team;
-  } else if (const auto choice =
-                 ChooseTeam(jobs, index, FreeRanksAround(index, ClaimsOn(plan.group)), now)) {
-    plan.team = choice->team;
-  } else {
-    return std::nullopt;
-  }
+  const std::optional<int> team = RegroupingOf(plan.group, now).ChooseTeam(MemberOf(index), jobs);
+  if (!team) return std::nullopt;
+  plan.team = *team;
   const bool must_settle = std::ranges::any_of(jobs, [&](const RunningJobs::Job* job) {
     return job->team != plan.team && job->unreported_steps > 0;
   });
@@ -116,6 +129,8 @@ const Scheduler::Outstanding& Scheduler::Issue(Plan& plan, int index, absl::Time
     outstanding.largest_cost = std::max(outstanding.largest_cost, job.scheduling->memory_cost());
   }
   lane.running.Take(plan.micro_batches, plan.team);
+  int& countdown = group.plans_until_regrouping;
+  countdown = outstanding.ending_cost > 0 ? 0 : std::max(0, countdown - 1);
   return outstanding;
 }
 

@@ -1,12 +1,10 @@
-// The part of Scheduler that shares out the ranks of an elastic group. Jobs are spread over its
-// lanes as evenly and as far apart as they can be, and each lane then takes the quickest team that
-// the others leave it.
+#include "server/scheduler/regrouping.h"
+
 #include <algorithm>
 #include <cmath>
-#include <tuple>
-#include <utility>
-
-#include "server/scheduler/scheduler.h"
+#include <limits>
+#include <numeric>
+#include <string>
 
 namespace tessera::server {
 namespace {
@@ -17,6 +15,11 @@ constexpr double kLeastGain = 0.05;
 constexpr double kLeastGainOfDoubling = 0.02;
 // A job that cannot move keeps its team whatever the load. A pair loses little to single ranks.
 constexpr int kMostPinnedRanks = 2;
+// Transfers are sought from so many of the worst lanes to as many of the best.
+constexpr int kSearchedLanes = 8;
+// Of the sum for the lanes that a transfer of a running job affects.
+constexpr double kLeastGainOfTransfer = 0.02;
+constexpr double kRounding = 1e-6;
 
 bool CanRun(const RunningJobs::Job& job, TeamShape shape) {
   const std::vector<TeamShape>& shapes = job.scheduling->shapes;
@@ -25,27 +28,50 @@ bool CanRun(const RunningJobs::Job& job, TeamShape shape) {
   return job.scheduling->can_move || shape.size() <= std::max(kMostPinnedRanks, fewest);
 }
 
-}  // namespace
-
-std::vector<int> Scheduler::ClaimsOn(int group) const {
-  const int ranks = teams_[0].size;
-  std::vector<int> claims(ranks, kNoLane);
-  for (int lane = group * ranks; lane < (group + 1) * ranks; ++lane) {
-    for (const auto& [id, job] : lanes_[lane].running.jobs()) {
-      if (job.steps_left() == 0) continue;
-      claims[MemberOf(lane)] = lane;
-      const Team& team = teams_[job.team];
-      if (job.is_pinned())
-        std::ranges::replace(std::span(claims).subspan(team.first, team.size), kNoLane, lane);
-    }
-  }
-  return claims;
+double WithMarginForWidth(double seconds, TeamShape shape) {
+  return seconds * std::pow(1 + kLeastGainOfDoubling, std::log2(shape.size()));
 }
 
-int Scheduler::FreeRanksAround(int lane, const std::vector<int>& claims) const {
-  const auto is_free = [&](int claim) { return claim == kNoLane || claim == lane; };
+// The jobs that can take a step together.
+std::vector<Regrouping::Jobs> BatchesOf(const Regrouping::Jobs& jobs) {
+  std::vector<Regrouping::Jobs> batches;
+  for (const RunningJobs::Job* job : jobs) {
+    const auto alike = std::ranges::find_if(batches, [&](const Regrouping::Jobs& batch) {
+      return batch[0]->scheduling->model == job->scheduling->model &&
+             batch[0]->scheduling->priority == job->scheduling->priority &&
+             batch[0]->first_key == job->first_key;
+    });
+    (alike == batches.end() ? batches.emplace_back() : *alike).push_back(job);
+  }
+  return batches;
+}
+
+}  // namespace
+
+Regrouping::Regrouping(std::span<const Lane> lanes, const std::vector<Team>& teams,
+                       const std::map<ModelId, ModelTimes>& models, absl::Time now)
+    : lanes_(lanes),
+      teams_(teams),
+      models_(models),
+      now_(now),
+      jobs_(lanes.size()),
+      claims_(lanes.size(), kUnclaimed) {
+  for (int lane = 0; lane < std::ssize(lanes); ++lane) {
+    for (const auto& [id, job] : lanes[lane].running.jobs()) {
+      if (job.steps_left() == 0) continue;
+      jobs_[lane].push_back(&job);
+      claims_[lane] = lane;
+      const Team& team = teams[job.team];
+      if (job.is_pinned())
+        std::ranges::replace(std::span(claims_).subspan(team.first, team.size), kUnclaimed, lane);
+    }
+  }
+}
+
+int Regrouping::FreeRanks(int lane, const std::vector<int>& claims) const {
+  const auto is_free = [&](int claim) { return claim == kUnclaimed || claim == lane; };
   for (const Team& team : teams_) {
-    if (team.Has(MemberOf(lane)) &&
+    if (team.Has(lane) &&
         std::ranges::all_of(std::span(claims).subspan(team.first, team.size), is_free)) {
       return team.size;
     }
@@ -53,129 +79,166 @@ int Scheduler::FreeRanksAround(int lane, const std::vector<int>& claims) const {
   return 0;
 }
 
-std::optional<Scheduler::TeamChoice> Scheduler::ChooseTeam(
-    const std::vector<const RunningJobs::Job*>& jobs, int lane, int ranks, absl::Time now) const {
-  const ModelId model = jobs[0]->scheduling->model;
-  const ModelTimes& times = models_.at(model);
+// Infinite if some job cannot run there.
+double Regrouping::StepSeconds(const Jobs& batch, TeamShape shape) const {
   double cost = 0;
-  int steps = 0;
-  for (const RunningJobs::Job* job : jobs) {
+  for (const RunningJobs::Job* job : batch) {
+    if (!CanRun(*job, shape)) return std::numeric_limits<double>::infinity();
     cost += job->scheduling->step_cost;
-    steps = std::max(steps, job->steps_left());
   }
   // With one row, half of a CFG team sits out.
-  const bool has_two_rows = jobs.size() > 1 || jobs[0]->scheduling->branches > 1;
+  if (batch.size() == 1 && batch[0]->scheduling->branches == 1) cost *= shape.cfg;
+  return models_.at(batch[0]->scheduling->model).StepSeconds(shape, cost, now_);
+}
 
-  std::optional<TeamChoice> best;
+bool Regrouping::HasEnough(const SchedulingInfo& next, absl::Time arrival, int waiting,
+                           int max_batch) const {
+  constexpr double kLeanLoss = 0.1;
+  const ModelTimes& times = models_.at(next.model);
+  const auto per_job = [&](int batch) {
+    return times.StepSeconds({}, batch * next.step_cost, now_) / batch;
+  };
+  int lean = 1;
+  while (lean < max_batch && per_job(lean) > (1 + kLeanLoss) * per_job(max_batch)) ++lean;
+
+  const auto ranks = static_cast<int>(lanes_.size());
+  int running = 0;
+  absl::Time oldest = arrival;
+  for (const Jobs& jobs : jobs_) {
+    for (const RunningJobs::Job* job : jobs) {
+      if (job->job_class != RunningJobs::OrdinaryClass(next.priority)) continue;
+      ++running;
+      oldest = std::min(oldest, job->arrival);
+    }
+  }
+  if (running < lean * ranks) return false;
+  const bool is_saturated = running + waiting >= 2 * max_batch * ranks;
+  const bool is_one_burst =
+      2 * absl::ToDoubleSeconds(arrival - oldest) < waiting * next.job_work() / ranks;
+  return !is_saturated && !is_one_burst;
+}
+
+std::optional<int> Regrouping::ChooseTeam(int lane, const Jobs& batch) const {
+  if (batch[0]->is_pinned()) return batch[0]->team;
+  const ModelId model = batch[0]->scheduling->model;
+  const ModelTimes& times = models_.at(model);
+  const int steps = std::ranges::max(batch, {}, &RunningJobs::Job::steps_left)->steps_left();
+  const int ranks = FreeRanks(lane);
+  std::optional<int> best;
+  double best_seconds = std::numeric_limits<double>::infinity();
   for (int index = 0; index < std::ssize(teams_); ++index) {
     const Team& team = teams_[index];
-    if (team.size > ranks || !team.Has(MemberOf(lane))) continue;
-    if (!std::ranges::all_of(jobs, [&](const auto* job) { return CanRun(*job, team.shape()); }))
-      continue;
-    const double step = times.StepSeconds(team.shape(), has_two_rows ? cost : team.cfg * cost, now);
-    double seconds = steps * step * std::pow(1 + kLeastGainOfDoubling, std::log2(team.size));
+    if (team.size > ranks || !team.Has(lane)) continue;
+    const double step = StepSeconds(batch, team.shape());
+    double seconds = WithMarginForWidth(steps * step, team.shape());
     const auto moves = static_cast<double>(std::ranges::count_if(
-        jobs, [&](const auto* job) { return job->has_started() && job->team != index; }));
+        batch, [&](const auto* job) { return job->has_started() && job->team != index; }));
     // The first step on a team may also have a graph to record.
     if (moves > 0) seconds = seconds * (1 + kLeastGain) + step + moves * times.admission_seconds();
-    seconds += SwapSeconds(LanesOf(GroupOf(lane), index), model);
-    if (!best || seconds < best->seconds) best = {index, seconds};
+    if (!AllHave(lanes_.subspan(team.first, team.size), model)) seconds += times.swap_seconds();
+    if (seconds >= best_seconds) continue;
+    best = index;
+    best_seconds = seconds;
   }
   return best;
 }
 
-void Scheduler::Regroup(int group, absl::Time now) {
-  while (EvenOutOnce(group) || SpreadOnce(group, now)) {
+Regrouping::Pace Regrouping::PaceOf(const Jobs& batch, int ranks) {
+  const auto [known, is_new] =
+      paces_.try_emplace({batch, ranks}, Pace{std::numeric_limits<double>::infinity()});
+  Pace& pace = known->second;
+  if (!is_new) return pace;
+  for (const Team& team : teams_) {
+    if (team.first > 0 || team.size > ranks) continue;
+    const double seconds = WithMarginForWidth(StepSeconds(batch, team.shape()), team.shape());
+    if (seconds < pace.step_seconds) pace = {seconds, team.shape()};
   }
+  return pace;
 }
 
-// Takes a job from a lane that has several to one with less work, if the two then finish sooner.
-bool Scheduler::EvenOutOnce(int group) {
-  const std::vector<int> claims = ClaimsOn(group);
-  const int first = group * teams_[0].size;
-  std::vector<std::pair<double, int>> targets;  // With their work.
-  for (int lane = first; lane < first + teams_[0].size; ++lane) {
-    const int claim = claims[MemberOf(lane)];
-    if (!lanes_[lane].is_awaited && (claim == kNoLane || claim == lane))
-      targets.emplace_back(lanes_[lane].running.work_left(), lane);
+double Regrouping::Badness(int lane, Jobs jobs, int ranks) {
+  double seconds = 0;  // From now.
+  double sum = 0;
+  std::ranges::stable_sort(jobs, std::greater(), &RunningJobs::Job::steps_left);
+  for (const Jobs& batch : BatchesOf(jobs)) {
+    const ModelId model = batch[0]->scheduling->model;
+    const ModelTimes& times = models_.at(model);
+    const TeamShape shape = PaceOf(batch, ranks).shape;
+    seconds += lanes_[lane].SwapSeconds(model, times);
+    for (const RunningJobs::Job* job : batch) {
+      const Team& team = teams_[job->team];
+      if (job->has_started() && !(team.Has(lane) && team.shape() == shape))
+        seconds += times.admission_seconds() + job->scheduling->step_cost;
+    }
   }
-  if (targets.empty()) return false;
-  const auto [least_work, target] = std::ranges::min(targets, {}, [&](const auto& candidate) {
-    return std::pair(candidate.first,
-                     candidate.first > 0 ? 0 : -FreeRanksAround(candidate.second, claims));
-  });
-  const Lane& to = lanes_[target];
+  // All step in turn, and the pace rises as they end.
+  for (int steps = 0; !jobs.empty(); jobs.pop_back()) {
+    const RunningJobs::Job& job = *jobs.back();
+    if (const int more = job.steps_left() - std::exchange(steps, job.steps_left()); more > 0) {
+      for (const Jobs& batch : BatchesOf(jobs)) seconds += more * PaceOf(batch, ranks).step_seconds;
+    }
+    const double alone = job.steps * PaceOf({&job}, 1).step_seconds;
+    const double slowdown = (absl::ToDoubleSeconds(now_ - job.arrival) + seconds) / alone;
+    sum += std::pow(16, static_cast<int>(job.scheduling->priority)) * slowdown * slowdown;
+  }
+  return sum;
+}
 
-  std::optional<std::pair<JobId, int>> best;  // With its class there.
-  double best_gain = 0;
-  for (const Lane& from : LanesOf(group)) {
-    if (from.running.unfinished() < 2) continue;
-    const double work = from.running.work_left();
-    for (const auto& [id, job] : from.running.jobs()) {
+double Regrouping::ChangeBy(const RunningJobs::Job* job, int from, int to,
+                            const std::vector<double>& badness) {
+  std::vector<int> claims = claims_;
+  claims[to] = to;
+  if (jobs_[from].size() == 1) claims[from] = kUnclaimed;
+  const bool is_cut_anew = claims != claims_;
+  double before = 0;
+  double after = 0;
+  for (int lane = 0; lane < std::ssize(lanes_); ++lane) {
+    if (lane != from && lane != to &&
+        (!is_cut_anew || jobs_[lane].empty() || FreeRanks(lane, claims) == FreeRanks(lane))) {
+      continue;
+    }
+    Jobs jobs = jobs_[lane];
+    if (lane == from) std::erase(jobs, job);
+    if (lane == to) jobs.push_back(job);
+    before += badness[lane];
+    after += Badness(lane, std::move(jobs), FreeRanks(lane, claims));
+  }
+  return after * (1 + (job->has_started() ? kLeastGainOfTransfer : kRounding)) - before;
+}
+
+std::optional<Regrouping::Transfer> Regrouping::BestTransfer() {
+  std::vector<double> badness;
+  std::vector<int> free_ranks;
+  for (int lane = 0; lane < std::ssize(lanes_); ++lane) {
+    free_ranks.push_back(FreeRanks(lane));
+    badness.push_back(Badness(lane, jobs_[lane], free_ranks.back()));
+  }
+  std::vector<int> order(lanes_.size());  // The best first.
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {},
+                           [&](int lane) { return std::pair(badness[lane], -free_ranks[lane]); });
+  const size_t searched = std::min<size_t>(kSearchedLanes, order.size());
+
+  std::optional<Transfer> best;
+  double best_change = 0;
+  for (const int from : std::span(order).last(searched)) {
+    for (const auto& [id, job] : lanes_[from].running.jobs()) {
       if (job.steps_left() == 0 || job.is_pinned()) continue;
       const SchedulingInfo& scheduling = *job.scheduling;
-      const double swap = SwapSeconds({&to, 1}, scheduling.model);
-      const double move = job.has_started() ? scheduling.step_cost +
-                                                  models_.at(scheduling.model).admission_seconds()
-                                            : 0;
-      const double gain =
-          work * (1 - kLeastGain) -
-          std::max(work - job.work_left(), least_work + job.work_left() + swap + move);
-      // An idle rank is always worth taking, unless the job is about to end.
-      const bool fills_idle_rank =
-          least_work == 0 && std::min(job.work_left(), work - job.work_left()) > swap + move;
-      if (gain <= 0 && !fills_idle_rank) continue;
-      if (best && gain <= best_gain) continue;
-      const std::optional<int> job_class = to.running.ClassFor(scheduling, swap);
-      if (!job_class || !to.HasRoomFor(scheduling, *job_class)) continue;
-      best = {id, *job_class};
-      best_gain = gain;
+      for (const int to : std::span(order).first(searched)) {
+        const Lane& lane = lanes_[to];
+        if (to == from || lane.is_awaited || free_ranks[to] == 0) continue;
+        const double swap = lane.SwapSeconds(scheduling.model, models_.at(scheduling.model));
+        const std::optional<int> job_class = lane.running.ClassFor(scheduling, swap);
+        if (!job_class || !lane.HasRoomFor(scheduling, *job_class)) continue;
+        const double change = ChangeBy(&job, from, to, badness);
+        if (change >= best_change) continue;
+        best = {id, to, *job_class};
+        best_change = change;
+      }
     }
   }
-  if (best) Transfer(best->first, target, best->second);
-  return best.has_value();
-}
-
-// Takes a lane's only job to where more ranks are free, if it would finish sooner with them.
-bool Scheduler::SpreadOnce(int group, absl::Time now) {
-  const std::vector<int> claims = ClaimsOn(group);
-  const int first = group * teams_[0].size;
-  int target = kNoLane;
-  int most_free = 1;
-  for (int lane = first; lane < first + teams_[0].size; ++lane) {
-    if (claims[MemberOf(lane)] != kNoLane || lanes_[lane].is_awaited) continue;
-    const int free = FreeRanksAround(lane, claims);
-    if (free > most_free) std::tie(target, most_free) = std::pair(lane, free);
-  }
-  if (target == kNoLane) return false;
-
-  std::optional<JobId> best;
-  double best_gain = 0;
-  for (int lane = first; lane < first + teams_[0].size; ++lane) {
-    const RunningJobs& running = lanes_[lane].running;
-    if (running.unfinished() != 1) continue;
-    const int free = FreeRanksAround(lane, claims);
-    for (const auto& [id, job] : running.jobs()) {
-      if (free >= most_free || job.steps_left() == 0 || job.is_pinned()) continue;
-      const auto here = ChooseTeam({&job}, lane, free, now);
-      const auto there = ChooseTeam({&job}, target, most_free, now);
-      if (!here || !there || here->seconds - there->seconds <= best_gain) continue;
-      best = id;
-      best_gain = here->seconds - there->seconds;
-    }
-  }
-  if (!best) return false;
-  const Priority priority = requests_.at(jobs_.at(*best).request).scheduling.priority;
-  Transfer(*best, target, RunningJobs::OrdinaryClass(priority));
-  return true;
-}
-
-// The workers hear of it with the job's next step.
-void Scheduler::Transfer(JobId job, int lane, int job_class) {
-  Lane& from = lanes_[std::exchange(jobs_.at(job).lane, lane)];
-  lanes_[lane].running.Add(job, from.running.jobs().at(job), job_class);
-  from.running.Erase(job);
-  if (from.reservation) from.reservation->Forget(job);
+  return best;
 }
 
 }  // namespace tessera::server

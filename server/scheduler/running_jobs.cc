@@ -26,7 +26,8 @@ std::string KeyOfNextStep(const RunningJobs::Job& job, bool has_teams) {
 
 }  // namespace
 
-std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, double swap_cost) const {
+std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, double swap_cost,
+                                         bool is_full) const {
   const int slots = shape_.max_batch * shape_.micro_batches;
   const int ordinary = OrdinaryClass(scheduling.priority);
   int in_ordinary = 0;
@@ -42,13 +43,15 @@ std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, doubl
     until_empty += job.work_left();
   }
   const bool must_drain = HasOtherModel(ordinary, scheduling.model);
-  if (in_ordinary < slots && !must_drain) return ordinary;
+  const bool has_slot = in_ordinary < slots && !is_full;
+  if (has_slot && !must_drain) return ordinary;
+  if (in_ordinary == 0) return std::nullopt;
   // A short job of another model costs a swap each way.
   const bool is_short =
       2 * (scheduling.job_work() + 2 * swap_cost) <= (must_drain ? until_empty : until_a_slot);
   if (is_short && in_short < slots && !HasOtherModel(ordinary + 1, scheduling.model))
     return ordinary + 1;
-  return in_ordinary < slots ? std::optional(ordinary) : std::nullopt;
+  return has_slot ? std::optional(ordinary) : std::nullopt;
 }
 
 bool RunningJobs::HasOtherModel(int job_class, ModelId model) const {
@@ -61,7 +64,7 @@ bool RunningJobs::HasOtherModel(int job_class, ModelId model) const {
 void RunningJobs::Add(JobId id, Job job, int job_class) {
   job.job_class = job_class;
   job.due = clock_ + ClockTime(job.scheduling->step_cost, job_class);
-  jobs_[id] = job;
+  jobs_[id] = std::move(job);
 }
 
 RunningJobs::Turn RunningJobs::NextTurn(const std::function<bool(const Job&)>& may_run) const {

@@ -3,7 +3,10 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <string>
 #include <vector>
+
+#include <absl/time/time.h>
 
 #include "server/scheduler/scheduling_info.h"
 
@@ -32,6 +35,8 @@ class RunningJobs {
     double due = 0;  // When its next step would end, on a clock that counts cost.
     int team = 0;    // Of its latest plan.
     int unreported_steps = 0;
+    absl::Time arrival;
+    std::string first_key;  // Of its first step.
 
     int steps_left() const { return steps > planned_steps ? steps - planned_steps : 0; }
     double work_left() const { return steps_left() * scheduling->step_cost; }
@@ -43,8 +48,10 @@ class RunningJobs {
 
   static int OrdinaryClass(Priority priority) { return 2 * static_cast<int>(priority); }
   // The class with a slot for such a job, if there is one. It may have to drain of another model
-  // first. `swap_cost` is what it would take to bring the job's model to the device.
-  std::optional<int> ClassFor(const SchedulingInfo& scheduling, double swap_cost) const;
+  // first. `swap_cost` is what it would take to bring the job's model to the device. With
+  // `is_full`, its ordinary class counts as having no slot.
+  std::optional<int> ClassFor(const SchedulingInfo& scheduling, double swap_cost,
+                              bool is_full = false) const;
   bool HasOtherModel(int job_class, ModelId model) const;
 
   void Add(JobId id, Job job, int job_class);

@@ -50,12 +50,6 @@ bool Scheduler::HasJobsOf(int group, ModelId model) const {
   return groups_[group].models_of_removals.contains(model);
 }
 
-double Scheduler::SwapSeconds(std::span<const Lane> lanes, ModelId model) const {
-  const bool is_there =
-      std::ranges::all_of(lanes, [&](const Lane& lane) { return lane.resident.contains(model); });
-  return is_there ? 0 : models_.at(model).swap_seconds();
-}
-
 void Scheduler::Submit(JobId request, SchedulingInfo scheduling, absl::Time now) {
   const double weight = models_.try_emplace(scheduling.model).first->second.weight();
   scheduling.held = scheduling.memory_cost() * weight;
@@ -112,6 +106,7 @@ void Scheduler::Forget(JobId job) {
     group.removals[running.team].push_back(job);
     group.models_of_removals.insert(request.scheduling.model);
   }
+  groups_[GroupOf(state.lane)].plans_until_regrouping = 0;
   lane.running.Erase(job);
   if (lane.reservation) lane.reservation->Forget(job);
 }

@@ -17,6 +17,7 @@
 #include "server/scheduler/fair_queue.h"
 #include "server/scheduler/lane.h"
 #include "server/scheduler/model_times.h"
+#include "server/scheduler/regrouping.h"
 
 namespace tessera::server {
 
@@ -177,6 +178,7 @@ class Scheduler {
     std::map<int, std::deque<Outstanding>> outstanding;
     std::map<int, std::vector<JobId>> removals;
     std::set<ModelId> models_of_removals;
+    int plans_until_regrouping = 0;  // 0 whenever a job comes or goes.
   };
 
   // One pass over the waiting jobs, the most urgent first. It tries each of them once.
@@ -185,6 +187,7 @@ class Scheduler {
     // A reservation binds only the jobs that come after its holder.
     std::set<int> reserved;
     bool has_yielded = false;
+    absl::Time now;
   };
 
   struct Choice {
@@ -193,11 +196,6 @@ class Scheduler {
   };
 
   enum class Assignment : uint8_t { kNone, kInTurn, kBackfilled };
-
-  struct TeamChoice {
-    int team = 0;
-    double seconds = 0;  // Until the jobs would have finished there.
-  };
 
   // Lanes are numbered through all groups.
   bool is_elastic() const { return !options_.teams.empty(); }
@@ -211,8 +209,9 @@ class Scheduler {
     return std::span(lanes_).subspan(group * teams_[0].size + teams_[team].first,
                                      teams_[team].size);
   }
-  // What it would take to bring the model to all of those lanes.
-  double SwapSeconds(std::span<const Lane> lanes, ModelId model) const;
+  Regrouping RegroupingOf(int group, absl::Time now) const {
+    return {LanesOf(group), teams_, models_, now};
+  }
 
   Lane NewLane() const;
   FairQueue& QueueOf(const Request& request);
@@ -224,6 +223,7 @@ class Scheduler {
   double RecordExhaustion(int group);
 
   // In planning.cc.
+  void Regroup(int group, absl::Time now);
   bool HasCredit(int group, int team) const;
   // The lane's next plan, unless it must wait.
   std::optional<Plan> NextPlan(int lane, absl::Time now) const;
@@ -232,29 +232,18 @@ class Scheduler {
 
   // In slot_assignment.cc.
   void AssignSlots(absl::Time now);
-  Round NewRound() const;
+  Round NewRound(absl::Time now) const;
   void AssignDisplaced(Round& round);
   void AssignFrom(int priority, Round& round, absl::Time now);
   Assignment TryAssignNextOf(JobId id, Round& round);
   bool IsEmpty(int group) const;
+  // One that takes the whole group.
+  bool HasExclusiveJob(int group) const;
   std::optional<Choice> ChooseLane(JobId id, const Job& job, const Round& round) const;
   // The work that may start on a lane ahead of a job that waits for it. See Reservation.
   double AllowanceOf(const Job& job, const Lane& lane) const;
   // Gives the job a slot, or else reserves the lanes that it is to wait for, if there are any.
   Assignment TryAssign(JobId id, Job job, Round& round);
-
-  // In regrouping.cc, and for elastic groups alone.
-  // For each of the group's ranks, the lane whose jobs need it, if any.
-  std::vector<int> ClaimsOn(int group) const;
-  // The size of the widest team around the lane that no other lane has a claim on; 0 for none.
-  int FreeRanksAround(int lane, const std::vector<int>& claims) const;
-  // The team around the lane, of at most `ranks`, that would finish those jobs soonest.
-  std::optional<TeamChoice> ChooseTeam(const std::vector<const RunningJobs::Job*>& jobs, int lane,
-                                       int ranks, absl::Time now) const;
-  void Regroup(int group, absl::Time now);
-  bool EvenOutOnce(int group);
-  bool SpreadOnce(int group, absl::Time now);
-  void Transfer(JobId job, int lane, int job_class);
 
   Options options_;
   std::vector<Team> teams_;  // Of lanes. The first is all of a group's.

@@ -18,18 +18,20 @@ constexpr double kPassingShare = 1.0 / 16;
 
 }  // namespace
 
-Scheduler::Round Scheduler::NewRound() const {
-  Round round;
+// Such a job is the only one, and in the first lane.
+bool Scheduler::HasExclusiveJob(int group) const {
+  const auto& held = LanesOf(group)[0].running.jobs();
+  return !held.empty() && jobs_.at(held.begin()->first).takes_group();
+}
+
+Scheduler::Round Scheduler::NewRound(absl::Time now) const {
+  Round round = {.now = now};
   for (int group = 0; group < options_.groups; ++group) {
     const int first = group * teams_[0].size;
-    // Such a job is the only one, and in the first lane.
-    const auto& held = lanes_[first].running.jobs();
-    if (!groups_[group].up || (!held.empty() && jobs_.at(held.begin()->first).takes_group()))
-      continue;
-    const std::vector<int> claims = is_elastic() ? ClaimsOn(group) : std::vector{first};
-    for (int lane = first; const int claim : claims) {
-      if (claim == kNoLane || claim == lane) round.open.insert(lane);
-      ++lane;
+    if (!groups_[group].up || HasExclusiveJob(group)) continue;
+    const Regrouping ranks = RegroupingOf(group, now);
+    for (int member = 0; member < teams_[0].size; ++member) {
+      if (ranks.FreeRanks(member) > 0) round.open.insert(first + member);
     }
   }
   return round;
@@ -38,7 +40,7 @@ Scheduler::Round Scheduler::NewRound() const {
 void Scheduler::AssignSlots(absl::Time now) {
   // A job that has yielded takes its lane in the next round, unless another has.
   for (bool again = true; again;) {
-    Round round = NewRound();
+    Round round = NewRound(now);
     AssignDisplaced(round);
 
     std::multimap<absl::Time, int> by_urgency;
@@ -127,19 +129,28 @@ bool Scheduler::IsEmpty(int group) const {
 
 std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
                                                        const Round& round) const {
-  const SchedulingInfo& scheduling = requests_.at(job.request).scheduling;
+  const Request& request = requests_.at(job.request);
+  const SchedulingInfo& scheduling = request.scheduling;
   std::optional<Choice> best;
   std::tuple<bool, bool, int, double, int> best_rank;  // The least is best.
-  std::map<int, std::vector<int>> claims;              // By group.
+  int regrouped = -1;  // The elastic group that the next two are of.
+  std::optional<Regrouping> ranks;
+  bool is_full = false;
   for (const int index : round.open) {
     const int group = GroupOf(index);
     if (!groups_[group].ready.contains(scheduling.model)) continue;
+    if (is_elastic() && group != regrouped) {
+      regrouped = group;
+      ranks.emplace(RegroupingOf(group, round.now));
+      const auto waiting = static_cast<int>(places(scheduling.priority).total()) / options_.groups;
+      is_full = ranks->HasEnough(scheduling, request.arrival, waiting, options_.max_batch);
+    }
     const Lane& lane = lanes_[index];
     const bool holds = lane.is_reserved_for(id);
-    double swap = SwapSeconds({&lane, 1}, scheduling.model);
+    double swap = lane.SwapSeconds(scheduling.model, models_.at(scheduling.model));
     const std::optional<int> job_class = job.takes_group()
                                              ? RunningJobs::OrdinaryClass(scheduling.priority)
-                                             : lane.running.ClassFor(scheduling, swap);
+                                             : lane.running.ClassFor(scheduling, swap, is_full);
     // A reservation lasts also while the jobs that backfill have all the slots.
     if (!job_class && !holds) continue;
     const bool has_room =
@@ -155,9 +166,8 @@ std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
       continue;
     }
     int free_ranks = 0;
-    if (is_elastic() && work_left == 0) {
-      if (!claims.contains(group)) claims[group] = ClaimsOn(group);
-      free_ranks = FreeRanksAround(index, claims[group]);
+    if (ranks && work_left == 0) {
+      free_ranks = ranks->FreeRanks(MemberOf(index));
       if (free_ranks > 1) swap = 0;  // That is for the choice of a team to weigh.
     }
     const auto rank = std::tuple(!has_room, has_room ? backfills : !holds, job_class.value_or(0),
@@ -177,7 +187,7 @@ double Scheduler::AllowanceOf(const Job& job, const Lane& lane) const {
   if (lane.running.HasOtherModel(RunningJobs::OrdinaryClass(scheduling.priority),
                                  scheduling.model)) {
     allowance += (options_.max_batch * options_.micro_batches - 1) * scheduling.job_work() +
-                 kStayOverSwap * SwapSeconds({&lane, 1}, scheduling.model);
+                 kStayOverSwap * lane.SwapSeconds(scheduling.model, models_.at(scheduling.model));
   }
   return allowance;
 }
@@ -216,7 +226,13 @@ Scheduler::Assignment Scheduler::TryAssign(JobId id, Job job, Round& round) {
   request.has_yielded = false;
   job.lane = choice->lane;
   jobs_[id] = job;
-  lane.running.Add(id, {.scheduling = &scheduling, .steps = scheduling.steps}, *choice->job_class);
+  lane.running.Add(id,
+                   {.scheduling = &scheduling,
+                    .steps = scheduling.steps,
+                    .arrival = request.arrival,
+                    .first_key = scheduling.keys(0)},
+                   *choice->job_class);
+  groups_[GroupOf(job.lane)].plans_until_regrouping = 0;
   return backfills ? Assignment::kBackfilled : Assignment::kInTurn;
 }
 

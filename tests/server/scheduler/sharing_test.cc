@@ -85,7 +85,7 @@ class SharingTest : public ::testing::Test {
 
 TEST_F(SharingTest, AJobNarrowsAsWorkArrivesAndWidensAsItEnds) {
   Start(8);
-  const JobId first = Submit({.steps = 10'000});
+  const JobId first = Submit({.steps = 100});
   Run(10);
   EXPECT_EQ(TeamOf(first).shape(), (TeamShape{2, 4}));
   const JobId second = Submit({.steps = 100});
@@ -100,6 +100,7 @@ TEST_F(SharingTest, AJobNarrowsAsWorkArrivesAndWidensAsItEnds) {
     ranks.insert(TeamOf(job).first);
   }
   EXPECT_EQ(ranks.size(), 8);
+  steps[first] = 10'000;
   Run(2000);
   EXPECT_EQ(TeamOf(first).size, 8);
 }
@@ -129,6 +130,31 @@ TEST_F(SharingTest, AnIdleRankTakesAJobOutOfABatch) {
   steps[1] = taken[1] + 5;
   Run(50);
   EXPECT_NE(TeamOf(0).first, TeamOf(2).first);
+}
+
+TEST_F(SharingTest, BatchesGrowPastLeanOnesOnlyForABurstOrALongQueue) {
+  const auto running_after = [&](int late_jobs, absl::Duration later) {
+    Start(2);
+    for (int i = 0; i < 2; ++i) Submit({.steps = 100});
+    Run(10);
+    now += later;
+    for (int i = 0; i < late_jobs; ++i) Submit({.steps = 100});
+    Run(10);
+    plans.clear();
+    return scheduler.running();
+  };
+  EXPECT_EQ(running_after(4, absl::Minutes(1)), 2);
+  EXPECT_EQ(running_after(4, absl::ZeroDuration()), 6);
+  EXPECT_EQ(running_after(30, absl::Minutes(1)), 8);
+}
+
+TEST_F(SharingTest, AHigherPriorityGetsMoreRanks) {
+  Start(4);
+  for (int i = 0; i < 3; ++i) Submit({.steps = 200});
+  Run(20);
+  const JobId high = Submit({.steps = 100, .priority = Priority::kHigh});
+  Run(40);
+  EXPECT_GE(TeamOf(high).size, 2);
 }
 
 TEST_F(SharingTest, MeasuredTimesOverruleThePlannersUntilTheyAreOld) {

@@ -1,0 +1,2 @@
+add_executable(simulate_scheduler simulate_scheduler.cc)
+target_link_libraries(simulate_scheduler PRIVATE tessera_scheduler nlohmann_json::nlohmann_json)
