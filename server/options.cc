@@ -19,7 +19,7 @@ constexpr const char* kExamples =
 
 Examples:
   tessera-server                                   the built-in model, on one device
-  tessera-server --model ./sdxl --devices 0,1      one guidance branch on each of two GPUs
+  tessera-server --model ./sdxl --devices 0,1      two GPUs, which regroup with the load
   tessera-server --model ./sdxl --parallel cfg=2,patch=4
   tessera-server --model xl=./sdxl --model-dir ./checkpoints --devices 0,1,2,3
   tessera-server --listen 0.0.0.0:50051 --api-keys-file keys --tls-cert cert.pem --tls-key key.pem)";

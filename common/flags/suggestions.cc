@@ -17,7 +17,8 @@ namespace {
 // Each of our names, with what other programs call it. The first that a command has is taken.
 constexpr std::pair<const char*, const char*> kOtherNames[] = {
     {"generate", "create img2img inpaint run txt2img"},
-    {"status", "info list loras ls models ps"},
+    {"models", "list ls"},
+    {"status", "info loras ps"},
 
     {"clip-skip", "clip-stop-at-last-layers"},
     {"control", "control-image controlnet controlnet-conditioning-scale"},

@@ -25,7 +25,7 @@ void MemoryLimit::Set(int group, const std::vector<std::string>& stage_shapes,
 
 bool MemoryLimit::is_transformer() const {
   if (stages_.empty() || stages_.begin()->second.empty()) return false;
-  return stages_.begin()->second[0].denoiser.patch_size > 0;
+  return stages_.begin()->second[0].denoiser.blocks.end > 0;
 }
 
 std::vector<TeamShape> MemoryLimit::TeamsThatRun(const JobShape& job) const {

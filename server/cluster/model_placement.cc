@@ -181,9 +181,7 @@ Eviction ModelLoader::EvictionOf(const Load& load, int group, absl::Time now) co
   }
   if (load.demand.jobs == 0 && !context_.listener.IsInUse(group, model.id)) return Eviction::kIdle;
   if (copy.is_draining) return Eviction::kUnderWay;
-  // If nothing runs, its jobs wait for those of another model, as suspects do for earlier ones.
-  const bool has_had_turn =
-      now >= copy.turn_end && (load.uses > copy.earlier_uses || context_.scheduler.running() == 0);
+  const bool has_had_turn = now >= copy.turn_end && load.uses > copy.earlier_uses;
   return has_had_turn || is_served_elsewhere || load.demand.jobs == 0 ? Eviction::kDrain
                                                                       : Eviction::kNotYet;
 }

@@ -40,6 +40,12 @@ std::optional<FinishedPlan> OpenPlans::OnReport(int member, worker::v1::PlanDone
     first.set_memory_share(std::max(first.memory_share(), own.memory_share()));
     first.set_held_memory_share(std::max(first.held_memory_share(), own.held_memory_share()));
     first.set_swap_seconds(std::max(first.swap_seconds(), own.swap_seconds()));
+    // The rank of an elastic team that came last has not waited for the others' earlier work.
+    if (teams_.size() > 1) {
+      first.set_step_seconds(std::min(first.step_seconds(), own.step_seconds()));
+      first.set_text_encode_seconds(
+          std::min(first.text_encode_seconds(), own.text_encode_seconds()));
+    }
     std::erase_if(plan.resident_models, [&resident = own.usage().resident_models()](ModelId model) {
       return std::ranges::count(resident, model) == 0;
     });

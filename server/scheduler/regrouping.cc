@@ -18,7 +18,7 @@ constexpr int kMostPinnedRanks = 2;
 // Transfers are sought from so many of the worst lanes to as many of the best.
 constexpr int kSearchedLanes = 8;
 // Of the sum for the lanes that a transfer of a running job affects.
-constexpr double kLeastGainOfTransfer = 0.02;
+constexpr double kLeastGainOfTransfer = 0.1;
 constexpr double kRounding = 1e-6;
 
 bool CanRun(const RunningJobs::Job& job, TeamShape shape) {
@@ -86,8 +86,6 @@ double Regrouping::StepSeconds(const Jobs& batch, TeamShape shape) const {
     if (!CanRun(*job, shape)) return std::numeric_limits<double>::infinity();
     cost += job->scheduling->step_cost;
   }
-  // With one row, half of a CFG team sits out.
-  if (batch.size() == 1 && batch[0]->scheduling->branches == 1) cost *= shape.cfg;
   return models_.at(batch[0]->scheduling->model).StepSeconds(shape, cost, now_);
 }
 
@@ -113,8 +111,9 @@ bool Regrouping::HasEnough(const SchedulingInfo& next, absl::Time arrival, int w
   }
   if (running < lean * ranks) return false;
   const bool is_saturated = running + waiting >= 2 * max_batch * ranks;
-  const bool is_one_burst =
-      2 * absl::ToDoubleSeconds(arrival - oldest) < waiting * next.job_work() / ranks;
+  // Beyond those that ranks will soon be free for.
+  const double backlog_seconds = (static_cast<double>(waiting) / ranks - 0.5) * next.job_work();
+  const bool is_one_burst = 1.5 * absl::ToDoubleSeconds(arrival - oldest) < backlog_seconds;
   return !is_saturated && !is_one_burst;
 }
 
@@ -179,7 +178,7 @@ double Regrouping::Badness(int lane, Jobs jobs, int ranks) {
     }
     const double alone = job.steps * PaceOf({&job}, 1).step_seconds;
     const double slowdown = (absl::ToDoubleSeconds(now_ - job.arrival) + seconds) / alone;
-    sum += std::pow(16, static_cast<int>(job.scheduling->priority)) * slowdown * slowdown;
+    sum += std::pow(16, static_cast<int>(job.scheduling->priority)) * std::pow(slowdown, 3);
   }
   return sum;
 }

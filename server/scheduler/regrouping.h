@@ -41,7 +41,7 @@ class Regrouping {
   // The free team that would finish that batch of the lane's soonest, with its moves and any swap.
   std::optional<int> ChooseTeam(int lane, const Jobs& batch) const;
 
-  // The change of one job's lane that most lowers the sum of the jobs' squared slowdowns, if any is
+  // The change of one job's lane that most lowers the sum of the jobs' cubed slowdowns, if any is
   // worth its moves. A slowdown is a projected latency over that on one idle rank, so ranks go to
   // the jobs that have waited longest for their size, and to higher priorities.
   std::optional<Transfer> BestTransfer();

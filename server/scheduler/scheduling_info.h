@@ -33,7 +33,6 @@ struct SchedulingInfo {
   // run has its group to itself. Empty for all.
   std::vector<TeamShape> shapes;
   bool can_move = true;  // False if it has state that stays with its team.
-  int branches = 2;      // Its rows in a step.
 
   double job_work() const { return steps * step_cost; }
   double memory_cost() const { return held.value_or(step_cost); }

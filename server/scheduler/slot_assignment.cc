@@ -62,11 +62,19 @@ void Scheduler::AssignSlots(absl::Time now) {
 }
 
 void Scheduler::AssignDisplaced(Round& round) {
+  // One whose model has yet to be read again holds up nobody.
+  const auto is_ready = [&](JobId id) {
+    const ModelId model = requests_.at(jobs_.at(id).request).scheduling.model;
+    return std::ranges::any_of(groups_,
+                               [&](const Group& group) { return group.ready.contains(model); });
+  };
   size_t passed = 0;
   for (auto id = displaced_.begin(); id != displaced_.end() && passed < kLookAhead;) {
     const Job job = jobs_.at(*id);
-    if (requests_.at(job.request).suspects == 0 &&
-        TryAssign(*id, job, round) != Assignment::kNone) {
+    if (!is_ready(*id)) {
+      ++id;
+    } else if (requests_.at(job.request).suspects == 0 &&
+               TryAssign(*id, job, round) != Assignment::kNone) {
       CountQueued(requests_.at(job.request).scheduling, -1);
       id = displaced_.erase(id);
     } else {
@@ -75,11 +83,14 @@ void Scheduler::AssignDisplaced(Round& round) {
     }
   }
   // One group at a time drains for them, so that the others serve.
-  while (!suspects_.empty()) {
-    const JobId id = *suspects_.begin();
-    if (TryAssign(id, jobs_.at(id), round) == Assignment::kNone) break;
-    CountQueued(requests_.at(jobs_.at(id).request).scheduling, -1);
-    suspects_.erase(id);
+  for (auto id = suspects_.begin(); id != suspects_.end();) {
+    if (!is_ready(*id)) {
+      ++id;
+      continue;
+    }
+    if (TryAssign(*id, jobs_.at(*id), round) == Assignment::kNone) break;
+    CountQueued(requests_.at(jobs_.at(*id).request).scheduling, -1);
+    id = suspects_.erase(id);
   }
 }
 

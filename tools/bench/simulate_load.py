@@ -66,6 +66,9 @@ class Simulation:
         }
         self.capacity = max(each["projected_images_per_second"] for each in self.layouts.values())
 
+    def worth_choosing(self) -> list[str]:
+        return [flags for flags, layout in self.layouts.items() if layout["worth_choosing"]]
+
     def latencies(self, flags: str, arrivals: list[float]) -> list[float]:
         layout = self.layouts[flags]
         given = self.plan | {
@@ -96,8 +99,15 @@ class Simulation:
         )
 
 
-def chart(simulation: Simulation, shown: list[str]) -> str:
+def row_of(flags: str, figures: Figures) -> str:
+    cells = [figures.light_median_seconds, figures.images_per_second]
+    cells += figures.burst_p95_seconds.values()
+    return f"| `{flags}` | " + " | ".join(f"{cell:.2f}" for cell in cells) + " |"
+
+
+def chart(simulation: Simulation) -> str:
     """Median latency over load. A line leaves the top where its layout cannot keep up."""
+    shown = simulation.worth_choosing()
     left, top, width, height, most_seconds = 60, 40, 560, 260, 5
     most_rate = CHARTED_LOADS[-1] * simulation.capacity
 
@@ -150,17 +160,14 @@ def parse_arguments(words: list[str] | None = None) -> argparse.Namespace:
 def main() -> None:
     arguments = parse_arguments()
     simulation = Simulation(arguments.plan_flags, arguments.seed)
-    best = [flags for flags, layout in simulation.layouts.items() if layout["worth_choosing"]]
     headings = ["Flags", "Light load: median, s", "Saturated: images a second"]
     headings += [f"Bursts of up to {largest}: p95, s" for largest in BURSTS]
     print("|", " | ".join(headings), "|")
     print("|" + " --- |" * len(headings))
-    for flags in simulation.layouts if arguments.all else best:
-        row = simulation.figures(flags)
-        cells = [row.light_median_seconds, row.images_per_second, *row.burst_p95_seconds.values()]
-        print(f"| `{flags}` |", " | ".join(f"{cell:.2f}" for cell in cells), "|", flush=True)
+    for flags in simulation.layouts if arguments.all else simulation.worth_choosing():
+        print(row_of(flags, simulation.figures(flags)), flush=True)
     if arguments.chart:
-        arguments.chart.write_text(chart(simulation, best))
+        arguments.chart.write_text(chart(simulation))
 
 
 if __name__ == "__main__":

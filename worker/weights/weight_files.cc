@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
@@ -102,7 +103,7 @@ WeightFiles OpenShards(const fs::path& index) {
 WeightFiles WeightFiles::Open(const fs::path& file) {
   if (!IsPickle(file)) {
     WeightFiles files = {.path = file};
-    if (file.extension() == ".gguf") {
+    if (absl::EqualsIgnoreCase(file.extension().string(), ".gguf")) {
       files.tensors = OpenGguf(file, &files.metadata);
     } else {
       files.tensors = OpenSafetensors(file, &files.metadata);

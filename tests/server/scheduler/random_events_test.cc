@@ -48,8 +48,7 @@ class Simulation {
         .priority = priority,
         .api_key = std::to_string(From(1, api_keys_)),
         .model = From(0, models_ - 1),
-        .can_move = From(0, 5) > 0,
-        .branches = From(1, 2)};
+        .can_move = From(0, 5) > 0};
     // Some run on few teams, and some of those are too large for a single rank.
     if (!options_.teams.empty() && From(0, 9) == 0) {
       scheduling.shapes = {teams_[From(0, static_cast<int>(teams_.size()) - 1)].shape()};

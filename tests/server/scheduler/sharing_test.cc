@@ -181,9 +181,9 @@ TEST_F(SharingTest, PlannedTimesStayAsTheyAre) {
   EXPECT_EQ(TeamOf(job).size, 4);
 }
 
-TEST_F(SharingTest, AJobWithOneBranchTakesBands) {
+TEST_F(SharingTest, AJobTakesTheQuickestOfItsOwnShapes) {
   Start(4);
-  const JobId job = Submit({.steps = 100, .branches = 1});
+  const JobId job = Submit({.steps = 100, .shapes = {{1, 1}, {1, 2}, {1, 4}}});
   Run(1);
   EXPECT_EQ(TeamOf(job).shape(), (TeamShape{1, 4}));
 }
@@ -256,6 +256,19 @@ TEST_F(SharingTest, AHigherPriorityOfAnotherModelTakesOverAndSwapsStayRare) {
   Run(5000);
   EXPECT_NEAR(static_cast<double>(taken[high]) / taken[low], 16, 4);
   EXPECT_LT(swaps * swap_seconds, 0.1 * 5000 * Projected({}));
+}
+
+TEST_F(SharingTest, ASuspectWhoseModelIsNotReadyHoldsUpNoOther) {
+  Start(2);
+  Submit({.steps = 10, .model = 1});
+  const JobId ready = Submit({.steps = 10});
+  Run(4);
+  scheduler.OnGroupDown(0, Fault::kError, now);
+  plans.clear();
+  taken = {0, 0};
+  scheduler.OnGroupUp(0);
+  Run(20);
+  EXPECT_TRUE(IsDone(ready));
 }
 
 TEST_F(SharingTest, AModelsJobsWaitUntilTheGroupIsReadyForIt) {
