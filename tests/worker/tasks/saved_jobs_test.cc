@@ -189,7 +189,8 @@ TEST(SavedJobs, GoOnThroughMasksHiresFixAndTheRefiner) {
 
 // A tensor on the meta device has no values, so reading one would throw.
 TEST(SavedJobs, AreNeverReadOnTheHost) {
-  const JobSpec spec = SpecOfSavedJob();
+  JobSpec spec = SpecOfSavedJob();
+  spec.mutable_generate()->clear_preview_interval();  // That device cannot pool.
   const tasks::SamplerRegistry registry(Postcard().scheduler);
   const auto make = [&] {
     return std::make_unique<tasks::DiffusionJob>(
