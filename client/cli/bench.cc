@@ -59,7 +59,7 @@ Json Throughput(const Measurements& measured, v1::Task task) {
   return {{"images_per_second", per_second(measured.images)}};
 }
 
-// Outside "models", the name and the settings are the first model's.
+// Outside "models", the name, the dtype and the settings are the first model's.
 Json Report(const Measurements& measured, const BenchOptions& options,
             const std::vector<v1::ModelInfo>& models, const v1::ClusterInfo& cluster) {
   const v1::Task task = models[0].task();
@@ -78,7 +78,9 @@ Json Report(const Measurements& measured, const BenchOptions& options,
   report.update(Throughput(measured, task));
   for (size_t i = 0; i < models.size(); ++i) {
     const Turns& turns = measured.turns[i];
-    Json own = {{"name", models[i].name()}, {"requests", turns.seconds.size()}};
+    Json own = {{"name", models[i].name()},
+                {"dtype", models[i].dtype()},
+                {"requests", turns.seconds.size()}};
     if (!turns.seconds.empty()) {
       own.update(WorkOf(turns, task));
       own["approximations"] = turns.settings.approximations();
@@ -213,8 +215,10 @@ absl::Status Bench(const Client::Options& connection, const BenchRequests& reque
                             ? RunOpenLoop(connection, mix, options.requests, *options.rate)
                             : RunClosedLoop(connection, mix, options.requests, options.clients);
   if (!measured.ok()) return measured.status();
-  const absl::StatusOr<v1::ClusterInfo> cluster = client.GetClusterInfo();
+  absl::StatusOr<v1::ClusterInfo> cluster = client.GetClusterInfo();
   if (!cluster.ok()) return cluster.status();
+  // The cluster's is the default model's.
+  if (!requests.models.empty()) cluster->set_dtype(models->front().dtype());
 
   const Json report = Report(*measured, options, *models, *cluster);
   if (options.json) {

@@ -175,13 +175,15 @@ void PrintNames(const v1::ModelInfo& model, const v1::AdapterList* adapters, boo
 
 absl::Status ShowStatus(const Client::Options& connection, const std::string& model_name, bool json,
                         bool all) {
-  const absl::StatusOr<v1::ClusterInfo> cluster = Client(connection).GetClusterInfo(SayRetry);
+  absl::StatusOr<v1::ClusterInfo> cluster = Client(connection).GetClusterInfo(SayRetry);
   if (!cluster.ok()) return cluster.status();
   // A server that is still loading has workers to show, and is not waited for.
   Client::Options once = connection;
   once.retry_for = absl::ZeroDuration();
   const absl::StatusOr<v1::ModelInfo> model = Client(once).GetModelInfoByName(model_name);
   if (!model.ok() && !absl::IsUnavailable(model.status())) return model.status();
+  // The cluster's is the default model's.
+  if (model.ok() && !model_name.empty()) cluster->set_dtype(model->dtype());
   absl::StatusOr<v1::AdapterList> adapters = v1::AdapterList();
   if (!model.ok()) {
     adapters = model.status();

@@ -152,7 +152,7 @@ void Coordinator::OnGroupUp(int group, const std::vector<wire::Ready>& ranks) {
   scheduler_.AddModel(model.id, model.step_times);
   scheduler_.OnGroupUp(group);
   loader_.OnGroupUp(group, ranks);
-  lora_holds_.OnGroupUp();
+  lora_holds_.OnModelRead(model.id);
   CountGroups();
   Dispatch();
   hooks_.on_change();
@@ -285,7 +285,7 @@ void Coordinator::Send(const Plan& plan) {
     group.ProvideSpec(plan.team, request.spec_message());
     admission.set_job(job);
     admission.set_request(request.spec().request());
-    lora_holds_.OnAdmission(request.spec(), admission);
+    lora_holds_.OnAdmission(plan.model, request.spec(), admission);
   };
   for (const auto& [job, from_team] : plan.moves) {
     wire::Move& move = *message.add_moves();

@@ -78,6 +78,7 @@ class Coordinator final : private WorkerGroup::Listener, private ModelLoader::Li
   void OnAnswer(int group, const wire::Answer& answer) override;
   void OnModelReport(int group, int member, const wire::ModelReport& report) override;
   bool IsInUse(int group, ModelId model) const override;
+  void OnModelRead(ModelId model) override { lora_holds_.OnModelRead(model); }
 
   // requests_.end() if the job's request has ended.
   Requests::iterator RequestOf(JobId job);

@@ -6,11 +6,12 @@
 
 namespace tessera::server {
 
-void LoraHolds::OnAdmission(const JobSpec& spec, worker::v1::Admission& admission) {
+void LoraHolds::OnAdmission(ModelId model, const JobSpec& spec, worker::v1::Admission& admission) {
   if (spec.generate().loras().empty()) return;
   const JobId request = spec.request();
   Entry& entry = entries_[request];
   entry.hold.set_request(request);
+  entry.hold.set_model(model);
   entry.may_reach_others = jobs_move_ || admission.job() + 1 < request + spec.generate().count();
   *admission.mutable_lora_hold() = entry.hold;
 }
@@ -24,7 +25,7 @@ std::map<JobId, absl::Status> LoraHolds::OnPlanDone(const worker::v1::PlanDone& 
     if (entry == entries_.end()) continue;
     worker::v1::LoraHold& hold = entry->second.hold;
     if (hold.versions().empty()) {
-      hold = taken;
+      *hold.mutable_versions() = taken.versions();
       Share(entry->second);
     }
     // Two replicas may each have begun before the other's report came.
@@ -41,14 +42,18 @@ std::map<JobId, absl::Status> LoraHolds::OnPlanDone(const worker::v1::PlanDone& 
   return endings;
 }
 
-void LoraHolds::OnGroupUp() const {
-  for (const auto& [request, entry] : entries_) Share(entry);
+void LoraHolds::OnModelRead(ModelId model) const {
+  for (const auto& [request, entry] : entries_) {
+    if (entry.hold.model() == model) Share(entry);
+  }
 }
 
 void LoraHolds::OnRequestEnded(JobId request) {
-  if (entries_.erase(request) == 0) return;
+  const auto entry = entries_.extract(request);
+  if (!entry) return;
   worker::v1::CoordinatorMessage release;
-  release.mutable_lora_hold()->set_request(request);
+  *release.mutable_lora_hold() = entry.mapped().hold;
+  release.mutable_lora_hold()->clear_versions();
   broadcast_(release);
 }
 

@@ -23,11 +23,12 @@ class LoraHolds {
       : broadcast_(std::move(broadcast)), jobs_move_(jobs_move) {}
 
   // Adds the hold to the admission or the move of one of a request's jobs.
-  void OnAdmission(const JobSpec& spec, worker::v1::Admission& admission);
+  void OnAdmission(ModelId model, const JobSpec& spec, worker::v1::Admission& admission);
   // Returns the jobs whose requests must end, and why. Call it before any of the plan's results is
   // delivered.
   std::map<JobId, absl::Status> OnPlanDone(const worker::v1::PlanDone& report);
-  void OnGroupUp() const;
+  // A group has loaded it, and so can hold what its requests took before.
+  void OnModelRead(ModelId model) const;
   void OnRequestEnded(JobId request);
 
  private:

@@ -266,6 +266,7 @@ void ModelLoader::OnRead(int group, Load& load, const std::vector<wire::Ready>& 
   model.faults = {};
   load.copies[group] = {absl::Now() + std::max(kTurnPerRead * time, kShortestTurn), load.uses};
   CountBytes(group);
+  context_.listener.OnModelRead(model.id);
   context_.metrics.RecordModelLoad(model.name, time);
   Log("model loaded", {{"model", model.name},
                        {"replica", absl::StrCat(group)},

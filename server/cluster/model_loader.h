@@ -29,6 +29,8 @@ class ModelLoader {
     virtual ~Listener() = default;
     // Whether the group has jobs or questions of the model.
     virtual bool IsInUse(int group, ModelId model) const = 0;
+    // A group has read it, and has had no plan for it since.
+    virtual void OnModelRead(ModelId model) = 0;
     // IsReady has changed.
     virtual void OnReadinessChanged(const ServedModel& model) = 0;
     // Its requests in the scheduler must end: all, or only those that have started.

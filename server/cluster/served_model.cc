@@ -10,6 +10,7 @@
 #include <absl/strings/str_replace.h>
 #include <absl/strings/str_split.h>
 
+#include "common/base/choices.h"
 #include "common/base/limits.h"
 #include "common/base/text.h"
 #include "common/topology/approximations.h"
@@ -92,6 +93,8 @@ void ServedModel::Learn(int group, const std::vector<worker::v1::Ready>& ranks,
   workers_info = ranks[0].model();
   info = WithServersLimits(workers_info, options, memory);
   info->set_name(name);
+  if (const auto dtype = kDtypes.find(ranks[0].dtype()); dtype != kDtypes.end())
+    info->set_dtype(SpellDtype({dtype->second, options.precision.quantize}));
 }
 
 void ServedModel::AddTo(SchedulingInfo& scheduling, const JobSpec& spec,

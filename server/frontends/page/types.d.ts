@@ -48,6 +48,7 @@ interface ModelInfo {
   referenceSide: number;
   task: "TASK_IMAGE" | "TASK_VIDEO" | "TASK_TEXT";
   bandMultiple: number;
+  dtype: string;
 }
 
 interface ModelStatus {
@@ -81,7 +82,6 @@ interface WorkerInfo {
 interface ClusterInfo {
   layout: string;
   elastic: boolean;
-  dtype: string;
   quantize: string;
   workers: WorkerInfo[];
   queuedImages: number;

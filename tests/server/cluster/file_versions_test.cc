@@ -39,6 +39,7 @@ TEST(ServedFiles, AreThoseOfTheFirstGroupThatAgrees) {
 class LoraHoldsTest : public ::testing::Test {
  protected:
   static constexpr JobId kRequest = 5;
+  static constexpr ModelId kModel = 2;
 
   worker::v1::LoraHold Admit(JobId job, int jobs) {
     worker::v1::Admission admission;
@@ -47,7 +48,7 @@ class LoraHoldsTest : public ::testing::Test {
     spec.set_request(kRequest);
     spec.mutable_generate()->set_count(jobs);
     spec.mutable_generate()->add_loras()->set_name("ink");
-    holds.OnAdmission(spec, admission);
+    holds.OnAdmission(kModel, spec, admission);
     return admission.lora_hold();
   }
 
@@ -70,16 +71,18 @@ TEST_F(LoraHoldsTest, EveryGroupHoldsTheFirstJobsVersionUntilTheEnd) {
   EXPECT_THAT(Report(7), IsEmpty());
   EXPECT_EQ(Admit(kRequest + 1, 3).versions().at(0).digest(), 7);
   EXPECT_THAT(Report(7), IsEmpty());
-  holds.OnGroupUp();
+  holds.OnModelRead(0);
+  holds.OnModelRead(kModel);
   holds.OnRequestEnded(kRequest);
   EXPECT_THAT(Report(8), IsEmpty());
-  holds.OnGroupUp();
+  holds.OnModelRead(kModel);
 
   ASSERT_EQ(sent.size(), 3);
   EXPECT_EQ(sent[0].versions().at(0).digest(), 7);
   EXPECT_EQ(sent[1].versions().at(0).digest(), 7);
   EXPECT_EQ(sent[2].request(), kRequest);
   EXPECT_EQ(sent[2].versions_size(), 0);
+  for (const worker::v1::LoraHold& hold : sent) EXPECT_EQ(hold.model(), kModel);
 }
 
 TEST_F(LoraHoldsTest, ReplicasThatBeganWithTwoVersionsEndTheRequest) {

@@ -2,7 +2,7 @@
 
 import { ApiError, getCluster, getDefaultModel, getModelList, hasKey, setKey } from "./api.js";
 import { byId, setText, sleep } from "./dom.js";
-import { currentModel, isDefaultModel, isModelLoading } from "./models.js";
+import { currentModel, isModelLoading } from "./models.js";
 import { compact, facts } from "./words.js";
 
 const POLL_MS = 1000;
@@ -15,8 +15,7 @@ const STATES = {
   gone: "Offline",
 };
 
-/** The default model's. */
-let precision = "";
+let quantize = "";
 
 /**
  * @param {keyof STATES} state
@@ -51,15 +50,14 @@ export function showModelFacts() {
   setText(byId("model-facts"), facts(
     model.pipeline,
     `${compact(model.denoiserParameters)} parameters`,
-    isDefaultModel() && precision,
+    quantize === "fp8" && model.dtype !== "fp8" ? `${model.dtype} with fp8` : model.dtype,
     model.randomWeights && "random weights",
   ));
 }
 
 /** @param {ClusterInfo} cluster Of a server that has loaded its default model. */
 function showServing(cluster) {
-  const { dtype, quantize } = cluster;
-  precision = quantize === "fp8" && dtype !== "fp8" ? `${dtype} with fp8` : dtype;
+  quantize = cluster.quantize;
   showModelFacts();
   if (!cluster.workers.some((worker) => worker.ready)) show("restarting");
   else if (isModelLoading()) show("loading");

@@ -33,7 +33,7 @@ const statusOf = (name) => models.find((model) => model.name === name);
 export const currentModel = () => current;
 export const isSettled = () => !picked || picked === current?.name;
 export const hasSeveralModels = () => models.length > 1;
-export const isDefaultModel = () => !models.length || models[0].name === current?.name;
+const isDefaultModel = () => !models.length || models[0].name === current?.name;
 export const isModelLoading = () => statusOf(current?.name)?.state === "MODEL_STATE_LOADING";
 
 /** Whether a question about a prompt is answered without reading the model's weights. */
