@@ -60,6 +60,7 @@ Regrouping::Regrouping(std::span<const Lane> lanes, const std::vector<Team>& tea
     for (const auto& [id, job] : lanes[lane].running.jobs()) {
       if (job.steps_left() == 0) continue;
       jobs_[lane].push_back(&job);
+      top_priority_ = std::max(top_priority_, static_cast<int>(job.scheduling->priority));
       claims_[lane] = lane;
       const Team& team = teams[job.team];
       if (job.is_pinned())
@@ -177,8 +178,10 @@ double Regrouping::Badness(int lane, Jobs jobs, int ranks) {
       for (const Jobs& batch : BatchesOf(jobs)) seconds += more * PaceOf(batch, ranks).step_seconds;
     }
     const double alone = job.steps * PaceOf({&job}, 1).step_seconds;
-    const double slowdown = (absl::ToDoubleSeconds(now_ - job.arrival) + seconds) / alone;
-    sum += std::pow(16, static_cast<int>(job.scheduling->priority)) * std::pow(slowdown, 3);
+    // However long a lower priority has waited, that takes no ranks from a higher one.
+    const int below_top = top_priority_ - static_cast<int>(job.scheduling->priority);
+    const double age = below_top > 0 ? 0 : absl::ToDoubleSeconds(now_ - job.arrival);
+    sum += std::pow((age + seconds) / alone / std::pow(4, below_top), 3);
   }
   return sum;
 }

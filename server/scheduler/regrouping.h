@@ -68,6 +68,7 @@ class Regrouping {
   const std::vector<Team>& teams_;
   const std::map<ModelId, ModelTimes>& models_;
   absl::Time now_;
+  int top_priority_ = 0;
   std::vector<Jobs> jobs_;   // By lane, those with steps left.
   std::vector<int> claims_;  // For each rank, the lane whose jobs need it.
   std::map<std::pair<Jobs, int>, Pace> paces_;

@@ -2,8 +2,9 @@
 
     python tools/bench/simulate_load.py [--chart FILE.svg] [--all] [--seed N] -- FLAGS
 
-FLAGS are those of `tessera plan`. The server's own scheduler runs on a fake clock, and each step takes what the planner projects. No
-model runs. It needs the program simulate_scheduler, which `./run test` builds.
+FLAGS are those of `tessera plan`. The server's own scheduler runs on a fake clock, and each step
+takes what the planner projects. No model runs. It needs the program simulate_scheduler, which
+`./run test` builds.
 """
 
 import argparse
@@ -121,8 +122,9 @@ def chart(simulation: Simulation) -> str:
         return f'<text x="{at_x}" y="{at_y}" text-anchor="{anchor}">{words}</text>'
 
     bottom = top + height
+    end = bottom + 60 + 20 * len(shown)
     parts = [
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{bottom + 60 + 20 * len(shown)}"'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{end}"'
         ' font-family="sans-serif" font-size="14">',
         '<rect width="100%" height="100%" fill="white"/>',
         f'<clipPath id="plot"><rect y="{top}" width="640" height="{height}"/></clipPath>',

@@ -124,12 +124,19 @@ TEST_F(SharingTest, TheLastJobsMoveApartToWiden) {
 
 TEST_F(SharingTest, AnIdleRankTakesAJobOutOfABatch) {
   Start(2);
-  for (const int length : {1000, 1000, 1000}) Submit({.steps = length});
+  for (int i = 0; i < 5; ++i) Submit({.steps = 1000, .shapes = {TeamShape()}});
   Run(20);
-  ASSERT_EQ(TeamOf(0).first, TeamOf(2).first);
-  steps[1] = taken[1] + 5;
-  Run(50);
-  EXPECT_NE(TeamOf(0).first, TeamOf(2).first);
+  scheduler.Remove(4);
+  std::vector<JobId> batch;
+  for (JobId job = 0; job < 4; ++job) {
+    if (TeamOf(job).first == 0) {
+      batch.push_back(job);
+    } else {
+      steps[job] = taken[job] + 5;
+    }
+  }
+  Run(100);
+  EXPECT_TRUE(std::ranges::any_of(batch, [&](JobId job) { return TeamOf(job).first == 1; }));
 }
 
 TEST_F(SharingTest, BatchesGrowPastLeanOnesOnlyForABurstOrALongQueue) {
@@ -144,7 +151,7 @@ TEST_F(SharingTest, BatchesGrowPastLeanOnesOnlyForABurstOrALongQueue) {
     return scheduler.running();
   };
   EXPECT_EQ(running_after(4, absl::Minutes(1)), 2);
-  EXPECT_EQ(running_after(4, absl::ZeroDuration()), 6);
+  EXPECT_EQ(running_after(4, absl::ZeroDuration()), 5);
   EXPECT_EQ(running_after(30, absl::Minutes(1)), 8);
 }
 
@@ -152,6 +159,7 @@ TEST_F(SharingTest, AHigherPriorityGetsMoreRanks) {
   Start(4);
   for (int i = 0; i < 3; ++i) Submit({.steps = 200});
   Run(20);
+  now += absl::Hours(1);
   const JobId high = Submit({.steps = 100, .priority = Priority::kHigh});
   Run(40);
   EXPECT_GE(TeamOf(high).size, 2);
