@@ -193,8 +193,10 @@ absl::Status Engine::Run(const Plan& plan) {
   return Guarded([&] { impl_->Run(plan); });
 }
 
-void Engine::HoldLoras(const tasks::LoraHold& hold) {
-  Guarded([&] { impl_->models().HoldLoras(hold); }).IgnoreError();
+void Engine::HoldLoras(ModelId model, const tasks::LoraHold& hold) {
+  const std::shared_ptr<LoadedModel> loaded = impl_->models().Find(model);
+  if (loaded && loaded->loras() != nullptr)
+    Guarded([&] { loaded->loras()->Hold(hold); }).IgnoreError();
 }
 
 absl::Status Engine::PreloadLoras(ModelId model, const std::vector<std::string>& names) {

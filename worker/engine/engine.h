@@ -79,8 +79,9 @@ class Engine {
   // Returns once the plan's work is queued on the device. Only the ranks of its team report it.
   // After a failure the rank is out of step with its group, which must be ended.
   absl::Status Run(const Plan& plan);
-  // Between plans. Whatever goes wrong shows when a job needs those LoRAs.
-  void HoldLoras(const tasks::LoraHold& hold);
+  // Between plans. It passes over a model that is not there, and whatever else goes wrong shows
+  // when a job needs those LoRAs.
+  void HoldLoras(ModelId model, const tasks::LoraHold& hold);
 
   // These three may be called from other threads at any time, and refuse a model that is not there.
   absl::Status PreloadLoras(ModelId model, const std::vector<std::string>& names);

@@ -40,7 +40,10 @@ std::optional<StepLoop::Issued> ModelRunner::Issue(const Plan& plan) {
     if (job) arrivals.emplace(id, *std::move(job));
   }
   if (!teams_.Has(plan.team)) return std::nullopt;
-  return LoopOf(plan.team).Issue(plan, std::move(arrivals));
+  // Removals may be of another model's jobs, on a team that cannot run this one. They are done, and
+  // any loop can report that.
+  StepLoop& loop = plan.only_removes() ? loops_.begin()->second : LoopOf(plan.team);
+  return loop.Issue(plan, std::move(arrivals));
 }
 
 StepLoop& ModelRunner::LoopOf(int team) {

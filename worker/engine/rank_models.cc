@@ -33,6 +33,16 @@ int64_t LentByOtherStages(const Setup& setup, RankTeams& teams) {
   return own - teams.SumOverStages(own) / setup.layout.mesh.pipeline;
 }
 
+// A transfer has a deadline, and one host may read far more slowly than another. Joining a
+// communicator has none, but ranks that join ahead join nothing after they have read.
+void AwaitOtherLoaders(const Setup& setup) {
+  const int ranks = setup.layout.mesh.group_size();
+  if (setup.has_no_peers || ranks == 1) return;
+  const auto key = [](int member) { return absl::StrCat("loaded/", member); };
+  setup.rendezvous.store->Set(key(setup.rank % ranks), "");
+  for (int member = 0; member < ranks; ++member) setup.rendezvous.store->Get(key(member));
+}
+
 }  // namespace
 
 RankModels::RankModels(const Setup& setup, const tasks::ModelSpec& model, RankTeams& teams,
@@ -51,6 +61,7 @@ std::shared_ptr<LoadedModel> RankModels::LoadOnly(const Setup& setup,
   auto loaded = std::make_shared<LoadedModel>(setup, model, teams_, options_);
   heap.reset();
   description_ = Describe(setup, model, /*host_bytes=*/0);
+  if (setup.layout.elastic) AwaitOtherLoaders(setup);
   // The ranks of a stage must tile alike, so all plan for the least room among them. A first
   // transfer takes its buffers, and waits until all have loaded.
   if (model.decoder) teams_.LeastOf(0);
@@ -77,9 +88,10 @@ std::shared_ptr<LoadedModel> RankModels::LoadFirst(const Setup& setup,
 
   const ModelFit fit = Fit(setup, model);
   std::shared_ptr<LoadedModel> loaded = Shelve(setup, model, fit);
+  description_ = Describe(setup, model, WeightStore::HostBytesOf(loaded->placement()));
+  AwaitOtherLoaders(setup);
   // Its cuts may have been measured since it was fitted.
   loaded->SetRoom(RoomBeside(-teams_.LeastOf(-loaded->weight_bytes())));
-  description_ = Describe(setup, model, WeightStore::HostBytesOf(loaded->placement()));
   device.FinishLoading();
   Bring(*loaded);
   return loaded;
@@ -159,24 +171,18 @@ std::shared_ptr<LoadedModel> RankModels::Find(ModelId id) const {
   return found != models_.end() ? found->second : nullptr;
 }
 
-std::map<ModelId, std::shared_ptr<LoadedModel>> RankModels::All() const {
-  const std::lock_guard lock(mutex_);
-  return models_;
-}
-
 std::shared_ptr<LoadedModel> RankModels::Drop(ModelId id) {
   std::shared_ptr<LoadedModel> dropped = id != 0 ? Find(id) : nullptr;
   if (!dropped) return nullptr;
+  std::vector<const WeightStore::Placement*> placements;
   {
     const std::lock_guard lock(mutex_);
     models_.erase(id);
+    placements.reserve(models_.size());
+    for (const auto& [other, model] : models_) placements.push_back(&model->placement());
   }
   store_->memory().Finish();
   dropped->Retire();
-  const auto others = All();
-  std::vector<const WeightStore::Placement*> placements;
-  placements.reserve(others.size());
-  for (const auto& [other, model] : others) placements.push_back(&model->placement());
   store_->KeepOnly(placements);
   teams_.device().SetWeights(store_->device_bytes(), teams_.device().free_bytes());
   NoteResidents();
@@ -247,17 +253,6 @@ Usage RankModels::usage() const {
   memory.reserved_bytes += weight_bytes_;
   memory.peak_bytes += weight_bytes_;
   return usage;
-}
-
-// A hold names no model. The request's own has been asked for its LoRAs before it was queued.
-void RankModels::HoldLoras(const tasks::LoraHold& hold) {
-  for (const auto& [id, model] : All()) {
-    tasks::LoraLibrary* const loras = model->loras();
-    const auto is_known = [&](const tasks::LoraVersion& version) {
-      return !store_ || loras->HasPreloaded(version.name);
-    };
-    if (loras != nullptr && std::ranges::all_of(hold.versions, is_known)) loras->Hold(hold);
-  }
 }
 
 }  // namespace tessera::engine

@@ -42,7 +42,6 @@ class RankModels {
 
   // Brings the plan's model to the device if need be. See ModelRunner::Issue.
   std::optional<Issued> Issue(const Plan& plan);
-  void HoldLoras(const tasks::LoraHold& hold);
 
  private:
   std::shared_ptr<LoadedModel> LoadOnly(const Setup& setup, const tasks::ModelSpec& model);
@@ -57,7 +56,6 @@ class RankModels {
   void Bring(const LoadedModel& model);
   void ForgetOldAdapters(const Plan& plan);
   void NoteResidents();
-  std::map<ModelId, std::shared_ptr<LoadedModel>> All() const;
 
   const Setup setup_;
   RankTeams& teams_;

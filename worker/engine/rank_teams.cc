@@ -159,11 +159,11 @@ int64_t RankTeams::SumOverStages(int64_t own) {
 
 void RankTeams::BeginPlan(const Plan& plan) {
   if (!Has(plan.team)) return;
+  const bool changes_model = !plan.only_removes() && latest_plans_[plan.team].model != plan.model;
   for (RankTeam& team : teams_) {
     for (RankTeam::User* user : team.users()) {
       // All models' steps pass through the same links, on which transfers match in order.
-      if (team.index() == plan.team && latest_plans_[plan.team].model != plan.model)
-        user->FinishSteps();
+      if (changes_model && team.index() == plan.team) user->FinishSteps();
       for (const JobId job : plan.removals) user->Remove(job);
     }
   }

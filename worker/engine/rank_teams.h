@@ -58,9 +58,8 @@ class RankTeams {
   // Frees the graphs of other teams that have no jobs, the least recently used first, until all
   // others take no more than `bytes`.
   void LimitOtherGraphs(const RankTeam& team, int64_t bytes);
-  // Drops every graph and spare LoRA, as is needed when weights leave their addresses. Ranks need
-  // not do it together: call it between BeginPlan and the Issue of a plan whose model was not on
-  // the device, or for an order that all ranks get. Only with several models.
+  // Drops every graph and spare LoRA. Ranks need not do it together: call it between BeginPlan and
+  // the Issue of a plan whose model was not on the device.
   void ForgetGraphs();
 
   // What was sent since the last call.

@@ -83,7 +83,7 @@ absl::Status Serve(CoordinatorLink& link, engine::Engine& engine, const Coordina
     } else if (message.has_drop_spec()) {
       specs.erase(message.drop_spec());
     } else if (message.has_lora_hold()) {
-      engine.HoldLoras(FromWire(message.lora_hold()));
+      engine.HoldLoras(message.lora_hold().model(), FromWire(message.lora_hold()));
     } else if (message.has_model_order()) {
       if (absl::Status status = Obey(message.model_order(), link, engine, place); !status.ok())
         return status;

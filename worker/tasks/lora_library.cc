@@ -112,13 +112,6 @@ void LoraLibrary::Preload(const std::vector<std::string>& names) {
   }
 }
 
-bool LoraLibrary::HasPreloaded(const std::string& name) {
-  const std::lock_guard lock(mutex_);
-  return std::ranges::any_of(findings_, [&](const Finding& finding) {
-    return finding.name == name && finding.digest.ok();
-  });
-}
-
 absl::StatusOr<LoraLibrary::LoraPtr> LoraLibrary::Latest(const std::string& name) {
   std::optional<Finding> finding;
   {

@@ -45,8 +45,6 @@ class LoraLibrary {
   // it for each request: Stack takes its word even for a stamp that has not settled. What is wrong
   // with a file shows in Stack.
   void Preload(const std::vector<std::string>& names);
-  // Whether Preload has lately found that name.
-  bool HasPreloaded(const std::string& name);
   // Keeps the stack's sets of adapters, with what they have on the device, until those of four
   // other lists of files have been kept since. Nothing but these calls decides which are kept.
   // Each team has its own, so that its ranks have the same whatever else they do.

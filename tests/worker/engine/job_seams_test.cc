@@ -7,6 +7,7 @@
 #include "common/media/image.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/engine/no_reports.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/sample_spec.h"
 #include "worker/tasks/image_task.h"
@@ -18,13 +19,9 @@ namespace {
 constexpr int kSeamSteps = 4;
 constexpr Extent kSeamSize = {64, 48};
 
-class FirstImage final : public engine::Reporter {
+class FirstImage final : public NoReports {
  public:
-  void OnCheck(const std::string& /*form*/) override {}
-  void OnPlanDone(const engine::PlanDone& /*report*/) override {}
   void OnImage(engine::EncodedImage image) override { file = image.file; }
-  void OnPiece(const worker::v1::Piece& /*piece*/) override {}
-  void OnFailure(const absl::Status& status) override { ADD_FAILURE() << status; }
 
   std::string file;
 };

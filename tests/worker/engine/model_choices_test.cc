@@ -3,20 +3,12 @@
 #include <gtest/gtest.h>
 
 #include "tests/support/files.h"
+#include "tests/worker/engine/no_reports.h"
 #include "worker/engine/engine.h"
 #include "worker/engine/stage_shape.h"
 
 namespace tessera::testing {
 namespace {
-
-class NoReports final : public engine::Reporter {
- public:
-  void OnCheck(const std::string& /*form*/) override {}
-  void OnPlanDone(const engine::PlanDone& /*report*/) override {}
-  void OnImage(engine::EncodedImage /*image*/) override {}
-  void OnPiece(const worker::v1::Piece& /*piece*/) override {}
-  void OnFailure(const absl::Status& status) override { ADD_FAILURE() << status; }
-};
 
 TEST(ModelChoices, Bf16OnlyIfPreferredAndLeftToTheModel) {
   const auto dtype_with = [](bool chooses, bool prefers) {

@@ -8,6 +8,7 @@
 #include "tests/support/files.h"
 #include "tests/support/in_process.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/engine/no_reports.h"
 #include "worker/comm/tensor_lists.h"
 #include "worker/engine/guarded.h"
 #include "worker/engine/loaded_model.h"
@@ -68,15 +69,6 @@ class TeamDevice final : public engine::Device {
   comm::Connector connect_;
 };
 
-class TeamReporter final : public engine::Reporter {
- public:
-  void OnCheck(const std::string& /*form*/) override {}
-  void OnPlanDone(const engine::PlanDone& /*report*/) override {}
-  void OnImage(engine::EncodedImage /*image*/) override {}
-  void OnPiece(const worker::v1::Piece& /*piece*/) override {}
-  void OnFailure(const absl::Status& status) override { ADD_FAILURE() << status; }
-};
-
 const tasks::ModelSpec& TeamModel() {
   static const tasks::ModelSpec kModel = tasks::OpenModel({kPostcard});
   return kModel;
@@ -95,7 +87,7 @@ struct TeamRank {
 
   TeamDevice device;
   engine::MarkerTimeline timeline{device};
-  TeamReporter reporter;
+  NoReports reporter;
   engine::RankTeams teams;
   engine::LoadedModel model;
   std::vector<engine::PlanDone> reports;

@@ -1,10 +1,15 @@
 #include "worker/engine/rank_models.h"
 
+#include <chrono>
+#include <future>
+#include <thread>
+
 #include <gmock/gmock.h>
 
 #include "common/launch/store.h"
 #include "tests/support/files.h"
 #include "tests/support/tensors.h"
+#include "tests/worker/engine/no_reports.h"
 #include "worker/engine/counting_allocator.h"
 #include "worker/engine/sample_spec.h"
 #include "worker/weights/safetensors_writer.h"
@@ -79,19 +84,13 @@ class Shelf {
 };
 
 // It merges LoRAs into spare weights, as with the fused kernels.
-struct ShelfRank final : engine::Reporter {
+struct ShelfRank {
   explicit ShelfRank(const engine::Setup& setup)
-      : teams(setup, device, timeline, *this),
+      : teams(setup, device, timeline, reports),
         models(
             setup, tasks::OpenModel(setup.files), teams,
             {.has_fused_kernels = true,
              .sinks = {.frames = [this](const engine::Frames& frames) { image = frames.rgb; }}}) {}
-
-  void OnCheck(const std::string& /*form*/) override {}
-  void OnPlanDone(const engine::PlanDone& /*report*/) override {}
-  void OnImage(engine::EncodedImage /*image*/) override {}
-  void OnPiece(const worker::v1::Piece& /*piece*/) override {}
-  void OnFailure(const absl::Status& status) override { ADD_FAILURE() << status; }
 
   void Admit(engine::ModelId model, engine::JobId job, bool has_lora = false) {
     JobSpec spec = engine::SampleSpec(models.description().info,
@@ -124,6 +123,7 @@ struct ShelfRank final : engine::Reporter {
 
   c10::InferenceMode no_autograd;
   at::Tensor image;
+  NoReports reports;
   RecordingCpu device;
   engine::MarkerTimeline timeline{device};
   engine::RankTeams teams;
@@ -271,6 +271,86 @@ TEST(RankModels, EveryFormOfTheWeightsComesBackFromTheHost) {
     EXPECT_TRUE(image_of(setup, true).equal(image_of(setup, false)))
         << setup.layout.mesh.ToString();
   }
+}
+
+TEST(RankModels, ARemovalNeedsNeitherTheDefaultModelNorATeamThatRunsIt) {
+  const Shelf shelf;
+  std::filesystem::copy(kTestData / "text/gpt2", shelf / "text");
+  WriteFile(shelf / "text/config.json",
+            R"({"model_type": "gpt2", "vocab_size": 2000, "n_positions": 16, "n_embd": 16,
+                "n_layer": 1, "n_head": 2, "activation_function": "gelu"})");
+  Store store(
+      [&store](const std::string& key, const std::string& value) { store.Deliver(key, value); });
+  RunOnThreads(2, [&](int number) {
+    ShelfRank rank({.rank = number,
+                    .files = {.model = shelf / "text",
+                              .random_weights = true,
+                              .other_models = {{"images", kPostcard}}},
+                    .layout = {.mesh = {.patch = 2}, .elastic = true},
+                    .rendezvous = {&store},
+                    .weight_memory_bytes = 1});
+    const engine::ModelDescription images = rank.models.Read(1, "images");
+    const auto spec = std::make_shared<JobSpec>(engine::SampleSpec(images.info, {.steps = 2}));
+    rank.models.Issue({.admissions = {{1, spec}}, .model = 1});
+    EXPECT_TRUE(rank.teams.all().front().has_jobs());
+
+    const auto issued = rank.models.Issue({.sequence = 7, .removals = {1}});
+    EXPECT_EQ(issued->report.sequence, 7);
+    EXPECT_EQ(issued->swap_end, nullptr);
+    EXPECT_THAT(rank.models.usage().resident_models, ElementsAre(1));
+    EXPECT_FALSE(rank.teams.all().front().has_jobs());
+    rank.Await();
+  });
+}
+
+TEST(RankModels, ARankMayLoadForLongerThanATransferMayTake) {
+  Store store(
+      [&store](const std::string& key, const std::string& value) { store.Deliver(key, value); });
+  NoReports reports;
+  std::vector<std::unique_ptr<engine::Engine>> ranks(2);
+  RunOnThreads(2, [&](int rank) {
+    // An elastic pair allows a transfer four times this.
+    constexpr std::chrono::milliseconds kTimeout(500);
+    const auto slow_down = [&](tasks::ModelSpec& model) {
+      model.load_task = [&, load = model.load_task](const auto& options, const auto&... rest) {
+        if (rank == 1 && !options.device().is_meta()) std::this_thread::sleep_for(6 * kTimeout);
+        return load(options, rest...);
+      };
+    };
+    auto created =
+        engine::Engine::Create({.rank = rank,
+                                .files = {kPostcard},
+                                .layout = {.mesh = {.patch = 2}, .elastic = true},
+                                .rendezvous = {.store = &store, .transfer_timeout = kTimeout}},
+                               reports, slow_down);
+    ASSERT_EQ(created.status(), absl::OkStatus());
+    ranks[rank] = *std::move(created);
+  });
+}
+
+TEST(RankModels, LorasAreHeldForTheModelThatIsNamed) {
+  struct Refusals final : NoReports {
+    void OnPlanDone(const engine::PlanDone& report) override {
+      for (const auto& [job, why] : report.refusals) jobs.push_back(job);
+    }
+    std::vector<engine::JobId> jobs;
+  } refusals;
+  const Shelf shelf;
+  auto rank = engine::Engine::Create({.files = shelf.All()}, refusals).value();
+  std::promise<absl::Status> read;
+  rank->ReadModel(kTuned, "tuned", [&](const auto& model) { read.set_value(model.status()); });
+  ASSERT_EQ(read.get_future().get(), absl::OkStatus());
+
+  const auto spec = std::make_shared<JobSpec>(engine::SampleSpec(rank->model_info(), {.steps = 1}));
+  spec->mutable_generate()->add_loras()->set_name("style");
+  tasks::LoraLibrary elsewhere(shelf / "loras", Postcard().lora_targets);
+  const tasks::LoraHold hold = {1, elsewhere.Stack(spec->generate().loras())->versions};
+  for (const engine::ModelId model : {kTuned, kOtherNetwork}) rank->HoldLoras(model, hold);
+  std::filesystem::remove(shelf / "loras/style.safetensors");
+  EXPECT_EQ(rank->Run({.admissions = {{1, spec, 0, {}, hold}}, .model = kTuned}), absl::OkStatus());
+  EXPECT_EQ(rank->Run({.admissions = {{2, spec, 0, {}, hold}}, .model = kBase}), absl::OkStatus());
+  rank.reset();
+  EXPECT_THAT(refusals.jobs, ElementsAre(2));
 }
 
 TEST(WeightCollector, NetworksOfOneCheckpointShareTheirWeights) {
