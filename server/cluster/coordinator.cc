@@ -149,7 +149,7 @@ void Coordinator::OnGroupUp(int group, const std::vector<wire::Ready>& ranks) {
   ServedModel& model = *models_.default_model();
   model.Learn(group, ranks, options_);
   if (!is_stopping_) availability_ = absl::OkStatus();
-  scheduler_.AddModel(model.id, model.step_times);
+  scheduler_.AddModel(model.id, model.step_times, model.info->task() == v1::TASK_TEXT);
   scheduler_.OnGroupUp(group);
   loader_.OnGroupUp(group, ranks);
   lora_holds_.OnModelRead(model.id);

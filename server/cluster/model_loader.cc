@@ -229,7 +229,7 @@ void ModelLoader::OnOpened(int group, Load& load, const std::vector<wire::Ready>
   model->Learn(group, ranks, context_.options);
   // One that has failed for its faults must be read before it is trusted again.
   if (model->faults.weight < kFaultWeightToFail) model->faults = {};
-  context_.scheduler.AddModel(model->id, model->step_times);
+  context_.scheduler.AddModel(model->id, model->step_times, model->info->task() == v1::TASK_TEXT);
   until_open_.ReleaseAll(model->id, absl::OkStatus());
 }
 

@@ -24,9 +24,11 @@ std::optional<double> ModelTimes::Samples::Least(size_t at_least) const {
   return std::ranges::min(latest_);
 }
 
-ModelTimes::ModelTimes(const std::vector<StepTime>& projected) {
+ModelTimes::ModelTimes(const std::vector<StepTime>& projected, bool is_text) {
   for (const StepTime& line : projected) {
-    if (line.shape.size() == 1 && line.seconds_per_cost > 0) weight_ = line.seconds_per_cost;
+    if (line.shape.size() > 1 || line.seconds_per_cost <= 0) continue;
+    memory_weight_ = line.seconds_per_cost;
+    weight_ = is_text ? line.At(1) : line.seconds_per_cost;
   }
   for (const StepTime& line : projected)
     projected_[line.shape] = {line.shape, line.fixed_seconds, line.seconds_per_cost / weight_};

@@ -15,12 +15,15 @@ namespace tessera::server {
 // What one model's work takes: the planner's figures, corrected by what the workers report.
 //
 // Its costs are weighted: a request's own, times weight(), which makes them the seconds that one
-// rank is projected to compute for, and so comparable between models.
+// rank is projected to compute for, and so comparable between models. A text's step costs 1 and is
+// nearly all fixed time, so there that counts too.
 class ModelTimes {
  public:
-  explicit ModelTimes(const std::vector<StepTime>& projected = {});
+  explicit ModelTimes(const std::vector<StepTime>& projected = {}, bool is_text = false);
 
   double weight() const { return weight_; }
+  // For memory costs, which no fixed time is part of.
+  double memory_weight() const { return memory_weight_; }
 
   // A shape that has not been measured near this cost gets the benefit of the doubt, so that it is
   // tried if it might be the quickest. One that was not projected is slower than a single rank.
@@ -53,6 +56,7 @@ class ModelTimes {
   std::optional<double> RatioOf(TeamShape shape, double cost, absl::Time now) const;
 
   double weight_ = 1;
+  double memory_weight_ = 1;
   std::map<TeamShape, StepTime> projected_;
   std::map<std::pair<TeamShape, int>, Correction> corrections_;  // By the cost's power of two.
   Samples admissions_;

@@ -102,15 +102,18 @@ bool Regrouping::HasEnough(const SchedulingInfo& next, absl::Time arrival, int w
 
   const auto ranks = static_cast<int>(lanes_.size());
   int running = 0;
+  int older = 0;  // As far as they could be spread over the ranks.
   absl::Time oldest = arrival;
   for (const Jobs& jobs : jobs_) {
+    int pinned = 0;
     for (const RunningJobs::Job* job : jobs) {
       if (job->job_class != RunningJobs::OrdinaryClass(next.priority)) continue;
       ++running;
+      if (job->arrival <= arrival && (!job->is_pinned() || ++pinned <= lean)) ++older;
       oldest = std::min(oldest, job->arrival);
     }
   }
-  if (running < lean * ranks) return false;
+  if (older < lean * ranks) return false;
   const bool is_saturated = running + waiting >= 2 * max_batch * ranks;
   // Beyond those that ranks will soon be free for.
   const double backlog_seconds = (static_cast<double>(waiting) / ranks - 0.5) * next.job_work();

@@ -32,10 +32,12 @@ class Regrouping {
   // The size of the widest team around the lane that no other lane's jobs need; 0 if a job that
   // cannot move has even its own rank.
   int FreeRanks(int lane) const { return FreeRanks(lane, claims_); }
+  bool IsLent(int lane) const { return claims_[lane] != kUnclaimed && claims_[lane] != lane; }
 
   // Whether the next of so many waiting jobs of its priority had better wait for an ordinary slot.
   // Past a lean batch for each rank, one more slows the older jobs for little throughput. That is
-  // worth it only for a long queue, or for jobs that came at about the same time as those.
+  // worth it only for a long queue, or for jobs that came at about the same time as those. Later
+  // jobs never keep one waiting.
   bool HasEnough(const SchedulingInfo& next, absl::Time arrival, int waiting, int max_batch) const;
 
   // The free team that would finish that batch of the lane's soonest, with its moves and any swap.

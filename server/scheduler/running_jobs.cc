@@ -34,6 +34,7 @@ std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, doubl
   int in_short = 0;
   double until_a_slot = std::numeric_limits<double>::infinity();
   double until_empty = 0;
+  bool must_drain = false;
   for (const auto& [id, job] : jobs_) {
     if (job.steps_left() == 0) continue;
     if (job.job_class == ordinary + 1) ++in_short;
@@ -41,8 +42,8 @@ std::optional<int> RunningJobs::ClassFor(const SchedulingInfo& scheduling, doubl
     ++in_ordinary;
     until_a_slot = std::min(until_a_slot, job.work_left());
     until_empty += job.work_left();
+    must_drain = must_drain || job.scheduling->model != scheduling.model;
   }
-  const bool must_drain = HasOtherModel(ordinary, scheduling.model);
   const bool has_slot = in_ordinary < slots && !is_full;
   if (has_slot && !must_drain) return ordinary;
   if (in_ordinary == 0) return std::nullopt;

@@ -18,8 +18,8 @@ Lane Scheduler::NewLane() const {
   return {.running = RunningJobs({options_.micro_batches, options_.max_batch, is_elastic()})};
 }
 
-void Scheduler::AddModel(ModelId model, const std::vector<StepTime>& projected) {
-  models_.try_emplace(model, projected);
+void Scheduler::AddModel(ModelId model, const std::vector<StepTime>& projected, bool is_text) {
+  models_.try_emplace(model, projected, is_text);
 }
 
 void Scheduler::RemoveModel(ModelId model) {
@@ -51,9 +51,9 @@ bool Scheduler::HasJobsOf(int group, ModelId model) const {
 }
 
 void Scheduler::Submit(JobId request, SchedulingInfo scheduling, absl::Time now) {
-  const double weight = models_.try_emplace(scheduling.model).first->second.weight();
-  scheduling.held = scheduling.memory_cost() * weight;
-  scheduling.step_cost *= weight;
+  const ModelTimes& times = models_.try_emplace(scheduling.model).first->second;
+  scheduling.held = scheduling.memory_cost() * times.memory_weight();
+  scheduling.step_cost *= times.weight();
   Enqueue(request, requests_[request] = {.scheduling = std::move(scheduling), .arrival = now});
 }
 

@@ -84,7 +84,7 @@ class Scheduler {
   explicit Scheduler(const Options& options);
 
   // Before the model's first request. A repeat is ignored.
-  void AddModel(ModelId model, const std::vector<StepTime>& projected);
+  void AddModel(ModelId model, const std::vector<StepTime>& projected, bool is_text = false);
   // Once no request has it.
   void RemoveModel(ModelId model);
   // Whether the group may be given more jobs of it. One that has just come up takes only model 0's.
@@ -188,6 +188,7 @@ class Scheduler {
     std::set<int> reserved;
     bool has_yielded = false;
     absl::Time now;
+    std::map<int, Regrouping> ranks;  // By elastic group, until that gets another job.
   };
 
   struct Choice {
@@ -239,7 +240,7 @@ class Scheduler {
   bool IsEmpty(int group) const;
   // One that takes the whole group.
   bool HasExclusiveJob(int group) const;
-  std::optional<Choice> ChooseLane(JobId id, const Job& job, const Round& round) const;
+  std::optional<Choice> ChooseLane(JobId id, const Job& job, Round& round) const;
   // The work that may start on a lane ahead of a job that waits for it. See Reservation.
   double AllowanceOf(const Job& job, const Lane& lane) const;
   // Gives the job a slot, or else reserves the lanes that it is to wait for, if there are any.

@@ -27,12 +27,9 @@ bool Scheduler::HasExclusiveJob(int group) const {
 Scheduler::Round Scheduler::NewRound(absl::Time now) const {
   Round round = {.now = now};
   for (int group = 0; group < options_.groups; ++group) {
-    const int first = group * teams_[0].size;
     if (!groups_[group].up || HasExclusiveJob(group)) continue;
-    const Regrouping ranks = RegroupingOf(group, now);
-    for (int member = 0; member < teams_[0].size; ++member) {
-      if (ranks.FreeRanks(member) > 0) round.open.insert(first + member);
-    }
+    for (int member = 0; member < teams_[0].size; ++member)
+      round.open.insert(round.open.end(), group * teams_[0].size + member);
   }
   return round;
 }
@@ -139,26 +136,32 @@ bool Scheduler::IsEmpty(int group) const {
 }
 
 std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
-                                                       const Round& round) const {
+                                                       Round& round) const {
   const Request& request = requests_.at(job.request);
   const SchedulingInfo& scheduling = request.scheduling;
   std::optional<Choice> best;
   std::tuple<bool, bool, int, double, int> best_rank;  // The least is best.
   int regrouped = -1;  // The elastic group that the next two are of.
-  std::optional<Regrouping> ranks;
+  const Regrouping* ranks = nullptr;
+  const ModelTimes& times = models_.at(scheduling.model);
   bool is_full = false;
   for (const int index : round.open) {
     const int group = GroupOf(index);
     if (!groups_[group].ready.contains(scheduling.model)) continue;
     if (is_elastic() && group != regrouped) {
       regrouped = group;
-      ranks.emplace(RegroupingOf(group, round.now));
+      ranks =
+          &round.ranks.try_emplace(group, LanesOf(group), teams_, models_, round.now).first->second;
       const auto waiting = static_cast<int>(places(scheduling.priority).total()) / options_.groups;
       is_full = ranks->HasEnough(scheduling, request.arrival, waiting, options_.max_batch);
     }
+    // A job that takes the group must reserve it even while its first rank is lent.
+    if (job.takes_group() ? MemberOf(index) > 0
+                          : ranks != nullptr && ranks->IsLent(MemberOf(index)))
+      continue;
     const Lane& lane = lanes_[index];
     const bool holds = lane.is_reserved_for(id);
-    double swap = lane.SwapSeconds(scheduling.model, models_.at(scheduling.model));
+    double swap = lane.SwapSeconds(scheduling.model, times);
     const std::optional<int> job_class = job.takes_group()
                                              ? RunningJobs::OrdinaryClass(scheduling.priority)
                                              : lane.running.ClassFor(scheduling, swap, is_full);
@@ -170,14 +173,13 @@ std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
     const double work_left = lane.running.work_left();
     if (job.takes_group()) {
       const auto reserved = round.reserved.lower_bound(index);
-      if (MemberOf(index) > 0 || (reserved != round.reserved.end() && GroupOf(*reserved) == group))
-        continue;
+      if (reserved != round.reserved.end() && GroupOf(*reserved) == group) continue;
     } else if (backfills &&
                (!has_room || scheduling.job_work() > lane.reservation->Room(work_left))) {
       continue;
     }
     int free_ranks = 0;
-    if (ranks && work_left == 0) {
+    if (ranks != nullptr && work_left == 0) {
       free_ranks = ranks->FreeRanks(MemberOf(index));
       if (free_ranks > 1) swap = 0;  // That is for the choice of a team to weigh.
     }
@@ -244,6 +246,7 @@ Scheduler::Assignment Scheduler::TryAssign(JobId id, Job job, Round& round) {
                     .first_key = scheduling.keys(0)},
                    *choice->job_class);
   groups_[GroupOf(job.lane)].plans_until_regrouping = 0;
+  round.ranks.erase(GroupOf(job.lane));
   return backfills ? Assignment::kBackfilled : Assignment::kInTurn;
 }
 

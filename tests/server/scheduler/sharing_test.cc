@@ -25,6 +25,12 @@ class SharingTest : public ::testing::Test {
       scheduler.SetModelReady(0, model, true);
     }
   }
+  // Its steps take as long as the others' on one rank, almost whatever the batch.
+  ModelId AddTextModel() {
+    scheduler.AddModel(3, {{TeamShape(), 0.1, 1e-4}}, /*is_text=*/true);
+    scheduler.SetModelReady(0, 3, true);
+    return 3;
+  }
   static double Projected(TeamShape shape) {
     return 0.1 * std::pow(0.6, std::log2(shape.size())) * (shape.cfg == 2 ? 0.9 : 1);
   }
@@ -38,6 +44,18 @@ class SharingTest : public ::testing::Test {
   }
   bool IsDone(JobId job) const { return taken[job] == steps[job]; }
   const Team& TeamOf(JobId job) const { return teams[team_of.at(job)]; }
+
+  // Runs so many plans with `open` jobs in all, adding such ones. They end at different times.
+  void Flood(SchedulingInfo scheduling, int open, int count) {
+    while (count-- > 0) {
+      now += absl::Seconds(1);
+      while (scheduler.running() + scheduler.queued() < open) {
+        scheduling.steps = 10 + static_cast<int>(steps.size() % 7);
+        Submit(scheduling);
+      }
+      Run(1);
+    }
+  }
 
   // Finishes so many plans, the oldest first.
   void Run(int count) {
@@ -155,6 +173,31 @@ TEST_F(SharingTest, BatchesGrowPastLeanOnesOnlyForABurstOrALongQueue) {
   EXPECT_EQ(running_after(30, absl::Minutes(1)), 8);
 }
 
+TEST_F(SharingTest, LaterJobsWithLargerLeanBatchesKeepNoOlderOneWaiting) {
+  Start(8);
+  const SchedulingInfo text = {.model = AddTextModel()};
+  Flood(text, 16, 200);
+  const JobId image = Submit({.steps = 30});
+  Flood(text, 17, 1000);
+  EXPECT_TRUE(IsDone(image));
+}
+
+TEST_F(SharingTest, NoRankIdlesBesideABatchThatCannotMove) {
+  Start(2);
+  const SchedulingInfo pinned = {.steps = 1000, .shapes = {TeamShape()}, .can_move = false};
+  for (int i = 0; i < 5; ++i) Submit(pinned);
+  Run(40);
+  scheduler.Remove(4);
+  for (JobId job = 0; job < 4; ++job) {
+    if (TeamOf(job).first == 1) steps[job] = taken[job] + 5;
+  }
+  Run(40);
+  ASSERT_GE(scheduler.running(), 2);
+  const JobId late = Submit(pinned);
+  Run(10);
+  EXPECT_GT(taken[late], 0);
+}
+
 TEST_F(SharingTest, AHigherPriorityGetsMoreRanks) {
   Start(4);
   for (int i = 0; i < 3; ++i) Submit({.steps = 200});
@@ -220,6 +263,21 @@ TEST_F(SharingTest, AJobTooLargeForOneRankHasTheGroupToItself) {
   EXPECT_EQ(taken[after], 0);
 }
 
+TEST_F(SharingTest, AJobThatTakesTheGroupReservesItWhileTheFirstRankIsLent) {
+  Start(2);
+  // So that the lanes know what fits.
+  for (int i = 0; i < 2; ++i) Submit({.steps = 5, .shapes = {TeamShape()}});
+  Run(20);
+  // The first has had its only step planned by the time that the second takes a team.
+  Submit({.steps = 1, .model = 1, .shapes = {TeamShape()}});
+  const JobId second = Submit({.steps = 10, .can_move = false});
+  Run(5);
+  ASSERT_EQ(TeamOf(second).size, 2);
+  const JobId large = Submit({.steps = 10, .shapes = {{1, 2}}});
+  Flood({.can_move = false}, 20, 500);
+  EXPECT_TRUE(IsDone(large));
+}
+
 TEST_F(SharingTest, WhatAWideTeamTakesOfMemoryLetsNoBatchOntoOneRank) {
   share_per_job = 0.5;
   Start(8);
@@ -251,6 +309,24 @@ TEST_F(SharingTest, NoFloodOfOneModelStarvesAnother) {
     Run(1);
   }
   EXPECT_TRUE(IsDone(other));
+}
+
+TEST_F(SharingTest, NoFloodOfTextsStarvesAnImage) {
+  Start(1);
+  const SchedulingInfo text = {.model = AddTextModel()};
+  Flood(text, 8, 50);
+  const JobId image = Submit({.steps = 10});
+  Flood(text, 8, 200);
+  EXPECT_TRUE(IsDone(image));
+}
+
+TEST_F(SharingTest, ATextOfALowerPriorityGetsItsShareOfTheTime) {
+  Start(1);
+  const JobId text =
+      Submit({.steps = 100'000, .priority = Priority::kLow, .model = AddTextModel()});
+  const JobId image = Submit({.steps = 100'000});
+  Run(1000);
+  EXPECT_NEAR(static_cast<double>(taken[image]) / taken[text], 16, 2);
 }
 
 TEST_F(SharingTest, AHigherPriorityOfAnotherModelTakesOverAndSwapsStayRare) {
