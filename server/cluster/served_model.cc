@@ -114,10 +114,11 @@ void ServedModel::AddTo(SchedulingInfo& scheduling, const JobSpec& spec,
 absl::Status ServedModel::ErrorOf(const std::string& cause) const {
   constexpr size_t kMostBytes = 1000;  // A status travels in a header.
   std::string shown = cause;
-  // The folder that the server knows goes first, since it may be relative or have spaces.
-  const std::filesystem::path folder = std::filesystem::path(location).parent_path();
-  if (folder.has_relative_path())
-    absl::StrReplaceAll({{location, location.substr(folder.string().size() + 1)}}, &shown);
+  // The folder that the server knows goes first, since it may be relative or have spaces. A VAE or
+  // a YAML file beside the model has its stem.
+  const std::filesystem::path stem = std::filesystem::path(location).replace_extension();
+  if (stem.parent_path().has_relative_path())
+    absl::StrReplaceAll({{stem.string(), stem.filename().string()}}, &shown);
   return absl::FailedPreconditionError(
       absl::StrCat("model ", name, ": ", OneLine(WithoutFolders(shown).substr(0, kMostBytes))));
 }

@@ -131,6 +131,13 @@ void WorkerGroup::Send(wire::Plan plan, std::string model_name) {
   const auto message = std::make_shared<wire::CoordinatorMessage>();
   *message->mutable_plan() = std::move(plan);
   for (const int member : members) {
+    if (!team(message->plan().team()).Has(member)) {
+      // A rank that only hands jobs over has no specs for the admissions.
+      wire::CoordinatorMessage moves = *message;
+      moves.mutable_plan()->clear_admissions();
+      workers_[member].outbox->Send(std::move(moves));
+      continue;
+    }
     for (const wire::Admission& admission : message->plan().admissions()) {
       if (admission.drops_spec()) workers_[member].specs.erase(admission.request());
     }

@@ -86,7 +86,8 @@ class WorkerGroup {
   // Has the ranks forget that request's, if they have it.
   void DropSpec(JobId request);
 
-  // Numbers a plan and sends it to its team, and to the ranks that its moves leave.
+  // Numbers a plan and sends it to its team, and without its admissions to the other ranks that its
+  // moves leave.
   void Send(wire::Plan plan, std::string model_name);
   // Sends what needs no answer to every rank, if the group serves.
   void Tell(const wire::CoordinatorMessage& message) const {

@@ -166,7 +166,8 @@ class SeveralModels(unittest.TestCase):
     def test_native_routes(self) -> None:
         self.assertEqual([each["name"] for each in self.ask("/api/model-list")["models"]], NAMES)
         self.assertEqual(self.ask("/api/model")["name"], "base")
-        self.assertEqual(self.ask("/api/model", model=ODD)["name"], ODD)
+        info = self.ask("/api/model", model=ODD)
+        self.assertEqual((info["name"], info["dtype"]), (ODD, "fp32"))
         self.assert_refused(self.call("/api/model", model="fluxx"), "a/twin")
         self.assert_refused(self.call("/api/generate", {"model": "fluxx"}), "a/twin")
         self.assertEqual(len({self.native(model) for model in ("", ODD, "a/twin", "b/twin")}), 4)

@@ -231,6 +231,8 @@ class Suggestions(WithService):
         for command, message in [
             ("tessera genrate --steps 2", "genrate: there is no such subcommand (did you mean gen"),
             ("tessera txt2img", "(did you mean generate?)"),
+            ("tessera ls", "(did you mean models?)"),
+            ("tessera ps", "(did you mean status?)"),
             ("tessera --steps 2 generate", "--steps: must come after a subcommand"),
             (
                 "tessera generate --setps=2",

@@ -207,6 +207,14 @@ class Command(WithModels, unittest.TestCase):
         self.assertIn(f"\n{SHOWN_ODD}: 0 requests\n", table)
         self.assertIn("words for text", self.tessera("bench --model ink --model words", 1))
 
+    def test_bench_and_status_show_a_named_model_s_dtype(self):
+        self.service.info["GetClusterInfo"] = proto.ClusterInfo(dtype="fp16")
+        self.service.others["ink"].dtype = "bf16"
+        for command in ("status", "bench --requests 1"):
+            for flag, dtype in (("", "fp16"), ("--model ink", "bf16")):
+                report = json.loads(self.tessera(f"{command} {flag} --json"))
+                self.assertEqual(report["dtype"], dtype)
+
     def test_models_and_status_show_states_and_teams(self):
         pad = " " * (len(SHOWN_ODD) - 5)
         self.assertEqual(

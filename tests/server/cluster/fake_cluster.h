@@ -73,6 +73,7 @@ struct World {
   std::map<std::string, int> reads;  // By name, on the first ranks.
   // The steps of a job that is on its way, by group, plan and job.
   std::map<std::tuple<int, uint64_t, JobId>, std::pair<int, std::string>> moving;
+  int narrowings_beside_admissions = 0;
 
   int Below(int limit) { return std::uniform_int_distribution(0, limit - 1)(random); }
 };
@@ -136,8 +137,9 @@ class FakeRank final : public LoopStream<wire::CoordinatorMessage> {
     } else if (message.has_drop_spec()) {
       EXPECT_EQ(specs_.erase(message.drop_spec()), 1);
     } else if (message.has_lora_hold()) {
-      holds_.insert(message.lora_hold().request());
-      if (message.lora_hold().versions().empty()) holds_.erase(message.lora_hold().request());
+      const wire::LoraHold& hold = message.lora_hold();
+      if (models_.contains(hold.model())) holds_[hold.request()] = hold.model();
+      if (hold.versions().empty()) holds_.erase(hold.request());
     } else if (message.has_model_order()) {
       Obey(message.model_order());
     }
@@ -150,6 +152,7 @@ class FakeRank final : public LoopStream<wire::CoordinatorMessage> {
     if (order.kind() == wire::ModelOrder::DROP) {
       for (const auto& [id, job] : jobs_) EXPECT_NE(job.model, order.model());
       models_.erase(order.model());
+      std::erase_if(holds_, [&](const auto& hold) { return hold.second == order.model(); });
       return;
     }
     EXPECT_EQ(std::exchange(reading_, order.model()), 0);
@@ -227,6 +230,8 @@ class FakeRank final : public LoopStream<wire::CoordinatorMessage> {
       jobs_.erase(job);
     }
     EXPECT_TRUE(has_part);
+    for (const wire::Admission& admission : plan.admissions())
+      EXPECT_TRUE(specs_.contains(admission.request()));
     if (!teams_[plan.team()].Has(member_)) return true;
     for (const wire::Move& move : plan.moves()) {
       if (!world_.moving.contains({group_, plan.sequence(), move.admission().job()})) return false;
@@ -241,10 +246,13 @@ class FakeRank final : public LoopStream<wire::CoordinatorMessage> {
       const auto& [steps, weights] =
           world_.moving.at({group_, plan.sequence(), move.admission().job()});
       job.steps = steps;
+      if (!plan.admissions().empty() && teams_[move.from_team()].size > teams_[plan.team()].size)
+        ++world_.narrowings_beside_admissions;
       EXPECT_EQ(job.weights, weights);
       if (job.spec.generate().loras().empty()) continue;
       EXPECT_EQ(move.admission().lora_hold().versions_size(), 1);
-      EXPECT_TRUE(holds_.contains(move.admission().request()));
+      EXPECT_THAT(holds_,
+                  ::testing::Contains(::testing::Pair(move.admission().request(), plan.model())));
     }
     for (const wire::Admission& admission : plan.admissions()) Admit(plan, admission, report);
     for (const wire::Admission& admission : plan.admissions()) {
@@ -300,7 +308,7 @@ class FakeRank final : public LoopStream<wire::CoordinatorMessage> {
   ModelId resident_ = 0;
   std::map<JobId, JobSpec> specs_;
   std::map<JobId, Job> jobs_;
-  std::set<JobId> holds_;
+  std::map<JobId, ModelId> holds_;
 };
 
 class ClusterTest : public ::testing::Test {

@@ -47,6 +47,15 @@ TEST(CacheRoom, ASmallModelStaysIfALargeOneHasToGoAnyway) {
   EXPECT_EQ(FindCacheRoom({}, 100, 500).eviction, Eviction::kNone);
 }
 
+TEST(ServedModel, ErrorsShowNoFolderOfItsFiles) {
+  const ServedModel model = {
+      .name = "a", .location = "/srv/our models/a.safetensors", .memory = MemoryLimit(Layout())};
+  EXPECT_EQ(
+      model.ErrorOf("/srv/our models/a.vae.safetensors does not fit /srv/our models/a.safetensors")
+          .message(),
+      "model a: a.vae.safetensors does not fit a.safetensors");
+}
+
 TEST_F(ModelsTest, TheLeastRecentlyUsedLeavesTheCache) {
   options.model_cache_bytes = 3 * kModelBytes;
   Start();
@@ -219,6 +228,19 @@ TEST_F(TeamsTest, AJobNarrowsAndWidensAndIsAdmittedOnce) {
   EXPECT_GT(Metric(R"(job_moves_total{direction="narrow"})"), 0);
   EXPECT_GT(Metric(R"(job_moves_total{direction="widen"})"), 0);
   EXPECT_EQ(Metric("queue_duration_seconds_count"), 4);
+}
+
+TEST_F(TeamsTest, ARankThatAJobLeavesGetsNoAdmissionWhoseSpecItLacks) {
+  options.layout = {.mesh = {.cfg = 2}, .elastic = true};
+  options.measures_steps = false;
+  Start();
+  Submit("", kEndlessRequest);
+  for (int burst = 0; OnLoop([&] { return world.narrowings_beside_admissions; }) == 0; ++burst) {
+    ASSERT_LT(burst, 50);
+    ASSERT_TRUE(Await([&] { return coordinator->Describe().workers(0).team_ranks_size() == 2; }));
+    for (int i = 0; i < 20; ++i) Submit("");
+    ASSERT_TRUE(Await([&] { return Metric("requests_total") == 20 * (burst + 1); }));
+  }
 }
 
 TEST(OpenPlans, AStuckTeamAgesWhileOthersGoOnAndThoseBehindItDoNot) {
