@@ -65,6 +65,7 @@ class Models(PageTest):
 
         self.pick(tab, ODD)
         expect(tab["#model-hint"]).to_contain_text("On disk")
+        expect(tab["#model-facts"]).to_contain_text("fp32")
         url = f"http://{self.server.http}/api/model"
         defaults = tab.page.request.get(url, params={"model": ODD}).json()["defaults"]
         expect(tab.field("guidance")).to_have_value(f"{defaults['guidance']:g}")
