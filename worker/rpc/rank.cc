@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <csignal>
+#include <exception>
 #include <filesystem>
 #include <utility>
 
@@ -72,8 +73,8 @@ absl::Status Obey(const wire::ModelOrder& order, CoordinatorLink& link, engine::
   return absl::OkStatus();
 }
 
-// Returns only if the engine fails.
-absl::Status Serve(CoordinatorLink& link, engine::Engine& engine, const Coordinates& place) {
+// Returns only after a failure. Nothing may unwind the engine, which other threads still use.
+absl::Status Serve(CoordinatorLink& link, engine::Engine& engine, const Coordinates& place) try {
   Specs specs;
   for (;;) {
     wire::CoordinatorMessage message = link.Receive();
@@ -98,6 +99,8 @@ absl::Status Serve(CoordinatorLink& link, engine::Engine& engine, const Coordina
       if (absl::Status status = engine.Run(plan); !status.ok()) return status;
     }
   }
+} catch (const std::exception& error) {
+  return absl::InternalError(error.what());
 }
 
 }  // namespace
