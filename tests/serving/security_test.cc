@@ -76,7 +76,7 @@ TEST_F(SecurityTest, KeysGuardBothFrontendsButNotTheProbes) {
   httplib::Client http("http://" + server.http_address());
   EXPECT_EQ(http.Get("/metrics", {{"Authorization", "Bearer three"}})->status, 401);
   EXPECT_THAT(http.Get("/metrics", {{"Authorization", "Bearer the-first-api-key"}})->body,
-              HasSubstr("{outcome=\"unauthenticated\"} 2"));
+              HasSubstr(",outcome=\"unauthenticated\"} 2"));
 }
 
 TEST_F(SecurityTest, TlsCoversBothDoors) {
