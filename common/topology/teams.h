@@ -27,9 +27,9 @@ struct Team {
   TeamShape shape() const { return {cfg, size / cfg}; }
 };
 
-// A fixed layout has one team, the whole group. An elastic group is cut into equal blocks, and those
-// again, down to single ranks. Each block is a team of bands and, if it is even, also one of two CFG
-// branches. Wider teams come first.
+// A fixed layout has one team, the whole group. An elastic group is cut into equal blocks, and
+// those again, down to single ranks. Each block is a team of bands and, if it is even, also one of
+// two CFG branches. Wider teams come first.
 std::vector<Team> TeamsOf(const Layout& layout);
 
 // The distinct shapes of an elastic layout's teams, the narrowest first.

@@ -56,7 +56,7 @@ struct ClusterOptions {
   int64_t weight_memory_bytes = 0;
   int64_t model_cache_bytes = 0;
   Layout layout;
-  bool measures_steps = true;  // Otherwise teams are chosen by the planner's times alone.
+  bool measures_steps = true;        // Otherwise teams are chosen by the planner's times alone.
   std::filesystem::path trace_file;  // Empty for none.
   int max_batch = 4;
   ServingLimits limits;

@@ -162,7 +162,10 @@ Regrouping::Pace Regrouping::PaceOf(const Jobs& batch, int ranks) {
 double Regrouping::Badness(int lane, Jobs jobs, int ranks) {
   double seconds = 0;  // From now.
   double sum = 0;
-  std::ranges::stable_sort(jobs, std::greater(), &RunningJobs::Job::steps_left);
+  // The first to end goes last.
+  std::ranges::stable_sort(jobs, {}, [](const RunningJobs::Job* job) {
+    return std::pair(job->scheduling->priority, -job->steps_left());
+  });
   for (const Jobs& batch : BatchesOf(jobs)) {
     const ModelId model = batch[0]->scheduling->model;
     const ModelTimes& times = models_.at(model);
@@ -174,15 +177,20 @@ double Regrouping::Badness(int lane, Jobs jobs, int ranks) {
         seconds += times.admission_seconds() + job->scheduling->step_cost;
     }
   }
-  // All step in turn, and the pace rises as they end.
-  for (int steps = 0; !jobs.empty(); jobs.pop_back()) {
+  // A priority has nearly all of the lane while it has jobs. Those step in turn, and the pace rises
+  // as they end.
+  std::map<Priority, int> taken_steps;
+  for (; !jobs.empty(); jobs.pop_back()) {
     const RunningJobs::Job& job = *jobs.back();
-    if (const int more = job.steps_left() - std::exchange(steps, job.steps_left()); more > 0) {
-      for (const Jobs& batch : BatchesOf(jobs)) seconds += more * PaceOf(batch, ranks).step_seconds;
+    const Priority priority = job.scheduling->priority;
+    const int more = job.steps_left() - std::exchange(taken_steps[priority], job.steps_left());
+    for (const Jobs& batch : BatchesOf(jobs)) {
+      if (more > 0 && batch[0]->scheduling->priority == priority)
+        seconds += more * PaceOf(batch, ranks).step_seconds;
     }
     const double alone = job.steps * PaceOf({&job}, 1).step_seconds;
     // However long a lower priority has waited, that takes no ranks from a higher one.
-    const int below_top = top_priority_ - static_cast<int>(job.scheduling->priority);
+    const int below_top = top_priority_ - static_cast<int>(priority);
     const double age = below_top > 0 ? 0 : absl::ToDoubleSeconds(now_ - job.arrival);
     sum += std::pow((age + seconds) / alone / std::pow(4, below_top), 3);
   }

@@ -77,7 +77,7 @@ class RealServer(unittest.TestCase):
             with contextlib.closing(HTTPSConnection(self.server.http, context=context)) as http:
                 http.request("GET", "/metrics", headers={"Authorization": f"Bearer {KEY}"})
                 text = http.getresponse().read().decode()
-            found = dict(re.findall(r"(?m)^tessera_batch_size_images_(\w+) (\S+)", text))
+            found = dict(re.findall(r"(?m)^tessera_batch_size_images_(\w+)\S* (\S+)", text))
             return float(found["sum"]), float(found["count"])
 
         prompts = ["red hills", "blue sea", "snow"]

@@ -208,6 +208,20 @@ TEST_F(SharingTest, AHigherPriorityGetsMoreRanks) {
   EXPECT_GE(TeamOf(high).size, 2);
 }
 
+TEST_F(SharingTest, AHigherPriorityTakesOverEveryRankOfABacklog) {
+  Start(4);
+  for (int i = 0; i < 8; ++i) Submit({.steps = 1000, .priority = Priority::kLow});
+  Run(40);
+  std::vector<JobId> high(4);
+  for (JobId& job : high) job = Submit({.steps = 100, .priority = Priority::kHigh});
+  Run(60);
+  std::set<int> ranks;
+  for (const JobId job : high) {
+    for (int i = 0; i < TeamOf(job).size; ++i) ranks.insert(TeamOf(job).first + i);
+  }
+  EXPECT_EQ(ranks.size(), 4);
+}
+
 TEST_F(SharingTest, MeasuredTimesOverruleThePlannersUntilTheyAreOld) {
   const auto slow_bands = [](TeamShape shape) { return Projected(shape) * shape.bands * 2; };
   seconds_of = slow_bands;
