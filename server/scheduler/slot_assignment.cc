@@ -162,9 +162,9 @@ std::optional<Scheduler::Choice> Scheduler::ChooseLane(JobId id, const Job& job,
     const Lane& lane = lanes_[index];
     const bool holds = lane.is_reserved_for(id);
     double swap = lane.SwapSeconds(scheduling.model, times);
-    const std::optional<int> job_class = job.takes_group()
-                                             ? RunningJobs::OrdinaryClass(scheduling.priority)
-                                             : lane.running.ClassFor(scheduling, swap, is_full);
+    const std::optional<int> job_class =
+        job.takes_group() ? RunningJobs::OrdinaryClass(scheduling.priority)
+                          : lane.running.ClassFor(scheduling, swap, is_full && !holds);
     // A reservation lasts also while the jobs that backfill have all the slots.
     if (!job_class && !holds) continue;
     const bool has_room =
