@@ -23,7 +23,8 @@ constexpr size_t kTeamsWithAdapters = 2;
 // wait for a third rank's. The server's deadline for a plan is what notices a rank that is stuck.
 comm::Rendezvous RendezvousOf(const Setup& setup) {
   comm::Rendezvous rendezvous = setup.rendezvous;
-  if (setup.layout.elastic) rendezvous.transfer_timeout *= 2 * setup.layout.mesh.group_size();
+  if (setup.layout.elastic)
+    rendezvous.transfer_timeout *= int64_t{2} * setup.layout.mesh.group_size();
   return rendezvous;
 }
 

@@ -53,8 +53,8 @@ void ChangeOptionsOf(RequestProcessor& processor, const std::string& key,
 
 // A txt2img or img2img body, while its model is looked up.
 struct WebUiDraft {
-  nlohmann::json body;
-  nlohmann::json option_changes;  // The caller's, when the body arrived.
+  nlohmann::json body = nlohmann::json::object();
+  nlohmann::json option_changes = nlohmann::json::object();  // The caller's, as the body arrived.
   ModelQuery query;
 
   absl::Status Read(const std::string& text) {

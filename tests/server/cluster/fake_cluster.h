@@ -386,7 +386,7 @@ class ClusterTest : public ::testing::Test {
   std::string WeightsOf(const Client& client) {
     if (const absl::Status status = Ending(client); !status.ok()) return status.ToString();
     EXPECT_EQ(client.images.size(), std::max(1, client.request.count()));
-    const std::string weights = client.images.at(0).substr(0, client.images.at(0).find('/'));
+    std::string weights = client.images.at(0).substr(0, client.images.at(0).find('/'));
     for (const auto& [index, image] : client.images)
       EXPECT_EQ(image, absl::StrCat(weights, "/", client.request.seed() + index));
     return weights;

@@ -25,6 +25,7 @@ class Simulation {
         groups_(options_.groups) {
     for (ModelId model = 0; model < models_; ++model) {
       std::vector<StepTime> times;
+      times.reserve(teams_.size());
       for (const Team& team : teams_)
         times.push_back({team.shape(), From(0, 3) * 0.01, (1 + model) * 0.01 / team.size});
       scheduler_.AddModel(model, times);

@@ -18,6 +18,7 @@ class SharingTest : public ::testing::Test {
     scheduler = Scheduler(
         {.teams = ranks > 1 ? teams : std::vector<Team>(), .measures_steps = measures_steps});
     std::vector<StepTime> times;
+    times.reserve(teams.size());
     for (const Team& team : teams) times.push_back({team.shape(), 0, Projected(team.shape())});
     scheduler.OnGroupUp(0);
     for (ModelId model = 0; model < 3; ++model) {
