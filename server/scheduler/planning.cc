@@ -74,8 +74,7 @@ std::optional<Plan> Scheduler::NextPlan(int index, absl::Time now) const {
   plan.model = lane.running.jobs().at(plan.micro_batches[0][0]).scheduling->model;
   if (!is_elastic()) return plan;
 
-  // An elastic group has no pipeline to fill.
-  plan.micro_batches.resize(1);
+  // Layout::Validate allows an elastic group only one micro-batch.
   Regrouping::Jobs jobs;
   for (const JobId id : plan.micro_batches[0]) jobs.push_back(&lane.running.jobs().at(id));
   const std::optional<int> team = RegroupingOf(plan.group, now).ChooseTeam(MemberOf(index), jobs);

@@ -22,8 +22,8 @@ constexpr double kLeastGainOfTransfer = 0.1;
 constexpr double kRounding = 1e-6;
 
 bool CanRun(const RunningJobs::Job& job, TeamShape shape) {
+  if (!job.scheduling->RunsOn(shape)) return false;
   const std::vector<TeamShape>& shapes = job.scheduling->shapes;
-  if (!shapes.empty() && std::ranges::find(shapes, shape) == shapes.end()) return false;
   const int fewest = shapes.empty() ? 1 : std::ranges::min(shapes, {}, &TeamShape::size).size();
   return job.scheduling->can_move || shape.size() <= std::max(kMostPinnedRanks, fewest);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <optional>
@@ -34,6 +35,9 @@ struct SchedulingInfo {
   std::vector<TeamShape> shapes;
   bool can_move = true;  // False if it has state that stays with its team.
 
+  bool RunsOn(TeamShape shape) const {
+    return shapes.empty() || std::ranges::count(shapes, shape) > 0;
+  }
   double job_work() const { return steps * step_cost; }
   double memory_cost() const { return held.value_or(step_cost); }
 };

@@ -111,12 +111,10 @@ void Scheduler::AssignFrom(int priority, Round& round, absl::Time now) {
 Scheduler::Assignment Scheduler::TryAssignNextOf(JobId id, Round& round) {
   Request& request = requests_.at(id);
   if (request.suspects > 0) return Assignment::kNone;
-  const std::vector<TeamShape>& shapes = request.scheduling.shapes;
   const Job job = {.request = id,
                    .waiting_since = request.arrival,
                    .alone = request.scheduling.memory_cost() >= suspect_cost_,
-                   .needs_team = is_elastic() && !shapes.empty() &&
-                                 std::ranges::find(shapes, TeamShape()) == shapes.end()};
+                   .needs_team = is_elastic() && !request.scheduling.RunsOn(TeamShape())};
   const Assignment assignment = TryAssign(id + request.assigned, job, round);
   if (assignment == Assignment::kNone) return assignment;
   if (job.alone) ++request.suspects;
