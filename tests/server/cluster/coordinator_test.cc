@@ -11,6 +11,7 @@
 
 #include "tests/support/eventually.h"
 #include "tests/support/fake_stream.h"
+#include "tests/support/on_loop.h"
 
 namespace tessera::server {
 namespace {
@@ -165,10 +166,7 @@ class CoordinatorTest : public ::testing::Test {
 
   template <typename Task>
   std::invoke_result_t<Task> OnLoop(Task task) {
-    const auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
-    auto result = packaged->get_future();
-    loop.Post([packaged] { (*packaged)(); });
-    return result.get();
+    return testing::RunOn(loop, task);
   }
 
   static wire::Hello HelloOf(int rank) {

@@ -6,7 +6,6 @@
 #pragma once
 
 #include <deque>
-#include <future>
 #include <list>
 #include <random>
 
@@ -18,6 +17,7 @@
 #include "server/requests/request_processor.h"
 #include "tests/support/eventually.h"
 #include "tests/support/files.h"
+#include "tests/support/on_loop.h"
 
 namespace tessera::server::fake {
 
@@ -332,10 +332,7 @@ class ClusterTest : public ::testing::Test {
 
   template <typename Task>
   std::invoke_result_t<Task> OnLoop(Task task) {
-    const auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
-    auto result = packaged->get_future();
-    loop.Post([packaged] { (*packaged)(); });
-    return result.get();
+    return testing::RunOn(loop, task);
   }
 
   bool Await(const std::function<bool()>& condition) {

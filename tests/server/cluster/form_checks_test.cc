@@ -2,7 +2,6 @@
 #include <array>
 #include <chrono>
 #include <csignal>
-#include <future>
 #include <list>
 
 #include <gmock/gmock.h>
@@ -13,6 +12,7 @@
 #include "tests/support/eventually.h"
 #include "tests/support/fake_stream.h"
 #include "tests/support/files.h"
+#include "tests/support/on_loop.h"
 
 namespace tessera::server {
 namespace {
@@ -41,10 +41,7 @@ class FormChecks : public ::testing::Test, private WorkerGroup::Listener {
 
   template <typename Task>
   std::invoke_result_t<Task> OnLoop(Task task) {
-    const auto packaged = std::make_shared<std::packaged_task<std::invoke_result_t<Task>()>>(task);
-    auto result = packaged->get_future();
-    loop.Post([packaged] { (*packaged)(); });
-    return result.get();
+    return testing::RunOn(loop, task);
   }
 
   v1::ClusterInfo Describe() {

@@ -1,3 +1,4 @@
+#include <future>
 #include <thread>
 
 #include "server/cluster/cache_room.h"
